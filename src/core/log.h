@@ -1,0 +1,37 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace octavo {
+
+/// Writes one line to standard error, below any progress line.
+void log_line(std::string_view line);
+
+/// Shows a line that the next one replaces on a terminal, and an ordinary line elsewhere.
+void log_progress(std::string_view line);
+
+bool log_is_terminal();
+
+template <class... Args>
+void note(fmt::format_string<Args...> message, Args&&... args) {
+  log_line(fmt::format(message, std::forward<Args>(args)...));
+}
+
+template <class... Args>
+void warn(fmt::format_string<Args...> message, Args&&... args) {
+  log_line("warning: " + fmt::format(message, std::forward<Args>(args)...));
+}
+
+/// "1.50 GiB"
+std::string format_bytes(int64_t bytes);
+/// "1,234,567"
+std::string format_count(int64_t count);
+/// "1h 02m", "3m 07s" or "12s"
+std::string format_duration(double seconds);
+
+}  // namespace octavo

@@ -1,0 +1,20 @@
+find_package(GTest REQUIRED)
+
+# tests/NAME/*_test.cpp become the program test_NAME, which tests the layer of that name.
+function(octavo_test name)
+  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(test_${name} ${sources})
+  target_include_directories(test_${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_compile_definitions(test_${name} PRIVATE OCTAVO_FIXTURES="tests/fixtures")
+  target_link_libraries(test_${name} PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
+  add_test(NAME ${name} COMMAND test_${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endfunction()
+
+octavo_test(core octavo_core)
+octavo_test(io octavo_io)
+octavo_test(text octavo_text)
+octavo_test(data octavo_data)
+include(rest.cmake OPTIONAL)
