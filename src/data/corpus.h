@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace octavo {
+
+struct CorpusFile {
+  std::filesystem::path path;
+  int64_t bytes = 0;
+};
+
+/// The text files that a user named. Each is one document.
+class Corpus {
+ public:
+  /// Searches folders in sorted order, and reports what it skips. Files are checked as text only when they are read.
+  static Corpus open(const std::vector<std::filesystem::path>& paths);
+
+  const std::vector<CorpusFile>& files() const { return files_; }
+  /// As stored, before encodings and line ends are normalized.
+  int64_t bytes() const { return bytes_; }
+
+  /// The whole text, a string a file, if it fits in `max_bytes`. Otherwise passages spread evenly over all of it, and
+  /// cut between words. The same files always give the same sample.
+  std::vector<std::string> sample(int64_t max_bytes) const;
+
+ private:
+  Corpus() = default;
+
+  std::vector<CorpusFile> files_;
+  int64_t bytes_ = 0;
+};
+
+}  // namespace octavo

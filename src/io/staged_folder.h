@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+
+namespace octavo {
+
+/// A folder that appears whole or not at all. Until commit() it is a hidden sibling, which the destructor removes.
+class StagedFolder {
+ public:
+  /// Creates the target's parent if need be.
+  explicit StagedFolder(const std::filesystem::path& target);
+  ~StagedFolder();
+  StagedFolder(const StagedFolder&) = delete;
+  StagedFolder& operator=(const StagedFolder&) = delete;
+
+  /// Where to write the files.
+  const std::filesystem::path& path() const { return staged_; }
+
+  /// Syncs everything in the folder and gives it the target's name, in place of any folder of that name.
+  void commit();
+
+ private:
+  std::filesystem::path target_;
+  std::filesystem::path staged_;
+};
+
+/// No half-deleted folder is ever seen under this name. A missing folder is no error.
+void remove_folder_atomically(const std::filesystem::path& path);
+
+/// Removes the hidden temporaries that a killed process left in `parent`, and puts back a folder that it had moved
+/// aside but not yet replaced. The caller holds the folder's lock, or this would take a live process's files.
+void remove_leftovers(const std::filesystem::path& parent);
+
+}  // namespace octavo
