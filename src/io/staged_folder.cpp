@@ -1,0 +1,94 @@
+#include "io/staged_folder.h"
+
+#include <fcntl.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <string>
+#include <vector>
+
+#include "io/file.h"
+#include "io/temporary.h"
+
+namespace octavo {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Followed by the name of a whole folder that is being replaced.
+constexpr std::string_view kAsidePrefix = ".octavo-old-";
+
+fs::path without_final_slash(const fs::path& path) { return path.has_filename() ? path : path.parent_path(); }
+
+bool is_present(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+/// For hidden things only: what cannot be removed now does no harm, and remove_leftovers() tries again.
+void discard(const fs::path& path) {
+  std::error_code ignored;
+  fs::remove_all(path, ignored);
+}
+
+/// For file systems that cannot swap two names, such as NFS. If the process dies between the two renames, the old
+/// folder is still whole, and remove_leftovers() puts it back.
+void replace_in_two_steps(const fs::path& staged, const fs::path& target) {
+  const fs::path aside = folder_of(target) / (std::string(kAsidePrefix) + target.filename().string());
+  remove_folder_atomically(aside);
+  if (std::rename(target.c_str(), aside.c_str()) != 0) fail_to("replace", target, errno);
+  if (std::rename(staged.c_str(), target.c_str()) != 0) {
+    const int code = errno;
+    std::rename(aside.c_str(), target.c_str());
+    fail_to("replace", target, code);
+  }
+  remove_folder_atomically(aside);
+}
+
+}  // namespace
+
+StagedFolder::StagedFolder(const fs::path& target)
+    : target_(without_final_slash(target)), staged_(temporary_beside(target_)) {
+  create_folder(staged_);
+}
+
+StagedFolder::~StagedFolder() { discard(staged_); }
+
+void StagedFolder::commit() {
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(staged_)) sync_path(entry.path());
+  sync_path(staged_);
+  if (!is_present(target_)) {
+    if (std::rename(staged_.c_str(), target_.c_str()) != 0) fail_to("write", target_, errno);
+  } else if (renameat2(AT_FDCWD, staged_.c_str(), AT_FDCWD, target_.c_str(), RENAME_EXCHANGE) != 0) {
+    replace_in_two_steps(staged_, target_);
+  }
+  sync_path(folder_of(target_));
+  discard(staged_);  // after a swap, this is the old folder
+}
+
+void remove_folder_atomically(const fs::path& path) {
+  const fs::path folder = without_final_slash(path);
+  if (!is_present(folder)) return;
+  const fs::path hidden = temporary_beside(folder);
+  if (std::rename(folder.c_str(), hidden.c_str()) != 0) fail_to("remove", folder, errno);
+  sync_path(folder_of(folder));
+  discard(hidden);
+}
+
+void remove_leftovers(const fs::path& parent) {
+  std::error_code missing;
+  const std::vector<fs::path> entries(fs::directory_iterator(parent, missing), {});
+  for (const fs::path& entry : entries) {
+    const std::string name = entry.filename();
+    if (name.starts_with(kTemporaryPrefix)) discard(entry);
+    if (!name.starts_with(kAsidePrefix)) continue;
+    const fs::path target = parent / name.substr(kAsidePrefix.size());
+    if (is_present(target)) {
+      remove_folder_atomically(entry);
+    } else if (std::rename(entry.c_str(), target.c_str()) != 0) {
+      fail_to("restore", target, errno);
+    }
+  }
+}
+
+}  // namespace octavo
