@@ -1,0 +1,47 @@
+#include "text/pre_tokenizer.h"
+
+#include <fmt/core.h>
+
+#include "text/utf8.h"
+
+namespace octavo {
+namespace {
+
+// The `tokenizers` library splits words by Unicode 16 and digits by Unicode 17, while PCRE2 10.42 knows Unicode 14.
+// The ranges add the characters that came in between.
+constexpr std::string_view kLetters =
+    R"(\p{L}\x{1c89}-\x{1c8a}\x{a7cb}-\x{a7cd}\x{a7da}-\x{a7dc}\x{105c0}-\x{105f3}\x{10d4a}-\x{10d65})"
+    R"(\x{10d6f}-\x{10d85}\x{10ec2}-\x{10ec4}\x{1123f}-\x{11240}\x{11380}-\x{11389}\x{1138b}\x{1138e})"
+    R"(\x{11390}-\x{113b5}\x{113b7}\x{113d1}\x{113d3}\x{11bc0}-\x{11be0}\x{11f02}\x{11f04}-\x{11f10})"
+    R"(\x{11f12}-\x{11f33}\x{1342f}\x{13441}-\x{13446}\x{13460}-\x{143fa}\x{16100}-\x{1611d}\x{16d40}-\x{16d6c})"
+    R"(\x{18cff}\x{1b132}\x{1b155}\x{1df25}-\x{1df2a}\x{1e030}-\x{1e06d}\x{1e4d0}-\x{1e4eb}\x{1e5d0}-\x{1e5ed})"
+    R"(\x{1e5f0}\x{2b739}\x{2ebf0}-\x{2ee5d}\x{31350}-\x{323af})";
+constexpr std::string_view kNumbers =
+    R"(\p{N}\x{10d40}-\x{10d49}\x{116d0}-\x{116e3}\x{11bf0}-\x{11bf9}\x{11f50}-\x{11f59}\x{16130}-\x{16139})"
+    R"(\x{16d70}-\x{16d79}\x{1ccf0}-\x{1ccf9}\x{1d2c0}-\x{1d2d3}\x{1e4f0}-\x{1e4f9}\x{1e5f1}-\x{1e5fa})";
+constexpr std::string_view kNumbersOfUnicode17 = R"(\x{11de0}-\x{11de9}\x{16ff4}-\x{16ff6})";
+
+/// PCRE2's own \s also takes U+180E, which is no longer white space.
+constexpr std::string_view kSpaces = R"(\t-\r \x{85}\p{Z})";
+
+}  // namespace
+
+Regex word_step() {
+  return Regex(fmt::format("'(?:[stmd]|re|ve|ll)| ?[{0}]+| ?[{1}]+| ?[^{2}{0}{1}]+|[{2}]+(?![^{2}])|[{2}]+", kLetters,
+                           kNumbers, kSpaces));
+}
+
+Regex digit_step(bool individual) {
+  return Regex(fmt::format("[{}{}]{}", kNumbers, kNumbersOfUnicode17, individual ? "" : "+"));
+}
+
+size_t last_word_end(std::string_view text) {
+  for (size_t at = text.size(); at-- > 1;) {
+    if (text[at] != ' ' && (text[at] < '\t' || text[at] > '\r')) continue;
+    std::string_view before = text.substr(character_start(text, at - 1));
+    if (!is_white_space(take_character(before))) return at;
+  }
+  return 0;
+}
+
+}  // namespace octavo
