@@ -8,7 +8,7 @@
 namespace octavo {
 
 struct CorpusFile {
-  std::filesystem::path path;
+  std::string path;  ///< a std::filesystem::path takes several times the memory, and there may be millions
   int64_t bytes = 0;
 };
 

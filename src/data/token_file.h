@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "io/checksum.h"
@@ -29,9 +30,9 @@ class TokenFileWriter {
 
   StagedFile file_;
   uint32_t id_bytes_;
-  std::vector<std::byte> pending_;  ///< whole blocks, then the start of the next
-  size_t block_start_ = 0;          ///< in `pending_`
-  int64_t size_ = 0;
+  std::vector<int32_t> block_;
+  std::vector<std::byte> pending_;  ///< finished blocks that are not yet written
+  int64_t size_ = 0;                ///< ids in finished blocks
   Checksum fingerprint_;
 };
 

@@ -1,0 +1,130 @@
+#include "data/tokenize_corpus.h"
+
+#include <omp.h>
+
+#include <algorithm>
+#include <chrono>
+#include <exception>
+#include <optional>
+
+#include "core/log.h"
+#include "data/text_reader.h"
+#include "text/utf8.h"
+
+namespace octavo {
+namespace {
+
+constexpr size_t kChunkBytes = size_t{1} << 15;
+/// A longer stretch with no safe place is cut anyway, as memory must stay bounded.
+constexpr size_t kMaxChunkBytes = size_t{4} << 20;
+constexpr size_t kBatchBytesPerThread = size_t{1} << 20;
+
+struct Chunk {
+  std::string text;
+  bool ends_document = false;
+  std::vector<int32_t> ids;
+};
+
+/// Cuts files into chunks that encode as the whole files do.
+class Chunker {
+ public:
+  Chunker(const Corpus& corpus, const Tokenizer& tokenizer) : files_(corpus.files()), tokenizer_(tokenizer) {}
+
+  /// Empty at the end of the corpus.
+  std::vector<Chunk> next_batch(size_t bytes) {
+    std::vector<Chunk> batch;
+    for (size_t used = 0; used < bytes && !files_.empty();) {
+      Chunk chunk = next_chunk();
+      if (chunk.text.empty()) continue;  // an empty file is no document
+      used += sizeof(Chunk) + chunk.text.size();
+      batch.push_back(std::move(chunk));
+    }
+    return batch;
+  }
+
+ private:
+  Chunk next_chunk() {
+    if (!reader_) reader_.emplace(files_.front().path);
+    for (size_t wanted = kChunkBytes;; wanted *= 2) {
+      while (text_.size() <= wanted) {
+        if (!reader_->read(text_)) return finish_file();
+      }
+      if (const size_t cut = tokenizer_.last_cut(text_)) return take(cut);
+      if (wanted >= kMaxChunkBytes) return take(character_start(text_, wanted));
+    }
+  }
+
+  Chunk take(size_t bytes) {
+    Chunk chunk{.text = text_.substr(0, bytes)};
+    text_.erase(0, bytes);
+    return chunk;
+  }
+
+  Chunk finish_file() {
+    reader_.reset();
+    files_ = files_.subspan(1);
+    Chunk chunk = take(text_.size());
+    chunk.ends_document = true;
+    return chunk;
+  }
+
+  std::span<const CorpusFile> files_;  ///< those not yet finished
+  const Tokenizer& tokenizer_;
+  std::optional<TextReader> reader_;
+  std::string text_;
+};
+
+void encode_batch(const Tokenizer& tokenizer, std::vector<Chunk>& batch) {
+  std::exception_ptr error;  // none may leave a parallel region
+#pragma omp parallel for schedule(dynamic) if (batch.size() > 1)
+  for (Chunk& chunk : batch) {
+    try {
+      chunk.ids = tokenizer.encode_plain(chunk.text);
+      if (chunk.ends_document && tokenizer.end_token()) chunk.ids.push_back(*tokenizer.end_token());
+    } catch (...) {
+#pragma omp critical
+      error = std::current_exception();
+    }
+  }
+  if (error) std::rethrow_exception(error);
+}
+
+/// Silent for the first seconds, so that a small corpus prints nothing.
+class Progress {
+ public:
+  explicit Progress(int64_t total_bytes) : total_bytes_(total_bytes) {}
+
+  void update(int64_t bytes) {
+    const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+    if (seconds < next_seconds_) return;
+    next_seconds_ = seconds + (log_is_terminal() ? 0.5 : 30.0);
+    const double share = std::min(1.0, static_cast<double>(bytes) / static_cast<double>(total_bytes_));
+    log_progress(fmt::format("tokenizing: {} of {}, {} left", format_bytes(bytes), format_bytes(total_bytes_),
+                             format_duration(seconds / share - seconds)));
+  }
+
+ private:
+  int64_t total_bytes_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  double next_seconds_ = 2.0;
+};
+
+}  // namespace
+
+int64_t tokenize_corpus(const Corpus& corpus, const Tokenizer& tokenizer, TokenFileWriter& out) {
+  Chunker chunker(corpus, tokenizer);
+  Progress progress(corpus.bytes());
+  int64_t text_bytes = 0;
+  while (true) {
+    std::vector<Chunk> batch = chunker.next_batch(kBatchBytesPerThread * omp_get_max_threads());
+    if (batch.empty()) return text_bytes;
+    encode_batch(tokenizer, batch);
+    for (const Chunk& chunk : batch) {
+      out.add(chunk.ids);
+      text_bytes += std::ssize(chunk.text);
+    }
+    progress.update(text_bytes);
+  }
+}
+
+}  // namespace octavo
