@@ -28,9 +28,11 @@ constexpr Alphabet kAlphabet = [] {
 
 }  // namespace
 
+char32_t character_of_byte(uint8_t byte) { return kAlphabet.characters[byte]; }
+
 std::string spell_bytes(std::string_view bytes) {
   std::string spelling;
-  for (const char byte : bytes) append_utf8(kAlphabet.characters[static_cast<uint8_t>(byte)], spelling);
+  for (const char byte : bytes) append_utf8(character_of_byte(static_cast<uint8_t>(byte)), spelling);
   return spelling;
 }
 

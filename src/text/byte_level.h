@@ -2,10 +2,13 @@
 
 // A tokenizer.json spells each byte of a token as one printable character, as GPT-2 did: a space is "Ġ".
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
 namespace octavo {
+
+char32_t character_of_byte(uint8_t byte);
 
 std::string spell_bytes(std::string_view bytes);
 

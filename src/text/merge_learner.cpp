@@ -1,9 +1,18 @@
 #include "text/merge_learner.h"
 
+#include "text/byte_level.h"
+
 namespace octavo {
 namespace {
 
 constexpr int32_t kNone = Bpe::kNone;
+
+/// Of equally frequent pairs, the one that comes first in the `tokenizers` library's order wins: bytes as they are
+/// spelled, then merges by age. Both then learn the same vocabulary.
+uint64_t tie_break(uint64_t key) {
+  const auto place = [](int32_t id) { return id < 256 ? static_cast<int32_t>(character_of_byte(id)) : id + 256; };
+  return ~pair_key(place(static_cast<int32_t>(key >> 32)), place(static_cast<int32_t>(key)));
+}
 
 }  // namespace
 
@@ -65,20 +74,20 @@ void MergeLearner::merge_at(int32_t at, const Merge& merge) {
 
 void MergeLearner::queue_new_pairs() {
   for (const uint64_t key : new_pairs_) {
-    if (const auto entry = pairs_.find(key); entry != pairs_.end()) queue_.emplace(entry->second.count, ~key);
+    const auto entry = pairs_.find(key);
+    if (entry != pairs_.end()) queue_.emplace(entry->second.count, tie_break(key), key);
   }
   new_pairs_.clear();
 }
 
 std::optional<uint64_t> MergeLearner::take_best_pair() {
   while (!queue_.empty()) {
-    const int64_t queued_count = queue_.top().first;
-    const uint64_t key = ~queue_.top().second;
+    const auto [queued_count, tie, key] = queue_.top();
     queue_.pop();
     const auto entry = pairs_.find(key);
     if (entry == pairs_.end()) continue;
     if (entry->second.count == queued_count) return key;
-    queue_.emplace(entry->second.count, ~key);
+    queue_.emplace(entry->second.count, tie, key);
   }
   return std::nullopt;
 }

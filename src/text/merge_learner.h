@@ -5,8 +5,8 @@
 #include <queue>
 #include <span>
 #include <string_view>
+#include <tuple>
 #include <unordered_map>
-#include <utility>
 #include <vector>
 
 #include "text/bpe.h"
@@ -25,7 +25,7 @@ class MergeLearner {
   /// The first symbols are the bytes, with their values as ids. No word may be empty.
   explicit MergeLearner(std::span<const CountedWord> words);
 
-  /// Of equally frequent pairs, takes the one with the lowest ids. Gives nothing when every word is one symbol.
+  /// Takes the most frequent pair. Gives nothing when every word is one symbol.
   std::optional<Merge> merge_next(int32_t result);
 
  private:
@@ -51,8 +51,8 @@ class MergeLearner {
   std::vector<Symbol> symbols_;
   std::unordered_map<uint64_t, Pair> pairs_;
   std::vector<uint64_t> new_pairs_;
-  /// (count, ~key). Counts only fall once queued, so an entry is corrected when it reaches the top.
-  std::priority_queue<std::pair<int64_t, uint64_t>> queue_;
+  /// (count, tie-break, key). Counts only fall once queued, so an entry is corrected when it reaches the top.
+  std::priority_queue<std::tuple<int64_t, uint64_t, uint64_t>> queue_;
 };
 
 }  // namespace octavo
