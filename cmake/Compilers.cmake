@@ -18,6 +18,9 @@ endif()
 # Without contraction, the CPU back end's own loops give the same bits on every processor.
 set(cxx_flags -Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off -fno-math-errno
               -fno-trapping-math)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  list(APPEND cxx_flags -Wno-restrict) # GCC 12 sees overlaps in std::string that are not there
+endif()
 if(OCTAVO_WERROR)
   list(APPEND cxx_flags -Werror)
 endif()
@@ -27,11 +30,18 @@ if(OCTAVO_SANITIZE)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_flags}>")
 
+# scripts/cuda.sh puts a toolkit in .deps only where the machine's own will not do, so that one comes first.
+if(OCTAVO_CUDA AND NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+  find_program(nvcc nvcc HINTS ${PROJECT_SOURCE_DIR}/.deps/cuda/nvidia/cu13/bin
+               PATHS $ENV{CUDA_HOME}/bin /usr/local/cuda/bin NO_CACHE)
+  if(nvcc)
+    set(CMAKE_CUDA_COMPILER ${nvcc} CACHE FILEPATH "CUDA compiler" FORCE)
+  endif()
+endif()
+
 set(OCTAVO_HAS_CUDA ${OCTAVO_CUDA})
 if(OCTAVO_CUDA STREQUAL "AUTO")
-  include(CheckLanguage)
-  check_language(CUDA)
-  if(CMAKE_CUDA_COMPILER)
+  if(CMAKE_CUDA_COMPILER OR DEFINED ENV{CUDACXX})
     set(OCTAVO_HAS_CUDA ON)
   else()
     set(OCTAVO_HAS_CUDA OFF)
@@ -45,6 +55,8 @@ if(OCTAVO_HAS_CUDA)
   set(CMAKE_CUDA_STANDARD 20)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
   enable_language(CUDA)
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20) # unknown to CMake 3.25.1
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
   set(cuda_flags --expt-relaxed-constexpr -lineinfo -Xcompiler=-Wall)
   foreach(target IN LISTS OCTAVO_CUDA_TARGETS)
     list(APPEND cuda_flags -gencode=arch=compute_${target},code=sm_${target})

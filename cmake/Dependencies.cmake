@@ -6,6 +6,7 @@ find_package(Threads REQUIRED)
 find_package(fmt 9 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(CLI11 2.1 REQUIRED)
+find_path(TOML_INCLUDE_DIR toml++/toml.h REQUIRED) # as headers alone
 pkg_check_modules(openblas REQUIRED IMPORTED_TARGET openblas)
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
@@ -13,11 +14,18 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 if(OCTAVO_HAS_CUDA)
   find_package(CUDAToolkit 12.8 REQUIRED)
-  find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)
-  find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 HINTS ${CUDAToolkit_LIBRARY_DIR} REQUIRED)
+  set(cudnn_wheel ${PROJECT_SOURCE_DIR}/.deps/cudnn-cu${CUDAToolkit_VERSION_MAJOR}/nvidia/cudnn)
+  find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${cudnn_wheel}/include ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)
+  find_library(CUDNN_LIBRARY NAMES libcudnn.so.9 HINTS ${cudnn_wheel}/lib ${CUDAToolkit_LIBRARY_DIR} REQUIRED)
   find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h HINTS ${PROJECT_SOURCE_DIR}/.deps/cudnn-frontend/include
             REQUIRED)
   add_library(octavo_cudnn INTERFACE)
   target_include_directories(octavo_cudnn SYSTEM INTERFACE ${CUDNN_INCLUDE_DIR} ${CUDNN_FRONTEND_INCLUDE_DIR})
   target_link_libraries(octavo_cudnn INTERFACE ${CUDNN_LIBRARY} CUDA::nvrtc)
+  if(EXISTS ${cudnn_wheel})
+    # cuDNN opens NVRTC by name, and NVRTC its built-ins, from folders that the loader may not know. So the program
+    # loads the first itself, and has an RPATH, which unlike a RUNPATH serves its libraries too.
+    target_link_options(octavo_cudnn INTERFACE "LINKER:--push-state,--no-as-needed,${CUDA_nvrtc_LIBRARY},--pop-state"
+                        LINKER:--disable-new-dtags)
+  endif()
 endif()
