@@ -14,8 +14,8 @@ class Arena {
   /// Gives back, when it ends, everything taken since it began.
   class Scope {
    public:
-    explicit Scope(Arena& arena) : arena_(arena), mark_(arena.used_) {}
-    ~Scope() { arena_.used_ = mark_; }
+    explicit Scope(Arena& arena) : arena_(arena), mark_(arena.used()) {}
+    ~Scope() { arena_.rewind(mark_); }
     Scope(const Scope&) = delete;
     Scope& operator=(const Scope&) = delete;
 
@@ -36,7 +36,11 @@ class Arena {
   Tensor vector(DType dtype, int64_t size);
 
   bool dry() const { return dry_; }
+  int64_t used() const { return used_; }
   int64_t peak() const { return peak_; }
+
+  /// Hands out the same memory again, from an earlier value of `used`.
+  void rewind(int64_t mark) { used_ = mark; }
 
  private:
   uintptr_t base_ = uintptr_t{1} << 20;

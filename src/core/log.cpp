@@ -10,26 +10,45 @@
 namespace octavo {
 namespace {
 
-void write(std::string_view line, bool replaceable) {
-  static std::mutex mutex;
-  static bool line_is_open = false;
-  const std::lock_guard lock(mutex);
-  std::string text;
-  if (line_is_open) text = replaceable ? "\r\x1b[K" : "\n";
-  text += line;
-  if (!replaceable) text += '\n';
-  line_is_open = replaceable;
-  // A closed or full standard error must not end a run.
-  static_cast<void>(std::fwrite(text.data(), 1, text.size(), stderr));
+/// Standard error, and whether its last line is a progress line that is still open.
+class Console {
+ public:
+  void write(std::string_view line, bool replaceable) {
+    const std::lock_guard lock(mutex_);
+    std::string text = line_is_open_ ? "\r\x1b[K" : "";
+    // With wrapping off, a line wider than the terminal can still be replaced.
+    text += replaceable ? fmt::format("\x1b[?7l{}\x1b[?7h", line) : fmt::format("{}\n", line);
+    line_is_open_ = replaceable;
+    put(text);
+  }
+
+  void end_line() {
+    const std::lock_guard lock(mutex_);
+    if (std::exchange(line_is_open_, false)) put("\n");
+  }
+
+ private:
+  /// A closed or full standard error must not end a run.
+  static void put(std::string_view text) { static_cast<void>(std::fwrite(text.data(), 1, text.size(), stderr)); }
+
+  std::mutex mutex_;
+  bool line_is_open_ = false;
+};
+
+Console& console() {
+  static Console instance;
+  return instance;
 }
 
 }  // namespace
 
 bool log_is_terminal() { return isatty(STDERR_FILENO) != 0; }
 
-void log_line(std::string_view line) { write(line, false); }
+void log_line(std::string_view line) { console().write(line, false); }
 
-void log_progress(std::string_view line) { write(line, log_is_terminal()); }
+void log_progress(std::string_view line) { console().write(line, log_is_terminal()); }
+
+void keep_progress_line() { console().end_line(); }
 
 std::string format_bytes(int64_t bytes) {
   if (bytes < 1024) return fmt::format("{} B", bytes);

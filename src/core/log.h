@@ -15,6 +15,9 @@ void log_line(std::string_view line);
 /// Shows a line that the next one replaces on a terminal, and an ordinary line elsewhere.
 void log_progress(std::string_view line);
 
+/// Leaves the last progress line on the screen.
+void keep_progress_line();
+
 bool log_is_terminal();
 
 template <class... Args>

@@ -1,0 +1,34 @@
+#include "backend/cpu/execute.h"
+#include "backend/cpu/rows.h"
+
+namespace octavo::cpu {
+
+void execute(const Activation& op) {
+  const int64_t cols = op.x.cols / inputs_of(op.kind);
+  produce(op.out, {op.x.rows, cols, op.live_rows}, [&](int64_t row, Row values, Row x) {
+    load_row(op.x, row, x.first(op.x.cols));
+    for (int64_t col = 0; col < cols; ++col) {
+      values[col] = op.kind == ActivationKind::swiglu ? silu(x[col]).value * x[cols + col] : gelu(x[col]).value;
+    }
+  });
+}
+
+void execute(const ActivationBackward& op) {
+  execute(Activation{op.kind, op.x, op.forward_out, op.live_rows});
+  const int64_t cols = op.grad.cols;
+  produce(op.out, {op.x.rows, op.x.cols, op.live_rows}, [&](int64_t row, Row values, Row grad) {
+    load_row(op.x, row, values);
+    load_row(op.grad, row, grad.first(cols));
+    for (int64_t col = 0; col < cols; ++col) {
+      if (op.kind == ActivationKind::gelu) {
+        values[col] = grad[col] * gelu(values[col]).slope;
+        continue;
+      }
+      const ValueAndSlope gate = silu(values[col]);
+      values[col] = grad[col] * values[cols + col] * gate.slope;
+      values[cols + col] = grad[col] * gate.value;
+    }
+  });
+}
+
+}  // namespace octavo::cpu

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace octavo::cpu {
+
+/// An FP32 matrix as BLAS takes it.
+struct Factor {
+  const float* data = nullptr;
+  int64_t stride = 0;
+  bool transposed = false;
+};
+
+/// out[m, n] = scale × a[m, k] · b[k, n], plus `out` if `accumulate`.
+struct Product {
+  Factor a;
+  Factor b;
+  float* out = nullptr;
+  int64_t out_stride = 0;
+  int64_t m = 0;
+  int64_t n = 0;
+  int64_t k = 0;
+  float scale = 1;
+  bool accumulate = false;
+};
+
+/// Runs on the calling thread alone, provided that it is called within parallel_for.
+void multiply(const Product& product);
+
+/// Stops OpenBLAS from starting threads of its own, whose number would change the rounding.
+void keep_blas_on_one_thread();
+
+std::string blas_version();
+
+}  // namespace octavo::cpu

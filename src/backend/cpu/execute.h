@@ -1,0 +1,28 @@
+#pragma once
+
+#include "ops/backend.h"
+
+namespace octavo::cpu {
+
+void execute(const Cast& op);
+void execute(const Gather& op);
+void execute(const ScatterAdd& op);
+void execute(const Fill& op);
+void execute(const Gemm& op, Arena& scratch);
+void execute(const Norm& op);
+void execute(const NormBackward& op);
+void execute(const Activation& op);
+void execute(const ActivationBackward& op);
+void execute(const Rope& op);
+void execute(const RopeBackward& op);
+void execute(const CausalAttention& op);
+void execute(const CausalAttentionBackward& op);
+void execute(const CrossEntropy& op);
+void execute(const CrossEntropyBackward& op);
+void execute(const Dot& op);
+void execute(const FitScale& op);
+void execute(const UpdateScales& op);
+void execute(const DecideStep& op);
+void execute(const AdamW& op);
+
+}  // namespace octavo::cpu

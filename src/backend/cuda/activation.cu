@@ -1,0 +1,87 @@
+#include "backend/cuda/producer.cuh"
+
+namespace octavo::cuda {
+namespace {
+
+struct Inputs {
+  Tensor gate;   ///< all of x, for GELU
+  Tensor value;  ///< SwiGLU only
+  Tensor grad;   ///< backward only
+
+  static Inputs of(ActivationKind kind, const Tensor& x, const Tensor& grad = {}) {
+    if (kind == ActivationKind::gelu) return {x, {}, grad};
+    return {x.slice_cols(0, x.cols / 2), x.slice_cols(x.cols / 2, x.cols / 2), grad};
+  }
+
+  bool fast() const { return Fast::suits({gate, value, grad}); }
+};
+
+template <class Access, bool kGated, bool kBackward>
+struct Formula : SimpleFormula {
+  /// Backward gives the gradient of each input, and then the forward output.
+  static constexpr int kOutputs = kBackward ? (kGated ? 3 : 2) : 1;
+  static constexpr int kStored = kOutputs;
+  static constexpr unsigned kSummed = kBackward && !kGated ? 1 : 0;
+  using Raw = typename Access::Raw;
+  struct Loaded {
+    Raw gate;
+    Raw value;
+    Raw grad;
+  };
+  Inputs in;
+
+  __device__ Loaded load(int64_t row, int64_t col) const {
+    return {Access::load(in.gate, row, col), kGated ? Access::load(in.value, row, col) : Raw{},
+            kBackward ? Access::load(in.grad, row, col) : Raw{}};
+  }
+
+  __device__ void compute(const Loaded& loaded, Column, Pack (&out)[kOutputs]) const {
+    const Pack gates = Access::unpack(loaded.gate);
+    const Pack values = Access::unpack(loaded.value);
+    const Pack grads = Access::unpack(loaded.grad);
+    for (int i = 0; i < kPack; ++i) {
+      const ValueAndSlope gate = kGated ? silu(gates[i]) : gelu(gates[i]);
+      const float value = kGated ? values[i] : 1.0F;
+      out[kOutputs - 1][i] = gate.value * value;
+      if constexpr (kBackward) out[0][i] = grads[i] * value * gate.slope;
+      if constexpr (kBackward && kGated) out[1][i] = grads[i] * gate.value;
+    }
+  }
+};
+
+template <class Access>
+using Swiglu = Formula<Access, true, false>;
+template <class Access>
+using SwigluBackward = Formula<Access, true, true>;
+template <class Access>
+using Gelu = Formula<Access, false, false>;
+template <class Access>
+using GeluBackward = Formula<Access, false, true>;
+
+}  // namespace
+
+void execute(const Activation& op, const Queue& queue) {
+  const Inputs in = Inputs::of(op.kind, op.x);
+  const Extent extent{op.x.rows, in.gate.cols, op.live_rows};
+  const Target target = Target::of(op.out, 0, extent.cols);
+  if (op.kind == ActivationKind::swiglu) {
+    produce<Swiglu>(queue, in, in.fast(), {target}, extent);
+  } else {
+    produce<Gelu>(queue, in, in.fast(), {target}, extent);
+  }
+}
+
+void execute(const ActivationBackward& op, const Queue& queue) {
+  const Inputs in = Inputs::of(op.kind, op.x, op.grad);
+  const Extent extent{op.x.rows, in.gate.cols, op.live_rows};
+  const Target gate_grad = Target::of(op.out, 0, extent.cols);
+  const Target forward = Target::of(op.forward_out, 0, extent.cols);
+  if (op.kind == ActivationKind::swiglu) {
+    const Target value_grad = Target::of(op.out, extent.cols, extent.cols);
+    produce<SwigluBackward>(queue, in, in.fast(), {{gate_grad, value_grad, forward}}, extent);
+  } else {
+    produce<GeluBackward>(queue, in, in.fast(), {{gate_grad, forward}}, extent);
+  }
+}
+
+}  // namespace octavo::cuda

@@ -1,0 +1,139 @@
+#include "backend/cuda/backend.h"
+
+#include <cstdlib>
+
+#include "backend/cuda/execute.h"
+#include "backend/cuda/handles.h"
+#include "backend/cuda/vendor/cublas_lt.h"
+#include "backend/cuda/vendor/cudnn_attention.h"
+#include "core/error.h"
+
+namespace octavo::cuda {
+namespace {
+
+class CudaEvent final : public Event {
+ public:
+  explicit CudaEvent(cudaStream_t stream) : event_(record_event(stream)) {}
+
+  void wait() const override { check(cudaEventSynchronize(event_.get()), "finish its work"); }
+  double seconds_since(const Event& earlier) const override {
+    return seconds_between(static_cast<const CudaEvent&>(earlier).event_, event_);
+  }
+
+ private:
+  OwnedEvent event_;
+};
+
+using OwnedStream = Owned<cudaStream_t, cudaStreamDestroy>;
+using OwnedGraph = Owned<cudaGraph_t, cudaGraphDestroy>;
+
+OwnedStream create_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+  return OwnedStream(stream);
+}
+
+int64_t free_device_memory() {
+  size_t available = 0;
+  size_t total = 0;
+  check(cudaMemGetInfo(&available, &total), "report its memory");
+  return static_cast<int64_t>(available);
+}
+
+bool is_set(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && std::string_view(value) == "1";
+}
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(DeviceInfo info, bool deterministic)
+      : info_(std::move(info)),
+        deterministic_(deterministic),
+        cudnn_(stream_.get(), {.enabled = !is_set("OCTAVO_PLAIN_ATTENTION"), .deterministic = deterministic}) {}
+
+  const DeviceInfo& info() const override { return info_; }
+  int64_t free_memory() const override { return free_device_memory(); }
+  int64_t used_memory() const override { return free_at_start_ - free_device_memory(); }
+
+  Buffer allocate(int64_t bytes) override {
+    void* memory = nullptr;
+    check(cudaMalloc(&memory, bytes + 1), "allocate memory");
+    Buffer buffer(memory, [](void* owned) { cudaFree(owned); });
+    check(cudaMemsetAsync(memory, 0, bytes, stream_.get()), "zero new memory");
+    return buffer;
+  }
+
+  Buffer allocate_staging(int64_t bytes) override {
+    void* memory = nullptr;
+    check(cudaMallocHost(&memory, bytes + 1), "pin host memory");
+    return {memory, [](void* owned) { cudaFreeHost(owned); }};
+  }
+
+  void copy(const Tensor& from, const Tensor& to) override {
+    const bool contiguous = from.rows == 1 || (from.stride == from.cols && to.stride == to.cols);
+    check(contiguous
+              ? cudaMemcpyAsync(to.data, from.data, from.rows * from.row_bytes(), cudaMemcpyDefault, stream_.get())
+              : cudaMemcpy2DAsync(to.data, to.stride_bytes(), from.data, from.stride_bytes(), from.row_bytes(),
+                                  from.rows, cudaMemcpyDefault, stream_.get()),
+          "copy a tensor");
+  }
+
+  std::unique_ptr<Event> mark() override { return std::make_unique<CudaEvent>(stream_.get()); }
+
+  void synchronize() override { check(cudaStreamSynchronize(stream_.get()), "finish its work"); }
+
+  void rehearse(const Work& work) override {
+    const auto stop_timing = [](CublasLt* cublas) { cublas->set_timing(false); };
+    const std::unique_ptr<CublasLt, decltype(stop_timing)> timing(&cublas_, stop_timing);
+    cublas_.set_timing(!deterministic_);
+    work();
+  }
+
+  Work record(const Work& work) override {
+    if (is_set("OCTAVO_NO_GRAPHS")) return work;
+    cudaGraphExec_t executable = nullptr;
+    check(cudaGraphInstantiate(&executable, capture(work).get(), 0), "build a graph");
+    return [graph = std::shared_ptr<CUgraphExec_st>(executable, cudaGraphExecDestroy), stream = stream_.get()] {
+      check(cudaGraphLaunch(graph.get(), stream), "replay a graph");
+    };
+  }
+
+ private:
+  void execute(const Op& op, Arena& scratch) override {
+    const Queue queue{stream_.get(), scratch, cublas_, cudnn_};
+    std::visit([&](const auto& alternative) { cuda::execute(alternative, queue); }, op);
+  }
+
+  OwnedGraph capture(const Work& work) {
+    check(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeThreadLocal), "start recording a graph");
+    cudaGraph_t graph = nullptr;
+    try {
+      work();
+    } catch (...) {
+      if (cudaStreamEndCapture(stream_.get(), &graph) == cudaSuccess) cudaGraphDestroy(graph);
+      throw;
+    }
+    check(cudaStreamEndCapture(stream_.get(), &graph), "record a graph");
+    return OwnedGraph(graph);
+  }
+
+  DeviceInfo info_;
+  bool deterministic_;
+  int64_t free_at_start_ = free_device_memory();
+  OwnedStream stream_ = create_stream();
+  CublasLt cublas_;
+  CudnnAttention cudnn_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> open_backend(bool deterministic) {
+  const Survey found = survey(1);
+  if (found.gpus.empty()) reject("cannot use a GPU: {}. Pass --device cpu to run without one", found.why_none);
+  const Gpu& gpu = found.gpus.front();
+  if (!gpu.why_unusable.empty()) reject("cannot use {}: {}", gpu.info.name, gpu.why_unusable);
+  return std::make_unique<CudaBackend>(gpu.info, deterministic);
+}
+
+}  // namespace octavo::cuda

@@ -1,0 +1,33 @@
+#pragma once
+
+// The one header of this folder that others include. It needs no CUDA header.
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ops/backend.h"
+
+namespace octavo::cuda {
+
+struct Gpu {
+  DeviceInfo info;
+  std::string why_unusable;  ///< empty if it can be used
+};
+
+struct Survey {
+  std::vector<Gpu> gpus;
+  std::string why_none;  ///< set if there are no GPUs
+};
+
+/// Looks at the first `limit` visible GPUs. Never throws for want of a driver.
+Survey survey(int limit);
+
+/// Of the libraries and the driver, by name.
+std::map<std::string, std::string> versions();
+
+/// Opens the first visible GPU. A deterministic back end times no algorithms, and sums with no atomics.
+std::unique_ptr<Backend> open_backend(bool deterministic);
+
+}  // namespace octavo::cuda

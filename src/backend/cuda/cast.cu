@@ -1,0 +1,107 @@
+#include "backend/cuda/producer.cuh"
+
+namespace octavo::cuda {
+namespace {
+
+template <class Access>
+struct CastFormula : SimpleFormula {
+  static constexpr unsigned kSummed = 1;
+  using Loaded = typename Access::Raw;
+  Tensor x;
+
+  __device__ Loaded load(int64_t row, int64_t col) const { return Access::load(x, row, col); }
+  __device__ void compute(const Loaded& loaded, Column, Pack (&out)[1]) const { out[0] = Access::unpack(loaded); }
+};
+
+template <class Access>
+struct GatherFormula : SimpleFormula {
+  using Raw = typename Access::Raw;
+  struct Loaded {
+    Raw first;
+    Raw second;
+  };
+  Gather op;
+
+  __device__ static Raw look_up(const Tensor& table, const Tensor& ids, int64_t row, int64_t col) {
+    const int32_t id = table.data != nullptr ? element<int32_t>(ids, row) : -1;
+    return id < 0 ? Raw{} : Access::load(table, id, col);
+  }
+
+  __device__ Loaded load(int64_t row, int64_t col) const {
+    return {look_up(op.table, op.ids, row, col), look_up(op.second_table, op.second_ids, row, col)};
+  }
+
+  __device__ void compute(const Loaded& loaded, Column, Pack (&out)[1]) const {
+    const Pack first = Access::unpack(loaded.first);
+    const Pack second = Access::unpack(loaded.second);
+    for (int i = 0; i < kPack; ++i) out[0][i] = first[i] + second[i];
+  }
+};
+
+/// A warp takes 256 columns of one place in the order. The first place of an id sums them all, so nothing is atomic.
+template <class Access>
+__global__ void scatter_add(const __grid_constant__ ScatterAdd op) {
+  const auto row_at = [&](int64_t place) {
+    return op.order.data != nullptr ? element<int32_t>(op.order, place) : static_cast<int32_t>(place);
+  };
+  const int64_t first = global_warp();
+  if (first >= op.x.rows) return;
+  const int32_t id = element<int32_t>(op.ids, row_at(first));
+  if (id < 0 || (first > 0 && element<int32_t>(op.ids, row_at(first - 1)) == id)) return;
+
+  const int64_t col = (int64_t{blockIdx.y} * kWarp + lane()) * kPack;
+  const int64_t loaded_col = col < op.x.cols ? col : 0;
+  Pack total = load_pack<Access>(op.table, id, loaded_col);
+  // A frequent token has hundreds of rows. The lanes look up 32 at once, so that the loads need not wait in turn.
+  for (int64_t place = first, count = kWarp; count == kWarp; place += kWarp) {
+    const int32_t row = place + lane() < op.x.rows ? row_at(place + lane()) : -1;
+    const unsigned same = __ballot_sync(kAllLanes, row >= 0 && element<int32_t>(op.ids, row) == id);
+    count = __popc(same);
+#pragma unroll 8
+    for (int source = 0; source < count; ++source) {
+      const Pack x = Access::unpack(Access::load(op.x, __shfl_sync(kAllLanes, row, source), loaded_col));
+      for (int i = 0; i < kPack; ++i) total[i] += x[i];
+    }
+  }
+  Access::store(op.table, id, col, total);
+}
+
+__global__ void fill(const Fill op) {
+  const int64_t size = op.out.rows * op.out.cols;
+  for (int64_t index = global_thread(); index < size; index += int64_t{gridDim.x} * kThreads) {
+    const float draw = op.deviation != 0 ? op.deviation * random_normal(op.key, index) : 0.0F;
+    store_one(op.out, index / op.out.cols, index % op.out.cols, op.mean + draw);
+  }
+}
+
+}  // namespace
+
+void execute(const Cast& op, const Queue& queue) {
+  if (!op.out.wanted()) return;
+  produce<CastFormula>(queue, op.x, Fast::suits({op.x}), {Target::of(op.out, 0, op.x.cols)},
+                       {op.x.rows, op.x.cols, op.live_rows});
+}
+
+void execute(const Gather& op, const Queue& queue) {
+  produce<GatherFormula>(queue, op, Fast::suits({op.table, op.second_table}), {Target::of(op.out, 0, op.table.cols)},
+                         {op.ids.cols, op.table.cols, op.live_rows});
+}
+
+void execute(const ScatterAdd& op, const Queue& queue) {
+  const dim3 grid{blocks_for(op.x.rows, kWarps), blocks_for(op.x.cols, kWarp * kPack)};
+  launch(queue, Fast::suits({op.x, op.table}) ? scatter_add<Fast> : scatter_add<General>, grid, op);
+}
+
+void execute(const Fill& op, const Queue& queue) {
+  if (op.mean != 0 || op.deviation != 0) {
+    launch(queue, fill, blocks_for(std::min<int64_t>(op.out.size(), int64_t{1} << 24)), op);
+  } else if (!queue.scratch.dry()) {
+    const Tensor& out = op.out;
+    check(out.rows == 1 || out.cols == out.stride
+              ? cudaMemsetAsync(out.data, 0, out.rows * out.row_bytes(), queue.stream)
+              : cudaMemset2DAsync(out.data, out.stride_bytes(), 0, out.row_bytes(), out.rows, queue.stream),
+          "zero a tensor");
+  }
+}
+
+}  // namespace octavo::cuda

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "backend/cuda/check.h"
+#include "ops/backend.h"
+
+namespace octavo::cuda {
+
+class CublasLt;
+class CudnnAttention;
+
+/// Where an op runs. If `scratch` is dry, ops take their workspace and build their plans, but launch nothing.
+struct Queue {
+  cudaStream_t stream;
+  Arena& scratch;
+  CublasLt& cublas;
+  CudnnAttention& cudnn;
+};
+
+void execute(const Cast& op, const Queue& queue);
+void execute(const Gather& op, const Queue& queue);
+void execute(const ScatterAdd& op, const Queue& queue);
+void execute(const Fill& op, const Queue& queue);
+void execute(const Gemm& op, const Queue& queue);
+void execute(const Norm& op, const Queue& queue);
+void execute(const NormBackward& op, const Queue& queue);
+void execute(const Activation& op, const Queue& queue);
+void execute(const ActivationBackward& op, const Queue& queue);
+void execute(const Rope& op, const Queue& queue);
+void execute(const RopeBackward& op, const Queue& queue);
+void execute(const CausalAttention& op, const Queue& queue);
+void execute(const CausalAttentionBackward& op, const Queue& queue);
+void execute(const CrossEntropy& op, const Queue& queue);
+void execute(const CrossEntropyBackward& op, const Queue& queue);
+void execute(const Dot& op, const Queue& queue);
+void execute(const FitScale& op, const Queue& queue);
+void execute(const UpdateScales& op, const Queue& queue);
+void execute(const DecideStep& op, const Queue& queue);
+void execute(const AdamW& op, const Queue& queue);
+
+/// Whether this build has machine code for the current device.
+bool has_kernels_for_device();
+
+}  // namespace octavo::cuda

@@ -1,0 +1,95 @@
+#include <cfloat>
+
+#include "backend/cuda/producer.cuh"
+
+namespace octavo::cuda {
+namespace {
+
+/// A block for each row, in one pass: a thread rescales its sum whenever its maximum rises.
+template <class Access>
+__global__ void cross_entropy(const __grid_constant__ CrossEntropy op) {
+  const int64_t row = blockIdx.x;
+  float highest = -FLT_MAX;
+  float total = 0;
+#pragma unroll 4
+  for (int col = threadIdx.x * kPack; col < op.logits.cols; col += kThreads * kPack) {
+    const Pack logits = load_pack<Access>(op.logits, row, col, -INFINITY);
+    const float before = highest;
+    for (int i = 0; i < kPack; ++i) highest = fmaxf(highest, logits[i]);
+    total *= __expf(before - highest);
+    for (int i = 0; i < kPack; ++i) total += __expf(logits[i] - highest);
+  }
+  const float row_highest = block_reduce(highest, [](float a, float b) { return fmaxf(a, b); });
+  const float log_sum = row_highest + logf(block_sum(total * __expf(highest - row_highest)));
+  if (threadIdx.x != 0) return;
+  element<float>(op.log_sums, row) = log_sum;
+  element<float>(op.losses, row) = log_sum - load_one(op.logits, row, element<int32_t>(op.targets, row));
+}
+
+template <class Access>
+struct BackwardFormula : SimpleFormula {
+  struct Loaded {
+    typename Access::Raw logits;
+    float log_sum;
+    float coefficient;
+    int32_t target;
+  };
+  CrossEntropyBackward op;
+
+  __device__ int32_t column(int64_t col) const { return static_cast<int32_t>(col); }
+
+  __device__ Loaded load(int64_t row, int64_t col) const {
+    return {Access::load(op.logits, row, col), element<float>(op.log_sums, row), element<float>(op.coefficients, row),
+            element<int32_t>(op.targets, row)};
+  }
+
+  __device__ void compute(const Loaded& loaded, int32_t col, Pack (&out)[1]) const {
+    const Pack logits = Access::unpack(loaded.logits);
+    for (int i = 0; i < kPack; ++i) {
+      const float probability = __expf(logits[i] - loaded.log_sum);
+      out[0][i] = (col + i == loaded.target ? probability - 1.0F : probability) * loaded.coefficient;
+    }
+  }
+};
+
+template <class Access>
+__global__ void partial_dots(const __grid_constant__ Dot op, float* partials) {
+  const bool squares = op.a.data == op.b.data;
+  float total = 0;
+#pragma unroll 4
+  for (int64_t col = global_thread() * kPack; col < op.a.cols; col += int64_t{gridDim.x} * kThreads * kPack) {
+    const Pack a = load_pack<Access>(op.a, 0, col);
+    const Pack b = squares ? a : load_pack<Access>(op.b, 0, col);
+    for (int i = 0; i < kPack; ++i) total += a[i] * b[i];
+  }
+  total = block_sum(total);
+  if (threadIdx.x == 0) partials[blockIdx.x] = total;
+}
+
+__global__ void add_partials(const float* partials, unsigned count, float* total) {
+  float sum = 0;
+  for (unsigned i = threadIdx.x; i < count; i += kThreads) sum += partials[i];
+  sum = block_sum(sum);
+  if (threadIdx.x == 0) *total += sum;
+}
+
+}  // namespace
+
+void execute(const CrossEntropy& op, const Queue& queue) {
+  launch(queue, Fast::suits({op.logits}) ? cross_entropy<Fast> : cross_entropy<General>,
+         static_cast<unsigned>(op.logits.rows), op);
+}
+
+void execute(const CrossEntropyBackward& op, const Queue& queue) {
+  produce<BackwardFormula>(queue, op, Fast::suits({op.logits}), {Target::of(op.out, 0, op.logits.cols)},
+                           {op.logits.rows, op.logits.cols, op.live_rows});
+}
+
+void execute(const Dot& op, const Queue& queue) {
+  const unsigned blocks = std::min(blocks_for(op.a.cols, kThreads * kPack), 4096U);
+  auto* partials = queue.scratch.vector(DType::f32, blocks).as<float>();
+  launch(queue, Fast::suits({op.a, op.b}) ? partial_dots<Fast> : partial_dots<General>, blocks, op, partials);
+  launch(queue, add_partials, 1, partials, blocks, op.total);
+}
+
+}  // namespace octavo::cuda

@@ -1,0 +1,179 @@
+// Each direction is two kernels: one reduces rows, and a producer writes the tiles. The transposed layout wants 128
+// rows at once, and that many whole rows do not fit in a multiprocessor.
+
+#include "backend/cuda/producer.cuh"
+
+namespace octavo::cuda {
+namespace {
+
+/// Calls `visit(col)` for this lane's packs of a row.
+template <class Visit>
+__device__ void for_each_pack(int64_t cols, Visit visit) {
+#pragma unroll 4
+  for (int col = lane() * kPack; col < cols; col += kWarp * kPack) visit(col);
+}
+
+/// A warp for each row.
+template <class Access>
+__global__ void row_statistics(const __grid_constant__ Norm op) {
+  const int64_t row = global_warp();
+  if (row >= op.x.rows) return;
+  float mean = 0;
+  if (op.weights.kind == NormKind::layer) {
+    for_each_pack(op.x.cols, [&](int col) {
+      const Pack x = load_pack<Access>(op.x, row, col);
+      for (int i = 0; i < kPack; ++i) mean += x[i];
+    });
+    mean = warp_sum(mean) / op.x.cols;
+  }
+  float squares = 0;
+  for_each_pack(op.x.cols, [&](int col) {
+    const Pack x = load_pack<Access>(op.x, row, col, mean);
+    for (int i = 0; i < kPack; ++i) squares += (x[i] - mean) * (x[i] - mean);
+  });
+  const float variance = warp_sum(squares) / op.x.cols;
+  if (lane() == 0) element<float2>(op.statistics, row) = {mean, 1.0F / sqrtf(variance + op.weights.epsilon)};
+}
+
+/// For each row, the means of grad × gain, and of that times the normalized input.
+template <class Access>
+__global__ void row_projections(const __grid_constant__ NormBackward op, float2* projections) {
+  const int64_t row = global_warp();
+  if (row >= op.x.rows) return;
+  const float2 statistics = element<float2>(op.statistics, row);
+  float shift = 0;
+  float along = 0;
+  for_each_pack(op.x.cols, [&](int col) {
+    const Pack x = load_pack<Access>(op.x, row, col);
+    const Pack grad = load_pack<Access>(op.grad, row, col);
+    const Pack gain = load_pack<Access>(op.weights.gain, 0, col);
+    for (int i = 0; i < kPack; ++i) {
+      shift += grad[i] * gain[i];
+      along += grad[i] * gain[i] * (x[i] - statistics.x);
+    }
+  });
+  shift = op.weights.kind == NormKind::layer ? warp_sum(shift) / op.x.cols : 0.0F;
+  along = warp_sum(along) * statistics.y / op.x.cols;
+  if (lane() == 0) projections[row] = {shift, along};
+}
+
+template <class Access>
+struct Affine {
+  typename Access::Raw gain;
+  typename Access::Raw bias;
+
+  __device__ static Affine load(const NormWeights& weights, int64_t col) {
+    return {Access::load(weights.gain, 0, col),
+            weights.bias.data != nullptr ? Access::load(weights.bias, 0, col) : typename Access::Raw{}};
+  }
+
+  __device__ Pack apply(const Pack& normalized) const {
+    const Pack gains = Access::unpack(gain);
+    Pack out = Access::unpack(bias);
+    for (int i = 0; i < kPack; ++i) out[i] = fmaf(normalized[i], gains[i], out[i]);
+    return out;
+  }
+};
+
+__device__ Pack normalize(Pack x, float2 statistics) {
+  for (int i = 0; i < kPack; ++i) x[i] = (x[i] - statistics.x) * statistics.y;
+  return x;
+}
+
+template <class Access>
+struct NormFormula : SimpleFormula {
+  struct Loaded {
+    typename Access::Raw x;
+    float2 statistics;
+  };
+  Norm op;
+
+  __device__ Affine<Access> column(int64_t col) const { return Affine<Access>::load(op.weights, col); }
+
+  __device__ Loaded load(int64_t row, int64_t col) const {
+    return {Access::load(op.x, row, col), element<float2>(op.statistics, row)};
+  }
+
+  __device__ void compute(const Loaded& loaded, const Affine<Access>& affine, Pack (&out)[1]) const {
+    out[0] = affine.apply(normalize(Access::unpack(loaded.x), loaded.statistics));
+  }
+};
+
+struct BackwardInputs {
+  NormBackward op;
+  const float2* projections;
+};
+
+/// Its outputs are the gradient of x, the forward output, and the terms of the gain's and the bias's gradients.
+template <class Access, bool kBiases>
+struct BackwardFormula : SimpleFormula {
+  static constexpr int kOutputs = 4;
+  static constexpr int kStored = 2;
+  static constexpr unsigned kSummed = kBiases ? 0b1101 : 0b0100;
+  using Raw = typename Access::Raw;
+  struct Loaded {
+    Raw x;
+    Raw grad;
+    Raw residual_grad;
+    int32_t row;
+  };
+  BackwardInputs in;
+
+  __device__ Affine<Access> column(int64_t col) const { return Affine<Access>::load(in.op.weights, col); }
+
+  __device__ Loaded load(int64_t row, int64_t col) const {
+    const NormBackward& op = in.op;
+    return {Access::load(op.x, row, col), Access::load(op.grad, row, col),
+            op.residual_grad.data != nullptr ? Access::load(op.residual_grad, row, col) : Raw{},
+            static_cast<int32_t>(row)};
+  }
+
+  __device__ void compute(const Loaded& loaded, const Affine<Access>& affine, Pack (&out)[kOutputs]) const {
+    const float2 statistics = __ldg(&element<float2>(in.op.statistics, loaded.row));
+    const float2 projection = __ldg(in.projections + loaded.row);
+    const Pack normalized = normalize(Access::unpack(loaded.x), statistics);
+    const Pack grad = Access::unpack(loaded.grad);
+    const Pack gain = Access::unpack(affine.gain);
+    out[0] = Access::unpack(loaded.residual_grad);
+    out[1] = affine.apply(normalized);
+    out[3] = grad;
+    for (int i = 0; i < kPack; ++i) {
+      out[0][i] += (grad[i] * gain[i] - projection.x - normalized[i] * projection.y) * statistics.y;
+      out[2][i] = grad[i] * normalized[i];
+    }
+  }
+};
+
+template <class Access>
+using BackwardWithBiases = BackwardFormula<Access, true>;
+
+/// Saves the Fast kernel sixteen registers. The General one is the same for both.
+template <class Access>
+using BackwardWithoutBiases = BackwardFormula<Access, !Access::kFast>;
+
+}  // namespace
+
+void execute(const Norm& op, const Queue& queue) {
+  const bool fast = Fast::suits({op.x, op.weights.gain, op.weights.bias});
+  launch(queue, fast ? row_statistics<Fast> : row_statistics<General>, blocks_for(op.x.rows, kWarps), op);
+  produce<NormFormula>(queue, op, fast, {Target::of(op.out, 0, op.x.cols)}, {op.x.rows, op.x.cols, op.live_rows});
+}
+
+void execute(const NormBackward& op, const Queue& queue) {
+  const bool fast = Fast::suits({op.x, op.grad, op.residual_grad, op.weights.gain, op.weights.bias});
+  auto* projections = queue.scratch.vector(DType::f32, 2 * op.x.rows).as<float2>();
+  launch(queue, fast ? row_projections<Fast> : row_projections<General>, blocks_for(op.x.rows, kWarps), op,
+         projections);
+  const Targets<4> targets{{Target::of(op.out, 0, op.x.cols),
+                            Target::of(op.forward_out, 0, op.x.cols),
+                            {.column_sums = op.gain_grad},
+                            {.column_sums = op.bias_grad}}};
+  const Extent extent{op.x.rows, op.x.cols, op.live_rows};
+  if (op.bias_grad || op.out.column_sums) {
+    produce<BackwardWithBiases>(queue, BackwardInputs{op, projections}, fast, targets, extent);
+  } else {
+    produce<BackwardWithoutBiases>(queue, BackwardInputs{op, projections}, fast, targets, extent);
+  }
+}
+
+}  // namespace octavo::cuda

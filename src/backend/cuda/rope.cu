@@ -1,0 +1,128 @@
+#include "backend/cuda/producer.cuh"
+
+namespace octavo::cuda {
+namespace {
+
+/// Whole packs lie within each half of a head.
+bool is_fast(const Rotation& rotation, const Tensor& x) {
+  const bool table_aligned =
+      reinterpret_cast<uintptr_t>(rotation.table.data) % 16 == 0 && rotation.table.stride % 4 == 0;
+  return Fast::suits({x}) && rotation.head_size() % (2 * kPack) == 0 && table_aligned;
+}
+
+__device__ const float* angles_of(const Rotation& rotation, int64_t row) {
+  return address<float>(rotation.table, element<int32_t>(rotation.positions, row));
+}
+
+__device__ Pack load_angles(const float* source) {
+  const float4 low = __ldg(reinterpret_cast<const float4*>(source));
+  const float4 high = __ldg(reinterpret_cast<const float4*>(source) + 1);
+  return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
+}
+
+/// A thread turns one pair, or with Fast one pack of pairs. Each row has blocks of its own.
+template <class Access>
+__global__ void turn(const __grid_constant__ Rope op) {
+  const int half = static_cast<int>(op.rotation.table.cols / 2);
+  const int pair = (blockIdx.y * kThreads + threadIdx.x) * (Access::kFast ? kPack : 1);
+  if (pair >= op.rotation.heads * half) return;
+  const int64_t row = blockIdx.x;
+  const int col = pair / half * 2 * half + pair % half;
+  const float* angles = angles_of(op.rotation, row) + pair % half;
+  if constexpr (Access::kFast) {
+    const Pack low = Fast::unpack(Fast::load(op.x, row, col));
+    const Pack high = Fast::unpack(Fast::load(op.x, row, col + half));
+    const Pack cosines = load_angles(angles);
+    const Pack sines = load_angles(angles + half);
+    Pack turned[2];
+    for (int i = 0; i < kPack; ++i) {
+      turned[0][i] = low[i] * cosines[i] - high[i] * sines[i];
+      turned[1][i] = high[i] * cosines[i] + low[i] * sines[i];
+    }
+    Fast::store(op.x, row, col, turned[0]);
+    Fast::store(op.x, row, col + half, turned[1]);
+  } else {
+    const float low = load_one(op.x, row, col);
+    const float high = load_one(op.x, row, col + half);
+    store_one(op.x, row, col, low * angles[0] - high * angles[half]);
+    store_one(op.x, row, col + half, high * angles[0] + low * angles[half]);
+  }
+}
+
+/// Where one column finds the other half of its pair, and its angle.
+struct Pairing {
+  int partner;
+  int angle;
+  float sign;  ///< of the partner's share; 0 where the column does not turn
+
+  __device__ static Pairing of(const Rotation& rotation, int col) {
+    const int half = static_cast<int>(rotation.table.cols / 2);
+    if (col >= rotation.heads * 2 * half) return {col, 0, 0.0F};
+    return col % (2 * half) < half ? Pairing{col + half, col % half, 1.0F} : Pairing{col - half, col % half, -1.0F};
+  }
+};
+
+template <class Access>
+struct BackwardFormula;
+
+template <>
+struct BackwardFormula<Fast> : SimpleFormula {
+  static constexpr unsigned kSummed = 1;
+  struct Loaded {
+    Fast::Raw own;
+    Fast::Raw partner;
+    const float* angles;
+  };
+  RopeBackward op;
+
+  __device__ Pairing column(int64_t col) const { return Pairing::of(op.rotation, static_cast<int>(col)); }
+
+  __device__ Loaded load(int64_t row, int64_t col) const {
+    return {Fast::load(op.grad, row, col), Fast::load(op.grad, row, column(col).partner), angles_of(op.rotation, row)};
+  }
+
+  __device__ void compute(const Loaded& loaded, const Pairing& pairing, Pack (&out)[1]) const {
+    out[0] = Fast::unpack(loaded.own);
+    if (pairing.sign == 0) return;
+    const Pack partner = Fast::unpack(loaded.partner);
+    const Pack cosines = load_angles(loaded.angles + pairing.angle);
+    const Pack sines = load_angles(loaded.angles + op.rotation.table.cols / 2 + pairing.angle);
+    for (int i = 0; i < kPack; ++i) out[0][i] = out[0][i] * cosines[i] + pairing.sign * partner[i] * sines[i];
+  }
+};
+
+template <>
+struct BackwardFormula<General> : SimpleFormula {
+  using Loaded = Pack;
+  RopeBackward op;
+
+  __device__ Pack load(int64_t row, int64_t col) const {
+    const float* angles = angles_of(op.rotation, row);
+    Pack pack = General::load(op.grad, row, col);
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) {
+      const Pairing pairing = Pairing::of(op.rotation, static_cast<int>(col + i));
+      if (pairing.sign == 0) continue;
+      const float sine = angles[op.rotation.table.cols / 2 + pairing.angle];
+      pack[i] = pack[i] * angles[pairing.angle] + pairing.sign * load_one(op.grad, row, pairing.partner) * sine;
+    }
+    return pack;
+  }
+
+  __device__ void compute(const Pack& loaded, Column, Pack (&out)[1]) const { out[0] = loaded; }
+};
+
+}  // namespace
+
+void execute(const Rope& op, const Queue& queue) {
+  const bool fast = is_fast(op.rotation, op.x);
+  const dim3 grid{static_cast<unsigned>(op.x.rows), blocks_for(op.rotation.cols() / 2 / (fast ? kPack : 1))};
+  launch(queue, fast ? turn<Fast> : turn<General>, grid, op);
+}
+
+void execute(const RopeBackward& op, const Queue& queue) {
+  produce<BackwardFormula>(queue, op, is_fast(op.rotation, op.grad), {Target::of(op.out, 0, op.grad.cols)},
+                           {op.grad.rows, op.grad.cols, op.live_rows});
+}
+
+}  // namespace octavo::cuda

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "backend/cuda/backend.h"
+#include "ops/backend.h"
+
+namespace octavo {
+
+enum class DeviceChoice : uint8_t { automatic, cpu, cuda };
+
+/// `automatic` takes the first GPU where one can be used, and otherwise says why not.
+std::unique_ptr<Backend> open_backend(DeviceChoice choice, bool deterministic = false);
+
+/// All visible GPUs.
+cuda::Survey survey_gpus();
+
+/// Of the numerical libraries and the driver, by name.
+std::map<std::string, std::string> library_versions();
+
+}  // namespace octavo

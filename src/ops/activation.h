@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cmath>
+
+#include "ops/layouts.h"
+
+namespace octavo {
+
+enum class ActivationKind : uint8_t {
+  swiglu,  ///< silu(gate) × value, where the input's columns are all the gates and then all the values
+  gelu,    ///< the tanh form
+};
+
+/// Input columns for each output column.
+constexpr int64_t inputs_of(ActivationKind kind) { return kind == ActivationKind::swiglu ? 2 : 1; }
+
+struct Activation {
+  ActivationKind kind = ActivationKind::swiglu;
+  Tensor x;
+  Layouts out;
+  const int32_t* live_rows = nullptr;
+
+  void check() const;
+};
+
+/// out = the gradient of x
+struct ActivationBackward {
+  ActivationKind kind = ActivationKind::swiglu;
+  Tensor x;
+  Tensor grad;  ///< of the activation's output
+  Layouts out;
+  Layouts forward_out;  ///< the activation's output again, so that nothing has to keep it
+  const int32_t* live_rows = nullptr;
+
+  void check() const;
+};
+
+struct ValueAndSlope {
+  float value;
+  float slope;
+};
+
+OCTAVO_PORTABLE float sigmoid(float x) {
+#ifdef __CUDA_ARCH__
+  return __fdividef(1.0F, 1.0F + __expf(-x));
+#else
+  return 1.0F / (1.0F + std::exp(-x));
+#endif
+}
+
+OCTAVO_PORTABLE ValueAndSlope silu(float x) {
+  const float s = sigmoid(x);
+  return {x * s, s * (1.0F + x * (1.0F - s))};
+}
+
+/// Uses (1 + tanh(u)) / 2 = sigmoid(2u).
+OCTAVO_PORTABLE ValueAndSlope gelu(float x) {
+  constexpr float kLinear = 1.5957691216F;  // 2 √(2/π)
+  constexpr float kCubic = kLinear * 0.044715F;
+  const float s = sigmoid(x * (kLinear + kCubic * x * x));
+  return {x * s, s * (1.0F + x * (1.0F - s) * (kLinear + 3.0F * kCubic * x * x))};
+}
+
+}  // namespace octavo

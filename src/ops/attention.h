@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cmath>
+
+#include "core/tensor.h"
+
+namespace octavo {
+
+constexpr int64_t kLargestHeadSize = 256;
+
+struct Heads {
+  int64_t queries = 0;
+  int64_t keys = 0;  ///< each key and value head serves queries / keys neighbouring query heads
+  int64_t size = 0;
+
+  int64_t query_cols() const { return queries * size; }
+  int64_t key_cols() const { return keys * size; }
+  float softmax_scale() const { return 1.0F / std::sqrt(static_cast<float>(size)); }
+};
+
+/// How rows of tokens divide into documents. Attention never crosses from one to another.
+struct Documents {
+  int64_t count = 0;
+  int64_t longest = 0;
+  /// On the device, `count` + 1 offsets, where spare documents are empty. Null if all are `longest` long.
+  const int32_t* starts = nullptr;
+};
+
+/// Causal attention. Rows of `out` past the last document are zeroed.
+///
+/// With one document there may be more keys than queries: the queries are then the last positions, as in decoding.
+struct CausalAttention {
+  Heads heads;
+  Documents documents;
+  Tensor q;
+  Tensor k;
+  Tensor v;
+  Tensor out;
+  Tensor log_sums;  ///< FP32 [1, rows × query heads], in an order of the back end's choice; absent in decoding
+
+  void check() const;
+};
+
+/// Rows of the gradients past the last document are zeroed.
+struct CausalAttentionBackward {
+  CausalAttention forward;
+  Tensor grad;  ///< of `forward.out`
+  Tensor q_grad;
+  Tensor k_grad;
+  Tensor v_grad;
+
+  void check() const;
+};
+
+}  // namespace octavo

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "core/arena.h"
+#include "core/buffer.h"
+#include "ops/activation.h"
+#include "ops/attention.h"
+#include "ops/cast.h"
+#include "ops/gemm.h"
+#include "ops/loss.h"
+#include "ops/norm.h"
+#include "ops/optimizer.h"
+#include "ops/rope.h"
+#include "ops/scaling.h"
+
+namespace octavo {
+
+/// An op is a struct of views. Each back end has an `execute` overload for each, or does not compile.
+using Op = std::variant<Cast, Gather, ScatterAdd, Fill, Gemm, Norm, NormBackward, Activation, ActivationBackward, Rope,
+                        RopeBackward, CausalAttention, CausalAttentionBackward, CrossEntropy, CrossEntropyBackward, Dot,
+                        FitScale, UpdateScales, DecideStep, AdamW>;
+
+struct DeviceInfo {
+  bool gpu = false;
+  std::string name;
+  int compute_capability = 0;  ///< 90 for 9.0
+  int64_t memory = 0;
+  std::string why_no_fp8;  ///< empty where FP8 runs
+  double peak_flops = 0;   ///< dense BF16, which MFU is measured against; 0 if unknown
+};
+
+/// A point in a back end's queue of work.
+class Event {
+ public:
+  virtual ~Event() = default;
+  virtual void wait() const = 0;
+  /// Both events must have been reached.
+  virtual double seconds_since(const Event& earlier) const = 0;
+};
+
+/// One device and its queue of work. Ops and copies run in order, and may still be running when a call returns.
+class Backend {
+ public:
+  using Work = std::function<void()>;
+
+  virtual ~Backend() = default;
+
+  virtual const DeviceInfo& info() const = 0;
+  virtual int64_t free_memory() const = 0;
+  /// What this process has taken from the device, libraries included and the GPU's context left out.
+  virtual int64_t used_memory() const = 0;
+  /// Zeroed, and aligned for an Arena.
+  virtual Buffer allocate(int64_t bytes) = 0;
+  /// Host memory that `copy` can use without waiting.
+  virtual Buffer allocate_staging(int64_t bytes) = 0;
+
+  /// Checks the op and queues it. It takes its workspace from `scratch`; if that is dry, it does nothing else.
+  void run(const Op& op, Arena& scratch);
+
+  /// Queues a copy between views of one shape and type. Either may be in host memory.
+  virtual void copy(const Tensor& from, const Tensor& to) = 0;
+  virtual std::unique_ptr<Event> mark() = 0;
+  virtual void synchronize() = 0;
+
+  /// Runs `work` so that the back end can time its choices of algorithm. What the ops add to is left undefined.
+  virtual void rehearse(const Work& work) = 0;
+  /// Returns a way to queue the ops of `work` again and again; on a GPU, as one graph. Nothing runs yet.
+  virtual Work record(const Work& work) = 0;
+
+  /// Copies and waits.
+  template <class T>
+  void upload(std::span<const T> values, T* to) {
+    copy_bytes(values.data(), to, values.size_bytes());
+  }
+
+  /// Copies and waits.
+  template <class T>
+  std::vector<T> download(const T* from, int64_t count) {
+    std::vector<T> values(count);
+    copy_bytes(from, values.data(), values.size() * sizeof(T));
+    return values;
+  }
+
+ private:
+  virtual void execute(const Op& op, Arena& scratch) = 0;
+  void copy_bytes(const void* from, void* to, size_t count);
+};
+
+}  // namespace octavo

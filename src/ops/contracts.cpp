@@ -1,0 +1,240 @@
+// The checks that every op passes before a back end sees it.
+
+#include "core/error.h"
+#include "ops/backend.h"
+
+namespace octavo {
+namespace {
+
+bool is_plain(DType dtype) { return dtype == DType::f32 || dtype == DType::bf16; }
+
+class Contract {
+ public:
+  explicit Contract(std::string_view op) : op_(op) {}
+
+  void require(bool holds, std::string_view what) const {
+    if (!holds) fail("{}: {}", op_, what);
+  }
+
+  void plain(std::string_view name, const Tensor& tensor) const { plain(name, tensor, tensor.rows, tensor.cols); }
+
+  void plain(std::string_view name, const Tensor& tensor, int64_t rows, int64_t cols) const {
+    shaped(name, tensor, is_plain(tensor.dtype), "bf16 or fp32", rows, cols);
+  }
+
+  void optional(std::string_view name, const Tensor& tensor, int64_t rows, int64_t cols) const {
+    if (tensor) plain(name, tensor, rows, cols);
+  }
+
+  void vector(std::string_view name, const Tensor& tensor, DType dtype, int64_t size) const {
+    shaped(name, tensor, tensor.dtype == dtype, name_of(dtype), 1, size);
+  }
+
+  void fp8(std::string_view name, const Tensor& tensor, int64_t rows, int64_t cols) const {
+    shaped(name, tensor, is_fp8(tensor.dtype), "FP8", rows, cols);
+    has_padding(name, tensor);
+  }
+
+  void has_padding(std::string_view name, const Tensor& tensor) const {
+    if (tensor.stride % kPadding != 0 || reinterpret_cast<uintptr_t>(tensor.data) % 16 != 0) {
+      fail("{}: {} has a stride of {}, and must be aligned and padded to {}", op_, name, tensor.stride, kPadding);
+    }
+  }
+
+  void layouts(const Layouts& out, int64_t rows, int64_t cols) const {
+    optional("the plain output", out.plain, rows, cols);
+    if (out.fp8) fp8("the FP8 output", out.fp8, rows, cols);
+    if (out.fp8_transposed) fp8("the transposed output", out.fp8_transposed, cols, rows);
+    if (out.column_sums) vector("column_sums", out.column_sums, DType::f32, cols);
+    require(out.scale != nullptr || !(out.fp8 || out.fp8_transposed || out.record_amax), "FP8 needs a scale");
+    require(!out.fp8 || !out.fp8_transposed || out.fp8.dtype == out.fp8_transposed.dtype,
+            "the two FP8 layouts differ in format");
+  }
+
+  void norm(const NormWeights& weights, const Tensor& x, const Tensor& statistics) const {
+    plain("x", x);
+    plain("gain", weights.gain, 1, x.cols);
+    optional("bias", weights.bias, 1, x.cols);
+    vector("statistics", statistics, DType::f32, 2 * x.rows);
+  }
+
+  void rotation(const Rotation& rotation, const Tensor& x) const {
+    plain("x", x);
+    vector("positions", rotation.positions, DType::i32, x.rows);
+    require(rotation.table && rotation.table.dtype == DType::f32 && rotation.head_size() % 2 == 0,
+            "the table must be FP32, with an even head size");
+    require(rotation.heads > 0 && rotation.cols() <= x.cols, "the heads that turn must lie within x");
+  }
+
+ private:
+  void shaped(std::string_view name, const Tensor& tensor, bool right_type, std::string_view type, int64_t rows,
+              int64_t cols) const {
+    if (!tensor || !right_type || tensor.rows != rows || tensor.cols != cols) {
+      fail("{}: {} is {}, and must be {} [{}, {}]", op_, name, tensor.describe(), type, rows, cols);
+    }
+    if (rows < 1 || cols < 1) fail("{}: {} is empty", op_, name);
+  }
+
+  std::string_view op_;
+};
+
+}  // namespace
+
+void Cast::check() const {
+  const Contract contract("cast");
+  contract.plain("x", x);
+  contract.layouts(out, x.rows, x.cols);
+}
+
+void Gather::check() const {
+  const Contract contract("gather");
+  contract.plain("table", table);
+  contract.vector("ids", ids, DType::i32, ids.cols);
+  contract.optional("second_table", second_table, second_table.rows, table.cols);
+  if (second_table) contract.vector("second_ids", second_ids, DType::i32, ids.cols);
+  contract.layouts(out, ids.cols, table.cols);
+}
+
+void ScatterAdd::check() const {
+  const Contract contract("scatter_add");
+  contract.plain("x", x);
+  contract.plain("table", table, table.rows, x.cols);
+  contract.vector("ids", ids, DType::i32, x.rows);
+  if (order) contract.vector("order", order, DType::i32, x.rows);
+}
+
+void Fill::check() const { Contract("fill").plain("out", out); }
+
+void Gemm::check() const {
+  const Contract contract("gemm");
+  const int64_t k = depth();
+  contract.plain("out", out);
+  contract.optional("addend", addend, out.rows, out.cols);
+  contract.optional("bias", bias, 1, out.cols);
+  contract.require(!addend || addend.dtype == out.dtype, "the addend must have the type of out");
+  contract.require(!bias || bias.dtype == out.dtype, "the bias must have the type of out");
+  if (is_fp8(a.values.dtype)) {
+    contract.require(!a_transposed && !b_transposed, "FP8 operands must be contiguous along k");
+    contract.require(a.values.dtype == DType::e4m3 || b.values.dtype == DType::e4m3, "one operand must be E4M3");
+    contract.fp8("a", a.values, out.rows, k);
+    contract.fp8("b", b.values, out.cols, k);
+    contract.vector("the scale of a", a.scales, DType::f32, 1);
+    contract.vector("the scale of b", b.scales, DType::f32, 1);
+    contract.has_padding("out", out);
+    if (addend) contract.has_padding("addend", addend);
+    if (bias) contract.has_padding("bias", bias);
+    return;
+  }
+  contract.plain("a", a.values, a_transposed ? k : out.rows, a_transposed ? out.rows : k);
+  contract.plain("b", b.values, b_transposed ? k : out.cols, b_transposed ? out.cols : k);
+  contract.require(a.values.dtype == b.values.dtype, "the operands differ in type");
+  contract.require(size_of(out.dtype) >= size_of(a.values.dtype), "out is narrower than the operands");
+}
+
+void Norm::check() const {
+  const Contract contract("norm");
+  contract.norm(weights, x, statistics);
+  contract.layouts(out, x.rows, x.cols);
+}
+
+void NormBackward::check() const {
+  const Contract contract("norm_backward");
+  contract.norm(weights, x, statistics);
+  contract.plain("grad", grad, x.rows, x.cols);
+  contract.optional("residual_grad", residual_grad, x.rows, x.cols);
+  contract.vector("gain_grad", gain_grad, DType::f32, x.cols);
+  if (bias_grad) contract.vector("bias_grad", bias_grad, DType::f32, x.cols);
+  contract.layouts(out, x.rows, x.cols);
+  contract.layouts(forward_out, x.rows, x.cols);
+}
+
+void Activation::check() const {
+  const Contract contract("activation");
+  contract.plain("x", x, x.rows, round_up(x.cols, inputs_of(kind)));
+  contract.layouts(out, x.rows, x.cols / inputs_of(kind));
+}
+
+void ActivationBackward::check() const {
+  const Contract contract("activation_backward");
+  contract.plain("grad", grad);
+  contract.plain("x", x, grad.rows, grad.cols * inputs_of(kind));
+  contract.layouts(out, x.rows, x.cols);
+  contract.layouts(forward_out, grad.rows, grad.cols);
+}
+
+void Rope::check() const { Contract("rope").rotation(rotation, x); }
+
+void RopeBackward::check() const {
+  const Contract contract("rope_backward");
+  contract.rotation(rotation, grad);
+  contract.layouts(out, grad.rows, grad.cols);
+  contract.require(out.plain.data != grad.data, "it cannot run in place");
+}
+
+void CausalAttention::check() const {
+  const Contract contract("attention");
+  contract.require(heads.keys > 0 && heads.queries % heads.keys == 0, "the key heads must divide the query heads");
+  contract.require(heads.size <= kLargestHeadSize, "the head size is above 256");
+  contract.plain("q", q, q.rows, heads.query_cols());
+  contract.plain("k", k, k.rows, heads.key_cols());
+  contract.plain("v", v, k.rows, heads.key_cols());
+  contract.plain("out", out, q.rows, q.cols);
+  if (log_sums) contract.vector("log_sums", log_sums, DType::f32, q.rows * heads.queries);
+  contract.require(documents.starts != nullptr || documents.count * documents.longest == q.rows,
+                   "documents of equal length must fill q");
+  contract.require(k.rows == q.rows || (k.rows > q.rows && documents.count == 1 && documents.starts == nullptr),
+                   "only a single document may have more keys than queries");
+}
+
+void CausalAttentionBackward::check() const {
+  forward.check();
+  const Contract contract("attention_backward");
+  contract.require(forward.log_sums && forward.k.rows == forward.q.rows, "decoding has no backward pass");
+  contract.plain("grad", grad, forward.q.rows, forward.q.cols);
+  contract.plain("q_grad", q_grad, forward.q.rows, forward.q.cols);
+  contract.plain("k_grad", k_grad, forward.k.rows, forward.k.cols);
+  contract.plain("v_grad", v_grad, forward.v.rows, forward.v.cols);
+}
+
+void CrossEntropy::check() const {
+  const Contract contract("cross_entropy");
+  contract.plain("logits", logits);
+  contract.vector("targets", targets, DType::i32, logits.rows);
+  contract.vector("losses", losses, DType::f32, logits.rows);
+  contract.vector("log_sums", log_sums, DType::f32, logits.rows);
+}
+
+void CrossEntropyBackward::check() const {
+  CrossEntropy{logits, targets, coefficients, log_sums}.check();
+  Contract("cross_entropy_backward").layouts(out, logits.rows, logits.cols);
+}
+
+void Dot::check() const {
+  const Contract contract("dot");
+  contract.plain("a", a, 1, a.cols);
+  contract.vector("b", b, a.dtype, a.cols);
+  contract.require(total != nullptr, "total is absent");
+}
+
+void FitScale::check() const { Contract("fit_scale").require(scale != nullptr, "the scale is absent"); }
+
+void UpdateScales::check() const {
+  Contract("update_scales")
+      .require(scales != nullptr && history && history.dtype == DType::f32, "it needs scales and an FP32 history");
+}
+
+void DecideStep::check() const {
+  Contract("decide_step").require(control != nullptr && updates != nullptr, "the step's state is absent");
+}
+
+void AdamW::check() const {
+  const Contract contract("adamw");
+  contract.require(control != nullptr, "the step's state is absent");
+  contract.plain("weights", weights, 1, padded(weights.cols));
+  for (const Tensor& buffer : {weights, grads, first_moments, second_moments}) {
+    contract.vector("each buffer", buffer, weights.dtype, weights.cols);
+    contract.has_padding("each buffer", buffer);
+  }
+}
+
+}  // namespace octavo

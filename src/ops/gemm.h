@@ -1,0 +1,25 @@
+#pragma once
+
+#include "core/tensor.h"
+
+namespace octavo {
+
+/// out[m, n] = a[m, k] · b[n, k]ᵀ + addend + bias, accumulated in FP32.
+///
+/// The operands are both FP8, both BF16 or both FP32. FP8 operands come from a producer and cannot be transposed,
+/// and with them the padding columns of `out` are written too.
+struct Gemm {
+  ScaledTensor a;
+  ScaledTensor b;
+  bool a_transposed = false;  ///< `a` is stored as [k, m]
+  bool b_transposed = false;  ///< `b` is stored as [k, n]
+  Tensor out;
+  Tensor addend;                   ///< optional, and may be `out` itself
+  Tensor bias;                     ///< optional [1, n]
+  bool fast_accumulation = false;  ///< lets Hopper keep only about 14 bits of an FP8 sum
+
+  int64_t depth() const { return a_transposed ? a.values.rows : a.values.cols; }
+  void check() const;
+};
+
+}  // namespace octavo

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "core/tensor.h"
+
+namespace octavo {
+
+/// The scaling state of one FP8 tensor. It lives on the device.
+struct alignas(16) Scale {
+  float inverse = 1;     ///< first, because cuBLASLt wants it aligned
+  float multiplier = 1;  ///< applied before the cast
+  float amax = 0;        ///< the largest magnitude recorded since the last update; NaN and infinity stick
+  float largest = 0;     ///< of the tensor's format
+};
+
+/// The forms in which one [rows, cols] matrix is wanted or held. Any of them may be absent.
+///
+/// An op that takes Layouts as its output is a producer. It makes every form from the same unrounded FP32 values.
+/// Rows from `*live_rows` on count as zero. It also zeroes the padding of the FP8 forms, which GEMMs read.
+struct Layouts {
+  Tensor plain;           ///< BF16 or FP32
+  Tensor fp8;             ///< [rows, cols], from Arena::matrix
+  Tensor fp8_transposed;  ///< [cols, rows], from Arena::matrix
+  Scale* scale = nullptr;
+  bool record_amax = false;
+  Tensor column_sums;  ///< FP32 [1, cols], added to: the gradient of a bias
+
+  bool wanted() const { return plain || fp8 || fp8_transposed || record_amax || column_sums; }
+
+  /// What remains to be written where `plain` already holds the values.
+  Layouts without_plain() const {
+    Layouts rest = *this;
+    rest.plain = {};
+    return rest;
+  }
+};
+
+}  // namespace octavo

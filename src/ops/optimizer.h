@@ -1,0 +1,116 @@
+#pragma once
+
+#include <cmath>
+
+#include "core/formats.h"
+#include "core/random.h"
+#include "ops/layouts.h"
+
+namespace octavo {
+
+/// What changes from one step to the next. It lives on the device, so that a recorded graph serves every step: the
+/// host writes it before the step, and reads it afterwards.
+struct StepControl {
+  uint64_t rounding_key = 0;
+  float learning_rate = 0;
+  float loss = 0;
+  float grad_squares = 0;
+  // Set by DecideStep:
+  float grad_norm = 0;
+  float clip_factor = 0;
+  float first_correction = 0;   ///< 1 / (1 − β₁ᵗ)
+  float second_correction = 0;  ///< 1 / (1 − β₂ᵗ)
+  int32_t skipped = 0;
+};
+
+struct AdamSettings {
+  double beta1 = 0.9;
+  double beta2 = 0.95;
+  double epsilon = 1e-8;
+  double weight_decay = 0.1;
+  double clip = 1.0;  ///< the largest gradient norm; 0 for no limit
+};
+
+/// Skips the step if the loss, the gradient or any amax is not finite. Otherwise counts it, and works out the clipping.
+struct DecideStep {
+  AdamSettings settings;
+  StepControl* control = nullptr;
+  int32_t* updates = nullptr;  ///< steps not skipped so far
+  const Scale* scales = nullptr;
+  int64_t scale_count = 0;
+
+  void check() const;
+};
+
+/// One AdamW update of flat buffers, all FP32 or all BF16. BF16 is rounded stochastically, so that updates smaller
+/// than its spacing still count on average. The gradients are zeroed, also in a skipped step.
+struct AdamW {
+  AdamSettings settings;
+  const StepControl* control = nullptr;
+  Tensor weights;
+  Tensor grads;
+  Tensor first_moments;
+  Tensor second_moments;
+
+  void check() const;
+};
+
+OCTAVO_PORTABLE void decide_step(const DecideStep& op, bool amaxes_finite) {
+  StepControl& step = *op.control;
+  step.grad_norm = sqrtf(step.grad_squares);
+  step.skipped = amaxes_finite && is_finite(step.grad_norm) && is_finite(step.loss) ? 0 : 1;
+  if (step.skipped != 0) return;
+  const auto updates = static_cast<double>(++*op.updates);
+  const auto limit = static_cast<float>(op.settings.clip);
+  step.clip_factor = limit > 0 ? fminf(1.0F, limit / (step.grad_norm + 1e-6F)) : 1.0F;
+  step.first_correction = static_cast<float>(1 / (1 - pow(op.settings.beta1, updates)));
+  step.second_correction = static_cast<float>(1 / (1 - pow(op.settings.beta2, updates)));
+}
+
+/// The arithmetic of AdamW for one element, with everything that the elements share worked out once.
+class AdamRule {
+ public:
+  OCTAVO_PORTABLE AdamRule(const AdamSettings& settings, const StepControl& step)
+      : key_(step.rounding_key),
+        clip_(step.clip_factor),
+        first_rate_(static_cast<float>(1 - settings.beta1)),
+        second_rate_(static_cast<float>(1 - settings.beta2)),
+        epsilon_(static_cast<float>(settings.epsilon)),
+        decay_(step.learning_rate * static_cast<float>(settings.weight_decay)),
+        step_size_(step.learning_rate * step.first_correction),
+        second_correction_(step.second_correction) {}
+
+  OCTAVO_PORTABLE void apply(float grad, float& weight, float& first, float& second) const {
+    const float clipped = grad * clip_;
+    first += first_rate_ * (clipped - first);
+    second += second_rate_ * (clipped * clipped - second);
+    weight -= decay_ * weight + step_size_ * first / (sqrtf(second * second_correction_) + epsilon_);
+  }
+
+  OCTAVO_PORTABLE void apply(int64_t index, uint16_t grad, uint16_t& weight, uint16_t& first, uint16_t& second) const {
+    float wide_weight = from_bf16(weight);
+    float wide_first = from_bf16(first);
+    float wide_second = from_bf16(second);
+    apply(from_bf16(grad), wide_weight, wide_first, wide_second);
+    const uint64_t random = random_bits(key_, index);
+    weight = to_bf16_stochastic(wide_weight, static_cast<uint32_t>(random));
+    first = to_bf16_stochastic(wide_first, static_cast<uint32_t>(random >> 16));
+    second = to_bf16_stochastic(wide_second, static_cast<uint32_t>(random >> 32));
+  }
+
+  OCTAVO_PORTABLE void apply(int64_t /*index*/, float grad, float& weight, float& first, float& second) const {
+    apply(grad, weight, first, second);
+  }
+
+ private:
+  uint64_t key_;
+  float clip_;
+  float first_rate_;
+  float second_rate_;
+  float epsilon_;
+  float decay_;
+  float step_size_;
+  float second_correction_;
+};
+
+}  // namespace octavo

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cfloat>
+#include <cmath>
+
+#include "ops/layouts.h"
+
+namespace octavo {
+
+enum class AmaxRule : uint8_t { max, most_recent };
+
+/// Sets one scale from the amax recorded so far.
+struct FitScale {
+  Scale* scale = nullptr;
+  int32_t margin = 0;
+  bool clear_amax = false;
+
+  void check() const;
+};
+
+/// Delayed scaling: moves each amax into its history, and sets the scale from that.
+struct UpdateScales {
+  Scale* scales = nullptr;
+  Tensor history;  ///< FP32 [scales, length], newest first
+  int32_t margin = 0;
+  AmaxRule rule = AmaxRule::max;
+
+  void check() const;
+};
+
+/// An amax that is zero or not finite says nothing about the range, so the scale stays.
+OCTAVO_PORTABLE void fit_scale(Scale& scale, float amax, int32_t margin) {
+  if (amax == 0 || !is_finite(amax)) return;
+  scale.multiplier = fminf(ldexpf(scale.largest, -margin) / amax, FLT_MAX);
+  scale.inverse = 1.0F / scale.multiplier;
+}
+
+OCTAVO_PORTABLE void update_scale(const UpdateScales& op, int64_t index) {
+  Scale& scale = op.scales[index];
+  const float amax = scale.amax;
+  scale.amax = 0;
+  if (!is_finite(amax)) return;  // it would freeze the scale for a whole history
+  float* history = static_cast<float*>(op.history.data) + index * op.history.stride;
+  float highest = amax;
+  for (int64_t age = op.history.cols - 1; age > 0; --age) {
+    history[age] = history[age - 1];
+    highest = fmaxf(highest, history[age]);
+  }
+  history[0] = amax;
+  fit_scale(scale, op.rule == AmaxRule::max ? highest : amax, op.margin);
+}
+
+}  // namespace octavo
