@@ -1,0 +1,46 @@
+#include "model/config.h"
+
+#include "core/log.h"
+
+namespace octavo {
+
+double ModelConfig::training_flops(int64_t sequence) const {
+  const int64_t block =
+      width * (2 * heads.query_cols() + 2 * heads.key_cols() + (inputs_of(activation) + 1) * mlp_width);
+  return 6.0 * static_cast<double>(layers * block + width * vocabulary + layers * heads.query_cols() * sequence);
+}
+
+std::string ModelConfig::describe() const {
+  return fmt::format("{} style, {} layers, width {}, {} heads ({} for keys), MLP {}, vocabulary {}", family, layers,
+                     format_count(width), heads.queries, heads.keys, format_count(mlp_width), format_count(vocabulary));
+}
+
+std::string differences(const ModelConfig& found, const ModelConfig& wanted) {
+  std::string list;
+  const auto compare = [&](std::string_view name, const auto& has, const auto& wants) {
+    if (has != wants) list += fmt::format("{}{} {}, not {}", list.empty() ? "" : "; ", name, has, wants);
+  };
+  compare("family", found.family, wanted.family);
+  compare("vocabulary", found.vocabulary, wanted.vocabulary);
+  compare("width", found.width, wanted.width);
+  compare("layers", found.layers, wanted.layers);
+  compare("heads", found.heads.queries, wanted.heads.queries);
+  compare("key heads", found.heads.keys, wanted.heads.keys);
+  compare("head size", found.heads.size, wanted.heads.size);
+  compare("MLP width", found.mlp_width, wanted.mlp_width);
+  if (found.learned_positions && wanted.learned_positions) compare("positions", found.context, wanted.context);
+  compare("norm epsilon", found.norm_epsilon, wanted.norm_epsilon);
+  compare("RoPE theta", found.rope_theta, wanted.rope_theta);
+  const RopeScaling has = found.rope_scaling.value_or(RopeScaling{});
+  const RopeScaling wants = wanted.rope_scaling.value_or(RopeScaling{});
+  compare("RoPE factor", has.factor, wants.factor);
+  compare("RoPE low factor", has.low_frequency_factor, wants.low_frequency_factor);
+  compare("RoPE high factor", has.high_frequency_factor, wants.high_frequency_factor);
+  compare("RoPE original context", has.original_context, wants.original_context);
+  compare("attention bias", found.attention_bias, wanted.attention_bias);
+  compare("MLP bias", found.mlp_bias, wanted.mlp_bias);
+  compare("tied embeddings", found.tied_embeddings, wanted.tied_embeddings);
+  return list;
+}
+
+}  // namespace octavo

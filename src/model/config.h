@@ -1,0 +1,57 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ops/activation.h"
+#include "ops/attention.h"
+#include "ops/norm.h"
+
+namespace octavo {
+
+/// Llama 3.1's stretching of the low rotary frequencies.
+struct RopeScaling {
+  double factor = 1;
+  double low_frequency_factor = 1;
+  double high_frequency_factor = 4;
+  int64_t original_context = 0;
+};
+
+/// Everything that sets one decoder apart from another.
+struct ModelConfig {
+  std::string family = "llama";  ///< `model_type` in config.json
+  int64_t vocabulary = 0;
+  int64_t width = 0;
+  int64_t layers = 0;
+  Heads heads;
+  int64_t mlp_width = 0;
+  int64_t context = 0;  ///< the longest sequence; a hard limit only with learned positions
+
+  NormKind norm = NormKind::rms;
+  double norm_epsilon = 1e-5;
+  ActivationKind activation = ActivationKind::swiglu;
+  bool learned_positions = false;  ///< or else rotary
+  double rope_theta = 10000;
+  std::optional<RopeScaling> rope_scaling;
+  bool attention_bias = false;
+  bool mlp_bias = false;
+  bool tied_embeddings = false;
+
+  double initial_deviation = 0.02;
+  bool asks_for_dropout = false;  ///< which Octavo does not apply
+  std::optional<int32_t> begin_token;
+  std::vector<int32_t> end_tokens;
+  int64_t trained_length = 0;  ///< of the rows in the last training run; 0 if unknown
+
+  /// Of one token's forward and backward pass. Causal attention counts as half a square, and recomputation as nothing.
+  double training_flops(int64_t sequence) const;
+
+  /// "8 layers, width 512, ..."
+  std::string describe() const;
+};
+
+/// How two configs differ in their arithmetic, as "width 128, not 256". Empty if they do not.
+std::string differences(const ModelConfig& found, const ModelConfig& wanted);
+
+}  // namespace octavo

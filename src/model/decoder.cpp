@@ -1,0 +1,73 @@
+#include "model/decoder.h"
+
+#include <algorithm>
+
+namespace octavo {
+namespace {
+
+/// Room for the gradient of the residual stream, in every layout that some layer wants.
+Layouts residual_space(const Context& context, const Decoder& decoder, int64_t rows) {
+  const int64_t width = decoder.tokens.table.cols;
+  Layouts space{.plain = context.temporary(rows, width)};
+  const auto wants_fp8 = [](const TransformerLayer& layer) {
+    return layer.attention.out.fp8() || layer.mlp.down.fp8();
+  };
+  if (std::any_of(decoder.layers.begin(), decoder.layers.end(), wants_fp8)) {
+    space.fp8 = context.scratch.matrix(DType::e5m2, rows, width);
+    space.fp8_transposed = context.scratch.matrix(DType::e5m2, width, rows);
+  }
+  return space;
+}
+
+}  // namespace
+
+Decoder::Activations Decoder::plan(Arena& arena, DType dtype, int64_t rows, Keep keep) const {
+  const int64_t width = tokens.table.cols;
+  const Room room{arena, dtype, rows, keep != Keep::nothing};
+  std::vector<Tensor> streams{room.matrix(width)};  // each layer's input, and then the last one's output
+  for (size_t i = 0; i < layers.size(); ++i) streams.push_back(keep == Keep::nothing ? streams[0] : room.matrix(width));
+
+  Activations activations{.keep = keep,
+                          .final_norm = LayerNorm::plan(room, streams.back()),
+                          .hidden = room.matrix(width),
+                          .hidden_grad = room.for_backward ? room.matrix(width) : Tensor{}};
+  const int64_t start = arena.used();
+  int64_t end = start;
+  for (size_t i = 0; i < layers.size(); ++i) {
+    if (keep != Keep::everything) arena.rewind(start);  // every layer lies in the same place
+    activations.layers.push_back(layers[i].plan(room, streams[i]));
+    end = std::max(end, arena.used());
+  }
+  arena.rewind(end);
+  return activations;
+}
+
+void Decoder::forward(const Context& context, const DecoderInput& input, const Activations& activations) const {
+  context.produce(
+      Gather{tokens.table, input.tokens, positions.table, input.positions, {.plain = activations.layers.front().x()}});
+  for (size_t i = 0; i < layers.size(); ++i) {
+    const KeyValueCache cache = input.caches.empty() ? KeyValueCache{} : KeyValueCache{input.caches[i], input.cached};
+    const Tensor& y = i + 1 < layers.size() ? activations.layers[i + 1].x() : activations.final_norm.x;
+    layers[i].forward(context, activations.layers[i], {input.positions, input.documents, cache}, y);
+  }
+  final_norm.forward(context, activations.final_norm, {.plain = activations.hidden});
+}
+
+void Decoder::backward(const Context& context, const DecoderInput& input, const Activations& activations) const {
+  const Arena::Scope scope(context.scratch);
+  const Sequences sequences{input.positions, input.documents};
+  const Layouts space = residual_space(context, *this, input.tokens.cols);
+  final_norm.backward(context, activations.final_norm, activations.hidden_grad, {layers.back().output_grad(space)});
+  for (size_t i = layers.size(); i-- > 0;) {
+    // The last layer's activations are still in place.
+    if (activations.keep == Keep::layer_inputs && i + 1 < layers.size()) {
+      layers[i].forward(context.with(Scaling::frozen), activations.layers[i], sequences, {});
+    }
+    const Layouts x_grad = i > 0 ? layers[i - 1].output_grad(space) : Layouts{.plain = space.plain};
+    layers[i].backward(context, activations.layers[i], sequences, space, x_grad);
+  }
+  context.run(ScatterAdd{space.plain, input.tokens, input.by_token, tokens.grad});
+  if (positions.grad) context.run(ScatterAdd{space.plain, input.positions, input.by_position, positions.grad});
+}
+
+}  // namespace octavo

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "nn/loss_head.h"
+#include "nn/transformer_layer.h"
+
+namespace octavo {
+
+/// What a forward pass leaves behind.
+enum class Keep : uint8_t {
+  everything,    ///< all that the backward pass reads
+  layer_inputs,  ///< the backward pass computes the rest again, a layer at a time
+  nothing,       ///< there is no backward pass
+};
+
+/// One micro-batch as the decoder reads it. Each tensor is int32 [1, rows].
+struct DecoderInput {
+  Tensor tokens;
+  Tensor positions;
+  Documents documents;
+  Tensor by_token;                 ///< backward only: the rows sorted by token
+  Tensor by_position;              ///< backward with learned positions only
+  std::span<const Tensor> caches;  ///< decoding only: each layer's KeyValueCache::entries
+  int64_t cached = 0;
+};
+
+struct Embedding {
+  Tensor table;
+  Tensor grad;
+};
+
+/// The one model: embeddings, layers, a norm and the head. Like its layers, it is only views.
+struct Decoder {
+  Embedding tokens;
+  Embedding positions;  ///< absent with rotary positions
+  std::vector<TransformerLayer> layers;
+  LayerNorm final_norm;
+  LossHead head;
+
+  struct Activations {
+    Keep keep = Keep::everything;
+    std::vector<TransformerLayer::Saved> layers;
+    LayerNorm::Saved final_norm;
+    Tensor hidden;       ///< the final norm's output, which the head reads
+    Tensor hidden_grad;  ///< which the head adds to; absent with Keep::nothing
+  };
+
+  Activations plan(Arena& arena, DType dtype, int64_t rows, Keep keep) const;
+
+  /// From the tokens to `activations.hidden`.
+  void forward(const Context& context, const DecoderInput& input, const Activations& activations) const;
+
+  /// From `activations.hidden_grad` to the gradients of the parameters, which it adds to.
+  void backward(const Context& context, const DecoderInput& input, const Activations& activations) const;
+};
+
+}  // namespace octavo

@@ -1,0 +1,99 @@
+#include "model/device_batch.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/error.h"
+
+namespace octavo {
+namespace {
+
+/// Kernels' grids reach this far, and no card has the memory for it.
+constexpr int64_t kMostTokens = int64_t{1} << 22;
+
+/// Sorted on the host, the rows of an embedding's gradient can be summed on the device without atomics.
+void sort_rows(std::span<const int32_t> ids, std::span<int32_t> order) {
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(), [&](int32_t a, int32_t b) { return ids[a] < ids[b]; });
+}
+
+}  // namespace
+
+DeviceBatch::DeviceBatch(Arena& arena, const BatchShape& shape, const ModelConfig& config)
+    : shape_(shape),
+      vocabulary_(config.vocabulary),
+      learned_positions_(config.learned_positions),
+      words_(arena.vector(DType::i32, offset_of(kStarts) + shape.documents + 1)) {
+  if (shape.tokens > kMostTokens) {
+    reject("a micro-batch of {} tokens is too large for memory (the limit is {}); lower --batch or --seq", shape.tokens,
+           kMostTokens);
+  }
+}
+
+void DeviceBatch::check(const Batch& batch) const {
+  const int64_t size = std::ssize(batch.tokens);
+  bool fits = size <= shape_.tokens && std::ssize(batch.lengths) <= shape_.documents &&
+              std::ssize(batch.targets) == size && std::ssize(batch.weights) == size &&
+              std::accumulate(batch.lengths.begin(), batch.lengths.end(), int64_t{0}) == size;
+  for (size_t i = 0; i < batch.lengths.size(); ++i) {
+    const int64_t shortest = shape_.equal_rows && i + 1 < batch.lengths.size() ? shape_.longest : 0;
+    fits = fits && batch.lengths[i] >= shortest && batch.lengths[i] <= shape_.longest;
+  }
+  if (!fits) fail("a batch of {} tokens in {} documents does not fit the run's shape", size, batch.lengths.size());
+  for (const std::vector<int32_t>* ids : {&batch.tokens, &batch.targets}) {
+    for (const int32_t id : *ids) {
+      if (id >= 0 && id < vocabulary_) continue;
+      reject("token {} is beyond the model's vocabulary of {}; use the model's own tokenizer", id, vocabulary_);
+    }
+  }
+}
+
+int64_t DeviceBatch::pack(const Batch& batch, float weight_scale, std::span<int32_t> out) const {
+  check(batch);
+  const auto section = [&](Section which) { return out.subspan(offset_of(which), shape_.tokens); };
+  std::fill(out.begin(), out.end(), 0);
+  std::fill_n(section(kTokens).begin(), shape_.tokens, -1);
+  std::fill_n(section(kRows).begin(), shape_.tokens, -1);
+  std::copy(batch.tokens.begin(), batch.tokens.end(), section(kTokens).begin());
+
+  const std::span<int32_t> starts = out.subspan(offset_of(kStarts), shape_.documents + 1);
+  for (int64_t document = 0; document < shape_.documents; ++document) {
+    const int32_t length = document < std::ssize(batch.lengths) ? batch.lengths[document] : 0;
+    const std::span<int32_t> positions = section(kPositions).subspan(starts[document], length);
+    std::iota(positions.begin(), positions.end(), 0);
+    starts[document + 1] = starts[document] + length;
+  }
+  sort_rows(section(kTokens), section(kByToken));
+  if (learned_positions_) sort_rows(section(kPositions), section(kByPosition));
+
+  int64_t count = 0;
+  for (int32_t row = 0; row < std::ssize(batch.weights); ++row) {
+    if (batch.weights[row] == 0) continue;
+    section(kRows)[count] = row;
+    section(kTargets)[count] = batch.targets[row];
+    section(kWeights)[count] = static_cast<int32_t>(bits_of(batch.weights[row] * weight_scale));
+    ++count;
+  }
+  return count;
+}
+
+DecoderInput DeviceBatch::input() const {
+  const auto* starts = static_cast<const int32_t*>(words_.at(0, offset_of(kStarts)));
+  return {.tokens = view_of(kTokens),
+          .positions = view_of(kPositions),
+          .documents = {shape_.documents, shape_.longest, shape_.equal_rows ? nullptr : starts},
+          .by_token = view_of(kByToken),
+          .by_position = view_of(kByPosition)};
+}
+
+Predictions DeviceBatch::predictions() const {
+  Tensor weights = view_of(kWeights);
+  weights.dtype = DType::f32;
+  return {view_of(kRows), view_of(kTargets), weights};
+}
+
+const int32_t* DeviceBatch::live_rows() const {
+  return static_cast<const int32_t*>(words_.at(0, offset_of(kStarts) + shape_.documents));
+}
+
+}  // namespace octavo

@@ -1,0 +1,67 @@
+#include "model/family.h"
+
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+#include "io/json.h"
+
+namespace octavo {
+namespace {
+
+constexpr const char* kTrainedLength = "octavo_trained_length";
+
+std::optional<Family> find_family(std::string_view model_type) {
+  for (const Family& family : {llama_family(), gpt2_family()}) {
+    if (family.model_type == model_type) return family;
+  }
+  return {};
+}
+
+}  // namespace
+
+Family family_of(const ModelConfig& config) {
+  const std::optional<Family> family = find_family(config.family);
+  if (!family) fail("there is no model family '{}'", config.family);
+  return *family;
+}
+
+ModelConfig read_config(const std::filesystem::path& file) {
+  const nlohmann::json json = read_json(file);
+  const ConfigFields fields(json, file.string());
+  const std::optional<Family> family = find_family(fields.text("model_type"));
+  if (!family) fields.refuse("model_type", R"(Octavo implements only "llama" and "gpt2")");
+  if (fields.has("quantization_config")) fields.refuse("quantization_config", "Octavo needs the unquantized model");
+
+  ModelConfig config = family->read(fields);
+  config.family = family->model_type;
+  config.vocabulary = fields.size("vocab_size", kLargestVocabulary, config.vocabulary);
+  config.initial_deviation = fields.positive("initializer_range", config.initial_deviation);
+  config.end_tokens = fields.ids("eos_token_id");
+  if (const std::vector<int32_t> ids = fields.ids("bos_token_id"); !ids.empty()) config.begin_token = ids.front();
+  config.trained_length = fields.size(kTrainedLength, kLongestContext, 0);
+  if (config.heads.size < 1 || config.heads.size > kLargestHeadSize) {
+    reject("{}: the head size is {}, and must be from 1 to {}; change the number of heads", file.string(),
+           config.heads.size, kLargestHeadSize);
+  }
+  return config;
+}
+
+std::string config_json(const ModelConfig& config, DType weights) {
+  const char* dtype = weights == DType::f32 ? "float32" : "bfloat16";
+  nlohmann::json json{{"model_type", config.family},
+                      {"dtype", dtype},
+                      {"torch_dtype", dtype},
+                      {"vocab_size", config.vocabulary},
+                      {"initializer_range", config.initial_deviation},
+                      {"tie_word_embeddings", config.tied_embeddings},
+                      {"bos_token_id", nullptr},  // or transformers assumes the family's
+                      {"eos_token_id", nullptr}};
+  if (config.begin_token) json["bos_token_id"] = *config.begin_token;
+  if (config.end_tokens.size() == 1) json["eos_token_id"] = config.end_tokens.front();
+  if (config.end_tokens.size() > 1) json["eos_token_id"] = config.end_tokens;
+  if (config.trained_length > 0) json[kTrainedLength] = config.trained_length;
+  family_of(config).write(config, json);
+  return json.dump(2) + "\n";
+}
+
+}  // namespace octavo

@@ -1,0 +1,44 @@
+#include "model/memory.h"
+
+#include "core/error.h"
+#include "core/log.h"
+
+namespace octavo {
+
+int64_t Memory::total() const {
+  int64_t sum = 0;
+  for (size_t use = 0; use < kUses; ++use) sum += size_of(use);
+  return sum;
+}
+
+std::string Memory::describe() const {
+  constexpr std::array<std::string_view, kUses> kNames{"weights",   "cast weights", "gradients",
+                                                       "optimizer", "activations",  "scratch"};
+  std::string parts;
+  for (size_t use = 0; use < kUses; ++use) {
+    if (size_of(use) == 0) continue;
+    parts += fmt::format("{}{} {}", parts.empty() ? "" : ", ", kNames.at(use), format_bytes(size_of(use)));
+  }
+  return fmt::format("{} ({})", format_bytes(total()), parts);
+}
+
+void Memory::require_room(const Backend& backend, std::string_view remedy) const {
+  // The libraries load their kernels, and graphs are built, after the plan is made.
+  const int64_t reserve = backend.info().gpu ? int64_t{384} << 20 : 0;
+  const int64_t room = std::max<int64_t>(backend.free_memory() - reserve, 0);
+  if (total() <= room) return;
+  reject("this job does not fit in memory: it needs at least {}, and {} has {} free. {}", describe(),
+         backend.info().name, format_bytes(room), remedy);
+}
+
+void Memory::commit(Backend& backend) {
+  for (size_t use = 0; use < kUses; ++use) committed_.at(use) = size_of(use);
+  buffer_ = backend.allocate(total());
+  auto* next = static_cast<std::byte*>(buffer_.get());
+  for (size_t use = 0; use < kUses; ++use) {
+    arenas_.at(use) = Arena(next, committed_.at(use));
+    next += committed_.at(use);
+  }
+}
+
+}  // namespace octavo

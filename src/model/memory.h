@@ -1,0 +1,37 @@
+#pragma once
+
+#include <array>
+
+#include "ops/backend.h"
+
+namespace octavo {
+
+enum class Use : uint8_t { weights, cast_weights, gradients, optimizer, activations, scratch };
+
+/// A job's device memory, by what it is for. The arenas start dry: build the job on them and run it once to make the
+/// plan, then `commit`, and build it again.
+class Memory {
+ public:
+  Arena& operator[](Use use) { return arenas_.at(static_cast<size_t>(use)); }
+
+  int64_t total() const;
+  /// "2.10 GiB: weights 512.00 MiB, ..."
+  std::string describe() const;
+
+  /// Refuses a plan that the device has no room for. `remedy` says which flags would shrink it.
+  void require_room(const Backend& backend, std::string_view remedy) const;
+
+  /// Allocates what was planned, zeroed.
+  void commit(Backend& backend);
+
+ private:
+  static constexpr size_t kUses = static_cast<size_t>(Use::scratch) + 1;
+
+  std::array<Arena, kUses> arenas_;
+  std::array<int64_t, kUses> committed_{};
+  Buffer buffer_{nullptr, nullptr};
+
+  int64_t size_of(size_t use) const { return buffer_ ? committed_.at(use) : arenas_.at(use).peak(); }
+};
+
+}  // namespace octavo

@@ -1,0 +1,59 @@
+#include "model/numerics.h"
+
+#include "core/error.h"
+#include "core/log.h"
+
+namespace octavo {
+namespace {
+
+std::string describe(const PrecisionSettings& settings, const DeviceInfo& device, bool training) {
+  std::string text = settings.compute == Precision::fp32 ? "FP32" : "BF16";
+  if (settings.compute == Precision::fp8) {
+    const bool hybrid = training && settings.recipe.formats == Fp8Formats::hybrid;
+    text =
+        fmt::format("FP8{} ({}; {} head)", device.gpu ? "" : ", emulated",
+                    hybrid ? "E4M3 forward, E5M2 backward" : "E4M3", settings.head == Precision::fp8 ? "FP8" : "BF16");
+  }
+  if (!training) return text;
+  return text +
+         (settings.optimizer == Precision::fp32 ? ", updates in FP32" : ", updates in BF16, rounded stochastically");
+}
+
+}  // namespace
+
+void PrecisionSettings::resolve(const DeviceInfo& device, bool training) {
+  const bool asked_for_fp8 = compute == Precision::fp8;
+  if (compute == Precision::automatic) compute = Precision::fp8;
+  if (compute == Precision::fp8 && !device.why_no_fp8.empty()) {
+    note("{}Falling back to BF16: {}.", asked_for_fp8 ? "warning: " : "", device.why_no_fp8);
+    compute = Precision::bf16;
+  }
+  if (head == Precision::automatic) head = training ? Precision::fp8 : Precision::bf16;
+  if (compute == Precision::fp32 && optimizer == Precision::bf16) {
+    reject("--precision fp32 keeps its weights in FP32; leave out --optimizer-precision bf16");
+  }
+  if (optimizer == Precision::automatic) {
+    optimizer = compute == Precision::fp32 || (training && !device.gpu) ? Precision::fp32 : Precision::bf16;
+  }
+  note("Device: {}. Precision: {}.", device.name, describe(*this, device, training));
+}
+
+Numerics PrecisionSettings::numerics() const {
+  return {.activations = compute == Precision::fp32 ? DType::f32 : DType::bf16,
+          .weights = optimizer == Precision::fp32 ? DType::f32 : DType::bf16,
+          .fp8_blocks = compute == Precision::fp8,
+          .fp8_head = compute == Precision::fp8 && head == Precision::fp8,
+          .recipe = recipe};
+}
+
+std::string_view name_of(Precision precision) {
+  switch (precision) {
+    case Precision::automatic: return "auto";
+    case Precision::fp8: return "fp8";
+    case Precision::bf16: return "bf16";
+    case Precision::fp32: return "fp32";
+  }
+  return "";
+}
+
+}  // namespace octavo

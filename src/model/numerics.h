@@ -1,0 +1,35 @@
+#pragma once
+
+#include "ops/backend.h"
+#include "quant/recipe.h"
+
+namespace octavo {
+
+/// The number formats that a model runs in.
+struct Numerics {
+  DType activations = DType::bf16;
+  DType weights = DType::bf16;  ///< of the matrices as they are stored and updated
+  bool fp8_blocks = false;
+  bool fp8_head = false;
+  Recipe recipe;
+};
+
+enum class Precision : uint8_t { automatic, fp8, bf16, fp32 };
+
+/// The same as a user asks for them.
+struct PrecisionSettings {
+  Precision compute = Precision::automatic;
+  Precision head = Precision::automatic;       ///< FP8 or BF16; counts only where `compute` is FP8
+  Precision optimizer = Precision::automatic;  ///< FP32 or BF16; training only
+  Recipe recipe;
+
+  /// Replaces each `automatic`, falls back from what the device lacks, and prints the choice with its reason.
+  void resolve(const DeviceInfo& device, bool training);
+
+  /// After `resolve`.
+  Numerics numerics() const;
+};
+
+std::string_view name_of(Precision precision);
+
+}  // namespace octavo

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "nn/layer_norm_linear.h"
+
+namespace octavo {
+
+/// One layer's keys and values for one sequence, as [positions, keys then values].
+struct KeyValueCache {
+  Tensor entries;
+  int64_t length = 0;  ///< positions that earlier passes filled
+};
+
+/// Which tokens see which.
+struct Sequences {
+  Tensor positions;  ///< int32 [1, rows]
+  Documents documents;
+  KeyValueCache cache;  ///< if present, the rows continue its sequence and are added to it
+};
+
+/// Norm, the fused projection to queries, keys and values, causal attention, and the output projection.
+struct Attention {
+  LayerNormLinear qkv;
+  Heads heads;
+  Tensor rotary_table;  ///< absent with learned positions
+  Linear out;
+
+  struct Saved {
+    LayerNormLinear::Saved projection;
+    Tensor qkv;
+    Tensor mixed;
+    Tensor mixed_transposed;  ///< the one FP8 copy that is kept: no kernel of ours writes `mixed` in backward
+    Tensor log_sums;
+  };
+
+  Saved plan(const Room& room, const Tensor& x) const;
+
+  /// y = the attention's output + residual
+  void forward(const Context& context, const Saved& saved, const Sequences& sequences, const Tensor& y,
+               const Tensor& residual) const;
+
+  /// `y_grad` comes from `out.output_grad`. `x_grad` may use the same space.
+  void backward(const Context& context, const Saved& saved, const Sequences& sequences, const Layouts& y_grad,
+                const InputGrad& x_grad) const;
+};
+
+}  // namespace octavo

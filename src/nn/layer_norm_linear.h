@@ -1,0 +1,24 @@
+#pragma once
+
+#include "nn/layer_norm.h"
+#include "nn/linear.h"
+
+namespace octavo {
+
+/// A norm and the linear layer that reads it. In FP8 the norm's output is never kept.
+struct LayerNormLinear {
+  LayerNorm norm;
+  Linear linear;
+
+  struct Saved {
+    LayerNorm::Saved norm;
+    Tensor normalized;  ///< absent in FP8
+  };
+
+  Saved plan(const Room& room, const Tensor& x) const { return {LayerNorm::plan(room, x), linear.keep_input(room)}; }
+
+  void forward(const Context& context, const Saved& saved, const Tensor& y) const;
+  void backward(const Context& context, const Saved& saved, const Layouts& y_grad, const InputGrad& x_grad) const;
+};
+
+}  // namespace octavo

@@ -1,0 +1,46 @@
+#include "nn/loss_head.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace octavo {
+
+int64_t LossHead::chunk_size() const {
+  // Each chunk reads and writes the weight's whole gradient, so small ones are slow.
+  constexpr int64_t kMostLogits = int64_t{1} << 29;
+  return static_cast<int64_t>(std::bit_floor<uint64_t>(std::clamp<int64_t>(kMostLogits / linear.outputs, 256, 4096)));
+}
+
+void LossHead::add_loss(const Context& context, const Tensor& hidden, const Predictions& chunk, float* loss,
+                        const Tensor& hidden_grad) const {
+  const Context head = context.with_live_rows(nullptr);  // spare places are zeroed by their row and weight
+  const Arena::Scope scope(head.scratch);
+  const int64_t count = chunk.rows.cols;
+  Layouts x = linear.forward_input(head, count, linear.keep_input({head.scratch, head.dtype, count}));
+  if (hidden_grad) x.fp8_transposed = linear.backward_input(head, count, {}).fp8_transposed;
+  const Tensor logits = head.temporary(count, linear.outputs);
+  const Tensor losses = head.scratch.vector(DType::f32, count);
+  const Tensor log_sums = head.scratch.vector(DType::f32, count);
+
+  head.produce(Gather{.table = hidden, .ids = chunk.rows, .out = x});
+  linear.forward(head, x, logits);
+  head.run(CrossEntropy{logits, chunk.targets, losses, log_sums});
+  head.run(Dot{losses, chunk.weights, loss});
+  if (!hidden_grad) return;
+
+  const Layouts logits_grad = linear.output_grad(head, count, linear.fp8() ? Tensor{} : logits);
+  const Tensor x_grad = head.temporary(count, linear.inputs);
+  head.produce(CrossEntropyBackward{logits, chunk.targets, log_sums, chunk.weights, logits_grad});
+  linear.input_grad(head, logits_grad, x_grad);
+  linear.add_weight_grad(head, logits_grad, x);
+  head.run(ScatterAdd{.x = x_grad, .ids = chunk.rows, .table = hidden_grad});
+}
+
+void LossHead::logits(const Context& context, const Tensor& hidden, const Tensor& out) const {
+  const Arena::Scope scope(context.scratch);
+  const Layouts x = linear.forward_input(context, hidden.rows, hidden);
+  context.produce(Cast{hidden, x.without_plain()});
+  linear.forward(context, x, out);
+}
+
+}  // namespace octavo

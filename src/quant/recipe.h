@@ -1,0 +1,32 @@
+#pragma once
+
+#include "ops/scaling.h"
+
+namespace octavo {
+
+enum class Fp8Formats : uint8_t {
+  hybrid,  ///< E4M3 forward, E5M2 backward
+  e4m3,    ///< in both directions
+};
+
+enum class RecipeKind : uint8_t { delayed };
+
+/// How tensors get their FP8 scales.
+struct Recipe {
+  RecipeKind kind = RecipeKind::delayed;
+  int64_t history = 16;
+  int64_t margin = 0;  ///< powers of two of headroom above the amax
+  AmaxRule rule = AmaxRule::max;
+  Fp8Formats formats = Fp8Formats::hybrid;
+  bool fast_accumulation = true;  ///< in the forward GEMM alone
+
+  DType backward_format() const { return formats == Fp8Formats::hybrid ? DType::e5m2 : DType::e4m3; }
+};
+
+/// How one tensor is cast to FP8. Without a scale it is not.
+struct Quantizer {
+  DType format = DType::e4m3;
+  Scale* scale = nullptr;
+};
+
+}  // namespace octavo
