@@ -1,0 +1,59 @@
+// The one file that includes CLI11, which is slow to compile.
+
+#include "cli/command_line.h"
+
+#include <CLI/CLI.hpp>
+
+#include "cli/output.h"
+#include "core/error.h"
+
+namespace octavo::cli {
+namespace {
+
+std::string help_with_default(const Flag& flag) {
+  const Value value = flag.get();
+  std::string shown;
+  if (const auto* text = std::get_if<std::string>(&value)) shown = *text;
+  if (const auto* whole = std::get_if<int64_t>(&value)) shown = std::to_string(*whole);
+  if (const auto* real = std::get_if<double>(&value)) shown = fmt::format("{}", *real);
+  return shown.empty() ? flag.help : fmt::format("{} [{}]", flag.help, shown);
+}
+
+CLI::Option* declare(CLI::App& app, const Flag& flag) {
+  const std::string help = help_with_default(flag);
+  if (flag.arity == Flag::Arity::none) return app.add_flag("--" + flag.name, help)->take_last();
+  CLI::Option* option = app.add_option("--" + flag.name, help)->type_name(flag.placeholder);
+  // The last of a repeated flag wins, so that a script can put its user's flags after its own.
+  if (flag.arity == Flag::Arity::one) return option->take_last();
+  return option->expected(1, CLI::detail::expected_max_vector_size)->allow_extra_args()->take_all();
+}
+
+}  // namespace
+
+std::optional<std::map<std::string, std::vector<std::string>>> read_command_line(
+    const Usage& usage, std::span<const Flag> flags, std::span<const std::string> arguments) {
+  CLI::App app(usage.summary, "octavo " + usage.command);
+  app.footer("Example:\n  " + usage.example);
+  app.get_formatter()->column_width(38);
+  app.get_help_ptr()->group("Common");
+  std::vector<const CLI::Option*> options;
+  for (const Flag& flag : flags) options.push_back(declare(app, flag)->group(flag.section));
+  try {
+    app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
+  } catch (const CLI::CallForHelp&) {
+    print(app.help());
+    return {};
+  } catch (const CLI::ParseError& error) {
+    reject("{}. See `octavo {} --help`", error.what(), usage.command);
+  }
+
+  std::map<std::string, std::vector<std::string>> values;
+  for (size_t i = 0; i < flags.size(); ++i) {
+    const std::vector<std::string>& given = options[i]->results();
+    if (given.empty()) continue;
+    values[flags[i].name] = flags[i].arity == Flag::Arity::many ? given : std::vector{given.back()};
+  }
+  return values;
+}
+
+}  // namespace octavo::cli

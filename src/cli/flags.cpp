@@ -1,0 +1,84 @@
+#include "cli/flags.h"
+
+#include <algorithm>
+
+#include "cli/command_line.h"
+#include "cli/toml_file.h"
+#include "core/error.h"
+
+namespace octavo::cli {
+
+Flags::Flags(std::string command, std::string summary, std::string example)
+    : command_(std::move(command)), summary_(std::move(summary)), example_(std::move(example)) {}
+
+Flag& Flags::add(Flag flag) {
+  flag.section = section_;
+  return flags_.emplace_back(std::move(flag));
+}
+
+Flag* Flags::find(const std::string& name) {
+  const auto found = std::find_if(flags_.begin(), flags_.end(), [&](const Flag& flag) { return flag.name == name; });
+  return found == flags_.end() ? nullptr : &*found;
+}
+
+void Flags::rivals(const std::string& first, const std::string& second) {
+  find(first)->rival = second;
+  find(second)->rival = first;
+}
+
+void Flags::assign(const Flag& flag, const std::vector<std::string>& values, const std::string& source) {
+  const std::string subject = source.empty() ? "--" + flag.name : fmt::format("{}: {}", source, flag.name);
+  if (given(flag.rival)) reject("{} cannot be given with --{}; leave one out", subject, flag.rival);
+  if (flag.arity != Flag::Arity::many && values.size() != 1) reject("{} takes one value", subject);
+  try {
+    flag.set(values);
+  } catch (const InputError& error) {
+    reject("{} {}", subject, error.what());
+  }
+  given_[flag.name] = source;
+}
+
+bool Flags::parse(std::span<const std::string> arguments) {
+  std::filesystem::path config;
+  section("Common");
+  toggle("json", json_, "Print the result as JSON, and nothing else, on standard output").is_setting = false;
+  path("config", config, "Take flags from a TOML file; the command line wins").is_setting = false;
+
+  const auto values = read_command_line({command_, summary_, example_}, flags_, arguments);
+  if (!values) return false;
+  for (const Flag& flag : flags_) {
+    if (const auto found = values->find(flag.name); found != values->end()) assign(flag, found->second, "");
+  }
+  flags_.pop_back();  // a file cannot name another
+  if (!config.empty()) read_defaults(config);
+  return true;
+}
+
+void Flags::read_defaults(const std::filesystem::path& file) {
+  const std::map<std::string, std::string> before = given_;
+  for (TomlEntry& entry : read_toml(file)) {
+    std::replace(entry.key.begin(), entry.key.end(), '_', '-');
+    const std::string source = fmt::format("{}, line {}", file.string(), entry.line);
+    const Flag* flag = find(entry.key);
+    if (flag == nullptr) {
+      reject("{}: `octavo {}` has no flag {}; remove it, or see --help for the names", source, command_, entry.key);
+    }
+    if (!before.contains(flag->name) && !before.contains(flag->rival)) assign(*flag, entry.values, source);
+  }
+}
+
+void Flags::require(const std::string& name) const {
+  if (!given(name)) reject("`octavo {}` needs --{}. For example: {}", command_, name, example_);
+}
+
+std::vector<std::pair<std::string, Value>> Flags::settings() const {
+  std::vector<std::pair<std::string, Value>> values;
+  for (const Flag& flag : flags_) {
+    Value value = flag.get();
+    if (flag.is_setting && !std::holds_alternative<std::monostate>(value))
+      values.emplace_back(flag.name, std::move(value));
+  }
+  return values;
+}
+
+}  // namespace octavo::cli

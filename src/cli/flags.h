@@ -1,0 +1,103 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace octavo::cli {
+
+/// A flag's value. `monostate` means that it has none.
+using Value = std::variant<std::monostate, bool, int64_t, double, std::string, std::vector<std::string>>;
+
+struct Flag {
+  enum class Arity : uint8_t { none, one, many };
+
+  std::string name;  ///< without dashes
+  std::string help;
+  std::string placeholder;
+  Arity arity = Arity::one;
+  /// Stores the values in the flag's variable. Throws an InputError that says what they must be.
+  std::function<void(const std::vector<std::string>&)> set;
+  std::function<Value()> get;
+  std::string section;
+  std::string rival;       ///< a flag that cannot be given with this one
+  bool is_setting = true;  ///< or else it concerns only this call, and run.toml leaves it out
+};
+
+template <class Number>
+struct Range {
+  Number lowest;
+  Number highest;
+};
+
+/// The flags of one command, bound to variables. They come from the command line, and then from a TOML file.
+class Flags {
+ public:
+  Flags(std::string command, std::string summary, std::string example);
+
+  /// Of the help, for the flags that follow.
+  void section(std::string title) { section_ = std::move(title); }
+
+  Flag& toggle(std::string name, bool& target, std::string help);
+  Flag& integer(std::string name, int64_t& target, Range<int64_t> range, std::string help);
+  Flag& integer(std::string name, std::optional<int64_t>& target, Range<int64_t> range, std::string help);
+  Flag& real(std::string name, double& target, Range<double> range, std::string help);
+  Flag& real(std::string name, std::optional<double>& target, Range<double> range, std::string help);
+  Flag& text(std::string name, std::string& target, std::string help);
+  Flag& texts(std::string name, std::vector<std::string>& target, std::string help);
+  Flag& path(std::string name, std::filesystem::path& target, std::string help);
+  Flag& paths(std::string name, std::vector<std::filesystem::path>& target, std::string help);
+
+  template <class Choice>
+  Flag& choice(std::string name, Choice& target, std::vector<std::pair<std::string, Choice>> choices,
+               std::string help) {
+    std::vector<std::string> words;
+    words.reserve(choices.size());
+    for (const auto& entry : choices) words.push_back(entry.first);
+    const auto chosen = [&target, choices] {
+      size_t index = 0;
+      while (index < choices.size() && choices[index].second != target) ++index;
+      return index;
+    };
+    return one_of(
+        std::move(name), words, [&target, choices](size_t index) { target = choices[index].second; }, chosen,
+        std::move(help));
+  }
+
+  /// At most one of the two may be given, and either on the command line overrides both in a file.
+  void rivals(const std::string& first, const std::string& second);
+
+  /// Reads the arguments, and the file that --config names. Returns false if it printed the help instead.
+  bool parse(std::span<const std::string> arguments);
+  /// Takes from a TOML file the flags that have not been given yet.
+  void read_defaults(const std::filesystem::path& file);
+
+  bool given(const std::string& name) const { return given_.contains(name); }
+  void require(const std::string& name) const;
+  bool json() const { return json_; }
+
+  /// The values that the settings have now, in the order of their flags.
+  std::vector<std::pair<std::string, Value>> settings() const;
+
+ private:
+  Flag& add(Flag flag);
+  Flag& one_of(std::string name, const std::vector<std::string>& words, std::function<void(size_t)> choose,
+               std::function<size_t()> chosen, std::string help);
+  Flag* find(const std::string& name);
+  void assign(const Flag& flag, const std::vector<std::string>& values, const std::string& source);
+
+  std::string command_;
+  std::string summary_;
+  std::string example_;
+  std::string section_ = "Options";
+  std::vector<Flag> flags_;
+  std::map<std::string, std::string> given_;  ///< with the file that each came from, or nothing
+  bool json_ = false;
+};
+
+}  // namespace octavo::cli

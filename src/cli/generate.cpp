@@ -1,0 +1,44 @@
+#include "infer/generate.h"
+
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "cli/shared_flags.h"
+
+namespace octavo::cli {
+
+int generate_command(Arguments arguments) {
+  GenerateOptions options;
+  Sampling& sampling = options.sampling;
+  Flags flags("generate", "Continue a text.", "octavo generate --model runs/books --prompt \"It was a dark\"");
+  flags.text("prompt", options.prompt, "The text to continue, taken as it is");
+  flags.integer("max-tokens", options.max_tokens, kSizes, "The most tokens to add");
+  flags.texts("stop", options.stop, "End just before any of these texts");
+  flags.real("temperature", sampling.temperature, {0, 1e6}, "0 is greedy");
+  flags.integer("top-k", sampling.top_k, {0, INT32_MAX}, "Draw among this many likeliest tokens; 0 for all");
+  flags.real("top-p", sampling.top_p, {0, 1}, "Draw among the likeliest tokens that hold this much probability");
+  flags.integer("seed", sampling.seed, kSeeds, "Of the draws");
+  TrainedModel model(flags);
+  if (!flags.parse(arguments)) return 0;
+
+  const ModelFolder folder = model.open_folder();
+  const std::unique_ptr<Backend> backend = model.open_device();
+  std::string unprinted = options.prompt;  // until the prompt is known to be good
+  const Generation result =
+      generate(*backend, folder, model.precision().numerics(), options, [&](std::string_view text) {
+        if (!flags.json()) print(std::exchange(unprinted, {}) + std::string(text));
+      });
+  if (flags.json()) {
+    print_json({{"text", result.text},
+                {"prompt_ids", result.prompt_ids},
+                {"ids", result.ids},
+                {"logprobs", result.log_probabilities},
+                {"finish_reason", result.stopped ? "stop" : "length"}});
+  } else {
+    print(unprinted + "\n");
+  }
+  return 0;
+}
+
+}  // namespace octavo::cli

@@ -1,0 +1,81 @@
+#include <array>
+#include <csignal>
+#include <filesystem>
+#include <vector>
+
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "core/error.h"
+#include "core/log.h"
+
+namespace octavo::cli {
+namespace {
+
+struct Command {
+  std::string_view name;
+  std::string_view summary;
+  int (*run)(Arguments);
+};
+
+constexpr std::array kCommands{
+    Command{"train", "Train a language model on text", train_command},
+    Command{"eval", "Measure a model's loss on text", eval_command},
+    Command{"generate", "Continue a text", generate_command},
+    Command{"tokenize", "Print the token ids of a text", tokenize_command},
+    Command{"bench train", "Time the training step", bench_train_command},
+    Command{"info", "Show the versions, the devices and their precisions", info_command},
+};
+
+std::string overview() {
+  std::string text = "Octavo trains and runs language models in FP8.\n\nUsage: octavo COMMAND [FLAGS]\n\n";
+  for (const Command& command : kCommands) text += fmt::format("  {:<13}{}\n", command.name, command.summary);
+  return text + "\n`octavo COMMAND --help` lists a command's flags.";
+}
+
+int dispatch(Arguments arguments) {
+  if (arguments.empty()) reject("no command is given.\n\n{}", overview());
+  const std::string& first = arguments[0];
+  for (const Command& command : kCommands) {
+    if (command.name == first) return command.run(arguments.subspan(1));
+    if (arguments.size() > 1 && command.name == first + " " + arguments[1]) return command.run(arguments.subspan(2));
+  }
+  if (first == "--version") {
+    print("octavo " OCTAVO_VERSION "\n");
+    return 0;
+  }
+  const auto asks_for_help = [](const std::string& word) { return word == "--help" || word == "-h" || word == "help"; };
+  if (!asks_for_help(first) && !(first == "bench" && asks_for_help(arguments.back()))) {
+    reject("there is no command '{}'.\n\n{}", first, overview());
+  }
+  print(overview() + "\n");
+  return 0;
+}
+
+int report(std::string_view message, int status) {
+  keep_progress_line();
+  note("error: {}", message);
+  return status;
+}
+
+}  // namespace
+}  // namespace octavo::cli
+
+int main(int count, char** words) {
+  // A closed pipe or a limit on file size must come back as an error, and not end a run before it has saved.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  using octavo::cli::report;
+  try {
+    return octavo::cli::dispatch(std::vector<std::string>(words + 1, words + count));
+  } catch (const octavo::InputError& error) {
+    return report(error.what(), 2);
+  } catch (const std::bad_alloc&) {
+    return report("this machine ran out of memory; close other programs, or choose a smaller job", 1);
+  } catch (const std::filesystem::filesystem_error& error) {
+    return report(fmt::format("cannot use {}: {}; check the path and its permissions", error.path1().string(),
+                              error.code().message()),
+                  1);
+  } catch (const std::exception& error) {
+    return report(error.what(), 1);
+  }
+}

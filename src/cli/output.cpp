@@ -1,0 +1,28 @@
+#include "cli/output.h"
+
+#include <nlohmann/json.hpp>
+
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+
+#include "core/log.h"
+#include "io/descriptor.h"
+
+namespace octavo::cli {
+
+void print(std::string_view text) {
+  keep_progress_line();
+  if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) return;
+  if (errno == EPIPE) {  // the reader has all that it wants, as with `| head`
+    std::signal(SIGPIPE, SIG_DFL);
+    std::raise(SIGPIPE);
+  }
+  fail_to("write", "standard output", errno);
+}
+
+void print_json(const nlohmann::ordered_json& result) {
+  print(result.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
+}
+
+}  // namespace octavo::cli

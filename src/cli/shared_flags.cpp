@@ -1,0 +1,87 @@
+#include "cli/shared_flags.h"
+
+#include "train/checkpoint.h"
+
+namespace octavo::cli {
+namespace {
+
+void add_precision(Flags& flags, std::string name, Precision& target, std::initializer_list<Precision> allowed,
+                   std::string help) {
+  std::vector<std::pair<std::string, Precision>> choices{{"auto", Precision::automatic}};
+  for (const Precision precision : allowed) choices.emplace_back(name_of(precision), precision);
+  flags.choice(std::move(name), target, choices, std::move(help));
+}
+
+void add_head_flag(Flags& flags, PrecisionSettings& precision) {
+  add_precision(flags, "head-precision", precision.head, {Precision::fp8, Precision::bf16},
+                "Of the output head under FP8; auto is FP8 in training and BF16 afterwards");
+}
+
+void add_recipe_flags(Flags& flags, Recipe& recipe) {
+  flags.section("FP8 scaling");
+  flags.choice("recipe", recipe.kind, {{"delayed", RecipeKind::delayed}}, "Scale each tensor by its earlier amaxes");
+  flags.integer("amax-history", recipe.history, {1, 65536}, "Steps of amax that a scale remembers");
+  flags.choice("amax-rule", recipe.rule, {{"max", AmaxRule::max}, {"most-recent", AmaxRule::most_recent}},
+               "Which amax of the history sets the scale");
+  flags.integer("margin", recipe.margin, {0, 64}, "Powers of two of headroom above that amax");
+  flags.choice("fp8-format", recipe.formats, {{"hybrid", Fp8Formats::hybrid}, {"e4m3", Fp8Formats::e4m3}},
+               "hybrid is E4M3 forward and E5M2 backward");
+  flags.choice("fast-accumulation", recipe.fast_accumulation, {{"forward", true}, {"off", false}},
+               "Where an FP8 GEMM may sum with fewer bits");
+}
+
+void add_optimizer_flags(Flags& flags, StepSettings& step) {
+  flags.section("Optimizer");
+  add_precision(flags, "optimizer-precision", step.precision.optimizer, {Precision::fp32, Precision::bf16},
+                "Of weights, gradients and moments; auto is BF16 on a GPU, else FP32");
+  flags.real("beta1", step.adam.beta1, {0, 0.999999}, "AdamW's decay of the first moment");
+  flags.real("beta2", step.adam.beta2, {0, 0.999999}, "AdamW's decay of the second moment");
+  flags.real("epsilon", step.adam.epsilon, {1e-30, 1}, "AdamW's epsilon");
+  flags.real("weight-decay", step.adam.weight_decay, {0, 100}, "Of matrices; gains and biases have none");
+  flags.real("clip", step.adam.clip, {0, 1e30}, "The largest gradient norm; 0 for no limit");
+}
+
+}  // namespace
+
+void add_device_flags(Flags& flags, DeviceChoice& device, PrecisionSettings& precision) {
+  flags.section("Device");
+  flags.choice("device", device,
+               {{"auto", DeviceChoice::automatic}, {"cpu", DeviceChoice::cpu}, {"cuda", DeviceChoice::cuda}},
+               "auto takes the GPU where there is one");
+  add_precision(flags, "precision", precision.compute, {Precision::fp8, Precision::bf16, Precision::fp32},
+                "auto is FP8, or BF16 on a GPU without it");
+}
+
+void add_step_flags(Flags& flags, StepSettings& step) {
+  flags.section("Step");
+  flags.integer("batch", step.batch, kSizes, "Rows in a micro-batch; by default the preset's, or 8");
+  flags.integer("seq", step.sequence, kSizes, "Tokens in a row; by default the preset's, or up to 1,024");
+  flags.integer("accumulate", step.accumulate, {1, 65536}, "Micro-batches in a step");
+  flags.toggle("recompute", step.recompute, "Keep only each layer's input, and compute the rest again");
+  flags.integer("seed", step.seed, kSeeds, "Of the weights, the data's order and the rounding");
+  flags.toggle("deterministic", step.deterministic, "Repeat bit for bit on a GPU, at some cost in speed");
+  add_device_flags(flags, step.device, step.precision);
+  add_head_flag(flags, step.precision);
+  add_recipe_flags(flags, step.precision.recipe);
+  add_optimizer_flags(flags, step);
+}
+
+TrainedModel::TrainedModel(Flags& flags) : flags_(flags) {
+  flags.path("model", path_, "A model's folder, a run folder or a checkpoint");
+  add_device_flags(flags, device_, precision_);
+  add_head_flag(flags, precision_);
+}
+
+ModelFolder TrainedModel::open_folder() const {
+  flags_.require("model");
+  verify_checkpoint_model(ModelFolder::locate(path_));
+  return ModelFolder(path_);
+}
+
+std::unique_ptr<Backend> TrainedModel::open_device() {
+  std::unique_ptr<Backend> backend = open_backend(device_);
+  precision_.resolve(backend->info(), false);
+  return backend;
+}
+
+}  // namespace octavo::cli

@@ -1,0 +1,106 @@
+#include "train/train.h"
+
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "cli/shared_flags.h"
+#include "cli/toml_file.h"
+#include "core/log.h"
+#include "model/family.h"
+#include "model/presets.h"
+
+namespace octavo::cli {
+namespace {
+
+void add_train_flags(Flags& flags, TrainSettings& settings) {
+  flags.section("Run");
+  flags.text("model", settings.model, "A trained model, a config.json, or a preset: " + preset_names()).placeholder =
+      "M";
+  flags.path("out", settings.out, "The run folder");
+  flags.toggle("resume", settings.resume, "Continue from the newest whole checkpoint, or start afresh").is_setting =
+      false;
+  flags.choice("objective", settings.objective, {{"lm", Objective::language_model}}, "lm predicts each next token");
+  flags.section("Data");
+  flags.paths("data", settings.data, "Text files or folders to train on");
+  flags.paths("valid", settings.valid, "Text files or folders to validate on");
+  flags.path("tokenizer", settings.tokenizer, "A tokenizer.json, or a folder with one");
+  flags.integer("vocab", settings.vocabulary, {257, kLargestVocabulary}, "Train a byte-level BPE of this many entries");
+  flags.path("cache", settings.cache, "Where tokenized text is kept; by default ~/.cache/octavo");
+  flags.section("Schedule");
+  flags.integer("steps", settings.steps, kCounts, "Optimizer steps");
+  flags.real("epochs", settings.epochs, {1e-9, 1e9}, "Passes over the data; one, if neither is given");
+  flags.real("lr", settings.learning_rate, {0, 3e38}, "The peak learning rate; by default it follows the width");
+  flags.integer("warmup", settings.warmup, {0, INT32_MAX}, "Steps in which the rate rises");
+  flags.real("final-lr-share", settings.final_rate_share, {0, 1}, "The share of the peak that the cosine ends at");
+  flags.integer("valid-every", settings.valid_every, kCounts,
+                "Steps between validations; by default a tenth of the run");
+  flags.section("Checkpoints");
+  flags.integer("save-every", settings.save_every, kCounts, "Save by steps, and not by the clock");
+  flags.real("save-minutes", settings.save_minutes, {0, 1e6}, "Minutes between checkpoints");
+  flags.integer("keep", settings.keep, kCounts, "Checkpoints to keep, besides the best on validation");
+  add_step_flags(flags, settings.step);
+  flags.rivals("steps", "epochs");
+  flags.rivals("tokenizer", "vocab");
+}
+
+nlohmann::ordered_json to_json(const TrainSummary& summary, const TrainSettings& settings) {
+  const RunState& state = summary.state;
+  nlohmann::ordered_json result{{"finished", summary.stop_signal == 0},
+                                {"out", settings.out},
+                                {"model", summary.result},
+                                {"steps", state.step},
+                                {"skipped_steps", state.skipped_steps},
+                                {"loss", state.loss.value_or(NAN)},
+                                {"tokens_per_second", static_cast<double>(summary.tokens) / summary.step_seconds},
+                                {"device", settings.step.device == DeviceChoice::cuda ? "cuda" : "cpu"},
+                                {"precision", name_of(settings.step.precision.compute)}};
+  if (summary.validation) {
+    result["valid_loss"] = summary.validation->loss;
+    result["valid_bits_per_byte"] = summary.validation->bits_per_byte;
+  }
+  if (state.best) result["best"] = {{"step", state.best->step}, {"valid_loss", state.best->loss}};
+  return result;
+}
+
+std::string to_text(const TrainSummary& summary) {
+  const RunState& state = summary.state;
+  if (summary.stop_signal != 0) {
+    return fmt::format("Stopped at step {} of {}, and saved {}. Run the same command with --resume to go on.\n",
+                       state.step, summary.planned_steps, summary.result.string());
+  }
+  std::string text = fmt::format("Trained {} steps", format_count(state.step));
+  if (state.skipped_steps > 0) text += fmt::format(", of which {} were skipped as not finite", state.skipped_steps);
+  text += fmt::format(". Loss {:.4f}", state.loss.value_or(NAN));
+  if (summary.validation) text += fmt::format(", validation loss {:.4f}", summary.validation->loss);
+  return text + fmt::format(". The model is in {}.\n", summary.result.string());
+}
+
+}  // namespace
+
+int train_command(Arguments arguments) {
+  TrainSettings settings;
+  Flags flags("train", "Train a language model on text.",
+              "octavo train --model small --data books/ --valid held-out/ --epochs 2 --out runs/books");
+  add_train_flags(flags, settings);
+  if (!flags.parse(arguments)) return 0;
+  flags.require("out");
+  const std::filesystem::path saved = RunFolder::settings_in(settings.out);
+  const bool names_a_run = flags.given("model") && flags.given("data");
+  if (settings.resume && !names_a_run && std::filesystem::exists(saved)) flags.read_defaults(saved);
+  flags.require("model");
+  flags.require("data");
+
+  const TrainSummary summary = train(settings, [&] {
+    return "# Octavo " OCTAVO_VERSION ". `octavo train --config run.toml --out NEW` repeats this run.\n" +
+           to_toml(flags.settings());
+  });
+  if (flags.json()) {
+    print_json(to_json(summary, settings));
+  } else {
+    print(to_text(summary));
+  }
+  return summary.stop_signal == 0 ? 0 : 128 + summary.stop_signal;
+}
+
+}  // namespace octavo::cli

@@ -1,0 +1,97 @@
+#include "train/benchmark.h"
+
+#include <chrono>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "model/family.h"
+#include "model/presets.h"
+#include "train/evaluate.h"
+
+namespace octavo {
+namespace {
+
+constexpr double kLearningRate = 1e-4;
+constexpr int64_t kWarmUpSteps = 2;
+
+ModelConfig resolve_shape(BenchmarkSettings& settings) {
+  StepSettings& step = settings.step;
+  if (const Preset* preset = find_preset(settings.shape)) {
+    step.default_sizes(preset->rows, preset->sequence, preset->accumulate);
+    ModelConfig config = preset->config;
+    config.context = std::max(config.context, step.sequence.value());
+    return config;
+  }
+  if (!std::filesystem::is_regular_file(settings.shape)) {
+    reject("there is no shape '{}'; name a config.json or one of: {}", settings.shape, preset_names());
+  }
+  ModelConfig config = read_config(settings.shape);
+  step.default_sizes(8, std::min<int64_t>(config.context, 1024), 1);
+  require_positions(config, step.sequence.value());
+  return config;
+}
+
+/// Fresh for every step: a model that has memorized its batch has small gradients, and draws less power.
+std::vector<Batch> random_batches(const TrainerOptions& options, int64_t step) {
+  const uint64_t key = random_bits(random_key(options.seed, RandomUse::benchmark), step);
+  uint64_t counter = 0;
+  std::vector<Batch> batches(options.accumulate);
+  std::vector<int32_t> ids(options.shape.longest + 1);
+  for (Batch& batch : batches) {
+    for (int64_t row = 0; row < options.shape.documents; ++row) {
+      for (int32_t& id : ids) id = static_cast<int32_t>(random_bits(key, counter++) % options.config.vocabulary);
+      batch.add_text(ids);
+    }
+  }
+  return batches;
+}
+
+/// Keeps the device busy as the training loop does. Returns the last step.
+StepResult run_steps(Trainer& trainer, const TrainerOptions& options, int64_t first, int64_t count) {
+  StepResult last;
+  const auto collect = [&] {
+    last = trainer.collect();
+    if (last.skipped) fail("step {} was not finite, so its time would mean nothing", last.step);
+  };
+  for (int64_t step = first; step < first + count; ++step) {
+    trainer.submit(step, kLearningRate, random_batches(options, step));
+    if (trainer.in_flight() == Trainer::kStepsInFlight) collect();
+  }
+  while (trainer.in_flight() > 0) collect();
+  return last;
+}
+
+}  // namespace
+
+BenchmarkResult benchmark_training(BenchmarkSettings& settings) {
+  const ModelConfig config = resolve_shape(settings);
+  const std::unique_ptr<Backend> backend = settings.step.open_device();
+  const TrainerOptions options = settings.step.trainer_options(config);
+  Trainer trainer(*backend, options);
+  note("Model: {}.", config.describe());
+  note("Memory plan: {}.", trainer.memory().describe());
+  trainer.model().randomize(*backend, options.seed);
+  trainer.start(random_batches(options, 0).front(), {});
+
+  const StepResult warm = run_steps(trainer, options, 1, kWarmUpSteps);
+  const int64_t steps = settings.steps.value_or(std::max<int64_t>(std::llround(settings.seconds / warm.seconds), 3));
+  settings.steps = steps;
+  const auto start = std::chrono::steady_clock::now();
+  const StepResult last = run_steps(trainer, options, 1 + kWarmUpSteps, steps);
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+
+  const double step_seconds = elapsed.count() / static_cast<double>(steps);
+  const double rate = static_cast<double>(last.tokens) / step_seconds;
+  return {.device = backend->info(),
+          .config = config,
+          .parameters = trainer.model().layout().count(),
+          .steps = steps,
+          .step_seconds = step_seconds,
+          .tokens_per_second = rate,
+          .flops = rate * config.training_flops(options.shape.longest),
+          .peak_bytes = backend->used_memory(),
+          .planned_bytes = trainer.memory().total(),
+          .loss = last.loss};
+}
+
+}  // namespace octavo

@@ -1,0 +1,176 @@
+#include "train/checkpoint.h"
+
+#include <nlohmann/json.hpp>
+
+#include "core/convert.h"
+#include "io/checksum.h"
+#include "io/file.h"
+#include "io/json.h"
+#include "io/safetensors.h"
+#include "io/staged_folder.h"
+#include "model/model_folder.h"
+#include "model/weight_files.h"
+
+namespace octavo {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+
+constexpr const char* kState = "state.json";
+constexpr const char* kWeights = "model.safetensors";
+constexpr const char* kFirstMoments = "first_moments.safetensors";
+constexpr const char* kSecondMoments = "second_moments.safetensors";
+constexpr const char* kScales = "scales.safetensors";
+
+json to_json(const RunState& state) {
+  json out{{"step", state.step},
+           {"rows_seen", state.rows_seen},
+           {"skipped_steps", state.skipped_steps},
+           {"seed", state.seed},
+           {"sequence", state.sequence},
+           {"rows_per_step", state.rows_per_step},
+           {"data_fingerprint", state.data_fingerprint},
+           {"valid_fingerprint", state.valid_fingerprint}};
+  if (state.loss) out["loss"] = *state.loss;
+  if (state.best) out["best"] = {{"step", state.best->step}, {"loss", state.best->loss}};
+  if (state.asked_vocabulary) out["asked_vocabulary"] = *state.asked_vocabulary;
+  return out;
+}
+
+RunState from_json(const json& in) {
+  RunState state{.step = in.at("step"),
+                 .rows_seen = in.at("rows_seen"),
+                 .skipped_steps = in.at("skipped_steps"),
+                 .seed = in.at("seed"),
+                 .sequence = in.at("sequence"),
+                 .rows_per_step = in.at("rows_per_step"),
+                 .data_fingerprint = in.at("data_fingerprint"),
+                 .valid_fingerprint = in.at("valid_fingerprint")};
+  if (in.contains("loss")) state.loss = in["loss"].get<double>();
+  if (in.contains("best")) state.best = {in["best"].at("step"), in["best"].at("loss")};
+  if (in.contains("asked_vocabulary")) state.asked_vocabulary = in["asked_vocabulary"].get<int64_t>();
+  return state;
+}
+
+/// Of the manifest's compact text with sorted keys, less this checksum itself.
+std::string checksum_of_manifest(json manifest) {
+  manifest.erase("checksum");
+  Checksum checksum;
+  checksum.add(manifest.dump());
+  return checksum.hex();
+}
+
+[[noreturn]] void damaged(const fs::path& file, std::string_view cause) {
+  throw DamagedCheckpoint(fmt::format("{} {}", file.string(), cause));
+}
+
+json read_manifest(const fs::path& folder) {
+  const fs::path file = folder / kState;
+  if (!fs::exists(file)) damaged(file, "is missing");
+  const std::string text = read_file(file);  // a file that cannot be read now may still be whole
+  json manifest;
+  try {
+    manifest = parse_json(text, kState);
+  } catch (const InputError&) {
+    damaged(file, "is truncated, or is not JSON");
+  }
+  if (!manifest.is_object() || !manifest["format_version"].is_number_integer()) damaged(file, "has no format version");
+  if (manifest["format_version"] > kCheckpointVersion) {
+    reject("{} has format version {}, and this Octavo reads up to {}; update Octavo", file.string(),
+           manifest["format_version"].dump(), kCheckpointVersion);
+  }
+  if (manifest["checksum"] != checksum_of_manifest(manifest)) damaged(file, "fails its checksum");
+  return manifest;
+}
+
+void verify_file(const fs::path& file, const json& expected) {
+  if (!fs::exists(file)) damaged(file, "is missing");
+  const uintmax_t size = fs::file_size(file);
+  const uintmax_t saved = expected.at("bytes");
+  if (size < saved) damaged(file, fmt::format("is truncated: it has {} of {} bytes", size, saved));
+  if (expected.at("xxh3_128") != checksum_of_file(file)) damaged(file, "fails its checksum");
+}
+
+/// Each tensor is a multiplier, followed by its history.
+std::string save_scales(const fs::path& file, const SavedScales& scales) {
+  std::vector<TensorInfo> tensors;
+  std::vector<float> values;
+  for (const auto& [name, scale] : scales) {
+    tensors.push_back({name, DType::f32, {1 + std::ssize(scale.history)}});
+    values.push_back(scale.multiplier);
+    values.insert(values.end(), scale.history.begin(), scale.history.end());
+  }
+  SafetensorsWriter writer(file, tensors);
+  writer.write(std::as_bytes(std::span(values)));
+  return writer.finish();
+}
+
+SavedScales load_scales(const fs::path& file) {
+  const SafetensorsReader reader(file);
+  SavedScales scales;
+  for (const auto& [name, tensor] : reader.tensors()) {
+    if (tensor.dtype != DType::f32 || tensor.bytes.empty()) damaged(file, "holds no scale for " + name);
+    std::vector<float> values(tensor.bytes.size() / sizeof(float));
+    load_floats(tensor.bytes.data(), DType::f32, values);
+    scales[name] = {values.front(), {values.begin() + 1, values.end()}};
+  }
+  return scales;
+}
+
+}  // namespace
+
+void save_checkpoint(const fs::path& folder, const Trainer& trainer, const Tokenizer& tokenizer,
+                     const RunState& state) {
+  StagedFolder staged(folder);
+  Backend& backend = trainer.backend();
+  const Model& model = trainer.model();
+  const Optimizer& optimizer = trainer.optimizer();
+  const std::map<std::string, std::string> checksums{
+      {kWeights, save_model(backend, model, tokenizer, staged.path())},
+      {kFirstMoments, save_parameters(backend, model, optimizer.first_moments(), staged.path() / kFirstMoments)},
+      {kSecondMoments, save_parameters(backend, model, optimizer.second_moments(), staged.path() / kSecondMoments)},
+      {kScales, save_scales(staged.path() / kScales, model.scales().save(backend))}};
+
+  json manifest{{"format_version", kCheckpointVersion}, {"run", to_json(state)}};
+  for (const fs::directory_entry& file : fs::directory_iterator(staged.path())) {
+    const std::string name = file.path().filename();
+    const std::string checksum = checksums.contains(name) ? checksums.at(name) : checksum_of_file(file);
+    manifest["files"][name] = {{"bytes", file.file_size()}, {"xxh3_128", checksum}};
+  }
+  manifest["checksum"] = checksum_of_manifest(manifest);
+  write_file_atomically(staged.path() / kState, manifest.dump(2) + "\n");
+  staged.commit();
+}
+
+RunState verify_checkpoint(const fs::path& folder) {
+  const json manifest = read_manifest(folder);
+  for (const auto& file : manifest.at("files").items()) verify_file(folder / file.key(), file.value());
+  return from_json(manifest.at("run"));
+}
+
+void verify_checkpoint_model(const fs::path& folder) {
+  if (!fs::exists(folder / kState) || !fs::exists(folder / kScales)) return;
+  try {
+    const json manifest = read_manifest(folder);
+    for (const char* name : {kWeights, "config.json", "tokenizer.json"}) {
+      verify_file(folder / name, manifest.at("files").at(name));
+    }
+  } catch (const DamagedCheckpoint& damage) {
+    reject("{}; use another checkpoint, or restore this one from a copy", damage.what());
+  }
+}
+
+SavedScales load_checkpoint(const fs::path& folder, const Trainer& trainer, const RunState& state) {
+  Backend& backend = trainer.backend();
+  const Model& model = trainer.model();
+  const Optimizer& optimizer = trainer.optimizer();
+  load_parameters(backend, model, model.weights(), {folder / kWeights});
+  load_parameters(backend, model, optimizer.first_moments(), {folder / kFirstMoments});
+  load_parameters(backend, model, optimizer.second_moments(), {folder / kSecondMoments});
+  const auto updates = static_cast<int32_t>(state.step - state.skipped_steps);
+  backend.upload<int32_t>({&updates, 1}, optimizer.updates());
+  return load_scales(folder / kScales);
+}
+
+}  // namespace octavo

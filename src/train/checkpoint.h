@@ -1,0 +1,57 @@
+#pragma once
+
+// One checkpoint on disk. docs/checkpoints.md gives the format.
+
+#include <filesystem>
+#include <optional>
+
+#include "core/error.h"
+#include "text/tokenizer.h"
+#include "train/trainer.h"
+
+namespace octavo {
+
+constexpr int64_t kCheckpointVersion = 1;
+
+struct BestValidation {
+  int64_t step = 0;
+  double loss = 0;
+};
+
+/// Where a run stands. Random numbers follow from the seed and the step, and the data's order from the seed.
+struct RunState {
+  int64_t step = 0;
+  int64_t rows_seen = 0;
+  int64_t skipped_steps = 0;
+  std::optional<double> loss;  ///< of that step, if it was finite
+  std::optional<BestValidation> best;
+
+  // What a resume must match:
+  int64_t seed = 0;
+  int64_t sequence = 0;
+  int64_t rows_per_step = 0;
+  std::optional<int64_t> asked_vocabulary;
+  std::string data_fingerprint;
+  std::string valid_fingerprint;  ///< a change only forgets `best`
+};
+
+/// A file of the checkpoint is missing, cut short or altered.
+class DamagedCheckpoint : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+/// The folder appears whole or not at all. No step may be in flight.
+void save_checkpoint(const std::filesystem::path& folder, const Trainer& trainer, const Tokenizer& tokenizer,
+                     const RunState& state);
+
+/// Checks every file against its checksum, and returns the state.
+RunState verify_checkpoint(const std::filesystem::path& folder);
+
+/// If `folder` is a checkpoint, checks the files that make up its model.
+void verify_checkpoint_model(const std::filesystem::path& folder);
+
+/// Sets the weights and the optimizer, and returns the scales for Trainer::start.
+SavedScales load_checkpoint(const std::filesystem::path& folder, const Trainer& trainer, const RunState& state);
+
+}  // namespace octavo

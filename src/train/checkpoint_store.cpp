@@ -1,0 +1,57 @@
+#include "train/checkpoint_store.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "core/log.h"
+#include "io/staged_folder.h"
+
+namespace octavo {
+
+namespace fs = std::filesystem;
+
+fs::path CheckpointStore::path_of(int64_t step) const { return folder_ / fmt::format("step-{}", step); }
+
+std::vector<int64_t> CheckpointStore::steps() const {
+  std::vector<int64_t> found;
+  if (!fs::exists(folder_)) return found;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
+    const std::string name = entry.path().filename();
+    int64_t step = 0;
+    std::from_chars(name.data() + name.find('-') + 1, name.data() + name.size(), step);
+    if (step > 0 && name == path_of(step).filename()) found.push_back(step);
+  }
+  std::sort(found.rbegin(), found.rend());
+  return found;
+}
+
+std::optional<CheckpointStore::Found> CheckpointStore::newest_whole() const {
+  for (const int64_t step : steps()) {
+    try {
+      return Found{path_of(step), verify_checkpoint(path_of(step))};
+    } catch (const DamagedCheckpoint& damage) {
+      warn("the checkpoint of step {} is damaged, and is passed over: {}. To use it, restore it from a copy", step,
+           damage.what());
+    }
+  }
+  return {};
+}
+
+void CheckpointStore::set_aside_after(int64_t step) const {
+  for (const int64_t later : steps()) {
+    if (later <= step) break;
+    fs::path aside = folder_ / fmt::format("damaged-step-{}", later);
+    for (int copy = 2; fs::exists(aside); ++copy) aside = folder_ / fmt::format("damaged-step-{}.{}", later, copy);
+    fs::rename(path_of(later), aside);
+    note("The damaged checkpoint is kept as {}.", aside.string());
+  }
+}
+
+void CheckpointStore::prune(int64_t keep, const std::optional<BestValidation>& best) const {
+  const std::vector<int64_t> all = steps();
+  for (int64_t index = keep; index < std::ssize(all); ++index) {
+    if (!best || all[index] != best->step) remove_folder_atomically(path_of(all[index]));
+  }
+}
+
+}  // namespace octavo

@@ -1,0 +1,132 @@
+#include "train/loop.h"
+
+#include "core/log.h"
+#include "io/staged_folder.h"
+#include "train/stop_signal.h"
+
+namespace octavo {
+namespace {
+
+/// A skipped step changes no weight, so a model that fails on this many batches in a row will fail on all.
+constexpr int64_t kMostSkipsInARow = 100;
+
+}  // namespace
+
+TrainingLoop::TrainingLoop(const TrainSettings& settings, const Job& job, const RunFolder& folder, Trainer& trainer)
+    : settings_(settings),
+      job_(job),
+      folder_(folder),
+      trainer_(trainer),
+      loader_(job.text, job.state.sequence),
+      metrics_(folder.metrics(), job.state.step, job.config.training_flops(job.state.sequence)),
+      progress_(job.rates.steps, job.config.training_flops(job.state.sequence), trainer.backend().info()),
+      summary_{.state = job.state, .planned_steps = job.rates.steps} {}
+
+TrainSummary TrainingLoop::run(const SavedScales& scales) {
+  const StopSignal stop_signal;
+  const int64_t last = job_.rates.steps;
+  trainer_.start(batches_of(job_.state.step + 1).front(), scales);
+  for (int64_t step = job_.state.step + 1; step <= last; ++step) {
+    trainer_.submit(step, job_.rates.at(step), batches_of(step));
+    if (trainer_.in_flight() == Trainer::kStepsInFlight) finish_step(false);
+
+    const bool stopping = StopSignal::received() != 0 && step < last;
+    const bool saving = stopping || save_is_due(step);
+    if (!saving && !validation_is_due(step)) continue;  // the next step is prepared while this one runs
+    if (stopping) note("Saving before stopping. Press Ctrl-C again to stop without saving.");
+    const bool is_best = finish_step(validation_is_due(step));
+    if (saving || is_best) save();
+    if (stopping) {
+      summary_.stop_signal = StopSignal::received();
+      return summary_;
+    }
+  }
+  if (job_.valid_text && !summary_.validation) validate();  // a finished run that is started again
+  save_final_model();
+  return summary_;
+}
+
+std::vector<Batch> TrainingLoop::batches_of(int64_t step) const {
+  const RunState& start = job_.state;
+  const int64_t first = start.rows_seen + (step - 1 - start.step) * start.rows_per_step;
+  const int64_t rows = trainer_.pass().shape().documents;
+  std::vector<Batch> batches;
+  for (int64_t row = 0; row < start.rows_per_step; row += rows) {
+    batches.push_back(loader_.shuffled(first + row, rows, start.seed));
+  }
+  return batches;
+}
+
+bool TrainingLoop::validation_is_due(int64_t step) const {
+  return job_.valid_text && (step == job_.rates.steps || (settings_.valid_every && step % *settings_.valid_every == 0));
+}
+
+bool TrainingLoop::save_is_due(int64_t step) const {
+  if (step == job_.rates.steps) return true;
+  if (settings_.save_every) return step % *settings_.save_every == 0;
+  return std::chrono::duration<double>(Clock::now() - last_save_).count() >= 60 * settings_.save_minutes;
+}
+
+bool TrainingLoop::finish_step(bool with_validation) {
+  const StepResult step = trainer_.collect();
+  RunState& state = summary_.state;
+  state.step = step.step;
+  state.rows_seen += state.rows_per_step;
+  state.loss = std::isfinite(step.loss) ? std::optional(step.loss) : std::nullopt;
+  summary_.tokens += step.tokens;
+  summary_.step_seconds += step.seconds;
+  progress_.add(step);
+
+  const std::optional<Evaluation> validation = with_validation ? std::optional(validate()) : std::nullopt;
+  metrics_.add(step, validation);
+  count_skip(step);
+  if (!validation || !std::isfinite(validation->loss) || (state.best && state.best->loss <= validation->loss)) {
+    return false;
+  }
+  state.best = {step.step, validation->loss};
+  return true;
+}
+
+void TrainingLoop::count_skip(const StepResult& step) {
+  skipped_in_a_row_ = step.skipped ? skipped_in_a_row_ + 1 : 0;
+  if (!step.skipped) return;
+  const int64_t skipped = ++summary_.state.skipped_steps;
+  warn("step {} is skipped, because its loss or gradient is not finite ({} skipped so far)", step.step, skipped);
+  if (skipped_in_a_row_ < kMostSkipsInARow) return;
+  fail(
+      "{} steps in a row were not finite, so the run has diverged; start again from an earlier checkpoint with a lower "
+      "--lr, a larger --margin or --precision bf16",
+      skipped_in_a_row_);
+}
+
+Evaluation TrainingLoop::validate() {
+  const Context context = trainer_.model().context(trainer_.backend(), Scaling::frozen);
+  const Evaluation result = evaluate(trainer_.pass(), context, job_.valid_text.value());
+  note("step {}: validation loss {:.4f}, {:.4f} bits a byte", summary_.state.step, result.loss, result.bits_per_byte);
+  summary_.validation = result;
+  return result;
+}
+
+void TrainingLoop::save() {
+  const CheckpointStore& store = folder_.checkpoints();
+  const RunState& state = summary_.state;
+  summary_.result = store.path_of(state.step);
+  try {
+    metrics_.sync();
+    save_checkpoint(summary_.result, trainer_, job_.tokenizer, state);
+  } catch (const Error& error) {
+    fail("cannot save step {}: {}. Earlier checkpoints are whole, and --resume continues from the newest", state.step,
+         error.what());
+  }
+  store.prune(settings_.keep, state.best);
+  last_save_ = Clock::now();
+}
+
+void TrainingLoop::save_final_model() {
+  summary_.result = folder_.model();
+  StagedFolder staged(summary_.result);
+  save_model(trainer_.backend(), trainer_.model(), job_.tokenizer, staged.path());
+  staged.commit();
+}
+
+}  // namespace octavo

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <chrono>
+
+#include "data/loader.h"
+#include "train/job.h"
+#include "train/metrics.h"
+#include "train/progress.h"
+
+namespace octavo {
+
+struct TrainSummary {
+  RunState state;
+  int64_t planned_steps = 0;
+  std::optional<Evaluation> validation;  ///< the last one
+  int64_t tokens = 0;                    ///< in this process
+  double step_seconds = 0;               ///< likewise, without validation and saving
+  int stop_signal = 0;                   ///< that ended the run early
+  std::filesystem::path result;          ///< the final model, or the checkpoint that it stopped at
+};
+
+/// Takes a job from where it stands to its last step, validating, logging and saving on the way.
+class TrainingLoop {
+ public:
+  /// Keeps references to all four.
+  TrainingLoop(const TrainSettings& settings, const Job& job, const RunFolder& folder, Trainer& trainer);
+
+  TrainSummary run(const SavedScales& scales);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  std::vector<Batch> batches_of(int64_t step) const;
+  bool validation_is_due(int64_t step) const;
+  bool save_is_due(int64_t step) const;
+  /// Collects the oldest step and logs it. Returns whether it set a new best validation loss.
+  bool finish_step(bool with_validation);
+  void count_skip(const StepResult& step);
+  Evaluation validate();
+  void save();
+  void save_final_model();
+
+  const TrainSettings& settings_;
+  const Job& job_;
+  const RunFolder& folder_;
+  Trainer& trainer_;
+  RowLoader loader_;
+  MetricsLog metrics_;
+  Progress progress_;
+  TrainSummary summary_;
+  int64_t skipped_in_a_row_ = 0;
+  Clock::time_point last_save_ = Clock::now();
+};
+
+}  // namespace octavo

@@ -1,0 +1,44 @@
+#include "train/metrics.h"
+
+#include <nlohmann/json.hpp>
+
+#include <fstream>
+
+namespace octavo {
+namespace {
+
+const std::filesystem::path& cut_after(const std::filesystem::path& file, int64_t last_step) {
+  std::ifstream in(file, std::ios::binary);
+  if (!in) return file;
+  uintmax_t read = 0;
+  uintmax_t kept = 0;
+  for (std::string line; std::getline(in, line) && !in.eof();) {  // a last line with no end is half written
+    read += line.size() + 1;
+    const nlohmann::json entry = nlohmann::json::parse(line, nullptr, false);
+    if (!entry.is_object() || !entry.contains("step") || !entry["step"].is_number()) continue;
+    if (entry["step"] > last_step) break;
+    kept = read;
+  }
+  std::filesystem::resize_file(file, kept);
+  return file;
+}
+
+}  // namespace
+
+MetricsLog::MetricsLog(const std::filesystem::path& file, int64_t last_step, double flops_per_token)
+    : file_(cut_after(file, last_step)), flops_per_token_(flops_per_token) {}
+
+void MetricsLog::add(const StepResult& step, const std::optional<Evaluation>& validation) {
+  const double rate = static_cast<double>(step.tokens) / step.seconds;
+  nlohmann::ordered_json line{{"step", step.step},         {"loss", step.loss},
+                              {"lr", step.learning_rate},  {"grad_norm", step.grad_norm},
+                              {"tokens_per_second", rate}, {"tflops", rate * flops_per_token_ / 1e12}};
+  if (step.skipped) line["skipped"] = true;
+  if (validation) {
+    line["valid_loss"] = validation->loss;
+    line["valid_bits_per_byte"] = validation->bits_per_byte;
+  }
+  file_.append(line.dump() + "\n");
+}
+
+}  // namespace octavo

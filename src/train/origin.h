@@ -1,0 +1,34 @@
+#pragma once
+
+#include "data/corpus.h"
+#include "model/model_folder.h"
+#include "train/settings.h"
+
+namespace octavo {
+
+/// What `--model` names in training: a preset, a bare config.json, or a model with weights.
+class Origin {
+ public:
+  /// Fills in the sizes that `settings` leaves out, and makes a path in it absolute.
+  explicit Origin(TrainSettings& settings);
+
+  /// Absent for random weights.
+  const std::optional<ModelFolder>& weights() const { return weights_; }
+
+  /// The tokenizer that the user names or the model has, if any.
+  std::optional<Tokenizer> given_tokenizer() const;
+  Tokenizer train_tokenizer(const Corpus& corpus) const;
+
+  /// The model to train with this tokenizer.
+  ModelConfig config_for(const Tokenizer& tokenizer) const;
+
+  double default_learning_rate() const;
+
+ private:
+  const TrainSettings& settings_;
+  ModelConfig config_;
+  std::optional<ModelFolder> weights_;
+  bool fixed_vocabulary_ = true;
+};
+
+}  // namespace octavo

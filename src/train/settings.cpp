@@ -1,0 +1,29 @@
+#include "train/settings.h"
+
+namespace octavo {
+
+std::unique_ptr<Backend> StepSettings::open_device() {
+  std::unique_ptr<Backend> backend = open_backend(device, deterministic);
+  device = backend->info().gpu ? DeviceChoice::cuda : DeviceChoice::cpu;
+  precision.resolve(backend->info(), true);
+  return backend;
+}
+
+void StepSettings::default_sizes(int64_t rows, int64_t length, int64_t micro_batches) {
+  // A preset's accumulation goes with its batch. Whoever sets the batch gets steps of that size.
+  accumulate = accumulate.value_or(batch ? 1 : micro_batches);
+  batch = batch.value_or(rows);
+  sequence = sequence.value_or(length);
+}
+
+TrainerOptions StepSettings::trainer_options(const ModelConfig& config) const {
+  return {.config = config,
+          .numerics = precision.numerics(),
+          .shape = BatchShape::rows(batch.value(), sequence.value()),
+          .accumulate = accumulate.value(),
+          .recompute = recompute,
+          .adam = adam,
+          .seed = static_cast<uint64_t>(seed)};
+}
+
+}  // namespace octavo

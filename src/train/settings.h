@@ -1,0 +1,61 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "backend/devices.h"
+#include "model/numerics.h"
+#include "train/trainer.h"
+
+namespace octavo {
+
+/// What decides the work of one step. `train` and `bench train` share it, and so run the same step.
+struct StepSettings {
+  DeviceChoice device = DeviceChoice::automatic;
+  PrecisionSettings precision;
+  std::optional<int64_t> batch;
+  std::optional<int64_t> sequence;
+  std::optional<int64_t> accumulate;
+  bool recompute = false;
+  bool deterministic = false;
+  AdamSettings adam;
+  int64_t seed = 0;
+
+  /// Opens the device, and resolves it and the precisions.
+  std::unique_ptr<Backend> open_device();
+
+  /// Gives the sizes that were left out these values.
+  void default_sizes(int64_t rows, int64_t length, int64_t micro_batches);
+
+  /// After both of those.
+  TrainerOptions trainer_options(const ModelConfig& config) const;
+};
+
+enum class Objective : uint8_t { language_model };
+
+/// A training run as the user asks for it. What is left out is filled in as the run starts.
+struct TrainSettings {
+  std::string model;
+  std::vector<std::filesystem::path> data;
+  std::vector<std::filesystem::path> valid;
+  std::filesystem::path tokenizer;
+  std::optional<int64_t> vocabulary;
+  std::filesystem::path cache;
+  std::filesystem::path out;
+  bool resume = false;
+
+  Objective objective = Objective::language_model;
+  StepSettings step;
+  std::optional<int64_t> steps;
+  std::optional<double> epochs;
+  std::optional<double> learning_rate;
+  std::optional<int64_t> warmup;
+  double final_rate_share = 0.1;
+
+  std::optional<int64_t> valid_every;
+  std::optional<int64_t> save_every;  ///< in steps; without it, the clock decides
+  double save_minutes = 10;
+  int64_t keep = 3;
+};
+
+}  // namespace octavo

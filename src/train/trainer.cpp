@@ -1,0 +1,128 @@
+#include "train/trainer.h"
+
+#include <numeric>
+
+#include "core/error.h"
+
+namespace octavo {
+namespace {
+
+Tensor words_of(StepControl* control) { return Tensor::dense(control, DType::i32, 1, sizeof(StepControl) / 4); }
+
+std::string remedy_for(const TrainerOptions& options) {
+  std::string remedy = "Lower --batch (and raise --accumulate) or --seq";
+  if (!options.recompute) remedy += ", pass --recompute";
+  if (options.numerics.weights != options.numerics.activations) remedy += ", pass --optimizer-precision bf16";
+  return remedy + ", or choose a smaller model";
+}
+
+double total_weight(std::span<const Batch> batches) {
+  double total = 0;
+  for (const Batch& batch : batches) total = std::accumulate(batch.weights.begin(), batch.weights.end(), total);
+  return total;
+}
+
+}  // namespace
+
+Trainer::Placed::Placed(const TrainerOptions& options, Memory& memory)
+    : model({options.config, options.numerics, options.shape.longest, true}, memory),
+      optimizer(model, options.adam, memory),
+      pass(model, options.shape, options.recompute ? Keep::layer_inputs : Keep::everything, memory) {}
+
+Trainer::Trainer(Backend& backend, const TrainerOptions& options) : backend_(backend), options_(options) {
+  const Placed dry(options, memory_);
+  memory_.require_room(backend, remedy_for(options));  // before the libraries are asked to plan for absurd sizes
+  const Context context = dry.model.context(backend, Scaling::record);
+  dry.pass.plan(context);
+  dry.optimizer.step(context);
+  memory_.require_room(backend, remedy_for(options));
+
+  memory_.commit(backend);
+  placed_ = std::make_unique<Placed>(options, memory_);
+  model().start(backend);
+  const auto slots = static_cast<int64_t>(kStepsInFlight);
+  staged_batches_ = backend.allocate_staging(slots * options.accumulate * pass().batch().words().row_bytes());
+  staged_controls_ = backend.allocate_staging(slots * int64_t{sizeof(StepControl)});
+}
+
+void Trainer::start(const Batch& sample, const SavedScales& saved) {
+  const ScaleTable& scales = model().scales();
+  rehearse(sample, scales.restore(backend_, saved) ? Scaling::frozen : Scaling::calibrate);
+  scales.restore(backend_, scales.save(backend_));  // the rehearsal's amaxes belong to no step
+  model().cast_weights(model().context(backend_, Scaling::record));
+  schedule_ = record();
+}
+
+void Trainer::rehearse(const Batch& sample, Scaling scaling) {
+  const Context context = model().context(backend_, scaling);
+  // As much weight as a micro-batch has in a step, since the size of the gradients follows from it.
+  const double weight = total_weight({&sample, 1}) * static_cast<double>(options_.accumulate);
+  const int64_t predictions = send(sample, static_cast<float>(1 / weight), 0);
+  model().cast_weights(context);
+  backend_.rehearse([&] { pass().run(context, predictions, &optimizer().control()->loss, true); });
+  context.run(Fill{model().grads().matrices});
+  context.run(Fill{model().grads().vectors});
+  backend_.synchronize();
+}
+
+Trainer::Schedule Trainer::record() const {
+  const Context context = model().context(backend_, Scaling::record);
+  const Placed* placed = placed_.get();
+  float* loss = &optimizer().control()->loss;
+  Schedule schedule{.forward = backend_.record([=] { placed->pass.forward(context); }),
+                    .backward = backend_.record([=] { placed->pass.backward(context); }),
+                    .optimizer = backend_.record([=] { placed->optimizer.step(context); })};
+  for (int64_t chunk = 0; chunk < pass().chunks_for(options_.shape.tokens); ++chunk) {
+    schedule.head_chunks.push_back(backend_.record([=] { placed->pass.head(context, chunk, loss, true); }));
+  }
+  return schedule;
+}
+
+int64_t Trainer::send(const Batch& batch, float weight_scale, int64_t slot) {
+  const Tensor& words = pass().batch().words();
+  const std::span staged(static_cast<int32_t*>(staged_batches_.get()) + slot * words.cols, words.cols);
+  const int64_t predictions = pass().batch().pack(batch, weight_scale, staged);
+  backend_.copy(Tensor::dense(staged.data(), DType::i32, 1, words.cols), words);
+  return predictions;
+}
+
+void Trainer::submit(int64_t step, double learning_rate, std::span<const Batch> batches) {
+  if (queue_.size() == kStepsInFlight || std::ssize(batches) > options_.accumulate) {
+    fail("the trainer has no room for a step of {} micro-batches", batches.size());
+  }
+  if (queue_.empty()) last_done_ = backend_.mark();
+  const int64_t slot = submitted_++ % static_cast<int64_t>(kStepsInFlight);
+  StepControl* control = static_cast<StepControl*>(staged_controls_.get()) + slot;
+  *control = {.rounding_key = random_bits(random_key(options_.seed, RandomUse::rounding), step),
+              .learning_rate = static_cast<float>(learning_rate)};
+  backend_.copy(words_of(control), words_of(optimizer().control()));
+
+  StepResult result{.step = step, .learning_rate = learning_rate};
+  const auto weight_scale = static_cast<float>(1 / total_weight(batches));
+  for (int64_t index = 0; index < std::ssize(batches); ++index) {
+    result.tokens += std::ssize(batches[index].tokens);
+    const int64_t predictions = send(batches[index], weight_scale, slot * options_.accumulate + index);
+    if (predictions == 0) continue;
+    schedule_.forward();
+    for (int64_t chunk = 0; chunk < pass().chunks_for(predictions); ++chunk) schedule_.head_chunks[chunk]();
+    schedule_.backward();
+  }
+  schedule_.optimizer();
+
+  backend_.copy(words_of(optimizer().control()), words_of(control));
+  queue_.push_back({result, control, backend_.mark()});
+}
+
+StepResult Trainer::collect() {
+  Queued oldest = std::move(queue_.front());
+  queue_.pop_front();
+  oldest.done->wait();
+  oldest.result.loss = oldest.control->loss;
+  oldest.result.grad_norm = oldest.control->grad_norm;
+  oldest.result.skipped = oldest.control->skipped != 0;
+  oldest.result.seconds = oldest.done->seconds_since(*last_done_);
+  last_done_ = std::move(oldest.done);
+  return oldest.result;
+}
+
+}  // namespace octavo

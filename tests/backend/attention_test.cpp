@@ -1,0 +1,126 @@
+#include <numeric>
+
+#include "backend/bench.h"
+
+namespace octavo::testing {
+namespace {
+
+struct Case {
+  DType dtype;
+  Heads heads;
+  std::vector<int32_t> lengths;
+  int64_t rows;  ///< more than the lengths add up to makes the documents packed
+
+  bool packed() const { return rows != std::accumulate(lengths.begin(), lengths.end(), 0); }
+  int64_t cols() const { return heads.query_cols() + 2 * heads.key_cols(); }
+};
+
+struct Results {
+  Floats out;
+  Floats qkv_grad;
+};
+
+/// One query against the keys that it sees, by the definition, in double precision.
+void attend_one(const Case& c, const Floats& qkv, const Floats& grad, std::array<int64_t, 3> place, Results& results) {
+  const auto [start, row, head] = place;
+  const int64_t size = c.heads.size;
+  const int64_t q = row * c.cols() + head * size;
+  const int64_t o = row * c.heads.query_cols() + head * size;
+  const auto k = [&, key_head = head / (c.heads.queries / c.heads.keys)](int64_t key) {
+    return key * c.cols() + c.heads.query_cols() + key_head * size;
+  };
+  const auto v = [&](int64_t key) { return k(key) + c.heads.key_cols(); };
+  const double scale = 1 / std::sqrt(size);
+  std::vector<double> weights;
+  std::vector<double> pulls;
+  for (int64_t key = start; key <= row; ++key) {
+    weights.push_back(std::exp(scale * std::inner_product(&qkv[q], &qkv[q] + size, &qkv[k(key)], 0.0)));
+    pulls.push_back(std::inner_product(&grad[o], &grad[o] + size, &qkv[v(key)], 0.0));
+  }
+  const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+  const double mean_pull = std::inner_product(weights.begin(), weights.end(), pulls.begin(), 0.0) / total;
+  for (int64_t key = start; key <= row; ++key) {
+    const auto weight = static_cast<float>(weights[key - start] / total);
+    const auto score_grad = static_cast<float>(scale * weight * (pulls[key - start] - mean_pull));
+    for (int64_t i = 0; i < size; ++i) {
+      results.out[o + i] += weight * qkv[v(key) + i];
+      results.qkv_grad[q + i] += score_grad * qkv[k(key) + i];
+      results.qkv_grad[k(key) + i] += score_grad * qkv[q + i];
+      results.qkv_grad[v(key) + i] += weight * grad[o + i];
+    }
+  }
+}
+
+Results by_definition(const Case& c, const Floats& qkv, const Floats& grad) {
+  Results results{Floats(grad.size()), Floats(qkv.size())};
+  int64_t start = 0;
+  for (const int32_t length : c.lengths) {
+    for (int64_t row = start; row < start + length; ++row) {
+      for (int64_t head = 0; head < c.heads.queries; ++head) attend_one(c, qkv, grad, {start, row, head}, results);
+    }
+    start += length;
+  }
+  return results;
+}
+
+std::array<Tensor, 3> split(const Heads& heads, const Tensor& qkv) {
+  return {qkv.slice_cols(0, heads.query_cols()), qkv.slice_cols(heads.query_cols(), heads.key_cols()),
+          qkv.slice_cols(heads.query_cols() + heads.key_cols(), heads.key_cols())};
+}
+
+class AttentionTest : public OnEachDevice {};
+
+TEST_P(AttentionTest, MatchesTheDefinitionInBothDirections) {
+  for (const Case& c : std::vector<Case>{{DType::bf16, {4, 2, 64}, {160, 160}, 320},
+                                         {DType::bf16, {2, 2, 128}, {77, 77, 77}, 231},
+                                         {DType::bf16, {3, 1, 24}, {21}, 21},
+                                         {DType::bf16, {3, 3, 10}, {19, 19}, 38},
+                                         {DType::bf16, {4, 2, 32}, {40, 1, 0, 66, 0}, 120},
+                                         {DType::f32, {6, 2, 14}, {5, 37, 0}, 50},
+                                         {DType::f32, {1, 1, 256}, {1, 1}, 2}}) {
+    SCOPED_TRACE(::testing::Message() << c.rows << " rows, head size " << c.heads.size);
+    Bench bench(backend());
+    std::vector<int32_t> starts{0};
+    for (const int32_t length : c.lengths) starts.push_back(starts.back() + length);
+    const Documents documents{std::ssize(c.lengths), *std::max_element(c.lengths.begin(), c.lengths.end()),
+                              c.packed() ? bench.put(starts) : nullptr};
+    const Tensor qkv = bench.random(c.dtype, c.rows, c.cols());
+    const Tensor qkv_grad = bench.empty(c.dtype, c.rows, c.cols());
+    const auto [q, k, v] = split(c.heads, qkv);
+    const auto [q_grad, k_grad, v_grad] = split(c.heads, qkv_grad);
+    const CausalAttention forward{c.heads,
+                                  documents,
+                                  q,
+                                  k,
+                                  v,
+                                  bench.empty(c.dtype, c.rows, q.cols),
+                                  bench.empty(DType::f32, 1, c.rows * c.heads.queries)};
+    const CausalAttentionBackward backward{forward, bench.random(c.dtype, c.rows, q.cols), q_grad, k_grad, v_grad};
+    bench.run(forward);
+    bench.run(backward);
+
+    const Results expected = by_definition(c, bench.read(qkv), bench.read(backward.grad));
+    EXPECT_LT(relative_error(bench.read(forward.out), expected.out), tolerance_of(c.dtype));
+    // The gradients start from the rounded output, and so round twice.
+    EXPECT_LT(relative_error(bench.read(qkv_grad), expected.qkv_grad), 2 * tolerance_of(c.dtype));
+  }
+}
+
+TEST_P(AttentionTest, LastQueriesAloneSeeAllEarlierKeys) {
+  const Case c{DType::f32, {4, 2, 16}, {45}, 45};
+  Bench bench(backend());
+  const Tensor qkv = bench.random(c.dtype, c.rows, c.cols());
+  const auto [q, k, v] = split(c.heads, qkv);
+  const Floats all = by_definition(c, bench.read(qkv), Floats(q.size())).out;
+  for (const int64_t count : {1, 35}) {
+    const CausalAttention op{c.heads, {1, count}, q.slice_rows(c.rows - count, count),
+                             k,       v,          bench.empty(c.dtype, count, q.cols)};
+    bench.run(op);
+    EXPECT_LT(relative_error(bench.read(op.out), {all.end() - count * q.cols, all.end()}), 1e-5);
+  }
+}
+
+OCTAVO_ON_EACH_DEVICE(AttentionTest);
+
+}  // namespace
+}  // namespace octavo::testing

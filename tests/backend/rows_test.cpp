@@ -1,0 +1,113 @@
+// The ops that are neither producers nor GEMMs, against their definitions.
+
+#include <numeric>
+
+#include "backend/bench.h"
+
+namespace octavo::testing {
+namespace {
+
+class RowsTest : public OnEachDevice {};
+
+TEST_P(RowsTest, RopeTurnsPairsHalfAHeadApart) {
+  for (const auto& [dtype, size] : {std::pair<DType, int64_t>{DType::bf16, 64}, {DType::bf16, 10}, {DType::f32, 32}}) {
+    Bench bench(backend());
+    const std::vector<int32_t> positions{0, 4, 2, 2, 1};
+    const Rope op{{bench.random(DType::f32, 5, size), bench.ids(positions), 70}, bench.random(dtype, 5, 72 * size)};
+    const Floats table = bench.read(op.rotation.table);
+    const Floats x = bench.read(op.x);
+    Floats expected = x;
+    for (int64_t i = 0; i < op.x.size(); ++i) {
+      if (i % op.x.cols >= op.rotation.cols()) continue;
+      const int64_t angle = positions[i / op.x.cols] * size + i % (size / 2);
+      const float partner = i % size < size / 2 ? -x[i + size / 2] : x[i - size / 2];
+      expected[i] = x[i] * table[angle] + partner * table[angle + size / 2];
+    }
+    bench.run(op);
+    EXPECT_LT(relative_error(bench.read(op.x), expected), tolerance_of(dtype)) << size;
+  }
+}
+
+TEST_P(RowsTest, ScatterAddSumsRepeatedIdsAndSkipsNegativeOnes) {
+  for (const auto& [dtype, cols] :
+       {std::pair<DType, int64_t>{DType::bf16, 520}, {DType::bf16, 45}, {DType::f32, 300}}) {
+    Bench bench(backend());
+    std::vector<int32_t> ids(301);
+    for (size_t row = 0; row < ids.size(); ++row) ids[row] = row % 3 == 0 ? 5 : static_cast<int32_t>(row * 7 % 13) - 1;
+    std::vector<int32_t> order(ids.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::stable_sort(order.begin(), order.end(), [&](int32_t a, int32_t b) { return ids[a] < ids[b]; });
+    const ScatterAdd op{bench.random(dtype, 301, cols), bench.ids(ids), bench.ids(order),
+                        bench.random(dtype, 14, cols)};
+    const Floats x = bench.read(op.x);
+    Floats expected = bench.read(op.table);
+    for (int64_t i = 0; i < op.x.size(); ++i) {
+      if (ids[i / cols] >= 0) expected[ids[i / cols] * cols + i % cols] += x[i];
+    }
+    bench.run(op);
+    EXPECT_LT(relative_error(bench.read(op.table), expected), tolerance_of(dtype)) << cols;
+  }
+}
+
+TEST_P(RowsTest, CrossEntropySurvivesLargeLogits) {
+  for (const auto& [dtype, cols] :
+       {std::pair<DType, int64_t>{DType::bf16, 8192}, {DType::bf16, 5003}, {DType::f32, 3}}) {
+    Bench bench(backend());
+    const CrossEntropy op{bench.random(dtype, 3, cols, 100), bench.ids({0, 2, static_cast<int32_t>(cols - 1)}),
+                          bench.empty(DType::f32, 1, 3), bench.empty(DType::f32, 1, 3)};
+    bench.run(op);
+    const Floats logits = bench.read(op.logits);
+    for (int64_t row = 0; row < 3; ++row) {
+      double total = 0;
+      for (int64_t col = 0; col < cols; ++col) total += std::exp(double{logits[row * cols + col]});
+      const float target = logits[row * cols + bench.get(op.targets.as<int32_t>() + row)];
+      EXPECT_NEAR(bench.read(op.losses)[row], std::log(total) - target, 2e-5) << cols;
+    }
+  }
+}
+
+TEST_P(RowsTest, DotAddsToItsTotal) {
+  for (const auto& [dtype, size] : {std::pair<DType, int64_t>{DType::bf16, 100003}, {DType::f32, 7}}) {
+    Bench bench(backend());
+    const Tensor a = bench.random(dtype, 1, size, 1);
+    for (const Tensor& b : {a, bench.random(dtype, 1, size, 1)}) {
+      float* total = bench.put<float>({10});
+      bench.run(Dot{a, b, total});
+      const Floats left = bench.read(a);
+      const double expected = std::inner_product(left.begin(), left.end(), bench.read(b).begin(), 10.0);
+      EXPECT_NEAR(bench.get(total), expected, 1e-5 * expected);
+    }
+  }
+}
+
+TEST_P(RowsTest, FillDrawsTheSameNormalValuesOnEveryBackEnd) {
+  const auto draw = [](Bench bench) {
+    const Fill op{bench.empty(DType::f32, 300, 333), 1, 2, 42};
+    bench.run(op);
+    return bench.read(op.out);
+  };
+  const Floats values = draw(Bench(backend()));
+  const auto count = static_cast<double>(values.size());
+  EXPECT_NEAR(std::accumulate(values.begin(), values.end(), 0.0) / count, 1, 0.03);
+  EXPECT_NEAR(std::inner_product(values.begin(), values.end(), values.begin(), 0.0) / count, 1 + 4, 0.1);
+  const auto beyond_two_deviations = std::count_if(values.begin(), values.end(), [](float value) { return value > 5; });
+  EXPECT_NEAR(static_cast<double>(beyond_two_deviations) / count, 0.02275, 0.002);
+  EXPECT_LT(relative_error(values, draw(reference_bench())), 1e-5);
+}
+
+TEST_P(RowsTest, RecordedWorkRunsOnlyWhenReplayed) {
+  Bench bench(backend());
+  const Tensor x = bench.of(DType::f32, 1, {3, 4});
+  float* total = bench.put<float>({0});
+  Arena scratch(bench.empty(DType::f32, 1, 64).data, 4096);
+  const Backend::Work replay = backend().record([&] { backend().run(Dot{x, x, total}, scratch); });
+  EXPECT_EQ(bench.get(total), 0);
+  replay();
+  replay();
+  EXPECT_EQ(bench.get(total), 50);
+}
+
+OCTAVO_ON_EACH_DEVICE(RowsTest);
+
+}  // namespace
+}  // namespace octavo::testing

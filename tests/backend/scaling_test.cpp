@@ -1,0 +1,66 @@
+#include <cfloat>
+
+#include "backend/bench.h"
+
+namespace octavo::testing {
+namespace {
+
+class ScalingTest : public OnEachDevice {
+ protected:
+  /// The multiplier after each of the amaxes, with a history of three.
+  static Floats multipliers(DType format, int32_t margin, AmaxRule rule, const Floats& amaxes) {
+    Bench bench(backend());
+    const UpdateScales op{bench.put<Scale>({{}, {.largest = fp8_largest(format)}}), bench.of(DType::f32, 2, Floats(6)),
+                          margin, rule};
+    Floats result;
+    for (const float amax : amaxes) {
+      bench.run(Cast{bench.of(DType::f32, 1, {amax / 2, -amax}), {.scale = op.scales + 1, .record_amax = true}});
+      bench.run(op);
+      const Scale scale = bench.get(op.scales + 1);
+      EXPECT_EQ(scale.amax, 0);
+      EXPECT_EQ(scale.inverse, 1 / scale.multiplier);
+      result.push_back(scale.multiplier);
+    }
+    EXPECT_EQ(bench.get(op.scales).multiplier, 1) << "the neighbour recorded nothing";
+    return result;
+  }
+};
+
+TEST_P(ScalingTest, FollowsTheMaximumOfTheHistory) {
+  // The 8 counts for three updates.
+  EXPECT_EQ(multipliers(DType::e4m3, 0, AmaxRule::max, {2, 8, 1, 4, 0.5, 0.25, 3}),
+            (Floats{224, 56, 56, 56, 112, 112, 448.0F / 3}));
+}
+
+TEST_P(ScalingTest, FollowsTheMostRecentWithAMargin) {
+  EXPECT_EQ(multipliers(DType::e5m2, 3, AmaxRule::most_recent, {2, 8, 0, 7}), (Floats{3584, 896, 896, 1024}));
+}
+
+TEST_P(ScalingTest, StaysWhileTheHistoryIsAllZero) {
+  EXPECT_EQ(multipliers(DType::e4m3, 0, AmaxRule::max, {0, 4, 0, 0, 0, 0, 16}),
+            (Floats{1, 112, 112, 112, 112, 112, 28}));
+}
+
+TEST_P(ScalingTest, NonFiniteAmaxNeverEntersTheHistory) {
+  EXPECT_EQ(multipliers(DType::e4m3, 0, AmaxRule::max, {4, INFINITY, NAN, 1, 1, 1}),
+            (Floats{112, 112, 112, 112, 112, 448}));
+}
+
+TEST_P(ScalingTest, IsCappedAtTheLargestFloat) {
+  EXPECT_EQ(multipliers(DType::e5m2, 0, AmaxRule::max, {1e-36F}), Floats{FLT_MAX});
+}
+
+TEST_P(ScalingTest, FitsOneScaleToItsAmax) {
+  Bench bench(backend());
+  Scale* scale = bench.put<Scale>({{.amax = 7, .largest = 448}});
+  bench.run(FitScale{scale, 1, false});
+  EXPECT_EQ(bench.get(scale).multiplier, 32);
+  bench.run(FitScale{scale, 0, true});
+  EXPECT_EQ(bench.get(scale).multiplier, 64);
+  EXPECT_EQ(bench.get(scale).amax, 0);
+}
+
+OCTAVO_ON_EACH_DEVICE(ScalingTest);
+
+}  // namespace
+}  // namespace octavo::testing

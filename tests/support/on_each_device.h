@@ -1,0 +1,32 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include "backend/devices.h"
+
+namespace octavo::testing {
+
+/// Null for CUDA where no GPU can be used. One back end serves all tests, since opening a GPU is slow.
+inline Backend* shared_backend(DeviceChoice choice) {
+  static const std::unique_ptr<Backend> cpu = open_backend(DeviceChoice::cpu);
+  if (choice == DeviceChoice::cpu) return cpu.get();
+  // Never destroyed: CUDA may have shut down by then.
+  static Backend* const gpu = open_backend(DeviceChoice::automatic).release();
+  return gpu->info().gpu ? gpu : nullptr;
+}
+
+class OnEachDevice : public ::testing::TestWithParam<DeviceChoice> {
+ protected:
+  void SetUp() override {
+    if (shared_backend(GetParam()) == nullptr) GTEST_SKIP() << "there is no usable GPU";
+  }
+
+  static Backend& backend() { return *shared_backend(GetParam()); }
+  static bool has_fp8() { return backend().info().why_no_fp8.empty(); }
+};
+
+}  // namespace octavo::testing
+
+#define OCTAVO_ON_EACH_DEVICE(Suite)                                                            \
+  INSTANTIATE_TEST_SUITE_P(On, Suite, ::testing::Values(DeviceChoice::cpu, DeviceChoice::cuda), \
+                           [](const auto& test) { return test.param == DeviceChoice::cpu ? "cpu" : "cuda"; })

@@ -1,0 +1,175 @@
+#include "train/trainer.h"
+
+#include "backend/bench.h"
+#include "model/presets.h"
+#include "train/schedule.h"
+
+namespace octavo::testing {
+namespace {
+
+TrainerOptions options_for(const std::string& preset, bool fp8) {
+  ModelConfig config = find_preset(preset)->config;
+  config.vocabulary = 101;
+  config.width = 64;
+  config.layers = 3;
+  config.heads = {2, preset == "tiny" ? 1 : 2, 32};
+  config.mlp_width = 88;
+  return {.config = config,
+          .numerics = {.weights = DType::f32, .fp8_blocks = fp8, .fp8_head = fp8},
+          .shape = BatchShape::rows(2, 24),
+          .accumulate = 2};
+}
+
+Batch batch_of(uint64_t key, const std::vector<int32_t>& lengths = {24, 24}) {
+  Batch batch;
+  for (const int32_t length : lengths) {
+    std::vector<int32_t> ids(length + 1);
+    for (size_t i = 0; i < ids.size(); ++i)
+      ids[i] = static_cast<int32_t>(random_bits(key, batch.tokens.size() + i) % 101);
+    batch.add_text(ids);
+  }
+  return batch;
+}
+
+struct Outcome {
+  std::vector<double> losses;
+  Floats weights;
+  Floats scales;
+
+  bool operator==(const Outcome&) const = default;
+};
+
+Floats flatten(const SavedScales& scales) {
+  Floats values;
+  for (const auto& [name, scale] : scales) {
+    values.push_back(scale.multiplier);
+    values.insert(values.end(), scale.history.begin(), scale.history.end());
+  }
+  return values;
+}
+
+class TrainerTest : public OnEachDevice {
+ protected:
+  void SetUp() override {
+    OnEachDevice::SetUp();
+    if (!IsSkipped()) exact_ = open_backend(GetParam(), true);
+  }
+
+  /// Three steps on the deterministic back end. `between` runs after each.
+  Outcome train(const TrainerOptions& options, const std::vector<int32_t>& lengths = {24, 24},
+                const std::function<void(Trainer&)>& between = {}) {
+    Trainer trainer(*exact_, options);
+    trainer.model().randomize(*exact_, 1);
+    trainer.start(batch_of(2, lengths), {});
+    Outcome outcome;
+    for (uint64_t step = 1; step <= 3; ++step) {
+      trainer.submit(static_cast<int64_t>(step), 1e-3,
+                     std::vector{batch_of(2 * step, lengths), batch_of(2 * step + 1, lengths)});
+      outcome.losses.push_back(trainer.collect().loss);
+      if (between) between(trainer);
+    }
+    outcome.weights = read_floats(*exact_, trainer.model().weights().matrices);
+    outcome.scales = flatten(trainer.model().scales().save(*exact_));
+    return outcome;
+  }
+
+ private:
+  std::unique_ptr<Backend> exact_;
+};
+
+TEST_P(TrainerTest, RecomputationChangesNothing) {
+  for (const char* preset : {"tiny", "minigpt"}) {
+    for (const bool fp8 : {has_fp8(), false}) {
+      TrainerOptions options = options_for(preset, fp8);
+      const Outcome kept = train(options);
+      options.recompute = true;
+      EXPECT_TRUE(train(options) == kept) << preset << " " << fp8;
+    }
+  }
+}
+
+TEST_P(TrainerTest, ValidationChangesNothing) {
+  const TrainerOptions options = options_for("tiny", has_fp8());
+  const auto validate = [](Trainer& trainer) {
+    const Context context = trainer.model().context(trainer.backend(), Scaling::frozen);
+    EXPECT_NEAR(trainer.pass().measure(context, batch_of(99)) / 48, std::log(101), 0.2);
+  };
+  EXPECT_TRUE(train(options, {24, 24}, validate) == train(options));
+}
+
+TEST_P(TrainerTest, PaddingChangesNoAmaxLossOrGradient) {
+  for (const char* preset : {"tiny", "minigpt"}) {
+    TrainerOptions options = options_for(preset, has_fp8());
+    options.shape = {.tokens = 31, .longest = 24, .documents = 2, .equal_rows = false};
+    const Outcome tight = train(options, {24, 7});
+    options.shape = {.tokens = 60, .longest = 30, .documents = 5, .equal_rows = false};
+    const Outcome roomy = train(options, {24, 7});
+    EXPECT_LT(relative_error(roomy.scales, tight.scales), 1e-5) << preset;
+    EXPECT_LT(relative_error(roomy.weights, tight.weights), 1e-5) << preset;
+    EXPECT_NEAR(roomy.losses.back(), tight.losses.back(), 1e-5) << preset;
+  }
+}
+
+TEST_P(TrainerTest, AStepThatIsNotFiniteLeavesNoTrace) {
+  Trainer trainer(backend(), options_for("tiny", has_fp8()));
+  const Model& model = trainer.model();
+  model.randomize(backend(), 1);
+  // One token's embedding is broken, and only one batch has that token.
+  write_floats(backend(), Floats(64, INFINITY), model.decoder().tokens.table.slice_rows(100, 1));
+  std::vector<Batch> clean{batch_of(1)};
+  std::replace(clean[0].tokens.begin(), clean[0].tokens.end(), 100, 0);
+  std::vector<Batch> broken = clean;
+  broken[0].tokens[5] = 100;
+  trainer.start(clean[0], {});
+
+  const Floats before = read_floats(backend(), model.weights().matrices);
+  trainer.submit(1, 1e-3, broken);
+  EXPECT_TRUE(trainer.collect().skipped);
+  EXPECT_EQ(read_floats(backend(), model.weights().matrices), before);
+  for (const float value : flatten(model.scales().save(backend()))) ASSERT_TRUE(std::isfinite(value));
+  trainer.submit(2, 1e-3, clean);
+  const StepResult next = trainer.collect();
+  EXPECT_FALSE(next.skipped);
+  EXPECT_NEAR(next.loss, std::log(101), 0.2);
+}
+
+OCTAVO_ON_EACH_DEVICE(TrainerTest);
+
+/// Of a preset at its full size, without allocating any of it.
+int64_t planned_bytes(const std::string& name, bool fp8, Keep keep) {
+  const Preset& preset = *find_preset(name);
+  Memory memory;
+  const Model model({preset.config, {.fp8_blocks = fp8, .fp8_head = fp8}, preset.sequence, true}, memory);
+  const Pass pass(model, BatchShape::rows(preset.rows, preset.sequence), keep, memory);
+  return memory.total();
+}
+
+TEST(MemoryPlan, Fp8KeepsLessThanBf16AndRecomputationLessStill) {
+  for (const char* name : {"small", "minigpt", "llama-1b", "llama-8b-quarter"}) {
+    EXPECT_LT(planned_bytes(name, true, Keep::everything), planned_bytes(name, false, Keep::everything)) << name;
+    EXPECT_LT(planned_bytes(name, true, Keep::layer_inputs), planned_bytes(name, true, Keep::everything)) << name;
+  }
+}
+
+TEST(Presets, HaveThePublishedParameterCounts) {
+  EXPECT_EQ(ParameterLayout(find_preset("llama-1b")->config).count(), 1'235'814'400);
+  EXPECT_EQ(ParameterLayout(find_preset("llama-8b")->config).count(), 8'030'261'248);
+}
+
+TEST(Presets, CountFlopsAsTheYardstickDoes) {
+  constexpr double kBlock = 4096.0 * (2 * 4096 + 2 * 1024 + 3 * 14336);
+  EXPECT_EQ(find_preset("llama-8b-quarter")->config.training_flops(4096),
+            6 * (8 * kBlock + 4096.0 * 32768) + 6.0 * 8 * 4096 * 4096);
+}
+
+TEST(RateSchedule, WarmsUpAndFollowsACosine) {
+  const RateSchedule rates{.peak = 2, .warmup = 100, .steps = 1000};
+  EXPECT_DOUBLE_EQ(rates.at(1), 0.02);
+  EXPECT_DOUBLE_EQ(rates.at(50), 1);
+  EXPECT_NEAR(rates.at(501), 1.1, 1e-12);
+  EXPECT_NEAR(rates.at(1000), 0.2, 1e-5);
+  EXPECT_DOUBLE_EQ((RateSchedule{.peak = 2, .steps = 5}.at(1)), 2);
+}
+
+}  // namespace
+}  // namespace octavo::testing
