@@ -50,7 +50,7 @@ TrainerOptions options_of(const json& job, const ModelConfig& config) {
           .numerics = {dtype("activations"), dtype("weights"), job["fp8_blocks"], job["fp8_head"], recipe},
           .shape = {shape["tokens"], shape["longest"], shape["documents"], shape["equal_rows"]},
           .accumulate = std::ssize(job["steps"][0]),
-          .adam = {.beta1 = job["beta1"], .clip = job["clip"]}};
+          .adam = {.beta1 = job["beta1"], .epsilon = job["epsilon"], .clip = job["clip"]}};
 }
 
 /// With β₁ = 0 and no clipping, the first moments are the last step's gradients.

@@ -1,0 +1,117 @@
+import functools
+import json
+import os
+import random
+import subprocess
+import tarfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("OCTAVO_BUILD", ROOT / "build")).resolve()
+SHARED_DATA = ROOT.parent / "shared/data"
+
+
+class Octavo:
+    """Runs the program as a user would."""
+
+    program = BUILD / "octavo"
+
+    def command(self, *args):
+        return [str(self.program), *map(str, args)]
+
+    def __call__(self, *args, input=None, check=True, **options):
+        data = input.encode() if isinstance(input, str) else input or b""
+        done = subprocess.run(self.command(*args), input=data, capture_output=True, timeout=900, **options)
+        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode(errors="replace")
+        assert not check or done.returncode == 0, done.stderr
+        return done
+
+    def json(self, *args, **options):
+        return json.loads(self(*args, "--json", **options).stdout)
+
+    def refuses(self, *args, status=2, **options):
+        """The message of a command that must fail, and print no result."""
+        done = self(*args, check=False, **options)
+        assert (done.returncode, done.stdout) == (status, ""), done.stderr
+        return done.stderr[done.stderr.index("error: ") :]
+
+
+@pytest.fixture(scope="session")
+def octavo(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OCTAVO_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield Octavo()
+
+
+@functools.cache
+def first_gpu():
+    return next(entry for entry in Octavo().json("info")["devices"] if entry["device"] == "cuda")
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda" and not first_gpu()["available"]:
+        pytest.skip(first_gpu()["reason"])
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def fp8_device(device):
+    if device == "cuda" and not first_gpu()["precisions"]["fp8"]["supported"]:
+        pytest.skip(first_gpu()["precisions"]["fp8"]["reason"])
+    return device
+
+
+@pytest.fixture
+def driver(tmp_path):
+    """Runs a job of tests/driver, which leaves its files in `tmp_path`."""
+
+    def run(mode, device, job):
+        file = tmp_path / "job.json"
+        file.write_text(json.dumps(job))
+        done = subprocess.run([BUILD / "tests/test_driver", mode, device, file], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def shared_data(tmp_path_factory):
+    @functools.cache
+    def unpack(name):
+        archive = SHARED_DATA / f"{name}.tar.xz"
+        if not archive.exists():
+            pytest.skip(f"the {name} data set is not on this machine")
+        folder = tmp_path_factory.mktemp("data")
+        with tarfile.open(archive) as tar:
+            tar.extractall(folder, filter="data") if hasattr(tarfile, "data_filter") else tar.extractall(folder)
+        return folder / name
+
+    return unpack
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    """A folder with train.txt and valid.txt: sentences of a small made-up grammar."""
+    folder = tmp_path_factory.mktemp("corpus")
+    rng = random.Random(0)
+    parts = [
+        ["The miller", "A sailor", "Her cousin", "The old heron", "Zoë"],
+        ["counted", "carried", "painted", "forgot", "traded"],
+        ["three", "seven", "twelve", "forty"],
+        ["lanterns", "pears", "ropes", "letters", "kettles"],
+        ["at dawn.", "by the weir.", "in the rain.", "for 5 €."],
+    ]
+    for name, lines in (("train.txt", 1500), ("valid.txt", 60)):
+        text = "".join(" ".join(rng.choice(part) for part in parts) + "\n" for _ in range(lines))
+        (folder / name).write_text(text, encoding="utf-8")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def small_run(corpus):
+    """The flags of a quick run, less its length and its folder."""
+    return ["train", "--model", "tiny", "--data", corpus / "train.txt", "--vocab", 320, "--batch", 4, "--seq", 32]

@@ -1,0 +1,132 @@
+"""Both model styles in plain PyTorch, with FP8 linear layers under delayed scaling. It shares no code with Octavo."""
+
+import torch
+import torch.nn.functional as F
+
+E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
+
+
+class Scale:
+    def __init__(self, dtype, history, margin):
+        self.dtype, self.length, self.margin = dtype, history, margin
+        self.history, self.amax, self.multiplier = [], 0.0, None
+
+    def fit(self, amax):
+        self.multiplier = torch.tensor(torch.finfo(self.dtype).max * 2.0**-self.margin) / torch.tensor(amax)
+
+    def cast(self, x):
+        amax = x.abs().max().item()
+        self.amax = max(self.amax, amax)
+        if self.multiplier is None:
+            self.fit(amax)
+        largest = torch.finfo(self.dtype).max
+        return (x * self.multiplier).clamp(-largest, largest).to(self.dtype), 1 / self.multiplier
+
+    def update(self):
+        self.history, self.amax = [self.amax, *self.history][: self.length], 0.0
+        self.fit(max(self.history))
+
+
+def exact_product(a, b):
+    """a · bᵀ of two casts."""
+    return (a[0].float() @ b[0].float().T) * (a[1] * b[1])
+
+
+def tensor_core_product(a, b):
+    """The same with the sums of the GPU, which keep fewer bits."""
+
+    def on_card(x):
+        return F.pad(x.view(torch.uint8), (0, -x.shape[1] % 16, 0, -x.shape[0] % 16)).contiguous().cuda().view(x.dtype)
+
+    product = torch._scaled_mm(on_card(a[0]), on_card(b[0]).T, a[1].cuda(), b[1].cuda(), out_dtype=torch.float32)
+    return product[: len(a[0]), : len(b[0])].cpu()
+
+
+class Fp8Product(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, weight, scales, product):
+        context.kept = scales[0].cast(x), scales[1].cast(weight), scales[2], product
+        return product(*context.kept[:2])
+
+    @staticmethod
+    def backward(context, grad):
+        def flip(cast):
+            return cast[0].T, cast[1]
+
+        x, weight, grad_scale, product = context.kept
+        grad = grad_scale.cast(grad)
+        return product(grad, flip(weight)), product(flip(grad), flip(x)), None, None
+
+
+class Emulation:
+    """Runs on the parameters of a transformers model, and leaves its gradients there."""
+
+    def __init__(self, model, job, device):
+        self.model, self.job, self.scales = model, job, {}
+        self.product = tensor_core_product if device == "cuda" else exact_product
+
+    def linear(self, name, x, weight, bias=None):
+        if self.job["fp8_head" if name == "head" else "fp8_blocks"]:
+            formats = E4M3, E4M3, E5M2 if self.job["hybrid"] else E4M3
+            scales = self.scales.setdefault(name, [Scale(f, self.job["history"], self.job["margin"]) for f in formats])
+            y = Fp8Product.apply(x, weight, scales, self.product)
+        else:
+            y = x @ weight.T
+        return y if bias is None else y + bias
+
+    def fused(self, name, x, *modules):
+        bias = None if modules[0].bias is None else torch.cat([module.bias for module in modules])
+        return self.linear(name, x, torch.cat([module.weight for module in modules]), bias)
+
+    def update_scales(self):
+        for scales in self.scales.values():
+            for scale in scales:
+                scale.update()
+
+    @staticmethod
+    def attend(q, k, v, positions):
+        """Each is [tokens, heads, size]."""
+        rows = torch.arange(len(positions))
+        visible = (rows <= rows[:, None]) & (rows >= (rows - positions)[:, None])
+        mixed = F.scaled_dot_product_attention(*(t.transpose(0, 1) for t in (q, k, v)), visible, enable_gqa=True)
+        return mixed.transpose(0, 1).flatten(1)
+
+    def llama(self, tokens, positions):
+        body, config = self.model.model, self.model.config
+        x = body.embed_tokens(tokens)
+        cos, sin = (t[0, :, None] for t in body.rotary_emb(x, positions[None]))
+
+        def turn(t):
+            low, high = t.chunk(2, -1)
+            return t * cos + torch.cat((-high, low), -1) * sin
+
+        for i, layer in enumerate(body.layers):
+            attention, mlp = layer.self_attn, layer.mlp
+            qkv = self.fused((i, 0), layer.input_layernorm(x), attention.q_proj, attention.k_proj, attention.v_proj)
+            heads = config.num_attention_heads, config.num_key_value_heads, config.num_key_value_heads
+            q, k, v = qkv.unflatten(1, (-1, config.head_dim)).split(heads, 1)
+            x = x + self.fused((i, 1), self.attend(turn(q), turn(k), v, positions), attention.o_proj)
+            gate, up = self.fused((i, 2), layer.post_attention_layernorm(x), mlp.gate_proj, mlp.up_proj).chunk(2, 1)
+            x = x + self.fused((i, 3), F.silu(gate) * up, mlp.down_proj)
+        return body.norm(x)
+
+    def gpt2(self, tokens, positions):
+        def conv(name, x, module):
+            return self.linear(name, x, module.weight.T, module.bias)
+
+        body = self.model.transformer
+        x = body.wte(tokens) + body.wpe(positions)
+        for i, layer in enumerate(body.h):
+            qkv = conv((i, 0), layer.ln_1(x), layer.attn.c_attn).unflatten(1, (3, self.model.config.n_head, -1))
+            x = x + conv((i, 1), self.attend(*qkv.unbind(1), positions), layer.attn.c_proj)
+            wide = conv((i, 2), layer.ln_2(x), layer.mlp.c_fc)
+            x = x + conv((i, 3), F.gelu(wide, approximate="tanh"), layer.mlp.c_proj)
+        return body.ln_f(x)
+
+    def loss_sum(self, batch):
+        tokens, targets, weights = (torch.tensor(batch[key]) for key in ("tokens", "targets", "weights"))
+        positions = torch.cat([torch.arange(length) for length in batch["lengths"]])
+        hidden = getattr(self, self.model.config.model_type)(tokens, positions)
+        counted = weights != 0
+        logits = self.linear("head", hidden[counted], self.model.lm_head.weight)
+        return F.cross_entropy(logits, targets[counted], reduction="none") @ weights[counted]

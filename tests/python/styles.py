@@ -1,0 +1,43 @@
+"""Small random models of both styles. Those named odd have no size that is a multiple of 16."""
+
+import torch
+from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig
+
+
+def llama(width, heads, key_heads, mlp, vocabulary, **more):
+    sizes = {"num_attention_heads": heads, "num_key_value_heads": key_heads, "intermediate_size": mlp}
+    return LlamaConfig(hidden_size=width, num_hidden_layers=2, vocab_size=vocabulary, **sizes, **more)
+
+
+def gpt2(width, heads, mlp, vocabulary, **more):
+    plain = {"attn_pdrop": 0, "embd_pdrop": 0, "resid_pdrop": 0, "bos_token_id": 0, "eos_token_id": 0}
+    return GPT2Config(
+        n_embd=width, n_head=heads, n_inner=mlp, n_layer=2, n_positions=70, vocab_size=vocabulary, **plain, **more
+    )
+
+
+STRETCHED = {
+    "rope_type": "llama3",
+    "rope_theta": 500.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+STYLES = {
+    "llama": llama(64, 4, 2, 96, 128, rope_parameters=STRETCHED),
+    "llama-odd-tied": llama(30, 3, 1, 37, 101, tie_word_embeddings=True, attention_bias=True, mlp_bias=True),
+    "gpt2-tied": gpt2(64, 2, 128, 96),
+    "gpt2-odd": gpt2(27, 3, 50, 83, tie_word_embeddings=False),
+}
+
+
+def random_model(style, seed=0):
+    """Gains and biases are random too, so that no mistake hides behind a one or a zero."""
+    torch.manual_seed(seed)
+    model = AutoModelForCausalLM.from_config(STYLES[style], dtype=torch.float32).eval()
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            is_gain = weight.dim() == 1 and name.endswith("weight")
+            weight.copy_(torch.normal(float(is_gain), 0.12, weight.shape).bfloat16())
+    return model

@@ -1,0 +1,108 @@
+"""Flags, bad input, `info` and `bench train`."""
+
+import json
+import os
+
+import pytest
+
+COMMANDS = ["train", "eval", "generate", "tokenize", "bench train", "info"]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_has_help_with_an_example(octavo, command):
+    assert command in octavo("--help").stdout
+    text = octavo(*command.split(), "--help").stdout
+    assert f"octavo {command}" in text.partition("Example:")[2]
+    assert all(flag in text for flag in ("--json", "--config", "--device", "--precision"))
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        ([], "no command"),
+        (["trian"], "trian"),
+        (["train", "--model", "tiny"], "needs --out"),
+        (["train", "--stepz", 3], "--stepz"),
+        (["train", "--steps", "many"], "--steps is 'many'"),
+        (["train", "--batch", 0], "--batch is '0'"),
+        (["train", "--lr", "nan"], "--lr is 'nan'"),
+        (["train", "--precision", "fp4"], "auto|fp8|bf16|fp32"),
+        (["train", "--steps", 1, "--epochs", 1], "cannot be given with"),
+        (["generate", "--model", "tiny"], "preset"),
+        (["generate", "--model", "nowhere"], "no model at nowhere"),
+        (["bench", "train", "--shape", "huge"], "llama-8b-quarter"),
+    ],
+)
+def test_bad_usage_is_named(octavo, args, words):
+    assert words in octavo.refuses(*args)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (None, ["text.txt"]),
+        (b"", ["empty"]),
+        (b" \n\n", ["empty"]),
+        (b"good\nbad \xff byte\n" * 99, ["text.txt", "line 2", "UTF-8"]),
+        (b"Too short.", ["tokens", "--seq"]),
+    ],
+)
+def test_bad_text_is_refused_and_leaves_the_folder_unused(octavo, corpus, tmp_path, content, words):
+    if content is not None:
+        (tmp_path / "text.txt").write_bytes(content)
+    flags = ["train", "--model", "tiny", "--steps", 1, "--batch", 1, "--out", tmp_path / "run"]
+    message = octavo.refuses(*flags, "--data", tmp_path / "text.txt")
+    assert all(word in message for word in words), message
+    octavo(*flags, "--data", corpus / "train.txt")
+
+
+def test_a_model_too_large_is_refused_with_its_plan(octavo, device, small_run, tmp_path):
+    sizes = {"hidden_size": 32768, "intermediate_size": 131072, "num_hidden_layers": 400, "num_attention_heads": 256}
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "llama"} | sizes))
+    message = octavo.refuses(
+        *small_run, "--model", tmp_path / "config.json", "--device", device, "--out", tmp_path / "run"
+    )
+    assert all(word in message for word in ("does not fit", "weights", "activations", "--recompute", "smaller model"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_the_command_line_wins_over_a_config_file(octavo, tmp_path, encoding):
+    lines = ["# a comment", "shape = 'tiny'", "seq = 8", "batch = 2", "amax_history = 4", "recompute = true"]
+    (tmp_path / "flags.toml").write_text("\r\n".join(lines), encoding=encoding, newline="")
+    result = octavo.json("bench", "train", "--config", tmp_path / "flags.toml", "--batch", 3, "--steps", 1)
+    assert result | {"seq": 8, "batch": 3, "amax_history": 4, "recompute": True} == result
+
+
+@pytest.mark.parametrize("line", ["stepz = 3", "steps = 'many'", "steps = [1, 2]", "steps 3", "[train]"])
+def test_a_bad_config_file_is_refused_by_line(octavo, tmp_path, line):
+    (tmp_path / "flags.toml").write_text(f"seed = 1\n{line}\n")
+    assert "flags.toml, line 2" in octavo.refuses("train", "--config", tmp_path / "flags.toml")
+
+
+def test_without_a_gpu_it_starts_and_says_why(octavo):
+    hidden = {"env": os.environ | {"CUDA_VISIBLE_DEVICES": ""}}
+    cpu, gpu = octavo.json("info", **hidden)["devices"]
+    assert all(precision["supported"] for precision in cpu["precisions"].values())
+    assert not any(precision["supported"] for precision in gpu["precisions"].values())
+    bench = ["bench", "train", "--shape", "tiny", "--steps", 1, "--batch", 1]
+    assert gpu["reason"] in octavo(*bench, **hidden).stderr
+    assert gpu["reason"] in octavo.refuses(*bench, "--device", "cuda", **hidden)
+
+
+def test_an_older_card_falls_back_to_bf16_and_says_why(octavo, device):
+    ampere = os.environ | {"OCTAVO_COMPUTE_CAPABILITY": "8.0"}
+    done = octavo("bench", "train", "--shape", "tiny", "--steps", 1, "--device", device, "--json", env=ampere)
+    assert json.loads(done.stdout)["precision"] == {"cpu": "fp8", "cuda": "bf16"}[device]
+    assert ("needs compute capability 8.9" in done.stderr) == (device == "cuda")
+
+
+def test_bench_counts_as_documented(octavo, device):
+    result = octavo.json(
+        "bench", "train", "--shape", "minigpt", "--batch", 1, "--seq", 16, "--steps", 1, "--device", device
+    )
+    flops = 6 * (4 * 12 * 768**2 + 768 * 96) + 6 * 4 * 768 * 16
+    assert result["tokens_per_second"] == pytest.approx(16 / result["step_ms"] * 1e3)
+    assert result["tflops"] == pytest.approx(result["tokens_per_second"] * flops / 1e12)
+    assert result["peak_gib"] >= result["planned_gib"] > 0
+    assert result["recipe"] == "delayed"
+    assert result["device"]

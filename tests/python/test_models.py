@@ -1,0 +1,145 @@
+"""What `train` writes, as transformers sees it, and what transformers writes, as Octavo sees it."""
+
+import json
+import math
+import shutil
+
+import pytest
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file, save_file
+from styles import STYLES
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+PROMPT = "Zoë counted seven"
+
+
+@pytest.fixture(scope="module", params=["tiny", *STYLES])
+def run(request, octavo, device, small_run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    model = request.param
+    if model in STYLES:
+        STYLES[model].save_pretrained(folder)
+        model = folder / "config.json"
+    octavo(*small_run, "--model", model, "--device", device, "--steps", 60, "--lr", 1e-2, "--out", folder / "run")
+    return folder / "run"
+
+
+def load(run):
+    model, report = AutoModelForCausalLM.from_pretrained(run / "model", dtype=torch.float32, output_loading_info=True)
+    assert not any(report.values())
+    return model.eval(), AutoTokenizer.from_pretrained(run / "model")
+
+
+def generate(octavo, model, *flags):
+    return octavo.json("generate", "--model", model, "--prompt", PROMPT, "--max-tokens", 20, *flags)
+
+
+@pytest.mark.parametrize("temperature", [0, 1.5])
+def test_log_probabilities_match_transformers(octavo, device, run, temperature):
+    model, tokenizer = load(run)
+    result = generate(octavo, run, "--device", device, "--precision", "fp32", "--temperature", temperature)
+    assert result["prompt_ids"] == tokenizer(PROMPT).input_ids
+    assert result["text"] == tokenizer.decode(result["ids"], skip_special_tokens=True)
+    with torch.no_grad():
+        logits = model(torch.tensor([result["prompt_ids"] + result["ids"]])).logits[
+            0, len(result["prompt_ids"]) - 1 : -1
+        ]
+    expected = logits.log_softmax(-1)[range(len(logits)), result["ids"]]
+    assert result["logprobs"] == pytest.approx(expected.tolist(), abs=2e-4)
+    assert temperature > 0 or result["ids"] == logits.argmax(-1).tolist()
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 5e-3), ("fp8", 2e-2)])
+def test_eval_matches_transformers(octavo, device, run, corpus, precision, tolerance):
+    model, tokenizer = load(run)
+    text = (corpus / "valid.txt").read_text(encoding="utf-8")
+    ids = torch.tensor([*tokenizer(text).input_ids, tokenizer.eos_token_id])
+    with torch.no_grad():
+        logits = torch.cat([model(row[None]).logits[0] for row in ids[:-1].split(32)])
+    loss = F.cross_entropy(logits, ids[1:]).item()
+    flags = ["--device", device, "--precision", precision, "--batch", 7]
+    result = octavo.json("eval", "--model", run, "--data", corpus / "valid.txt", *flags)
+    assert loss < 0.6 * math.log(320)
+    assert result["tokens"] == len(ids) - 1
+    assert result["loss"] == pytest.approx(loss, abs=tolerance)
+    assert result["perplexity"] == pytest.approx(math.exp(result["loss"]))
+    assert result["bits_per_byte"] == pytest.approx(result["loss"] * (len(ids) - 1) / math.log(2) / len(text.encode()))
+
+
+def test_a_model_saved_by_transformers_in_half_precision_shards_loads(octavo, device, run, tmp_path):
+    model, _ = load(run)
+    model.half().save_pretrained(tmp_path, max_shard_size="30KB")
+    shutil.copy(run / "model/tokenizer.json", tmp_path)
+    assert (tmp_path / "model.safetensors.index.json").exists()
+    result = generate(octavo, tmp_path, "--device", device, "--precision", "fp32", "--max-tokens", 1)
+    model = AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32)
+    expected = model(torch.tensor([result["prompt_ids"]])).logits[0, -1].log_softmax(-1)[result["ids"][0]]
+    assert result["logprobs"][0] == pytest.approx(expected.item(), abs=2e-4)
+
+
+@pytest.fixture(scope="module")
+def llama(octavo, small_run, tmp_path_factory):
+    out = tmp_path_factory.mktemp("llama")
+    octavo(*small_run, "--device", "cpu", "--steps", 60, "--lr", 1e-2, "--out", out)
+    return out
+
+
+def test_a_prompt_longer_than_one_piece(octavo, device, llama, corpus):
+    prompt = (corpus / "train.txt").read_text(encoding="utf-8")[:2600]
+    result = generate(octavo, llama, "--prompt", prompt, "--max-tokens", 1, "--device", device, "--precision", "fp32")
+    expected = load(llama)[0](torch.tensor([result["prompt_ids"]])).logits[0, -1].log_softmax(-1)[result["ids"][0]]
+    assert len(result["prompt_ids"]) > 512
+    assert result["logprobs"][0] == pytest.approx(expected.item(), abs=2e-3)
+
+
+@pytest.mark.parametrize("flags", [["--precision", "bf16"], [], ["--head-precision", "fp8"]])
+def test_narrow_precisions_generate_nearly_the_same(octavo, device, llama, flags):
+    greedy = ["--device", device, "--temperature", 0, "--prompt", "The old", "--max-tokens", 1]
+    exact, narrow = generate(octavo, llama, *greedy, "--precision", "fp32"), generate(octavo, llama, *greedy, *flags)
+    assert narrow["ids"] == exact["ids"]
+    assert narrow["logprobs"] == pytest.approx(exact["logprobs"], abs=0.05)
+
+
+def test_seeds_and_stop_strings(octavo, llama):
+    first, again, other = (generate(octavo, llama, "--temperature", 2, "--seed", seed) for seed in (1, 1, 2))
+    assert first == again != other
+    whole = generate(octavo, llama, "--temperature", 0)
+    stopped = generate(octavo, llama, "--temperature", 0, "--stop", "\n")
+    assert (stopped["text"], stopped["finish_reason"]) == (whole["text"].partition("\n")[0], "stop")
+    printed = octavo("generate", "--model", llama, "--prompt", PROMPT, "--max-tokens", 20, "--temperature", 0).stdout
+    assert printed == PROMPT + whole["text"] + "\n"
+
+
+def edit_config(folder, **changes):
+    file = folder / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+
+
+def drop_tensor(folder):
+    tensors = load_file(folder / "model.safetensors")
+    save_file({name: t.clone() for name, t in tensors.items() if name != "model.norm.weight"}, folder / "new")
+    (folder / "new").replace(folder / "model.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda folder: edit_config(folder, model_type="mixtral"), ["model_type", "mixtral"]),
+        (lambda folder: edit_config(folder, hidden_act="relu"), ["hidden_act", "relu"]),
+        (lambda folder: edit_config(folder, rope_scaling={"rope_type": "yarn"}), ["rope_type", "yarn"]),
+        (lambda folder: edit_config(folder, hidden_size="wide"), ["hidden_size", "whole number"]),
+        (lambda folder: edit_config(folder, num_key_value_heads=3), ["num_key_value_heads", "divide"]),
+        (lambda folder: edit_config(folder, intermediate_size=100), ["gate_proj", "[384, 128]", "[100, 128]"]),
+        (lambda folder: edit_config(folder, num_hidden_layers=1), ["model.layers.1"]),
+        (lambda folder: edit_config(folder, vocab_size=300), ["tokenizer", "300"]),
+        (lambda folder: (folder / "config.json").write_text("{\n,"), ["config.json", "line 2"]),
+        (lambda folder: (folder / "model.safetensors").unlink(), ["model.safetensors"]),
+        (drop_tensor, ["model.norm.weight"]),
+    ],
+)
+def test_a_spoilt_model_is_refused_by_name(octavo, llama, tmp_path, spoil, words):
+    folder = shutil.copytree(llama / "model", tmp_path / "model")
+    spoil(folder)
+    message = octavo.refuses("generate", "--model", folder, "--prompt", "The")
+    assert all(word in message for word in words), message
