@@ -61,9 +61,9 @@ void finish_targets(std::span<const Target> targets, const Queue& queue) {
 
 bool has_kernels_for_device() {
   cudaFuncAttributes attributes{};
-  const bool found = cudaFuncGetAttributes(&attributes, add_tile_sums) == cudaSuccess;
+  const cudaError_t status = cudaFuncGetAttributes(&attributes, add_tile_sums);
   cudaGetLastError();
-  return found;
+  return status != cudaErrorNoKernelImageForDevice && status != cudaErrorInvalidDeviceFunction;
 }
 
 }  // namespace octavo::cuda
