@@ -13,7 +13,11 @@ pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 if(OCTAVO_HAS_CUDA)
+  # Debian 12's CMake fails on toolkits that no longer have nvToolsExt, unless the project claims to be older.
+  set(minimum_cmake ${CMAKE_MINIMUM_REQUIRED_VERSION})
+  set(CMAKE_MINIMUM_REQUIRED_VERSION 3.24)
   find_package(CUDAToolkit 12.8 REQUIRED)
+  set(CMAKE_MINIMUM_REQUIRED_VERSION ${minimum_cmake})
   set(cudnn_wheel ${PROJECT_SOURCE_DIR}/.deps/cudnn-cu${CUDAToolkit_VERSION_MAJOR}/nvidia/cudnn)
   find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${cudnn_wheel}/include ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)
   find_library(CUDNN_LIBRARY NAMES libcudnn.so.9 HINTS ${cudnn_wheel}/lib ${CUDAToolkit_LIBRARY_DIR} REQUIRED)
