@@ -1,0 +1,61 @@
+# shellcheck shell=bash
+# The distribution's packages.
+
+explain_requirements() {
+  cat >&2 <<'TEXT'
+Octavo installs its own dependencies on Debian 12 and Ubuntu 24.04. Elsewhere, install these and run this again:
+  tools:      GCC 12+ with OpenMP, CMake 3.25+, Ninja, pkg-config, Python 3.11+ with venv
+  libraries:  fmt 9+, CLI11 2.1+, nlohmann-json 3.11+, toml++ 3, utf8proc, PCRE2, xxHash, OpenBLAS, with their headers
+  for ./test: GoogleTest with GoogleMock, clang-format 14, clang-tidy 18+, ShellCheck
+TEXT
+}
+
+has_apt() { have apt-get && have dpkg-query; }
+can_install() { has_apt && { ((EUID == 0)) || have sudo; }; }
+is_installed() { [[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null) =~ (^|$'\n')installed ]]; }
+
+run_apt() {
+  local command=(env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 apt-get -qq "$@")
+  command+=(-o DPkg::Lock::Timeout=600 -o DPkg::Use-Pty=0)
+  if ((EUID == 0)); then "${command[@]}"; else sudo "${command[@]}"; fi >/dev/null
+}
+
+update_package_lists() {
+  [[ -z ${package_lists_updated:-} ]] || return 0
+  package_lists_updated=yes
+  run_apt update || warn "apt-get update failed; going on with the package lists as they are"
+}
+
+# Where packages cannot be installed, their contents may still be there by other means, so the build gets to try.
+install_packages() {
+  has_apt || return 0
+  local package missing=()
+  for package in "$@"; do is_installed "$package" || missing+=("$package"); done
+  ((${#missing[@]} > 0)) || return 0
+  if can_install; then
+    say "Installing ${missing[*]}"
+    update_package_lists
+    run_apt install --yes --no-install-recommends "${missing[@]}" && return
+  fi
+  warn "some packages could not be installed. As root, run: apt-get install ${missing[*]}"
+}
+
+require_program() {
+  have "$1" && return
+  explain_requirements
+  die "$1 is not installed"
+}
+
+install_build_packages() {
+  install_packages g++ cmake ninja-build pkg-config ccache libfmt-dev libcli11-dev nlohmann-json3-dev \
+    libtomlplusplus-dev libutf8proc-dev libpcre2-dev libxxhash-dev libopenblas-openmp-dev
+  require_program cmake
+  require_program ninja
+  local version
+  version=$(cmake --version | sed -n 's/^cmake version //p')
+  at_least "$version" 3.25 && return
+  explain_requirements
+  die "$(command -v cmake) is version $version"
+}
+
+install_test_packages() { install_packages libgtest-dev libgmock-dev; }

@@ -1,0 +1,55 @@
+# shellcheck shell=bash
+# Python, the virtual environment in .deps/venv, and wheels that are unpacked for their headers and libraries.
+
+venv_python=.deps/venv/bin/python
+
+# Sets $python to an interpreter that is new enough and can import the module $1.
+find_python() {
+  for python in python3 /usr/bin/python3; do
+    "$python" -c "import sys, $1; sys.exit(sys.version_info < (3, 11))" 2>/dev/null && return
+  done
+  return 1
+}
+
+# require_python MODULE PACKAGE
+require_python() {
+  find_python "$1" && return
+  install_packages "$2"
+  find_python "$1" && return
+  explain_requirements
+  die "there is no Python 3.11 or later with the module $1"
+}
+
+venv_pip() {
+  if ! "$venv_python" -c 'import pip' 2>/dev/null; then
+    require_python ensurepip python3-venv
+    "$python" -m venv --clear .deps/venv
+  fi
+  "$venv_python" -m pip install --quiet --disable-pip-version-check --only-binary :all: "$@" ||
+    die "pip could not install what is needed. Check the network and the free space, and run this again"
+}
+
+# Installs the named tools, or all of requirements-dev.txt, at the versions pinned there.
+install_python_tools() {
+  if (($# > 0)); then
+    venv_pip --constraint requirements-dev.txt "$@"
+  else
+    [[ -e .deps/venv/bin/pytest ]] || say "Installing PyTorch and the other references of the tests (5 GB)"
+    venv_pip --requirement requirements-dev.txt
+  fi
+}
+
+# install_wheels FOLDER NAME==VERSION... leaves FOLDER either whole or absent.
+install_wheels() {
+  local folder=$1 wheel missing=
+  shift
+  for wheel in "$@"; do
+    wheel=${wheel//-/_}
+    [[ -d $folder/${wheel/==/-}.dist-info ]] || missing=yes
+  done
+  [[ -n $missing ]] || return 0
+  say "Installing $* into $folder"
+  rm -rf "$folder" "$folder.partial"
+  venv_pip --no-deps --no-compile --target "$folder.partial" "$@"
+  mv "$folder.partial" "$folder"
+}
