@@ -1,0 +1,85 @@
+"""The folders of src/ include only downwards, and CUDA stays inside its back end."""
+
+import re
+from pathlib import Path, PurePosixPath
+
+import pytest
+
+SOURCE = Path(__file__).resolve().parents[2] / "src"
+SUFFIXES = {".h", ".cpp", ".cu", ".cuh"}
+
+# Each may include from itself and from those before it. `backend` is the code that picks a back end.
+LAYERS = [
+    *("core", "ops", "backend/cpu", "backend/cuda", "backend", "quant", "parallel", "io", "text", "data"),
+    *("nn", "model", "infer", "train", "serve", "cli"),
+]
+CUDA = "backend/cuda"
+CUDA_DOOR = "backend/cuda/backend.h"
+NVIDIA_HEADER = re.compile(r"(cuda|cublas|cudnn|nvrtc|nccl|cub/|thrust/|cutlass/|cute/).*|.*\.cuh")
+INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)[>"]', re.MULTILINE)
+
+
+def layer_of(path):
+    return next((str(folder) for folder in PurePosixPath(path).parents if str(folder) in LAYERS), None)
+
+
+def objection(path, header, quoted):
+    """Why the file at `path` may not include `header`, or None."""
+    own, other = layer_of(path), layer_of(header)
+    is_cuda = NVIDIA_HEADER.fullmatch(header) or (other == CUDA and header != CUDA_DOOR)
+    if is_cuda and (own != CUDA or path == CUDA_DOOR):
+        return "CUDA leaves its back end"
+    if ".." in PurePosixPath(header).parts or (quoted and other is None and not header.startswith("octavo/")):
+        return "the path does not start at a layer"
+    if other is None:
+        return None
+    if {own, other} == {"backend/cpu", CUDA}:
+        return "one back end includes the other"
+    if LAYERS.index(other) > LAYERS.index(own):
+        return "the layer comes later"
+    return None
+
+
+@pytest.fixture(scope="module")
+def sources():
+    files = {str(file.relative_to(SOURCE)): file for file in SOURCE.rglob("*") if file.suffix in SUFFIXES}
+    assert CUDA_DOOR in files
+    return {path: file.read_text(encoding="utf-8") for path, file in sorted(files.items())}
+
+
+def test_every_file_is_in_a_layer(sources):
+    assert [path for path in sources if layer_of(path) is None] == []
+
+
+def test_cuda_files_are_in_their_back_end(sources):
+    assert [path for path in sources if path.endswith((".cu", ".cuh")) and layer_of(path) != CUDA] == []
+
+
+def test_includes_keep_to_the_layers(sources):
+    includes = [(path, *match) for path, text in sources.items() if layer_of(path) for match in INCLUDE.findall(text)]
+    assert len(includes) > len(sources)
+    objections = [
+        f"src/{path} includes {header}: {reason}"
+        for path, bracket, header in includes
+        if (reason := objection(path, header, quoted=bracket == '"'))
+    ]
+    assert objections == []
+
+
+@pytest.mark.parametrize(
+    ("path", "header", "reason"),
+    [
+        ("core/tensor.h", "ops/gemm.h", "the layer comes later"),
+        ("backend/cpu/gemm.cpp", "backend/devices.h", "the layer comes later"),
+        ("backend/cuda/vendor/cublas_lt.cpp", "backend/cpu/blas.h", "one back end includes the other"),
+        ("backend/cpu/gemm.cpp", CUDA_DOOR, "one back end includes the other"),
+        ("backend/devices.cpp", "backend/cuda/execute.h", "CUDA leaves its back end"),
+        ("nn/linear.cpp", "cublasLt.h", "CUDA leaves its back end"),
+        ("nn/linear.cpp", "nn/kernel.cuh", "CUDA leaves its back end"),
+        (CUDA_DOOR, "cuda_runtime_api.h", "CUDA leaves its back end"),
+        ("core/log.cpp", "core/../cli/output.h", "the path does not start at a layer"),
+        ("core/log.cpp", "log.h", "the path does not start at a layer"),
+    ],
+)
+def test_each_rule_objects(path, header, reason):
+    assert objection(path, header, quoted=True) == reason
