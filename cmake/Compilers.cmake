@@ -53,7 +53,7 @@ if(OCTAVO_HAS_CUDA)
   set(OCTAVO_CUDA_TARGETS "90a" CACHE STRING "Compute capabilities to build for, such as 80;89;90a;100;120")
   set(CMAKE_CUDA_ARCHITECTURES OFF)
   set(CMAKE_CUDA_STANDARD 20)
-  set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+  set(CMAKE_CUDA_RUNTIME_LIBRARY None) # CUDA::cudart_static links it, and works on a path with spaces too
   enable_language(CUDA)
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20) # unknown to CMake 3.25.1
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
