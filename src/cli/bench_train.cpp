@@ -26,7 +26,8 @@ nlohmann::ordered_json to_json(const BenchmarkResult& result, const Flags& flags
       {"loss", result.loss}};
   for (auto [name, value] : flags.settings()) {
     std::replace(name.begin(), name.end(), '-', '_');
-    nlohmann::ordered_json& entry = json[name == "device" ? "backend" : name];
+    if (name == "device") continue;
+    nlohmann::ordered_json& entry = json[name];
     std::visit(
         [&entry](const auto& held) {
           if constexpr (!std::is_same_v<decltype(held), const std::monostate&>) entry = held;
@@ -42,7 +43,7 @@ int bench_train_command(Arguments arguments) {
   BenchmarkSettings settings;
   Flags flags("bench train", "Time the step that `train` runs, on random weights and tokens.",
               "octavo bench train --shape llama-8b-quarter");
-  flags.text("shape", settings.shape, "A config.json, or a preset: " + preset_names()).placeholder = "NAME";
+  flags.text("shape", settings.shape, "A config.json, a model, or a preset: " + preset_names()).placeholder = "NAME";
   std::string model;
   flags.text("model", model, "The same as --shape").is_setting = false;
   flags.integer("steps", settings.steps, kCounts, "Steps to time, after two that are not");

@@ -10,6 +10,31 @@
 namespace octavo::cli {
 namespace {
 
+/// CLI11 reads `[a,b]` as a list, and `--flag=` as no value. Behind this mark, it leaves a value as it was typed.
+constexpr char kLiteral = '\x01';
+
+/// In reverse, as CLI11 wants them.
+std::vector<std::string> marked(std::span<const std::string> arguments, std::span<const Flag> flags) {
+  std::vector<std::string> words;
+  bool expects_value = false;
+  for (std::string word : arguments) {
+    const auto names = [&](const Flag& flag) { return flag.arity != Flag::Arity::none && word == "--" + flag.name; };
+    if (expects_value || !word.starts_with('-')) {
+      word.insert(word.begin(), kLiteral);
+    } else if (const size_t equals = word.find('='); equals != std::string::npos) {
+      word.insert(equals + 1, 1, kLiteral);
+    }
+    expects_value = std::any_of(flags.begin(), flags.end(), names);
+    words.push_back(word);
+  }
+  return {words.rbegin(), words.rend()};
+}
+
+std::string unmarked(std::string text) {
+  if (text.starts_with(kLiteral)) text.erase(0, 1);
+  return text;
+}
+
 std::string help_with_default(const Flag& flag) {
   const Value value = flag.get();
   std::string shown;
@@ -39,18 +64,21 @@ std::optional<std::map<std::string, std::vector<std::string>>> read_command_line
   std::vector<const CLI::Option*> options;
   for (const Flag& flag : flags) options.push_back(declare(app, flag)->group(flag.section));
   try {
-    app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
+    app.parse(marked(arguments, flags));
   } catch (const CLI::CallForHelp&) {
     print(app.help());
     return {};
   } catch (const CLI::ParseError& error) {
-    reject("{}. See `octavo {} --help`", error.what(), usage.command);
+    std::string message = error.what();
+    std::erase(message, kLiteral);
+    reject("{}. See `octavo {} --help`", message, usage.command);
   }
 
   std::map<std::string, std::vector<std::string>> values;
   for (size_t i = 0; i < flags.size(); ++i) {
-    const std::vector<std::string>& given = options[i]->results();
+    std::vector<std::string> given = options[i]->results();
     if (given.empty()) continue;
+    std::transform(given.begin(), given.end(), given.begin(), unmarked);
     values[flags[i].name] = flags[i].arity == Flag::Arity::many ? given : std::vector{given.back()};
   }
   return values;

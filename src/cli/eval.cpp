@@ -29,8 +29,7 @@ int eval_command(Arguments arguments) {
   const ModelFolder folder = model.open_folder();
   const Corpus corpus = Corpus::open(valid.empty() ? data : valid);
   const std::unique_ptr<Backend> backend = model.open_device();
-  const TokenStream text =
-      TokenStream::open(corpus, folder.tokenizer(), cache.empty() ? default_cache_folder() : cache);
+  const TokenStream text = TokenStream::open(corpus, folder.tokenizer(), choose_cache_folder(cache));
   const Evaluation result = evaluate(*backend, folder, model.precision().numerics(), {sequence, batch}, text);
 
   const double perplexity = std::exp(result.loss);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 
 #include "cli/flags.h"
 #include "core/error.h"
@@ -17,7 +18,13 @@ Number parse_number(const std::string& text, Range<Number> range) {
   Number value{};
   const char* end = text.data() + text.size();
   const auto [rest, error] = std::from_chars(text.data(), end, value);
-  if (error != std::errc{} || rest != end || !(value >= range.lowest && value <= range.highest)) {
+  bool whole_text = error == std::errc{} && rest == end;
+  if (double real = 0; !whole_text && std::from_chars(text.data(), end, real).ptr == end) {  // as in --steps 1e5
+    whole_text = std::is_integral_v<Number> && !text.empty() && std::abs(real) >= 1 && std::abs(real) < 0x1p53 &&
+                 real == std::floor(real);
+    if (whole_text) value = static_cast<Number>(real);
+  }
+  if (!whole_text || !(value >= range.lowest && value <= range.highest)) {
     reject("is '{}', and must be a {}number from {} to {}", text, std::is_integral_v<Number> ? "whole " : "",
            range.lowest, range.highest);
   }
@@ -26,7 +33,7 @@ Number parse_number(const std::string& text, Range<Number> range) {
 
 /// `Target` is the number, or an optional one.
 template <class Target, class Number>
-Flag number_flag(std::string name, Target& target, Range<Number> range, std::string help) {
+Flag number_flag(std::string&& name, Target& target, Range<Number> range, std::string&& help) {
   return {.name = std::move(name),
           .help = std::move(help),
           .placeholder = std::is_integral_v<Number> ? "N" : "X",
@@ -38,7 +45,7 @@ Flag number_flag(std::string name, Target& target, Range<Number> range, std::str
               }};
 }
 
-const std::string& nonempty(const std::string& text) {
+std::string nonempty(const std::string& text) {
   if (text.empty()) reject("is empty");
   return text;
 }

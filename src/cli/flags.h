@@ -54,7 +54,7 @@ class Flags {
   Flag& paths(std::string name, std::vector<std::filesystem::path>& target, std::string help);
 
   template <class Choice>
-  Flag& choice(std::string name, Choice& target, std::vector<std::pair<std::string, Choice>> choices,
+  Flag& choice(std::string name, Choice& target, const std::vector<std::pair<std::string, Choice>>& choices,
                std::string help) {
     std::vector<std::string> words;
     words.reserve(choices.size());

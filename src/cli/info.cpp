@@ -56,9 +56,15 @@ std::string device_text(const Json& device) {
 
 int info_command(Arguments arguments) {
   Flags flags("info", "Show the versions, the devices, and the precisions that each can run.", "octavo info");
+  std::filesystem::path model;
+  flags.path("model", model, "Describe this trained model too");
   UnusedDevice unused(flags);
   if (!flags.parse(arguments)) return 0;
-  const Json info = gather();
+  Json info = gather();
+  if (!model.empty()) {
+    const ModelConfig config = ModelFolder(model).config();
+    info["model"] = {{"description", config.describe()}, {"parameters", ParameterLayout(config).count()}};
+  }
   if (flags.json()) {
     print_json(info);
     return 0;
@@ -69,6 +75,10 @@ int info_command(Arguments arguments) {
   }
   text += "\n";
   for (const Json& device : info["devices"]) text += device_text(device);
+  if (info.contains("model")) {
+    text += fmt::format("Model: {}; {}\n", info["model"].value("description", ""),
+                        format_count(info["model"].value("parameters", int64_t{0}), "parameter"));
+  }
   print(text);
   return 0;
 }

@@ -1,6 +1,6 @@
 #include "cli/shared_flags.h"
 
-#include "train/checkpoint.h"
+#include "train/run_folder.h"
 
 namespace octavo::cli {
 namespace {
@@ -74,8 +74,7 @@ TrainedModel::TrainedModel(Flags& flags) : flags_(flags) {
 
 ModelFolder TrainedModel::open_folder() const {
   flags_.require("model");
-  verify_checkpoint_model(ModelFolder::locate(path_));
-  return ModelFolder(path_);
+  return open_model(path_);
 }
 
 std::unique_ptr<Backend> TrainedModel::open_device() {

@@ -37,11 +37,12 @@ void add_train_flags(Flags& flags, TrainSettings& settings) {
                 "Steps between validations; by default a tenth of the run");
   flags.section("Checkpoints");
   flags.integer("save-every", settings.save_every, kCounts, "Save by steps, and not by the clock");
-  flags.real("save-minutes", settings.save_minutes, {0, 1e6}, "Minutes between checkpoints");
+  flags.real("save-minutes", settings.save_minutes, {0, 1e6}, "Minutes between checkpoints; 10, if neither is given");
   flags.integer("keep", settings.keep, kCounts, "Checkpoints to keep, besides the best on validation");
   add_step_flags(flags, settings.step);
   flags.rivals("steps", "epochs");
   flags.rivals("tokenizer", "vocab");
+  flags.rivals("save-every", "save-minutes");
 }
 
 nlohmann::ordered_json to_json(const TrainSummary& summary, const TrainSettings& settings) {
@@ -53,7 +54,7 @@ nlohmann::ordered_json to_json(const TrainSummary& summary, const TrainSettings&
                                 {"skipped_steps", state.skipped_steps},
                                 {"loss", state.loss.value_or(NAN)},
                                 {"tokens_per_second", static_cast<double>(summary.tokens) / summary.step_seconds},
-                                {"device", settings.step.device == DeviceChoice::cuda ? "cuda" : "cpu"},
+                                {"device", summary.device},
                                 {"precision", name_of(settings.step.precision.compute)}};
   if (summary.validation) {
     result["valid_loss"] = summary.validation->loss;
@@ -67,12 +68,15 @@ std::string to_text(const TrainSummary& summary) {
   const RunState& state = summary.state;
   if (summary.stop_signal != 0) {
     return fmt::format("Stopped at step {} of {}, and saved {}. Run the same command with --resume to go on.\n",
-                       state.step, summary.planned_steps, summary.result.string());
+                       state.step, state.planned_steps, summary.result.string());
   }
-  std::string text = fmt::format("Trained {} steps", format_count(state.step));
+  std::string text = "Trained " + format_count(state.step, "step");
   if (state.skipped_steps > 0) text += fmt::format(", of which {} were skipped as not finite", state.skipped_steps);
   text += fmt::format(". Loss {:.4f}", state.loss.value_or(NAN));
   if (summary.validation) text += fmt::format(", validation loss {:.4f}", summary.validation->loss);
+  if (state.best && state.best->step != state.step) {
+    text += fmt::format(" (the best was {:.4f}, in checkpoints/step-{})", state.best->loss, state.best->step);
+  }
   return text + fmt::format(". The model is in {}.\n", summary.result.string());
 }
 
@@ -86,8 +90,7 @@ int train_command(Arguments arguments) {
   if (!flags.parse(arguments)) return 0;
   flags.require("out");
   const std::filesystem::path saved = RunFolder::settings_in(settings.out);
-  const bool names_a_run = flags.given("model") && flags.given("data");
-  if (settings.resume && !names_a_run && std::filesystem::exists(saved)) flags.read_defaults(saved);
+  if (settings.resume && std::filesystem::exists(saved)) flags.read_defaults(saved);
   flags.require("model");
   flags.require("data");
 

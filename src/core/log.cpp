@@ -66,6 +66,10 @@ std::string format_count(int64_t count) {
   return digits;
 }
 
+std::string format_count(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", format_count(count), noun, count == 1 ? "" : "s");
+}
+
 std::string format_duration(double seconds) {
   const int64_t whole = std::llround(seconds);
   if (whole >= 86400) return fmt::format("{}d {:02}h", whole / 86400, whole % 86400 / 3600);

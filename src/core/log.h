@@ -34,6 +34,8 @@ void warn(fmt::format_string<Args...> message, Args&&... args) {
 std::string format_bytes(int64_t bytes);
 /// "1,234,567"
 std::string format_count(int64_t count);
+/// "1 step" or "1,024 steps"
+std::string format_count(int64_t count, std::string_view noun);
 /// "1h 02m", "3m 07s" or "12s"
 std::string format_duration(double seconds);
 

@@ -8,6 +8,7 @@
 #include "data/corpus_version.h"
 #include "data/file_search.h"
 #include "data/tokenize_corpus.h"
+#include "io/file.h"
 #include "io/lock.h"
 #include "io/staged_folder.h"
 
@@ -100,6 +101,12 @@ fs::path default_cache_folder() {
   if (const fs::path shared = path_from_environment("XDG_CACHE_HOME"); shared.is_absolute()) return shared / "octavo";
   if (const fs::path home = path_from_environment("HOME"); !home.empty()) return home / ".cache" / "octavo";
   reject("there is no folder for the token cache, as HOME is not set; name one with --cache or OCTAVO_CACHE");
+}
+
+std::filesystem::path choose_cache_folder(const std::filesystem::path& named) {
+  std::filesystem::path folder = named.empty() ? default_cache_folder() : named;
+  require_creatable_folder(folder, "--cache");
+  return folder;
 }
 
 TokenStream TokenStream::open(const Corpus& corpus, const Tokenizer& tokenizer, const fs::path& cache_folder) {

@@ -15,6 +15,9 @@ namespace octavo {
 /// $OCTAVO_CACHE, else $XDG_CACHE_HOME/octavo, else ~/.cache/octavo.
 std::filesystem::path default_cache_folder();
 
+/// The folder that the user names, once it is checked, or else the default.
+std::filesystem::path choose_cache_folder(const std::filesystem::path& named);
+
 /// A corpus as one run of ids: each file's, followed by the end token where the tokenizer has one.
 class TokenStream {
  public:

@@ -57,6 +57,9 @@ Generation generate(Backend& backend, const ModelFolder& folder, const Numerics&
     result.stopped = ended || stream.stopped();
   }
   emit(stream.finish());
+  if (std::any_of(result.ids.begin(), result.ids.end(), [&](int32_t id) { return id >= tokenizer.size(); })) {
+    warn("the model chose ids that its tokenizer lacks, and they give no text; it needs more training");
+  }
   return result;
 }
 

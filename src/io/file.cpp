@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <cstdio>
 
+#include "core/error.h"
 #include "io/temporary.h"
 
 namespace octavo {
@@ -110,6 +111,18 @@ void AppendFile::append(std::string_view text) {
 }
 
 void AppendFile::sync() { sync_file(file_, path_); }
+
+void require_creatable_folder(const std::filesystem::path& path, std::string_view flag) {
+  std::filesystem::path existing = std::filesystem::absolute(path);
+  for (std::error_code ignored; !std::filesystem::exists(existing, ignored);) existing = existing.parent_path();
+  if (!std::filesystem::is_directory(existing)) {
+    reject("{} {}: {} is a file; name a folder", flag, path.string(), existing.string());
+  }
+  if (!std::filesystem::exists(path) && access(existing.c_str(), W_OK) != 0) {
+    reject("{} {}: {} cannot be written to; name another folder, or change its permissions", flag, path.string(),
+           existing.string());
+  }
+}
 
 void create_folder(const fs::path& path) {
   std::error_code error;

@@ -78,6 +78,9 @@ class AppendFile {
   Descriptor file_;
 };
 
+/// Refuses, in the name of `flag`, a path that is no folder and could not be made one.
+void require_creatable_folder(const std::filesystem::path& path, std::string_view flag);
+
 /// Creates a folder and its parents, unless they exist.
 void create_folder(const std::filesystem::path& path);
 

@@ -89,6 +89,7 @@ StoredTensor parse_tensor(const std::string& file, const std::string& name, cons
 void check_coverage(const std::string& file, const std::map<std::string, StoredTensor>& tensors,
                     std::span<const std::byte> data) {
   std::vector<std::tuple<const std::byte*, size_t, std::string_view>> ranges;
+  ranges.reserve(tensors.size());
   for (const auto& [name, tensor] : tensors) ranges.emplace_back(tensor.bytes.data(), tensor.bytes.size(), name);
   std::ranges::sort(ranges);
   const std::byte* covered = data.data();

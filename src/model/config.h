@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
@@ -46,6 +47,9 @@ struct ModelConfig {
 
   /// Of one token's forward and backward pass. Causal attention counts as half a square, and recomputation as nothing.
   double training_flops(int64_t sequence) const;
+
+  /// The length of rows where the user names none: as in training, or else the context up to `limit`.
+  int64_t usual_length(int64_t limit) const { return trained_length > 0 ? trained_length : std::min(context, limit); }
 
   /// "8 layers, width 512, ..."
   std::string describe() const;

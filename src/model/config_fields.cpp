@@ -65,6 +65,7 @@ std::vector<int32_t> ConfigFields::ids(const std::string& key) const {
   if (!has(key)) return {};
   std::vector<int32_t> ids;
   for (const nlohmann::json& id : required(key)) {  // a lone value iterates as itself
+    if (id == -1) continue;                         // how some files say that there is none
     if (!id.is_number_unsigned() || id.get<uint64_t>() > INT32_MAX) refuse(key, "must be a token id or a list of them");
     ids.push_back(id.get<int32_t>());
   }

@@ -23,7 +23,7 @@ DeviceBatch::DeviceBatch(Arena& arena, const BatchShape& shape, const ModelConfi
     : shape_(shape),
       vocabulary_(config.vocabulary),
       learned_positions_(config.learned_positions),
-      words_(arena.vector(DType::i32, offset_of(kStarts) + shape.documents + 1)) {
+      words_(arena.vector(DType::i32, offset_of(Section::starts) + shape.documents + 1)) {
   if (shape.tokens > kMostTokens) {
     reject("a micro-batch of {} tokens is too large for memory (the limit is {}); lower --batch or --seq", shape.tokens,
            kMostTokens);
@@ -52,48 +52,48 @@ int64_t DeviceBatch::pack(const Batch& batch, float weight_scale, std::span<int3
   check(batch);
   const auto section = [&](Section which) { return out.subspan(offset_of(which), shape_.tokens); };
   std::fill(out.begin(), out.end(), 0);
-  std::fill_n(section(kTokens).begin(), shape_.tokens, -1);
-  std::fill_n(section(kRows).begin(), shape_.tokens, -1);
-  std::copy(batch.tokens.begin(), batch.tokens.end(), section(kTokens).begin());
+  std::fill_n(section(Section::tokens).begin(), shape_.tokens, -1);
+  std::fill_n(section(Section::rows).begin(), shape_.tokens, -1);
+  std::copy(batch.tokens.begin(), batch.tokens.end(), section(Section::tokens).begin());
 
-  const std::span<int32_t> starts = out.subspan(offset_of(kStarts), shape_.documents + 1);
+  const std::span<int32_t> starts = out.subspan(offset_of(Section::starts), shape_.documents + 1);
   for (int64_t document = 0; document < shape_.documents; ++document) {
     const int32_t length = document < std::ssize(batch.lengths) ? batch.lengths[document] : 0;
-    const std::span<int32_t> positions = section(kPositions).subspan(starts[document], length);
+    const std::span<int32_t> positions = section(Section::positions).subspan(starts[document], length);
     std::iota(positions.begin(), positions.end(), 0);
     starts[document + 1] = starts[document] + length;
   }
-  sort_rows(section(kTokens), section(kByToken));
-  if (learned_positions_) sort_rows(section(kPositions), section(kByPosition));
+  sort_rows(section(Section::tokens), section(Section::by_token));
+  if (learned_positions_) sort_rows(section(Section::positions), section(Section::by_position));
 
   int64_t count = 0;
   for (int32_t row = 0; row < std::ssize(batch.weights); ++row) {
     if (batch.weights[row] == 0) continue;
-    section(kRows)[count] = row;
-    section(kTargets)[count] = batch.targets[row];
-    section(kWeights)[count] = static_cast<int32_t>(bits_of(batch.weights[row] * weight_scale));
+    section(Section::rows)[count] = row;
+    section(Section::targets)[count] = batch.targets[row];
+    section(Section::weights)[count] = static_cast<int32_t>(bits_of(batch.weights[row] * weight_scale));
     ++count;
   }
   return count;
 }
 
 DecoderInput DeviceBatch::input() const {
-  const auto* starts = static_cast<const int32_t*>(words_.at(0, offset_of(kStarts)));
-  return {.tokens = view_of(kTokens),
-          .positions = view_of(kPositions),
+  const auto* starts = static_cast<const int32_t*>(words_.at(0, offset_of(Section::starts)));
+  return {.tokens = view_of(Section::tokens),
+          .positions = view_of(Section::positions),
           .documents = {shape_.documents, shape_.longest, shape_.equal_rows ? nullptr : starts},
-          .by_token = view_of(kByToken),
-          .by_position = view_of(kByPosition)};
+          .by_token = view_of(Section::by_token),
+          .by_position = view_of(Section::by_position)};
 }
 
 Predictions DeviceBatch::predictions() const {
-  Tensor weights = view_of(kWeights);
+  Tensor weights = view_of(Section::weights);
   weights.dtype = DType::f32;
-  return {view_of(kRows), view_of(kTargets), weights};
+  return {view_of(Section::rows), view_of(Section::targets), weights};
 }
 
 const int32_t* DeviceBatch::live_rows() const {
-  return static_cast<const int32_t*>(words_.at(0, offset_of(kStarts) + shape_.documents));
+  return static_cast<const int32_t*>(words_.at(0, offset_of(Section::starts) + shape_.documents));
 }
 
 }  // namespace octavo

@@ -26,9 +26,9 @@ class DeviceBatch {
   const int32_t* live_rows() const;
 
  private:
-  enum Section : uint8_t { kTokens, kPositions, kByToken, kByPosition, kRows, kTargets, kWeights, kStarts };
+  enum class Section : uint8_t { tokens, positions, by_token, by_position, rows, targets, weights, starts };
 
-  int64_t offset_of(Section section) const { return section * padded(shape_.tokens); }
+  int64_t offset_of(Section section) const { return static_cast<int64_t>(section) * padded(shape_.tokens); }
   Tensor view_of(Section section) const { return words_.slice_cols(offset_of(section), shape_.tokens); }
   void check(const Batch& batch) const;
 

@@ -15,6 +15,31 @@ namespace octavo {
 
 namespace fs = std::filesystem;
 
+namespace {
+
+std::vector<fs::path> find_weight_files(const fs::path& folder) {
+  if (fs::exists(folder / "model.safetensors")) return {folder / "model.safetensors"};
+  const fs::path index = folder / "model.safetensors.index.json";
+  if (!fs::exists(index)) {
+    reject(
+        "{} has no model.safetensors; save the model in that format, or name its config.json to train it from "
+        "random weights",
+        folder.string());
+  }
+  const nlohmann::json json = read_json(index);
+  const ConfigFields shards = ConfigFields(json, index.string()).object("weight_map");
+  std::set<fs::path> files;
+  for (const auto& entry : json["weight_map"].items()) {
+    const fs::path shard = shards.text(entry.key());
+    if (shard != shard.filename()) shards.refuse(entry.key(), "must name a file in the model's own folder");
+    files.insert(folder / shard);
+  }
+  if (files.empty()) reject("{} names no weights; copy the model again", index.string());
+  return {files.begin(), files.end()};
+}
+
+}  // namespace
+
 fs::path ModelFolder::locate(const fs::path& name) {
   if (fs::exists(name / "run.toml")) {
     if (fs::exists(name / "model")) return name / "model";
@@ -32,7 +57,8 @@ fs::path ModelFolder::locate(const fs::path& name) {
          preset_names());
 }
 
-ModelFolder::ModelFolder(const fs::path& name) : path_(locate(name)), config_(read_config(path_ / "config.json")) {
+ModelFolder::ModelFolder(const fs::path& name)
+    : path_(locate(name)), config_(read_config(path_ / "config.json")), weight_files_(find_weight_files(path_)) {
   if (const fs::path file = path_ / "generation_config.json"; fs::exists(file)) {
     const nlohmann::json json = read_json(file);
     for (const int32_t id : ConfigFields(json, file.string()).ids("eos_token_id")) {
@@ -51,29 +77,8 @@ Tokenizer ModelFolder::tokenizer() const {
   return tokenizer;
 }
 
-std::vector<fs::path> ModelFolder::weight_files() const {
-  if (fs::exists(path_ / "model.safetensors")) return {path_ / "model.safetensors"};
-  const fs::path index = path_ / "model.safetensors.index.json";
-  if (!fs::exists(index)) {
-    reject(
-        "{} has no model.safetensors; save the model in that format, or name its config.json to train it from "
-        "random weights",
-        path_.string());
-  }
-  const nlohmann::json json = read_json(index);
-  const ConfigFields shards = ConfigFields(json, index.string()).object("weight_map");
-  std::set<fs::path> files;
-  for (const auto& entry : json["weight_map"].items()) {
-    const fs::path shard = shards.text(entry.key());
-    if (shard != shard.filename()) shards.refuse(entry.key(), "must name a file in the model's own folder");
-    files.insert(path_ / shard);
-  }
-  if (files.empty()) reject("{} names no weights; copy the model again", index.string());
-  return {files.begin(), files.end()};
-}
-
 void ModelFolder::load_weights(Backend& backend, const Model& model) const {
-  load_parameters(backend, model, model.weights(), weight_files());
+  load_parameters(backend, model, model.weights(), weight_files_);
 }
 
 Tokenizer load_tokenizer(const fs::path& name) {

@@ -25,10 +25,9 @@ class ModelFolder {
   void load_weights(Backend& backend, const Model& model) const;
 
  private:
-  std::vector<std::filesystem::path> weight_files() const;
-
   std::filesystem::path path_;
   ModelConfig config_;
+  std::vector<std::filesystem::path> weight_files_;
 };
 
 /// `name` is a tokenizer.json, a folder with one, or a run folder.

@@ -1,6 +1,5 @@
 #include "model/numerics.h"
 
-#include "core/error.h"
 #include "core/log.h"
 
 namespace octavo {
@@ -30,7 +29,8 @@ void PrecisionSettings::resolve(const DeviceInfo& device, bool training) {
   }
   if (head == Precision::automatic) head = training ? Precision::fp8 : Precision::bf16;
   if (compute == Precision::fp32 && optimizer == Precision::bf16) {
-    reject("--precision fp32 keeps its weights in FP32; leave out --optimizer-precision bf16");
+    warn("--precision fp32 needs its weights in FP32, so they are updated in FP32");
+    optimizer = Precision::fp32;
   }
   if (optimizer == Precision::automatic) {
     optimizer = compute == Precision::fp32 || (training && !device.gpu) ? Precision::fp32 : Precision::bf16;

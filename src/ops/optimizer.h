@@ -84,7 +84,7 @@ class AdamRule {
     const float clipped = grad * clip_;
     first += first_rate_ * (clipped - first);
     second += second_rate_ * (clipped * clipped - second);
-    weight -= decay_ * weight + step_size_ * first / (sqrtf(second * second_correction_) + epsilon_);
+    weight -= decay_ * weight + over_root(step_size_ * first, second * second_correction_);
   }
 
   OCTAVO_PORTABLE void apply(int64_t index, uint16_t grad, uint16_t& weight, uint16_t& first, uint16_t& second) const {
@@ -103,6 +103,17 @@ class AdamRule {
   }
 
  private:
+  /// The GPU's exact root and quotient would take longer than the memory traffic, and gain two bits of an update.
+  OCTAVO_PORTABLE float over_root(float value, float square) const {
+#ifdef __CUDA_ARCH__
+    float root;
+    asm("sqrt.approx.f32 %0, %1;" : "=f"(root) : "f"(square));
+    return __fdividef(value, root + epsilon_);
+#else
+    return value / (sqrtf(square) + epsilon_);
+#endif
+  }
+
   uint64_t key_;
   float clip_;
   float first_rate_;

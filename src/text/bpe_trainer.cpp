@@ -81,6 +81,7 @@ Tokenizer train_bpe(std::span<const std::string> texts, int32_t vocabulary_size)
            vocabulary_size);
   }
   std::vector<std::string> spellings;
+  spellings.reserve(256);
   for (int byte = 0; byte < 256; ++byte) spellings.push_back(spell_bytes(std::string(1, static_cast<char>(byte))));
   spellings.emplace_back(kEndText);
 

@@ -65,7 +65,7 @@ class Parser {
   void check_unset(const json& object, std::string_view owner, std::initializer_list<const char*> keys) const {
     for (const char* key : keys) {
       const json& value = field(object, key);
-      if (value.is_null() || value == false || value == 0 || value == "") continue;
+      if (value.is_null() || value == false || value == 0 || value == json::string_t()) continue;
       unsupported(fmt::format("`{}`: {} in {}", key, value.dump(), owner));
     }
   }

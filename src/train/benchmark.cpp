@@ -22,11 +22,13 @@ ModelConfig resolve_shape(BenchmarkSettings& settings) {
     config.context = std::max(config.context, step.sequence.value());
     return config;
   }
-  if (!std::filesystem::is_regular_file(settings.shape)) {
-    reject("there is no shape '{}'; name a config.json or one of: {}", settings.shape, preset_names());
+  if (!std::filesystem::exists(settings.shape)) {
+    reject("there is no shape '{}'; name a config.json, a model, or one of: {}", settings.shape, preset_names());
   }
-  ModelConfig config = read_config(settings.shape);
-  step.default_sizes(8, std::min<int64_t>(config.context, 1024), 1);
+  const std::filesystem::path name = settings.shape;
+  ModelConfig config =
+      read_config(std::filesystem::is_directory(name) ? ModelFolder::locate(name) / "config.json" : name);
+  step.default_sizes(8, config.usual_length(1024), 1);
   require_positions(config, step.sequence.value());
   return config;
 }

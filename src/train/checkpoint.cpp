@@ -25,6 +25,7 @@ constexpr const char* kScales = "scales.safetensors";
 
 json to_json(const RunState& state) {
   json out{{"step", state.step},
+           {"planned_steps", state.planned_steps},
            {"rows_seen", state.rows_seen},
            {"skipped_steps", state.skipped_steps},
            {"seed", state.seed},
@@ -40,6 +41,7 @@ json to_json(const RunState& state) {
 
 RunState from_json(const json& in) {
   RunState state{.step = in.at("step"),
+                 .planned_steps = in.at("planned_steps"),
                  .rows_seen = in.at("rows_seen"),
                  .skipped_steps = in.at("skipped_steps"),
                  .seed = in.at("seed"),
@@ -120,6 +122,10 @@ SavedScales load_scales(const fs::path& file) {
 
 }  // namespace
 
+int64_t checkpoint_size(const Trainer& trainer) {
+  return 3 * trainer.model().layout().count() * size_of(trainer.model().numerics().weights);
+}
+
 void save_checkpoint(const fs::path& folder, const Trainer& trainer, const Tokenizer& tokenizer,
                      const RunState& state) {
   StagedFolder staged(folder);
@@ -148,6 +154,8 @@ RunState verify_checkpoint(const fs::path& folder) {
   for (const auto& file : manifest.at("files").items()) verify_file(folder / file.key(), file.value());
   return from_json(manifest.at("run"));
 }
+
+RunState read_run_state(const fs::path& folder) { return from_json(read_manifest(folder).at("run")); }
 
 void verify_checkpoint_model(const fs::path& folder) {
   if (!fs::exists(folder / kState) || !fs::exists(folder / kScales)) return;

@@ -21,6 +21,7 @@ struct BestValidation {
 /// Where a run stands. Random numbers follow from the seed and the step, and the data's order from the seed.
 struct RunState {
   int64_t step = 0;
+  int64_t planned_steps = 0;
   int64_t rows_seen = 0;
   int64_t skipped_steps = 0;
   std::optional<double> loss;  ///< of that step, if it was finite
@@ -41,12 +42,18 @@ class DamagedCheckpoint : public InputError {
   using InputError::InputError;
 };
 
+/// About how many bytes one takes.
+int64_t checkpoint_size(const Trainer& trainer);
+
 /// The folder appears whole or not at all. No step may be in flight.
 void save_checkpoint(const std::filesystem::path& folder, const Trainer& trainer, const Tokenizer& tokenizer,
                      const RunState& state);
 
 /// Checks every file against its checksum, and returns the state.
 RunState verify_checkpoint(const std::filesystem::path& folder);
+
+/// The state alone, without reading the other files.
+RunState read_run_state(const std::filesystem::path& folder);
 
 /// If `folder` is a checkpoint, checks the files that make up its model.
 void verify_checkpoint_model(const std::filesystem::path& folder);

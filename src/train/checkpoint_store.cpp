@@ -37,11 +37,15 @@ std::optional<CheckpointStore::Found> CheckpointStore::newest_whole() const {
   return {};
 }
 
-void CheckpointStore::set_aside_after(int64_t step) const {
+void CheckpointStore::set_aside_after(int64_t step, std::vector<fs::path> companions) const {
   for (const int64_t later : steps()) {
     if (later <= step) break;
     fs::path aside = folder_ / fmt::format("damaged-step-{}", later);
     for (int copy = 2; fs::exists(aside); ++copy) aside = folder_ / fmt::format("damaged-step-{}.{}", later, copy);
+    for (const fs::path& file : std::exchange(companions, {})) {
+      if (fs::exists(file))
+        fs::copy_file(file, aside.string() + "." + file.filename().string(), fs::copy_options::overwrite_existing);
+    }
     fs::rename(path_of(later), aside);
     note("The damaged checkpoint is kept as {}.", aside.string());
   }

@@ -20,16 +20,20 @@ class CheckpointStore {
   std::optional<Found> newest_whole() const;
 
   /// Renames those past `step`, which are damaged, so that new ones neither replace them nor count them as safe.
-  void set_aside_after(int64_t step) const;
+  /// Copies of `companions` go beside the newest of them.
+  void set_aside_after(int64_t step, std::vector<std::filesystem::path> companions) const;
 
   /// Removes all but the last `keep` and the best.
   void prune(int64_t keep, const std::optional<BestValidation>& best) const;
 
- private:
   /// Newest first.
   std::vector<int64_t> steps() const;
 
+ private:
   std::filesystem::path folder_;
 };
+
+/// Where a run continues from, if anywhere.
+using ResumePoint = std::optional<CheckpointStore::Found>;
 
 }  // namespace octavo

@@ -13,8 +13,7 @@ namespace {
 
 BatchShape shape_for(const EvaluationRows& rows, const ModelConfig& config, int64_t predictions) {
   constexpr int64_t kUsualTokens = 8192;
-  const int64_t asked =
-      rows.length.value_or(config.trained_length > 0 ? config.trained_length : std::min<int64_t>(config.context, 2048));
+  const int64_t asked = rows.length.value_or(config.usual_length(2048));
   require_positions(config, asked);
   const int64_t length = std::min(asked, predictions);
   return BatchShape::rows(std::min(rows.count.value_or(ceil_div(kUsualTokens, length)), ceil_div(predictions, length)),
@@ -33,7 +32,8 @@ void require_predictions(const TokenStream& text) {
   if (text.size() < 2) reject("the text to evaluate is a single token, so there is nothing to predict; add more");
 }
 
-Evaluation evaluate(const Pass& pass, const Context& context, const TokenStream& text) {
+std::optional<Evaluation> evaluate(const Pass& pass, const Context& context, const TokenStream& text,
+                                   const std::function<bool()>& give_up) {
   using Clock = std::chrono::steady_clock;
   const BatchShape& shape = pass.shape();
   const RowLoader loader(text, shape.longest);
@@ -41,6 +41,7 @@ Evaluation evaluate(const Pass& pass, const Context& context, const TokenStream&
   double total = 0;
   int64_t tokens = 0;
   for (int64_t row = 0; tokens < text.size() - 1; row += shape.documents) {
+    if (give_up()) return {};
     const Batch batch = loader.in_order(row, shape.documents);
     total += pass.measure(context, batch);
     tokens += std::ssize(batch.tokens);
@@ -48,8 +49,8 @@ Evaluation evaluate(const Pass& pass, const Context& context, const TokenStream&
     log_progress(fmt::format("evaluating: {} of {} tokens", format_count(tokens), format_count(text.size() - 1)));
     last_shown = Clock::now();
   }
-  return {total / static_cast<double>(tokens), tokens,
-          total / std::numbers::ln2 / static_cast<double>(text.text_bytes())};
+  return Evaluation{total / static_cast<double>(tokens), tokens,
+                    total / std::numbers::ln2 / static_cast<double>(text.text_bytes())};
 }
 
 Evaluation evaluate(Backend& backend, const ModelFolder& folder, const Numerics& numerics, const EvaluationRows& rows,
@@ -68,7 +69,12 @@ Evaluation evaluate(Backend& backend, const ModelFolder& folder, const Numerics&
   model.start(backend);
   folder.load_weights(backend, model);
   model.cast_weights(context);
-  return evaluate(Pass(model, shape, Keep::nothing, memory), context, text);
+  const Evaluation result =
+      evaluate(Pass(model, shape, Keep::nothing, memory), context, text, [] { return false; }).value();
+  if (!std::isfinite(result.loss)) {
+    fail("the loss of {} is not finite; its weights are damaged, or its training diverged", folder.path().string());
+  }
+  return result;
 }
 
 }  // namespace octavo

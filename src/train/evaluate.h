@@ -12,8 +12,10 @@ struct Evaluation {
   double bits_per_byte = 0;  ///< comparable across tokenizers
 };
 
-/// Predicts every token of the text but the first, in rows of the pass's length.
-Evaluation evaluate(const Pass& pass, const Context& context, const TokenStream& text);
+/// Predicts every token of the text but the first, in rows of the pass's length. Gives nothing if `give_up`, which is
+/// asked between batches, says so.
+std::optional<Evaluation> evaluate(const Pass& pass, const Context& context, const TokenStream& text,
+                                   const std::function<bool()>& give_up);
 
 struct EvaluationRows {
   std::optional<int64_t> length;  ///< by default as in training

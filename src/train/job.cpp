@@ -14,7 +14,8 @@ constexpr int64_t kMostSteps = INT32_MAX;
 
 [[noreturn]] void refuse_resume(const CheckpointStore::Found& checkpoint, std::string_view difference) {
   reject(
-      "cannot resume {}: {}. Repeat the run's own settings, which its run.toml holds, or start a new run in another "
+      "cannot resume {}: {}. Leave that flag out to take the run's own from its run.toml, or start a new run in "
+      "another "
       "--out (with --model {} to keep these weights)",
       checkpoint.folder.string(), difference, checkpoint.folder.string());
 }
@@ -75,47 +76,61 @@ int64_t count_steps(TrainSettings& settings, const TokenStream& text, const RunS
   return std::max<int64_t>(static_cast<int64_t>(steps), 1);
 }
 
-RateSchedule resolve_rates(TrainSettings& settings, const Origin& origin, int64_t steps) {
-  settings.learning_rate = settings.learning_rate.value_or(origin.default_learning_rate());
-  settings.warmup =
-      settings.warmup.value_or(std::max(std::min<int64_t>(steps / 8, 100), std::min<int64_t>(steps / 100, 2000)));
-  return {*settings.learning_rate, *settings.warmup, steps, settings.final_rate_share};
+RateSchedule resolve_rates(TrainSettings& settings, int64_t steps) {
+  const int64_t usual = std::max(std::min<int64_t>(steps / 8, 100), std::min<int64_t>(steps / 100, 2000));
+  const int64_t warmup = settings.warmup.emplace(settings.warmup.value_or(usual));
+  if (warmup > steps) warn("--warmup {} is longer than the run, so the rate never reaches --lr", warmup);
+  return {settings.learning_rate.value(), warmup, steps, settings.final_rate_share};
 }
 
 }  // namespace
 
 Corpora Corpora::open(const TrainSettings& settings) {
+  for (const std::filesystem::path& path : settings.data) {
+    std::error_code absent;
+    if (!std::filesystem::equivalent(path, settings.out, absent)) continue;
+    reject("--out {} is also --data; give the run a folder of its own", settings.out.string());
+  }
   Corpora corpora{Corpus::open(settings.data)};
   if (!settings.valid.empty()) corpora.valid = Corpus::open(settings.valid);
+  if (settings.valid.empty() && settings.valid_every) warn("--valid-every does nothing without --valid");
   return corpora;
 }
 
-Job prepare_job(TrainSettings& settings, const Origin& origin, const Corpora& corpora,
-                const std::optional<CheckpointStore::Found>& checkpoint) {
+ModelChoice choose_model(TrainSettings& settings, const Origin& origin, const Corpus& corpus,
+                         const ResumePoint& checkpoint) {
   const Tokenizer tokenizer =
-      checkpoint ? resumed_tokenizer(settings, origin, *checkpoint) : new_tokenizer(origin, corpora.train);
+      checkpoint ? resumed_tokenizer(settings, origin, *checkpoint) : new_tokenizer(origin, corpus);
   if (checkpoint && settings.tokenizer.empty()) settings.vocabulary = checkpoint->state.asked_vocabulary;
-  const ModelConfig config = origin.config_for(tokenizer);
-  RunState state{.seed = settings.step.seed,
-                 .sequence = settings.step.sequence.value(),
-                 .rows_per_step = settings.step.batch.value() * settings.step.accumulate.value(),
-                 .asked_vocabulary = settings.vocabulary};
-  if (checkpoint) check_same_shape(*checkpoint, config, state);
+  ModelChoice choice{tokenizer,
+                     origin.config_for(tokenizer),
+                     {.seed = settings.step.seed,
+                      .sequence = settings.step.sequence.value(),
+                      .rows_per_step = settings.step.batch.value() * settings.step.accumulate.value(),
+                      .asked_vocabulary = settings.vocabulary}};
+  if (checkpoint) check_same_shape(*checkpoint, choice.config, choice.state);
+  return choice;
+}
 
-  const std::filesystem::path cache = settings.cache.empty() ? default_cache_folder() : settings.cache;
-  Job job{tokenizer, config, TokenStream::open(corpora.train, tokenizer, cache)};
-  state.data_fingerprint = job.text.fingerprint();
+Job prepare_job(TrainSettings& settings, const ModelChoice& choice, const Corpora& corpora,
+                const ResumePoint& checkpoint) {
+  const std::filesystem::path cache = choose_cache_folder(settings.cache);
+  Job job{choice.tokenizer, choice.config, TokenStream::open(corpora.train, choice.tokenizer, cache), {}, {},
+          choice.state};
+  job.state.data_fingerprint = job.text.fingerprint();
   if (corpora.valid) {
-    require_predictions(job.valid_text.emplace(TokenStream::open(*corpora.valid, tokenizer, cache)));
-    state.valid_fingerprint = job.valid_text->fingerprint();
+    require_predictions(job.valid_text.emplace(TokenStream::open(*corpora.valid, choice.tokenizer, cache)));
+    job.state.valid_fingerprint = job.valid_text->fingerprint();
   }
-  job.state = checkpoint ? resumed_state(*checkpoint, state) : state;
+  if (checkpoint) job.state = resumed_state(*checkpoint, job.state);
 
-  const int64_t steps = count_steps(settings, job.text, state);
+  const int64_t steps = job.state.planned_steps = count_steps(settings, job.text, job.state);
   if (checkpoint && job.state.step > steps) {
-    refuse_resume(*checkpoint, fmt::format("it is already past the {} steps that are asked for", steps));
+    refuse_resume(*checkpoint,
+                  fmt::format("it is already past the {} that are asked for", format_count(steps, "step")));
   }
-  job.rates = resolve_rates(settings, origin, steps);
+  job.rates = resolve_rates(settings, steps);
+  if (!settings.save_every) settings.save_minutes = settings.save_minutes.value_or(10);
   if (corpora.valid)
     settings.valid_every = settings.valid_every.value_or(std::clamp<int64_t>(ceil_div(steps, 10), 10, 1000));
   return job;

@@ -24,9 +24,19 @@ struct Corpora {
   static Corpora open(const TrainSettings& settings);
 };
 
-/// Gets the tokenizer and the tokens, and fills in the settings that depend on them. Refuses to resume a checkpoint
-/// that was made with other data or another shape.
-Job prepare_job(TrainSettings& settings, const Origin& origin, const Corpora& corpora,
-                const std::optional<CheckpointStore::Found>& checkpoint);
+/// What a run trains, which is known before its text is tokenized.
+struct ModelChoice {
+  Tokenizer tokenizer;
+  ModelConfig config;
+  RunState state;  ///< of a fresh start, less the fingerprints
+};
+
+/// Loads or trains the tokenizer. Refuses a checkpoint of another shape.
+ModelChoice choose_model(TrainSettings& settings, const Origin& origin, const Corpus& corpus,
+                         const ResumePoint& checkpoint);
+
+/// Gets the tokens, and fills in the settings that depend on them. Refuses a checkpoint of other data.
+Job prepare_job(TrainSettings& settings, const ModelChoice& choice, const Corpora& corpora,
+                const ResumePoint& checkpoint);
 
 }  // namespace octavo

@@ -7,8 +7,12 @@
 namespace octavo {
 namespace {
 
-/// A skipped step changes no weight, so a model that fails on this many batches in a row will fail on all.
-constexpr int64_t kMostSkipsInARow = 100;
+// A skipped step changes no weight, so a model that fails on batch after batch will fail on all.
+constexpr int64_t kSkipsThatEndARun = 100;
+constexpr int64_t kSkipsThatSpoilAnEnding = 3;
+
+/// How long a validation may delay a stop. Schedulers give only so much time between their signal and a kill.
+constexpr double kStopPatienceSeconds = 2;
 
 }  // namespace
 
@@ -20,30 +24,30 @@ TrainingLoop::TrainingLoop(const TrainSettings& settings, const Job& job, const 
       loader_(job.text, job.state.sequence),
       metrics_(folder.metrics(), job.state.step, job.config.training_flops(job.state.sequence)),
       progress_(job.rates.steps, job.config.training_flops(job.state.sequence), trainer.backend().info()),
-      summary_{.state = job.state, .planned_steps = job.rates.steps} {}
+      summary_{.state = job.state, .device = trainer.backend().info().name} {}
 
 TrainSummary TrainingLoop::run(const SavedScales& scales) {
   const StopSignal stop_signal;
-  const int64_t last = job_.rates.steps;
   trainer_.start(batches_of(job_.state.step + 1).front(), scales);
-  for (int64_t step = job_.state.step + 1; step <= last; ++step) {
+  for (int64_t step = job_.state.step + 1; step <= job_.rates.steps; ++step) {
     trainer_.submit(step, job_.rates.at(step), batches_of(step));
     if (trainer_.in_flight() == Trainer::kStepsInFlight) finish_step(false);
-
-    const bool stopping = StopSignal::received() != 0 && step < last;
-    const bool saving = stopping || save_is_due(step);
-    if (!saving && !validation_is_due(step)) continue;  // the next step is prepared while this one runs
-    if (stopping) note("Saving before stopping. Press Ctrl-C again to stop without saving.");
-    const bool is_best = finish_step(validation_is_due(step));
-    if (saving || is_best) save();
-    if (stopping) {
-      summary_.stop_signal = StopSignal::received();
-      return summary_;
-    }
+    // Without a pause, the next step is prepared while this one runs.
+    if (StopSignal::received() != 0 || save_is_due(step) || validation_is_due(step)) pause_after(step);
+    if (summary_.stop_signal != 0) return summary_;
   }
-  if (job_.valid_text && !summary_.validation) validate();  // a finished run that is started again
+  if (job_.valid_text && job_.state.step == job_.rates.steps) validate();  // a finished run that is started again
   save_final_model();
   return summary_;
+}
+
+void TrainingLoop::pause_after(int64_t step) {
+  const bool is_best = finish_step(validation_is_due(step));
+  const bool is_last = step == job_.rates.steps;
+  if (is_last && skipped_in_a_row_ >= std::min(kSkipsThatSpoilAnEnding, step)) report_divergence();
+  if (!is_last) summary_.stop_signal = StopSignal::received();
+  // While steps are being skipped, new checkpoints would only push out the sound ones.
+  if (is_last || summary_.stop_signal != 0 || is_best || (save_is_due(step) && skipped_in_a_row_ == 0)) save();
 }
 
 std::vector<Batch> TrainingLoop::batches_of(int64_t step) const {
@@ -64,7 +68,7 @@ bool TrainingLoop::validation_is_due(int64_t step) const {
 bool TrainingLoop::save_is_due(int64_t step) const {
   if (step == job_.rates.steps) return true;
   if (settings_.save_every) return step % *settings_.save_every == 0;
-  return std::chrono::duration<double>(Clock::now() - last_save_).count() >= 60 * settings_.save_minutes;
+  return std::chrono::duration<double>(Clock::now() - last_save_).count() >= 60 * settings_.save_minutes.value();
 }
 
 bool TrainingLoop::finish_step(bool with_validation) {
@@ -77,7 +81,7 @@ bool TrainingLoop::finish_step(bool with_validation) {
   summary_.step_seconds += step.seconds;
   progress_.add(step);
 
-  const std::optional<Evaluation> validation = with_validation ? std::optional(validate()) : std::nullopt;
+  const std::optional<Evaluation> validation = with_validation ? validate() : std::nullopt;
   metrics_.add(step, validation);
   count_skip(step);
   if (!validation || !std::isfinite(validation->loss) || (state.best && state.best->loss <= validation->loss)) {
@@ -92,17 +96,25 @@ void TrainingLoop::count_skip(const StepResult& step) {
   if (!step.skipped) return;
   const int64_t skipped = ++summary_.state.skipped_steps;
   warn("step {} is skipped, because its loss or gradient is not finite ({} skipped so far)", step.step, skipped);
-  if (skipped_in_a_row_ < kMostSkipsInARow) return;
-  fail(
-      "{} steps in a row were not finite, so the run has diverged; start again from an earlier checkpoint with a lower "
-      "--lr, a larger --margin or --precision bf16",
-      skipped_in_a_row_);
+  if (skipped_in_a_row_ == kSkipsThatEndARun) report_divergence();
 }
 
-Evaluation TrainingLoop::validate() {
+void TrainingLoop::report_divergence() const {
+  fail(
+      "the run has diverged: every step from {} on was skipped as not finite ({} skipped in all). Its checkpoints are "
+      "as "
+      "they were; start again, or from one of them, with a lower --lr, a larger --margin or --precision bf16",
+      summary_.state.step - skipped_in_a_row_ + 1, summary_.state.skipped_steps);
+}
+
+std::optional<Evaluation> TrainingLoop::validate() {
   const Context context = trainer_.model().context(trainer_.backend(), Scaling::frozen);
-  const Evaluation result = evaluate(trainer_.pass(), context, job_.valid_text.value());
-  note("step {}: validation loss {:.4f}, {:.4f} bits a byte", summary_.state.step, result.loss, result.bits_per_byte);
+  const std::optional<Evaluation> result = evaluate(trainer_.pass(), context, job_.valid_text.value(), [] {
+    return StopSignal::seconds_waiting() > kStopPatienceSeconds;
+  });
+  if (result)
+    note("step {}: validation loss {:.4f}, {:.4f} bits a byte", summary_.state.step, result->loss,
+         result->bits_per_byte);
   summary_.validation = result;
   return result;
 }
@@ -115,10 +127,12 @@ void TrainingLoop::save() {
     metrics_.sync();
     save_checkpoint(summary_.result, trainer_, job_.tokenizer, state);
   } catch (const Error& error) {
-    fail("cannot save step {}: {}. Earlier checkpoints are whole, and --resume continues from the newest", state.step,
-         error.what());
+    const std::vector<int64_t> saved = store.steps();
+    if (saved.empty()) fail("cannot save step {}, and there is no earlier checkpoint: {}", state.step, error.what());
+    fail("cannot save step {}: {}. The checkpoint of step {} is whole, and --resume continues from it", state.step,
+         error.what(), saved.front());
   }
-  store.prune(settings_.keep, state.best);
+  if (skipped_in_a_row_ == 0) store.prune(settings_.keep, state.best);
   last_save_ = Clock::now();
 }
 

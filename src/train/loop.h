@@ -11,7 +11,7 @@ namespace octavo {
 
 struct TrainSummary {
   RunState state;
-  int64_t planned_steps = 0;
+  std::string device;
   std::optional<Evaluation> validation;  ///< the last one
   int64_t tokens = 0;                    ///< in this process
   double step_seconds = 0;               ///< likewise, without validation and saving
@@ -33,10 +33,14 @@ class TrainingLoop {
   std::vector<Batch> batches_of(int64_t step) const;
   bool validation_is_due(int64_t step) const;
   bool save_is_due(int64_t step) const;
+  /// Waits for the step in flight, and validates and saves as due.
+  void pause_after(int64_t step);
   /// Collects the oldest step and logs it. Returns whether it set a new best validation loss.
   bool finish_step(bool with_validation);
   void count_skip(const StepResult& step);
-  Evaluation validate();
+  [[noreturn]] void report_divergence() const;
+  /// Gives nothing if a signal cuts it short.
+  std::optional<Evaluation> validate();
   void save();
   void save_final_model();
 

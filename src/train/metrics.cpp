@@ -7,7 +7,7 @@
 namespace octavo {
 namespace {
 
-const std::filesystem::path& cut_after(const std::filesystem::path& file, int64_t last_step) {
+std::filesystem::path cut_after(const std::filesystem::path& file, int64_t last_step) {
   std::ifstream in(file, std::ios::binary);
   if (!in) return file;
   uintmax_t read = 0;

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "core/log.h"
+#include "io/file.h"
 #include "model/family.h"
-#include "model/presets.h"
 #include "text/bpe_trainer.h"
-#include "train/checkpoint.h"
 #include "train/evaluate.h"
+#include "train/run_folder.h"
 
 namespace octavo {
 namespace {
@@ -19,34 +19,52 @@ constexpr int64_t kTokenizerSampleBytes = int64_t{64} << 20;
 
 }  // namespace
 
-Origin::Origin(TrainSettings& settings) : settings_(settings) {
+Origin::Origin(TrainSettings& settings, const ResumePoint& checkpoint)
+    : settings_(settings), resuming_(checkpoint.has_value()) {
   if (const Preset* preset = find_preset(settings.model)) {
-    if (fs::exists(fs::path(settings.model) / "config.json") || fs::exists(fs::path(settings.model) / "model")) {
-      note("Taking the preset {0}. For the folder of that name, write ./{0}.", settings.model);
-    }
-    config_ = preset->config;
-    fixed_vocabulary_ = preset->fixed_vocabulary;
-    settings.step.default_sizes(preset->rows, preset->sequence, preset->accumulate);
-    return;
-  }
-  if (fs::is_regular_file(settings.model)) {
-    config_ = read_config(settings.model);
+    take_preset(*preset);
   } else {
-    verify_checkpoint_model(ModelFolder::locate(settings.model));
-    config_ = weights_.emplace(settings.model).config();
-    if (settings.vocabulary) reject("--vocab trains a tokenizer, and {} needs its own; leave it out", settings.model);
+    take_files(checkpoint);
   }
-  settings.model = fs::absolute(settings.model).lexically_normal();
-  settings.step.default_sizes(
-      8, config_.trained_length > 0 ? config_.trained_length : std::min<int64_t>(config_.context, 1024), 1);
-  require_positions(config_, settings.step.sequence.value());
-  if (config_.asks_for_dropout) warn("{} asks for dropout, and Octavo trains without it", settings.model);
+  const double from_random = std::min(1e-3, 1e-3 * std::sqrt(512.0 / static_cast<double>(config_.width)));
+  settings.learning_rate = settings.learning_rate.value_or(weights_ ? 2e-5 : from_random);
+}
+
+void Origin::take_preset(const Preset& preset) {
+  if (fs::exists(fs::path(preset.name) / "config.json")) {
+    note("Taking the preset {0}. For the folder of that name, write ./{0}.", preset.name);
+  }
+  config_ = preset.config;
+  fixed_vocabulary_ = preset.fixed_vocabulary;
+  settings_.step.default_sizes(preset.rows, preset.sequence, preset.accumulate);
+}
+
+void Origin::take_files(const ResumePoint& checkpoint) {
+  const fs::path name = checkpoint && !fs::exists(settings_.model) ? checkpoint->folder : fs::path(settings_.model);
+  if (fs::is_regular_file(name) && name.extension() != ".safetensors") {
+    config_ = read_config(name);
+  } else {
+    config_ = weights_.emplace(open_model(name)).config();
+    if (settings_.vocabulary && !checkpoint) warn("--vocab is not used, since {} has its own tokenizer", name.string());
+    settings_.vocabulary.reset();
+  }
+  settings_.model = fs::absolute(settings_.model);
+  settings_.step.default_sizes(8, config_.usual_length(1024), 1);
+  require_positions(config_, settings_.step.sequence.value());
+  if (config_.asks_for_dropout) warn("{} asks for dropout, and Octavo trains without it", name.string());
 }
 
 std::optional<Tokenizer> Origin::given_tokenizer() const {
-  if (!settings_.tokenizer.empty()) return load_tokenizer(settings_.tokenizer);
-  if (weights_) return weights_->tokenizer();
-  return {};
+  const fs::path& named = settings_.tokenizer;
+  if (named.empty() || (resuming_ && !fs::exists(named))) {
+    return weights_ ? std::optional(weights_->tokenizer()) : std::nullopt;
+  }
+  Tokenizer tokenizer = load_tokenizer(named);
+  const fs::path own = weights_ ? weights_->path() / "tokenizer.json" : fs::path();
+  if (fs::exists(own) && read_file(own) != tokenizer.json()) {
+    warn("--tokenizer differs from {}, which the weights were trained with", own.string());
+  }
+  return tokenizer;
 }
 
 Tokenizer Origin::train_tokenizer(const Corpus& corpus) const {
@@ -72,11 +90,6 @@ ModelConfig Origin::config_for(const Tokenizer& tokenizer) const {
   config.end_tokens.clear();
   if (config.begin_token) config.end_tokens.push_back(*config.begin_token);
   return config;
-}
-
-double Origin::default_learning_rate() const {
-  if (weights_) return 2e-5;
-  return std::min(1e-3, 1e-3 * std::sqrt(512.0 / static_cast<double>(config_.width)));
 }
 
 }  // namespace octavo

@@ -2,6 +2,8 @@
 
 #include "data/corpus.h"
 #include "model/model_folder.h"
+#include "model/presets.h"
+#include "train/checkpoint_store.h"
 #include "train/settings.h"
 
 namespace octavo {
@@ -9,8 +11,9 @@ namespace octavo {
 /// What `--model` names in training: a preset, a bare config.json, or a model with weights.
 class Origin {
  public:
-  /// Fills in the sizes that `settings` leaves out, and makes a path in it absolute.
-  explicit Origin(TrainSettings& settings);
+  /// Fills in the sizes and the rate that `settings` leaves out, and makes a path in it absolute. A checkpoint stands
+  /// in for files that have gone since the run began.
+  Origin(TrainSettings& settings, const ResumePoint& checkpoint);
 
   /// Absent for random weights.
   const std::optional<ModelFolder>& weights() const { return weights_; }
@@ -22,13 +25,14 @@ class Origin {
   /// The model to train with this tokenizer.
   ModelConfig config_for(const Tokenizer& tokenizer) const;
 
-  double default_learning_rate() const;
-
  private:
-  const TrainSettings& settings_;
+  void take_preset(const Preset& preset);
+  void take_files(const ResumePoint& checkpoint);
+  TrainSettings& settings_;
   ModelConfig config_;
   std::optional<ModelFolder> weights_;
   bool fixed_vocabulary_ = true;
+  bool resuming_;
 };
 
 }  // namespace octavo

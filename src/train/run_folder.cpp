@@ -12,55 +12,108 @@ namespace {
 namespace fs = std::filesystem;
 
 FileLock lock_folder(const fs::path& path) {
-  if (fs::exists(path) && !fs::is_directory(path)) reject("--out {} is a file; name a folder", path.string());
+  if (fs::exists(path / "model.safetensors")) reject("--out {} is a model's folder; name a new one", path.string());
   create_folder(path);
   std::optional<FileLock> lock = FileLock::try_acquire(path / ".lock");
   if (!lock) reject("another run is using {}; wait for it, stop it, or choose another --out", path.string());
   return std::move(*lock);
 }
 
+/// The first thing in the folder that a run would write, or nothing.
+std::string first_used_name(const fs::path& folder) {
+  for (const char* name : {"run.toml", "metrics.jsonl", "model", "checkpoints"}) {
+    if (fs::exists(folder / name)) return name;
+  }
+  return {};
+}
+
+std::string changed_lines(const std::string& before, const std::string& after) {
+  const std::string old_lines = "\n" + before;
+  std::istringstream lines(after);
+  std::string changes;
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with('#') || old_lines.find("\n" + line + "\n") != std::string::npos) continue;
+    changes += (changes.empty() ? "" : ", ") + line;
+  }
+  return changes;
+}
+
+void warn_if_stale(const fs::path& run) {
+  const CheckpointStore store(run / "checkpoints");
+  const std::vector<int64_t> steps = store.steps();
+  if (steps.empty()) return;
+  try {
+    const RunState state = read_run_state(store.path_of(steps.front()));
+    if (state.step == state.planned_steps) return;
+    warn("{0}/model is from before the run was lengthened; its newest weights are in {1}", run.string(),
+         store.path_of(state.step).string());
+  } catch (const InputError& error) {
+    warn("{}; the final model does not depend on it", error.what());
+  }
+}
+
 }  // namespace
+
+std::optional<RunFolder> RunFolder::open_existing(const fs::path& path, bool resume) {
+  require_creatable_folder(path, "--out");
+  if (!fs::exists(path)) return {};
+  return RunFolder(path, resume);
+}
 
 RunFolder::RunFolder(const fs::path& path, bool resume)
     : path_(path), lock_(lock_folder(path)), checkpoints_(path / "checkpoints") {
   remove_leftovers(path);
   if (fs::exists(path / "checkpoints")) remove_leftovers(path / "checkpoints");
-  for (const fs::path& part : {settings_in(path), metrics(), model(), path / "checkpoints"}) {
-    if (!fs::exists(part)) continue;
-    if (!resume) {
-      reject("{} already holds a run ({}); pass --resume to continue it, or choose another --out", path.string(),
-             part.filename().string());
-    }
-    if (!fs::exists(settings_in(path)) && !fs::exists(path / "checkpoints")) {
-      reject("{} has {} but is no Octavo run; choose another --out", path.string(), part.filename().string());
-    }
+  if (const std::string used = first_used_name(path); !resume && !used.empty()) {
+    reject("{} already holds a run ({}); pass --resume to continue it, or choose another --out", path.string(), used);
   }
 }
 
-std::optional<CheckpointStore::Found> RunFolder::find_resume_point() const {
-  std::optional<CheckpointStore::Found> found = checkpoints_.newest_whole();
-  if (!found && fs::exists(model())) {
+ResumePoint RunFolder::find_resume_point() const {
+  ResumePoint found = checkpoints_.newest_whole();
+  if (found) return found;
+  if (const std::string used = first_used_name(path_); !used.empty() && !fs::exists(settings_in(path_))) {
+    reject("{} has {} but no run.toml, so it is no Octavo run; choose another --out", path_.string(), used);
+  }
+  if (fs::exists(model())) {
     reject(
         "{} has a finished model but no whole checkpoint, and starting afresh would replace that model; restore a "
         "checkpoint, or train on from it with --model {} and another --out",
         path_.string(), model().string());
   }
-  return found;
+  return {};
 }
 
-void RunFolder::write_settings(const std::string& toml) const {
+void RunFolder::require_space(int64_t checkpoint_bytes, int64_t keep) const {
+  std::error_code unknown;
+  const fs::space_info space = fs::space(path_, unknown);
+  if (unknown || space.capacity == 0) return;  // some network file systems do not say
+  const auto room = static_cast<int64_t>(std::min<uintmax_t>(space.available, INT64_MAX));
+  if (room < checkpoint_bytes) {
+    fail("the disk of {} is too full: a checkpoint takes {}, and {} is free; free some space, or choose another --out",
+         path_.string(), format_bytes(checkpoint_bytes), format_bytes(room));
+  }
+  // The newest is written before the oldest goes.
+  if (room / checkpoint_bytes + std::ssize(checkpoints_.steps()) <= keep) {
+    warn("the disk of {} may fill: it has {} free, and each of {} takes {}; free some space, or lower --keep",
+         path_.string(), format_bytes(room), format_count(keep + 1, "checkpoint"), format_bytes(checkpoint_bytes));
+  }
+}
+
+void RunFolder::begin(int64_t step, const std::string& settings_toml) const {
   const fs::path file = settings_in(path_);
+  checkpoints_.set_aside_after(step, {file, metrics()});
   if (fs::exists(file)) {
-    const std::string before = "\n" + read_file(file);
-    std::istringstream lines(toml);
-    std::string changes;
-    for (std::string line; std::getline(lines, line);) {
-      if (line.empty() || line.starts_with('#') || before.find("\n" + line + "\n") != std::string::npos) continue;
-      changes += (changes.empty() ? "" : ", ") + line;
-    }
+    const std::string changes = changed_lines(read_file(file), settings_toml);
     if (!changes.empty()) note("Changed since the run last started: {}.", changes);
   }
-  write_file_atomically(file, toml);
+  write_file_atomically(file, settings_toml);
+}
+
+ModelFolder open_model(const fs::path& name) {
+  verify_checkpoint_model(ModelFolder::locate(name));
+  warn_if_stale(name);
+  return ModelFolder(name);
 }
 
 }  // namespace octavo

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "io/lock.h"
+#include "model/model_folder.h"
 #include "train/checkpoint_store.h"
 
 namespace octavo {
@@ -10,6 +11,9 @@ class RunFolder {
  public:
   static std::filesystem::path settings_in(const std::filesystem::path& folder) { return folder / "run.toml"; }
 
+  /// Gives nothing where there is no folder yet, and refuses a path where none could be made.
+  static std::optional<RunFolder> open_existing(const std::filesystem::path& path, bool resume);
+
   /// Creates and locks it. Refuses one that another run holds, and a used one unless resuming.
   RunFolder(const std::filesystem::path& path, bool resume);
 
@@ -17,16 +21,23 @@ class RunFolder {
   std::filesystem::path model() const { return path_ / "model"; }
   std::filesystem::path metrics() const { return path_ / "metrics.jsonl"; }
 
-  /// The newest whole checkpoint. With none, it refuses to let a fresh start replace a finished model.
-  std::optional<CheckpointStore::Found> find_resume_point() const;
+  /// The newest whole checkpoint. With none, it refuses to let a fresh start replace a model or another program's
+  /// files.
+  ResumePoint find_resume_point() const;
 
-  /// Says which settings differ from those that it replaces.
-  void write_settings(const std::string& toml) const;
+  /// Refuses a disk with no room for one checkpoint, and warns of one that will fill.
+  void require_space(int64_t checkpoint_bytes, int64_t keep) const;
+
+  /// Readies the folder for the steps after `step`, and says which settings have changed.
+  void begin(int64_t step, const std::string& settings_toml) const;
 
  private:
   std::filesystem::path path_;
   FileLock lock_;
   CheckpointStore checkpoints_;
 };
+
+/// Opens a trained model. Checks a checkpoint's files, and warns of a run that has gone on since its model was written.
+ModelFolder open_model(const std::filesystem::path& name);
 
 }  // namespace octavo

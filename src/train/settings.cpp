@@ -4,7 +4,7 @@ namespace octavo {
 
 std::unique_ptr<Backend> StepSettings::open_device() {
   std::unique_ptr<Backend> backend = open_backend(device, deterministic);
-  device = backend->info().gpu ? DeviceChoice::cuda : DeviceChoice::cpu;
+
   precision.resolve(backend->info(), true);
   return backend;
 }

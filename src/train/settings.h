@@ -21,7 +21,7 @@ struct StepSettings {
   AdamSettings adam;
   int64_t seed = 0;
 
-  /// Opens the device, and resolves it and the precisions.
+  /// Opens the device, and resolves the precisions for it.
   std::unique_ptr<Backend> open_device();
 
   /// Gives the sizes that were left out these values.
@@ -54,7 +54,7 @@ struct TrainSettings {
 
   std::optional<int64_t> valid_every;
   std::optional<int64_t> save_every;  ///< in steps; without it, the clock decides
-  double save_minutes = 10;
+  std::optional<double> save_minutes;
   int64_t keep = 3;
 };
 

@@ -3,8 +3,10 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cerrno>
 #include <cstdint>
 #include <ctime>
+#include <string_view>
 
 namespace octavo {
 namespace {
@@ -12,16 +14,24 @@ namespace {
 std::atomic<int> first_signal;
 std::atomic<int64_t> first_time;  ///< in milliseconds
 
-void on_signal(int number) {
+int64_t milliseconds() {
   timespec time{};
   clock_gettime(CLOCK_MONOTONIC, &time);
-  const int64_t now = time.tv_sec * 1000 + time.tv_nsec / 1000000;
-  if (first_signal == 0) {
-    first_time = now;
-    first_signal = number;
-  } else if (number == SIGINT && now - first_time > 1000) {  // wrappers pass on a signal that we already have
-    _exit(128 + SIGINT);
+  return time.tv_sec * 1000 + time.tv_nsec / 1000000;
+}
+
+void on_signal(int number) {
+  if (first_signal != 0) {
+    // A repeat at once comes from a wrapper that passes on what we already have.
+    if (number == SIGINT && milliseconds() - first_time > 1000) _exit(128 + SIGINT);
+    return;
   }
+  first_time = milliseconds();
+  first_signal = number;
+  constexpr std::string_view kNotice = "\nSaving before stopping. Press Ctrl-C again to stop without saving.\n";
+  const int interrupted_error = errno;
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kNotice.data(), kNotice.size());
+  errno = interrupted_error;
 }
 
 }  // namespace
@@ -31,15 +41,21 @@ StopSignal::StopSignal() {
   struct sigaction action {};
   action.sa_handler = on_signal;
   action.sa_flags = SA_RESTART;
-  sigaction(SIGINT, &action, &previous_interrupt_);
-  sigaction(SIGTERM, &action, &previous_terminate_);
+  for (size_t i = 0; i < kSignals.size(); ++i) {
+    sigaction(kSignals[i], nullptr, &previous_[i]);
+    const bool under_nohup = kSignals[i] == SIGHUP && previous_[i].sa_handler == SIG_IGN;
+    if (!under_nohup) sigaction(kSignals[i], &action, nullptr);
+  }
 }
 
 StopSignal::~StopSignal() {
-  sigaction(SIGINT, &previous_interrupt_, nullptr);
-  sigaction(SIGTERM, &previous_terminate_, nullptr);
+  for (size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], &previous_[i], nullptr);
 }
 
 int StopSignal::received() { return first_signal; }
+
+double StopSignal::seconds_waiting() {
+  return first_signal == 0 ? 0 : static_cast<double>(milliseconds() - first_time) / 1e3;
+}
 
 }  // namespace octavo

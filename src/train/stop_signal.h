@@ -1,10 +1,12 @@
 #pragma once
 
+#include <array>
 #include <csignal>
 
 namespace octavo {
 
-/// While one exists, Ctrl-C and SIGTERM ask the run to save and stop. Another Ctrl-C, a second later, ends it at once.
+/// While one exists, Ctrl-C, SIGTERM and SIGHUP ask the run to save and stop. Another Ctrl-C, a second later, ends it
+/// at once.
 class StopSignal {
  public:
   StopSignal();
@@ -14,10 +16,13 @@ class StopSignal {
 
   /// The signal's number, or 0.
   static int received();
+  /// Since the signal came, or 0.
+  static double seconds_waiting();
 
  private:
-  struct sigaction previous_interrupt_ {};
-  struct sigaction previous_terminate_ {};
+  static constexpr std::array kSignals{SIGINT, SIGTERM, SIGHUP};
+
+  std::array<struct sigaction, kSignals.size()> previous_{};
 };
 
 }  // namespace octavo

@@ -15,8 +15,8 @@ using ::testing::ElementsAre;
 
 std::vector<int64_t> order_of(int64_t size, uint64_t key) {
   const Permutation permutation(size, key);
-  std::vector<int64_t> order;
-  for (int64_t index = 0; index < size; ++index) order.push_back(permutation(index));
+  std::vector<int64_t> order(size);
+  for (int64_t index = 0; index < size; ++index) order[index] = permutation(index);
   return order;
 }
 

@@ -8,8 +8,8 @@ namespace {
 class TokenFiles : public FolderTest {
  protected:
   std::vector<int32_t> write(int32_t count, int32_t vocabulary_size) const {
-    std::vector<int32_t> ids;
-    for (int32_t i = 0; i < count; ++i) ids.push_back(vocabulary_size - 1 - i * 7 % vocabulary_size);
+    std::vector<int32_t> ids(count);
+    for (int32_t i = 0; i < count; ++i) ids[i] = vocabulary_size - 1 - i * 7 % vocabulary_size;
     TokenFileWriter writer(path(), vocabulary_size);
     writer.add(std::span(ids).first(count / 3));
     writer.add(std::span(ids).subspan(count / 3));

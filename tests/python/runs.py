@@ -1,6 +1,8 @@
-"""Reading what a run leaves behind."""
+"""Watching a run, and reading what it leaves behind."""
 
 import json
+import subprocess
+import time
 
 
 def metrics(run):
@@ -22,3 +24,17 @@ def saved_steps(run):
 
 def snapshot(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def lines_logged(run):
+    file = run / "metrics.jsonl"
+    return file.read_bytes().count(b"\n") if file.exists() else 0
+
+
+def start(octavo, *args):
+    return subprocess.Popen(octavo.command(*args), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def wait_for(process, condition):
+    while process.poll() is None and not condition():
+        time.sleep(0.001)

@@ -47,13 +47,13 @@ def test_bad_usage_is_named(octavo, args, words):
         (b"Too short.", ["tokens", "--seq"]),
     ],
 )
-def test_bad_text_is_refused_and_leaves_the_folder_unused(octavo, corpus, tmp_path, content, words):
+def test_bad_text_is_refused_and_leaves_no_folder(octavo, tmp_path, content, words):
     if content is not None:
         (tmp_path / "text.txt").write_bytes(content)
     flags = ["train", "--model", "tiny", "--steps", 1, "--batch", 1, "--out", tmp_path / "run"]
     message = octavo.refuses(*flags, "--data", tmp_path / "text.txt")
     assert all(word in message for word in words), message
-    octavo(*flags, "--data", corpus / "train.txt")
+    assert not (tmp_path / "run").exists()
 
 
 def test_a_model_too_large_is_refused_with_its_plan(octavo, device, small_run, tmp_path):
@@ -77,6 +77,17 @@ def test_the_command_line_wins_over_a_config_file(octavo, tmp_path, encoding):
 def test_a_bad_config_file_is_refused_by_line(octavo, tmp_path, line):
     (tmp_path / "flags.toml").write_text(f"seed = 1\n{line}\n")
     assert "flags.toml, line 2" in octavo.refuses("train", "--config", tmp_path / "flags.toml")
+
+
+def test_values_are_taken_as_typed(octavo, small_run, corpus, tmp_path):
+    (tmp_path / "[a,b]").write_bytes((corpus / "valid.txt").read_bytes())
+    assert octavo.json(*small_run, "--valid", "[a,b]", "--steps", "1e1", "--out", "run", cwd=tmp_path)["steps"] == 10
+    model = ["--model", tmp_path / "run"]
+    for prompt in ("- x=1", "--json", "[]"):
+        result = octavo.json("generate", *model, "--prompt", prompt, "--stop", "[]", "--max-tokens", 2)
+        assert (result["prompt_ids"], len(result["ids"])) == (octavo.json("tokenize", *model, input=prompt)["ids"], 2)
+    assert len(octavo.json("generate", *model, "--prompt=", "--max-tokens", 1)["ids"]) == 1
+    assert "2 layers" in octavo("info", *model).stdout
 
 
 def test_without_a_gpu_it_starts_and_says_why(octavo):

@@ -5,8 +5,9 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
-from emulation import Emulation
 from safetensors.torch import load_file
+
+from emulation import Emulation
 from styles import STYLES, random_model
 
 ROWS = {"tokens": 26, "longest": 13, "documents": 2, "equal_rows": True}, [[13, 13], [13, 6]]

@@ -8,8 +8,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file, save_file
-from styles import STYLES
 from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from styles import STYLES
 
 PROMPT = "Zoë counted seven"
 

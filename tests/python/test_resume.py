@@ -1,30 +1,14 @@
+"""Runs that are stopped or killed, and go on."""
+
 import json
 import random
-import resource
 import shutil
 import signal
-import subprocess
 import time
-from pathlib import Path
 
 import pytest
-from runs import curve, metrics, saved_steps, snapshot, weights
 
-FIXTURE = Path(__file__).parent.parent / "fixtures/run-v1"
-
-
-def lines_logged(run):
-    file = run / "metrics.jsonl"
-    return file.read_bytes().count(b"\n") if file.exists() else 0
-
-
-def start(octavo, *args):
-    return subprocess.Popen(octavo.command(*args), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-
-
-def wait_for(process, condition):
-    while process.poll() is None and not condition():
-        time.sleep(0.001)
+from runs import curve, lines_logged, metrics, saved_steps, snapshot, start, wait_for, weights
 
 
 @pytest.mark.parametrize("optimizer", ["fp32", "bf16"])
@@ -61,9 +45,9 @@ def test_sigkill_at_any_moment_changes_nothing(octavo, device, small_run, corpus
     assert snapshot(killed / "checkpoints") == snapshot(whole / "checkpoints")
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_saves_and_stops(octavo, small_run, tmp_path, number):
-    flags = [*small_run, "--steps", 150, "--device", "cpu"]
+    flags = [*small_run, "--steps", 80, "--device", "cpu"]
     with start(octavo, *flags, "--out", tmp_path / "stopped", "--json") as process:
         wait_for(process, lambda: lines_logged(tmp_path / "stopped") >= 3)
         process.send_signal(number)
@@ -76,6 +60,33 @@ def test_a_signal_saves_and_stops(octavo, small_run, tmp_path, number):
     octavo("train", "--out", tmp_path / "stopped", "--resume")
     octavo(*flags, "--out", tmp_path / "whole")
     assert weights(tmp_path / "stopped") == weights(tmp_path / "whole")
+
+
+def test_a_signal_cuts_a_long_validation_short(octavo, small_run, corpus, tmp_path):
+    (tmp_path / "valid.txt").write_bytes((corpus / "train.txt").read_bytes() * 300)
+    flags = ["--steps", 9, "--valid", tmp_path / "valid.txt", "--valid-every", 2, "--device", "cpu"]
+    with start(octavo, *small_run, *flags, "--out", tmp_path / "run") as process:
+        wait_for(process, lambda: lines_logged(tmp_path / "run") >= 1)
+        process.terminate()
+        assert "Saving before stopping" in process.communicate()[1]
+    assert saved_steps(tmp_path / "run") == [2]
+    assert not any("valid_loss" in line for line in metrics(tmp_path / "run"))
+
+
+def test_a_resume_takes_what_it_leaves_out_from_the_run(octavo, small_run, corpus, tmp_path):
+    own = ["--steps", 8, "--save-every", 1, "--keep", 99, "--lr", 3e-3, "--valid", corpus / "valid.txt"]
+    octavo(*small_run, *own, "--precision", "bf16", "--out", tmp_path)
+    before = snapshot(tmp_path)
+    octavo(*small_run, "--resume", "--out", tmp_path)
+    assert snapshot(tmp_path) == before
+
+
+def test_a_resume_needs_neither_the_first_model_nor_its_tokenizer(octavo, small_run, corpus, tmp_path):
+    octavo(*small_run, "--steps", 1, "--out", tmp_path / "base")
+    sources = ["--model", tmp_path / "base", "--tokenizer", tmp_path / "base", "--data", corpus / "train.txt"]
+    octavo("train", *sources, "--steps", 2, "--out", tmp_path / "run")
+    shutil.rmtree(tmp_path / "base")
+    assert octavo.json("train", "--resume", "--steps", 4, "--out", tmp_path / "run")["steps"] == 4
 
 
 def test_the_last_few_and_the_best_are_kept(octavo, small_run, tmp_path):
@@ -94,136 +105,3 @@ def test_the_clock_saves_by_default(octavo, small_run, tmp_path):
     octavo(*small_run, "--steps", 4, "--save-minutes", 0, "--out", tmp_path / "often")
     octavo(*small_run, "--steps", 4, "--out", tmp_path / "seldom")
     assert (saved_steps(tmp_path / "often"), saved_steps(tmp_path / "seldom")) == ([2, 3, 4], [4])
-
-
-@pytest.fixture(scope="module")
-def flags(small_run):
-    return [*small_run, "--steps", 9, "--save-every", 3, "--device", "cpu", "--resume"]
-
-
-@pytest.fixture(scope="module")
-def finished(octavo, flags, tmp_path_factory):
-    out = tmp_path_factory.mktemp("finished")
-    octavo(*flags, "--out", out)
-    return out
-
-
-@pytest.fixture
-def run(finished, tmp_path):
-    return shutil.copytree(finished, tmp_path / "run")
-
-
-def truncate(file):
-    file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
-
-
-def flip_a_bit(file):
-    data = bytearray(file.read_bytes())
-    data[len(data) * 3 // 4] ^= 1
-    file.write_bytes(data)
-
-
-@pytest.mark.parametrize("damage", [truncate, flip_a_bit, Path.unlink])
-@pytest.mark.parametrize("name", ["model.safetensors", "second_moments.safetensors", "state.json"])
-def test_a_damaged_checkpoint_is_passed_over_and_kept(octavo, flags, finished, run, damage, name):
-    damage(run / "checkpoints/step-9" / name)
-    damaged = snapshot(run / "checkpoints/step-9")
-    done = octavo(*flags, "--out", run)
-    assert f"step-9/{name}" in done.stderr
-    assert f"Resuming from {run}/checkpoints/step-6" in done.stderr
-    assert snapshot(run / "checkpoints/damaged-step-9") == damaged
-    assert (curve(run), weights(run)) == (curve(finished), weights(finished))
-
-
-def test_a_damaged_checkpoint_is_no_model(octavo, run):
-    flip_a_bit(run / "checkpoints/step-9/model.safetensors")
-    assert "checksum" in octavo.refuses("generate", "--model", run / "checkpoints/step-9")
-
-
-def test_with_no_whole_checkpoint_only_an_unfinished_run_starts_afresh(octavo, flags, finished, run):
-    for file in run.glob("checkpoints/*/model.safetensors"):
-        truncate(file)
-    before = snapshot(run)
-    assert "finished model" in octavo.refuses(*flags, "--out", run)
-    assert snapshot(run) == before
-    shutil.rmtree(run / "model")
-    assert "starts afresh" in octavo(*flags, "--out", run).stderr
-    assert (curve(run), weights(run)) == (curve(finished), weights(finished))
-
-
-@pytest.mark.parametrize(
-    ("change", "words"),
-    [
-        (["--model", "small"], "width 128, not 512"),
-        (["--vocab", 300], "vocabulary"),
-        (["--seq", 16], "--seq 32, not 16"),
-        (["--batch", 8], "--batch"),
-        (["--seed", 1], "--seed 0, not 1"),
-        (["--steps", 5], "past the 5 steps"),
-        (["--data", __file__], "other data"),
-    ],
-)
-def test_a_resume_that_differs_is_refused(octavo, flags, run, change, words):
-    before = snapshot(run)
-    assert words in octavo.refuses(*flags, *change, "--out", run)
-    assert snapshot(run) == before
-
-
-def test_moved_data_resumes_and_edited_data_does_not(octavo, finished, run, corpus, tmp_path):
-    moved = shutil.copy(corpus / "train.txt", tmp_path / "moved.txt")
-    octavo("train", "--out", run, "--resume", "--data", moved)
-    assert weights(run) == weights(finished)
-    moved.write_bytes(moved.read_bytes().replace(b"pears", b"ropes", 1))
-    assert "other data" in octavo.refuses("train", "--out", run, "--resume")
-
-
-@pytest.mark.parametrize("precisions", [("bf16", "fp8"), ("fp32", "bf16")])
-def test_a_run_can_be_lengthened_in_another_precision(octavo, flags, finished, run, precisions):
-    for steps, precision in zip((12, 15), precisions, strict=True):
-        assert f"steps = {steps}" in octavo(*flags, "--steps", steps, "--precision", precision, "--out", run).stderr
-    assert curve(run)[:9] == curve(finished)
-    assert curve(run)[14]["loss"] < curve(run)[8]["loss"]
-
-
-def test_a_used_folder_is_refused_without_resume(octavo, small_run, run):
-    before = snapshot(run)
-    assert "--resume" in octavo.refuses(*small_run, "--steps", 1, "--out", run)
-    assert snapshot(run) == before
-
-
-def test_a_second_run_in_the_same_folder_is_refused(octavo, small_run, tmp_path):
-    flags = [*small_run, "--steps", 10**6, "--resume", "--out", tmp_path]
-    with start(octavo, *flags) as process:
-        try:
-            wait_for(process, lambda: lines_logged(tmp_path) >= 1)
-            assert "another run is using" in octavo.refuses(*flags)
-            assert process.poll() is None
-        finally:
-            process.kill()
-
-
-def test_a_full_disk_damages_nothing(octavo, flags, run):
-    def small_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
-
-    before = snapshot(run / "checkpoints"), snapshot(run / "model")
-    message = octavo.refuses(*flags, "--steps", 12, "--keep", 3, "--out", run, status=1, preexec_fn=small_disk)
-    assert all(words in message for words in ("full", "--resume"))
-    assert (snapshot(run / "checkpoints"), snapshot(run / "model")) == before
-    octavo(*flags, "--steps", 12, "--out", run)
-    assert [line["step"] for line in metrics(run)] == list(range(1, 13))
-
-
-def test_a_newer_format_is_refused_and_left_alone(octavo, flags, run):
-    file = run / "checkpoints/step-9/state.json"
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": 99}))
-    assert "update Octavo" in octavo.refuses(*flags, "--out", run)
-    assert saved_steps(run) == [3, 6, 9]
-
-
-def test_a_run_of_format_version_1_resumes(octavo, tmp_path):
-    folder = shutil.copytree(FIXTURE, tmp_path / "fixture")
-    expected = json.loads((folder / "expected.json").read_text())
-    done = octavo("train", "--out", "run", "--resume", cwd=folder)
-    assert "Resuming from run/checkpoints/step-4" in done.stderr
-    assert [line["loss"] for line in metrics(folder / "run")] == pytest.approx(expected["losses"], abs=2e-3)

@@ -5,7 +5,9 @@ import statistics
 import tomllib
 
 import pytest
-from runs import curve, metrics, weights
+from safetensors.torch import load_file, save_file
+
+from runs import curve, metrics, snapshot, weights
 
 
 def test_a_run_learns_and_reports(octavo, device, small_run, corpus, tmp_path):
@@ -82,8 +84,16 @@ def test_run_toml_repeats_the_run_from_anywhere(octavo, small_run, corpus, tmp_p
 
 @pytest.mark.parametrize(
     "flags",
-    [["--amax-history", 1], ["--amax-rule", "most-recent"], ["--margin", 12], ["--fp8-format", "e4m3"]]
-    + [["--head-precision", "bf16"], ["--clip", 0], ["--weight-decay", 0], ["--beta2", 0.5]],
+    [
+        ["--amax-history", 1],
+        ["--amax-rule", "most-recent"],
+        ["--margin", 12],
+        ["--fp8-format", "e4m3"],
+        ["--head-precision", "bf16"],
+        ["--clip", 0],
+        ["--weight-decay", 0],
+        ["--beta2", 0.5],
+    ],
     ids=lambda flags: flags[0],
 )
 def test_each_setting_takes_effect(octavo, small_run, tmp_path, flags):
@@ -98,11 +108,34 @@ def test_training_goes_on_from_a_models_weights(octavo, small_run, corpus, tmp_p
     assert octavo.json("train", "--model", tmp_path / "first", *more)["loss"] == pytest.approx(first["loss"], abs=0.3)
 
 
-def test_steps_that_are_not_finite_are_skipped_counted_and_reported(octavo, device, small_run, tmp_path):
-    flags = [*small_run, "--lr", 1e38, "--warmup", 0, "--device", device]
-    done = octavo(*flags, "--steps", 6, "--out", tmp_path / "short", "--json")
-    skipped = [line["step"] for line in metrics(tmp_path / "short") if line.get("skipped")]
-    assert skipped == [2, 3, 4, 5, 6]
-    assert json.loads(done.stdout)["skipped_steps"] == 5
-    assert "step 6 is skipped" in done.stderr
-    assert "diverged" in octavo.refuses(*flags, "--steps", 500, "--out", tmp_path / "long", status=1)
+def test_a_step_that_is_not_finite_is_skipped_counted_and_reported(octavo, device, small_run, corpus, tmp_path):
+    # One token's embedding is broken, and one row of the text has that token.
+    octavo(*small_run, "--steps", 1, "--out", tmp_path / "base")
+    [token] = octavo.json("tokenize", "--model", tmp_path / "base", input="~")["ids"]
+    tensors = {name: t.clone() for name, t in load_file(tmp_path / "base/model/model.safetensors").items()}
+    tensors["model.embed_tokens.weight"][token] = math.inf
+    save_file(tensors, tmp_path / "base/model/model.safetensors")
+    text = (corpus / "valid.txt").read_text(encoding="utf-8")
+    (tmp_path / "text.txt").write_text(text[:1000] + "~" + text[1000:], encoding="utf-8")
+
+    flags = ["--data", tmp_path / "text.txt", "--batch", 1, "--epochs", 1, "--lr", 1e-3, "--weight-decay", 0]
+    done = octavo(
+        "train", "--model", tmp_path / "base", *flags, "--device", device, "--out", tmp_path / "run", "--json"
+    )
+    lines = metrics(tmp_path / "run")
+    [skipped] = [line["step"] for line in lines if line.get("skipped")]
+    assert json.loads(done.stdout)["skipped_steps"] == 1
+    assert f"step {skipped} is skipped" in done.stderr
+    losses = [line["loss"] for line in lines if line["step"] != skipped]
+    assert losses[-1] < losses[0] - 1
+
+
+@pytest.mark.parametrize("steps", [30, 500])
+def test_a_run_that_diverges_fails_and_keeps_what_it_had(octavo, device, small_run, tmp_path, steps):
+    flags = [*small_run, "--save-every", 5, "--resume", "--device", device, "--out", tmp_path]
+    octavo(*flags, "--steps", 10)
+    before = snapshot(tmp_path / "checkpoints"), weights(tmp_path)
+    assert "the run has diverged" in octavo.refuses(*flags, "--steps", steps, "--lr", 3e38, status=1)
+    assert (snapshot(tmp_path / "checkpoints"), weights(tmp_path)) == before
+    first = next(line["step"] for line in metrics(tmp_path) if line.get("skipped"))
+    assert len(metrics(tmp_path)) == min(steps, first + 99)
