@@ -91,7 +91,8 @@ BenchmarkResult benchmark_training(BenchmarkSettings& settings) {
           .step_seconds = step_seconds,
           .tokens_per_second = rate,
           .flops = rate * config.training_flops(options.shape.longest),
-          .peak_bytes = backend->used_memory(),
+          // What another program frees meanwhile would count in our favour.
+          .peak_bytes = std::max(backend->used_memory(), trainer.memory().total()),
           .planned_bytes = trainer.memory().total(),
           .loss = last.loss};
 }

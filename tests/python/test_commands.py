@@ -90,6 +90,13 @@ def test_values_are_taken_as_typed(octavo, small_run, corpus, tmp_path):
     assert "2 layers" in octavo("info", *model).stdout
 
 
+@pytest.mark.parametrize(("chosen", "spins"), [({}, "0"), ({"GOMP_SPINCOUNT": "77"}, "77")])
+def test_idle_threads_sleep_unless_the_user_chooses(octavo, chosen, spins):
+    clean = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    shown = octavo("--version", env=clean | chosen | {"OMP_DISPLAY_ENV": "verbose"}).stderr
+    assert f"GOMP_SPINCOUNT = '{spins}'" in shown
+
+
 def test_without_a_gpu_it_starts_and_says_why(octavo):
     hidden = {"env": os.environ | {"CUDA_VISIBLE_DEVICES": ""}}
     cpu, gpu = octavo.json("info", **hidden)["devices"]
