@@ -6,6 +6,7 @@
 #include <chrono>
 #include <exception>
 #include <optional>
+#include <utility>
 
 #include "core/log.h"
 #include "data/text_reader.h"
@@ -21,6 +22,7 @@ constexpr size_t kBatchBytesPerThread = size_t{1} << 20;
 
 struct Chunk {
   std::string text;
+  bool after_cut = false;
   bool ends_document = false;
   std::vector<int32_t> ids;
 };
@@ -55,7 +57,7 @@ class Chunker {
   }
 
   Chunk take(size_t bytes) {
-    Chunk chunk{.text = text_.substr(0, bytes)};
+    Chunk chunk{.text = text_.substr(0, bytes), .after_cut = std::exchange(after_cut_, true)};
     text_.erase(0, bytes);
     return chunk;
   }
@@ -65,6 +67,7 @@ class Chunker {
     files_ = files_.subspan(1);
     Chunk chunk = take(text_.size());
     chunk.ends_document = true;
+    after_cut_ = false;
     return chunk;
   }
 
@@ -72,6 +75,7 @@ class Chunker {
   const Tokenizer& tokenizer_;
   std::optional<TextReader> reader_;
   std::string text_;
+  bool after_cut_ = false;
 };
 
 void encode_batch(const Tokenizer& tokenizer, std::vector<Chunk>& batch) {
@@ -79,7 +83,7 @@ void encode_batch(const Tokenizer& tokenizer, std::vector<Chunk>& batch) {
 #pragma omp parallel for schedule(dynamic) if (batch.size() > 1)
   for (Chunk& chunk : batch) {
     try {
-      chunk.ids = tokenizer.encode_plain(chunk.text);
+      chunk.ids = tokenizer.encode(chunk.text, {.match_special = false, .after_cut = chunk.after_cut});
       if (chunk.ends_document && tokenizer.end_token()) chunk.ids.push_back(*tokenizer.end_token());
     } catch (...) {
 #pragma omp critical

@@ -42,6 +42,8 @@ Generation generate(Backend& backend, const ModelFolder& folder, const Numerics&
   const int64_t count = room_after(std::ssize(result.prompt_ids), options.max_tokens, folder.config());
   Sequence sequence(backend, folder, numerics, std::ssize(result.prompt_ids) + count - 1);
 
+  IncrementalDecoder decoder(tokenizer);
+  decoder.add(result.prompt_ids);  // a space after the prompt does not start the text, and so stays
   TextStream stream(options.stop);
   const auto emit = [&](const std::string& text) {
     result.text += text;
@@ -53,7 +55,7 @@ Generation generate(Backend& backend, const ModelFolder& folder, const Numerics&
     result.log_probabilities.push_back(choice.log_probability);
     next = {choice.id};
     const bool ended = std::find(end_tokens.begin(), end_tokens.end(), choice.id) != end_tokens.end();
-    if (!ended) emit(stream.add(tokenizer.decode(next)));
+    if (!ended) emit(stream.add(decoder.add(next)));
     result.stopped = ended || stream.stopped();
   }
   emit(stream.finish());

@@ -6,6 +6,7 @@ namespace octavo {
 
 void AddedTokens::add(AddedToken token) {
   for (size_t i = 1; i < token.text.size(); ++i) neighbours_.set(index_of(token.text[i - 1], token.text[i]));
+  last_bytes_.set(static_cast<uint8_t>(token.text.back()));
   std::vector<AddedToken>& tokens = by_first_byte_[static_cast<uint8_t>(token.text.front())];
   const auto place =
       std::ranges::partition_point(tokens, [&](const auto& other) { return other.text.size() >= token.text.size(); });

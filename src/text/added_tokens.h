@@ -33,6 +33,7 @@ class AddedTokens {
 
   /// Whether a cut between these two bytes could fall inside a token.
   bool may_join(char left, char right) const { return neighbours_[index_of(left, right)]; }
+  bool may_end_with(char byte) const { return last_bytes_[static_cast<uint8_t>(byte)]; }
 
  private:
   static size_t index_of(char left, char right) {
@@ -41,6 +42,7 @@ class AddedTokens {
 
   std::array<std::vector<AddedToken>, 256> by_first_byte_;  ///< longest first
   std::bitset<1 << 16> neighbours_;
+  std::bitset<256> last_bytes_;
 };
 
 }  // namespace octavo

@@ -40,14 +40,41 @@ struct Symbol {
 
 }  // namespace
 
-Bpe::Bpe(const std::array<int32_t, 256>& byte_ids, std::vector<Merge> merges)
-    : byte_ids_(byte_ids), merges_(std::move(merges)), serial_(next_serial()) {
+Bpe::Bpe(Alphabet alphabet, std::vector<Merge> merges, WholeWords whole_words)
+    : alphabet_(std::move(alphabet)),
+      whole_words_(std::move(whole_words)),
+      merges_(std::move(merges)),
+      serial_(next_serial()) {
   ranks_.reserve(merges_.size());
   int32_t rank = 0;
   for (const Merge& merge : merges_) ranks_[pair_key(merge.left, merge.right)] = rank++;
 }
 
 void Bpe::encode(std::string_view word, std::vector<int32_t>& ids) const {
+  const auto* characters = std::get_if<CharacterAlphabet>(&alphabet_);
+  if (characters == nullptr) return encode_part(word, ids);
+  // Here a word may be a whole text. Its parts are about as long as real words, so the cache holds them.
+  while (!word.empty()) {
+    const size_t length = characters->first_part(word);
+    encode_part(word.substr(0, length), ids);
+    word.remove_prefix(length);
+  }
+}
+
+bool Bpe::may_join(char32_t left, char32_t right) const {
+  const auto* characters = std::get_if<CharacterAlphabet>(&alphabet_);
+  return characters == nullptr || characters->may_join(left, right);
+}
+
+void Bpe::append_symbols(std::string_view word, std::vector<int32_t>& ids) const {
+  if (const auto* characters = std::get_if<CharacterAlphabet>(&alphabet_)) return characters->append_symbols(word, ids);
+  const auto& byte_ids = std::get<ByteIds>(alphabet_);
+  for (const char byte : word) {
+    if (const int32_t id = byte_ids[static_cast<uint8_t>(byte)]; id != kNone) ids.push_back(id);
+  }
+}
+
+void Bpe::encode_part(std::string_view word, std::vector<int32_t>& ids) const {
   if (word.size() > sizeof(CachedWord::bytes)) return merge(word, ids);
   CachedWord& slot = slot_of(word);
   if (slot.serial == serial_ && std::string_view(slot.bytes.data(), slot.length) == word) {
@@ -74,12 +101,15 @@ void Bpe::merge(std::string_view word, std::vector<int32_t>& ids) const {
   if (word.size() > INT32_MAX) {
     reject("the text has a word of {}, and the limit is 2 GiB; break it up", format_bytes(std::ssize(word)));
   }
-  std::vector<Symbol> symbols;
-  symbols.reserve(word.size());
-  for (const char byte : word) {
-    const auto at = static_cast<int32_t>(symbols.size());
-    if (const int32_t id = byte_ids_[static_cast<uint8_t>(byte)]; id != kNone) symbols.push_back({id, at - 1, at + 1});
+  if (!whole_words_.empty()) {
+    const auto found = whole_words_.find(std::string(word));
+    if (found != whole_words_.end()) return ids.push_back(found->second);
   }
+  const size_t first = ids.size();
+  append_symbols(word, ids);
+  std::vector<Symbol> symbols(ids.size() - first);
+  for (int32_t at = 0; at < std::ssize(symbols); ++at) symbols[at] = {ids[first + at], at - 1, at + 1};
+  ids.resize(first);
   if (symbols.empty()) return;
   symbols.back().next = kNone;
 

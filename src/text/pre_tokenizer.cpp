@@ -35,11 +35,34 @@ Regex digit_step(bool individual) {
   return Regex(fmt::format("[{}{}]{}", kNumbers, kNumbersOfUnicode17, individual ? "" : "+"));
 }
 
+std::optional<Regex> split_step(std::string_view pattern) {
+  for (const std::string_view repeat : {"{1,3}", ""}) {
+    const std::string known = fmt::format(
+        R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|\p{{N}}{}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|)"
+        R"(\s*[\r\n]+|\s+(?!\S)|\s+)",
+        repeat);
+    if (pattern != known) continue;
+    return Regex(fmt::format(R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n{0}{1}]?[{0}]+|[{1}]{3}| ?[^{2}{0}{1}]+[\r\n]*|)"
+                             R"([{2}]*[\r\n]+|[{2}]+(?![^{2}])|[{2}]+)",
+                             kLetters, kNumbers, kSpaces, repeat));
+  }
+  return std::nullopt;
+}
+
+Regex space_mark_step() { return Regex(R"(\x{2581}[^\x{2581}]*)"); }
+
+bool ends_gpt2_word(char32_t left, char32_t right) {
+  return right < 0x80 && is_white_space(right) && !is_white_space(left);
+}
+
+bool ends_llama3_word(char32_t left, char32_t right) {
+  return left == '\n' ? !is_white_space(right) : right != '\n' && right != '\r' && ends_gpt2_word(left, right);
+}
+
 size_t last_word_end(std::string_view text) {
   for (size_t at = text.size(); at-- > 1;) {
-    if (text[at] != ' ' && (text[at] < '\t' || text[at] > '\r')) continue;
     std::string_view before = text.substr(character_start(text, at - 1));
-    if (!is_white_space(take_character(before))) return at;
+    if (ends_gpt2_word(take_character(before), static_cast<uint8_t>(text[at]))) return at;
   }
   return 0;
 }

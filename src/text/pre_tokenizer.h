@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -34,8 +35,21 @@ Regex word_step();
 /// The `Digits` pre-tokenizer: each digit, or each run of them.
 Regex digit_step(bool individual);
 
-/// The last place where ASCII white space follows anything but white space, or zero. Every step above ends a word
-/// there, and none looks across it from either side, so the text may be cut there.
+/// The `Split` pre-tokenizer, if `pattern` is Llama 3's or Qwen's. Another could mean something else to PCRE2 than to
+/// the library's Oniguruma, and would have other places to cut.
+std::optional<Regex> split_step(std::string_view pattern);
+
+/// `Metaspace` with `split`: each space mark starts a word.
+Regex space_mark_step();
+
+/// Whether word_step() and digit_step() end a word between two characters, and look across from neither side. They do
+/// where ASCII white space follows anything but white space.
+bool ends_gpt2_word(char32_t left, char32_t right);
+
+/// The same for split_step(), where punctuation takes the line ends after it, and a line end joins no later word.
+bool ends_llama3_word(char32_t left, char32_t right);
+
+/// The last place where ends_gpt2_word() holds, or zero.
 size_t last_word_end(std::string_view text);
 
 }  // namespace octavo

@@ -1,13 +1,12 @@
 #include "text/tokenizer.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 
 #include "core/error.h"
 #include "io/checksum.h"
 #include "io/file.h"
-#include "io/json.h"
+#include "text/cut.h"
+#include "text/tokenizer_config.h"
 #include "text/tokenizer_file.h"
 #include "text/utf8.h"
 
@@ -17,64 +16,38 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kFileName = "tokenizer.json";
-constexpr const char* kConfigName = "tokenizer_config.json";
 
-std::optional<int32_t> find_token(const std::vector<Token>& tokens, std::string_view spelling) {
-  const auto found = std::ranges::find(tokens, spelling, &Token::spelling);
-  if (found == tokens.end()) return std::nullopt;
-  return static_cast<int32_t>(found - tokens.begin());
-}
-
-std::optional<int32_t> well_known_end_token(const std::vector<Token>& tokens) {
-  for (const char* spelling : {"<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "<|im_end|>"}) {
-    if (const auto id = find_token(tokens, spelling); id && tokens[*id].special) return id;
-  }
-  return std::nullopt;
-}
-
-std::optional<int32_t> configured_end_token(const std::vector<Token>& tokens, const fs::path& path) {
-  std::error_code ignored;
-  if (!fs::exists(path, ignored)) return std::nullopt;
-  const nlohmann::json config = read_json(path);
-  if (!config.contains("eos_token") || config["eos_token"].is_null()) return std::nullopt;
-  const nlohmann::json& entry = config["eos_token"];
-  const nlohmann::json& spelling = entry.contains("content") ? entry["content"] : entry;
-  if (spelling.is_string()) {
-    if (const auto id = find_token(tokens, spelling.get<std::string_view>())) return id;
-  }
-  reject("{}: its eos_token {} is not in the tokenizer beside it; correct or remove that entry", path.string(),
-         spelling.dump());
-}
-
-/// Takes out the added tokens of each pass in turn, and merges the words of what is left.
-void encode_from_pass(const TokenizerParts& parts, size_t pass, std::string_view text, bool with_special,
-                      std::vector<int32_t>& ids) {
-  if (pass == parts.added.size()) {
-    return parts.pre_tokenizer.split(text, [&](std::string_view word) { parts.model.encode(word, ids); });
-  }
-  while (const auto match = parts.added[pass].find(text, with_special)) {
-    encode_from_pass(parts, pass + 1, text.substr(0, match->offset), with_special, ids);
-    ids.push_back(match->token->id);
-    text.remove_prefix(match->offset + match->token->text.size());
-  }
-  encode_from_pass(parts, pass + 1, text, with_special, ids);
-}
-
-std::vector<int32_t> encode_text(const TokenizerParts& parts, std::string_view text, bool with_special) {
-  if (const std::optional<size_t> at = find_invalid_utf8(text)) {
-    reject("line {} of the text is not valid UTF-8 (byte {:#04x}); convert it with `iconv -f ENCODING -t UTF-8`",
-           1 + std::ranges::count(text.substr(0, *at), '\n'), static_cast<uint8_t>(text[*at]));
-  }
+/// Takes out the added tokens before and after normalizing, and merges the words of what is left.
+struct Encoder {
+  const TokenizerParts& parts;
+  bool match_special;
   std::vector<int32_t> ids;
-  ids.reserve(text.size() / 3);
-  encode_from_pass(parts, 0, text, with_special, ids);
-  return ids;
-}
+
+  void encode(std::string_view text, TextPlace place, size_t pass = 0) {
+    while (const auto match = parts.added[pass].find(text, match_special)) {
+      encode_stretch(text.substr(0, match->offset), place, pass);
+      ids.push_back(match->token->id);
+      text.remove_prefix(match->offset + match->token->text.size());
+      place = TextPlace::after_token;
+    }
+    encode_stretch(text, place, pass);
+  }
+
+  void encode_stretch(std::string_view text, TextPlace place, size_t pass) {
+    const Pipeline& pipeline = parts.pipeline;
+    std::string storage;
+    if (pass == 0) return encode(pipeline.normalizer.apply(text, place, storage), place, 1);
+    pipeline.pre_tokenizer.split(pipeline.metaspace.apply(text, place, storage),
+                                 [&](std::string_view word) { parts.model.encode(word, ids); });
+  }
+};
 
 }  // namespace
 
-Tokenizer::Tokenizer(std::shared_ptr<const TokenizerParts> parts)
-    : parts_(std::move(parts)), end_token_(well_known_end_token(parts_->tokens)) {}
+Tokenizer::Tokenizer(TokenizerParts parts, TokenizerConfig config)
+    : parts_(std::make_shared<const TokenizerParts>(std::move(parts))),
+      config_(std::make_shared<const TokenizerConfig>(std::move(config))),
+      end_token_(config_->end_token(parts_->tokens)) {}
 
 Tokenizer Tokenizer::load(const fs::path& path) {
   std::error_code ignored;
@@ -83,35 +56,32 @@ Tokenizer Tokenizer::load(const fs::path& path) {
   if (is_folder && !fs::exists(file, ignored)) {
     reject("{} has no {}; name that file, or the folder that holds it", path.string(), kFileName);
   }
-  Tokenizer tokenizer = from_json(read_file(file), file.string());
-  if (const auto id = configured_end_token(tokenizer.parts_->tokens, file.parent_path() / kConfigName)) {
-    tokenizer.end_token_ = id;
-  }
-  return tokenizer;
+  return {parse_tokenizer(read_file(file), file.string()), TokenizerConfig(file.parent_path())};
 }
 
 Tokenizer Tokenizer::from_json(std::string json, std::string_view source_name) {
-  return Tokenizer(std::make_shared<const TokenizerParts>(parse_tokenizer(std::move(json), source_name)));
+  return {parse_tokenizer(std::move(json), source_name), TokenizerConfig()};
 }
 
-std::vector<int32_t> Tokenizer::encode(std::string_view text) const { return encode_text(*parts_, text, true); }
-
-std::vector<int32_t> Tokenizer::encode_plain(std::string_view text) const { return encode_text(*parts_, text, false); }
-
-std::string Tokenizer::decode(std::span<const int32_t> ids) const {
-  std::string text;
-  for (const int32_t id : ids) {
-    if (id >= 0 && id < size() && !parts_->tokens[id].special) text += parts_->tokens[id].bytes;
+std::vector<int32_t> Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
+  if (const std::optional<size_t> at = find_invalid_utf8(text)) {
+    reject("line {} of the text is not valid UTF-8 (byte {:#04x}); convert it with `iconv -f ENCODING -t UTF-8`",
+           1 + std::ranges::count(text.substr(0, *at), '\n'), static_cast<uint8_t>(text[*at]));
   }
-  return text;
+  Encoder encoder{*parts_, options.match_special, {}};
+  if (options.add_begin && !options.after_cut) encoder.ids = parts_->pipeline.begin_ids;
+  encoder.ids.reserve(text.size() / 3);
+  encoder.encode(text, options.after_cut ? TextPlace::after_cut : TextPlace::start);
+  return std::move(encoder.ids);
 }
 
-size_t Tokenizer::last_cut(std::string_view text) const {
-  size_t cut = last_word_end(text);
-  const auto may_join = [&](const AddedTokens& added) { return added.may_join(text[cut - 1], text[cut]); };
-  while (cut > 0 && std::ranges::any_of(parts_->added, may_join)) cut = last_word_end(text.substr(0, cut));
-  return cut;
+std::vector<int32_t> Tokenizer::encode_plain(std::string_view text) const {
+  return encode(text, {.match_special = false});
 }
+
+std::string Tokenizer::decode(std::span<const int32_t> ids) const { return IncrementalDecoder(*this).add(ids); }
+
+size_t Tokenizer::last_cut(std::string_view text) const { return find_last_cut(*parts_, text); }
 
 int32_t Tokenizer::size() const { return static_cast<int32_t>(parts_->tokens.size()); }
 
@@ -127,14 +97,21 @@ std::string Tokenizer::fingerprint() const {
 }
 
 void Tokenizer::save(const fs::path& folder) const {
-  // A family's own class would build its usual pipeline around the vocabulary. This one takes the file as it is.
-  nlohmann::json config = {{"tokenizer_class", "PreTrainedTokenizerFast"},
-                           {"model_input_names", nlohmann::json::array({"input_ids", "attention_mask"})},
-                           {"clean_up_tokenization_spaces", false}};
-  if (end_token_) config["eos_token"] = parts_->tokens[*end_token_].spelling;
   create_folder(folder);
   write_file_atomically(folder / kFileName, json());
-  write_file_atomically(folder / kConfigName, config.dump(2) + '\n');
+  config_->save(folder, parts_->tokens);
+}
+
+std::string IncrementalDecoder::add(std::span<const int32_t> ids) {
+  const std::vector<Token>& tokens = parts_->tokens;
+  std::string text;
+  for (const int32_t id : ids) {
+    if (id >= 0 && id < std::ssize(tokens) && !tokens[id].special) text += tokens[id].bytes;
+  }
+  if (started_ || text.empty()) return text;
+  started_ = true;
+  if (parts_->pipeline.strips_space && text.front() == ' ') text.erase(0, 1);
+  return text;
 }
 
 }  // namespace octavo

@@ -12,9 +12,16 @@
 
 namespace octavo {
 
+class TokenizerConfig;
 struct TokenizerParts;
 
-/// A byte-level BPE tokenizer in Hugging Face's format. It is cheap to copy, and safe to share between threads.
+struct EncodeOptions {
+  bool match_special = true;  ///< if not, what looks like a special token stays text
+  bool add_begin = true;      ///< the tokens that the tokenizer puts before a text, such as BOS
+  bool after_cut = false;     ///< the text goes on from a last_cut(), so it gets neither those nor a leading space
+};
+
+/// A BPE tokenizer in Hugging Face's format. It is cheap to copy, and safe to share between threads.
 class Tokenizer {
  public:
   /// `path` is a tokenizer.json, or a folder with one.
@@ -23,14 +30,15 @@ class Tokenizer {
   static Tokenizer from_json(std::string json, std::string_view source_name);
 
   /// The ids that the `tokenizers` library gives. Invalid UTF-8 is an InputError.
-  std::vector<int32_t> encode(std::string_view text) const;
+  std::vector<int32_t> encode(std::string_view text, const EncodeOptions& options = {}) const;
   /// The same, except that what looks like a special token stays text.
   std::vector<int32_t> encode_plain(std::string_view text) const;
-  /// Raw bytes, which may stop inside a character. Special tokens and unknown ids give nothing.
+  /// Raw bytes, which may stop inside a character. Special tokens and unknown ids give nothing. `ids` start a text;
+  /// IncrementalDecoder takes one in parts.
   std::string decode(std::span<const int32_t> ids) const;
 
-  /// The last place where the halves of `text`, and of any text that goes on from it, encode as the whole does.
-  /// Zero if there is none.
+  /// The last place where the halves of `text`, and of any text that goes on from it, encode as the whole does, the
+  /// second with `after_cut`. Zero if there is none.
   size_t last_cut(std::string_view text) const;
 
   /// One more than the largest id.
@@ -43,14 +51,31 @@ class Tokenizer {
   const std::string& json() const;
   /// Covers the file and the end token, and is the same after save() and load().
   std::string fingerprint() const;
-  /// Writes tokenizer.json, and a tokenizer_config.json with which transformers takes that file as it is.
+  /// Writes tokenizer.json, and a tokenizer_config.json with which transformers takes that file as it is. The
+  /// special tokens and the chat template of a loaded folder are kept.
   void save(const std::filesystem::path& folder) const;
 
  private:
-  explicit Tokenizer(std::shared_ptr<const TokenizerParts> parts);
+  friend class IncrementalDecoder;
+
+  Tokenizer(TokenizerParts parts, TokenizerConfig config);
 
   std::shared_ptr<const TokenizerParts> parts_;
+  std::shared_ptr<const TokenizerConfig> config_;
   std::optional<int32_t> end_token_;
+};
+
+/// Decodes one text a few ids at a time. The parts add up to Tokenizer::decode() of all the ids.
+class IncrementalDecoder {
+ public:
+  explicit IncrementalDecoder(const Tokenizer& tokenizer) : parts_(tokenizer.parts_) {}
+
+  /// The raw bytes that these ids add.
+  std::string add(std::span<const int32_t> ids);
+
+ private:
+  std::shared_ptr<const TokenizerParts> parts_;
+  bool started_ = false;
 };
 
 }  // namespace octavo

@@ -3,11 +3,13 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <charconv>
 #include <unordered_map>
 
 #include "core/error.h"
 #include "io/json.h"
 #include "text/byte_level.h"
+#include "text/utf8.h"
 
 namespace octavo {
 namespace {
@@ -17,133 +19,136 @@ using Vocabulary = std::unordered_map<std::string_view, int32_t>;
 
 constexpr uint64_t kMaxTokens = uint64_t{1} << 22;
 
-/// Null where the key is absent.
-const json& field(const json& object, const char* key) {
-  static const json absent;
-  return object.contains(key) ? object[key] : absent;
+/// The byte that a token such as `<0x0A>` stands for.
+std::optional<char> fallback_byte(std::string_view spelling) {
+  if (spelling.size() != 6 || !spelling.starts_with("<0x") || !spelling.ends_with('>')) return std::nullopt;
+  uint8_t byte = 0;
+  if (std::from_chars(&spelling[3], &spelling[5], byte, 16).ptr != &spelling[5]) return std::nullopt;
+  return static_cast<char>(byte);
 }
 
-std::string type_of(const json& part) { return part.is_null() ? "null" : part.at("type").get<std::string>(); }
+std::string unmark_spaces(std::string text) {
+  for (size_t at = text.find(kSpaceMark); at != std::string::npos; at = text.find(kSpaceMark, at)) {
+    text.replace(at, kSpaceMark.size(), " ");
+  }
+  return text;
+}
 
 class Parser {
  public:
-  explicit Parser(std::string_view source) : source_(source) {}
+  explicit Parser(const TokenizerSource& source) : source_(source) {}
 
   TokenizerParts parse(const json& file, std::string text) {
-    const json& model = field(file, "model");
-    if (!model.is_object()) malformed("it has no `model`");
-    if (model.value("type", "BPE") != "BPE") unsupported("the model " + type_of(model));
-    if (const json& normalizer = field(file, "normalizer"); !normalizer.is_null()) {
-      unsupported("the normalizer " + type_of(normalizer));
-    }
-    for (const char* key : {"truncation", "padding"}) {
-      if (!field(file, key).is_null()) reject("{}: `{}` would change the ids; set it to null", source_, key);
-    }
-    PreTokenizer pre_tokenizer;
-    add_steps(field(file, "pre_tokenizer"), pre_tokenizer);
-    if (!byte_level_) unsupported("a pre_tokenizer without ByteLevel");
-    check_post_processor(field(file, "post_processor"));
-    if (const std::string type = type_of(field(file, "decoder")); type != "ByteLevel" && type != "null") {
-      unsupported("the decoder " + type);
-    }
+    const json& model = field_of(file, "model");
+    if (!model.is_object()) source_.malformed("it has no `model`");
+    if (model.value("type", "BPE") != "BPE") source_.unsupported("the model " + type_of(model));
+    pipeline_ = parse_pipeline(file, source_);
     Bpe bpe = parse_model(model);
-    std::array<AddedTokens, 2> added = parse_added_tokens(field(file, "added_tokens"));
-    return {std::move(text), std::move(tokens_), std::move(added), std::move(pre_tokenizer), std::move(bpe)};
-  }
-
-  [[noreturn]] void malformed(std::string_view cause) const {
-    reject("{} is not a valid tokenizer.json: {}; check the path, or copy the file again", source_, cause);
+    std::array<AddedTokens, 2> added = parse_added_tokens(field_of(file, "added_tokens"));
+    for (const int32_t id : pipeline_.begin_ids) {
+      if (id >= std::ssize(tokens_)) source_.malformed(fmt::format("its post_processor adds the unknown id {}", id));
+    }
+    return {std::move(text), std::move(tokens_), std::move(added), std::move(pipeline_), std::move(bpe)};
   }
 
  private:
-  [[noreturn]] void unsupported(std::string_view what) const {
-    reject("{}: {} is not supported; use a byte-level BPE tokenizer such as GPT-2's, or train one with --vocab",
-           source_, what);
+  bool byte_level() const { return pipeline_.family != TokenizerFamily::sentence_piece; }
+
+  std::string decode(const std::string& spelling) const {
+    if (byte_level()) return bytes_of_spelling(spelling);
+    const std::optional<char> byte = pipeline_.decodes_fallback ? fallback_byte(spelling) : std::nullopt;
+    return byte ? std::string(1, *byte) : unmark_spaces(spelling);
   }
 
-  /// Each key must be absent, or null, false, zero or empty.
-  void check_unset(const json& object, std::string_view owner, std::initializer_list<const char*> keys) const {
-    for (const char* key : keys) {
-      const json& value = field(object, key);
-      if (value.is_null() || value == false || value == 0 || value == json::string_t()) continue;
-      unsupported(fmt::format("`{}`: {} in {}", key, value.dump(), owner));
-    }
-  }
-
-  void add_steps(const json& step, PreTokenizer& pre_tokenizer) {
-    const std::string type = type_of(step);
-    if (byte_level_) unsupported(fmt::format("the pre_tokenizer {} after ByteLevel", type));
-    if (type == "Sequence") {
-      for (const json& inner : step.at("pretokenizers")) add_steps(inner, pre_tokenizer);
-    } else if (type == "Digits") {
-      pre_tokenizer.steps.push_back(digit_step(step.at("individual_digits")));
-    } else if (type == "ByteLevel") {
-      check_unset(step, "the pre_tokenizer", {"add_prefix_space"});
-      if (!step.value("use_regex", true)) unsupported("`use_regex`: false in the pre_tokenizer");
-      pre_tokenizer.steps.push_back(word_step());
-      byte_level_ = true;
-    } else {
-      unsupported("the pre_tokenizer " + type);
-    }
-  }
-
-  /// Accepts those that add no token. transformers saves an empty template.
-  void check_post_processor(const json& processor) const {
-    const std::string type = type_of(processor);
-    if (type == "Sequence") {
-      for (const json& inner : processor.at("processors")) check_post_processor(inner);
-    } else if (type == "TemplateProcessing") {
-      const json& parts = processor.at("single");
-      if (parts.size() != 1 || !parts.at(0).contains("Sequence")) {
-        unsupported("a TemplateProcessing post_processor that adds tokens");
-      }
-    } else if (type != "ByteLevel" && type != "null") {
-      unsupported("the post_processor " + type);
-    }
+  int32_t find(std::string_view spelling) const {
+    const auto found = vocabulary_.find(spelling);
+    return found == vocabulary_.end() ? kNoToken : found->second;
   }
 
   int32_t define_token(const std::string& spelling, const json& id) {
     if (!id.is_number_unsigned() || id.get<uint64_t>() >= kMaxTokens) {
-      malformed(fmt::format("the id of `{}` is {}, not a whole number below {}", spelling, id.dump(), kMaxTokens));
+      source_.malformed(
+          fmt::format("the id of `{}` is {}, not a whole number below {}", spelling, id.dump(), kMaxTokens));
     }
     const size_t index = id;
     if (index >= tokens_.size()) tokens_.resize(index + 1);
     Token& token = tokens_[index];
     if (!token.spelling.empty() && token.spelling != spelling) {
-      malformed(fmt::format("`{}` and `{}` both have the id {}", token.spelling, spelling, index));
+      source_.malformed(fmt::format("`{}` and `{}` both have the id {}", token.spelling, spelling, index));
     }
-    token = {spelling, bytes_of_spelling(spelling)};
+    token = {spelling, decode(spelling)};
     return static_cast<int32_t>(index);
   }
 
   Bpe parse_model(const json& model) {
-    check_unset(model, "the model", {"dropout", "continuing_subword_prefix", "end_of_word_suffix", "ignore_merges"});
+    source_.check_unset(model, "the model", {"dropout", "continuing_subword_prefix", "end_of_word_suffix"});
     for (const auto& [spelling, id] : model.at("vocab").get_ref<const json::object_t&>()) {
       vocabulary_[spelling] = define_token(spelling, id);
     }
-    if (vocabulary_.empty()) malformed("its vocabulary is empty");
-    std::array<int32_t, 256> byte_ids{};
-    for (size_t byte = 0; byte < byte_ids.size(); ++byte) {
-      const auto found = vocabulary_.find(spell_bytes(std::string(1, static_cast<char>(byte))));
-      byte_ids[byte] = found == vocabulary_.end() ? Bpe::kNone : found->second;
-    }
-    // These two act only on a byte that has no token.
-    if (std::ranges::count(byte_ids, Bpe::kNone) > 0) check_unset(model, "the model", {"unk_token", "byte_fallback"});
-
+    if (vocabulary_.empty()) source_.malformed("its vocabulary is empty");
     std::vector<Merge> merges;
     for (const json& merge : model.at("merges").get_ref<const json::array_t&>()) {
       if (merge.is_string() && merge.get<std::string_view>().starts_with("#version")) continue;
       merges.push_back(parse_merge(merge));
     }
-    return {byte_ids, std::move(merges)};
+    if (byte_level()) return {byte_alphabet(model), std::move(merges), whole_words(model)};
+    CharacterAlphabet alphabet = character_alphabet(model, merges);
+    return {std::move(alphabet), std::move(merges)};
+  }
+
+  ByteIds byte_alphabet(const json& model) const {
+    ByteIds ids{};
+    for (size_t byte = 0; byte < ids.size(); ++byte)
+      ids[byte] = find(spell_bytes(std::string(1, static_cast<char>(byte))));
+    // These two act only on a byte that has no token.
+    if (std::ranges::count(ids, kNoToken) > 0) source_.check_unset(model, "the model", {"unk_token", "byte_fallback"});
+    return ids;
+  }
+
+  Bpe::WholeWords whole_words(const json& model) const {
+    Bpe::WholeWords words;
+    if (field_of(model, "ignore_merges") != true) return words;
+    for (const auto& [spelling, id] : vocabulary_) {
+      if (spell_bytes(tokens_[id].bytes) == spelling) words[tokens_[id].bytes] = id;
+    }
+    return words;
+  }
+
+  CharacterAlphabet character_alphabet(const json& model, const std::vector<Merge>& merges) const {
+    source_.check_unset(model, "a model without ByteLevel", {"ignore_merges"});
+    CharacterAlphabet::Tokens symbols{.fuse_unknown = field_of(model, "fuse_unk") == true};
+    for (const auto& [spelling, id] : vocabulary_) {
+      if (spelling.empty()) source_.malformed("a token is empty");
+      std::string_view rest = spelling;
+      if (const char32_t character = take_character(rest); rest.empty()) symbols.characters[character] = id;
+    }
+    const bool falls_back = field_of(model, "byte_fallback") == true;
+    for (size_t byte = 0; byte < symbols.fallback.size(); ++byte) {
+      symbols.fallback[byte] = falls_back ? find(fmt::format("<0x{:02X}>", byte)) : kNoToken;
+    }
+    if (const json& name = field_of(model, "unk_token"); !name.is_null()) {
+      symbols.unknown = find(name.get<std::string_view>());
+      if (symbols.unknown == kNoToken)
+        source_.malformed(fmt::format("its unk_token {} is not in the vocabulary", name.dump()));
+    }
+    const int32_t unknown = symbols.unknown;
+    CharacterAlphabet alphabet(std::move(symbols));
+    for (const Merge& merge : merges) {
+      // These are not spelled as the text that they stand for, so the alphabet could not tell where they merge.
+      for (const int32_t id : {merge.left, merge.right}) {
+        const std::string& spelling = tokens_[id].spelling;
+        if (id == unknown || (falls_back && fallback_byte(spelling))) source_.unsupported("a merge of " + spelling);
+      }
+      alphabet.add_merge(tokens_[merge.left].spelling, tokens_[merge.right].spelling);
+    }
+    return alphabet;
   }
 
   /// "a b", or ["a", "b"].
   Merge parse_merge(const json& merge) const {
     const auto id_of = [&](std::string_view spelling) {
-      const auto found = vocabulary_.find(spelling);
-      if (found != vocabulary_.end()) return found->second;
-      malformed(fmt::format("the merge {} needs `{}`, which is not in the vocabulary", merge.dump(), spelling));
+      if (const int32_t id = find(spelling); id != kNoToken) return id;
+      source_.malformed(fmt::format("the merge {} needs `{}`, which is not in the vocabulary", merge.dump(), spelling));
     };
     const auto resolve = [&](std::string_view left, std::string_view right) {
       return Merge{id_of(left), id_of(right), id_of(std::string(left).append(right))};
@@ -152,7 +157,7 @@ class Parser {
       return resolve(merge[0].get<std::string_view>(), merge[1].get<std::string_view>());
     }
     const std::string_view text = merge.is_string() ? merge.get<std::string_view>() : "";
-    if (std::ranges::count(text, ' ') != 1) malformed(fmt::format("the merge {} is not a pair", merge.dump()));
+    if (std::ranges::count(text, ' ') != 1) source_.malformed(fmt::format("the merge {} is not a pair", merge.dump()));
     return resolve(text.substr(0, text.find(' ')), text.substr(text.find(' ') + 1));
   }
 
@@ -161,24 +166,37 @@ class Parser {
     auto next_id = static_cast<int32_t>(vocabulary_.size());
     for (const json& entry : entries) {
       const auto& text = entry.at("content").get_ref<const std::string&>();
-      if (text.empty()) malformed("an added token is empty");
-      check_unset(entry, "the added token " + text, {"single_word", "lstrip", "rstrip"});
+      if (text.empty()) source_.malformed("an added token is empty");
+      source_.check_unset(entry, "the added token " + text, {"single_word", "lstrip", "rstrip"});
       const int32_t id = define_token(text, entry.at("id"));
       // The library numbers added tokens itself, whatever the file says.
       const auto [known, is_new] = vocabulary_.try_emplace(text, next_id);
       if (is_new) ++next_id;
       if (id != known->second) {
-        malformed(fmt::format("the added token {} has the id {}, but should have {}", text, id, known->second));
+        source_.malformed(fmt::format("the added token {} has the id {}, but should have {}", text, id, known->second));
       }
-      const bool special = entry.value("special", false);
-      tokens_[id].special = special;
-      added[entry.value("normalized", !special) ? 1 : 0].add({text, id, special});
+      Token& token = tokens_[id];
+      token.added = true;
+      token.special = entry.value("special", false);
+      token.normalized = entry.value("normalized", !token.special);
+      const std::string sought = token.normalized ? normalize_added_token(text) : text;
+      token.bytes = decode(sought);
+      added[token.normalized ? 1 : 0].add({sought, id, token.special});
     }
     return added;
   }
 
-  std::string_view source_;
-  bool byte_level_ = false;
+  std::string normalize_added_token(const std::string& text) const {
+    // A corpus is cut at white space before it is normalized, and the token might not yet show there.
+    if (pipeline_.normalizer.nfc && text.find_first_of(" \t\n\v\f\r") != std::string::npos) {
+      source_.unsupported(fmt::format("with NFC, white space in the `normalized` added token `{}`", text));
+    }
+    std::string storage;
+    return std::string(pipeline_.normalizer.apply(text, TextPlace::start, storage));
+  }
+
+  TokenizerSource source_;
+  Pipeline pipeline_;
   Vocabulary vocabulary_;  ///< its keys are views of the parsed file
   std::vector<Token> tokens_;
 };
@@ -188,12 +206,12 @@ class Parser {
 TokenizerParts parse_tokenizer(std::string text, std::string_view source_name) {
   if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);  // the library could not read a saved copy with this mark
   const json file = parse_json(text, source_name);
-  Parser parser(source_name);
+  const TokenizerSource source{source_name};
   try {
-    return parser.parse(file, std::move(text));
+    return Parser(source).parse(file, std::move(text));
   } catch (const json::exception& error) {
     const std::string_view message = error.what();
-    parser.malformed(message.substr(message.find("] ") + 2));
+    source.malformed(message.substr(message.find("] ") + 2));
   }
 }
 

@@ -9,13 +9,15 @@
 
 #include "text/added_tokens.h"
 #include "text/bpe.h"
-#include "text/pre_tokenizer.h"
+#include "text/pipeline.h"
 
 namespace octavo {
 
 struct Token {
   std::string spelling;  ///< as in the file
-  std::string bytes;
+  std::string bytes;     ///< as decoded
+  bool added = false;
+  bool normalized = false;
   bool special = false;
 };
 
@@ -24,7 +26,7 @@ struct TokenizerParts {
   std::vector<Token> tokens;  ///< by id
   /// Those matched before normalizing, then those matched after. Even with no normalizer, the first take priority.
   std::array<AddedTokens, 2> added;
-  PreTokenizer pre_tokenizer;
+  Pipeline pipeline;
   Bpe model;
 };
 

@@ -1,23 +1,14 @@
 """Octavo's tokenizers against the `tokenizers` library and transformers."""
 
 import json
-import random
 import shutil
 
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
+from tokenizer_tools import CHARACTERS, assert_same_ids, ids_of, random_unicode
+
 VOCABULARY = 2000
-SPACES = " \t\n\r\x0b\x0c\x1c\x85\xa0\u1680\u180e\u2003\u200b\u2028\u2029\u202f\u3000\ufeff"
-FRAGMENTS = ["'s", "'LL", "'re", "'", " ", " ", "  ", "\r\n", "the", " tide", "2024", "½", "٣", "e\u0301", "👩‍🚀", "\0"]
-MARKERS = ["<|endoftext|>", "<|im_start|>", "<|endoftext", "<|", "|>"]
-CHARACTERS = [chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000]
-
-
-def random_unicode(seed, parts=20_000):
-    rng = random.Random(seed)
-    pools = [FRAGMENTS, SPACES, MARKERS, CHARACTERS[:0x250], CHARACTERS[:0x20000], CHARACTERS]
-    return "".join(rng.choice(pool) for pool in rng.choices(pools, weights=[8, 3, 1, 4, 3, 1], k=parts))
 
 
 def train(octavo, folder, text):
@@ -33,17 +24,6 @@ def books(shared_data, part, count):
     return "".join(
         path.read_text(encoding="utf-8") for path in sorted((shared_data("books-en") / part).iterdir())[:count]
     )
-
-
-def ids_of(octavo, path, text):
-    return octavo.json("tokenize", "--model", str(path), input=text.encode())["ids"]
-
-
-def assert_same_ids(octavo, path, text):
-    ours, theirs = ids_of(octavo, path, text), Tokenizer.from_file(str(path)).encode(text).ids
-    # pytest would take minutes to show the difference between two lists this long.
-    at = next((i for i, (our, their) in enumerate(zip(ours, theirs, strict=False)) if our != their), 0)
-    assert (len(ours), ours[at : at + 8]) == (len(theirs), theirs[at : at + 8]), f"at token {at}"
 
 
 @pytest.fixture

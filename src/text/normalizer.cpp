@@ -1,0 +1,31 @@
+#include "text/normalizer.h"
+
+#include "text/nfc.h"
+
+namespace octavo {
+namespace {
+
+std::string mark_spaces(std::string_view text) {
+  std::string marked;
+  marked.reserve(text.size() + text.size() / 2);
+  for (size_t space = text.find(' '); space != std::string_view::npos; space = text.find(' ')) {
+    marked.append(text.substr(0, space)).append(kSpaceMark);
+    text.remove_prefix(space + 1);
+  }
+  marked += text;
+  return marked;
+}
+
+}  // namespace
+
+std::string_view Normalizer::apply(std::string_view text, TextPlace place, std::string& storage) const {
+  if (text.empty() || !changes_text()) return text;
+  storage = nfc ? to_nfc(text) : std::string(text);
+  if (marks_spaces) storage = mark_spaces(storage);
+  const bool prepends = (prepend == Prepend::always && place != TextPlace::after_cut) ||
+                        (prepend == Prepend::first && place == TextPlace::start);
+  if (prepends && (doubles_mark || !storage.starts_with(kSpaceMark))) storage.insert(0, kSpaceMark);
+  return storage;
+}
+
+}  // namespace octavo
