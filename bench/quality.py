@@ -14,6 +14,7 @@ SET_UP = "--model small --vocab 8192 --batch 32 --seq 512 --epochs 2 --lr 1e-3 -
 VARIANTS = {
     "bf16": "--precision bf16",
     "fp8": "--precision fp8",
+    "fp8, current": "--precision fp8 --recipe current",
     "fp8, bf16 head": "--precision fp8 --head-precision bf16",
     "bf16, fp32 updates": "--precision bf16 --optimizer-precision fp32",
     "fp8, fp32 updates": "--precision fp8 --optimizer-precision fp32",

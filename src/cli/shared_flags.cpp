@@ -19,7 +19,8 @@ void add_head_flag(Flags& flags, PrecisionSettings& precision) {
 
 void add_recipe_flags(Flags& flags, Recipe& recipe) {
   flags.section("FP8 scaling");
-  flags.choice("recipe", recipe.kind, {{"delayed", RecipeKind::delayed}}, "Scale each tensor by its earlier amaxes");
+  flags.choice("recipe", recipe.kind, {{"delayed", RecipeKind::delayed}, {"current", RecipeKind::current}},
+               "Scale each tensor by its earlier amaxes, or by its own");
   flags.integer("amax-history", recipe.history, {1, 65536}, "Steps of amax that a scale remembers");
   flags.choice("amax-rule", recipe.rule, {{"max", AmaxRule::max}, {"most-recent", AmaxRule::most_recent}},
                "Which amax of the history sets the scale");

@@ -37,7 +37,8 @@ std::string differences(const ModelConfig& found, const ModelConfig& wanted) {
   compare("RoPE low factor", has.low_frequency_factor, wants.low_frequency_factor);
   compare("RoPE high factor", has.high_frequency_factor, wants.high_frequency_factor);
   compare("RoPE original context", has.original_context, wants.original_context);
-  compare("attention bias", found.attention_bias, wanted.attention_bias);
+  compare("sliding window", found.window, wanted.window);
+  compare("attention bias", found.qkv_bias, wanted.qkv_bias);
   compare("MLP bias", found.mlp_bias, wanted.mlp_bias);
   compare("tied embeddings", found.tied_embeddings, wanted.tied_embeddings);
   return list;

@@ -35,7 +35,10 @@ struct ModelConfig {
   bool learned_positions = false;  ///< or else rotary
   double rope_theta = 10000;
   std::optional<RopeScaling> rope_scaling;
-  bool attention_bias = false;
+  int64_t window = 0;         ///< the keys that a query sees; 0 for all
+  bool normed_heads = false;  ///< RMSNorm on each query and key head
+  bool qkv_bias = false;
+  bool out_bias = false;
   bool mlp_bias = false;
   bool tied_embeddings = false;
 

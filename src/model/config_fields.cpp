@@ -15,6 +15,13 @@ ConfigFields::ConfigFields(const nlohmann::json& object, std::string source)
 
 bool ConfigFields::has(const std::string& key) const { return object_.contains(key) && !object_[key].is_null(); }
 
+bool ConfigFields::is_null(const std::string& key) const { return object_.contains(key) && object_[key].is_null(); }
+
+bool ConfigFields::lists_only(const std::string& key, std::string_view word) const {
+  const auto is_word = [&](const nlohmann::json& item) { return item.is_string() && item.get<std::string>() == word; };
+  return !has(key) || std::all_of(required(key).begin(), required(key).end(), is_word);
+}
+
 const nlohmann::json& ConfigFields::required(const std::string& key) const {
   if (!has(key)) reject("{} lacks \"{}\"; add it", source_, key);
   return object_[key];

@@ -16,6 +16,9 @@ class ConfigFields {
   ConfigFields(const nlohmann::json& object, std::string source);
 
   bool has(const std::string& key) const;
+  bool is_null(const std::string& key) const;
+  /// True also where the key is absent.
+  bool lists_only(const std::string& key, std::string_view word) const;
   /// From 1 to `largest`. Without a fallback the key is required.
   int64_t size(const std::string& key, int64_t largest, std::optional<int64_t> fallback = {}) const;
   double number(const std::string& key, std::optional<double> fallback = {}) const;

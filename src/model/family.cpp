@@ -11,7 +11,7 @@ namespace {
 constexpr const char* kTrainedLength = "octavo_trained_length";
 
 std::optional<Family> find_family(std::string_view model_type) {
-  for (const Family& family : {llama_family(), gpt2_family()}) {
+  for (const Family& family : {llama_family(), mistral_family(), qwen2_family(), qwen3_family(), gpt2_family()}) {
     if (family.model_type == model_type) return family;
   }
   return {};
@@ -29,7 +29,7 @@ ModelConfig read_config(const std::filesystem::path& file) {
   const nlohmann::json json = read_json(file);
   const ConfigFields fields(json, file.string());
   const std::optional<Family> family = find_family(fields.text("model_type"));
-  if (!family) fields.refuse("model_type", R"(Octavo implements only "llama" and "gpt2")");
+  if (!family) fields.refuse("model_type", R"(Octavo implements only "llama", "mistral", "qwen2", "qwen3" and "gpt2")");
   if (fields.has("quantization_config")) fields.refuse("quantization_config", "Octavo needs the unquantized model");
 
   ModelConfig config = family->read(fields);

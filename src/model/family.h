@@ -35,6 +35,9 @@ struct Family {
 };
 
 Family llama_family();
+Family mistral_family();
+Family qwen2_family();
+Family qwen3_family();
 Family gpt2_family();
 
 Family family_of(const ModelConfig& config);

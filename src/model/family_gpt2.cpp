@@ -25,7 +25,8 @@ ModelConfig read(const ConfigFields& fields) {
           .norm_epsilon = fields.positive("layer_norm_epsilon", 1e-5),
           .activation = ActivationKind::gelu,
           .learned_positions = true,
-          .attention_bias = true,
+          .qkv_bias = true,
+          .out_bias = true,
           .mlp_bias = true,
           .tied_embeddings = fields.flag("tie_word_embeddings", true),
           .asks_for_dropout =

@@ -86,13 +86,27 @@ TransformerLayer Model::wire_layer(int64_t index) {
   const auto linear = [&](const std::string& name) {
     return wire_linear(prefix + name, prefix + name + ".weight", numerics().fp8_blocks);
   };
-  return {{{wire_norm(prefix + "attention_norm"), linear("qkv")}, config().heads, rotary_table_, linear("out")},
+  return {{{wire_norm(prefix + "attention_norm"), linear("qkv")},
+           config().heads,
+           rotary_table_,
+           linear("out"),
+           config().window,
+           wire_norm(prefix + "query_norm"),
+           wire_norm(prefix + "key_norm")},
           {{wire_norm(prefix + "mlp_norm"), linear("up")}, config().activation, linear("down")}};
 }
 
 Context Model::context(Backend& backend, Scaling scaling) const {
   return {backend, memory_[Use::scratch], numerics().activations, scaling,
           static_cast<int32_t>(numerics().recipe.margin)};
+}
+
+Context Model::step_context(Backend& backend) const {
+  return context(backend, has_delayed_scales() ? Scaling::record : Scaling::guarded);
+}
+
+Context Model::validation_context(Backend& backend) const {
+  return context(backend, has_delayed_scales() ? Scaling::frozen : Scaling::current);
 }
 
 void Model::start(Backend& backend) const {

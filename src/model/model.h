@@ -29,6 +29,9 @@ class Model {
   const Decoder& decoder() const { return decoder_; }
 
   Context context(Backend& backend, Scaling scaling) const;
+  /// For a training step, and for validation between steps, under the model's recipe.
+  Context step_context(Backend& backend) const;
+  Context validation_context(Backend& backend) const;
 
   /// Uploads the constants and fresh scales. Call it once the memory is real.
   void start(Backend& backend) const;
@@ -43,6 +46,7 @@ class Model {
   Tensor find(const FlatParameters& values, const std::string& name) const;
   Linear wire_linear(const std::string& name, const std::string& weight, bool fp8);
   LayerNorm wire_norm(const std::string& name) const;
+  bool has_delayed_scales() const { return numerics().recipe.kind == RecipeKind::delayed; }
   TransformerLayer wire_layer(int64_t index);
 
   ModelOptions options_;

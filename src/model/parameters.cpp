@@ -27,8 +27,12 @@ ParameterLayout::ParameterLayout(const ModelConfig& config) {
   for (int64_t layer = 0; layer < config.layers; ++layer) {
     const std::string prefix = fmt::format("layers.{}.", layer);
     norm(prefix + "attention_norm");
-    linear(prefix + "qkv", config.width, heads.query_cols() + 2 * heads.key_cols(), config.attention_bias);
-    linear(prefix + "out", heads.query_cols(), config.width, config.attention_bias);
+    linear(prefix + "qkv", config.width, heads.query_cols() + 2 * heads.key_cols(), config.qkv_bias);
+    if (config.normed_heads) {
+      add(prefix + "query_norm.gain", Kind::gain, 1, heads.size);
+      add(prefix + "key_norm.gain", Kind::gain, 1, heads.size);
+    }
+    linear(prefix + "out", heads.query_cols(), config.width, config.out_bias);
     norm(prefix + "mlp_norm");
     linear(prefix + "up", config.width, inputs_of(config.activation) * config.mlp_width, config.mlp_bias);
     linear(prefix + "down", config.mlp_width, config.width, config.mlp_bias);

@@ -16,7 +16,8 @@ ModelConfig minigpt() {
           .norm = NormKind::layer,
           .activation = ActivationKind::gelu,
           .learned_positions = true,
-          .attention_bias = true,
+          .qkv_bias = true,
+          .out_bias = true,
           .mlp_bias = true};
 }
 

@@ -1,5 +1,7 @@
 #include "nn/attention.h"
 
+#include <array>
+
 namespace octavo {
 namespace {
 
@@ -13,17 +15,44 @@ Rotation rotation_of(const Attention& layer, const Sequences& sequences) {
   return {layer.rotary_table, sequences.positions, layer.heads.queries + layer.heads.keys};
 }
 
-CausalAttention packed(const Heads& heads, const Attention::Saved& saved, const Documents& documents) {
-  return {
-      heads,       documents,     queries_of(heads, saved.qkv), keys_of(heads, saved.qkv), values_of(heads, saved.qkv),
-      saved.mixed, saved.log_sums};
+bool normalizes_heads(const Attention& layer) { return static_cast<bool>(layer.query_norm.weights.gain); }
+
+/// For the queries, and for the keys.
+std::array<NormedRope, 2> normed_ropes(const Attention& layer, const Attention::Saved& saved,
+                                       const Sequences& sequences) {
+  const Heads& heads = layer.heads;
+  const NormWeights& query = layer.query_norm.weights;
+  const NormWeights& key = layer.key_norm.weights;
+  return {{{{layer.rotary_table, sequences.positions, heads.queries},
+            query.gain,
+            query.epsilon,
+            queries_of(heads, saved.qkv),
+            queries_of(heads, saved.turned)},
+           {{layer.rotary_table, sequences.positions, heads.keys},
+            key.gain,
+            key.epsilon,
+            keys_of(heads, saved.qkv),
+            keys_of(heads, saved.turned)}}};
 }
 
-void attend_with_cache(const Context& context, CausalAttention op, const Tensor& qkv, const KeyValueCache& cache) {
+CausalAttention packed(const Attention& layer, const Attention::Saved& saved, const Documents& documents) {
+  const Heads& heads = layer.heads;
+  return {.heads = heads,
+          .documents = documents,
+          .q = queries_of(heads, saved.turned),
+          .k = keys_of(heads, saved.turned),
+          .v = values_of(heads, saved.qkv),
+          .out = saved.mixed,
+          .log_sums = saved.log_sums,
+          .window = layer.window};
+}
+
+void attend_with_cache(const Context& context, CausalAttention op, const KeyValueCache& cache) {
   const int64_t cols = op.heads.key_cols();
-  context.produce(Cast{qkv.slice_cols(op.heads.query_cols(), 2 * cols),
-                       {.plain = cache.entries.slice_rows(cache.length, qkv.rows)}});
-  const Tensor filled = cache.entries.slice_rows(0, cache.length + qkv.rows);
+  const Tensor added = cache.entries.slice_rows(cache.length, op.q.rows);
+  context.produce(Cast{op.k, {.plain = added.slice_cols(0, cols)}});
+  context.produce(Cast{op.v, {.plain = added.slice_cols(cols, cols)}});
+  const Tensor filled = cache.entries.slice_rows(0, cache.length + op.q.rows);
   op.k = filled.slice_cols(0, cols);
   op.v = filled.slice_cols(cols, cols);
   op.log_sums = {};
@@ -34,7 +63,11 @@ void attend_with_cache(const Context& context, CausalAttention op, const Tensor&
 
 Attention::Saved Attention::plan(const Room& room, const Tensor& x) const {
   const bool keeps_fp8 = out.fp8() && room.for_backward;
-  return {qkv.plan(room, x), room.matrix(qkv.linear.outputs), room.matrix(out.inputs),
+  const Tensor projected = room.matrix(qkv.linear.outputs);
+  return {qkv.plan(room, x),
+          projected,
+          normalizes_heads(*this) ? room.matrix(projected.cols) : projected,
+          room.matrix(out.inputs),
           keeps_fp8 ? room.arena.matrix(out.input_quantizer.format, out.inputs, room.rows) : Tensor{},
           room.arena.vector(DType::f32, room.rows * heads.queries)};
 }
@@ -42,10 +75,14 @@ Attention::Saved Attention::plan(const Room& room, const Tensor& x) const {
 void Attention::forward(const Context& context, const Saved& saved, const Sequences& sequences, const Tensor& y,
                         const Tensor& residual) const {
   qkv.forward(context, saved.projection, saved.qkv);
-  if (rotary_table) context.run(Rope{rotation_of(*this, sequences), saved.qkv});
-  const CausalAttention attention = packed(heads, saved, sequences.documents);
+  if (normalizes_heads(*this)) {
+    for (const NormedRope& op : normed_ropes(*this, saved, sequences)) context.run(op);
+  } else if (rotary_table) {
+    context.run(Rope{rotation_of(*this, sequences), saved.qkv});
+  }
+  const CausalAttention attention = packed(*this, saved, sequences.documents);
   if (sequences.cache.entries) {
-    attend_with_cache(context, attention, saved.qkv, sequences.cache);
+    attend_with_cache(context, attention, sequences.cache);
   } else {
     context.run(attention);
   }
@@ -69,12 +106,18 @@ void Attention::backward(const Context& context, const Saved& saved, const Seque
     out.add_weight_grad(
         context, y_grad,
         {.plain = saved.mixed, .fp8_transposed = saved.mixed_transposed, .scale = out.input_quantizer.scale});
-    context.run(CausalAttentionBackward{packed(heads, saved, sequences.documents), mixed_grad, queries_of(heads, grad),
+    context.run(CausalAttentionBackward{packed(*this, saved, sequences.documents), mixed_grad, queries_of(heads, grad),
                                         keys_of(heads, grad), values_of(heads, grad)});
   }
 
-  const Layouts qkv_grad = qkv.linear.output_grad(context, rows, rotary_table ? Tensor{} : grad);
-  if (rotary_table) {
+  if (normalizes_heads(*this)) {
+    const auto [queries, keys] = normed_ropes(*this, saved, sequences);
+    context.run(NormedRopeBackward{queries, queries_of(heads, grad), query_norm.gain_grad});
+    context.run(NormedRopeBackward{keys, keys_of(heads, grad), key_norm.gain_grad});
+  }
+  const bool still_turned = rotary_table && !normalizes_heads(*this);
+  const Layouts qkv_grad = qkv.linear.output_grad(context, rows, still_turned ? Tensor{} : grad);
+  if (still_turned) {
     context.produce(RopeBackward{rotation_of(*this, sequences), grad, qkv_grad});
   } else {
     context.produce(Cast{grad, qkv_grad.without_plain()});

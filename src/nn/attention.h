@@ -23,10 +23,16 @@ struct Attention {
   Heads heads;
   Tensor rotary_table;  ///< absent with learned positions
   Linear out;
+  int64_t window = 0;    ///< see CausalAttention
+  LayerNorm query_norm;  ///< optional: an RMSNorm of each head, before it is turned
+  LayerNorm key_norm;
 
   struct Saved {
     LayerNormLinear::Saved projection;
     Tensor qkv;
+    /// The queries and keys that attention reads: `qkv` itself, unless they are normalized. It is as wide either way,
+    /// because cuDNN wants one stride for packed documents.
+    Tensor turned;
     Tensor mixed;
     Tensor mixed_transposed;  ///< the one FP8 copy that is kept: no kernel of ours writes `mixed` in backward
     Tensor log_sums;

@@ -8,8 +8,9 @@ namespace octavo {
 enum class Scaling : uint8_t {
   record,     ///< casts with the stored scales and records amaxes: a training step
   frozen,     ///< casts with the stored scales and changes nothing: validation and recomputation
-  calibrate,  ///< fits each scale to all that its tensor has held so far. Gradients of norms come out doubled
-  current,    ///< fits each scale to its tensor just before the cast: a model with no scaling state
+  calibrate,  ///< fits each scale to all that its tensor has held so far.
+  current,    ///< fits each scale to its tensor just before the cast: inference, and validation under that recipe
+  guarded,    ///< the same, and an amax that is not finite is left to skip the step: training under that recipe
 };
 
 /// All that a layer needs to run, beyond the views that it is handed. Layers own no memory and no stream.
@@ -28,11 +29,9 @@ struct Context {
   void produce(Producer op) const {
     op.live_rows = live_rows;
     Scale* scale = op.out.scale;
-    if (scale != nullptr && (scaling == Scaling::calibrate || scaling == Scaling::current)) {
-      Producer probe = op;
-      probe.out = {.scale = scale, .record_amax = true};
-      run(probe);
-      run(FitScale{scale, margin, scaling == Scaling::current});
+    if (scale != nullptr && scaling != Scaling::record && scaling != Scaling::frozen) {
+      run(probe_of(op));
+      run(FitScale{scale, margin, fit_mode()});
     }
     op.out.record_amax = scale != nullptr && scaling == Scaling::record;
     run(op);
@@ -42,6 +41,21 @@ struct Context {
 
   Context with(Scaling other) const { return {backend, scratch, dtype, other, margin, live_rows}; }
   Context with_live_rows(const int32_t* count) const { return {backend, scratch, dtype, scaling, margin, count}; }
+
+ private:
+  /// The same op, doing nothing but recording its output's amax.
+  template <class Producer>
+  static Producer probe_of(Producer op) {
+    op.out = {.scale = op.out.scale, .record_amax = true};
+    if constexpr (requires { op.forward_out; }) op.forward_out = {};
+    if constexpr (requires { op.gain_grad; }) op.gain_grad = op.bias_grad = {};
+    return op;
+  }
+
+  FitScale::Mode fit_mode() const {
+    if (scaling == Scaling::calibrate) return FitScale::Mode::calibrate;
+    return scaling == Scaling::current ? FitScale::Mode::current : FitScale::Mode::guarded;
+  }
 };
 
 /// Where a layer places what it keeps from its forward pass.

@@ -36,7 +36,8 @@ struct CausalAttention {
   Tensor k;
   Tensor v;
   Tensor out;
-  Tensor log_sums;  ///< FP32 [1, rows × query heads], in an order of the back end's choice; absent in decoding
+  Tensor log_sums;     ///< FP32 [1, rows × query heads], in an order of the back end's choice; absent in decoding
+  int64_t window = 0;  ///< a query sees this many keys, its own included; 0 for all
 
   void check() const;
 };

@@ -23,8 +23,8 @@ namespace octavo {
 
 /// An op is a struct of views. Each back end has an `execute` overload for each, or does not compile.
 using Op = std::variant<Cast, Gather, ScatterAdd, Fill, Gemm, Norm, NormBackward, Activation, ActivationBackward, Rope,
-                        RopeBackward, CausalAttention, CausalAttentionBackward, CrossEntropy, CrossEntropyBackward, Dot,
-                        FitScale, UpdateScales, DecideStep, AdamW>;
+                        RopeBackward, NormedRope, NormedRopeBackward, CausalAttention, CausalAttentionBackward,
+                        CrossEntropy, CrossEntropyBackward, Dot, FitScale, UpdateScales, DecideStep, AdamW>;
 
 struct DeviceInfo {
   bool gpu = false;

@@ -142,7 +142,7 @@ void NormBackward::check() const {
   contract.norm(weights, x, statistics);
   contract.plain("grad", grad, x.rows, x.cols);
   contract.optional("residual_grad", residual_grad, x.rows, x.cols);
-  contract.vector("gain_grad", gain_grad, DType::f32, x.cols);
+  if (gain_grad) contract.vector("gain_grad", gain_grad, DType::f32, x.cols);
   if (bias_grad) contract.vector("bias_grad", bias_grad, DType::f32, x.cols);
   contract.layouts(out, x.rows, x.cols);
   contract.layouts(forward_out, x.rows, x.cols);
@@ -169,6 +169,22 @@ void RopeBackward::check() const {
   contract.rotation(rotation, grad);
   contract.layouts(out, grad.rows, grad.cols);
   contract.require(out.plain.data != grad.data, "it cannot run in place");
+}
+
+void NormedRope::check() const {
+  const Contract contract("normed_rope");
+  contract.rotation(rotation, x);
+  contract.require(rotation.cols() == x.cols && rotation.head_size() <= kLargestHeadSize,
+                   "x must be whole heads of up to 256");
+  contract.plain("gain", gain, 1, rotation.head_size());
+  contract.plain("out", out, x.rows, x.cols);
+}
+
+void NormedRopeBackward::check() const {
+  forward.check();
+  const Contract contract("normed_rope_backward");
+  contract.plain("grad", grad, forward.x.rows, forward.x.cols);
+  contract.vector("gain_grad", gain_grad, DType::f32, forward.gain.cols);
 }
 
 void CausalAttention::check() const {

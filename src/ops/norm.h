@@ -31,7 +31,7 @@ struct NormBackward {
   Tensor statistics;
   Tensor grad;           ///< of the norm's output
   Tensor residual_grad;  ///< optional
-  Tensor gain_grad;      ///< FP32, added to
+  Tensor gain_grad;      ///< optional FP32, added to
   Tensor bias_grad;      ///< optional FP32, added to
   Layouts out;
   Layouts forward_out;  ///< the norm's output again, so that nothing has to keep it

@@ -32,4 +32,24 @@ struct RopeBackward {
   void check() const;
 };
 
+/// out = x with each head RMS-normalized and then turned, as Qwen3 has its queries and keys.
+struct NormedRope {
+  Rotation rotation;  ///< of all the heads of x
+  Tensor gain;        ///< [1, head size]
+  float epsilon = 0;
+  Tensor x;
+  Tensor out;
+
+  void check() const;
+};
+
+/// Replaces the gradient of `forward.out` with that of `forward.x`.
+struct NormedRopeBackward {
+  NormedRope forward;
+  Tensor grad;
+  Tensor gain_grad;  ///< FP32, added to
+
+  void check() const;
+};
+
 }  // namespace octavo

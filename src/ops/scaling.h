@@ -11,9 +11,15 @@ enum class AmaxRule : uint8_t { max, most_recent };
 
 /// Sets one scale from the amax recorded so far.
 struct FitScale {
+  enum class Mode : uint8_t {
+    calibrate,  ///< the amax stays, and grows with later casts
+    current,    ///< the amax is used up, and gives a scale of 1 if it is zero or not finite
+    guarded,    ///< the same, except that one which is not finite stays, to skip the step
+  };
+
   Scale* scale = nullptr;
   int32_t margin = 0;
-  bool clear_amax = false;
+  Mode mode = Mode::calibrate;
 
   void check() const;
 };
@@ -33,6 +39,16 @@ OCTAVO_PORTABLE void fit_scale(Scale& scale, float amax, int32_t margin) {
   if (amax == 0 || !is_finite(amax)) return;
   scale.multiplier = fminf(ldexpf(scale.largest, -margin) / amax, FLT_MAX);
   scale.inverse = 1.0F / scale.multiplier;
+}
+
+OCTAVO_PORTABLE void fit_scale(const FitScale& op) {
+  Scale& scale = *op.scale;
+  const float amax = scale.amax;
+  if (op.mode != FitScale::Mode::calibrate) {
+    scale.multiplier = scale.inverse = 1;
+    if (op.mode == FitScale::Mode::current || is_finite(amax)) scale.amax = 0;
+  }
+  fit_scale(scale, amax, op.margin);
 }
 
 OCTAVO_PORTABLE void update_scale(const UpdateScales& op, int64_t index) {

@@ -9,7 +9,10 @@ enum class Fp8Formats : uint8_t {
   e4m3,    ///< in both directions
 };
 
-enum class RecipeKind : uint8_t { delayed };
+enum class RecipeKind : uint8_t {
+  delayed,  ///< a scale for each tensor, from the amaxes of earlier steps
+  current,  ///< a scale for each tensor, from its own amax
+};
 
 /// How tensors get their FP8 scales.
 struct Recipe {

@@ -136,7 +136,9 @@ void save_checkpoint(const fs::path& folder, const Trainer& trainer, const Token
       {kWeights, save_model(backend, model, tokenizer, staged.path())},
       {kFirstMoments, save_parameters(backend, model, optimizer.first_moments(), staged.path() / kFirstMoments)},
       {kSecondMoments, save_parameters(backend, model, optimizer.second_moments(), staged.path() / kSecondMoments)},
-      {kScales, save_scales(staged.path() / kScales, model.scales().save(backend))}};
+      {kScales, save_scales(staged.path() / kScales, model.numerics().recipe.kind == RecipeKind::delayed
+                                                         ? model.scales().save(backend)
+                                                         : SavedScales{})}};
 
   json manifest{{"format_version", kCheckpointVersion}, {"run", to_json(state)}};
   for (const fs::directory_entry& file : fs::directory_iterator(staged.path())) {

@@ -108,7 +108,7 @@ void TrainingLoop::report_divergence() const {
 }
 
 std::optional<Evaluation> TrainingLoop::validate() {
-  const Context context = trainer_.model().context(trainer_.backend(), Scaling::frozen);
+  const Context context = trainer_.model().validation_context(trainer_.backend());
   const std::optional<Evaluation> result = evaluate(trainer_.pass(), context, job_.valid_text.value(), [] {
     return StopSignal::seconds_waiting() > kStopPatienceSeconds;
   });

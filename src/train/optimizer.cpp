@@ -23,7 +23,7 @@ void Optimizer::step(const Context& context) const {
   context.run(AdamW{settings_, control_, weights.matrices, grads.matrices, first_.matrices, second_.matrices});
   context.run(AdamW{undecayed, control_, weights.vectors, grads.vectors, first_.vectors, second_.vectors});
 
-  if (scales.size() > 0) context.run(scales.update());
+  if (scales.size() > 0) context.run(scales.update());  // under current scaling, this only clears the amaxes
   model_.cast_weights(context);
 }
 

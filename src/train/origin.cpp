@@ -69,6 +69,11 @@ std::optional<Tokenizer> Origin::given_tokenizer() const {
 
 Tokenizer Origin::train_tokenizer(const Corpus& corpus) const {
   const int64_t size = settings_.vocabulary.value_or(std::max(config_.vocabulary, kSmallestVocabulary));
+  if (config_.family == "qwen2") {
+    warn(
+        "transformers' AutoTokenizer splits text by Qwen's rules for any qwen2 model, and this tokenizer will not; "
+        "load it with PreTrainedTokenizerFast, or pass Qwen's own as --tokenizer");
+  }
   note("Training a tokenizer of {} entries.", format_count(size));
   Tokenizer tokenizer = train_bpe(corpus.sample(kTokenizerSampleBytes), static_cast<int32_t>(size));
   if (tokenizer.size() < size) note("The text has only enough variety for {}.", format_count(tokenizer.size()));
@@ -86,9 +91,11 @@ ModelConfig Origin::config_for(const Tokenizer& tokenizer) const {
   }
   const bool keeps_size = fixed_vocabulary_ && !settings_.vocabulary && config.vocabulary >= tokenizer.size();
   if (!keeps_size) config.vocabulary = tokenizer.size();
-  config.begin_token = tokenizer.end_token();
+  const std::optional<int32_t> end_token = tokenizer.end_token();
+  const std::vector<int32_t> opening = tokenizer.encode("");
+  config.begin_token = opening.empty() ? end_token : opening.front();
   config.end_tokens.clear();
-  if (config.begin_token) config.end_tokens.push_back(*config.begin_token);
+  if (end_token) config.end_tokens.push_back(*end_token);
   return config;
 }
 

@@ -32,7 +32,7 @@ Trainer::Placed::Placed(const TrainerOptions& options, Memory& memory)
 Trainer::Trainer(Backend& backend, const TrainerOptions& options) : backend_(backend), options_(options) {
   const Placed dry(options, memory_);
   memory_.require_room(backend, remedy_for(options));  // before the libraries are asked to plan for absurd sizes
-  const Context context = dry.model.context(backend, Scaling::record);
+  const Context context = dry.model.step_context(backend);
   dry.pass.plan(context);
   dry.optimizer.step(context);
   memory_.require_room(backend, remedy_for(options));
@@ -49,7 +49,7 @@ void Trainer::start(const Batch& sample, const SavedScales& saved) {
   const ScaleTable& scales = model().scales();
   rehearse(sample, scales.restore(backend_, saved) ? Scaling::frozen : Scaling::calibrate);
   scales.restore(backend_, scales.save(backend_));  // the rehearsal's amaxes belong to no step
-  model().cast_weights(model().context(backend_, Scaling::record));
+  model().cast_weights(model().step_context(backend_));
   schedule_ = record();
 }
 
@@ -66,7 +66,7 @@ void Trainer::rehearse(const Batch& sample, Scaling scaling) {
 }
 
 Trainer::Schedule Trainer::record() const {
-  const Context context = model().context(backend_, Scaling::record);
+  const Context context = model().step_context(backend_);
   const Placed* placed = placed_.get();
   float* loss = &optimizer().control()->loss;
   Schedule schedule{.forward = backend_.record([=] { placed->pass.forward(context); }),

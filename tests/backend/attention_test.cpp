@@ -10,6 +10,8 @@ struct Case {
   Heads heads;
   std::vector<int32_t> lengths;
   int64_t rows;  ///< more than the lengths add up to makes the documents packed
+  int64_t window = 0;
+  int64_t wider_grads = 0;  ///< extra columns in the stride of the gradients
 
   bool packed() const { return rows != std::accumulate(lengths.begin(), lengths.end(), 0); }
   int64_t cols() const { return heads.query_cols() + 2 * heads.key_cols(); }
@@ -56,7 +58,9 @@ Results by_definition(const Case& c, const Floats& qkv, const Floats& grad) {
   int64_t start = 0;
   for (const int32_t length : c.lengths) {
     for (int64_t row = start; row < start + length; ++row) {
-      for (int64_t head = 0; head < c.heads.queries; ++head) attend_one(c, qkv, grad, {start, row, head}, results);
+      for (int64_t head = 0; head < c.heads.queries; ++head) {
+        attend_one(c, qkv, grad, {c.window > 0 ? std::max(start, row + 1 - c.window) : start, row, head}, results);
+      }
     }
     start += length;
   }
@@ -76,6 +80,14 @@ TEST_P(AttentionTest, MatchesTheDefinitionInBothDirections) {
                                          {DType::bf16, {3, 1, 24}, {21}, 21},
                                          {DType::bf16, {3, 3, 10}, {19, 19}, 38},
                                          {DType::bf16, {4, 2, 32}, {40, 1, 0, 66, 0}, 120},
+                                         {DType::bf16, {4, 4, 64}, {3, 200, 17, 129, 1, 0}, 351},
+                                         {DType::bf16, {4, 1, 128}, std::vector<int32_t>(40, 7), 300},
+                                         {DType::bf16, {4, 2, 64}, {256, 256}, 512, 70},
+                                         {DType::bf16, {2, 1, 32}, {50, 50}, 100, 5},
+                                         {DType::bf16, {4, 2, 64}, {150, 20, 90}, 270, 33},
+                                         {DType::bf16, {4, 2, 32}, {30, 41}, 80, 0, 64},
+                                         {DType::bf16, {4, 2, 32}, {40, 40}, 80, 0, 64},
+                                         {DType::f32, {2, 1, 14}, {45, 3}, 50, 4},
                                          {DType::f32, {6, 2, 14}, {5, 37, 0}, 50},
                                          {DType::f32, {1, 1, 256}, {1, 1}, 2}}) {
     SCOPED_TRACE(::testing::Message() << c.rows << " rows, head size " << c.heads.size);
@@ -85,7 +97,7 @@ TEST_P(AttentionTest, MatchesTheDefinitionInBothDirections) {
     const Documents documents{std::ssize(c.lengths), *std::max_element(c.lengths.begin(), c.lengths.end()),
                               c.packed() ? bench.put(starts) : nullptr};
     const Tensor qkv = bench.random(c.dtype, c.rows, c.cols());
-    const Tensor qkv_grad = bench.empty(c.dtype, c.rows, c.cols());
+    const Tensor qkv_grad = bench.empty(c.dtype, c.rows, c.cols() + c.wider_grads).slice_cols(0, c.cols());
     const auto [q, k, v] = split(c.heads, qkv);
     const auto [q_grad, k_grad, v_grad] = split(c.heads, qkv_grad);
     const CausalAttention forward{c.heads,
@@ -94,7 +106,8 @@ TEST_P(AttentionTest, MatchesTheDefinitionInBothDirections) {
                                   k,
                                   v,
                                   bench.empty(c.dtype, c.rows, q.cols),
-                                  bench.empty(DType::f32, 1, c.rows * c.heads.queries)};
+                                  bench.empty(DType::f32, 1, c.rows * c.heads.queries),
+                                  c.window};
     const CausalAttentionBackward backward{forward, bench.random(c.dtype, c.rows, q.cols), q_grad, k_grad, v_grad};
     bench.run(forward);
     bench.run(backward);
@@ -106,15 +119,16 @@ TEST_P(AttentionTest, MatchesTheDefinitionInBothDirections) {
   }
 }
 
-TEST_P(AttentionTest, LastQueriesAloneSeeAllEarlierKeys) {
-  const Case c{DType::f32, {4, 2, 16}, {45}, 45};
+TEST_P(AttentionTest, LastQueriesAloneSeeTheEarlierKeysOfTheirWindow) {
+  const Case c{DType::f32, {4, 2, 16}, {45}, 45, 20};
   Bench bench(backend());
   const Tensor qkv = bench.random(c.dtype, c.rows, c.cols());
   const auto [q, k, v] = split(c.heads, qkv);
   const Floats all = by_definition(c, bench.read(qkv), Floats(q.size())).out;
   for (const int64_t count : {1, 35}) {
     const CausalAttention op{c.heads, {1, count}, q.slice_rows(c.rows - count, count),
-                             k,       v,          bench.empty(c.dtype, count, q.cols)};
+                             k,       v,          bench.empty(c.dtype, count, q.cols),
+                             {},      c.window};
     bench.run(op);
     EXPECT_LT(relative_error(bench.read(op.out), {all.end() - count * q.cols, all.end()}), 1e-5);
   }

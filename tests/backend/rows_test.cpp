@@ -28,6 +28,28 @@ TEST_P(RowsTest, RopeTurnsPairsHalfAHeadApart) {
   }
 }
 
+TEST_P(RowsTest, NormedRopeAgreesWithTheReferenceInBothDirections) {
+  for (const auto& [dtype, size] : {std::pair<DType, int64_t>{DType::bf16, 128}, {DType::f32, 10}, {DType::f32, 256}}) {
+    const auto results = [dtype = dtype, size = size](Bench bench) {
+      constexpr int64_t kRows = 1400;  // more heads than the backward kernel has warps
+      const NormedRope forward{{bench.random(DType::f32, 9, size), bench.random_ids(kRows, 0, 9), 3},
+                               bench.random(dtype, 1, size, 1),
+                               1e-6F,
+                               bench.random(dtype, kRows, 4 * size).slice_cols(size, 3 * size),
+                               bench.empty(dtype, kRows, 3 * size)};
+      const NormedRopeBackward backward{forward, bench.random(dtype, kRows, 3 * size),
+                                        bench.random(DType::f32, 1, size)};
+      bench.run(forward);
+      bench.run(backward);
+      return std::array{bench.read(forward.out), bench.read(backward.grad), bench.read(backward.gain_grad)};
+    };
+    const auto expected = results(reference_bench());
+    const auto found = results(Bench(backend()));
+    for (size_t i = 0; i < found.size(); ++i)
+      EXPECT_LT(relative_error(found[i], expected[i]), tolerance_of(dtype)) << i;
+  }
+}
+
 TEST_P(RowsTest, ScatterAddSumsRepeatedIdsAndSkipsNegativeOnes) {
   for (const auto& [dtype, cols] :
        {std::pair<DType, int64_t>{DType::bf16, 520}, {DType::bf16, 45}, {DType::f32, 300}}) {

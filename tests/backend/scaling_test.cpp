@@ -53,11 +53,24 @@ TEST_P(ScalingTest, IsCappedAtTheLargestFloat) {
 TEST_P(ScalingTest, FitsOneScaleToItsAmax) {
   Bench bench(backend());
   Scale* scale = bench.put<Scale>({{.amax = 7, .largest = 448}});
-  bench.run(FitScale{scale, 1, false});
+  bench.run(FitScale{scale, 1, FitScale::Mode::calibrate});
   EXPECT_EQ(bench.get(scale).multiplier, 32);
-  bench.run(FitScale{scale, 0, true});
+  bench.run(FitScale{scale, 0, FitScale::Mode::current});
   EXPECT_EQ(bench.get(scale).multiplier, 64);
   EXPECT_EQ(bench.get(scale).amax, 0);
+}
+
+TEST_P(ScalingTest, CurrentScaleIsOneWithoutAUsableAmax) {
+  Bench bench(backend());
+  for (const float amax : {0.0F, INFINITY}) {
+    for (const FitScale::Mode mode : {FitScale::Mode::current, FitScale::Mode::guarded}) {
+      Scale* scale = bench.put<Scale>({{0.5F, 2, amax, 448}});
+      bench.run(FitScale{scale, 0, mode});
+      EXPECT_EQ(bench.get(scale).multiplier, 1);
+      EXPECT_EQ(bench.get(scale).inverse, 1);
+      EXPECT_EQ(bench.get(scale).amax, mode == FitScale::Mode::guarded ? amax : 0);
+    }
+  }
 }
 
 OCTAVO_ON_EACH_DEVICE(ScalingTest);

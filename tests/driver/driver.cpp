@@ -41,7 +41,8 @@ json casts(Backend& backend, const json& job) {
 
 TrainerOptions options_of(const json& job, const ModelConfig& config) {
   const auto dtype = [&](const char* key) { return job[key] == "fp32" ? DType::f32 : DType::bf16; };
-  const Recipe recipe{.history = job["history"],
+  const Recipe recipe{.kind = job["recipe"] == "current" ? RecipeKind::current : RecipeKind::delayed,
+                      .history = job["history"],
                       .margin = job["margin"],
                       .formats = job["hybrid"] ? Fp8Formats::hybrid : Fp8Formats::e4m3,
                       .fast_accumulation = false};

@@ -1,4 +1,4 @@
-"""Both model styles in plain PyTorch, with FP8 linear layers under delayed scaling. It shares no code with Octavo."""
+"""Every model family in plain PyTorch, with FP8 linear layers under delayed or current scaling. It shares no code with Octavo."""
 
 import torch
 import torch.nn.functional as F
@@ -7,8 +7,9 @@ E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
 
 
 class Scale:
-    def __init__(self, dtype, history, margin):
-        self.dtype, self.length, self.margin = dtype, history, margin
+    def __init__(self, dtype, job):
+        self.dtype, self.length, self.margin = dtype, job["history"], job["margin"]
+        self.is_current = job["recipe"] == "current"
         self.history, self.amax, self.multiplier = [], 0.0, None
 
     def fit(self, amax):
@@ -17,7 +18,7 @@ class Scale:
     def cast(self, x):
         amax = x.abs().max().item()
         self.amax = max(self.amax, amax)
-        if self.multiplier is None:
+        if self.multiplier is None or self.is_current:
             self.fit(amax)
         largest = torch.finfo(self.dtype).max
         return (x * self.multiplier).clamp(-largest, largest).to(self.dtype), 1 / self.multiplier
@@ -68,7 +69,7 @@ class Emulation:
     def linear(self, name, x, weight, bias=None):
         if self.job["fp8_head" if name == "head" else "fp8_blocks"]:
             formats = E4M3, E4M3, E5M2 if self.job["hybrid"] else E4M3
-            scales = self.scales.setdefault(name, [Scale(f, self.job["history"], self.job["margin"]) for f in formats])
+            scales = self.scales.setdefault(name, [Scale(f, self.job) for f in formats])
             y = Fp8Product.apply(x, weight, scales, self.product)
         else:
             y = x @ weight.T
@@ -83,11 +84,12 @@ class Emulation:
             for scale in scales:
                 scale.update()
 
-    @staticmethod
-    def attend(q, k, v, positions):
+    def attend(self, q, k, v, positions):
         """Each is [tokens, heads, size]."""
         rows = torch.arange(len(positions))
         visible = (rows <= rows[:, None]) & (rows >= (rows - positions)[:, None])
+        if window := getattr(self.model.config, "sliding_window", None):
+            visible &= rows > rows[:, None] - window
         mixed = F.scaled_dot_product_attention(*(t.transpose(0, 1) for t in (q, k, v)), visible, enable_gqa=True)
         return mixed.transpose(0, 1).flatten(1)
 
@@ -104,7 +106,9 @@ class Emulation:
             attention, mlp = layer.self_attn, layer.mlp
             qkv = self.fused((i, 0), layer.input_layernorm(x), attention.q_proj, attention.k_proj, attention.v_proj)
             heads = config.num_attention_heads, config.num_key_value_heads, config.num_key_value_heads
-            q, k, v = qkv.unflatten(1, (-1, config.head_dim)).split(heads, 1)
+            q, k, v = qkv.unflatten(1, (-1, attention.head_dim)).split(heads, 1)
+            if config.model_type == "qwen3":
+                q, k = attention.q_norm(q), attention.k_norm(k)
             x = x + self.fused((i, 1), self.attend(turn(q), turn(k), v, positions), attention.o_proj)
             gate, up = self.fused((i, 2), layer.post_attention_layernorm(x), mlp.gate_proj, mlp.up_proj).chunk(2, 1)
             x = x + self.fused((i, 3), F.silu(gate) * up, mlp.down_proj)
@@ -126,7 +130,7 @@ class Emulation:
     def loss_sum(self, batch):
         tokens, targets, weights = (torch.tensor(batch[key]) for key in ("tokens", "targets", "weights"))
         positions = torch.cat([torch.arange(length) for length in batch["lengths"]])
-        hidden = getattr(self, self.model.config.model_type)(tokens, positions)
+        hidden = (self.gpt2 if self.model.config.model_type == "gpt2" else self.llama)(tokens, positions)
         counted = weights != 0
         logits = self.linear("head", hidden[counted], self.model.lm_head.weight)
         return F.cross_entropy(logits, targets[counted], reduction="none") @ weights[counted]

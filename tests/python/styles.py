@@ -1,12 +1,12 @@
-"""Small random models of both styles. Those named odd have no size that is a multiple of 16."""
+"""Small random models of every family. Those named odd have no size that is a multiple of 16."""
 
 import torch
-from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig
+from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig, MistralConfig, Qwen2Config, Qwen3Config
 
 
-def llama(width, heads, key_heads, mlp, vocabulary, **more):
+def llama(width, heads, key_heads, mlp, vocabulary, family=LlamaConfig, **more):
     sizes = {"num_attention_heads": heads, "num_key_value_heads": key_heads, "intermediate_size": mlp}
-    return LlamaConfig(hidden_size=width, num_hidden_layers=2, vocab_size=vocabulary, **sizes, **more)
+    return family(hidden_size=width, num_hidden_layers=2, vocab_size=vocabulary, **sizes, **more)
 
 
 def gpt2(width, heads, mlp, vocabulary, **more):
@@ -27,6 +27,9 @@ STRETCHED = {
 STYLES = {
     "llama": llama(64, 4, 2, 96, 128, rope_parameters=STRETCHED),
     "llama-odd-tied": llama(30, 3, 1, 37, 101, tie_word_embeddings=True, attention_bias=True, mlp_bias=True),
+    "mistral": llama(64, 4, 1, 80, 90, MistralConfig, sliding_window=5),
+    "qwen2": llama(48, 3, 3, 56, 77, Qwen2Config, tie_word_embeddings=True),
+    "qwen3": llama(40, 4, 2, 72, 99, Qwen3Config, head_dim=32),
     "gpt2-tied": gpt2(64, 2, 128, 96),
     "gpt2-odd": gpt2(27, 3, 50, 83, tie_word_embeddings=False),
 }

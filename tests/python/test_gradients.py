@@ -31,7 +31,7 @@ def make_job(model, layout, steps=1, seed=0, **settings):
         return {"tokens": draw(ids), "targets": draw(ids), "weights": draw([0.0, 0.5, 1, 1]), "lengths": lengths}
 
     batches = [[batch(lengths) for lengths in micro_batches] for _ in range(steps)]
-    recipe = {"history": 2, "margin": 0, "hybrid": True}
+    recipe = {"recipe": "delayed", "history": 2, "margin": 0, "hybrid": True}
     return {"shape": shape, "steps": batches} | PLAIN | GRADIENTS_ONLY | recipe | settings
 
 
@@ -118,10 +118,10 @@ def test_fp32_head_in_several_chunks(ours, device):
 
 
 @each_style
-@pytest.mark.parametrize("weights", ["fp32", "bf16"])
-def test_bf16_is_as_close_to_fp32_as_pytorchs_bf16(ours, device, style, weights):
+@pytest.mark.parametrize(("weights", "layout"), [("fp32", ROWS), ("bf16", ROWS), ("bf16", PACKED)])
+def test_bf16_is_as_close_to_fp32_as_pytorchs_bf16(ours, device, style, weights, layout):
     model = random_model(style)
-    job = make_job(model, ROWS, activations="bf16", weights=weights)
+    job = make_job(model, layout, activations="bf16", weights=weights)
     loss, grads = by_transformers(model, job["steps"][0])
     result = ours(model, job, device)
     model.bfloat16()
@@ -145,8 +145,13 @@ def test_the_emulation_without_fp8_is_transformers(style):
 @each_style
 @pytest.mark.parametrize(
     "settings",
-    [{"steps": 1}, {"steps": 4}, {"steps": 2, "fp8_head": False, "hybrid": False, "margin": 2}],
-    ids=["calibrated", "delayed", "other-recipe"],
+    [
+        {"steps": 1},
+        {"steps": 4},
+        {"steps": 2, "fp8_head": False, "hybrid": False, "margin": 2},
+        {"steps": 2, "recipe": "current"},
+    ],
+    ids=["calibrated", "delayed", "other-settings", "current"],
 )
 def test_fp8_matches_the_emulation(ours, fp8_device, style, settings):
     # With FP32 between the GEMMs, the two agree to FP32 rounding, unless a value lies so near an FP8 boundary that

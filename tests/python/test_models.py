@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file, save_file
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
 from styles import STYLES
 
@@ -29,7 +29,9 @@ def run(request, octavo, device, small_run, tmp_path_factory):
 def load(run):
     model, report = AutoModelForCausalLM.from_pretrained(run / "model", dtype=torch.float32, output_loading_info=True)
     assert not any(report.values())
-    return model.eval(), AutoTokenizer.from_pretrained(run / "model")
+    # For qwen2, AutoTokenizer sets the saved rules aside for Qwen's own.
+    loader = PreTrainedTokenizerFast if model.config.model_type == "qwen2" else AutoTokenizer
+    return model.eval(), loader.from_pretrained(run / "model")
 
 
 def generate(octavo, model, *flags):
@@ -110,6 +112,18 @@ def test_seeds_and_stop_strings(octavo, llama):
     assert (stopped["text"], stopped["finish_reason"]) == (whole["text"].partition("\n")[0], "stop")
     printed = octavo("generate", "--model", llama, "--prompt", PROMPT, "--max-tokens", 20, "--temperature", 0).stdout
     assert printed == PROMPT + whole["text"] + "\n"
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["gpt2", "SmolLM2-135M", "Meta-Llama-3.1-8B", "Mistral-7B-Instruct-v0.3", "Qwen2.5-7B-Instruct", "Qwen3-0.6B"],
+)
+def test_published_configs_have_transformers_parameter_counts(octavo, shared_data, tmp_path, name):
+    shutil.copy(shared_data("models") / name / "config.json", tmp_path)
+    (tmp_path / "model.safetensors").touch()  # `info` reads no weights
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(tmp_path))
+    assert octavo.json("info", "--model", tmp_path)["model"]["parameters"] == model.num_parameters()
 
 
 def edit_config(folder, **changes):

@@ -11,8 +11,8 @@ import pytest
 from runs import curve, lines_logged, metrics, saved_steps, snapshot, start, wait_for, weights
 
 
-@pytest.mark.parametrize("optimizer", ["fp32", "bf16"])
-def test_sigkill_at_any_moment_changes_nothing(octavo, device, small_run, corpus, tmp_path, optimizer):
+@pytest.mark.parametrize(("optimizer", "recipe"), [("fp32", "delayed"), ("bf16", "delayed"), ("bf16", "current")])
+def test_sigkill_at_any_moment_changes_nothing(octavo, device, small_run, corpus, tmp_path, optimizer, recipe):
     flags = [*small_run, "--steps", 120, "--save-every", 4, "--keep", 2, "--accumulate", 2, "--batch", 2, "--resume"]
     flags += [
         "--valid",
@@ -23,6 +23,7 @@ def test_sigkill_at_any_moment_changes_nothing(octavo, device, small_run, corpus
         device,
         "--deterministic",
     ]
+    flags += ["--recipe", recipe]
     whole, killed = tmp_path / "whole", tmp_path / "killed"
     octavo(*flags, "--out", whole)
 

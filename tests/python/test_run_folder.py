@@ -102,6 +102,12 @@ def test_a_run_can_be_lengthened_in_another_precision(octavo, flags, finished, r
     assert curve(run)[14]["loss"] < curve(run)[8]["loss"]
 
 
+def test_a_run_can_change_its_recipe_and_back(octavo, flags, run):
+    for steps, recipe in ((12, "current"), (15, "delayed")):
+        octavo(*flags, "--steps", steps, "--recipe", recipe, "--out", run)
+    assert curve(run)[14]["loss"] < curve(run)[11]["loss"] < curve(run)[8]["loss"]
+
+
 def test_a_used_folder_is_refused_without_resume(octavo, small_run, run):
     before = snapshot(run)
     assert "--resume" in octavo.refuses(*small_run, "--steps", 1, "--out", run)

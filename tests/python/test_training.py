@@ -88,6 +88,7 @@ def test_run_toml_repeats_the_run_from_anywhere(octavo, small_run, corpus, tmp_p
         ["--amax-history", 1],
         ["--amax-rule", "most-recent"],
         ["--margin", 12],
+        ["--recipe", "current"],
         ["--fp8-format", "e4m3"],
         ["--head-precision", "bf16"],
         ["--clip", 0],

@@ -88,10 +88,19 @@ TEST_P(TrainerTest, RecomputationChangesNothing) {
   }
 }
 
+TEST_P(TrainerTest, RecomputationReusesCurrentScales) {
+  TrainerOptions options = options_for("tiny", has_fp8());
+  options.numerics.recipe.kind = RecipeKind::current;
+  options.config.normed_heads = true;
+  const Outcome kept = train(options);
+  options.recompute = true;
+  EXPECT_TRUE(train(options) == kept);
+}
+
 TEST_P(TrainerTest, ValidationChangesNothing) {
   const TrainerOptions options = options_for("tiny", has_fp8());
   const auto validate = [](Trainer& trainer) {
-    const Context context = trainer.model().context(trainer.backend(), Scaling::frozen);
+    const Context context = trainer.model().validation_context(trainer.backend());
     EXPECT_NEAR(trainer.pass().measure(context, batch_of(99)) / 48, std::log(101), 0.2);
   };
   EXPECT_TRUE(train(options, {24, 24}, validate) == train(options));

@@ -104,11 +104,13 @@ class Group {
   }
 
   /// The keys that one query sees. The rest of its row is zeroed.
-  static Row visible(std::vector<float>& matrix, const Block& block, int64_t row) {
+  Row visible(std::vector<float>& matrix, const Block& block, int64_t row) const {
     const Row all = Row(matrix).subspan(row * block.keys, block.keys);
-    const int64_t seen = block.keys - block.rows + row + 1;
-    std::fill(all.begin() + seen, all.end(), 0.0F);
-    return all.first(seen);
+    const int64_t end = block.keys - block.rows + row + 1;
+    const int64_t begin = op_.window > 0 ? std::max<int64_t>(end - op_.window, 0) : 0;
+    std::fill(all.begin(), all.begin() + begin, 0.0F);
+    std::fill(all.begin() + end, all.end(), 0.0F);
+    return all.subspan(begin, end - begin);
   }
 
   std::vector<float> scores(const Block& block, const std::vector<float>& q) const {

@@ -15,6 +15,8 @@ void execute(const Activation& op);
 void execute(const ActivationBackward& op);
 void execute(const Rope& op);
 void execute(const RopeBackward& op);
+void execute(const NormedRope& op);
+void execute(const NormedRopeBackward& op);
 void execute(const CausalAttention& op);
 void execute(const CausalAttentionBackward& op);
 void execute(const CrossEntropy& op);

@@ -1,3 +1,6 @@
+#include <cmath>
+#include <numeric>
+
 #include "backend/cpu/execute.h"
 #include "backend/cpu/rows.h"
 
@@ -21,6 +24,14 @@ void turn(const Rotation& rotation, int64_t row, float direction, Row values) {
   }
 }
 
+/// Returns the inverse deviation that it applied.
+float normalize(Row head, float epsilon) {
+  const double squares = std::inner_product(head.begin(), head.end(), head.begin(), 0.0);
+  const float inverse = 1.0F / std::sqrt(static_cast<float>(squares / static_cast<double>(head.size())) + epsilon);
+  for (float& value : head) value *= inverse;
+  return inverse;
+}
+
 }  // namespace
 
 void execute(const Rope& op) {
@@ -35,6 +46,42 @@ void execute(const RopeBackward& op) {
   produce(op.out, {op.grad.rows, op.grad.cols, op.live_rows}, [&](int64_t row, Row values, Row /*spare*/) {
     load_row(op.grad, row, values);
     turn(op.rotation, row, -1, values);
+  });
+}
+
+void execute(const NormedRope& op) {
+  const int64_t size = op.gain.cols;
+  const std::vector<float> gain = load_all(op.gain);
+  for_each_row(op.x.rows, op.x.cols, [&](int64_t row, Row values) {
+    load_row(op.x, row, values);
+    for (int64_t first = 0; first < op.x.cols; first += size) normalize(values.subspan(first, size), op.epsilon);
+    for (int64_t col = 0; col < op.x.cols; ++col) values[col] *= gain[col % size];
+    turn(op.rotation, row, 1, values);
+    store_row(values, op.out, row);
+  });
+}
+
+void execute(const NormedRopeBackward& op) {
+  const NormedRope& forward = op.forward;
+  const int64_t size = forward.gain.cols;
+  const std::vector<float> gain = load_all(forward.gain);
+  // Each row yields its term of the gain's gradient, and rewrites its own gradient on the way.
+  produce({.column_sums = op.gain_grad}, {op.grad.rows, size}, [&](int64_t row, Row gain_term, Row /*spare*/) {
+    std::vector<float> x = load_all(forward.x.slice_rows(row, 1));
+    std::vector<float> grad = load_all(op.grad.slice_rows(row, 1));
+    turn(forward.rotation, row, -1, grad);
+    std::fill(gain_term.begin(), gain_term.end(), 0.0F);
+    for (int64_t first = 0; first < op.grad.cols; first += size) {
+      const float inverse = normalize(Row(x).subspan(first, size), forward.epsilon);
+      float along = 0;
+      for (int64_t i = 0; i < size; ++i) {
+        gain_term[i] += grad[first + i] * x[first + i];
+        grad[first + i] *= gain[i];
+        along += grad[first + i] * x[first + i] / static_cast<float>(size);
+      }
+      for (int64_t col = first; col < first + size; ++col) grad[col] = (grad[col] - x[col] * along) * inverse;
+    }
+    store_row(grad, op.grad, row);
   });
 }
 

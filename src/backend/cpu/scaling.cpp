@@ -2,10 +2,7 @@
 
 namespace octavo::cpu {
 
-void execute(const FitScale& op) {
-  fit_scale(*op.scale, op.scale->amax, op.margin);
-  if (op.clear_amax) op.scale->amax = 0;
-}
+void execute(const FitScale& op) { fit_scale(op); }
 
 void execute(const UpdateScales& op) {
   for (int64_t index = 0; index < op.history.rows; ++index) update_scale(op, index);

@@ -1,158 +1,60 @@
-// Attention goes to cuDNN where it can. The plain kernels here take the rest: FP32, odd head sizes, packed documents
-// and decoding. A warp takes one head of one token, and nothing is atomic.
+// Attention goes to cuDNN where it can. For packed documents, the kernels here do what cuDNN leaves to its caller.
 
 #include "backend/cuda/access.cuh"
 #include "backend/cuda/launch.cuh"
+#include "backend/cuda/plain_attention.h"
 #include "backend/cuda/vendor/cudnn_attention.h"
 
 namespace octavo::cuda {
 namespace {
 
-/// One head of one token, spread over a warp.
-struct HeadVector {
-  static constexpr int kPerLane = kLargestHeadSize / kWarp;
-  float values[kPerLane] = {};
-
-  __device__ static HeadVector load(const Tensor& tensor, int64_t row, int64_t head, int64_t size) {
-    HeadVector vector;
-#pragma unroll
-    for (int i = 0; i < kPerLane; ++i) {
-      if (i * kWarp + lane() < size) vector.values[i] = load_one(tensor, row, head * size + i * kWarp + lane());
-    }
-    return vector;
-  }
-
-  __device__ void store(const Tensor& tensor, int64_t row, int64_t head, int64_t size) const {
-#pragma unroll
-    for (int i = 0; i < kPerLane; ++i) {
-      if (i * kWarp + lane() < size) store_one(tensor, row, head * size + i * kWarp + lane(), values[i]);
-    }
-  }
-
-  __device__ float dot(const HeadVector& other) const {
-    float total = 0;
-#pragma unroll
-    for (int i = 0; i < kPerLane; ++i) total += values[i] * other.values[i];
-    return warp_sum(total);
-  }
-
-  __device__ void scale(float factor) {
-#pragma unroll
-    for (float& value : values) value *= factor;
-  }
-
-  __device__ void add(const HeadVector& other, float factor) {
-#pragma unroll
-    for (int i = 0; i < kPerLane; ++i) values[i] += factor * other.values[i];
-  }
+struct Strides {
+  int64_t of[kMostAttentionTensors];
 };
 
-struct Span {
-  int64_t begin;
-  int64_t end;
-};
-
-/// The rows of the document that holds `row`. Past the last document, a span in which `row` sees nothing.
-__device__ Span document_of(const Documents& documents, int64_t row) {
-  if (documents.starts == nullptr) {
-    const int64_t begin = row / documents.longest * documents.longest;
-    return {begin, begin + documents.longest};
+__global__ void index_documents(const Documents documents, const __grid_constant__ Strides strides,
+                                const DocumentIndex index) {
+  const int64_t document = global_thread();
+  if (document > documents.count) return;
+  const int32_t start = documents.starts[document];
+  if (document < documents.count) index.lengths[document] = documents.starts[document + 1] - start;
+  for (int tensor = 0; tensor < kMostAttentionTensors; ++tensor) {
+    index.offsets[tensor * index.pitch + document] = start * strides.of[tensor];
   }
-  if (row >= documents.starts[documents.count]) return {row + 1, row};
-  int64_t low = 0;
-  for (int64_t high = documents.count; high - low > 1;) {
-    const int64_t middle = (low + high) / 2;
-    (documents.starts[middle] <= row ? low : high) = middle;
-  }
-  return {documents.starts[low], documents.starts[low + 1]};
 }
 
-__global__ void attend(const __grid_constant__ CausalAttention op, float scale) {
-  const Heads& heads = op.heads;
-  const int64_t row = global_warp() / heads.queries;
-  const int64_t head = global_warp() % heads.queries;
-  if (row >= op.q.rows) return;
-  const int64_t key_head = head / (heads.queries / heads.keys);
-  const HeadVector q = HeadVector::load(op.q, row, head, heads.size);
-  HeadVector out;
-  float highest = -INFINITY;
-  float total = 0;
-  for (int64_t key = document_of(op.documents, row).begin; key <= row + op.k.rows - op.q.rows; ++key) {
-    const HeadVector v = HeadVector::load(op.v, key, key_head, heads.size);
-    const float score = scale * q.dot(HeadVector::load(op.k, key, key_head, heads.size));
-    const float before = highest;
-    highest = fmaxf(highest, score);
-    const float shrink = expf(before - highest);
-    const float weight = expf(score - highest);
-    total = total * shrink + weight;
-    out.scale(shrink);
-    out.add(v, weight);
+__global__ void zero_tail(const Documents documents, const Tensor tensor) {
+  for (int64_t row = documents.starts[documents.count] + blockIdx.x; row < tensor.rows; row += gridDim.x) {
+    for (int64_t col = threadIdx.x; col < tensor.cols; col += kThreads) store_one(tensor, row, col, 0);
   }
-  out.scale(total == 0 ? 0.0F : 1.0F / total);
-  out.store(op.out, row, head, heads.size);
-  if (lane() == 0 && op.log_sums.data != nullptr) element<float>(op.log_sums, global_warp()) = highest + logf(total);
 }
 
-/// Also leaves grad · out in `means`, for the kernel that follows.
-__global__ void query_grads(const __grid_constant__ CausalAttentionBackward op, float scale, float* means) {
-  const CausalAttention& forward = op.forward;
-  const Heads& heads = forward.heads;
-  const int64_t row = global_warp() / heads.queries;
-  const int64_t head = global_warp() % heads.queries;
-  if (row >= forward.q.rows) return;
-  const int64_t key_head = head / (heads.queries / heads.keys);
-  const HeadVector q = HeadVector::load(forward.q, row, head, heads.size);
-  const HeadVector grad = HeadVector::load(op.grad, row, head, heads.size);
-  const float mean = grad.dot(HeadVector::load(forward.out, row, head, heads.size));
-  const float log_sum = element<float>(forward.log_sums, global_warp());
-  HeadVector q_grad;
-  for (int64_t key = document_of(forward.documents, row).begin; key <= row; ++key) {
-    const HeadVector k = HeadVector::load(forward.k, key, key_head, heads.size);
-    const HeadVector v = HeadVector::load(forward.v, key, key_head, heads.size);
-    q_grad.add(k, scale * expf(scale * q.dot(k) - log_sum) * (grad.dot(v) - mean));
-  }
-  q_grad.store(op.q_grad, row, head, heads.size);
-  if (lane() == 0) means[global_warp()] = mean;
-}
-
-__global__ void key_grads(const __grid_constant__ CausalAttentionBackward op, float scale, const float* means) {
-  const CausalAttention& forward = op.forward;
-  const Heads& heads = forward.heads;
-  const int64_t key = global_warp() / heads.keys;
-  const int64_t key_head = global_warp() % heads.keys;
-  if (key >= forward.k.rows) return;
-  const int64_t group = heads.queries / heads.keys;
-  const HeadVector k = HeadVector::load(forward.k, key, key_head, heads.size);
-  const HeadVector v = HeadVector::load(forward.v, key, key_head, heads.size);
-  HeadVector k_grad;
-  HeadVector v_grad;
-  for (int64_t row = key, end = document_of(forward.documents, key).end; row < end; ++row) {
-    for (int64_t head = key_head * group; head < (key_head + 1) * group; ++head) {
-      const HeadVector q = HeadVector::load(forward.q, row, head, heads.size);
-      const HeadVector grad = HeadVector::load(op.grad, row, head, heads.size);
-      const int64_t index = row * heads.queries + head;
-      const float weight = expf(scale * q.dot(k) - element<float>(forward.log_sums, index));
-      v_grad.add(grad, weight);
-      k_grad.add(q, scale * weight * (grad.dot(v) - means[index]));
-    }
-  }
-  k_grad.store(op.k_grad, key, key_head, heads.size);
-  v_grad.store(op.v_grad, key, key_head, heads.size);
+template <class Attention>
+void run_fused(const Attention& op, const Documents& documents, std::initializer_list<Tensor> outputs,
+               const Queue& queue) {
+  if (documents.starts == nullptr) return queue.cudnn.run(op, {}, queue.scratch);
+  const int64_t pitch = padded(documents.count + 1);
+  const DocumentIndex index{queue.scratch.vector(DType::i32, documents.count).as<int32_t>(),
+                            static_cast<int64_t*>(queue.scratch.bytes(kMostAttentionTensors * pitch * sizeof(int64_t))),
+                            pitch};
+  Strides strides{};
+  int next = 0;
+  for (const Tensor& tensor : tensors_of(op)) strides.of[next++] = tensor.stride;
+  launch(queue, index_documents, blocks_for(documents.count + 1), documents, strides, index);
+  queue.cudnn.run(op, index, queue.scratch);
+  for (const Tensor& output : outputs) launch(queue, zero_tail, 256, documents, output);
 }
 
 }  // namespace
 
 void execute(const CausalAttention& op, const Queue& queue) {
-  if (queue.cudnn.accepts(op)) return queue.cudnn.run(op, queue.scratch);
-  launch(queue, attend, blocks_for(op.q.rows * op.heads.queries, kWarps), op, op.heads.softmax_scale());
+  if (!queue.cudnn.accepts(op)) return run_plain_attention(op, queue);
+  run_fused(op, op.documents, {op.out}, queue);
 }
 
 void execute(const CausalAttentionBackward& op, const Queue& queue) {
-  if (queue.cudnn.accepts(op.forward)) return queue.cudnn.run(op, queue.scratch);
-  const Heads& heads = op.forward.heads;
-  auto* means = queue.scratch.vector(DType::f32, op.grad.rows * heads.queries).as<float>();
-  launch(queue, query_grads, blocks_for(op.grad.rows * heads.queries, kWarps), op, heads.softmax_scale(), means);
-  launch(queue, key_grads, blocks_for(op.grad.rows * heads.keys, kWarps), op, heads.softmax_scale(), means);
+  if (!queue.cudnn.accepts(op)) return run_plain_attention(op, queue);
+  run_fused(op, op.forward.documents, {op.q_grad, op.k_grad, op.v_grad}, queue);
 }
 
 }  // namespace octavo::cuda

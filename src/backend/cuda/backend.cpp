@@ -50,7 +50,9 @@ class CudaBackend final : public Backend {
   CudaBackend(DeviceInfo info, bool deterministic)
       : info_(std::move(info)),
         deterministic_(deterministic),
-        cudnn_(stream_.get(), {.enabled = !is_set("OCTAVO_PLAIN_ATTENTION"), .deterministic = deterministic}) {}
+        cudnn_(stream_.get(), {.enabled = !is_set("OCTAVO_PLAIN_ATTENTION"),
+                               .deterministic = deterministic,
+                               .compute_capability = info_.compute_capability}) {}
 
   const DeviceInfo& info() const override { return info_; }
   int64_t free_memory() const override { return free_device_memory(); }

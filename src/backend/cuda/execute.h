@@ -27,6 +27,8 @@ void execute(const Activation& op, const Queue& queue);
 void execute(const ActivationBackward& op, const Queue& queue);
 void execute(const Rope& op, const Queue& queue);
 void execute(const RopeBackward& op, const Queue& queue);
+void execute(const NormedRope& op, const Queue& queue);
+void execute(const NormedRopeBackward& op, const Queue& queue);
 void execute(const CausalAttention& op, const Queue& queue);
 void execute(const CausalAttentionBackward& op, const Queue& queue);
 void execute(const CrossEntropy& op, const Queue& queue);

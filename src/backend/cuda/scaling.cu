@@ -4,9 +4,7 @@ namespace octavo::cuda {
 namespace {
 
 __global__ void fit(const FitScale op) {
-  if (threadIdx.x != 0) return;
-  fit_scale(*op.scale, op.scale->amax, op.margin);
-  if (op.clear_amax) op.scale->amax = 0;
+  if (threadIdx.x == 0) fit_scale(op);
 }
 
 __global__ void update(const UpdateScales op) {
