@@ -1,4 +1,4 @@
-"""Every model family in plain PyTorch, with FP8 linear layers under delayed or current scaling. It shares no code with Octavo."""
+"""Every model family in plain PyTorch, with FP8 linear layers. It shares no code with Octavo."""
 
 import torch
 import torch.nn.functional as F
