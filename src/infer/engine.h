@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "infer/engine_load.h"
+#include "infer/request.h"
+#include "model/model_folder.h"
+
+namespace octavo {
+
+/// What is left out is chosen to suit the model and the device.
+struct EngineSettings {
+  Precision cache = Precision::automatic;  ///< FP8 or BF16; by default as the model runs
+  std::optional<int64_t> context;
+  std::optional<int64_t> cache_tokens;
+  std::optional<int64_t> sequences;    ///< that run at once; each beam is one
+  std::optional<int64_t> step_tokens;  ///< that one forward pass reads
+  bool share_prefixes = true;
+};
+
+/// Runs many requests at once on one model. Any thread may drive it, but only one at a time.
+class Engine {
+ public:
+  Engine(Backend& backend, const ModelFolder& folder, const Numerics& numerics, const EngineSettings& settings);
+  /// On random weights.
+  Engine(Backend& backend, const ModelConfig& config, const Numerics& numerics, const EngineSettings& settings);
+  ~Engine();
+
+  /// These never change, so any thread may use them.
+  const RequestLimits& limits() const;
+
+  /// Checks the request and queues it. Requests start in the order in which they come.
+  RequestId add(Request request);
+  /// Frees its pages, and it has no more updates. Does nothing to one that has finished.
+  void cancel(RequestId id);
+
+  /// Starts a forward pass, and waits for the one before it. There is at most one update of each request.
+  std::vector<Update> step();
+  /// Whether `step` has nothing to do.
+  bool idle() const;
+
+  /// Runs these on an idle engine, and returns the whole of each, in order.
+  std::vector<Update> run(std::vector<Request> requests);
+
+  EngineLoad load() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace octavo

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+
+namespace octavo {
+
+struct EngineLoad {
+  int64_t waiting = 0;  ///< requests
+  int64_t running = 0;
+  int64_t used_pages = 0;  ///< those that only wait for a later request with the same prefix count as free
+  int64_t pages = 0;
+
+  // Totals since the start.
+  int64_t steps = 0;
+  int64_t prompt_tokens = 0;
+  int64_t cached_tokens = 0;  ///< of those
+  int64_t output_tokens = 0;
+  int64_t preemptions = 0;
+};
+
+}  // namespace octavo

@@ -1,0 +1,47 @@
+#include "infer/prompter.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+
+namespace octavo {
+namespace {
+
+void add_new(std::vector<int32_t>& ids, std::optional<int32_t> id) {
+  if (id && std::ranges::find(ids, *id) == ids.end()) ids.push_back(*id);
+}
+
+}  // namespace
+
+Prompter::Prompter(const ModelFolder& folder)
+    : tokenizer_(folder.tokenizer()),
+      why_no_chat_("the model has no chat template; use its instruct version, or give it a chat_template.jinja") {
+  for (const int32_t id : folder.config().end_tokens) add_new(end_tokens_, id);
+  add_new(end_tokens_, tokenizer_.end_token());
+  try {
+    chat_ = ChatTemplate::of(tokenizer_);
+  } catch (const InputError& error) {  // plain prompts still work
+    why_no_chat_ = error.what();
+  }
+}
+
+Request Prompter::continuation(std::string_view text) const { return continuation(tokenizer_.encode(text)); }
+
+Request Prompter::continuation(std::vector<int32_t> ids) const {
+  if (ids.empty()) add_new(ids, tokenizer_.end_token());  // in training, it stood before each document
+  if (ids.empty()) reject("the prompt is empty, and the tokenizer has no end token to start from; give it some text");
+  return {.prompt = std::move(ids), .end_tokens = end_tokens_};
+}
+
+Request Prompter::answer(const Chat& chat) const {
+  if (!chat_) throw InputError(why_no_chat_);
+  return answer(chat_->encode_prompt(chat));
+}
+
+Request Prompter::answer(std::vector<int32_t> ids) const {
+  Request request = continuation(std::move(ids));
+  if (chat_) add_new(request.end_tokens, chat_->end_of_turn());
+  return request;
+}
+
+}  // namespace octavo

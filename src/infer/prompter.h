@@ -1,0 +1,32 @@
+#pragma once
+
+#include "infer/request.h"
+#include "model/model_folder.h"
+#include "text/chat.h"
+
+namespace octavo {
+
+/// Starts requests from text: it sets their prompts and end tokens. Safe to share between threads.
+class Prompter {
+ public:
+  explicit Prompter(const ModelFolder& folder);
+
+  const Tokenizer& tokenizer() const { return tokenizer_; }
+  bool has_chat() const { return chat_.has_value(); }
+
+  /// The text is taken as it is. An empty prompt stands for the start of a document.
+  Request continuation(std::string_view text) const;
+  Request continuation(std::vector<int32_t> ids) const;
+  /// For the assistant's next message. Refuses a model with no chat template.
+  Request answer(const Chat& chat) const;
+  /// For a prompt that a chat template has already rendered.
+  Request answer(std::vector<int32_t> ids) const;
+
+ private:
+  Tokenizer tokenizer_;
+  std::vector<int32_t> end_tokens_;
+  std::optional<ChatTemplate> chat_;
+  std::string why_no_chat_;
+};
+
+}  // namespace octavo

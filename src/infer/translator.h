@@ -1,0 +1,51 @@
+#pragma once
+
+#include "infer/prompter.h"
+#include "text/translation.h"
+
+namespace octavo {
+
+enum class Splitting : uint8_t {
+  none,        ///< the text is one piece, line breaks and all
+  lines,       ///< a piece for each line
+  sentences,   ///< a piece for each sentence of each line
+  paragraphs,  ///< a piece for each sentence, which may run over a line break
+};
+
+struct TranslateOptions {
+  LanguagePair pair;  ///< from Translator::resolve
+  Splitting splitting = Splitting::sentences;
+  int64_t beams = 1;
+  double length_penalty = 1;
+};
+
+struct Translated {
+  std::string text;
+  int64_t divided = 0;  ///< pieces that were too long for the model, and were translated in parts
+  int64_t unended = 0;  ///< pieces whose translation reached its length limit
+};
+
+/// One text on its way through an engine.
+struct TranslationPlan {
+  std::vector<Request> requests;  ///< none for a text of white space alone
+  std::vector<std::string> gaps;  ///< what stands before, between and after their outputs
+  int64_t divided = 0;
+};
+
+/// Turns texts into requests, and their outputs into translations. Safe to share between threads.
+class Translator {
+ public:
+  /// Refuses a model that was not trained to translate.
+  Translator(const ModelFolder& folder, const RequestLimits& limits);
+
+  const Translation& translation() const;
+  /// The trained pair that these codes mean. Either may be empty where only one pair would fit. Refuses any other,
+  /// and lists those that the model knows.
+  LanguagePair resolve(std::string_view from, std::string_view to) const;
+
+  TranslationPlan plan(std::string_view text, const TranslateOptions& options) const;
+  /// `outputs` has the whole output of each of the plan's requests, which may have been moved from.
+  Translated assemble(const TranslationPlan& plan, std::span<const Update> outputs) const;
+};
+
+}  // namespace octavo
