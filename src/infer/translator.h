@@ -30,6 +30,7 @@ struct TranslationPlan {
   std::vector<Request> requests;  ///< none for a text of white space alone
   std::vector<std::string> gaps;  ///< what stands before, between and after their outputs
   int64_t divided = 0;
+  bool keeps_line_breaks = false;  ///< of the outputs, since the sources have some too
 };
 
 /// Turns texts into requests, and their outputs into translations. Safe to share between threads.
@@ -37,8 +38,10 @@ class Translator {
  public:
   /// Refuses a model that was not trained to translate.
   Translator(const ModelFolder& folder, const RequestLimits& limits);
+  /// Asks in this way, whatever the model was trained on.
+  Translator(const ModelFolder& folder, const RequestLimits& limits, Translation translation);
 
-  const Translation& translation() const;
+  const Translation& translation() const { return translation_; }
   /// The trained pair that these codes mean. Either may be empty where only one pair would fit. Refuses any other,
   /// and lists those that the model knows.
   LanguagePair resolve(std::string_view from, std::string_view to) const;
@@ -46,6 +49,20 @@ class Translator {
   TranslationPlan plan(std::string_view text, const TranslateOptions& options) const;
   /// `outputs` has the whole output of each of the plan's requests, which may have been moved from.
   Translated assemble(const TranslationPlan& plan, std::span<const Update> outputs) const;
+
+ private:
+  struct Planner;
+
+  Translation translation_;
+  Prompter prompter_;
+  TranslationPrompts prompts_;
+  RequestLimits limits_;
+  int64_t trained_length_;
+  bool runs_on_;  ///< the model was never taught to stop, so its translation is the first line that it writes
+  std::vector<int32_t> end_tokens_;
 };
+
+/// For callers that name a pair before they load a model. As Translator::resolve, and refuses as its constructor does.
+LanguagePair resolve_pair(const ModelFolder& folder, std::string_view from, std::string_view to);
 
 }  // namespace octavo

@@ -1,6 +1,7 @@
 #include "text/translation.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/error.h"
 #include "text/completion.h"
@@ -42,6 +43,13 @@ std::string expand(std::string_view pattern, const ValueOf& value_of) {
   return text;
 }
 
+/// Whether the two differ only in that one names a region or a script.
+bool may_mean(const std::string& asked, const std::string& known) {
+  if (asked.empty() || asked == known || known.starts_with(asked + '-')) return true;
+  // A region has two letters or three digits. In Chinese it implies a script.
+  return asked.starts_with(known + '-') && asked.size() <= known.size() + 4 && known != "zh";
+}
+
 }  // namespace
 
 LanguagePair LanguagePair::canonical() const { return {canonical_language(from), canonical_language(to)}; }
@@ -71,6 +79,22 @@ std::optional<LanguagePair> Translation::meant_by(const LanguagePair& pair) cons
   };
   if (std::ranges::count_if(pairs, fits) != 1) return std::nullopt;
   return *std::ranges::find_if(pairs, fits);
+}
+
+LanguagePair Translation::resolve(const LanguagePair& asked) const {
+  const LanguagePair pair = asked.canonical();
+  std::vector<LanguagePair> fitting;
+  int best = 0;
+  for (const LanguagePair& known : pairs) {
+    const int exact = (known.from == pair.from ? 1 : 0) + (known.to == pair.to ? 1 : 0);
+    if (!may_mean(pair.from, known.from) || !may_mean(pair.to, known.to) || exact < best) continue;
+    if (exact > std::exchange(best, exact)) fitting.clear();
+    fitting.push_back(known);
+  }
+  if (fitting.size() == 1) return fitting.front();
+  if (!fitting.empty()) reject("the model translates {}; name the source and the target language", describe_pairs());
+  reject("the model is not trained to translate{}{}, only {}", asked.from.empty() ? "" : " from " + asked.from,
+         asked.to.empty() ? "" : " to " + asked.to, describe_pairs());
 }
 
 void Translation::add(const LanguagePair& pair) {

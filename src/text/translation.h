@@ -38,6 +38,9 @@ struct Translation {
   bool knows(const LanguagePair& pair) const;
   /// The pair itself if it is known. Else the one known pair that it may mean, where `en` may stand for `en-gb`.
   std::optional<LanguagePair> meant_by(const LanguagePair& pair) const;
+  /// The one known pair that a request means. A code may be empty, and `en-gb` may stand for `en` as well. Refuses any
+  /// other, and lists those that are known.
+  LanguagePair resolve(const LanguagePair& asked) const;
   void add(const LanguagePair& pair);
   /// "en to de, de to en"
   std::string describe_pairs() const;

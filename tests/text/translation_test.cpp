@@ -44,6 +44,18 @@ TEST(TranslationTemplate, ASavedNameWinsOverTheTable) {
   EXPECT_EQ(translation.fill({"en", "de"}, "a").text, "English: a\nDeutsch:");
 }
 
+TEST(TranslationPairs, AreResolvedWhereOnlyOneFits) {
+  Translation translation;
+  for (const LanguagePair& pair : {LanguagePair{"de", "en"}, {"en", "de"}, {"en", "de-ch"}, {"en", "zh"}})
+    translation.add(pair);
+  EXPECT_EQ(translation.resolve({"", "EN-GB"}), (LanguagePair{"de", "en"}));
+  EXPECT_EQ(translation.resolve({"DE", ""}), (LanguagePair{"de", "en"}));
+  EXPECT_EQ(translation.resolve({"", "de"}), (LanguagePair{"en", "de"}));
+  EXPECT_EQ(translation.resolve({"en-US", "de-CH"}), (LanguagePair{"en", "de-ch"}));
+  EXPECT_THAT([&] { translation.resolve({"en", ""}); }, rejects("de to en, en to de", "name the source"));
+  EXPECT_THAT([&] { translation.resolve({"", "zh-Hant"}); }, rejects("translate to zh-Hant, only de to en"));
+}
+
 TEST(TranslationPrompts, SpecialTokensCountOnlyInTheTemplate) {
   const TranslationPrompts prompts(train_bpe(std::vector<std::string>{"a"}, 257),
                                    Translation::with_pattern("{source}<|endoftext|>{target}", false));

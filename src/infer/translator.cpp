@@ -1,0 +1,182 @@
+#include "infer/translator.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "text/characters.h"
+#include "text/pieces.h"
+#include "text/sentences.h"
+#include "text/utf8.h"
+
+namespace octavo {
+namespace {
+
+// An output may have so many tokens for each of its source's, and some more. A tokenizer can be that much worse at one
+// language than at another.
+constexpr int64_t kOutputPerSource = 6;
+constexpr int64_t kSpareOutput = 64;
+
+/// Tokens. However short the rows of training were, a piece of this length is not divided for that.
+constexpr int64_t kShortPiece = 16;
+
+const Translation& trained_translation(const ModelFolder& folder) {
+  const std::optional<Translation>& own = folder.config().translation;
+  if (own && !own->pairs.empty()) return *own;
+  reject("{} is not trained to translate; train it on parallel text, with `octavo train --source F --target F`",
+         folder.path().string());
+}
+
+bool has_no_spaces(std::string_view language) {
+  language = language.substr(0, language.find('-'));
+  return language == "ja" || language == "zh" || language == "yue";
+}
+
+std::vector<std::string_view> pieces_of(std::string_view text, const TranslateOptions& options) {
+  if (options.splitting == Splitting::lines) return split_lines(text);
+  if (options.splitting == Splitting::none) return split_to_fit(text, text.size());
+  std::vector<std::string_view> pieces;
+  for (const std::string_view block :
+       options.splitting == Splitting::sentences ? split_lines(text) : split_paragraphs(text)) {
+    std::ranges::copy(split_sentences(block, options.pair.from), std::back_inserter(pieces));
+  }
+  return pieces;
+}
+
+std::string on_one_line(std::string_view text) {
+  std::string joined;
+  for (const std::string_view line : split_lines(text)) {
+    if (!joined.empty() && !(is_unspaced(last_character(joined)) && is_unspaced(first_character(line)))) joined += ' ';
+    joined += line;
+  }
+  return joined;
+}
+
+/// What stands between the translations of two pieces, which are parts of one text.
+std::string_view gap_between(std::string_view first, std::string_view second, const LanguagePair& pair) {
+  const std::string_view gap(first.end(), second.begin());
+  if (has_no_spaces(pair.to)) return !has_no_spaces(pair.from) && (gap == " " || gap == "  ") ? "" : gap;
+  const bool was_unspaced = is_unspaced(last_character(first)) || is_unspaced(first_character(second));
+  return (was_unspaced || has_no_spaces(pair.from)) && (gap.empty() || gap == "\u3000") ? " " : gap;
+}
+
+/// As text that any reader takes for the lines that it has.
+std::string without_controls(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    const char32_t character = take_character(text);
+    const bool is_control = character == 0 || (is_line_break(character) && !is_white_space(character));
+    append_utf8(is_control ? U' ' : character, result);
+  }
+  return result;
+}
+
+}  // namespace
+
+struct Translator::Planner {
+  const Translator& translator;
+  const TranslateOptions& options;
+  int64_t frame = std::ssize(translator.prompts_.prompt(options.pair, ""));  ///< the tokens around a source
+  TranslationPlan plan;
+  std::vector<std::string_view> sources;
+
+  /// In tokens. It leaves the larger share of the context, and half of a row of training, to the translation.
+  int64_t longest_source() const {
+    const int64_t longest = translator.limits_.room_after(frame, options.beams) * 2 / 5;
+    if (translator.trained_length_ == 0) return longest;
+    return std::min(longest, std::max(kShortPiece, (translator.trained_length_ - frame) / 2));
+  }
+
+  void add(std::string_view source) {
+    const bool unwraps = options.splitting == Splitting::paragraphs;
+    std::vector<int32_t> prompt = translator.prompts_.prompt(options.pair, unwraps ? on_one_line(source) : source);
+    const int64_t tokens = std::max<int64_t>(1, std::ssize(prompt) - frame);
+    if (const int64_t longest = longest_source(); longest > 0 && tokens > longest) {
+      const std::vector<std::string_view> parts = split_to_fit(source, std::ssize(source) * longest / tokens);
+      if (parts.size() > 1) {
+        for (const std::string_view part : parts) add(part);
+        return;
+      }
+    }
+    const int64_t room = translator.limits_.room_after(std::ssize(prompt), options.beams);
+    if (room < tokens) {
+      reject(
+          "the context or the cache leaves no room for a translation after its prompt; enlarge it, or use fewer beams");
+    }
+    sources.push_back(source);
+    plan.requests.push_back({.prompt = std::move(prompt),
+                             .max_tokens = std::min(room, kOutputPerSource * tokens + kSpareOutput),
+                             .end_tokens = translator.end_tokens_,
+                             .beams = options.beams,
+                             .length_penalty = options.length_penalty});
+  }
+};
+
+Translator::Translator(const ModelFolder& folder, const RequestLimits& limits)
+    : Translator(folder, limits, trained_translation(folder)) {}
+
+Translator::Translator(const ModelFolder& folder, const RequestLimits& limits, Translation translation)
+    : translation_(std::move(translation)),
+      prompter_(folder),
+      prompts_(prompter_.tokenizer(), translation_),
+      limits_(limits),
+      trained_length_(folder.config().trained_length),
+      runs_on_(translation_.pairs.empty() && !translation_.chat) {
+  const std::vector<int32_t> line_break = prompter_.tokenizer().encode("\n");
+  end_tokens_ = (translation_.chat ? prompter_.answer(line_break) : prompter_.continuation(line_break)).end_tokens;
+  if (runs_on_ && !line_break.empty() && prompter_.tokenizer().token_text(line_break.back()) == "\n") {
+    end_tokens_.push_back(line_break.back());
+  }
+}
+
+LanguagePair Translator::resolve(std::string_view from, std::string_view to) const {
+  return translation_.resolve({std::string(from), std::string(to)});
+}
+
+TranslationPlan Translator::plan(std::string_view text, const TranslateOptions& options) const {
+  if (const std::optional<size_t> fault = find_invalid_utf8(text)) {
+    reject("the text to translate is not valid UTF-8 at byte {}; convert it from its encoding", *fault);
+  }
+  Planner planner{*this, options};
+  TranslationPlan& plan = planner.plan;
+  const std::vector<std::string_view>& sources = planner.sources;
+  for (const std::string_view piece : pieces_of(text, options)) {
+    const size_t earlier = sources.size();
+    planner.add(piece);
+    plan.divided += sources.size() > earlier + 1 ? 1 : 0;
+  }
+  plan.gaps.emplace_back(text.begin(), sources.empty() ? text.end() : sources.front().begin());
+  for (size_t index = 1; index < sources.size(); ++index) {
+    plan.gaps.emplace_back(gap_between(sources[index - 1], sources[index], options.pair));
+  }
+  if (!sources.empty()) plan.gaps.emplace_back(sources.back().end(), text.end());
+  plan.keeps_line_breaks = options.splitting == Splitting::none && trim(text).find('\n') != std::string_view::npos;
+  return std::move(plan);
+}
+
+Translated Translator::assemble(const TranslationPlan& plan, std::span<const Update> outputs) const {
+  if (outputs.size() + 1 != plan.gaps.size()) fail("a translation has not one output for each of its requests");
+  Translated result{.text = plan.gaps.front(), .divided = plan.divided};
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    const Update& output = outputs[index];
+    if (output.finish == Finish::not_finite) {
+      fail("the model's output is not finite; its weights are damaged, or its training diverged");
+    }
+    std::vector<int32_t> ids(output.tokens.size());
+    std::ranges::transform(output.tokens, ids.begin(), &Token::id);
+    if (output.finish == Finish::end_token && !ids.empty()) ids.pop_back();
+    const std::string decoded = without_controls(replace_invalid_utf8(prompter_.tokenizer().decode(ids)));
+    std::string_view text = trim(decoded);
+    const bool has_ended = runs_on_ && !plan.keeps_line_breaks && text.find('\n') != std::string_view::npos;
+    if (has_ended) text = text.substr(0, text.find('\n'));
+    result.unended += output.finish == Finish::length && !has_ended ? 1 : 0;
+    result.text += plan.keeps_line_breaks ? std::string(text) : on_one_line(text);
+    result.text += plan.gaps[index + 1];
+  }
+  return result;
+}
+
+LanguagePair resolve_pair(const ModelFolder& folder, std::string_view from, std::string_view to) {
+  return trained_translation(folder).resolve({std::string(from), std::string(to)});
+}
+
+}  // namespace octavo

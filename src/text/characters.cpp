@@ -1,0 +1,56 @@
+#include "text/characters.h"
+
+#include <utf8proc.h>
+
+#include "text/utf8.h"
+
+namespace octavo {
+namespace {
+
+utf8proc_category_t category_of(char32_t character) {
+  return utf8proc_category(static_cast<utf8proc_int32_t>(character));
+}
+
+}  // namespace
+
+char32_t first_character(std::string_view text) { return text.empty() ? 0 : take_character(text); }
+
+char32_t last_character(std::string_view text) {
+  return text.empty() ? 0 : first_character(text.substr(character_start(text, text.size() - 1)));
+}
+
+bool is_letter(char32_t character) {
+  const utf8proc_category_t category = category_of(character);
+  return category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_ME;
+}
+
+bool is_lower_case(char32_t character) { return category_of(character) == UTF8PROC_CATEGORY_LL; }
+
+bool is_digit(char32_t character) { return category_of(character) == UTF8PROC_CATEGORY_ND; }
+
+bool is_attached(char32_t character) {
+  const utf8proc_category_t category = category_of(character);
+  const bool is_skin_tone = character >= 0x1f3fb && character <= 0x1f3ff;
+  return (category >= UTF8PROC_CATEGORY_MN && category <= UTF8PROC_CATEGORY_ME) || character == 0x200d || is_skin_tone;
+}
+
+bool is_unspaced(char32_t character) {
+  const auto within = [&](char32_t first, char32_t last) { return character >= first && character <= last; };
+  return within(0x3001, 0x30ff) || within(0x3400, 0x9fff) || within(0xf900, 0xfaff) || within(0xff01, 0xff9f) ||
+         within(0x20000, 0x3ffff);
+}
+
+bool is_line_break(char32_t character) { return is_one_of(character, U"\n\v\f\r\x1c\x1d\x1e\x85\u2028\u2029"); }
+
+std::string_view trim_start(std::string_view text) {
+  while (is_white_space(first_character(text))) take_character(text);
+  return text;
+}
+
+std::string_view trim(std::string_view text) {
+  text = trim_start(text);
+  while (is_white_space(last_character(text))) text = text.substr(0, character_start(text, text.size() - 1));
+  return text;
+}
+
+}  // namespace octavo
