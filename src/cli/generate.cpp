@@ -1,53 +1,174 @@
 #include "infer/generate.h"
 
 #include <nlohmann/json.hpp>
+#include <unistd.h>
+
+#include <iostream>
 
 #include "cli/commands.h"
+#include "cli/engine_flags.h"
 #include "cli/output.h"
 #include "cli/shared_flags.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "infer/conversation.h"
 
 namespace octavo::cli {
+namespace {
+
+struct GenerateFlags {
+  explicit GenerateFlags(Flags& flags) {
+    Sampling& sampling = wanted.sampling;
+    flags.text("prompt", prompt, "The text to continue, taken as it is");
+    flags.toggle("chat", chat, "Answer the prompt through the model's chat template; with none, chat line by line");
+    flags.text("system", system, "With --chat, the system message");
+    flags.integer("max-tokens", max_tokens, kSizes, "The most tokens to add; 128, or 1,024 in a chat line by line");
+    flags.texts("stop", stop, "End just before any of these texts");
+    flags.section("Decoding");
+    flags.real("temperature", sampling.temperature, {0, 1e6}, "0 is greedy");
+    flags.integer("top-k", sampling.top_k, {0, INT32_MAX}, "Draw among this many likeliest tokens; 0 for all");
+    flags.real("top-p", sampling.top_p, {0, 1}, "Draw among the likeliest tokens that hold this much probability");
+    flags.real("min-p", sampling.min_p, {0, 1}, "Draw among the tokens that are at least this likely beside the best");
+    flags.real("repetition-penalty", sampling.repetition_penalty, {1e-3, 1e3},
+               "Above 1, weakens the tokens of the prompt and the output");
+    flags.real("presence-penalty", sampling.presence_penalty, {-1e3, 1e3}, "Off the logit of each token in the output");
+    flags.real("frequency-penalty", sampling.frequency_penalty, {-1e3, 1e3},
+               "The same, for each time that it is there");
+    flags.integer("seed", seed, kSeeds, "Of the draws");
+    flags.integer("beams", wanted.beams, {1, kMostBeams}, "Search with this many beams, in place of drawing");
+    flags.real("length-penalty", wanted.length_penalty, {-10, 10}, "Higher values favour longer beams");
+  }
+
+  /// `start`, with these settings.
+  Request apply(Request start) const {
+    Request request = wanted;
+    request.prompt = std::move(start.prompt);
+    request.end_tokens = std::move(start.end_tokens);
+    request.sampling.seed = seed;
+    return request;
+  }
+
+  std::string prompt;
+  bool chat = false;
+  std::string system;
+  std::optional<int64_t> max_tokens;
+  std::vector<std::string> stop;
+  int64_t seed = 0;
+  Request wanted{.sampling = {.temperature = 0.7}};
+};
+
+/// The context that holds the request, or as much of it as the model can.
+int64_t context_for(const Request& request, const ModelConfig& config) {
+  const int64_t wanted = std::ssize(request.prompt) + request.max_tokens;
+  const int64_t most = config.context + 1;  // the last token drawn is never read
+  if (wanted <= most || config.learned_positions) return std::min(wanted, most);
+  warn("the prompt and --max-tokens pass the model's context of {} tokens, and the text gets worse beyond it",
+       config.context);
+  return wanted;
+}
+
+void fit_to_context(Request& request, const RequestLimits& limits) {
+  const int64_t room = limits.room_after(std::ssize(request.prompt), request.beams);
+  if (room < 1 || request.max_tokens <= room) return;
+  warn("the context leaves room for {} after the prompt", format_count(room, "token"));
+  request.max_tokens = room;
+}
+
+nlohmann::ordered_json to_json(const Request& request, const Generation& result) {
+  std::vector<int32_t> ids;
+  std::vector<double> log_probabilities;
+  for (const Token& token : result.output.tokens) {
+    ids.push_back(token.id);
+    log_probabilities.push_back(token.log_probability);
+  }
+  return {{"text", result.text},
+          {"prompt_ids", request.prompt},
+          {"ids", ids},
+          {"logprobs", log_probabilities},
+          {"finish_reason", result.stopped ? "stop" : "length"}};
+}
+
+/// Runs requests, and prints what they give.
+struct Speaker {
+  Engine& engine;
+  const Prompter& prompter;
+  const GenerateFlags& options;
+  bool json;
+
+  std::string operator()(Request request) const {
+    fit_to_context(request, engine.limits());
+    std::string unprinted = options.chat ? "" : options.prompt;  // until the prompt is known to be good
+    const std::span<const int32_t> continued = options.chat ? std::span<const int32_t>() : request.prompt;
+    const Generation result =
+        generate(engine, request, {prompter.tokenizer(), continued, options.stop}, [&](std::string_view text) {
+          if (!json) print(std::exchange(unprinted, {}) + std::string(text));
+        });
+    const auto is_unknown = [&](const Token& token) { return token.id >= prompter.tokenizer().size(); };
+    if (std::ranges::any_of(result.output.tokens, is_unknown)) {
+      warn("the model chose ids that its tokenizer lacks, and they give no text; it needs more training");
+    }
+    json ? print_json(to_json(request, result)) : print(unprinted + "\n");
+    return result.text;
+  }
+};
+
+void chat_by_lines(const Speaker& speak, Conversation& conversation) {
+  const bool typed = isatty(STDIN_FILENO) != 0;
+  if (typed) note("Type a message. /clear starts anew, and Ctrl-D ends the chat.");
+  const int64_t context = speak.engine.limits().context;
+  const int64_t wanted = speak.options.wanted.max_tokens;
+  for (std::string line; (!typed || std::cerr << "> ") && std::getline(std::cin, line);) {
+    if (line.starts_with("\xef\xbb\xbf")) line.erase(0, 3);
+    if (line.ends_with('\r')) line.pop_back();
+    if (line == "/clear") conversation.clear();
+    if (line.empty() || line == "/clear") continue;
+    try {
+      Request request = speak.options.apply(conversation.ask(line, context - std::min(wanted, context / 2)));
+      if (!speak.options.max_tokens) {
+        request.max_tokens = std::clamp<int64_t>(context - std::ssize(request.prompt), 1, wanted);
+      }
+      conversation.add(line, speak(std::move(request)));
+    } catch (const InputError& error) {
+      if (!typed) throw;
+      note("error: {}", error.what());
+    }
+  }
+}
+
+}  // namespace
 
 int generate_command(Arguments arguments) {
-  GenerateOptions options;
-  Sampling& sampling = options.sampling;
-  std::string system;
-  Flags flags("generate", "Continue a text, or answer a message.",
+  Flags flags("generate", "Continue a text, answer a message, or chat.",
               "octavo generate --model runs/books --prompt \"It was a dark\"");
-  flags.text("prompt", options.prompt, "The text to continue, taken as it is");
-  flags.toggle("chat", options.chat, "Answer the prompt as a user's message, through the model's chat template");
-  flags.text("system", system, "With --chat, the system message");
-  flags.integer("max-tokens", options.max_tokens, kSizes, "The most tokens to add");
-  flags.texts("stop", options.stop, "End just before any of these texts");
-  flags.real("temperature", sampling.temperature, {0, 1e6}, "0 is greedy");
-  flags.integer("top-k", sampling.top_k, {0, INT32_MAX}, "Draw among this many likeliest tokens; 0 for all");
-  flags.real("top-p", sampling.top_p, {0, 1}, "Draw among the likeliest tokens that hold this much probability");
-  flags.integer("seed", sampling.seed, kSeeds, "Of the draws");
+  GenerateFlags options(flags);
   TrainedModel model(flags);
+  EngineSettings settings;
+  add_engine_flags(flags, settings);
   if (!flags.parse(arguments)) return 0;
-  if (options.chat && !flags.given("prompt")) reject("--chat needs a message to answer; pass it as --prompt");
-  if (flags.given("system")) options.system = system;
-  if (options.system && !options.chat) reject("--system is a message of a chat; add --chat");
+  if (flags.given("system") && !options.chat) reject("--system is a message of a chat; add --chat");
+  const bool by_lines = options.chat && !flags.given("prompt");
+  options.wanted.max_tokens = options.max_tokens.value_or(by_lines ? 1024 : 128);
+  if (options.wanted.beams > 1 && !flags.given("temperature")) options.wanted.sampling.temperature = 0;
 
   const ModelFolder folder = model.open_folder();
+  const Prompter prompter(folder);
+  Conversation conversation(prompter, flags.given("system") ? std::optional(options.system) : std::nullopt);
+  // With no prompt yet, this shows that the model can chat.
+  Request request = options.apply(options.chat ? conversation.ask(by_lines ? "Hello" : options.prompt, INT64_MAX)
+                                               : prompter.continuation(options.prompt));
+  if (!by_lines && !settings.context) settings.context = context_for(request, folder.config());
+  if (!settings.sequences) settings.sequences = request.beams;
+
   const std::unique_ptr<Backend> backend = model.open_device();
-  if (model.precision().recipe.kind == RecipeKind::delayed)
+  if (model.precision().recipe.kind == RecipeKind::delayed) {
     warn("--recipe delayed needs earlier batches, so this takes current");
-  std::string unprinted = options.chat ? "" : options.prompt;  // until the prompt is known to be good
-  const Generation result =
-      generate(*backend, folder, model.precision().numerics(), options, [&](std::string_view text) {
-        if (!flags.json()) print(std::exchange(unprinted, {}) + std::string(text));
-      });
-  if (flags.json()) {
-    print_json({{"text", result.text},
-                {"prompt_ids", result.prompt_ids},
-                {"ids", result.ids},
-                {"logprobs", result.log_probabilities},
-                {"finish_reason", result.stopped ? "stop" : "length"}});
+  }
+  Engine engine(*backend, folder, model.precision().numerics(), settings);
+  const Speaker speak{engine, prompter, options, flags.json()};
+  if (by_lines) {
+    chat_by_lines(speak, conversation);
   } else {
-    print(unprinted + "\n");
+    speak(std::move(request));
   }
   return 0;
 }

@@ -54,6 +54,7 @@ enum class Blocks : uint8_t {
   strips,          ///< each 1 × 128; the scales are [blocks in a row, rows]
   squares,         ///< each 128 × 128; the scales are [blocks down, blocks across]
   spread_squares,  ///< squares with their scales laid out as for strips, so that a square may start at any row
+  rows,            ///< each row; the scales are [1, rows]
 };
 
 /// A GEMM operand: the real values are `values` × `scales`.

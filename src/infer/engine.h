@@ -29,6 +29,8 @@ class Engine {
 
   /// These never change, so any thread may use them.
   const RequestLimits& limits() const;
+  /// "1,024 tokens in FP8; ...": the cache and the limits.
+  std::string describe() const;
 
   /// Checks the request and queues it. Requests start in the order in which they come.
   RequestId add(Request request);

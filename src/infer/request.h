@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "ops/sample.h"
+
 namespace octavo {
 
 constexpr int64_t kMostBeams = 16;
@@ -33,12 +35,6 @@ struct Request {
   double length_penalty = 1;  ///< a beam's score is its log-probability over its length to this power
   int64_t alternatives = 0;   ///< how many of the likeliest tokens to report at each place
   bool score_prompt = false;
-};
-
-/// A log-probability is the model's own, before penalties and temperature.
-struct Choice {
-  int32_t id = 0;
-  float log_probability = 0;
 };
 
 struct Token : Choice {

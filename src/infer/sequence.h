@@ -1,36 +1,52 @@
 #pragma once
 
-#include <optional>
-
-#include "model/model_folder.h"
+#include "infer/page_pool.h"
 
 namespace octavo {
 
-/// A loaded model and the key-value cache of one sequence.
+/// A run of tokens, and the pages that it holds for their keys and values.
 class Sequence {
  public:
-  /// `capacity` is the most tokens that it will be given.
-  Sequence(Backend& backend, const ModelFolder& folder, const Numerics& numerics, int64_t capacity);
+  Sequence(PagePool& pool, std::vector<int32_t> first_tokens) : tokens(std::move(first_tokens)), pool_(&pool) {}
+  /// Shares the pages.
+  Sequence(const Sequence& other);
+  Sequence(Sequence&&) = default;
+  Sequence& operator=(const Sequence&) = delete;
+  Sequence& operator=(Sequence&&) = delete;
+  ~Sequence() { drop_pages(); }
 
-  /// Appends tokens, and returns the logits of the one after them.
-  std::vector<float> extend(std::span<const int32_t> tokens);
+  std::vector<int32_t> tokens;
+  int64_t unknown = 0;    ///< further tokens, which the device has yet to report
+  int32_t last_draw = 0;  ///< where the latest of them is among its step's draws
+
+  int64_t length() const { return std::ssize(tokens) + unknown; }
+  /// The tokens that the steps planned so far will have read.
+  int64_t cached() const { return cached_; }
+  const std::vector<int32_t>& pages() const { return pages_; }
+
+  /// With no pages yet: takes the published ones that match, for at most `limit` tokens.
+  void reuse_published(int64_t limit);
+  /// With no pages yet: shares the whole pages among another's first `limit` tokens.
+  void share_start(const Sequence& other, int64_t limit);
+
+  /// Whether going on means writing to a page that others hold.
+  bool ends_in_shared_page() const { return cached_ % kPageSize != 0 && pool_->is_shared(pages_.back()); }
+  /// Makes room for `count` more tokens, and counts them as cached. Returns the copy that must come first, if any.
+  std::optional<PageCopy> extend(int64_t count);
+  /// Offers its full pages to later sequences.
+  void publish();
+  void drop_pages();
 
  private:
-  struct Placed {
-    Placed(const ModelOptions& options, Memory& memory);
+  std::span<const int32_t> tokens_of(int64_t page) const {
+    return std::span(tokens).subspan(page * kPageSize, kPageSize);
+  }
 
-    Model model;
-    std::vector<Tensor> caches;
-    Tensor ids;  ///< a piece's tokens, and then its positions
-    Tensor logits;
-  };
-
-  void forward(const Placed& placed, int64_t count) const;
-
-  Backend& backend_;
-  Memory memory_;
-  std::unique_ptr<Placed> placed_;
-  int64_t length_ = 0;
+  PagePool* pool_;
+  std::vector<int32_t> pages_;
+  int64_t cached_ = 0;
+  int64_t published_ = 0;  ///< pages
+  PrefixId prefix_ = 0;    ///< of those
 };
 
 }  // namespace octavo

@@ -37,6 +37,12 @@ class BlockScales {
     }
   }
 
+  /// Whether each row has one scale, which it may share.
+  bool spans_rows() const { return cols_ == 1; }
+  bool has_squares(int64_t size) const { return block_.rows == size && block_.cols == size; }
+
+  /// Of the block that holds an element.
+  float at(int64_t row, int64_t col) const { return values_[row / block_.rows * cols_ + col / block_.cols]; }
   float operator[](int64_t index) const { return values_[index]; }
 
  private:

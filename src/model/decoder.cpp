@@ -57,14 +57,18 @@ Decoder::Activations Decoder::plan(Arena& arena, DType dtype, int64_t rows, Keep
 }
 
 void Decoder::forward(const Context& context, const DecoderInput& input, const Activations& activations) const {
+  run_layers(context, input, activations);
+  final_norm.forward(context, activations.final_norm, {.plain = activations.hidden});
+}
+
+void Decoder::run_layers(const Context& context, const DecoderInput& input, const Activations& activations) const {
   context.produce(
       Gather{tokens.table, input.tokens, positions.table, input.positions, {.plain = activations.layers.front().x()}});
   for (size_t i = 0; i < layers.size(); ++i) {
-    const KeyValueCache cache = input.caches.empty() ? KeyValueCache{} : KeyValueCache{input.caches[i], input.cached};
+    const PagedCache cache = input.caches.empty() ? PagedCache{} : input.caches[i];
     const Tensor& y = i + 1 < layers.size() ? activations.layers[i + 1].x() : activations.final_norm.x;
-    layers[i].forward(context, activations.layers[i], {input.positions, input.documents, cache}, y);
+    layers[i].forward(context, activations.layers[i], {input.positions, input.documents, cache, input.paged}, y);
   }
-  final_norm.forward(context, activations.final_norm, {.plain = activations.hidden});
 }
 
 void Decoder::backward(const Context& context, const DecoderInput& input, const Activations& activations) const {

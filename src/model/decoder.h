@@ -29,10 +29,10 @@ struct DecoderInput {
   Tensor tokens;
   Tensor positions;
   Documents documents;
-  Tensor by_token;                 ///< backward only: the rows sorted by token
-  Tensor by_position;              ///< backward with learned positions only
-  std::span<const Tensor> caches;  ///< decoding only: each layer's KeyValueCache::entries
-  int64_t cached = 0;
+  Tensor by_token;                     ///< backward only: the rows sorted by token
+  Tensor by_position;                  ///< backward with learned positions only
+  std::span<const PagedCache> caches;  ///< each layer's, in place of `documents`
+  PagedRows paged;
 };
 
 struct Embedding {
@@ -60,6 +60,9 @@ struct Decoder {
 
   /// From the tokens to `activations.hidden`.
   void forward(const Context& context, const DecoderInput& input, const Activations& activations) const;
+
+  /// All of that but the final norm, which leaves the residual stream in `activations.final_norm.x`.
+  void run_layers(const Context& context, const DecoderInput& input, const Activations& activations) const;
 
   /// From `activations.hidden_grad` to the gradients of the parameters, which it adds to.
   void backward(const Context& context, const DecoderInput& input, const Activations& activations) const;

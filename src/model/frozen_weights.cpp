@@ -13,11 +13,11 @@ Tensor FrozenWeights::plain(const Parameter& matrix) {
 
 Layouts FrozenWeights::fp8(const Parameter& matrix, WeightCast::Request request, bool blocks) {
   request.one_layout = true;
-  if (!blocks) request.scale = static_cast<Scale*>(arena_.bytes(sizeof(Scale)));
+  if (!blocks && !request.by_rows) request.scale = static_cast<Scale*>(arena_.bytes(sizeof(Scale)));
   return (casts_[matrix.name] = WeightCast::to_fp8(arena_, request)).out;
 }
 
-void FrozenWeights::set(const Context& context, const ParameterSource& source) const {
+void FrozenWeights::set(const Context& context, const ParameterSource& source, const CodeSource& codes) const {
   for (const Parameter& parameter : layout_.all()) {
     if (parameter.kind != Parameter::Kind::matrix) {
       source(parameter, FlatParameters{.vectors = vectors_}.of(parameter));
@@ -25,10 +25,12 @@ void FrozenWeights::set(const Context& context, const ParameterSource& source) c
     }
     const Arena::Scope scope(context.scratch);
     const auto kept = plain_.find(parameter.name);
+    const auto cast = casts_.find(parameter.name);
+    const bool needs_cast = cast != casts_.end() && !(codes && codes(parameter, cast->second.out));
+    if (!needs_cast && kept == plain_.end()) continue;
     const Tensor values = kept != plain_.end() ? kept->second : context.temporary(parameter.rows, parameter.cols);
     source(parameter, values);
-    const auto cast = casts_.find(parameter.name);
-    if (cast == casts_.end()) continue;
+    if (!needs_cast) continue;
     if (Scale* scale = cast->second.out.scale; scale != nullptr && !context.scratch.dry()) {
       context.backend.upload<Scale>(std::vector<Scale>{{.largest = fp8_largest(DType::e4m3)}}, scale);
     }

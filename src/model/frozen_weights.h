@@ -9,6 +9,8 @@ namespace octavo {
 
 /// Writes one parameter's values to a view of its shape.
 using ParameterSource = std::function<void(const Parameter& parameter, const Tensor& to)>;
+/// Writes a matrix's FP8 codes and scales as they were stored, and returns true, if they suit these layouts.
+using CodeSource = std::function<bool(const Parameter& matrix, const Layouts& to)>;
 
 /// Weights that are not trained. Each is held only in the forms that some layer reads: one that is read in FP8 alone
 /// passes through scratch memory as it is set.
@@ -24,7 +26,7 @@ class FrozenWeights {
   Tensor plain(const Parameter& matrix);
   Layouts fp8(const Parameter& matrix, WeightCast::Request request, bool blocks);
 
-  void set(const Context& context, const ParameterSource& source) const;
+  void set(const Context& context, const ParameterSource& source, const CodeSource& codes) const;
 
  private:
   const ParameterLayout& layout_;

@@ -21,8 +21,8 @@ int64_t Memory::total() const {
 }
 
 std::string Memory::describe() const {
-  constexpr std::array<std::string_view, kUses> kNames{"weights",   "cast weights", "gradients",
-                                                       "optimizer", "activations",  "scratch"};
+  constexpr std::array<std::string_view, kUses> kNames{"weights",     "cast weights", "gradients", "optimizer",
+                                                       "activations", "cache",        "scratch"};
   std::string parts;
   for (size_t use = 0; use < kUses; ++use) {
     if (size_of(use) == 0) continue;
@@ -31,7 +31,9 @@ std::string Memory::describe() const {
   return fmt::format("{} ({})", format_bytes(total()), parts);
 }
 
-bool Memory::fits(const Backend& backend) const { return total() <= room_on(backend); }
+int64_t Memory::room_left(const Backend& backend) const { return room_on(backend) - total(); }
+
+bool Memory::fits(const Backend& backend) const { return room_left(backend) >= 0; }
 
 void Memory::require_room(const Backend& backend, std::string_view remedy) const {
   if (fits(backend)) return;

@@ -6,7 +6,7 @@
 
 namespace octavo {
 
-enum class Use : uint8_t { weights, cast_weights, gradients, optimizer, activations, scratch };
+enum class Use : uint8_t { weights, cast_weights, gradients, optimizer, activations, cache, scratch };
 
 /// A job's device memory, by what it is for. The arenas start dry: build the job on them and run it once to make the
 /// plan, then `commit`, and build it again.
@@ -18,6 +18,8 @@ class Memory {
   /// "2.10 GiB: weights 512.00 MiB, ..."
   std::string describe() const;
 
+  /// What the device could still give once this is committed.
+  int64_t room_left(const Backend& backend) const;
   bool fits(const Backend& backend) const;
   /// Refuses a plan that the device has no room for. `remedy` says which flags would shrink it.
   void require_room(const Backend& backend, std::string_view remedy) const;

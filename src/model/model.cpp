@@ -29,8 +29,8 @@ void Model::start(Backend& backend) const {
   scales_.restore(backend, {});
 }
 
-void Model::set_weights(Backend& backend, const ParameterSource& source) const {
-  if (frozen_) return frozen_->set(context(backend, Scaling::current), source);
+void Model::set_weights(Backend& backend, const ParameterSource& source, const CodeSource& codes) const {
+  if (frozen_) return frozen_->set(context(backend, Scaling::current), source, codes);
   for (const Parameter& parameter : layout_.all()) source(parameter, weights_.of(parameter));
 }
 

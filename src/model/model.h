@@ -49,7 +49,7 @@ class Model {
   void start(Backend& backend) const;
 
   /// Sets the parameters of `layout`, one at a time.
-  void set_weights(Backend& backend, const ParameterSource& source) const;
+  void set_weights(Backend& backend, const ParameterSource& source, const CodeSource& codes = {}) const;
   void randomize(Backend& backend, uint64_t seed) const;
   /// Gives any adapters their first values.
   void start_adapters(Backend& backend, uint64_t seed) const;

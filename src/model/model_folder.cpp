@@ -8,6 +8,7 @@
 #include "io/json.h"
 #include "model/hub_model.h"
 #include "model/presets.h"
+#include "model/stored_codes.h"
 #include "model/weight_index.h"
 #include "text/vocab_files.h"
 
@@ -131,7 +132,9 @@ WeightFiles ModelFolder::open_weights() const {
 
 void ModelFolder::load_weights(Backend& backend, const Model& model) const {
   const WeightFiles files = open_weights();
-  model.set_weights(backend, [&](const Parameter& parameter, const Tensor& to) { files.load(backend, parameter, to); });
+  model.set_weights(
+      backend, [&](const Parameter& parameter, const Tensor& to) { files.load(backend, parameter, to); },
+      [&](const Parameter& matrix, const Layouts& to) { return load_stored_codes(backend, files, matrix, to); });
 }
 
 Tokenizer load_tokenizer(const fs::path& name) {

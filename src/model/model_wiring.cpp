@@ -67,6 +67,7 @@ Embedding Model::wire_embedding(const std::string& name) {
 Layouts Model::wire_weight(const std::string& name, const Parameter& weight, bool fp8) {
   WeightCast::Request request{.rows = weight.rows,
                               .cols = weight.cols,
+                              .by_rows = numerics().by_rows,
                               .parts = names_.parts_of(weight.name),
                               .for_backward = options_.training,
                               .one_layout = options_.one_layout};
@@ -86,6 +87,7 @@ Layouts Model::wire_weight(const std::string& name, const Parameter& weight, boo
 }
 
 Quantizer Model::wire_quantizer(std::string name, DType format) {
+  if (numerics().by_rows) return {.blocks = Blocks::rows};
   return uses(RecipeKind::block) ? Quantizer{.blocks = Blocks::strips} : scales_.add(std::move(name), format);
 }
 

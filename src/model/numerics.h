@@ -22,6 +22,7 @@ struct Numerics {
   Bf16Layers in_bf16;
   bool fp8_swiglu_inputs = false;  ///< as the backward pass finds them
   bool fp8_moments = false;        ///< of the matrices
+  bool by_rows = false;  ///< in place of the recipe: a scale for each token, and for each output of a frozen weight
 };
 
 enum class Precision : uint8_t { automatic, fp8, bf16, fp32 };

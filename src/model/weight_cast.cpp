@@ -26,6 +26,7 @@ void cast_by_parts(const Context& context, const WeightCast& cast, const Tensor&
 }  // namespace
 
 WeightCast WeightCast::to_fp8(Arena& arena, const Request& request) {
+  if (request.by_rows) return {Quantizer{.blocks = Blocks::rows}.place(arena, request.rows, request.cols, {true})};
   const bool blocks = request.scale == nullptr;
   const auto starts_inside_a_square = [](const StoredWeight& part) { return part.first % kBlockSize != 0; };
   WeightCast cast;

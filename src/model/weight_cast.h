@@ -10,7 +10,8 @@ struct WeightCast {
   struct Request {
     int64_t rows = 0;
     int64_t cols = 0;
-    Scale* scale = nullptr;  ///< null for blocks
+    Scale* scale = nullptr;  ///< null for blocks and rows
+    bool by_rows = false;
     std::span<const StoredWeight> parts;
     bool for_backward = false;
     bool one_layout = false;  ///< where that is exact, backward is to transpose the straight one

@@ -47,13 +47,13 @@ CausalAttention packed(const Attention& layer, const Attention::Saved& saved, co
           .window = layer.window};
 }
 
-/// Leaves the queries and keys turned.
+/// Leaves the queries and keys turned, unless a cache's own op can do that.
 void project(const Context& context, const Attention& layer, const Attention::Saved& saved,
              const Sequences& sequences) {
   const Arena::Scope scope(context.scratch);
   const Linear& linear = layer.qkv.linear;
   const Layouts normalized = layer.qkv.normalize(context, saved.projection);
-  if (layer.rotary_table && !normalizes_heads(layer)) {
+  if (layer.rotary_table && !normalizes_heads(layer) && !sequences.cache.pages) {
     return linear.forward_then(context, normalized, saved.qkv, Rope{rotation_of(layer, sequences)});
   }
   linear.forward(context, normalized, saved.qkv);
@@ -61,16 +61,15 @@ void project(const Context& context, const Attention& layer, const Attention::Sa
   for (const NormedRope& op : normed_ropes(layer, saved, sequences)) context.run(op);
 }
 
-void attend_with_cache(const Context& context, CausalAttention op, const KeyValueCache& cache) {
-  const int64_t cols = op.heads.key_cols();
-  const Tensor added = cache.entries.slice_rows(cache.length, op.q.rows);
-  context.produce(Cast{op.k, {.plain = added.slice_cols(0, cols)}});
-  context.produce(Cast{op.v, {.plain = added.slice_cols(cols, cols)}});
-  const Tensor filled = cache.entries.slice_rows(0, cache.length + op.q.rows);
-  op.k = filled.slice_cols(0, cols);
-  op.v = filled.slice_cols(cols, cols);
-  op.log_sums = {};
-  context.run(op);
+void attend_with_cache(const Context& context, const Attention& layer, const CausalAttention& op,
+                       const Sequences& sequences) {
+  const Tensor table = normalizes_heads(layer) ? Tensor{} : layer.rotary_table;
+  context.run(CacheWrite{op.heads, table, op.q, op.k, op.v, sequences.cache, sequences.paged});
+  PagedAttention singles{op.heads, op.q, sequences.cache, sequences.paged, op.out, op.window};
+  PagedAttention tiles = singles;
+  singles.rows.tile_count = tiles.rows.singles = 0;
+  if (singles.rows.singles > 0) context.run(singles);
+  if (tiles.rows.tile_count > 0) context.run(tiles);
 }
 
 }  // namespace
@@ -89,8 +88,8 @@ void Attention::forward(const Context& context, const Saved& saved, const Sequen
                         const Tensor& residual) const {
   project(context, *this, saved, sequences);
   const CausalAttention attention = packed(*this, saved, sequences.documents);
-  if (sequences.cache.entries) {
-    attend_with_cache(context, attention, sequences.cache);
+  if (sequences.cache.pages) {
+    attend_with_cache(context, *this, attention, sequences);
   } else {
     context.run(attention);
   }

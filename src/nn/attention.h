@@ -4,17 +4,12 @@
 
 namespace octavo {
 
-/// One layer's keys and values for one sequence, as [positions, keys then values].
-struct KeyValueCache {
-  Tensor entries;
-  int64_t length = 0;  ///< positions that earlier passes filled
-};
-
-/// Which tokens see which.
+/// Which tokens see which: those of a document, or with a cache those of the sequence that a row continues.
 struct Sequences {
   Tensor positions;  ///< int32 [1, rows]
   Documents documents;
-  KeyValueCache cache;  ///< if present, the rows continue its sequence and are added to it
+  PagedCache cache;
+  PagedRows paged;
 };
 
 /// Norm, the fused projection to queries, keys and values, causal attention, and the output projection.

@@ -34,11 +34,4 @@ void LossHead::add_loss(const Context& context, const Tensor& hidden, const Pred
   });
 }
 
-void LossHead::logits(const Context& context, const Tensor& hidden, const Tensor& out) const {
-  const Arena::Scope scope(context.scratch);
-  const Layouts x = linear.forward_input(context, hidden.rows, hidden);
-  context.produce(Cast{hidden, x.without_plain()});
-  linear.forward(context, x, out);
-}
-
 }  // namespace octavo

@@ -26,8 +26,6 @@ struct LossHead {
   /// Adds the weighted losses to `*loss`. With `hidden_grad`, it also adds to that and to the weight's gradient.
   void add_loss(const Context& context, const Tensor& hidden, const Predictions& chunk, float* loss,
                 const Tensor& hidden_grad) const;
-
-  void logits(const Context& context, const Tensor& hidden, const Tensor& out) const;
 };
 
 }  // namespace octavo

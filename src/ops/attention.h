@@ -13,8 +13,8 @@ struct Heads {
   int64_t keys = 0;  ///< each key and value head serves queries / keys neighbouring query heads
   int64_t size = 0;
 
-  int64_t query_cols() const { return queries * size; }
-  int64_t key_cols() const { return keys * size; }
+  constexpr int64_t query_cols() const { return queries * size; }
+  constexpr int64_t key_cols() const { return keys * size; }
   float softmax_scale() const { return 1.0F / std::sqrt(static_cast<float>(size)); }
 };
 
@@ -27,8 +27,6 @@ struct Documents {
 };
 
 /// Causal attention. Rows of `out` past the last document are zeroed.
-///
-/// With one document there may be more keys than queries: the queries are then the last positions, as in decoding.
 struct CausalAttention {
   Heads heads;
   Documents documents;
@@ -36,7 +34,7 @@ struct CausalAttention {
   Tensor k;
   Tensor v;
   Tensor out;
-  Tensor log_sums;     ///< FP32 [1, rows × query heads], in an order of the back end's choice; absent in decoding
+  Tensor log_sums;     ///< FP32 [1, rows × query heads], in an order of the back end's choice
   int64_t window = 0;  ///< a query sees this many keys, its own included; 0 for all
 
   void check() const;

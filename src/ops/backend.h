@@ -17,16 +17,18 @@
 #include "ops/loss.h"
 #include "ops/norm.h"
 #include "ops/optimizer.h"
+#include "ops/paged.h"
 #include "ops/rope.h"
+#include "ops/sample.h"
 #include "ops/scaling.h"
 
 namespace octavo {
 
 /// An op is a struct of views. Each back end has an `execute` overload for each, or does not compile.
-using Op =
-    std::variant<Cast, Transpose, Gather, ScatterAdd, Fill, Gemm, Norm, NormBackward, Activation, ActivationBackward,
-                 Rope, RopeBackward, NormedRope, NormedRopeBackward, CausalAttention, CausalAttentionBackward,
-                 CrossEntropy, CrossEntropyBackward, Dot, FitScale, UpdateScales, DecideStep, AdamW>;
+using Op = std::variant<Cast, Transpose, Gather, ScatterAdd, Fill, Gemm, Norm, NormBackward, Activation,
+                        ActivationBackward, Rope, RopeBackward, NormedRope, NormedRopeBackward, CausalAttention,
+                        CausalAttentionBackward, CrossEntropy, CrossEntropyBackward, Dot, FitScale, UpdateScales,
+                        DecideStep, AdamW, CacheWrite, PagedAttention, CopyPages, Sample, PlaceTokens>;
 
 /// What bounds the speed of an op.
 enum class Limit : uint8_t { fp8_products, bf16_products, fp32_products, memory };
@@ -82,6 +84,7 @@ class Backend {
 
   /// Calls `watcher` after queueing each op, until it is given an empty one.
   void watch(std::function<void(const Cost&)> watcher) { watcher_ = std::move(watcher); }
+  bool is_watched() const { return static_cast<bool>(watcher_); }
 
   /// Queues a copy between views of one shape and type. Either may be in host memory.
   virtual void copy(const Tensor& from, const Tensor& to) = 0;

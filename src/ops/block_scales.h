@@ -6,7 +6,7 @@ namespace octavo {
 
 /// Where the scales of a [rows, cols] FP8 matrix lie: a view of `data`, in the layout that cuBLASLt reads.
 inline Tensor block_scales_at(void* data, Blocks blocks, int64_t rows, int64_t cols) {
-  const int64_t across = ceil_div(cols, kBlockSize);
+  const int64_t across = blocks == Blocks::rows ? 1 : ceil_div(cols, kBlockSize);
   if (blocks != Blocks::squares) return Tensor::dense(data, DType::f32, across, padded(rows));
   return {data, DType::f32, ceil_div(rows, kBlockSize), across, round_up(across, 4)};
 }
@@ -33,6 +33,12 @@ OCTAVO_PORTABLE BlockScale block_scale(float amax) {
   const uint32_t exponent = (bits + 0x1fffffU) >> 23;
   const uint32_t inverse = (exponent > 9 ? exponent - 8 : 1) << 23;
   return {float_from_bits(2 * kOne - inverse), float_from_bits(inverse)};
+}
+
+/// Takes `amax` to the largest value of E4M3.
+OCTAVO_PORTABLE BlockScale row_scale(float amax) {
+  if (amax < 1e-30F || !is_finite(amax)) return block_scale(amax);
+  return {448.0F / amax, amax / 448.0F};
 }
 
 }  // namespace octavo

@@ -30,6 +30,8 @@ Cost attending(std::string_view kind, const CausalAttention& op, double products
 }
 
 Cost cost(const Gemm& op) {
+  constexpr int64_t kFewRows = 128;  // on an H100, the products then take half as long as reading the weights
+  if (op.out.rows <= kFewRows && !op.a_transposed) return moving("GEMM of few rows", op.a.values, op.b.values, op.out);
   if (is_fp8(op.a.values.dtype)) return multiplying(op.fast_accumulation ? "FP8 GEMM" : "FP8 GEMM, full sums", op);
   return multiplying(op.a.values.dtype == DType::bf16 ? "BF16 GEMM" : "FP32 GEMM", op);
 }
@@ -69,6 +71,17 @@ Cost cost(const AdamW& op) {
   read.amount *= 2;
   return read;
 }
+Cost cost(const CacheWrite& op) { return moving("RoPE and cache write", op.q, op.q, op.k, op.v); }
+Cost cost(const PagedAttention& op) {
+  if (op.rows.tile_count > 0) {
+    return {"attention of prompts", limit_of(op.q.dtype), 4.0 * static_cast<double>(op.rows.keys_of_tiles * op.q.cols)};
+  }
+  const int64_t bytes = op.rows.keys_of_singles * op.cache.pages.row_bytes() / kPageSize;
+  return {"attention in decoding", Limit::memory, static_cast<double>(bytes)};
+}
+Cost cost(const Sample& op) { return moving("sampling", op.logits); }
+Cost cost(const CopyPages& /*op*/) { return moving("other"); }
+Cost cost(const PlaceTokens& /*op*/) { return moving("other"); }
 Cost cost(const FitScale& /*op*/) { return moving("other"); }
 Cost cost(const UpdateScales& /*op*/) { return moving("other"); }
 Cost cost(const DecideStep& /*op*/) { return moving("other"); }

@@ -7,7 +7,8 @@ namespace octavo {
 /// out[m, n] = factor × a[m, k] · b[n, k]ᵀ + addend + bias, accumulated in FP32.
 ///
 /// The operands are both FP8, both BF16 or both FP32. FP8 operands come from a producer and cannot be transposed,
-/// and with them the padding columns of `out` are written too. Both have blocks or neither, and `a`'s are strips.
+/// and with them the padding columns of `out` are written too. Both have one scale, or one for each row, or else
+/// blocks, which in `a` are strips.
 struct Gemm {
   ScaledTensor a;
   ScaledTensor b;
@@ -16,7 +17,7 @@ struct Gemm {
   Tensor out;
   Tensor addend;                   ///< optional, and may be `out` itself
   Tensor bias;                     ///< optional [1, n]
-  bool fast_accumulation = false;  ///< lets Hopper keep only about 14 bits of an FP8 sum; not with blocks
+  bool fast_accumulation = false;  ///< lets Hopper keep only about 14 bits of an FP8 sum; not with strips
   float factor = 1;
 
   int64_t depth() const { return a_transposed ? a.values.rows : a.values.cols; }

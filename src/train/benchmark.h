@@ -1,6 +1,6 @@
 #pragma once
 
-#include "train/profile.h"
+#include "model/profile.h"
 #include "train/settings.h"
 
 namespace octavo {

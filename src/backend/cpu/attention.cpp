@@ -15,14 +15,13 @@ constexpr int64_t kQueryBlock = 32;
 /// One key head of one document, with the query heads that it serves.
 class Group {
  public:
-  Group(const CausalAttention& op, int64_t index)
-      : op_(op), size_(op.heads.size), key_head_(index % op.heads.keys), past_(op.k.rows - op.q.rows) {
+  Group(const CausalAttention& op, int64_t index) : op_(op), size_(op.heads.size), key_head_(index % op.heads.keys) {
     const int64_t document = index / op.heads.keys;
     const int32_t* starts = op.documents.starts;
     start_ = starts != nullptr ? starts[document] : document * op.documents.longest;
     length_ = starts != nullptr ? starts[document + 1] - start_ : op.documents.longest;
-    k_ = load_all(head_of(op.k, key_head_, 0, past_ + length_));
-    v_ = load_all(head_of(op.v, key_head_, 0, past_ + length_));
+    k_ = load_all(head_of(op.k, key_head_, 0, length_));
+    v_ = load_all(head_of(op.v, key_head_, 0, length_));
   }
 
   void forward() const {
@@ -34,7 +33,7 @@ class Group {
         for (float& score : seen) score = std::exp(score - highest);
         const auto total = static_cast<float>(std::accumulate(seen.begin(), seen.end(), 0.0));
         for (float& weight : seen) weight /= total;
-        if (op_.log_sums) log_sum(block, row) = highest + std::log(total);
+        log_sum(block, row) = highest + std::log(total);
       }
       store(mix(block, weights, v_, 1), head_of(op_.out, block.head, block.first, block.rows));
     });
@@ -82,7 +81,7 @@ class Group {
     for (int64_t head = key_head_ * group_size; head < (key_head_ + 1) * group_size; ++head) {
       for (int64_t first = 0; first < length_; first += kQueryBlock) {
         const int64_t rows = std::min(kQueryBlock, length_ - first);
-        visit(Block{head, first, rows, past_ + first + rows});
+        visit(Block{head, first, rows, first + rows});
       }
     }
   }
@@ -158,7 +157,6 @@ class Group {
   const CausalAttention& op_;
   int64_t size_;
   int64_t key_head_;
-  int64_t past_;
   int64_t start_ = 0;
   int64_t length_ = 0;
   std::vector<float> k_;

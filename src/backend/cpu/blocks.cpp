@@ -32,9 +32,20 @@ void cast_square(const Strided& from, const ScaledTensor& to, int64_t top, int64
   }
 }
 
+void cast_rows(const Strided& from, const ScaledTensor& to) {
+  for_each_row(padded(to.values.rows), padded(to.values.cols), [&](int64_t row, Row values) {
+    std::ranges::fill(values, 0.0F);
+    if (row < to.values.rows) std::copy_n(from.data + row * from.row_step, to.values.cols, values.begin());
+    const BlockScale scale = row_scale(absolute_max(values));
+    store_floats(values, to.values.dtype, to.values.at(row), scale.multiplier);
+    if (float* place = scale_at(to, row, 0)) *place = scale.inverse;
+  });
+}
+
 }  // namespace
 
 void cast_blocks(const Strided& from, const ScaledTensor& to) {
+  if (to.blocks == Blocks::rows) return cast_rows(from, to);
   const int64_t across = ceil_div(to.values.cols, kBlockSize);
   parallel_for(ceil_div(to.values.rows, kBlockSize) * across,
                [&](int64_t index) { cast_square(from, to, index / across * kBlockSize, index % across * kBlockSize); });
@@ -42,7 +53,7 @@ void cast_blocks(const Strided& from, const ScaledTensor& to) {
 
 void apply_block_scales(const ScaledTensor& matrix, int64_t row, std::span<float> values) {
   for (int64_t left = 0; left < std::ssize(values); left += kBlockSize) {
-    const float scale = *scale_at(matrix, row, left);
+    const float scale = *scale_at(matrix, row, matrix.blocks == Blocks::rows ? 0 : left);
     for (float& value : values.subspan(left, std::min(kBlockSize, std::ssize(values) - left))) value *= scale;
   }
 }

@@ -27,5 +27,10 @@ void execute(const FitScale& op);
 void execute(const UpdateScales& op);
 void execute(const DecideStep& op);
 void execute(const AdamW& op);
+void execute(const CacheWrite& op);
+void execute(const PagedAttention& op);
+void execute(const CopyPages& op);
+void execute(const Sample& op);
+void execute(const PlaceTokens& op);
 
 }  // namespace octavo::cpu

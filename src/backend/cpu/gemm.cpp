@@ -8,7 +8,7 @@
 namespace octavo::cpu {
 namespace {
 
-/// Block scales are powers of two, so applying them here rounds nothing.
+/// Applies the scales of blocks and rows.
 Tensor widen(const ScaledTensor& operand, Arena& scratch) {
   const Tensor& tensor = operand.values;
   if (tensor.dtype == DType::f32) return tensor;

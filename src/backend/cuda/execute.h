@@ -12,6 +12,7 @@ class CudnnAttention;
 struct Card {
   bool hopper = false;  ///< the kernels in hopper/ can run
   bool deterministic = false;
+  bool row_scales = false;  ///< cuBLASLt applies them
   int multiprocessors = 0;
 };
 
@@ -47,6 +48,11 @@ void execute(const FitScale& op, const Queue& queue);
 void execute(const UpdateScales& op, const Queue& queue);
 void execute(const DecideStep& op, const Queue& queue);
 void execute(const AdamW& op, const Queue& queue);
+void execute(const CacheWrite& op, const Queue& queue);
+void execute(const PagedAttention& op, const Queue& queue);
+void execute(const CopyPages& op, const Queue& queue);
+void execute(const Sample& op, const Queue& queue);
+void execute(const PlaceTokens& op, const Queue& queue);
 
 bool execute_as_one(const GemmThen<Activation>& op, const Queue& queue);
 bool execute_as_one(const GemmThen<ActivationBackward>& op, const Queue& queue);

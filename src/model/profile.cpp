@@ -1,4 +1,4 @@
-#include "train/profile.h"
+#include "model/profile.h"
 
 #include <algorithm>
 #include <map>

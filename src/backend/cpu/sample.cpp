@@ -1,0 +1,109 @@
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <numeric>
+
+#include "backend/cpu/execute.h"
+#include "backend/cpu/rows.h"
+
+namespace octavo::cpu {
+namespace {
+
+using Logits = std::span<const float>;
+
+float log_sum_of(Logits logits) {
+  const float highest = std::ranges::max(logits);
+  double total = 0;
+  for (const float logit : logits) total += std::exp(logit - highest);
+  return highest + static_cast<float>(std::log(total));
+}
+
+void write_likeliest(Logits logits, float log_sum, std::span<Choice> out) {
+  std::vector<int32_t> ids(logits.size());
+  std::iota(ids.begin(), ids.end(), 0);
+  std::ranges::partial_sort(ids, ids.begin() + std::ssize(out), [&](int32_t a, int32_t b) {
+    return logits[a] != logits[b] ? logits[a] > logits[b] : a < b;
+  });
+  for (size_t rank = 0; rank < out.size(); ++rank) out[rank] = {ids[rank], logits[ids[rank]] - log_sum};
+}
+
+void penalize(const Sample& op, const Draw& draw, Row logits) {
+  std::map<int32_t, int32_t> counts;
+  for (int64_t position = 0; position < draw.length; ++position) {
+    const void* slot = op.contents.at(op.page_lists[draw.table + position / kPageSize], position % kPageSize);
+    counts[*static_cast<const int32_t*>(slot)] += position >= draw.prompt_length ? 1 : 0;
+  }
+  for (const auto& [id, count] : counts) logits[id] = draw.penalize(logits[id], count);
+}
+
+/// The lowest logit that top_k and top_p keep.
+float lowest_kept(Logits logits, const Draw& draw) {
+  if (draw.top_k == 0 && draw.top_p >= 1) return -INFINITY;
+  std::vector<float> sorted(logits.begin(), logits.end());
+  std::ranges::sort(sorted, std::greater());
+  if (draw.top_k > 0 && draw.top_k < std::ssize(sorted)) {
+    sorted.erase(std::ranges::upper_bound(sorted, sorted[draw.top_k - 1], std::greater()), sorted.end());
+  }
+  const auto weight = [&](float logit) { return double{std::exp((logit - sorted[0]) / draw.temperature)}; };
+  double total = 0;
+  for (const float logit : sorted) total += weight(logit);
+  double above = 0;
+  for (size_t rank = 0; draw.top_p < 1 && rank < sorted.size(); ++rank) {
+    above += weight(sorted[rank]);
+    if (above >= draw.top_p * total) return sorted[rank];
+  }
+  return sorted.back();
+}
+
+int32_t choose(Logits logits, const Draw& draw) {
+  auto chosen = static_cast<int32_t>(std::ranges::max_element(logits) - logits.begin());
+  if (draw.temperature == 0) return chosen;
+  const float highest = logits[chosen];
+  const float lowest = lowest_kept(logits, draw);
+  const float least_log_weight = std::log(draw.min_p);
+  float best = -INFINITY;
+  for (int32_t id = 0; id < std::ssize(logits); ++id) {
+    const float log_weight = (logits[id] - highest) / draw.temperature;
+    if (logits[id] < lowest || log_weight < least_log_weight) continue;
+    if (const float score = log_weight + draw.noise(id); score > best) {
+      best = score;
+      chosen = id;
+    }
+  }
+  return chosen;
+}
+
+}  // namespace
+
+void execute(const Sample& op) {
+  parallel_for(op.logits.rows, [&](int64_t row) {
+    const Draw& draw = op.draws[row];
+    if (draw.table < 0) return;
+    const Logits logits(static_cast<const float*>(op.logits.at(row)), op.logits.cols);
+    const float log_sum = log_sum_of(logits);
+    if (!is_finite(log_sum)) {
+      op.chosen[row] = {0, NAN};
+      return;
+    }
+    if (draw.alternatives > 0) {
+      write_likeliest(logits, log_sum, std::span(op.alternatives + draw.first_alternative, draw.alternatives));
+    }
+    int32_t id = draw.forced;
+    if (id < 0) {
+      std::vector<float> adjusted(logits.begin(), logits.end());
+      if (draw.has_penalties()) penalize(op, draw, adjusted);
+      id = choose(adjusted, draw);
+    }
+    op.chosen[row] = {id, logits[id] - log_sum};
+  });
+}
+
+void execute(const PlaceTokens& op) {
+  for (int64_t row = 0; row < op.tokens.cols; ++row) {
+    int32_t& token = op.tokens.as<int32_t>()[row];
+    if (token < 0) token = op.chosen[~token].id;
+    if (const int32_t slot = op.slots.as<int32_t>()[row]; slot >= 0) op.contents.as<int32_t>()[slot] = token;
+  }
+}
+
+}  // namespace octavo::cpu

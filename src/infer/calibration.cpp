@@ -1,0 +1,92 @@
+#include "infer/calibration.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "ops/transfer.h"
+
+namespace octavo {
+namespace {
+
+/// FP8 has a floating point, so room for values that the text did not show costs next to no precision.
+constexpr float kHeadroom = 8;
+
+constexpr std::string_view kText =
+    "The ferry left at 6:45, and nobody on the quay had expected rain. \"Could you tell me,\" she asked, \"why the "
+    "tide "
+    "turns twice a day?\" He thought it over, then drew the Moon on a napkin.\n\nMorgen früh fahren wir über die "
+    "Brücke. 明日の朝、橋を渡ります。La marée monte vite.\n\ndef mean(values):\n    return sum(values) / "
+    "len(values)\n\n"
+    "Prices rose by 3.2% in 2019, while the number of passengers fell to about 48,000. The council will publish its "
+    "report next week, and most of the town expects the old timetable to return.";
+
+void read_tokens(Runner& runner, std::span<const int32_t> tokens) {
+  StepPlan plan{.page_lists = std::vector<int32_t>(pages_for(std::ssize(tokens)))};
+  std::iota(plan.page_lists.begin(), plan.page_lists.end(), 0);
+  for (int64_t first = 0; first < std::ssize(tokens); first += runner.most_tokens()) {
+    const int64_t count = std::min(runner.most_tokens(), std::ssize(tokens) - first);
+    plan.tokens.assign(&tokens[first], &tokens[first] + count);
+    plan.spans = {{0, static_cast<int32_t>(count), static_cast<int32_t>(first)}};
+    runner.launch(plan);
+    runner.collect();
+  }
+}
+
+/// The keys or the values of one head: `at(token, column)`.
+///
+/// Some models' keys, as Qwen's, have columns far from zero that hardly vary. Uncentred, their rounding would drown
+/// the others. A turning key can come to point anywhere in the plane of its pair of columns.
+template <class At>
+void fit_head(const At& at, int64_t tokens, bool turns, std::span<float> centres, std::span<float> scales) {
+  const int64_t size = std::ssize(centres);
+  for (int64_t col = 0; col < size; ++col) {
+    float sum = 0;
+    float reach = 0;
+    for (int64_t token = 0; token < tokens; ++token) {
+      sum += at(token, col);
+      reach = std::max(reach, std::hypot(at(token, col), turns ? at(token, (col + size / 2) % size) : 0.0F));
+    }
+    centres[col] = sum / static_cast<float>(tokens);
+    scales[col] = reach + std::abs(centres[col]);
+  }
+  // A column that this text left quiet need not stay so.
+  std::vector<float> sorted(scales.begin(), scales.end());
+  std::ranges::sort(sorted, {}, [](float reach) { return bits_of(reach); });
+  const float least = std::max(sorted[size / 2], 1e-10F);
+  for (float& scale : scales) scale = std::max(scale, least) * kHeadroom / fp8_largest(DType::e4m3);
+}
+
+}  // namespace
+
+std::vector<int32_t> calibration_tokens(const std::optional<Tokenizer>& tokenizer, int64_t vocabulary,
+                                        int64_t context) {
+  const int64_t count = std::min(kCalibrationTokens, context);
+  std::vector<int32_t> ids = tokenizer ? tokenizer->encode(kText) : std::vector<int32_t>{};
+  ids.resize(std::min(std::ssize(ids), count * 3 / 4));
+  const int64_t known = tokenizer ? tokenizer->size() : vocabulary;
+  while (std::ssize(ids) < count) ids.push_back(static_cast<int32_t>(random_bits(0, ids.size()) % known));
+  return ids;
+}
+
+void calibrate(Backend& backend, const ModelConfig& config, std::span<const int32_t> tokens, Runner& runner,
+               const Cache& exact, const Cache& fp8) {
+  read_tokens(runner, tokens);
+  const Heads& heads = config.heads;
+  for (int64_t layer = 0; layer < config.layers; ++layer) {
+    const std::vector<float> pages = read_floats(backend, exact.layers[layer].pages);
+    std::vector<float> fitted(4 * heads.key_cols());
+    for (int64_t index = 0; index < 2 * heads.keys; ++index) {
+      const bool values = index >= heads.keys;
+      const auto at = [&](int64_t token, int64_t col) {
+        return pages[token / kPageSize * exact.pages.cols + (values ? kPageSize * heads.size : 0) +
+                     PagedCache::key_offset(token, index % heads.keys, heads.size) + col];
+      };
+      fit_head(at, std::ssize(tokens), !values && !config.learned_positions,
+               std::span(fitted).subspan(index * heads.size, heads.size),
+               std::span(fitted).subspan(2 * heads.key_cols() + index * heads.size, heads.size));
+    }
+    write_floats(backend, fitted, fp8.layers[layer].calibration);
+  }
+}
+
+}  // namespace octavo

@@ -1,0 +1,68 @@
+#include "infer/engine_shape.h"
+
+#include "core/error.h"
+#include "core/log.h"
+#include "infer/cache.h"
+
+namespace octavo {
+namespace {
+
+/// Slots are 32-bit.
+constexpr int64_t kMostPages = int64_t{1} << 26;
+
+DType cache_type(const Numerics& numerics, Precision asked) {
+  if (asked == Precision::automatic) return numerics.fp8_blocks ? DType::e4m3 : numerics.activations;
+  return asked == Precision::fp8 ? DType::e4m3 : DType::bf16;
+}
+
+void set_pages(EngineShape& shape, int64_t pages) {
+  RequestLimits& requests = shape.requests;
+  requests.cache_pages = std::min(pages, kMostPages);
+  requests.context = std::min(requests.context, requests.cache_pages * kPageSize);
+  shape.steps.listed_pages =
+      std::min(requests.sequences * pages_for(requests.context), kMostBeams * requests.cache_pages);
+}
+
+}  // namespace
+
+EngineShape EngineShape::choose(const ModelConfig& config, const Numerics& numerics, const EngineSettings& settings,
+                                const DeviceInfo& device) {
+  const int64_t context = settings.context.value_or(config.context);
+  if (context - 1 > config.most_positions()) {  // the last token is never read
+    reject("the context is {}, and this model has learned only {} positions; lower --context", context, config.context);
+  }
+  int64_t sequences = settings.sequences.value_or(device.gpu ? 2048 : 64);
+  const int64_t tokens = settings.step_tokens.value_or(std::max<int64_t>(device.gpu ? 8192 : 512, sequences));
+  if (settings.sequences && sequences > tokens) {
+    reject("{} sequences cannot each add a token to a step of {}; raise --step-tokens", sequences, tokens);
+  }
+  sequences = std::min(sequences, tokens);
+  EngineShape shape{cache_type(numerics, settings.cache),
+                    {.vocabulary = config.vocabulary, .context = context, .sequences = sequences},
+                    {.tokens = std::min(tokens, sequences * context), .sequences = sequences}};
+  set_pages(shape, settings.cache_tokens ? pages_for(*settings.cache_tokens) : sequences * pages_for(context));
+  if (settings.context && shape.requests.context < context) {
+    reject("a cache of {} tokens cannot hold a context of {}; raise --cache-tokens", *settings.cache_tokens, context);
+  }
+  return shape;
+}
+
+void EngineShape::fit_cache(const ModelConfig& config, const EngineSettings& settings, const DeviceInfo& device,
+                            int64_t room) {
+  if (settings.cache_tokens) return;
+  // Graphs take some of a GPU's memory later. The host's is not the engine's alone.
+  const int64_t share = device.gpu ? room - room / 64 : std::min(room / 4, int64_t{1} << 30);
+  const int64_t least = pages_for(settings.context.value_or(std::min<int64_t>(requests.context, 1024)));
+  set_pages(*this, std::clamp(share / Cache::page_bytes(config, cache), least, requests.cache_pages));
+}
+
+std::string EngineShape::describe() const {
+  return fmt::format("{} tokens in {}; a context of {}; up to {} at once",
+                     format_count(requests.cache_pages * kPageSize),
+                     is_fp8(cache)         ? "FP8"
+                     : cache == DType::f32 ? "FP32"
+                                           : "BF16",
+                     format_count(requests.context), format_count(requests.sequences, "sequence"));
+}
+
+}  // namespace octavo

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "infer/engine.h"
+#include "infer/step_plan.h"
+
+namespace octavo {
+
+/// EngineSettings, with nothing left to choose.
+struct EngineShape {
+  DType cache = DType::bf16;
+  RequestLimits requests;
+  StepLimits steps;
+
+  /// With the cache as large as it is worth making.
+  static EngineShape choose(const ModelConfig& config, const Numerics& numerics, const EngineSettings& settings,
+                            const DeviceInfo& device);
+
+  /// Unless the user set its size, shrinks the cache to its share of the memory that all else leaves.
+  void fit_cache(const ModelConfig& config, const EngineSettings& settings, const DeviceInfo& device, int64_t room);
+
+  /// "FP8, 1,024 tokens; ..."
+  std::string describe() const;
+};
+
+}  // namespace octavo

@@ -1,0 +1,128 @@
+#include "infer/runner.h"
+
+#include <bit>
+
+namespace octavo {
+namespace {
+
+/// Larger steps take longer than the host needs to queue them.
+constexpr int64_t kMostRowsInGraph = 512;
+
+int64_t bytes_of_input(const StepShape& shape, const StepLimits& limits) {
+  Arena dry;
+  const StepInput input(dry, shape, limits.listed_pages, limits.sequences);
+  return dry.peak();
+}
+
+Tensor bytes_at(const void* data, int64_t count) {
+  return Tensor::dense(const_cast<void*>(data), DType::e4m3, 1, count);
+}
+
+/// How many draws have their logits at once.
+int64_t draws_in_chunk(int64_t vocabulary, bool gpu) {
+  const int64_t most_logits = int64_t{1} << (gpu ? 27 : 23);
+  return static_cast<int64_t>(std::bit_floor<uint64_t>(std::max(most_logits / vocabulary, kPadding)));
+}
+
+}  // namespace
+
+Runner::Runner(Backend& backend, const Model& model, const Cache& cache, const StepLimits& limits, Arena& arena)
+    : backend_(backend),
+      model_(model),
+      cache_(cache),
+      limits_(limits),
+      largest_(StepShape::largest(limits, model.config().heads, backend.info().gpu)),
+      input_bytes_(bytes_of_input(largest_, limits)),
+      input_(arena.bytes(input_bytes_)),
+      chosen_(static_cast<Choice*>(arena.bytes(largest_.draws * (1 + kMostCandidates) * int64_t{sizeof(Choice)}))),
+      alternatives_(chosen_ + largest_.draws) {
+  if (arena.dry()) return;
+  for (Staging& staging : stagings_) {
+    staging.memory =
+        backend.allocate_staging(input_bytes_ + largest_.draws * (1 + kMostCandidates) * int64_t{sizeof(Choice)});
+  }
+}
+
+void Runner::plan() const {
+  // Fewer rows may take other kernels.
+  for (int64_t rows = largest_.rows; rows > 0; rows /= 2) {
+    Arena block;
+    forward({block, {rows, rows, rows, 1, rows, largest_.about_longest}, 1, 0});
+  }
+}
+
+void Runner::forward(const StepInput& input) const {
+  const Decoder& decoder = model_.decoder();
+  const Context context = model_.context(backend_, Scaling::frozen);
+  const Arena::Scope scope(context.scratch);
+  const Decoder::Activations activations =
+      decoder.plan(context.scratch, context.dtype, input.tokens.cols, {Keep::nothing});
+  context.run(PlaceTokens{input.tokens, input.rows.slots, chosen_, cache_.contents});
+  decoder.run_layers(
+      context,
+      {.tokens = input.tokens, .positions = input.rows.positions, .caches = cache_.layers, .paged = input.rows},
+      activations);
+  const int64_t chunk = draws_in_chunk(model_.config().vocabulary, backend_.info().gpu);
+  for (int64_t first = 0; first < input.draw_rows.cols; first += chunk) {
+    draw(context, input, activations.final_norm.x, first, std::min(chunk, input.draw_rows.cols - first));
+  }
+}
+
+void Runner::draw(const Context& context, const StepInput& input, const Tensor& stream, int64_t first,
+                  int64_t count) const {
+  const Decoder& decoder = model_.decoder();
+  const Arena::Scope scope(context.scratch);
+  const LayerNormLinear head{decoder.final_norm, decoder.head.linear};
+  const Tensor hidden = context.temporary(count, stream.cols);
+  const Tensor logits = context.scratch.matrix(DType::f32, count, head.linear.outputs);
+  context.produce(Gather{.table = stream, .ids = input.draw_rows.slice_cols(first, count), .out = {hidden}});
+  head.forward(context, head.plan({context.scratch, context.dtype, count}, hidden), logits);
+  context.run(Sample{logits, input.draws + first, input.page_lists, cache_.contents, chosen_ + first, alternatives_});
+}
+
+void Runner::forward_or_replay(const StepShape& shape, const StepInput& input) {
+  if (!backend_.info().gpu || backend_.is_watched() || shape.tiles > 0 || shape.rows > kMostRowsInGraph) {
+    return forward(input);
+  }
+  const auto [graph, is_new] = graphs_.try_emplace(shape);
+  if (is_new) return forward(input);  // which builds the plans that a recording cannot
+  if (!graph->second) graph->second = backend_.record([this, input] { forward(input); });
+  graph->second();
+}
+
+void Runner::launch(const StepPlan& plan) {
+  const Heads& heads = model_.config().heads;
+  const StepShape shape = StepShape::of(plan, heads, backend_.info().gpu);
+  Staging& staging = stagings_.at(launched_++ % 2);
+  const int64_t copies = std::ssize(plan.copies);
+  Arena host(staging.memory.get(), input_bytes_);
+  Arena device(input_, input_bytes_);
+  StepInput(host, shape, std::ssize(plan.page_lists), copies).fill(plan, heads);
+  StepInput input(device, shape, std::ssize(plan.page_lists), copies);
+  if (backend_.is_watched()) count_keys(plan, input.rows);
+
+  backend_.copy(bytes_at(staging.memory.get(), host.used()), bytes_at(input_, host.used()));
+  if (copies > 0) {
+    model_.context(backend_, Scaling::frozen)
+        .run(CopyPages{heads, cache_.pages, cache_.contents, input.copies, copies});
+  }
+  forward_or_replay(shape, input);
+
+  const auto* chosen = reinterpret_cast<Choice*>(static_cast<std::byte*>(staging.memory.get()) + input_bytes_);
+  staging.result = {std::span(chosen, plan.draws.size()), std::span(chosen + plan.draws.size(), plan.alternatives)};
+  const auto download = [&](const Choice* from, std::span<const Choice> to) {
+    const auto bytes = static_cast<int64_t>(to.size_bytes());
+    if (bytes > 0) backend_.copy(bytes_at(from, bytes), bytes_at(to.data(), bytes));
+  };
+  download(chosen_, staging.result.chosen);
+  download(alternatives_, staging.result.alternatives);
+  staging.done = backend_.mark();
+}
+
+StepResult Runner::collect() {
+  const Staging& staging = stagings_.at(collected_++ % 2);
+  staging.done->wait();
+  return staging.result;
+}
+
+}  // namespace octavo

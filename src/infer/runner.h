@@ -1,0 +1,55 @@
+#pragma once
+
+#include <array>
+#include <map>
+
+#include "infer/cache.h"
+#include "infer/step_input.h"
+#include "model/model.h"
+
+namespace octavo {
+
+/// Runs planned steps on a device. One may be queued while the one before it runs.
+class Runner {
+ public:
+  /// Keeps references to `backend`, `model` and `cache`.
+  Runner(Backend& backend, const Model& model, const Cache& cache, const StepLimits& limits, Arena& arena);
+
+  /// On dry memory: enters in the plan the scratch space of any step.
+  void plan() const;
+
+  int64_t most_tokens() const { return limits_.tokens; }
+
+  void launch(const StepPlan& plan);
+  int64_t under_way() const { return launched_ - collected_; }
+  /// Waits for the earliest step under way. Its result lasts until the next launch.
+  StepResult collect();
+
+ private:
+  /// The host's side of one step.
+  struct Staging {
+    Buffer memory{nullptr, nullptr};
+    std::unique_ptr<Event> done;
+    StepResult result;
+  };
+
+  void forward(const StepInput& input) const;
+  void draw(const Context& context, const StepInput& input, const Tensor& stream, int64_t first, int64_t count) const;
+  void forward_or_replay(const StepShape& shape, const StepInput& input);
+
+  Backend& backend_;
+  const Model& model_;
+  const Cache& cache_;
+  StepLimits limits_;
+  StepShape largest_;
+  int64_t input_bytes_;
+  void* input_;
+  Choice* chosen_;
+  Choice* alternatives_;
+  std::array<Staging, 2> stagings_;
+  std::map<StepShape, Backend::Work> graphs_;  ///< empty for a shape that has run only once
+  int64_t launched_ = 0;
+  int64_t collected_ = 0;
+};
+
+}  // namespace octavo

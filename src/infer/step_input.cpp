@@ -1,0 +1,108 @@
+#include "infer/step_input.h"
+
+#include <bit>
+
+namespace octavo {
+namespace {
+
+/// A tile of so few rows would leave most of a multiprocessor idle for the whole length of the sequence.
+constexpr int64_t kMostSinglesInSpan = 4;
+
+bool is_tiled(const Span& span) { return span.count > kMostSinglesInSpan; }
+
+int64_t power_of_two(int64_t count) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(count)); }
+
+int64_t rounded_up(int64_t count) { return round_up(count, std::clamp<int64_t>(power_of_two(count) / 16, 16, 128)); }
+
+template <class T>
+T* place(Arena& block, int64_t count) {
+  return static_cast<T*>(block.bytes(count * int64_t{sizeof(T)}));
+}
+
+Tensor place_ids(Arena& block, int64_t count) {
+  return Tensor::dense(place<int32_t>(block, count), DType::i32, 1, count);
+}
+
+}  // namespace
+
+StepShape StepShape::of(const StepPlan& plan, const Heads& heads, bool rounded) {
+  StepShape shape{std::ssize(plan.tokens), std::ssize(plan.draws)};
+  if (rounded) shape = {rounded_up(shape.rows), rounded_up(shape.draws)};
+  shape.singles = shape.rows;
+  for (const Span& span : plan.spans) {
+    if (is_tiled(span)) {
+      shape.singles -= span.count;
+      shape.tiles += ceil_div(span.count, rows_in_tile(heads));
+    } else {
+      shape.about_singles += span.count;
+      shape.about_longest = std::max<int64_t>(shape.about_longest, span.position + span.count);
+    }
+  }
+  shape.about_singles = std::min(power_of_two(shape.about_singles), shape.singles);
+  shape.about_longest = power_of_two(std::max<int64_t>(shape.about_longest, 128));
+  return shape;
+}
+
+StepShape StepShape::largest(const StepLimits& limits, const Heads& heads, bool rounded) {
+  const int64_t rows = rounded ? rounded_up(limits.tokens) : limits.tokens;
+  return {rows, rows, rows, limits.sequences + rows / rows_in_tile(heads), rows, INT32_MAX};
+}
+
+StepInput::StepInput(Arena& block, const StepShape& shape, int64_t listed_pages, int64_t copy_count)
+    : tokens(place_ids(block, shape.rows)),
+      rows{.positions = place_ids(block, shape.rows),
+           .slots = place_ids(block, shape.rows),
+           .tables = place_ids(block, shape.rows),
+           .singles = shape.singles,
+           .tile_count = shape.tiles,
+           .about_singles = shape.about_singles,
+           .about_longest = shape.about_longest},
+      draw_rows(place_ids(block, shape.draws)),
+      draws(place<Draw>(block, shape.draws)),
+      tiles(place<QueryTile>(block, shape.tiles)),
+      page_lists(place<int32_t>(block, listed_pages)),
+      copies(place<PageCopy>(block, copy_count)) {
+  rows.tiles = tiles;
+  rows.page_lists = page_lists;
+}
+
+void StepInput::fill(const StepPlan& plan, const Heads& heads) const {
+  for (const Tensor& ids : {tokens, rows.positions}) std::fill_n(ids.as<int32_t>(), ids.cols, 0);
+  for (const Tensor& ids : {rows.slots, rows.tables, draw_rows}) std::fill_n(ids.as<int32_t>(), ids.cols, -1);
+
+  std::vector<int32_t> row_of(plan.tokens.size());
+  int32_t next_single = 0;
+  auto next_tiled = static_cast<int32_t>(rows.singles);
+  QueryTile* tile = tiles;
+  const auto tile_rows = static_cast<int32_t>(rows_in_tile(heads));
+  for (const Span& span : plan.spans) {
+    int32_t& row = is_tiled(span) ? next_tiled : next_single;
+    for (int32_t i = 0; i < span.count; ++i, ++row) {
+      const int32_t position = span.position + i;
+      if (is_tiled(span) && i % tile_rows == 0)
+        *tile++ = {row, std::min(tile_rows, span.count - i), position, span.table};
+      row_of[span.first + i] = row;
+      tokens.as<int32_t>()[row] = plan.tokens[span.first + i];
+      rows.positions.as<int32_t>()[row] = position;
+      rows.tables.as<int32_t>()[row] = span.table;
+      rows.slots.as<int32_t>()[row] =
+          static_cast<int32_t>(plan.page_lists[span.table + position / kPageSize] * kPageSize + position % kPageSize);
+    }
+  }
+  // The longest first, so that the multiprocessors finish together.
+  std::sort(tiles, tile, [](const QueryTile& a, const QueryTile& b) { return a.position > b.position; });
+
+  std::fill(std::ranges::copy(plan.draws, draws).out, draws + draw_rows.cols, Draw{});
+  std::ranges::transform(plan.draw_tokens, draw_rows.as<int32_t>(), [&](int32_t token) { return row_of[token]; });
+  std::ranges::copy(plan.page_lists, page_lists);
+  std::ranges::copy(plan.copies, copies);
+}
+
+void count_keys(const StepPlan& plan, PagedRows& rows) {
+  for (const Span& span : plan.spans) {
+    const int64_t count = span.count;
+    (is_tiled(span) ? rows.keys_of_tiles : rows.keys_of_singles) += count * span.position + count * (count + 1) / 2;
+  }
+}
+
+}  // namespace octavo

@@ -1,0 +1,48 @@
+#pragma once
+
+// What passes between the scheduler and whatever runs the model.
+
+#include <span>
+#include <vector>
+
+#include "ops/paged.h"
+#include "ops/sample.h"
+
+namespace octavo {
+
+constexpr int64_t kMostCandidates = 32;  ///< alternatives of one draw
+
+/// The most that one step holds.
+struct StepLimits {
+  int64_t tokens = 0;
+  int64_t sequences = 0;     ///< no more than `tokens`
+  int64_t listed_pages = 0;  ///< over all its sequences, which may share them
+};
+
+/// Tokens that continue one sequence.
+struct Span {
+  int32_t first = 0;  ///< in StepPlan::tokens
+  int32_t count = 0;
+  int32_t position = 0;
+  int32_t table = 0;  ///< where the sequence's pages start in StepPlan::page_lists
+};
+
+/// One forward pass.
+struct StepPlan {
+  std::vector<PageCopy> copies;  ///< which come first
+  std::vector<int32_t> tokens;   ///< see PlaceTokens
+  std::vector<Span> spans;
+  std::vector<int32_t> page_lists;
+  std::vector<Draw> draws;
+  std::vector<int32_t> draw_tokens;  ///< for each draw, the token after which it chooses
+  int32_t alternatives = 0;          ///< of all draws
+
+  bool empty() const { return tokens.empty(); }
+};
+
+struct StepResult {
+  std::span<const Choice> chosen;
+  std::span<const Choice> alternatives;
+};
+
+}  // namespace octavo

@@ -1,0 +1,78 @@
+#include "ops/contract.h"
+
+namespace octavo {
+namespace {
+
+void check_pages(const Contract& contract, const Heads& heads, const Tensor& pages) {
+  contract.require(heads.keys > 0 && heads.queries % heads.keys == 0, "the key heads must divide the query heads");
+  contract.require(heads.size <= kLargestHeadSize, "the head size is above 256");
+  contract.require(pages && pages.cols == PagedCache::page_elements(heads), "a page does not fit the heads");
+  contract.require(is_plain(pages.dtype) || pages.dtype == DType::e4m3, "pages must be E4M3, BF16 or FP32");
+  contract.has_padding("pages", pages);
+}
+
+void check_contents(const Contract& contract, const Tensor& contents) {
+  contract.require(contents && contents.dtype == DType::i32 && contents.stride == kPageSize,
+                   "contents must be int32, with a row for each page");
+}
+
+template <class Paged>
+void check_paged(const Contract& contract, const Paged& op) {
+  check_pages(contract, op.heads, op.cache.pages);
+  contract.plain("q", op.q, op.q.rows, op.heads.query_cols());
+  if (op.cache.pages.dtype == DType::e4m3) {
+    contract.plain("calibration", op.cache.calibration, 2, 2 * op.heads.key_cols());
+    contract.has_padding("calibration", op.cache.calibration);
+    contract.require(op.cache.calibration.dtype == DType::f32, "the calibration must be FP32");
+  }
+  contract.vector("positions", op.rows.positions, DType::i32, op.q.rows);
+  contract.vector("slots", op.rows.slots, DType::i32, op.q.rows);
+  contract.vector("tables", op.rows.tables, DType::i32, op.q.rows);
+}
+
+}  // namespace
+
+void CacheWrite::check() const {
+  const Contract contract("cache_write");
+  check_paged(contract, *this);
+  contract.plain("k", k, q.rows, heads.key_cols());
+  contract.plain("v", v, q.rows, heads.key_cols());
+  if (rotary_table) contract.rotation({rotary_table, rows.positions, heads.queries}, q);
+}
+
+void PagedAttention::check() const {
+  const Contract contract("paged_attention");
+  check_paged(contract, *this);
+  contract.plain("out", out, q.rows, q.cols);
+  contract.require(rows.page_lists != nullptr, "the page lists are absent");
+  contract.require(rows.singles <= q.rows && (rows.singles > 0) != (rows.tile_count > 0),
+                   "it takes either singles or tiles");
+}
+
+void CopyPages::check() const {
+  const Contract contract("copy_pages");
+  check_pages(contract, heads, pages);
+  check_contents(contract, contents);
+  contract.require(pages.rows % contents.rows == 0, "every layer must have as many pages as the contents");
+  contract.require(copies != nullptr && count > 0, "there is nothing to copy");
+}
+
+void Sample::check() const {
+  const Contract contract("sample");
+  contract.plain("logits", logits);
+  contract.require(logits.dtype == DType::f32, "the logits must be FP32");
+  contract.has_padding("logits", logits);
+  check_contents(contract, contents);
+  contract.require(draws != nullptr && page_lists != nullptr && chosen != nullptr && alternatives != nullptr,
+                   "a pointer is absent");
+}
+
+void PlaceTokens::check() const {
+  const Contract contract("place_tokens");
+  contract.vector("tokens", tokens, DType::i32, tokens.cols);
+  contract.vector("slots", slots, DType::i32, tokens.cols);
+  check_contents(contract, contents);
+  contract.require(chosen != nullptr, "the choices are absent");
+}
+
+}  // namespace octavo

@@ -1,0 +1,71 @@
+#pragma once
+
+#include "core/random.h"
+#include "core/tensor.h"
+
+namespace octavo {
+
+/// A log-probability is the model's own, before penalties and temperature.
+struct Choice {
+  int32_t id = 0;
+  float log_probability = 0;
+};
+
+/// How to choose from one row of logits. Of equal candidates the lowest id wins, and limits keep them all or none.
+struct Draw {
+  uint64_t key = 0;
+  float temperature = 0;  ///< 0 is greedy
+  int32_t top_k = 0;      ///< 0 for no limit
+  float top_p = 1;        ///< of what top_k leaves
+  float min_p = 0;
+  float repetition_penalty = 1;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  int32_t table = -1;  ///< see PagedRows; −1 for a row of padding, which is skipped
+  int32_t prompt_length = 0;
+  int32_t length = 0;
+  int32_t forced = -1;  ///< an id to take without choosing
+  int32_t alternatives = 0;
+  int32_t first_alternative = 0;
+
+  OCTAVO_PORTABLE bool has_penalties() const {
+    return repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0;
+  }
+
+  /// Of a token that the sequence holds, and its output `count` times.
+  OCTAVO_PORTABLE float penalize(float logit, int32_t count) const {
+    const float scaled = logit < 0 ? logit * repetition_penalty : logit / repetition_penalty;
+    return count > 0 ? scaled - presence_penalty - frequency_penalty * static_cast<float>(count) : scaled;
+  }
+
+  /// Gumbel's. The largest sum of log-weight and noise is a draw by weight, and needs no sorting.
+  OCTAVO_PORTABLE float noise(int32_t id) const {
+    const float uniform = (static_cast<float>(random_bits(key, id) >> 33) + 0.5F) * 0x1.fffffep-32F;
+    return -logf(-log1pf(-uniform));
+  }
+};
+
+/// Chooses a token for each row. If the row's logits hold NaN or +∞, the choice is a valid id with NaN beside it.
+struct Sample {
+  Tensor logits;  ///< FP32
+  const Draw* draws = nullptr;
+  const int32_t* page_lists = nullptr;
+  Tensor contents;  ///< see CopyPages
+  Choice* chosen = nullptr;
+  Choice* alternatives = nullptr;  ///< each row's likeliest tokens, in order, from its `first_alternative`
+
+  void check() const;
+};
+
+/// Replaces each negative token t with `chosen[~t].id`, and enters all in `contents`. So a step can be queued before
+/// the host knows what the one before it chose.
+struct PlaceTokens {
+  Tensor tokens;  ///< int32 [1, rows]
+  Tensor slots;
+  const Choice* chosen = nullptr;
+  Tensor contents;
+
+  void check() const;
+};
+
+}  // namespace octavo
