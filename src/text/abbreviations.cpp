@@ -39,14 +39,10 @@ constexpr std::string_view kOpeners =
 
 constexpr std::string_view kOrdinalsWithDot = " bs cs da de et fi fo hr hu is lb lv nb nn no pl sk sl sr tr ";
 
-bool is_in(std::string_view list, std::string_view word) {
-  return list.find(" " + std::string(word) + " ") != std::string_view::npos;
-}
-
 bool is_in_either_case(std::string_view list, std::string_view word) {
   std::string lowered(word);
   if (lowered.front() >= 'A' && lowered.front() <= 'Z') lowered.front() += 'a' - 'A';
-  return is_in(list, word) || is_in(list, lowered);
+  return is_one_of(word, list) || is_one_of(lowered, list);
 }
 
 /// J, U.S or Ph.D, but not example.org.
@@ -66,14 +62,14 @@ bool is_initials(std::string_view word) {
 Abbreviation abbreviation_of(std::string_view word) {
   if (word.empty()) return Abbreviation::none;
   if (is_in_either_case(kLeading, word)) return Abbreviation::leading;
-  if (is_in(kMayEnd, word) || is_initials(word) || word.ends_with("str")) return Abbreviation::may_end;
+  if (is_one_of(word, kMayEnd) || is_initials(word) || word.ends_with("str")) return Abbreviation::may_end;
   return is_in_either_case(kBeforeNumber, word) ? Abbreviation::before_number : Abbreviation::none;
 }
 
-bool opens_sentences(std::string_view word) { return is_in(kOpeners, word); }
+bool opens_sentences(std::string_view word) { return is_one_of(word, kOpeners); }
 
 bool writes_ordinals_with_dot(std::string_view language) {
-  return is_in(kOrdinalsWithDot, language.substr(0, language.find('-')));
+  return is_one_of(language.substr(0, language.find('-')), kOrdinalsWithDot);
 }
 
 }  // namespace octavo

@@ -11,12 +11,22 @@ utf8proc_category_t category_of(char32_t character) {
   return utf8proc_category(static_cast<utf8proc_int32_t>(character));
 }
 
+bool is_visible_ascii(char byte) { return byte > ' ' && byte < 0x7f; }
+
 }  // namespace
 
 char32_t first_character(std::string_view text) { return text.empty() ? 0 : take_character(text); }
 
 char32_t last_character(std::string_view text) {
   return text.empty() ? 0 : first_character(text.substr(character_start(text, text.size() - 1)));
+}
+
+bool is_one_of(std::string_view word, std::string_view words) {
+  if (word.empty() || word.find(' ') != std::string_view::npos) return false;
+  for (size_t at = words.find(word); at != std::string_view::npos; at = words.find(word, at + 1)) {
+    if (words[at - 1] == ' ' && words[at + word.size()] == ' ') return true;
+  }
+  return false;
 }
 
 bool is_letter(char32_t character) {
@@ -48,6 +58,7 @@ std::string_view trim_start(std::string_view text) {
 }
 
 std::string_view trim(std::string_view text) {
+  if (text.empty() || (is_visible_ascii(text.front()) && is_visible_ascii(text.back()))) return text;
   text = trim_start(text);
   while (is_white_space(last_character(text))) text = text.substr(0, character_start(text, text.size() - 1));
   return text;

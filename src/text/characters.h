@@ -17,6 +17,9 @@ constexpr bool is_one_of(char32_t character, std::u32string_view set) {
   return set.find(character) != std::u32string_view::npos;
 }
 
+/// Whether `word` is one of `words`, each of which stands between two spaces.
+bool is_one_of(std::string_view word, std::string_view words);
+
 bool is_letter(char32_t character);
 bool is_lower_case(char32_t character);
 bool is_digit(char32_t character);

@@ -14,21 +14,8 @@ constexpr size_t kLongestShown = 40;
 constexpr size_t kMostShown = 12;
 
 constexpr bool is_ascii(char byte) { return static_cast<unsigned char>(byte) < 0x80; }
-constexpr bool is_visible_ascii(char byte) { return is_ascii(byte) && byte > ' '; }
 
 }  // namespace
-
-std::string_view trim(std::string_view text) {
-  if (text.empty() || (is_visible_ascii(text.front()) && is_visible_ascii(text.back()))) return text;
-  for (std::string_view rest = text; !rest.empty() && is_white_space(take_character(rest));) text = rest;
-  while (!text.empty()) {
-    const size_t start = character_start(text, text.size() - 1);
-    std::string_view last = text.substr(start);
-    if (!is_white_space(take_character(last))) break;
-    text = text.substr(0, start);
-  }
-  return text;
-}
 
 std::string fold_name(std::string_view name) {
   std::string folded;
@@ -42,14 +29,6 @@ std::string fold_name(std::string_view name) {
     }
   }
   return folded;
-}
-
-bool is_one_of(std::string_view word, std::string_view words) {
-  if (word.empty() || word.find(' ') != std::string_view::npos) return false;
-  for (size_t at = words.find(word); at != std::string_view::npos; at = words.find(word, at + 1)) {
-    if (words[at - 1] == ' ' && words[at + word.size()] == ' ') return true;
-  }
-  return false;
 }
 
 std::string quote(std::string_view name) {

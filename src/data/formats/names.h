@@ -6,16 +6,12 @@
 #include <string>
 #include <string_view>
 
-namespace octavo {
+#include "text/characters.h"
 
-/// Without white space at either end.
-std::string_view trim(std::string_view text);
+namespace octavo {
 
 /// Trimmed and in lower case: the form in which names are compared.
 std::string fold_name(std::string_view name);
-
-/// Whether `word` is one of `words`, each of which stands between two spaces.
-bool is_one_of(std::string_view word, std::string_view words);
 
 /// For a message: in quotes, on one line, and cut if it is long.
 std::string quote(std::string_view name);
