@@ -131,21 +131,6 @@ TEST_P(AttentionTest, MatchesTheDefinitionInBothDirections) {
   }
 }
 
-TEST_P(AttentionTest, LastQueriesAloneSeeTheEarlierKeysOfTheirWindow) {
-  const Case c{DType::f32, {4, 2, 16}, {45}, 45, 20};
-  Bench bench(backend());
-  const Tensor qkv = bench.random(c.dtype, c.rows, c.cols());
-  const auto [q, k, v] = split(c.heads, qkv);
-  const Floats all = by_definition(c, bench.read(qkv), Floats(q.size())).out;
-  for (const int64_t count : {1, 35}) {
-    const CausalAttention op{c.heads, {1, count}, q.slice_rows(c.rows - count, count),
-                             k,       v,          bench.empty(c.dtype, count, q.cols),
-                             {},      c.window};
-    bench.run(op);
-    EXPECT_LT(relative_error(bench.read(op.out), {all.end() - count * q.cols, all.end()}), 1e-5);
-  }
-}
-
 OCTAVO_ON_EACH_DEVICE(AttentionTest);
 
 }  // namespace

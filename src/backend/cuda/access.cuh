@@ -132,6 +132,13 @@ struct Fast {
   }
 };
 
+/// Of aligned FP32 constants.
+__device__ inline Pack load_floats(const float* source) {
+  const float4 low = __ldg(reinterpret_cast<const float4*>(source));
+  const float4 high = __ldg(reinterpret_cast<const float4*>(source) + 1);
+  return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
+}
+
 /// With `filler` past the last column.
 template <class Access>
 __device__ Pack load_pack(const Tensor& tensor, int64_t row, int64_t col, float filler = 0) {

@@ -1,4 +1,5 @@
 #include "backend/cuda/producer.cuh"
+#include "backend/cuda/row_producers.h"
 
 namespace octavo::cuda {
 namespace {
@@ -90,7 +91,7 @@ void execute(const Activation& op, const Queue& queue) {
   const Extent extent{op.x.rows, in.gate.cols, op.live_rows};
   const Target target = Target::of(op.out, 0, extent.cols);
   execute(Cast{op.x, op.cast_x, op.live_rows}, queue);
-  if (!op.out.wanted()) return;
+  if (!op.out.wanted() || run_by_rows(op, queue)) return;
   if (op.kind == ActivationKind::swiglu) {
     produce<Swiglu>(queue, in, in.fast(), {target}, extent);
   } else {

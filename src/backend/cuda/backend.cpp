@@ -56,7 +56,10 @@ constexpr bool kHasHopperKernels = false;
 #endif
 
 Card card_of(const DeviceInfo& info, bool deterministic) {
-  Card card{.hopper = kHasHopperKernels && info.compute_capability == 90, .deterministic = deterministic};
+  Card card{.hopper = kHasHopperKernels && info.compute_capability == 90,
+            .deterministic = deterministic,
+            .row_scales = info.why_no_blocks.empty(),
+            .plain_attention = is_set("OCTAVO_PLAIN_ATTENTION")};
   int device = 0;
   check(cudaGetDevice(&device), "name its GPU");
   check(cudaDeviceGetAttribute(&card.multiprocessors, cudaDevAttrMultiProcessorCount, device), "describe a GPU");
@@ -68,7 +71,7 @@ class CudaBackend final : public Backend {
   CudaBackend(DeviceInfo info, bool deterministic)
       : info_(std::move(info)),
         card_(card_of(info_, deterministic)),
-        cudnn_(stream_.get(), {.enabled = !is_set("OCTAVO_PLAIN_ATTENTION"),
+        cudnn_(stream_.get(), {.enabled = !card_.plain_attention,
                                .deterministic = deterministic,
                                .compute_capability = info_.compute_capability}) {}
 
@@ -161,6 +164,11 @@ class CudaBackend final : public Backend {
 };
 
 }  // namespace
+
+int64_t tuned(const char* name, int64_t usual) {  // TUNING
+  const char* value = std::getenv(name);
+  return value != nullptr ? std::atoll(value) : usual;
+}
 
 std::unique_ptr<Backend> open_backend(bool deterministic) {
   const Survey found = survey(1);

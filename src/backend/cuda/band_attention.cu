@@ -96,7 +96,7 @@ __global__ void __launch_bounds__(kThreads, 4 / kChunks) attend(const __grid_con
     const int row = rows.top + fragment_row(half);
     const float total = row_sum(totals[half]);
     out.scale(half, total == 0 ? 0.0F : 1 / total);
-    if (op.log_sums.data == nullptr || lane() % 4 != 0 || row >= op.q.rows) continue;
+    if (lane() % 4 != 0 || row >= op.q.rows) continue;
     element<float>(op.log_sums, band.place(row, blockIdx.x)) = total == 0 ? 0.0F : highest[half] + __logf(total);
   }
   out.store(op.out, head, rows.top);

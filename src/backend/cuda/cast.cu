@@ -1,4 +1,5 @@
 #include "backend/cuda/producer.cuh"
+#include "backend/cuda/row_producers.h"
 
 namespace octavo::cuda {
 namespace {
@@ -98,12 +99,13 @@ __global__ void fill(const Fill op) {
 }  // namespace
 
 void execute(const Cast& op, const Queue& queue) {
-  if (!op.out.wanted()) return;
+  if (!op.out.wanted() || run_by_rows(op, queue)) return;
   produce<CastFormula>(queue, op.x, Fast::suits({op.x}), {Target::of(op.out, 0, op.x.cols)},
                        {op.x.rows, op.x.cols, op.live_rows});
 }
 
 void cast_to_blocks(const Tensor& exact, const Target& target, const Queue& queue) {
+  if (target.blocks == Blocks::rows) return cast_to_rows(exact, target, queue);
   Targets<1> targets{target};
   const Extent extent{exact.rows, exact.cols};
   launch_tiles<BlockSink, General>(queue, prepare_targets(targets.at, extent, queue), CastFormula<General>{{}, exact},
@@ -116,6 +118,7 @@ void execute(const Transpose& op, const Queue& queue) {
 }
 
 void execute(const Gather& op, const Queue& queue) {
+  if (run_by_rows(op, queue)) return;
   produce<GatherFormula>(queue, op, Fast::suits({op.table, op.second_table}), {Target::of(op.out, 0, op.table.cols)},
                          {op.ids.cols, op.table.cols, op.live_rows});
 }

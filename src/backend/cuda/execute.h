@@ -13,6 +13,7 @@ struct Card {
   bool hopper = false;  ///< the kernels in hopper/ can run
   bool deterministic = false;
   bool row_scales = false;  ///< cuBLASLt applies them
+  bool plain_attention = false;
   int multiprocessors = 0;
 };
 
@@ -58,6 +59,8 @@ bool execute_as_one(const GemmThen<Activation>& op, const Queue& queue);
 bool execute_as_one(const GemmThen<ActivationBackward>& op, const Queue& queue);
 bool execute_as_one(const GemmThen<Rope>& op, const Queue& queue);
 bool execute_as_one(const GemmThen<CrossEntropy>& op, const Queue& queue);
+
+int64_t tuned(const char* name, int64_t usual);  // TUNING
 
 /// Whether this build has machine code for the current device.
 bool has_kernels_for_device();

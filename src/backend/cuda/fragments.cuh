@@ -34,11 +34,21 @@ __device__ inline float row_max(float value) {
   return fmaxf(value, __shfl_xor_sync(kAllLanes, value, 2));
 }
 
-__device__ inline void multiply_add(float (&sums)[4], const uint4& a, uint32_t b_low, uint32_t b_high) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, "
-      "%3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b_low), "r"(b_high));
+// clang-format off
+#define OCTAVO_MULTIPLY_ADD(types) \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." types ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b_low), "r"(b_high))
+// clang-format on
+
+/// Of BF16, or else of FP16.
+template <bool kFp16 = false>
+__device__ void multiply_add(float (&sums)[4], const uint4& a, uint32_t b_low, uint32_t b_high) {
+  if constexpr (kFp16) {
+    OCTAVO_MULTIPLY_ADD("f16.f16");
+  } else {
+    OCTAVO_MULTIPLY_ADD("bf16.bf16");
+  }
 }
 
 __device__ inline uint32_t transpose_8x8(uint32_t pair) {

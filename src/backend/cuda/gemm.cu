@@ -12,6 +12,28 @@ __global__ void add_bias(const Tensor out, const Tensor bias) {
   }
 }
 
+__global__ void apply_row_scales(const Tensor product, const __grid_constant__ Gemm op) {
+  const int64_t row = blockIdx.x;
+  const int64_t col = int64_t{blockIdx.y} * kThreads + threadIdx.x;
+  if (col >= op.out.cols) return;
+  float value = load_one(product, row, col) * element<float>(op.a.scales, row) * element<float>(op.b.scales, col);
+  if (op.addend.data != nullptr) value += load_one(op.addend, row, col);
+  if (op.bias.data != nullptr) value += load_one(op.bias, 0, col);
+  store_one(op.out, row, col, value);
+}
+
+/// For a card on which cuBLASLt cannot.
+void run_and_scale_rows(const Gemm& op, const Queue& queue) {
+  const Tensor product = queue.scratch.matrix(DType::f32, op.out.rows, op.out.cols);
+  queue.cublas.run({.a = {op.a.values},
+                    .b = {op.b.values},
+                    .out = product,
+                    .fast_accumulation = op.fast_accumulation,
+                    .factor = op.factor},
+                   queue.stream, queue.scratch);
+  launch(queue, apply_row_scales, {static_cast<unsigned>(op.out.rows), blocks_for(op.out.cols)}, product, op);
+}
+
 void copy(const Tensor& from, const Tensor& to, const Queue& queue) {
   if (queue.scratch.dry()) return;
   check(cudaMemcpy2DAsync(to.data, to.stride_bytes(), from.data, from.stride_bytes(),
@@ -35,6 +57,7 @@ void run_with_padded_rows(const Gemm& op, const Queue& queue) {
 }  // namespace
 
 void execute(const Gemm& op, const Queue& queue) {
+  if (op.a.blocks == Blocks::rows && !queue.card.row_scales) return run_and_scale_rows(op, queue);
   if (op.a.blocks != Blocks::none && op.out.rows % kPadding != 0) return run_with_padded_rows(op, queue);
   if (!op.bias || op.bias.dtype != DType::f32 || op.a.values.dtype == DType::f32) {
     queue.cublas.run(op, queue.stream, queue.scratch);

@@ -16,6 +16,7 @@ struct LaunchOptions {
   unsigned threads = kThreads;
   size_t shared_bytes = 0;
   unsigned cluster = 1;
+  bool follows = false;  ///< the kernel calls follow_earlier_kernel(), and so may start early
 };
 
 template <class... Parameters, class... Arguments>
@@ -27,10 +28,16 @@ void launch_as(const Queue& queue, const LaunchOptions& options, void (*kernel)(
                                static_cast<int>(options.shared_bytes)),
           "give a kernel its shared memory");
   }
-  cudaLaunchAttribute cluster{.id = cudaLaunchAttributeClusterDimension};
-  cluster.val.clusterDim = {options.cluster, 1, 1};
-  const cudaLaunchConfig_t config{options.blocks, options.threads, options.shared_bytes,
-                                  queue.stream,   &cluster,        options.cluster > 1 ? 1U : 0U};
+  cudaLaunchAttribute attributes[2]{};
+  cudaLaunchConfig_t config{options.blocks, options.threads, options.shared_bytes, queue.stream, attributes};
+  if (options.cluster > 1) {
+    attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
+    attributes[config.numAttrs++].val.clusterDim = {options.cluster, 1, 1};
+  }
+  if (options.follows && queue.card.hopper && tuned("PDL", 1)) {
+    attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
+  }
   check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
 }
 
@@ -47,19 +54,42 @@ __device__ inline int64_t global_thread() { return int64_t{blockIdx.x} * kThread
 __device__ inline int64_t global_warp() { return global_thread() / kWarp; }
 __device__ inline int lane() { return threadIdx.x % kWarp; }
 
+/// Lets the next kernel start, and waits until the one before has finished. Before this call, a kernel may read only
+/// what no recent kernel writes, and may write nothing.
+__device__ inline void follow_earlier_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+__device__ inline void prefetch(const void* data) { asm volatile("prefetch.global.L2 [%0];" ::"l"(data)); }
+
+__device__ inline float fast_exp2(float x) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+constexpr float kLog2E = 1.44269504089F;
+
 /// Every lane gets the result.
-__device__ inline float warp_sum(float value) {
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(kAllLanes, value, distance);
+template <class Value, class Combine>
+__device__ Value warp_reduce(Value value, Combine combine) {
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+    value = combine(value, __shfl_xor_sync(kAllLanes, value, distance));
+  }
   return value;
+}
+
+__device__ inline float warp_sum(float value) {
+  return warp_reduce(value, [](float a, float b) { return a + b; });
 }
 
 /// Every thread gets the result. The order of combining is fixed.
 template <class Combine>
 __device__ float block_reduce(float value, Combine combine) {
   __shared__ float by_warp[kWarps];
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-    value = combine(value, __shfl_xor_sync(kAllLanes, value, distance));
-  }
+  value = warp_reduce(value, combine);
   __syncthreads();  // an earlier call may still be reading
   if (lane() == 0) by_warp[threadIdx.x / kWarp] = value;
   __syncthreads();

@@ -2,6 +2,7 @@
 // wanted, one kernel reduces the rows and a producer writes the tiles.
 
 #include "backend/cuda/producer.cuh"
+#include "backend/cuda/row_producers.h"
 
 namespace octavo::cuda {
 namespace {
@@ -205,6 +206,7 @@ using BackwardWithoutBiases = BackwardFormula<Access, !Access::kFast>;
 }  // namespace
 
 void execute(const Norm& op, const Queue& queue) {
+  if (run_by_rows(op, queue)) return;
   const bool fast = Fast::suits({op.x, op.weights.gain, op.weights.bias});
   if (fast && suits_whole_rows(op)) {
     const int64_t packs = ceil_div(op.x.cols, kWarp * kPack);

@@ -1,50 +1,10 @@
 // Attention for what cuDNN does not take. A warp takes one head of one token, and nothing is atomic.
 
-#include "backend/cuda/access.cuh"
-#include "backend/cuda/launch.cuh"
+#include "backend/cuda/head_vector.cuh"
 #include "backend/cuda/plain_attention.h"
 
 namespace octavo::cuda {
 namespace {
-
-/// One head of one token, spread over a warp.
-struct HeadVector {
-  static constexpr int kPerLane = kLargestHeadSize / kWarp;
-  float values[kPerLane] = {};
-
-  __device__ static HeadVector load(const Tensor& tensor, int64_t row, int64_t head, int64_t size) {
-    HeadVector vector;
-#pragma unroll
-    for (int i = 0; i < kPerLane; ++i) {
-      if (i * kWarp + lane() < size) vector.values[i] = load_one(tensor, row, head * size + i * kWarp + lane());
-    }
-    return vector;
-  }
-
-  __device__ void store(const Tensor& tensor, int64_t row, int64_t head, int64_t size) const {
-#pragma unroll
-    for (int i = 0; i < kPerLane; ++i) {
-      if (i * kWarp + lane() < size) store_one(tensor, row, head * size + i * kWarp + lane(), values[i]);
-    }
-  }
-
-  __device__ float dot(const HeadVector& other) const {
-    float total = 0;
-#pragma unroll
-    for (int i = 0; i < kPerLane; ++i) total += values[i] * other.values[i];
-    return warp_sum(total);
-  }
-
-  __device__ void scale(float factor) {
-#pragma unroll
-    for (float& value : values) value *= factor;
-  }
-
-  __device__ void add(const HeadVector& other, float factor) {
-#pragma unroll
-    for (int i = 0; i < kPerLane; ++i) values[i] += factor * other.values[i];
-  }
-};
 
 struct Span {
   int64_t begin;
@@ -69,7 +29,7 @@ __device__ Span document_of(const Documents& documents, int64_t row) {
 /// The keys that a query sees.
 __device__ Span keys_of(const CausalAttention& op, int64_t row) {
   const int64_t begin = document_of(op.documents, row).begin;
-  const int64_t end = row + 1 + op.k.rows - op.q.rows;
+  const int64_t end = row + 1;
   return {op.window > 0 ? max(begin, end - op.window) : begin, end};
 }
 
@@ -86,23 +46,13 @@ __global__ void attend(const __grid_constant__ CausalAttention op, float scale) 
   if (row >= op.q.rows) return;
   const int64_t key_head = head / (heads.queries / heads.keys);
   const HeadVector q = HeadVector::load(op.q, row, head, heads.size);
-  HeadVector out;
-  float highest = -INFINITY;
-  float total = 0;
+  RunningSoftmax mixed;
   for (auto [key, end] = keys_of(op, row); key < end; ++key) {
     const HeadVector v = HeadVector::load(op.v, key, key_head, heads.size);
-    const float score = scale * q.dot(HeadVector::load(op.k, key, key_head, heads.size));
-    const float before = highest;
-    highest = fmaxf(highest, score);
-    const float shrink = expf(before - highest);
-    const float weight = expf(score - highest);
-    total = total * shrink + weight;
-    out.scale(shrink);
-    out.add(v, weight);
+    mixed.add(scale * q.dot(HeadVector::load(op.k, key, key_head, heads.size)), v);
   }
-  out.scale(total == 0 ? 0.0F : 1.0F / total);
-  out.store(op.out, row, head, heads.size);
-  if (lane() == 0 && op.log_sums.data != nullptr) element<float>(op.log_sums, global_warp()) = highest + logf(total);
+  mixed.result().store(op.out, row, head, heads.size);
+  if (lane() == 0) element<float>(op.log_sums, global_warp()) = mixed.highest + logf(mixed.total);
 }
 
 /// Also leaves grad · out in `means`, for the kernel that follows.

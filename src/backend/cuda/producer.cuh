@@ -157,7 +157,7 @@ void produce(const Queue& queue, const Inputs& inputs, bool fast, Targets<Formul
     whole_scales = whole_scales || target.scale != nullptr;
     const bool whole_packs = reinterpret_cast<uintptr_t>(target.fp8.data) % kPack == 0 && target.fp8.cols % kPack == 0;
     const bool can_sum = !target.column_sums || (FormulaOf<Fast>::kSummed >> n & 1U) != 0;
-    fast = fast && Fast::suits({target.plain}) && whole_packs && can_sum;
+    fast = fast && Fast::suits({target.plain}) && whole_packs && can_sum && target.blocks != Blocks::rows;
   }
   const dim3 grid = prepare_targets(targets.at, extent, queue);
   if (!fast || (blocks && whole_scales)) {

@@ -18,7 +18,7 @@ struct Angles {
   Pack sines;
 
   __device__ static Angles load(const float* cosines, int64_t half_head) {
-    return {load_eight(cosines), load_eight(cosines + half_head)};
+    return {load_floats(cosines), load_floats(cosines + half_head)};
   }
 
   __device__ void turn(Pack& low, Pack& high) const {
@@ -28,13 +28,6 @@ struct Angles {
       high[i] = high[i] * cosines[i] + low[i] * sines[i];
       low[i] = turned;
     }
-  }
-
- private:
-  __device__ static Pack load_eight(const float* source) {
-    const float4 low = __ldg(reinterpret_cast<const float4*>(source));
-    const float4 high = __ldg(reinterpret_cast<const float4*>(source) + 1);
-    return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
   }
 };
 

@@ -48,6 +48,9 @@ dim3 prepare_targets(std::span<Target> targets, const Extent& extent, const Queu
 /// Writes the plain and the block-scaled forms of `target` from FP32 values.
 void cast_to_blocks(const Tensor& exact, const Target& target, const Queue& queue);
 
+/// The same for a scale in each row.
+void cast_to_rows(const Tensor& exact, const Target& target, const Queue& queue);
+
 /// Adds up the sums that the kernel left for each tile.
 void finish_targets(std::span<const Target> targets, const Queue& queue);
 

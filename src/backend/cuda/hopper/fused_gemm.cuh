@@ -235,9 +235,9 @@ __global__ void __launch_bounds__(kGroups* kGroup, 1)
 
 /// With fewer rows, cuBLASLt's narrow tiles are quicker.
 inline bool suits_fused_gemm(const Gemm& op, const Queue& queue) {
-  return queue.card.hopper && op.b.values.dtype == DType::e4m3 && op.fast_accumulation && op.factor == 1 &&
-         !op.addend && !op.bias && op.out.dtype == DType::bf16 && Fast::suits({op.out}) && op.out.rows >= kTile &&
-         std::max({op.out.rows, op.out.stride, op.depth()}) < INT32_MAX / 8;
+  return queue.card.hopper && op.b.values.dtype == DType::e4m3 && op.b.blocks == Blocks::none && op.fast_accumulation &&
+         op.factor == 1 && !op.addend && !op.bias && op.out.dtype == DType::bf16 && Fast::suits({op.out}) &&
+         op.out.rows >= kTile && std::max({op.out.rows, op.out.stride, op.depth()}) < INT32_MAX / 8;
 }
 
 template <class Epilogue, DType kFormatOfA = DType::e4m3>

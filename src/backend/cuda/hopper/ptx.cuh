@@ -167,12 +167,4 @@ __device__ void wait_for_additions() {
   OCTAVO_HOPPER_ASM("cp.async.bulk.wait_group.read %0;" ::"n"(kRunning) : "memory");
 }
 
-__device__ inline float fast_exp2(float x) {
-  float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
-  return result;
-}
-
-constexpr float kLog2E = 1.44269504089F;
-
 }  // namespace octavo::cuda

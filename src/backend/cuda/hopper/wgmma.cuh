@@ -79,23 +79,28 @@ __device__ void multiply(float (&sums)[32], Operand a, Operand b, bool adds) {
                     : OCTAVO_SUMS_32(0) : "l"(a.bits), "l"(b.bits), "r"(int{adds}), "n"(static_cast<int>(kBoth)));
 }
 
-/// The same with `a` in registers, laid out like 16 columns of sums.
-template <Depth kOfB>
-__device__ void multiply(float (&sums)[32], const uint32_t (&a)[4], Operand b, bool adds) {
-  OCTAVO_HOPPER_ASM(
-      OCTAVO_PRODUCT("%37", "m64n64k16.f32.bf16.bf16 {" OCTAVO_NAMES_32 "}, {%32, %33, %34, %35}, %36, adds, 1, 1, %38")
-      : OCTAVO_SUMS_32(0)
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits), "r"(int{adds}), "n"(static_cast<int>(kOfB)));
-}
-
-/// And for 128 columns.
-template <Depth kOfB>
-__device__ void multiply(float (&sums)[64], const uint32_t (&a)[4], Operand b, bool adds) {
-  OCTAVO_HOPPER_ASM(
-      OCTAVO_PRODUCT("%69", "m64n128k16.f32.bf16.bf16 {" OCTAVO_NAMES_64 "}, {%64, %65, %66, %67}, %68, adds, 1, 1, %70")
-      : OCTAVO_SUMS_64(0)
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits), "r"(int{adds}), "n"(static_cast<int>(kOfB)));
-}
+#define OCTAVO_FROM_REGISTERS_64(types) OCTAVO_HOPPER_ASM( \
+    OCTAVO_PRODUCT("%37", "m64n64k16.f32." types " {" OCTAVO_NAMES_32 "}, {%32, %33, %34, %35}, %36, adds, 1, 1, %38") \
+    : OCTAVO_SUMS_32(0) \
+    : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits), "r"(int{adds}), "n"(static_cast<int>(kOfB)))
+#define OCTAVO_FROM_REGISTERS_128(types) OCTAVO_HOPPER_ASM( \
+    OCTAVO_PRODUCT("%69", "m64n128k16.f32." types " {" OCTAVO_NAMES_64 "}, {%64, %65, %66, %67}, %68, adds, 1, 1, %70") \
+    : OCTAVO_SUMS_64(0) \
+    : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits), "r"(int{adds}), "n"(static_cast<int>(kOfB)))
 // clang-format on
+
+/// 64 or 128 columns of BF16 or FP16, with `a` in registers, laid out like 16 columns of sums.
+template <Depth kOfB, bool kFp16 = false, int kCount>
+__device__ void multiply(float (&sums)[kCount], const uint32_t (&a)[4], Operand b, bool adds) {
+  if constexpr (kCount == 32 && kFp16) {
+    OCTAVO_FROM_REGISTERS_64("f16.f16");
+  } else if constexpr (kCount == 32) {
+    OCTAVO_FROM_REGISTERS_64("bf16.bf16");
+  } else if constexpr (kFp16) {
+    OCTAVO_FROM_REGISTERS_128("f16.f16");
+  } else {
+    OCTAVO_FROM_REGISTERS_128("bf16.bf16");
+  }
+}
 
 }  // namespace octavo::cuda

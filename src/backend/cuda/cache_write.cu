@@ -1,0 +1,153 @@
+// All that writes to the paged cache.
+
+#include "backend/cuda/codes.cuh"
+#include "backend/cuda/launch.cuh"
+#include "backend/cuda/rotation.cuh"
+
+namespace octavo::cuda {
+namespace {
+
+/// One head of one row, among its queries, keys and values in turn.
+struct HeadPlace {
+  __device__ HeadPlace(const CacheWrite& op, int64_t row, int head) : slot(element<int32_t>(op.rows.slots, row)) {
+    const int stored = head - static_cast<int>(op.heads.queries);
+    const bool is_value = stored >= op.heads.keys;
+    const int own = stored < 0 ? head : stored - (is_value ? static_cast<int>(op.heads.keys) : 0);
+    is_query = stored < 0;
+    turns = !is_value && op.rotary_table.data != nullptr;
+    source = is_query ? &op.q : is_value ? &op.v : &op.k;
+    source_col = own * op.heads.size;
+    calibration_col = stored * op.heads.size;
+    page_col = PagedCache::key_offset(slot, own, op.heads.size) + (is_value ? kPageSize * op.heads.size : 0);
+  }
+
+  int32_t slot;
+  bool is_query;
+  bool turns;
+  const Tensor* source;
+  int64_t source_col;
+  int64_t calibration_col;
+  int64_t page_col;
+};
+
+__device__ const float* angles_of(const CacheWrite& op, int64_t row) {
+  return address<float>(op.rotary_table, element<int32_t>(op.rows.positions, row));
+}
+
+/// A thread takes a pack and its partner in the other half of the head.
+__global__ void write_packs(const __grid_constant__ CacheWrite op, int first_head, int heads) {
+  const int half = static_cast<int>(op.heads.size) / 2;
+  const int index = blockIdx.y * kThreads + threadIdx.x;
+  const int col = index % (half / kPack) * kPack;
+  const int head = first_head + index / (half / kPack);
+  const int64_t row = blockIdx.x;
+  follow_earlier_kernel();
+  if (head >= heads) return;
+  const HeadPlace place(op, row, head);
+  Pack packs[] = {Fast::unpack(Fast::load(*place.source, row, place.source_col + col)),
+                  Fast::unpack(Fast::load(*place.source, row, place.source_col + half + col))};
+  if (place.turns) Angles::load(angles_of(op, row) + col, half).turn(packs[0], packs[1]);
+  const Tensor& pages = op.cache.pages;
+#pragma unroll
+  for (int n = 0; n < 2; ++n) {
+    const int at = n * half + col;
+    if (place.is_query) {
+      Fast::store(op.q, row, place.source_col + at, packs[n]);
+    } else if (place.slot >= 0 && pages.dtype == DType::bf16) {
+      Fast::store(pages, place.slot / kPageSize, place.page_col + at, packs[n]);
+    } else if (place.slot >= 0) {
+      const Pack centres = load_floats(address<float>(op.cache.calibration, 0, place.calibration_col + at));
+      const Pack scales = load_floats(address<float>(op.cache.calibration, 1, place.calibration_col + at));
+      for (int i = 0; i < kPack; ++i) packs[n][i] = __fdividef(packs[n][i] - centres[i], scales[i]);
+      *reinterpret_cast<uint2*>(address<uint8_t>(pages, place.slot / kPageSize, place.page_col + at)) =
+          encode<__NV_E4M3>(packs[n], 1);
+    }
+  }
+}
+
+/// The same for single elements, of any type.
+__global__ void write_elements(const __grid_constant__ CacheWrite op, int first_head, int heads) {
+  const int size = static_cast<int>(op.heads.size);
+  const int half = (size + 1) / 2;
+  const int index = blockIdx.y * kThreads + threadIdx.x;
+  const int col = index % half;
+  const int head = first_head + index / half;
+  const int64_t row = blockIdx.x;
+  follow_earlier_kernel();
+  if (head >= heads) return;
+  const HeadPlace place(op, row, head);
+  const int count = col + half < size ? 2 : 1;
+  float values[2] = {};
+  for (int n = 0; n < count; ++n) values[n] = load_one(*place.source, row, place.source_col + n * half + col);
+  if (place.turns) {
+    const float cosine = angles_of(op, row)[col];
+    const float sine = angles_of(op, row)[half + col];
+    const float low = values[0] * cosine - values[1] * sine;
+    values[1] = values[1] * cosine + values[0] * sine;
+    values[0] = low;
+  }
+  const Tensor& pages = op.cache.pages;
+  for (int n = 0; n < count; ++n) {
+    const int at = n * half + col;
+    if (place.is_query) {
+      store_one(op.q, row, place.source_col + at, values[n]);
+    } else if (place.slot >= 0 && pages.dtype != DType::e4m3) {
+      store_one(pages, place.slot / kPageSize, place.page_col + at, values[n]);
+    } else if (place.slot >= 0) {
+      const float centred = values[n] - load_one(op.cache.calibration, 0, place.calibration_col + at);
+      *address<uint8_t>(pages, place.slot / kPageSize, place.page_col + at) = __nv_cvt_float_to_fp8(
+          centred / load_one(op.cache.calibration, 1, place.calibration_col + at), __NV_SATFINITE, __NV_E4M3);
+    }
+  }
+}
+
+/// A block copies one page of one layer.
+__global__ void copy_pages(const __grid_constant__ CopyPages op, int place_bytes) {
+  const PageCopy copy = op.copies[blockIdx.x];
+  const int units_in_head = place_bytes * kPageSize / sizeof(uint4);
+  const int used_units = static_cast<int>(ceil_div(copy.places * place_bytes, sizeof(uint4)));
+  const auto page = [&](int32_t number) {
+    return static_cast<uint4*>(op.pages.data) +
+           (blockIdx.y * op.contents.rows + number) * 2 * op.heads.keys * units_in_head;
+  };
+  const uint4* __restrict__ from = page(copy.from);
+  uint4* __restrict__ to = page(copy.to);
+#pragma unroll 4
+  for (int index = threadIdx.x; index < 2 * op.heads.keys * used_units; index += kThreads) {
+    const int unit = index / used_units * units_in_head + index % used_units;
+    to[unit] = from[unit];
+  }
+  if (blockIdx.y == 0 && threadIdx.x < kPageSize) {
+    *address<int32_t>(op.contents, copy.to, threadIdx.x) = *address<int32_t>(op.contents, copy.from, threadIdx.x);
+  }
+}
+
+__global__ void place_tokens(const PlaceTokens op) {
+  const int64_t row = global_thread();
+  if (row >= op.tokens.cols) return;
+  int32_t& token = element<int32_t>(op.tokens, row);
+  if (token < 0) token = op.chosen[~token].id;
+  if (const int32_t slot = element<int32_t>(op.slots, row); slot >= 0) element<int32_t>(op.contents, slot) = token;
+}
+
+}  // namespace
+
+void execute(const CacheWrite& op, const Queue& queue) {
+  const bool packs = Fast::suits({op.q, op.k, op.v}) && op.heads.size % (2 * kPack) == 0 &&
+                     op.cache.pages.dtype != DType::f32 &&
+                     (!op.rotary_table || turns_whole_packs({op.rotary_table}, op.q));
+  const int first_head = op.rotary_table ? 0 : static_cast<int>(op.heads.queries);
+  const int heads = static_cast<int>(op.heads.queries + 2 * op.heads.keys);
+  const int64_t threads = (heads - first_head) * ceil_div(op.heads.size, packs ? 2 * kPack : 2);
+  launch_as(queue, {.blocks = {static_cast<unsigned>(op.q.rows), blocks_for(threads)}, .follows = true},
+            packs ? write_packs : write_elements, op, first_head, heads);
+}
+
+void execute(const CopyPages& op, const Queue& queue) {
+  launch(queue, copy_pages, {static_cast<unsigned>(op.count), static_cast<unsigned>(op.pages.rows / op.contents.rows)},
+         op, static_cast<int>(op.heads.size * size_of(op.pages.dtype)));
+}
+
+void execute(const PlaceTokens& op, const Queue& queue) { launch(queue, place_tokens, blocks_for(op.tokens.cols), op); }
+
+}  // namespace octavo::cuda

@@ -1,0 +1,326 @@
+// Attention of prompts on a paged cache.
+//
+// A block takes 128 queries at a time: the heads of one key head, in neighbouring rows. One warp group gathers 64 keys
+// and values from their pages and widens them into shared memory. Two groups multiply, and each weighs one tile's
+// scores while the tile before it is mixed.
+//
+// Within each 32 columns, shared memory has the pairs in the order that gives a multiplying lane eight neighbours. So
+// it loads its queries and stores its results as whole packs.
+
+#include "backend/cuda/fragments.cuh"
+#include "backend/cuda/hopper/wgmma.cuh"
+#include "backend/cuda/page_formats.cuh"
+#include "backend/cuda/paged_attention.h"
+
+namespace octavo::cuda {
+namespace {
+
+constexpr int kKeys = kWarpsInGroup * kPageSize;
+constexpr int kPanelCols = kSwizzleBytes / 2;
+constexpr int kPanelBytes = kKeys * kSwizzleBytes;
+constexpr int kStages = 4;
+
+template <int kSize>
+struct Shared {
+  uint8_t stages[kStages][2][kSize / kPanelCols][kPanelBytes];  ///< keys, values
+  Barrier filled[kStages];
+  Barrier used[kStages];
+};
+
+struct Problem {
+  PagedAttention op;
+  int group;
+  int items;
+  float scale;
+};
+
+/// One key head of one tile.
+struct Item {
+  __device__ Item(const Problem& problem, int index)
+      : tile(problem.op.rows.tiles[index / static_cast<int>(problem.op.heads.keys)]),
+        key_head(index % static_cast<int>(problem.op.heads.keys)),
+        begin(first_key_of(problem.op, tile.position) / kKeys * kKeys),
+        end(tile.position + tile.rows) {}
+
+  QueryTile tile;
+  int key_head;
+  int begin;
+  int end;
+};
+
+/// A warp brings one page for each stage, and a lane 32 columns of a row at a time.
+template <class Pages, int kSize>
+class Gatherer {
+ public:
+  __device__ explicit Gatherer(const Problem& problem) : problem_(problem), item_(problem, index_) {}
+
+  __device__ void run(Shared<kSize>& shared) {
+    Source next = take_source();
+    follow_earlier_kernel();
+    load(0, next);
+    load(1, next);
+    Source after = take_source();
+    for (Ring<kStages> ring; next.bytes != nullptr; ring.advance()) {
+      next = after;
+      after = take_source();
+      shared.used[ring.slot].wait(ring.round - 1);
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        store(half, shared.stages[ring.slot][half][0]);
+        load(half, next);
+      }
+      publish_shared();
+      shared.filled[ring.slot].arrive_as_warp();
+    }
+  }
+
+ private:
+  static constexpr int kChunks = kSize / kChunk;
+  static constexpr int kRowsAtOnce = kWarp / kChunks;
+  static constexpr int kPasses = kPageSize / kRowsAtOnce;
+  static constexpr int kLoads = kChunk * Pages::kBytes / sizeof(uint4);
+
+  struct Source {
+    const uint8_t* bytes = nullptr;  ///< null after the last
+    int32_t page = 0;
+    int places = 0;
+  };
+
+  __device__ static int chunk() { return lane() / kRowsAtOnce; }
+  __device__ static int place(int pass) { return pass * kRowsAtOnce + lane() % kRowsAtOnce; }
+  __device__ static int first_row() { return group_thread() / kWarp * kPageSize; }
+
+  __device__ Source take_source() {
+    if (index_ >= problem_.items) return {};
+    const PagedAttention& op = problem_.op;
+    const int first = key_ + first_row();
+    const Source source{address<uint8_t>(op.cache.pages, 0,
+                                         (item_.key_head * 2 * kPageSize * kSize + chunk() * kChunk) * Pages::kBytes),
+                        op.rows.page_lists[item_.tile.table + min(first, item_.end - 1) / kPageSize],
+                        item_.end - first};
+    key_ += kKeys;
+    if (key_ >= item_.end && (index_ += gridDim.x) < problem_.items) {
+      item_ = Item(problem_, index_);
+      key_ = item_.begin;
+    }
+    return source;
+  }
+
+  __device__ void load(int half, const Source& source) {
+    const uint8_t* page = source.bytes + source.page * problem_.op.cache.pages.stride * Pages::kBytes;
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const auto* from =
+          reinterpret_cast<const uint4*>(page + (half * kPageSize + place(pass)) * kSize * Pages::kBytes);
+#pragma unroll
+      for (int n = 0; n < kLoads; ++n) {
+        const uint4 loaded = place(pass) < source.places ? __ldca(from + n) : uint4{};
+        uint32_t* words = &words_[half][pass][4 * n];
+        words[0] = loaded.x, words[1] = loaded.y, words[2] = loaded.z, words[3] = loaded.w;
+      }
+    }
+  }
+
+  __device__ void store(int half, uint8_t* panels) const {
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const int row = first_row() + place(pass);
+      auto* units = reinterpret_cast<uint4*>(panels + chunk() / 2 * kPanelBytes + row * kSwizzleBytes);
+#pragma unroll
+      for (int unit = 0; unit < 4; ++unit) {
+        const auto pair = [&](int quarter) { return Pages::widen(words_[half][pass], 4 * quarter + unit); };
+        units[(chunk() % 2 * 4 + unit) ^ (row % 8)] = {pair(0), pair(1), pair(2), pair(3)};
+      }
+    }
+  }
+
+  const Problem& problem_;
+  int index_ = blockIdx.x;
+  Item item_;
+  int key_ = item_.begin;
+  uint32_t words_[2][kPasses][4 * kLoads];
+};
+
+/// A warp group's 64 queries of one item. A lane has two of them.
+template <class Pages, int kSize>
+class Attender {
+ public:
+  __device__ Attender(const Problem& problem, int index) : problem_(problem), item_(problem, index) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int row = min(query(half) / problem.group, item_.tile.rows - 1);
+      positions_[half] = item_.tile.position + row;
+#pragma unroll
+      for (int chunk = 0; chunk < kSize / kChunk; ++chunk) {
+        const Fast::Raw raw = Fast::load(problem.op.q, item_.tile.first_row + row, head(half) * kSize + col(chunk));
+        const uint4 pairs = scaled_query<Pages>(problem.op, raw, item_.key_head * kSize + col(chunk));
+        q_[2 * chunk][half] = pairs.x, q_[2 * chunk][2 + half] = pairs.y;
+        q_[2 * chunk + 1][half] = pairs.z, q_[2 * chunk + 1][2 + half] = pairs.w;
+      }
+    }
+  }
+
+  __device__ void run(Shared<kSize>& shared, Ring<kStages>& ring) {
+    start_scores(shared, ring);
+    wait_for_products<0>();
+    weigh(item_.begin);
+    round_weights();
+#pragma unroll 1
+    for (int key = item_.begin + kKeys; key < item_.end; key += kKeys) {
+      const int earlier = ring.slot;
+      ring.advance();
+      start_scores(shared, ring);
+      start_mixing(shared, earlier);
+      wait_for_products<1>();
+      weigh(key);
+      finish_mixing(shared, earlier);
+      if (__any_sync(kAllLanes, shrinks_[0] != 1 || shrinks_[1] != 1)) {
+#pragma unroll
+        for (int i = 0; i < kSize / 2; ++i) sums_[i] *= shrinks_[i / 2 % 2];
+      }
+      round_weights();
+    }
+    pin(sums_);
+    begin_products();
+    start_mixing(shared, ring.slot);
+    finish_mixing(shared, ring.slot);
+    ring.advance();
+    store();
+  }
+
+ private:
+  /// Weights may pass 1 by this power of two before the sums are scaled anew.
+  static constexpr float kSlack = 6;
+
+  __device__ static int query(int half) { return threadIdx.x / kWarp * 16 + fragment_row(half); }
+  __device__ static int col(int chunk) { return chunk * kChunk + lane() % 4 * kPack; }
+  __device__ int head(int half) const { return item_.key_head * problem_.group + query(half) % problem_.group; }
+
+  __device__ void start_scores(Shared<kSize>& shared, const Ring<kStages>& ring) {
+    shared.filled[ring.slot].wait(ring.round);
+    const Operand keys = Operand::at(shared.stages[ring.slot][0]);
+    pin(sums_);
+    begin_products();
+#pragma unroll
+    for (int step = 0; step < kSize / 16; ++step) {
+      multiply<Depth::along, Pages::kFp8>(scores_, q_[step], keys.plus(step / 4 * kPanelBytes + step % 4 * 32),
+                                          step > 0);
+    }
+    commit_products();
+  }
+
+  __device__ void start_mixing(Shared<kSize>& shared, int slot) {
+    const Operand values = Operand::at(shared.stages[slot][1], kPanelBytes);
+#pragma unroll
+    for (int step = 0; step < kKeys / 16; ++step) {
+      multiply<Depth::across, Pages::kFp8>(sums_, weights_[step], values.plus(step * 16 * kSwizzleBytes), true);
+    }
+    commit_products();
+  }
+
+  __device__ void finish_mixing(Shared<kSize>& shared, int slot) {
+    wait_for_products<0>();
+    pin(sums_);
+    shared.used[slot].arrive_as_warp();
+  }
+
+  __device__ void weigh(int first_key) {
+    pin(scores_);
+    if (first_key + kKeys > item_.tile.position + 1 || first_key < first_key_of(problem_.op, item_.end - 1)) {
+#pragma unroll
+      for (int i = 0; i < kKeys / 2; ++i) {
+        const int position = positions_[i / 2 % 2];
+        const int key = first_key + i / 4 * 8 + lane() % 4 * 2 + i % 2;
+        if (key > position || key < first_key_of(problem_.op, position)) scores_[i] = -INFINITY;
+      }
+    }
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const auto score = [&](int n) -> float& { return scores_[n / 2 * 4 + 2 * half + n % 2]; };
+      float top = score(0);
+#pragma unroll
+      for (int n = 1; n < kKeys / 4; ++n) top = fmaxf(top, score(n));
+      top = row_max(top) * problem_.scale;
+      const float raised = top > highest_[half] + kSlack ? top : highest_[half];
+      shrinks_[half] = fast_exp2(highest_[half] - raised);
+      highest_[half] = raised;
+      totals_[half] *= shrinks_[half];
+#pragma unroll
+      for (int n = 0; n < kKeys / 4; ++n)
+        totals_[half] += score(n) = fast_exp2(fmaf(score(n), problem_.scale, -raised));
+    }
+  }
+
+  __device__ void round_weights() {
+#pragma unroll
+    for (int i = 0; i < kKeys / 4; ++i) weights_[i / 4][i % 4] = Pages::pair(scores_[2 * i], scores_[2 * i + 1]);
+  }
+
+  __device__ void store() const {
+    const PagedAttention& op = problem_.op;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float inverse = 1.0F / row_sum(totals_[half]);
+      const int row = query(half) / problem_.group;
+      if (row >= item_.tile.rows) continue;
+#pragma unroll
+      for (int chunk = 0; chunk < kSize / kChunk; ++chunk) {
+        Pack sums;
+#pragma unroll
+        for (int i = 0; i < kPack; ++i) sums[i] = sums_[16 * chunk + i / 2 * 4 + 2 * half + i % 2];
+        *reinterpret_cast<Fast::Raw*>(
+            address<uint16_t>(op.out, item_.tile.first_row + row, head(half) * kSize + col(chunk))) =
+            real_values<Pages>(op, sums, inverse, item_.key_head * kSize + col(chunk));
+      }
+    }
+  }
+
+  const Problem& problem_;
+  Item item_;
+  int positions_[2];
+  uint32_t q_[kSize / 16][4];
+  uint32_t weights_[kKeys / 16][4];
+  float scores_[kKeys / 2];
+  float sums_[kSize / 2] = {};
+  float highest_[2] = {-FLT_MAX, -FLT_MAX};
+  float totals_[2] = {};
+  float shrinks_[2];
+};
+
+template <class Pages, int kSize>
+__global__ void __launch_bounds__(3 * kGroup, 1) attend_in_tiles(const __grid_constant__ Problem problem) {
+  extern __shared__ __align__(kSwizzleAlignment) uint8_t swizzled_memory[];
+  auto& shared = *reinterpret_cast<Shared<kSize>*>(swizzled_memory);
+  if (threadIdx.x == 0) {
+    for (Barrier& filled : shared.filled) filled.start(kWarpsInGroup);
+    for (Barrier& used : shared.used) used.start(2 * kWarpsInGroup);
+  }
+  __syncthreads();
+  if (warp_group() == 2) {
+    give_up_registers<120>();
+    Gatherer<Pages, kSize>(problem).run(shared);
+  } else {
+    take_registers<192>();
+    follow_earlier_kernel();
+    Ring<kStages> ring;
+    for (int index = blockIdx.x; index < problem.items; index += gridDim.x)
+      Attender<Pages, kSize>(problem, index).run(shared, ring);
+  }
+}
+
+}  // namespace
+
+void run_prompt_attention(const PagedAttention& op, const Queue& queue) {
+  const Problem problem{op, static_cast<int>(op.heads.queries / op.heads.keys),
+                        static_cast<int>(op.rows.tile_count * op.heads.keys), op.heads.softmax_scale() * kLog2E};
+  with_format_of(op, [&]<class Pages, class Size>(Pages, Size) {
+    launch_as(queue,
+              {.blocks = static_cast<unsigned>(std::min(problem.items, queue.card.multiprocessors)),
+               .threads = 3 * kGroup,
+               .shared_bytes = sizeof(Shared<Size::value>),
+               .follows = true},
+              attend_in_tiles<Pages, Size::value>, problem);
+  });
+}
+
+}  // namespace octavo::cuda

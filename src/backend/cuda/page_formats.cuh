@@ -1,0 +1,79 @@
+#pragma once
+
+// How the tensor cores read each type of cache. One instruction widens E4M3 to FP16, so an FP8 cache is multiplied in
+// that. Its calibration costs the inner loops nothing: the keys' scales go into the queries, their centres shift all of
+// a query's scores alike, and the values' are applied to the result.
+
+#include "backend/cuda/codes.cuh"
+#include "backend/cuda/launch.cuh"
+
+namespace octavo::cuda {
+
+struct Bf16Pages {
+  static constexpr int kBytes = 2;
+  static constexpr bool kFp8 = false;
+
+  __device__ static uint32_t pair(float low, float high) { return Fast::pair(low, high); }
+  /// The `index`th pair of some stored words, as the tensor cores take it.
+  __device__ static uint32_t widen(const uint32_t* words, int index) { return words[index]; }
+};
+
+struct Fp8Pages {
+  static constexpr int kBytes = 1;
+  static constexpr bool kFp8 = true;
+
+  __device__ static uint32_t pair(float low, float high) {
+    uint32_t word;
+    asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    return word;
+  }
+
+  __device__ static uint32_t widen(const uint32_t* words, int index) {
+    const auto codes = static_cast<__nv_fp8x2_storage_t>(words[index / 2] >> (index % 2 * 16));
+    return __builtin_bit_cast(uint32_t, __nv_cvt_fp8x2_to_halfraw2(codes, __NV_E4M3));
+  }
+};
+
+/// Eight columns of a query, in the type of the products and with the keys' scales.
+template <class Pages>
+__device__ uint4 scaled_query(const PagedAttention& op, const Fast::Raw& raw, int key_col) {
+  if constexpr (!Pages::kFp8) return raw;
+  const Pack q = Fast::unpack(raw);
+  const Pack scales = load_floats(address<float>(op.cache.calibration, 1, key_col));
+  const auto pair = [&](int i) { return Pages::pair(q[i] * scales[i], q[i + 1] * scales[i + 1]); };
+  return {pair(0), pair(2), pair(4), pair(6)};
+}
+
+/// Eight columns of the result, from the weighted sum of the stored values.
+template <class Pages>
+__device__ Fast::Raw real_values(const PagedAttention& op, Pack sums, float inverse_total, int key_col) {
+  for (float& sum : sums.values) sum *= inverse_total;
+  if constexpr (Pages::kFp8) {
+    const int64_t col = op.heads.key_cols() + key_col;
+    const Pack centres = load_floats(address<float>(op.cache.calibration, 0, col));
+    const Pack scales = load_floats(address<float>(op.cache.calibration, 1, col));
+    for (int i = 0; i < kPack; ++i) sums[i] = fmaf(sums[i], scales[i], centres[i]);
+  }
+  return Fast::pack(sums);
+}
+
+__device__ inline int first_key_of(const PagedAttention& op, int position) {
+  return op.window > 0 ? static_cast<int>(max(position + 1 - op.window, int64_t{0})) : 0;
+}
+
+inline bool suits_tensor_cores(const PagedAttention& op) {
+  return Fast::suits({op.q, op.out}) && op.cache.pages.dtype != DType::f32 &&
+         (op.heads.size == 64 || op.heads.size == 128);
+}
+
+/// Calls `run(Pages{}, size)` with the op's type of cache and its head size as a constant.
+template <class Run>
+void with_format_of(const PagedAttention& op, Run run) {
+  const auto with_size = [&](auto pages) {
+    op.heads.size == 64 ? run(pages, std::integral_constant<int, 64>{})
+                        : run(pages, std::integral_constant<int, 128>{});
+  };
+  op.cache.pages.dtype == DType::e4m3 ? with_size(Fp8Pages{}) : with_size(Bf16Pages{});
+}
+
+}  // namespace octavo::cuda

@@ -1,0 +1,229 @@
+// A block chooses from one row, and sorts nothing. It takes the best score with noise among the top k, and then checks
+// that token against top-p. If it fails, so do all below it, and the best of those above is next.
+
+#include "backend/cuda/access.cuh"
+#include "backend/cuda/launch.cuh"
+
+namespace octavo::cuda {
+namespace {
+
+constexpr int kRowThreads = 1024;
+
+/// Orders floats as unsigned numbers.
+__device__ uint32_t rank_of(float value) {
+  const uint32_t bits = __float_as_uint(value + 0.0F);  // which makes −0 equal to 0
+  return bits ^ (bits >> 31 != 0 ? ~0U : 1U << 31);
+}
+
+__device__ float value_of(uint32_t rank) { return __uint_as_float(rank ^ (rank >> 31 != 0 ? 1U << 31 : ~0U)); }
+
+/// A higher value, or an equal one with a lower id, is larger.
+struct Candidate {
+  uint64_t bits = 0;
+
+  __device__ static Candidate of(float value, int id) {
+    return {uint64_t{rank_of(value)} << 32 | ~static_cast<uint32_t>(id)};
+  }
+  __device__ float value() const { return value_of(bits >> 32); }
+  __device__ int id() const { return static_cast<int>(~static_cast<uint32_t>(bits)); }
+  __device__ void offer(Candidate other) { bits = max(bits, other.bits); }
+};
+
+template <class Value, class Combine>
+__device__ Value over_row(Value value, Combine combine) {
+  __shared__ Value by_warp[kRowThreads / kWarp];
+  value = warp_reduce(value, combine);
+  __syncthreads();  // an earlier call may still be reading
+  if (lane() == 0) by_warp[threadIdx.x / kWarp] = value;
+  __syncthreads();
+  return warp_reduce(by_warp[lane()], combine);
+}
+
+__device__ Candidate best_of(Candidate own) {
+  return {over_row(own.bits, [](uint64_t a, uint64_t b) { return max(a, b); })};
+}
+__device__ float sum_of(float own) {
+  return over_row(own, [](float a, float b) { return a + b; });
+}
+
+struct Logits {
+  static constexpr int kLoads = 4;
+  const float* values;
+  int size;
+
+  /// Calls `visit(values, id_at)` on this thread's, sixteen at a time and in the order of their ids. Past the end is
+  /// −∞.
+  template <class Visit>
+  __device__ void for_each_run(Visit visit) const {
+    for (int first = 4 * threadIdx.x; first < size; first += 4 * kLoads * kRowThreads) {
+      const auto id_at = [first](int i) { return first + i / 4 * 4 * kRowThreads + i % 4; };
+      float run[4 * kLoads];
+#pragma unroll
+      for (int i = 0; i < 4 * kLoads; i += 4) {
+        const float4 four = *reinterpret_cast<const float4*>(values + (id_at(i) < size ? id_at(i) : first));
+        run[i] = four.x, run[i + 1] = four.y, run[i + 2] = four.z, run[i + 3] = four.w;
+      }
+#pragma unroll
+      for (int i = 0; i < 4 * kLoads; ++i) run[i] = id_at(i) < size ? run[i] : -INFINITY;
+      visit(run, id_at);
+    }
+  }
+
+  template <class Visit>
+  __device__ void for_each(Visit visit) const {
+    for_each_run([&](const auto& run, auto id_at) {
+#pragma unroll
+      for (int i = 0; i < 4 * kLoads; ++i) visit(run[i], id_at(i));
+    });
+  }
+};
+
+struct Summary {
+  Candidate own;  ///< this thread's best
+  Candidate best;
+  float log_sum;
+
+  __device__ explicit Summary(const Logits& logits) {
+    float highest = -FLT_MAX;
+    int id = 4 * threadIdx.x < logits.size ? 4 * threadIdx.x : INT32_MAX;
+    float total = 0;
+    logits.for_each_run([&](const auto& run, auto id_at) {
+      const float before = highest;
+#pragma unroll
+      for (int i = 0; i < 4 * Logits::kLoads; ++i) {
+        if (run[i] > highest) highest = run[i], id = id_at(i);
+      }
+      total *= __expf(before - highest);
+#pragma unroll
+      for (const float value : run) total += __expf(value - highest);
+    });
+    if (id != INT32_MAX) own = Candidate::of(highest, id);
+    best = best_of(own);
+    log_sum = best.value() + logf(sum_of(total * __expf(highest - best.value())));
+  }
+};
+
+/// Each round takes the best of the threads' own, and then all look for the next one of the thread that had it.
+__device__ void write_likeliest(const Logits& logits, const Summary& summary, int count, Choice* out) {
+  Candidate own = summary.own;
+  for (int rank = 0; rank < count; ++rank) {
+    const Candidate best = best_of(own);
+    if (threadIdx.x == 0) out[rank] = {best.id(), best.value() - summary.log_sum};
+    const int owner = best.id() / 4 % kRowThreads;
+    Candidate next;
+    for (int id = (threadIdx.x / 4 * kRowThreads + owner) * 4 + threadIdx.x % 4; id < logits.size;
+         id += kRowThreads * kRowThreads) {
+      const Candidate candidate = Candidate::of(fmaxf(logits.values[id], -FLT_MAX), id);
+      if (candidate.bits < best.bits) next.offer(candidate);
+    }
+    next = best_of(next);
+    if (threadIdx.x == owner) own = next;
+  }
+}
+
+/// `room` first counts each token: twice for every time in the output, and one more if it occurs at all.
+__device__ Logits penalized(const Sample& op, const Draw& draw, const Logits& logits, float* room) {
+  auto* counts = reinterpret_cast<int32_t*>(room);
+  for (int id = threadIdx.x; id < logits.size; id += kRowThreads) counts[id] = 0;
+  __syncthreads();
+  for (int position = threadIdx.x; position < draw.length; position += kRowThreads) {
+    const int32_t id =
+        *address<int32_t>(op.contents, op.page_lists[draw.table + position / kPageSize], position % kPageSize);
+    position < draw.prompt_length ? atomicOr(counts + id, 1) : atomicAdd(counts + id, 2);
+  }
+  __syncthreads();
+  for (int id = threadIdx.x; id < logits.size; id += kRowThreads) {
+    const int32_t count = __ldcg(counts + id);
+    counts[id] = __float_as_int(count != 0 ? draw.penalize(logits.values[id], count / 2) : logits.values[id]);
+  }
+  __syncthreads();
+  return {room, logits.size};
+}
+
+/// Finds it a byte at a time. Each thread's best is one value, so the least of those bounds it and spares most atomics.
+__device__ float kth_largest(const Logits& logits, Candidate own, int k) {
+  __shared__ int counts[256];
+  __shared__ int2 found;  // the byte, and how many lie above it
+  const uint32_t bound = k <= kRowThreads ? over_row(static_cast<uint32_t>(own.bits >> 32),
+                                                     [](uint32_t a, uint32_t b) { return min(a, b); })
+                                          : 0;
+  uint32_t known = 0;
+  for (int shift = 24; shift >= 0; shift -= 8) {
+    if (threadIdx.x < 256) counts[threadIdx.x] = 0;
+    __syncthreads();
+    logits.for_each([&](float value, int id) {
+      const uint32_t rank = rank_of(fmaxf(value, -FLT_MAX));
+      if (id < logits.size && rank >= bound && (rank ^ known) >> shift < 256)
+        atomicAdd(&counts[rank >> shift & 255], 1);
+    });
+    __syncthreads();
+    if (const int byte = threadIdx.x; byte < 256) {
+      int above = 0;
+      for (int higher = 255; higher > byte; --higher) above += counts[higher];
+      if (above < k && above + counts[byte] >= k) found = {byte, above};
+    }
+    __syncthreads();
+    known |= static_cast<uint32_t>(found.x) << shift;
+    k -= found.y;
+  }
+  return value_of(known);
+}
+
+__device__ int choose(const Logits& logits, const Summary& summary, const Draw& draw) {
+  if (draw.temperature == 0) return summary.best.id();
+  const float highest = summary.best.value();
+  const auto log_weight = [highest, inverse = 1.0F / draw.temperature](float value) {
+    return (value - highest) * inverse;
+  };
+  const auto mass_of = [&](auto counts) {
+    float mass = 0;
+    logits.for_each([&](float value, int /*id*/) { mass += counts(value) ? __expf(log_weight(value)) : 0.0F; });
+    return sum_of(mass);
+  };
+  const bool has_k = draw.top_k > 0 && draw.top_k < logits.size;
+  const float lowest = has_k ? kth_largest(logits, summary.own, draw.top_k) : -FLT_MAX;
+  const float most_above = draw.top_p < 1 ? draw.top_p * mass_of([&](float value) { return value >= lowest; }) : 0.0F;
+  const float least_log_weight = logf(draw.min_p);
+  for (float failed = -INFINITY;;) {
+    Candidate own;
+    logits.for_each([&](float value, int id) {
+      if (value < lowest || value <= failed || log_weight(value) < least_log_weight) return;
+      own.offer(Candidate::of(log_weight(value) + draw.noise(id), id));
+    });
+    const int id = best_of(own).id();
+    failed = logits.values[id];
+    if (draw.top_p >= 1 || failed == highest || mass_of([&](float value) { return value > failed; }) < most_above)
+      return id;
+  }
+}
+
+__global__ void __launch_bounds__(kRowThreads) sample_rows(const __grid_constant__ Sample op, const Tensor room) {
+  const int64_t row = blockIdx.x;
+  follow_earlier_kernel();
+  const Draw draw = op.draws[row];
+  if (draw.table < 0) return;
+  const Logits logits{address<float>(op.logits, row), static_cast<int>(op.logits.cols)};
+  Summary summary(logits);
+  const float log_sum = summary.log_sum;
+  if (!is_finite(log_sum)) {
+    if (threadIdx.x == 0) op.chosen[row] = {0, NAN};
+    return;
+  }
+  write_likeliest(logits, summary, draw.alternatives, op.alternatives + draw.first_alternative);
+  int id = draw.forced;
+  if (id < 0) {
+    const Logits adjusted = draw.has_penalties() ? penalized(op, draw, logits, address<float>(room, row)) : logits;
+    if (draw.has_penalties()) summary = Summary(adjusted);
+    id = is_finite(summary.log_sum) ? choose(adjusted, summary, draw) : summary.best.id();
+  }
+  if (threadIdx.x == 0) op.chosen[row] = {id, logits.values[id] - log_sum};
+}
+
+}  // namespace
+
+void execute(const Sample& op, const Queue& queue) {
+  launch_as(queue, {.blocks = static_cast<unsigned>(op.logits.rows), .threads = kRowThreads, .follows = true},
+            sample_rows, op, queue.scratch.matrix(DType::f32, op.logits.rows, op.logits.cols));
+}
+
+}  // namespace octavo::cuda
