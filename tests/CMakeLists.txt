@@ -21,7 +21,7 @@ octavo_test(io octavo_io)
 octavo_test(text octavo_text)
 octavo_test(data octavo_data)
 octavo_test(backend octavo_backend)
-octavo_test(infer octavo_infer)
+octavo_test(infer octavo_infer octavo_backend)
 octavo_test(train octavo_train)
 
 # Lets the Python tests hand exact batches to the trainer, and read its gradients.

@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include "cli/bench_output.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/shared_flags.h"
@@ -13,27 +14,6 @@ namespace {
 
 double gibibytes(int64_t bytes) { return static_cast<double>(bytes) / (1 << 30); }
 
-std::string_view unit_of(const KindOfWork& kind) { return kind.cost.limit == Limit::memory ? "TB/s" : "TFLOP/s"; }
-
-nlohmann::ordered_json to_json(const KindOfWork& kind) {
-  return {{"kind", kind.cost.kind},         {"ops", kind.ops},
-          {"ms", kind.seconds * 1e3},       {"rate", kind.cost.amount / kind.seconds / 1e12},
-          {"ceiling", kind.ceiling / 1e12}, {"unit", unit_of(kind)}};
-}
-
-std::string to_table(std::span<const KindOfWork> kinds) {
-  double total = 0;
-  for (const KindOfWork& kind : kinds) total += kind.seconds;
-  std::string text = fmt::format("\n{:26}{:>6}{:>10}{:>7}{:>15}{:>10}{:>10}\n", "kind", "ops", "ms", "share",
-                                 "ms at ceiling", "rate", "ceiling");
-  for (const KindOfWork& kind : kinds) {
-    text += fmt::format("{:26}{:6}{:10.3f}{:6.1f}%{:15.3f}{:10.4g}{:10.4g} {}\n", kind.cost.kind, kind.ops,
-                        kind.seconds * 1e3, 100 * kind.seconds / total, kind.cost.amount / kind.ceiling * 1e3,
-                        kind.cost.amount / kind.seconds / 1e12, kind.ceiling / 1e12, unit_of(kind));
-  }
-  return text + fmt::format("{:32}{:10.3f}\n", "one step, op by op", total * 1e3);
-}
-
 nlohmann::ordered_json to_json(const BenchmarkResult& result, const Flags& flags) {
   nlohmann::ordered_json json{
       {"step_ms", result.step_seconds * 1e3},
@@ -45,17 +25,7 @@ nlohmann::ordered_json to_json(const BenchmarkResult& result, const Flags& flags
       {"device", result.device.name},
       {"parameters", result.parameters},
       {"loss", result.loss}};
-  for (auto [name, value] : flags.settings()) {
-    std::replace(name.begin(), name.end(), '-', '_');
-    if (name == "device") continue;
-    nlohmann::ordered_json& entry = json[name];
-    std::visit(
-        [&entry](const auto& held) {
-          if constexpr (!std::is_same_v<decltype(held), const std::monostate&>) entry = held;
-        },
-        value);
-  }
-  for (const KindOfWork& kind : result.profile) json["profile"].push_back(to_json(kind));
+  add_settings_and_profile(json, flags, result.profile);
   return json;
 }
 
@@ -93,7 +63,7 @@ int bench_train_command(Arguments arguments) {
                     step.batch.value(), step.sequence.value(), result.step_seconds * 1e3,
                     format_count(std::llround(result.tokens_per_second)), describe_speed(result.flops, result.device),
                     format_bytes(result.peak_bytes)));
-  if (settings.profile) print(to_table(result.profile));
+  if (settings.profile) print(profile_table(result.profile, "one step, op by op"));
   return 0;
 }
 

@@ -15,6 +15,7 @@ int generate_command(Arguments arguments);
 int tokenize_command(Arguments arguments);
 int export_command(Arguments arguments);
 int bench_train_command(Arguments arguments);
+int bench_infer_command(Arguments arguments);
 int info_command(Arguments arguments);
 
 }  // namespace octavo::cli

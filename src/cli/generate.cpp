@@ -24,6 +24,7 @@ struct GenerateFlags {
     flags.text("system", system, "With --chat, the system message");
     flags.integer("max-tokens", max_tokens, kSizes, "The most tokens to add; 128, or 1,024 in a chat line by line");
     flags.texts("stop", stop, "End just before any of these texts");
+    flags.toggle("prompt-logprobs", wanted.score_prompt, "With --json, also score the prompt from its second token on");
     flags.section("Decoding");
     flags.real("temperature", sampling.temperature, {0, 1e6}, "0 is greedy");
     flags.integer("top-k", sampling.top_k, {0, INT32_MAX}, "Draw among this many likeliest tokens; 0 for all");
@@ -75,17 +76,18 @@ void fit_to_context(Request& request, const RequestLimits& limits) {
 }
 
 nlohmann::ordered_json to_json(const Request& request, const Generation& result) {
-  std::vector<int32_t> ids;
-  std::vector<double> log_probabilities;
-  for (const Token& token : result.output.tokens) {
-    ids.push_back(token.id);
-    log_probabilities.push_back(token.log_probability);
-  }
-  return {{"text", result.text},
-          {"prompt_ids", request.prompt},
-          {"ids", ids},
-          {"logprobs", log_probabilities},
-          {"finish_reason", result.stopped ? "stop" : "length"}};
+  const auto list_of = [](const std::vector<Token>& tokens, auto field) {
+    nlohmann::ordered_json list = nlohmann::ordered_json::array();
+    for (const Token& token : tokens) list.push_back(token.*field);
+    return list;
+  };
+  nlohmann::ordered_json json{{"text", result.text},
+                              {"prompt_ids", request.prompt},
+                              {"ids", list_of(result.output.tokens, &Token::id)},
+                              {"logprobs", list_of(result.output.tokens, &Token::log_probability)},
+                              {"finish_reason", result.stopped ? "stop" : "length"}};
+  if (request.score_prompt) json["prompt_logprobs"] = list_of(result.output.prompt_tokens, &Token::log_probability);
+  return json;
 }
 
 /// Runs requests, and prints what they give.

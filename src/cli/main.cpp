@@ -24,6 +24,7 @@ constexpr std::array kCommands{
     Command{"tokenize", "Print the token ids of a text", tokenize_command},
     Command{"export", "Write a model in BF16 or FP8 for other programs", export_command},
     Command{"bench train", "Time the training step", bench_train_command},
+    Command{"bench infer", "Time the inference engine", bench_infer_command},
     Command{"info", "Show the versions, the devices and their precisions", info_command},
 };
 

@@ -58,12 +58,11 @@ void fit_head(const At& at, int64_t tokens, bool turns, std::span<float> centres
 
 }  // namespace
 
-std::vector<int32_t> calibration_tokens(const std::optional<Tokenizer>& tokenizer, int64_t vocabulary,
-                                        int64_t context) {
-  const int64_t count = std::min(kCalibrationTokens, context);
+std::vector<int32_t> calibration_tokens(const std::optional<Tokenizer>& tokenizer, const ModelConfig& config) {
+  const int64_t count = calibration_length(config);
   std::vector<int32_t> ids = tokenizer ? tokenizer->encode(kText) : std::vector<int32_t>{};
   ids.resize(std::min(std::ssize(ids), count * 3 / 4));
-  const int64_t known = tokenizer ? tokenizer->size() : vocabulary;
+  const int64_t known = tokenizer ? tokenizer->size() : config.vocabulary;
   while (std::ssize(ids) < count) ids.push_back(static_cast<int32_t>(random_bits(0, ids.size()) % known));
   return ids;
 }

@@ -5,11 +5,13 @@
 
 namespace octavo {
 
-/// The most tokens that a calibration reads.
-constexpr int64_t kCalibrationTokens = 256;
+/// How many tokens a calibration reads. It depends on the model alone, so that no setting changes a request's result.
+inline int64_t calibration_length(const ModelConfig& config) {
+  return config.context > 0 ? std::min<int64_t>(config.context, 256) : 256;
+}
 
 /// A built-in text in several languages, and after it some random ids. Without a tokenizer, all are random.
-std::vector<int32_t> calibration_tokens(const std::optional<Tokenizer>& tokenizer, int64_t vocabulary, int64_t context);
+std::vector<int32_t> calibration_tokens(const std::optional<Tokenizer>& tokenizer, const ModelConfig& config);
 
 /// Sets the centre and the scale of each column of an FP8 cache from what the model makes of `tokens`. `runner` must
 /// write to `exact`, an unquantized cache with room for them.

@@ -20,7 +20,7 @@ Numerics with_scales_by_token(Numerics numerics) {
 struct Placed {
   Placed(Backend& backend, const ModelConfig& config, const Numerics& numerics, const EngineShape& shape,
          Memory& memory)
-      : model({config, numerics, shape.requests.context}, memory),
+      : model({config, numerics, std::max(shape.requests.context, calibration_length(config))}, memory),
         cache(memory[Use::cache], config, shape.cache, shape.requests.cache_pages),
         runner(backend, model, cache, shape.steps, memory[Use::activations]) {}
 
@@ -29,9 +29,10 @@ struct Placed {
     if (!is_fp8(cache.pages.dtype)) return;
     Arena& scratch = model.context(backend, Scaling::frozen).scratch;
     const Arena::Scope scope(scratch);
-    const int64_t pages = pages_for(kCalibrationTokens);
+    const int64_t length = calibration_length(model.config());
+    const int64_t pages = pages_for(length);
     const Cache exact(scratch, model.config(), model.numerics().activations, pages);
-    Runner reader(backend, model, exact, {kCalibrationTokens, 1, pages}, scratch);
+    Runner reader(backend, model, exact, {length, 1, pages}, scratch);
     scratch.dry() ? reader.plan() : calibrate(backend, model.config(), tokens, reader, exact, cache);
   }
 
@@ -83,9 +84,7 @@ struct Engine::State {
   void finish_start(const std::optional<Tokenizer>& tokenizer) const {
     const Model& model = placed.model;
     model.cast_weights(model.context(backend, Scaling::current));
-    placed.calibrate_cache(backend,
-                           calibration_tokens(tokenizer, shape.requests.vocabulary,
-                                              std::min(shape.requests.context, model.config().most_positions())));
+    placed.calibrate_cache(backend, calibration_tokens(tokenizer, model.config()));
   }
 
   Backend& backend;

@@ -52,7 +52,7 @@ double ceiling_of(Backend& backend, Limit limit) {
 
 }  // namespace
 
-std::vector<KindOfWork> time_by_kind(Backend& backend, const Backend::Work& work) {
+void add_time_by_kind(Backend& backend, const Backend::Work& work, std::vector<KindOfWork>& kinds) {
   std::vector<std::pair<Cost, std::unique_ptr<Event>>> marks;
   marks.emplace_back(Cost{}, backend.mark());
   {
@@ -63,7 +63,6 @@ std::vector<KindOfWork> time_by_kind(Backend& backend, const Backend::Work& work
   }
   backend.synchronize();
 
-  std::vector<KindOfWork> kinds;
   for (size_t i = 1; i < marks.size(); ++i) {
     const Cost& cost = marks[i].first;
     auto kind = std::ranges::find(kinds, cost.kind, [](const KindOfWork& known) { return known.cost.kind; });
@@ -73,7 +72,6 @@ std::vector<KindOfWork> time_by_kind(Backend& backend, const Backend::Work& work
     kind->seconds += marks[i].second->seconds_since(*marks[i - 1].second);
   }
   std::ranges::sort(kinds, std::greater(), &KindOfWork::seconds);
-  return kinds;
 }
 
 void measure_ceilings(Backend& backend, std::span<KindOfWork> kinds) {

@@ -14,8 +14,8 @@ struct KindOfWork {
   double ceiling = 0;  ///< of `cost.amount` a second
 };
 
-/// Times each op that `work` queues. The longest kind comes first, and has no ceiling yet.
-std::vector<KindOfWork> time_by_kind(Backend& backend, const Backend::Work& work);
+/// Times each op that `work` queues, adds it to its kind, and puts the longest kind first.
+void add_time_by_kind(Backend& backend, const Backend::Work& work, std::vector<KindOfWork>& kinds);
 
 /// Measures what the device sustains on a large GEMM or cast of random values. Takes about a second for each limit.
 void measure_ceilings(Backend& backend, std::span<KindOfWork> kinds);

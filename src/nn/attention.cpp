@@ -66,8 +66,8 @@ void attend_with_cache(const Context& context, const Attention& layer, const Cau
   const Tensor table = normalizes_heads(layer) ? Tensor{} : layer.rotary_table;
   context.run(CacheWrite{op.heads, table, op.q, op.k, op.v, sequences.cache, sequences.paged});
   PagedAttention singles{op.heads, op.q, sequences.cache, sequences.paged, op.out, op.window};
-  PagedAttention tiles = singles;
-  singles.rows.tile_count = tiles.rows.singles = 0;
+  const PagedAttention tiles = singles;
+  singles.rows.tile_count = 0;
   if (singles.rows.singles > 0) context.run(singles);
   if (tiles.rows.tile_count > 0) context.run(tiles);
 }

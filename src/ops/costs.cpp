@@ -31,7 +31,8 @@ Cost attending(std::string_view kind, const CausalAttention& op, double products
 
 Cost cost(const Gemm& op) {
   constexpr int64_t kFewRows = 128;  // on an H100, the products then take half as long as reading the weights
-  if (op.out.rows <= kFewRows && !op.a_transposed) return moving("GEMM of few rows", op.a.values, op.b.values, op.out);
+  if (op.out.rows <= kFewRows && !(op.addend && op.addend.data == op.out.data))
+    return moving("GEMM of few rows", op.a.values, op.b.values, op.out);
   if (is_fp8(op.a.values.dtype)) return multiplying(op.fast_accumulation ? "FP8 GEMM" : "FP8 GEMM, full sums", op);
   return multiplying(op.a.values.dtype == DType::bf16 ? "BF16 GEMM" : "FP32 GEMM", op);
 }

@@ -45,8 +45,7 @@ void PagedAttention::check() const {
   check_paged(contract, *this);
   contract.plain("out", out, q.rows, q.cols);
   contract.require(rows.page_lists != nullptr, "the page lists are absent");
-  contract.require(rows.singles <= q.rows && (rows.singles > 0) != (rows.tile_count > 0),
-                   "it takes either singles or tiles");
+  contract.require(rows.singles <= q.rows && rows.singles + rows.tile_count > 0, "it needs singles or tiles");
 }
 
 void CopyPages::check() const {

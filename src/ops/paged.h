@@ -70,8 +70,8 @@ struct CacheWrite {
   void check() const;
 };
 
-/// Each row attends to its sequence's slots up to its own. Rows of padding give zeros. One op takes either the
-/// singles or the tiles, which different things limit, and leaves the other rows of `out` alone.
+/// Each row attends to its sequence's slots up to its own. Rows of padding give zeros. Different things limit
+/// singles and tiles, so an op with tiles takes those alone, and leaves the other rows of `out` as they are.
 struct PagedAttention {
   Heads heads;
   Tensor q;

@@ -4,10 +4,8 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "model/family.h"
-#include "model/hub_model.h"
 #include "model/presets.h"
-#include "model/saved_model.h"
+#include "model/shape.h"
 #include "train/evaluate.h"
 
 namespace octavo {
@@ -18,19 +16,12 @@ constexpr int64_t kWarmUpSteps = 2;
 
 ModelConfig resolve_shape(BenchmarkSettings& settings) {
   StepSettings& step = settings.step;
+  ModelConfig config = read_shape(settings.shape);
   if (const Preset* preset = find_preset(settings.shape)) {
     step.default_sizes(preset->rows, preset->sequence, preset->accumulate);
-    ModelConfig config = preset->config;
     config.context = std::max(config.context, step.sequence.value());
     return config;
   }
-  const std::filesystem::path name = settings.shape;
-  const bool on_hub = name.has_parent_path() && names_hub_model(name);
-  if (!on_hub && !std::filesystem::exists(name)) {
-    reject("there is no shape '{}'; name a config.json, a model, or one of: {}", settings.shape, preset_names());
-  }
-  const bool is_file = std::filesystem::is_regular_file(name);
-  ModelConfig config = is_file ? read_config(name) : read_saved_config(ModelFolder::locate(name));
   step.default_sizes(8, config.usual_length(1024), 1);
   require_positions(config, step.sequence.value());
   return config;
@@ -71,7 +62,10 @@ std::vector<KindOfWork> profile_step(Trainer& trainer, const TrainerOptions& opt
   const std::vector<Batch> batches = random_batches(options, step + 1);
   trainer.submit(step, kLearningRate, random_batches(options, step));
   trainer.replay(false);
-  return time_by_kind(trainer.backend(), [&] { trainer.submit(step + 1, kLearningRate, batches); });
+  std::vector<KindOfWork> kinds;
+  add_time_by_kind(
+      trainer.backend(), [&] { trainer.submit(step + 1, kLearningRate, batches); }, kinds);
+  return kinds;
 }
 
 BenchmarkResult time_steps(Backend& backend, BenchmarkSettings& settings, const ModelConfig& config) {

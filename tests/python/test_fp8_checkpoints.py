@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from model_tools import (
+    PROMPT,
     block_amaxes,
     edit_json,
     edit_tensors,
@@ -102,6 +103,35 @@ def test_each_format_reads_as_its_real_values(octavo, device, source, quantize, 
     folder, model = quantize(name, dtype)
     result = generate(octavo, folder, "--device", device)
     assert largest_error(result, model) < 2e-4 < largest_error(result, source[1])
+
+
+def rounded_by_token(x, block):
+    """As the engine casts a layer's input. Blocks have scales that are powers of two."""
+    parts = []
+    for part in x.split(128 if block else x.shape[-1], -1):
+        scale = part.abs().amax(-1, keepdim=True) / 448
+        scale = scale.log2().ceil().exp2() if block else scale
+        parts.append((part / scale).to(torch.float8_e4m3fn).float() * scale)
+    return torch.cat(parts, -1)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_inference_in_fp8_takes_a_checkpoints_own_codes(octavo, fp8_device, quantize, tmp_path, name):
+    """A second rounding of the weights, as of the same real values in BF16, is much further from them."""
+    folder, model = quantize(name)
+    octavo("export", "--model", folder, "--format", "bf16", "--out", tmp_path / "plain")
+    for path, layer in model.model.layers.named_modules(prefix="model.layers"):
+        if isinstance(layer, torch.nn.Linear) and path != KEPT:
+            layer.register_forward_pre_hook(lambda _, x: rounded_by_token(x[0], FORMATS[name][1] == "block"))
+
+    def error_of(served):
+        flags = ["--prompt", PROMPT * 8, "--max-tokens", 1, "--prompt-logprobs", "--cache-precision", "bf16"]
+        result = octavo.json("generate", "--model", served, *flags, "--device", fp8_device)
+        ids = torch.tensor(result["prompt_ids"])
+        expected = model(ids[None]).logits[0].log_softmax(-1)[range(len(ids) - 1), ids[1:]]
+        return (torch.tensor(result["prompt_logprobs"]) - expected).norm().item()
+
+    assert error_of(folder) < 0.75 * error_of(tmp_path / "plain")
 
 
 @pytest.mark.parametrize("name", ["block", "modelopt"])

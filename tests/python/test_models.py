@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
-from model_tools import edit_json, edit_tensors, save_random_model
+from model_tools import edit_json, edit_tensors, largest_error, save_random_model
 from styles import STYLES
 
 PROMPT = "Zoë counted seven"
@@ -51,6 +51,30 @@ def test_log_probabilities_match_transformers(octavo, device, run, temperature):
     expected = logits.log_softmax(-1)[range(len(logits)), result["ids"]]
     assert result["logprobs"] == pytest.approx(expected.tolist(), abs=2e-4)
     assert temperature > 0 or result["ids"] == logits.argmax(-1).tolist()
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        (["--repetition-penalty", 1.8], {"repetition_penalty": 1.8}),
+        (["--beams", 4], {"num_beams": 4}),
+        (["--beams", 3, "--length-penalty", 0], {"num_beams": 3, "length_penalty": 0.0}),
+        (["--beams", 2, "--length-penalty", 2], {"num_beams": 2, "length_penalty": 2.0}),
+    ],
+    ids=["greedy", "beams", "short", "long"],
+)
+def test_greedy_output_and_beam_search_equal_transformers(octavo, device, run, tmp_path, flags, options):
+    model, tokenizer = load(run)
+    # The corpus never ends, so two frequent tokens stand in for the end token, and beams finish at many lengths.
+    ends = [tokenizer.eos_token_id, tokenizer("at dawn.\n").input_ids[-1], tokenizer("in the rain").input_ids[-1]]
+    folder = shutil.copytree(run / "model", tmp_path / "model")
+    edit_json(folder / "generation_config.json", eos_token_id=ends)
+    result = generate(octavo, folder, "--device", device, "--precision", "fp32", "--temperature", 0, *flags)
+    prompt = torch.tensor([result["prompt_ids"]])
+    settings = {"max_new_tokens": 20, "do_sample": False, "eos_token_id": ends, "pad_token_id": ends[0]}
+    expected = model.generate(prompt, attention_mask=torch.ones_like(prompt), **settings, **options)
+    assert result["ids"] == expected[0, prompt.shape[1] :].tolist()
+    assert largest_error(result, model) < 2e-4
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 5e-3), ("fp8", 2e-2)])

@@ -1,6 +1,8 @@
 """Real models, fetched from the hub by name."""
 
 import functools
+import math
+import statistics
 
 import pytest
 import torch
@@ -10,13 +12,17 @@ from model_tools import PROMPT, generate, largest_error
 
 
 @pytest.fixture(scope="module")
-def perplexity_of_gpt2(octavo, hub_model, shared_data, tmp_path_factory):
-    """On a passage from the middle of each of four books."""
+def sample(shared_data, tmp_path_factory):
+    """A passage from the middle of each of four books."""
     sample = tmp_path_factory.mktemp("sample")
     for book in sorted((shared_data("books-en") / "valid").iterdir())[:4]:
         text = book.read_text(encoding="utf-8")
         (sample / book.name).write_text(text[len(text) // 2 :][:4000], encoding="utf-8")
+    return sample
 
+
+@pytest.fixture(scope="module")
+def perplexity_of_gpt2(octavo, hub_model, sample):
     @functools.cache
     def measure(device, *flags):
         model = hub_model("openai-community/gpt2")
@@ -41,3 +47,16 @@ def test_fp8_costs_gpt2_the_perplexity_that_the_docs_say(fp8_device, perplexity_
     """The whole model in FP8 costs about 2%, and so misses that bound on some samples: see docs/performance.md."""
     bf16 = perplexity_of_gpt2(fp8_device, "--precision", "bf16")
     assert perplexity_of_gpt2(fp8_device, "--precision", "fp8", *flags) == pytest.approx(bf16, rel=most)
+
+
+def test_served_in_fp8_with_an_fp8_cache_a_model_keeps_its_perplexity(octavo, fp8_device, hub_model, sample):
+    model = hub_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    prompt = "\n\n".join(file.read_text(encoding="utf-8")[:2500] for file in sorted(sample.iterdir()))
+
+    def perplexity(*flags):
+        settings = ["--prompt", prompt, "--prompt-logprobs", "--max-tokens", 1, "--device", fp8_device]
+        return math.exp(
+            -statistics.mean(octavo.json("generate", "--model", model, *settings, *flags)["prompt_logprobs"])
+        )
+
+    assert perplexity() == pytest.approx(perplexity("--precision", "bf16"), rel=0.02)

@@ -122,7 +122,7 @@ void execute(const CacheWrite& op) {
 
 void execute(const PagedAttention& op) {
   const PagedRows& rows = op.rows;
-  parallel_for((rows.singles + rows.tile_count) * op.heads.keys, [&](int64_t index) {
+  parallel_for((rows.tile_count > 0 ? rows.tile_count : rows.singles) * op.heads.keys, [&](int64_t index) {
     const auto item = static_cast<int32_t>(index / op.heads.keys);
     const QueryTile tile =
         rows.tile_count > 0 ? rows.tiles[item]

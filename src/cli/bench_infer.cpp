@@ -1,0 +1,196 @@
+#include <nlohmann/json.hpp>
+
+#include <chrono>
+
+#include "cli/bench_output.h"
+#include "cli/commands.h"
+#include "cli/engine_flags.h"
+#include "cli/output.h"
+#include "cli/shared_flags.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "infer/sweep.h"
+#include "io/file.h"
+#include "model/presets.h"
+#include "model/shape.h"
+#include "ops/paged.h"
+
+namespace octavo::cli {
+namespace {
+
+struct BenchFlags {
+  explicit BenchFlags(Flags& flags) {
+    flags.text("shape", shape, "For random weights: a config.json, a model, or a preset: " + preset_names())
+        .placeholder = "NAME";
+    flags.integer("input", workload.input, kSizes, "Tokens in each prompt");
+    flags.integer("output", workload.output, kSizes, "Tokens in each answer");
+    flags.integer("requests", requests, kSizes, "Requests to time; by default one for each client, and at least 4");
+    flags.integer("concurrency", concurrency, kSizes,
+                  "Clients; by default one for each request, or as many as can run");
+    flags.toggle("staggered", workload.staggered, "Start the clients at spread points of a request, for a steady load");
+    flags.real("seconds", workload.most_seconds, {0, 1e6}, "Time a steady load for at most so long; 0 for no limit");
+    flags.integer("beams", workload.beams, {1, kMostBeams}, "Of each request");
+    flags.real("temperature", workload.temperature, {0, 1e6}, "0 is greedy");
+    flags.toggle("profile", workload.profile, "Also show the time of each kind of op, which slows the run").is_setting =
+        false;
+    flags.toggle("sweep", sweep, "Find the highest steady rate under each bound, in FP8 and in BF16").is_setting =
+        false;
+    flags.reals("bounds", bounds_ms, {1e-3, 1e6}, "For --sweep, in ms a token").is_setting = false;
+    flags.path("chart", chart, "Where --sweep draws its SVG").is_setting = false;
+  }
+
+  void choose_sizes(const RequestLimits& limits) {
+    const int64_t fitting = std::clamp<int64_t>(limits.cache_pages / (pages_for(workload.input + workload.output) + 1),
+                                                1, limits.sequences);
+    concurrency = concurrency.value_or(requests.value_or(std::max<int64_t>(fitting / workload.beams, 1)));
+    requests = workload.requests = requests.value_or(std::max<int64_t>(*concurrency, 4));
+    workload.concurrency = workload.staggered ? *concurrency : std::min(*concurrency, *requests);
+  }
+
+  std::string shape;
+  Workload workload;
+  std::optional<int64_t> requests;
+  std::optional<int64_t> concurrency;
+  bool sweep = false;
+  std::vector<double> bounds_ms{10, 20};
+  std::filesystem::path chart = "sweep.svg";
+};
+
+/// What is timed: real weights, or random ones.
+struct Subject {
+  std::optional<ModelFolder> folder;
+  ModelConfig config;
+
+  std::unique_ptr<Engine> start(Backend& backend, const Numerics& numerics, const EngineSettings& settings) const {
+    auto engine = folder ? std::make_unique<Engine>(backend, *folder, numerics, settings)
+                         : std::make_unique<Engine>(backend, config, numerics, settings);
+    note("Cache: {}.", engine->describe());
+    return engine;
+  }
+};
+
+void warm_up(Engine& engine, Backend& backend, const Workload& workload) {
+  benchmark_serving(engine, backend,
+                    {workload.input, std::min<int64_t>(workload.output, 4), 1, 1, false, 0, workload.beams});
+}
+
+nlohmann::ordered_json to_json(const ServingResult& result) {
+  return {{"output_tokens_per_second", result.output_tokens_per_second},
+          {"requests_per_second", result.requests_per_second},
+          {"ms_per_token", result.token_seconds * 1e3},
+          {"ms_per_token_p95", result.slow_token_seconds * 1e3},
+          {"first_token_ms", result.first_token_seconds * 1e3},
+          {"concurrency", result.concurrency},
+          {"timed_seconds", result.seconds},
+          {"steps", result.steps},
+          {"preemptions", result.preemptions}};
+}
+
+std::string to_text(const ServingResult& result) {
+  std::string text =
+      fmt::format("{} output tokens/s, {:.4g} requests/s", format_count(std::llround(result.output_tokens_per_second)),
+                  result.requests_per_second);
+  if (!std::isnan(result.token_seconds)) {
+    text += fmt::format(", {:.3f} ms a token ({:.3f} for 95%)", result.token_seconds * 1e3,
+                        result.slow_token_seconds * 1e3);
+  }
+  if (!std::isnan(result.first_token_seconds))
+    text += fmt::format(", {:.1f} ms to the first", result.first_token_seconds * 1e3);
+  return text + "\n";
+}
+
+void report_sweep(const std::vector<Curve>& curves, const BenchFlags& options, const Flags& flags,
+                  const std::string& device) {
+  nlohmann::ordered_json json{{"device", device}, {"chart", options.chart.string()}};
+  std::string text;
+  for (const Curve& curve : curves) {
+    nlohmann::ordered_json entry{{"precision", curve.name}};
+    for (const ServingResult& point : curve.points) entry["points"].push_back(to_json(point));
+    for (const double bound : options.bounds_ms) {
+      const ServingResult* best = curve.best_under(bound / 1e3);
+      entry["bounds"].push_back(
+          {{"ms", bound}, {"output_tokens_per_second", best != nullptr ? best->output_tokens_per_second : 0}});
+      text += fmt::format(
+          "{} under {:g} ms: {}", curve.name, bound,
+          best != nullptr ? format_count(best->concurrency, "client") + ", " + to_text(*best) : "no load\n");
+    }
+    json["curves"].push_back(entry);
+  }
+  flags.json() ? print_json(json) : print(text + fmt::format("The chart is in {}.\n", options.chart.string()));
+}
+
+}  // namespace
+
+int bench_infer_command(Arguments arguments) {
+  Flags flags("bench infer", "Time the engine that `serve` runs, on random prompts.",
+              "octavo bench infer --shape llama-8b --input 128 --output 128");
+  BenchFlags options(flags);
+  TrainedModel model(flags);
+  EngineSettings settings;
+  add_engine_flags(flags, settings);
+  flags.rivals("shape", "model");
+  for (const char* name : {"requests", "concurrency", "profile"}) flags.rivals("sweep", name);
+  if (!flags.parse(arguments)) return 0;
+  Workload& workload = options.workload;
+  const bool steady = workload.staggered || options.sweep;
+  if (!flags.given("model")) flags.require("shape");
+  if (!steady && flags.given("seconds")) reject("--seconds limits a steady load; add --staggered");
+  if (steady && (workload.beams > 1 || workload.output < 2)) {
+    reject("a steady load is timed token by token, so it needs one beam and an --output of at least 2");
+  }
+
+  const auto started = std::chrono::steady_clock::now();
+  Subject subject{flags.given("model") ? std::optional(model.open_folder()) : std::nullopt};
+  subject.config = subject.folder ? subject.folder->config() : read_shape(options.shape);
+  settings.context = settings.context.value_or(workload.input + workload.output);
+  const std::unique_ptr<Backend> backend = model.open_device();
+  const std::string& device = backend->info().name;
+  const std::string title = fmt::format("{} on {}, {} in and {} out",
+                                        subject.folder ? subject.folder->path().filename().string() : options.shape,
+                                        device, format_count(workload.input), format_count(workload.output));
+  if (options.sweep) {
+    StagedFile chart(options.chart);
+    std::vector<double> bounds;
+    for (const double bound : options.bounds_ms) bounds.push_back(bound / 1e3);
+    std::vector<Curve> curves;
+    PrecisionSettings precision = model.precision();
+    for (const Precision compute : {Precision::fp8, Precision::bf16}) {
+      if (flags.given("precision") ? compute != model.precision().compute
+                                   : compute == Precision::fp8 && !backend->info().why_no_fp8.empty())
+        continue;
+      precision.compute = compute;
+      const std::unique_ptr<Engine> engine = subject.start(*backend, precision.numerics(), settings);
+      warm_up(*engine, *backend, workload);
+      curves.push_back(
+          {compute == Precision::fp8 ? "FP8" : "BF16", sweep_clients(*engine, *backend, workload, bounds)});
+    }
+    const std::string svg = draw_curves(curves, bounds, title);
+    chart.write(std::as_bytes(std::span(svg)));
+    chart.commit();
+    report_sweep(curves, options, flags, device);
+    return 0;
+  }
+
+  std::unique_ptr<Engine> engine = subject.start(*backend, model.precision().numerics(), settings);
+  warm_up(*engine, *backend, workload);
+  const std::chrono::duration<double> start_time = std::chrono::steady_clock::now() - started;
+  options.choose_sizes(engine->limits());
+  ServingResult result = benchmark_serving(*engine, *backend, workload);
+  engine.reset();
+  measure_ceilings(*backend, result.profile);
+  if (flags.json()) {
+    nlohmann::ordered_json json = to_json(result);
+    json["start_seconds"] = start_time.count();
+    json["device"] = device;
+    add_settings_and_profile(json, flags, result.profile);
+    print_json(json);
+    return 0;
+  }
+  print(fmt::format("{}, {}, {} from {}; ready in {:.1f} s\n{}", title, name_of(model.precision().compute),
+                    format_count(workload.requests, "request"), format_count(workload.concurrency, "client"),
+                    start_time.count(), to_text(result)));
+  if (workload.profile) print(profile_table(result.profile, "the profiled steps"));
+  return 0;
+}
+
+}  // namespace octavo::cli

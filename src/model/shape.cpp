@@ -1,0 +1,20 @@
+#include "model/shape.h"
+
+#include "core/error.h"
+#include "model/family.h"
+#include "model/hub_model.h"
+#include "model/presets.h"
+#include "model/saved_model.h"
+
+namespace octavo {
+
+ModelConfig read_shape(const std::string& name) {
+  if (const Preset* preset = find_preset(name)) return preset->config;
+  const std::filesystem::path path = name;
+  if (!(path.has_parent_path() && names_hub_model(path)) && !std::filesystem::exists(path)) {
+    reject("there is no shape '{}'; name a config.json, a model, or one of: {}", name, preset_names());
+  }
+  return std::filesystem::is_regular_file(path) ? read_config(path) : read_saved_config(ModelFolder::locate(path));
+}
+
+}  // namespace octavo

@@ -1,0 +1,125 @@
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "backend/bench.h"
+
+namespace octavo::testing {
+namespace {
+
+struct Sampled {
+  std::vector<Choice> chosen;
+  std::vector<Choice> alternatives;
+};
+
+/// `history` is every row's sequence.
+Sampled sample(Bench& bench, const Tensor& logits, std::vector<Draw> draws, std::vector<int32_t> history = {}) {
+  int32_t alternatives = 0;
+  for (size_t row = 0; row < draws.size(); ++row) {
+    draws[row].key = random_bits(9, row);
+    draws[row].table = 0;
+    draws[row].length = static_cast<int32_t>(history.size());
+    draws[row].first_alternative = std::exchange(alternatives, alternatives + draws[row].alternatives);
+  }
+  history.resize(2 * kPageSize);
+  std::rotate(history.begin(), history.begin() + kPageSize, history.end());
+  const Sample op{logits,
+                  bench.put(draws),
+                  bench.put<int32_t>({1, 0}),
+                  Tensor::dense(bench.put(history), DType::i32, 2, kPageSize),
+                  bench.put(std::vector<Choice>(draws.size())),
+                  bench.put(std::vector<Choice>(alternatives + 1))};
+  bench.run(op);
+  return {bench.backend().download(op.chosen, logits.rows), bench.backend().download(op.alternatives, alternatives)};
+}
+
+class SampleTest : public OnEachDevice {
+ protected:
+  /// Of four tokens with the probabilities 0.1, 0.4, 0.3 and 0.2.
+  static void expect_shares(const Draw& draw, const std::array<double, 4>& expected,
+                            const std::vector<int32_t>& history = {}) {
+    constexpr int64_t kDraws = 20000;
+    const std::array weights{1.0F, 4.0F, 3.0F, 2.0F};
+    Floats logits;
+    for (int64_t i = 0; i < 4 * kDraws; ++i) logits.push_back(std::log(weights.at(i % 4)));
+    Bench bench(backend());
+    std::array<double, 4> shares{};
+    for (const Choice& choice : sample(bench, bench.of(DType::f32, kDraws, logits), {kDraws, draw}, history).chosen) {
+      ASSERT_NEAR(choice.log_probability, std::log(weights.at(choice.id) / 10), 1e-6);
+      shares.at(choice.id) += 1.0 / kDraws;
+    }
+    for (size_t id = 0; id < 4; ++id)
+      EXPECT_NEAR(shares.at(id), expected.at(id), expected.at(id) == 0 ? 0 : 0.012) << id;
+  }
+};
+
+TEST_P(SampleTest, FollowsTheTemperature) {
+  expect_shares({.temperature = 0}, {0, 1, 0, 0});
+  expect_shares({.temperature = 1}, {0.1, 0.4, 0.3, 0.2});
+  expect_shares({.temperature = 0.5}, {1 / 30.0, 16 / 30.0, 9 / 30.0, 4 / 30.0});
+  expect_shares({.temperature = 1, .forced = 3}, {0, 0, 0, 1});
+}
+
+TEST_P(SampleTest, KeepsToItsLimits) {
+  expect_shares({.temperature = 1, .top_k = 2}, {0, 4 / 7.0, 3 / 7.0, 0});
+  expect_shares({.temperature = 1, .top_p = 0.75}, {0, 4 / 9.0, 3 / 9.0, 2 / 9.0});
+  expect_shares({.temperature = 1, .top_k = 3, .top_p = 0.75}, {0, 4 / 7.0, 3 / 7.0, 0});
+  expect_shares({.temperature = 1, .top_p = 0}, {0, 1, 0, 0});
+  expect_shares({.temperature = 1, .min_p = 0.6}, {0, 4 / 7.0, 3 / 7.0, 0});
+}
+
+TEST_P(SampleTest, OnlyTheRepetitionPenaltyCountsThePrompt) {
+  std::vector<int32_t> history(17, 1);
+  history.insert(history.end(), {2, 3, 2});
+  const float half = std::log(2.0F);
+  expect_shares({.temperature = 1, .presence_penalty = half, .prompt_length = 17},
+                {1 / 7.5, 4 / 7.5, 1.5 / 7.5, 1 / 7.5}, history);
+  expect_shares({.temperature = 1, .frequency_penalty = half, .prompt_length = 17},
+                {1 / 6.75, 4 / 6.75, 0.75 / 6.75, 1 / 6.75}, history);
+  expect_shares({.temperature = 1, .repetition_penalty = 2, .prompt_length = 1}, {1 / 8.0, 2 / 8.0, 3 / 8.0, 2 / 8.0},
+                {1});
+}
+
+TEST_P(SampleTest, LargeVocabulariesGiveTheReferencesChoices) {
+  for (const int64_t size : {50257, 4099, 40}) {
+    std::vector<Draw> draws;
+    for (int round = 0; round < 4; ++round) {
+      draws.insert(draws.end(), {{.alternatives = 32},
+                                 {.temperature = 0.7F, .alternatives = 1},
+                                 {.temperature = 1, .top_k = 30, .top_p = 0.5F},
+                                 {.temperature = 2, .top_k = 2000},
+                                 {.temperature = 1, .top_p = 0.1F, .repetition_penalty = 1.3F},
+                                 {.temperature = 1, .min_p = 0.2F}});
+    }
+    Bench bench(backend());
+    Bench reference = reference_bench();
+    // BF16 values, so that there are ties.
+    const Floats logits = reference.read(reference.random(DType::bf16, std::ssize(draws), size));
+    const Sampled found = sample(bench, bench.of(DType::f32, std::ssize(draws), logits), draws, {3, 5});
+    const Sampled expected = sample(reference, reference.of(DType::f32, std::ssize(draws), logits), draws, {3, 5});
+    for (const auto part : {&Sampled::chosen, &Sampled::alternatives}) {
+      for (size_t i = 0; i < (expected.*part).size(); ++i) {
+        EXPECT_EQ((found.*part)[i].id, (expected.*part)[i].id) << i << " of " << size;
+        EXPECT_NEAR((found.*part)[i].log_probability, (expected.*part)[i].log_probability, 1e-5);
+      }
+    }
+    std::vector<int32_t> ids(size);
+    std::iota(ids.begin(), ids.end(), 0);
+    std::ranges::stable_sort(ids, std::greater(), [&](int32_t id) { return logits[id]; });
+    for (size_t rank = 0; rank < 32; ++rank) EXPECT_EQ(found.alternatives[rank].id, ids[rank]);
+  }
+}
+
+TEST_P(SampleTest, ARowThatIsNotFiniteGivesAValidIdAndNaN) {
+  Bench bench(backend());
+  const Tensor logits = bench.of(DType::f32, 3, {1, NAN, 2, INFINITY, 0, 0, -INFINITY, -INFINITY, 4});
+  const Sampled found = sample(bench, logits, {3, {.temperature = 1, .top_k = 2, .top_p = 0.9F}});
+  for (int row = 0; row < 2; ++row)
+    EXPECT_TRUE(found.chosen[row].id == 0 && std::isnan(found.chosen[row].log_probability));
+  EXPECT_TRUE(found.chosen[2].id == 2 && found.chosen[2].log_probability == 0);
+}
+
+OCTAVO_ON_EACH_DEVICE(SampleTest);
+
+}  // namespace
+}  // namespace octavo::testing

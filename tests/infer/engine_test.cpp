@@ -1,0 +1,133 @@
+#include "infer/engine.h"
+
+#include <cmath>
+
+#include "core/error.h"
+#include "support/on_each_device.h"
+
+namespace octavo::testing {
+namespace {
+
+const ModelConfig kConfig{.vocabulary = 300,
+                          .width = 128,
+                          .layers = 2,
+                          .heads = {4, 2, 64},
+                          .mlp_width = 256,
+                          .context = 700,
+                          .initial_deviation = 0.08};
+const Numerics kExact{.activations = DType::f32};
+
+std::vector<int32_t> random_ids(uint64_t key, int64_t count) {
+  std::vector<int32_t> ids(count);
+  for (int64_t i = 0; i < count; ++i) ids[i] = static_cast<int32_t>(random_bits(key, i) % kConfig.vocabulary);
+  return ids;
+}
+
+std::vector<int32_t> ids_of(const Update& output) {
+  std::vector<int32_t> ids;
+  ids.reserve(output.tokens.size());
+  for (const Token& token : output.tokens) ids.push_back(token.id);
+  return ids;
+}
+
+/// The root mean square of the differences between two scorings of one prompt.
+double gap(const Update& a, const Update& b) {
+  double squares = 0;
+  for (size_t i = 0; i < a.prompt_tokens.size(); ++i) {
+    squares += std::pow(a.prompt_tokens[i].log_probability - b.prompt_tokens.at(i).log_probability, 2);
+  }
+  return std::sqrt(squares / static_cast<double>(a.prompt_tokens.size()));
+}
+
+class EngineTest : public OnEachDevice {};
+
+TEST_P(EngineTest, ARequestGivesTheSameAloneInABatchAfterPreemptionAndOnACachedPrefix) {
+  const std::vector<int32_t> never{1000};
+  std::vector<Request> requests{
+      {random_ids(1, 70), 420, never},
+      {random_ids(1, 50), 420, never, {.temperature = 1, .top_p = 0.9, .frequency_penalty = 0.5, .seed = 4}},
+      {random_ids(1, 33), 20, never, {}, 3},
+      {random_ids(2, 1), 30, never, {.temperature = 0.8, .top_k = 20, .repetition_penalty = 1.5, .seed = 5}}};
+  std::vector<std::vector<int32_t>> expected;
+  Engine single(backend(), kConfig, kExact, {.sequences = 3, .share_prefixes = false});
+  expected.reserve(requests.size());
+  for (const Request& request : requests) expected.push_back(ids_of(single.run({request})[0]));
+
+  Engine roomy(backend(), kConfig, kExact, {.sequences = 8, .step_tokens = 32});
+  Engine tight(backend(), kConfig, kExact, {.cache_tokens = 720, .sequences = 8});
+  for (Engine* engine : {&roomy, &roomy, &tight}) {
+    const std::vector<Update> outputs = engine->run(requests);
+    for (size_t i = 0; i < requests.size(); ++i) EXPECT_EQ(ids_of(outputs[i]), expected[i]) << i;
+    EXPECT_EQ(engine->load().used_pages, 0);
+  }
+  EXPECT_EQ(roomy.run({requests[0]})[0].cached_tokens, 64);
+  EXPECT_GT(tight.load().preemptions, 0);
+}
+
+TEST_P(EngineTest, NarrowFormatsStayNearFp32AndIgnoreTheirNeighbours) {
+  const Request scored{.prompt = random_ids(3, 200), .score_prompt = true};
+  const Update exact = Engine(backend(), kConfig, kExact, {.sequences = 1}).run({scored})[0];
+  ASSERT_EQ(exact.prompt_tokens.size(), 199);
+  EXPECT_TRUE(exact.tokens.empty());
+  const Numerics blocks{.fp8_blocks = true, .recipe = {.kind = RecipeKind::block}};
+  for (const Numerics& numerics :
+       {Numerics{}, Numerics{.fp8_blocks = true}, Numerics{.fp8_blocks = true, .fp8_head = true}, blocks}) {
+    if (numerics.fp8_blocks && !has_fp8()) continue;
+    if (numerics.recipe.kind == RecipeKind::block && !backend().info().why_no_blocks.empty()) continue;
+    Engine engine(backend(), kConfig, numerics, {.sequences = 40, .share_prefixes = false});
+    const Update single = engine.run({scored})[0];
+    const double rounding = numerics.fp8_blocks ? 0.2 : 0.02;
+    EXPECT_LT(gap(single, exact), rounding);
+
+    std::vector<Request> crowd{scored};
+    for (int i = 0; i < 30; ++i) crowd.push_back({random_ids(10 + i, 1 + 3 * i), 40});
+    const std::vector<Update> outputs = engine.run(crowd);
+    // A last bit of BF16 can change an FP8 code, and that the codes after it.
+    EXPECT_LT(gap(outputs[0], single), backend().info().gpu ? rounding / 2 : rounding / 10);
+
+    // What decoding reported, token by token, is what a prompt of the same tokens scores.
+    Request again{.prompt = crowd[5].prompt, .score_prompt = true};
+    for (const Token& token : outputs[5].tokens) again.prompt.push_back(token.id);
+    const std::vector<Token> whole = engine.run({again})[0].prompt_tokens;
+    EXPECT_LT(gap({.prompt_tokens = outputs[5].tokens}, {.prompt_tokens = {whole.end() - 40, whole.end()}}),
+              rounding / 2);
+  }
+}
+
+TEST_P(EngineTest, CancellingFreesThePagesOfAStepUnderWay) {
+  Engine engine(backend(), kConfig, kExact, {.sequences = 2});
+  const RequestId running = engine.add({random_ids(1, 40), 100});
+  const RequestId other = engine.add({random_ids(2, 40), 5});
+  const RequestId waiting = engine.add({random_ids(3, 40), 100});
+  engine.step();
+  engine.cancel(running);
+  engine.cancel(waiting);
+  while (!engine.idle()) {
+    for (const Update& update : engine.step()) EXPECT_EQ(update.id, other);
+  }
+  EXPECT_EQ(engine.load().used_pages, 0);
+}
+
+TEST_P(EngineTest, RefusesWhatItCannotRun) {
+  Engine engine(backend(), kConfig, kExact, {.cache_tokens = 160, .sequences = 4});
+  for (const Request& request : std::vector<Request>{{{}, 1},
+                                                     {{300}, 1},
+                                                     {{-1}, 1},
+                                                     {{1}, 0},
+                                                     {{1}, 160},
+                                                     {{1}, 50, {}, {}, 4},
+                                                     {{1}, 1, {}, {}, 5},
+                                                     {{1}, 1, {}, {.temperature = NAN}},
+                                                     {{1}, 1, {}, {.temperature = 1}, 2},
+                                                     {{1}, 1, {}, {}, 1, 1, 21}}) {
+    EXPECT_THROW(engine.add(request), InputError);
+  }
+  EXPECT_TRUE(engine.idle());
+  EXPECT_EQ(engine.run({{{1}, 159}})[0].tokens.size(), 159);
+  EXPECT_EQ(engine.run({{{1}, 31, {}, {}, 4}})[0].tokens.size(), 31);
+}
+
+OCTAVO_ON_EACH_DEVICE(EngineTest);
+
+}  // namespace
+}  // namespace octavo::testing

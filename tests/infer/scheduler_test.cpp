@@ -1,0 +1,194 @@
+#include "infer/scheduler.h"
+
+#include <gtest/gtest.h>
+
+#include <map>
+
+namespace octavo {
+namespace {
+
+constexpr int32_t kVocabulary = 50;
+
+/// A model whose choices depend on every token that it finds in a sequence's pages, and on the place of each.
+class FakeDevice {
+ public:
+  explicit FakeDevice(int64_t pages) : slots_(pages * kPageSize) {}
+
+  struct Result {
+    std::vector<Choice> chosen;
+    std::vector<Choice> alternatives;
+  };
+
+  Result run(const StepPlan& plan) {
+    for (const PageCopy& copy : plan.copies)
+      std::copy_n(&slots_[copy.from * kPageSize], copy.places, &slots_[copy.to * kPageSize]);
+    for (const Span& span : plan.spans) {
+      for (int32_t i = 0; i < span.count; ++i) {
+        const int32_t token = plan.tokens[span.first + i];
+        const uint64_t before = span.position + i > 0 ? slot(plan, span.table, span.position + i - 1) : 0;
+        slot(plan, span.table, span.position + i) = random_bits(before, token < 0 ? last_.chosen.at(~token).id : token);
+      }
+    }
+    last_ = {{}, std::vector<Choice>(plan.alternatives)};
+    for (const Draw& draw : plan.draws) {
+      uint64_t state = 0;
+      for (int32_t position = 0; position < draw.length; ++position)
+        state = random_bits(state, slot(plan, draw.table, position));
+      const auto choice = [&](uint64_t rank) {
+        return Choice{static_cast<int32_t>((state % kVocabulary + rank) % kVocabulary),
+                      -static_cast<float>(static_cast<double>(rank) + random_uniform(state, rank))};
+      };
+      last_.chosen.push_back(draw.forced >= 0 ? Choice{draw.forced, choice(0).log_probability}
+                                              : choice(draw.temperature > 0 ? draw.key % 7 : 0));
+      for (int32_t rank = 0; rank < draw.alternatives; ++rank)
+        last_.alternatives[draw.first_alternative + rank] = choice(rank);
+    }
+    return last_;
+  }
+
+ private:
+  uint64_t& slot(const StepPlan& plan, int32_t table, int32_t position) {
+    return slots_.at(plan.page_lists.at(table + position / kPageSize) * kPageSize + position % kPageSize);
+  }
+
+  std::vector<uint64_t> slots_;
+  Result last_;
+};
+
+/// Plans each step before it takes the result of the one before, as the engine does on a GPU.
+class Pipeline {
+ public:
+  Pipeline(int64_t pages, const StepLimits& steps, bool share)
+      : scheduler({kVocabulary, 1000, pages, steps.sequences}, steps, share), steps_(steps), device_(pages) {}
+
+  Scheduler scheduler;
+  std::map<RequestId, Update> outputs;
+
+  bool busy() const { return scheduler.has_jobs() || under_way_; }
+
+  void step() {
+    const StepPlan plan = scheduler.plan();
+    EXPECT_LE(std::ssize(plan.tokens), steps_.tokens);
+    EXPECT_LE(std::ssize(plan.spans), steps_.sequences);
+    EXPECT_LE(std::ssize(plan.page_lists), steps_.listed_pages);
+    ASSERT_TRUE(!plan.empty() || under_way_ || !scheduler.has_jobs()) << "it is stuck";
+    const auto earlier = std::exchange(under_way_, plan.empty() ? std::nullopt : std::optional(device_.run(plan)));
+    if (!earlier) return;
+    for (Update& update : scheduler.absorb({earlier->chosen, earlier->alternatives}))
+      outputs[update.id].append(std::move(update));
+  }
+
+  void drain() {
+    while (busy() && !::testing::Test::HasFailure()) step();
+  }
+
+ private:
+  StepLimits steps_;
+  FakeDevice device_;
+  std::optional<FakeDevice::Result> under_way_;
+};
+
+std::vector<std::pair<int32_t, float>> flat(const Update& output) {
+  std::vector<std::pair<int32_t, float>> all;
+  for (const auto* tokens : {&output.prompt_tokens, &output.tokens}) {
+    for (const Token& token : *tokens) all.emplace_back(token.id, token.log_probability);
+  }
+  return all;
+}
+
+Update alone(const Request& request) {
+  Pipeline pipeline(1000, {1000, 16, 1000}, false);
+  const RequestId id = pipeline.scheduler.add(request);
+  pipeline.drain();
+  return pipeline.outputs.at(id);
+}
+
+/// Many of the prompts start alike.
+Request random_request(uint64_t key) {
+  uint64_t counter = 0;
+  const auto below = [&](int64_t limit) { return static_cast<int64_t>(random_bits(key, counter++) % limit); };
+  Request request{.max_tokens = below(3) == 0 ? 300 + below(220) : 1 + below(40)};
+  const int64_t family = below(3);
+  for (int64_t i = 0, common = below(70); i < common; ++i)
+    request.prompt.push_back(static_cast<int32_t>((family + i) % kVocabulary));
+  for (int64_t own = 1 + below(2) * below(40); own > 0; --own)
+    request.prompt.push_back(static_cast<int32_t>(below(kVocabulary)));
+  if (below(4) > 0) request.end_tokens = {below(4) == 0 ? 0 : kVocabulary};
+  if (below(4) == 0) {
+    request.beams = 2 + below(3);
+    request.max_tokens = std::min<int64_t>(request.max_tokens, 90);
+  } else {
+    request.sampling = {.temperature = static_cast<double>(below(2)), .seed = key};
+    request.score_prompt = below(5) == 0;
+  }
+  return request;
+}
+
+TEST(Scheduler, RandomArrivalsAndCancellationsChangeNoResultAndLeaveEveryPageFree) {
+  EngineLoad totals;
+  for (uint64_t seed = 0; seed < 24 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Pipeline pipeline(seed % 4 == 0 ? 200 : 56, {seed % 3 == 0 ? 16 : 100, 12, seed % 5 == 0 ? 64 : 1000},
+                      seed % 2 == 0);
+    std::map<RequestId, Request> kept;
+    for (uint64_t step = 0; step < 1500; ++step) {
+      const uint64_t key = random_bits(seed, step);
+      if (key % 10 == 0) kept.emplace(pipeline.scheduler.add(random_request(key)), random_request(key));
+      if (key % 100 == 1 && !kept.empty()) {
+        const RequestId oldest_open =
+            std::ranges::find_if(kept, [&](const auto& entry) {
+              return pipeline.outputs[entry.first].finish == Finish::not_yet || entry.first == kept.rbegin()->first;
+            })->first;
+        pipeline.scheduler.cancel(oldest_open + key / 100 % 3);
+        kept.erase(oldest_open + key / 100 % 3);
+      }
+      pipeline.step();
+    }
+    pipeline.drain();
+    for (const auto& [id, request] : kept) ASSERT_EQ(flat(pipeline.outputs[id]), flat(alone(request))) << id;
+    const EngineLoad load = pipeline.scheduler.load();
+    EXPECT_EQ(load.used_pages + load.running + load.waiting, 0);
+    totals.preemptions += load.preemptions;
+    totals.cached_tokens += load.cached_tokens;
+  }
+  EXPECT_GT(totals.preemptions, 20);
+  EXPECT_GT(totals.cached_tokens, 10000);
+}
+
+TEST(Scheduler, PausedBeamsGoOnAsIfTheyHadNotBeen) {
+  const Request growing{.prompt = {1}, .max_tokens = 630, .end_tokens = {kVocabulary}};
+  const Request beams{.prompt = std::vector<int32_t>(40, 3), .max_tokens = 90, .end_tokens = {kVocabulary}, .beams = 4};
+  const Request long_beams{
+      .prompt = std::vector<int32_t>(40, 3), .max_tokens = 600, .end_tokens = {kVocabulary}, .beams = 2};
+  Pipeline pipeline(80, {32, 8, 1000}, false);
+  std::map<RequestId, Request> all;
+  for (const Request& request : {growing, growing, long_beams, beams})
+    all.emplace(pipeline.scheduler.add(request), request);
+  pipeline.drain();
+  EXPECT_GT(pipeline.scheduler.load().preemptions, 0);
+  for (const auto& [id, request] : all) EXPECT_EQ(flat(pipeline.outputs[id]), flat(alone(request))) << id;
+}
+
+TEST(Scheduler, BeamsAndLikePromptsHoldTheirCommonPagesOnce) {
+  Pipeline pipeline(100, {1000, 16, 1000}, true);
+  for (int copy = 0; copy < 3; ++copy)
+    pipeline.scheduler.add({.prompt = std::vector<int32_t>(165, 7), .max_tokens = 9, .beams = 4});
+  int64_t most = 0;
+  while (pipeline.busy()) {
+    pipeline.step();
+    most = std::max(most, pipeline.scheduler.load().used_pages);
+  }
+  EXPECT_LE(most, 10 + 3 * 4);
+  EXPECT_EQ(pipeline.outputs.at(2).cached_tokens, 160);
+}
+
+TEST(Scheduler, RequestsOfKnownLengthAreNeverPreempted) {
+  Pipeline pipeline(120, {64, 32, 1000}, true);
+  for (int32_t i = 0; i < 50; ++i) pipeline.scheduler.add({.prompt = std::vector<int32_t>(30, i), .max_tokens = 300});
+  pipeline.drain();
+  EXPECT_EQ(pipeline.scheduler.load().preemptions, 0);
+  EXPECT_LT(pipeline.scheduler.load().steps, 50 * 300 / 4);
+}
+
+}  // namespace
+}  // namespace octavo
