@@ -33,7 +33,7 @@ octavo_layer(data PUBLIC octavo_text PRIVATE OpenMP::OpenMP_CXX PkgConfig::utf8p
 octavo_layer(nn PUBLIC octavo_quant)
 octavo_layer(model PUBLIC octavo_nn octavo_data PRIVATE OpenMP::OpenMP_CXX)
 octavo_layer(infer PUBLIC octavo_model)
-octavo_layer(train PUBLIC octavo_model octavo_backend PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
+octavo_layer(train PUBLIC octavo_infer octavo_backend PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(octavo ${cli_sources})

@@ -3,11 +3,15 @@
 #include "cli/commands.h"
 #include "cli/data_flags.h"
 #include "cli/dry_run.h"
+#include "cli/engine_flags.h"
 #include "cli/output.h"
 #include "cli/shared_flags.h"
+#include "cli/translation_flags.h"
 #include "core/error.h"
 #include "core/log.h"
-#include "train/evaluation_job.h"
+#include "io/file.h"
+#include "text/pieces.h"
+#include "train/translation_quality.h"
 
 namespace octavo::cli {
 namespace {
@@ -30,19 +34,83 @@ std::string to_text(const Evaluation& result, const Dataset& data) {
                      data.has_examples() ? " of " + format_count(data.total(&InputReport::examples), "example") : "");
 }
 
+nlohmann::ordered_json to_json(const TranslationQuality& quality) {
+  nlohmann::ordered_json json{{"bleu", quality.mean(&Scores::bleu)}, {"chrf", quality.mean(&Scores::chrf)}};
+  if (quality.pairs.size() == 1) json.update(json_object(fields_of(quality.pairs[0].scores)));
+  json["sentences"] = quality.translations.size();
+  json["divided"] = quality.divided;
+  json["unended"] = quality.unended;
+  for (const auto& [pair, scores] : quality.pairs) {
+    Fields fields = fields_of(scores);
+    fields.insert(fields.begin(), {{"from", pair.from}, {"to", pair.to}});
+    json["pairs"].push_back(json_object(fields));
+  }
+  return json;
+}
+
+std::string to_text(const TranslationQuality& quality) {
+  std::string text;
+  for (const auto& [pair, scores] : quality.pairs)
+    text += cli::to_text(scores, fmt::format("{} to {}: ", pair.from, pair.to));
+  if (quality.pairs.size() == 1) return text;
+  return text +
+         fmt::format("mean: BLEU {:.2f}, chrF {:.2f}\n", quality.mean(&Scores::bleu), quality.mean(&Scores::chrf));
+}
+
+struct QualityFlags {
+  explicit QualityFlags(Flags& flags) {
+    flags.section("Translations");
+    flags.toggle("loss-only", loss_only, "Do not translate, and so give no BLEU and chrF");
+    flags.path("save-translations", file, "A file for them, a line each");
+    flags.rivals("loss-only", "save-translations");
+    add_beam_flags(flags, options.search);
+    add_bootstrap_flags(flags, options.scoring);
+    add_engine_flags(flags, options.engine);
+  }
+
+  bool loss_only = false;
+  std::filesystem::path file;
+  QualityOptions options;
+};
+
+/// It is opened before the work, which a bad path would waste.
+void open_translations_file(const std::filesystem::path& path, const EvaluationJob& job,
+                            std::optional<StagedFile>& file) {
+  if (job.translated_inputs.empty()) reject("--save-translations needs translations among the data; leave it out");
+  std::error_code absent;
+  if (std::filesystem::is_directory(path, absent))
+    reject("--save-translations {} is a folder; name a file", path.string());
+  for (const Input& input : job.translated_inputs) {
+    for (const CorpusFile& read : input.files) {
+      if (!std::filesystem::equivalent(read.path, path, absent)) continue;
+      reject("--save-translations {} is part of the data; name another file", path.string());
+    }
+  }
+  file.emplace(path);
+}
+
+void save(const TranslationQuality& quality, StagedFile& file) {
+  std::string text;
+  for (const std::string& translation : quality.translations) text += on_one_line(translation) + '\n';
+  file.write(std::as_bytes(std::span(text)));
+  file.commit();
+}
+
 }  // namespace
 
 int eval_command(Arguments arguments) {
   DataSettings data;
   EvaluationRows rows;
-  Flags flags("eval", "Measure a model's loss on text, or on the answers of examples.",
+  Flags flags("eval", "Measure a model's loss on text or examples, and its BLEU and chrF on translations.",
               "octavo eval --model runs/books --data held-out/");
   flags.integer("seq", rows.length, kSizes, "Tokens in a row; by default as in training, or more for long examples");
   flags.integer("batch", rows.count, kSizes, "Rows at a time");
   DataFlags data_flags(flags, data);
   flags.rivals("data", "valid");
   TrainedModel model(flags);
+  QualityFlags wanted(flags);
   if (!flags.parse(arguments)) return 0;
+  check_beams(wanted.options.search, wanted.options.engine);
   data_flags.finish();
   if (data.train.empty() && data.valid.empty()) flags.require("data");
   if (!data.train.empty() && !data.valid.empty()) {
@@ -62,14 +130,24 @@ int eval_command(Arguments arguments) {
     return 0;
   }
 
+  std::optional<StagedFile> file;
+  if (!wanted.file.empty()) open_translations_file(wanted.file, job, file);
   const Evaluation result = evaluate(*backend, folder, numerics, job);
+  if (!flags.json()) print(to_text(result, job.data));
+
+  const std::vector<TranslationRow> pairs = wanted.loss_only ? std::vector<TranslationRow>() : translation_rows(job);
+  const TranslationQuality quality = pairs.empty()
+                                         ? TranslationQuality()
+                                         : measure_translations(*backend, folder, numerics, job, pairs, wanted.options);
+  if (file) save(quality, *file);
   if (flags.json()) {
     nlohmann::ordered_json json = to_json(result, job.data);
+    if (!pairs.empty()) json.update(to_json(quality));
     json["device"] = backend->info().name;
     json["precision"] = name_of(model.precision().compute);
     print_json(json);
-  } else {
-    print(to_text(result, job.data));
+  } else if (!pairs.empty()) {
+    print(to_text(quality));
   }
   return 0;
 }

@@ -15,6 +15,8 @@ namespace octavo::cli {
 using Value =
     std::variant<std::monostate, bool, int64_t, double, std::string, std::vector<std::string>, std::vector<double>>;
 
+using Fields = std::vector<std::pair<std::string, Value>>;
+
 struct Flag {
   enum class Arity : uint8_t { none, one, many };
 

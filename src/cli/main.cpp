@@ -19,8 +19,10 @@ struct Command {
 
 constexpr std::array kCommands{
     Command{"train", "Train a language model on text, or fine-tune it on examples", train_command},
-    Command{"eval", "Measure a model's loss on text or examples", eval_command},
+    Command{"eval", "Measure a model's loss, and its BLEU and chrF on translations", eval_command},
     Command{"generate", "Continue a text, or answer a message", generate_command},
+    Command{"translate", "Translate each line of standard input", translate_command},
+    Command{"score", "Measure the BLEU and chrF of translations", score_command},
     Command{"tokenize", "Print the token ids of a text", tokenize_command},
     Command{"export", "Write a model in BF16 or FP8 for other programs", export_command},
     Command{"bench train", "Time the training step", bench_train_command},

@@ -10,9 +10,30 @@
 #include "io/descriptor.h"
 
 namespace octavo::cli {
+namespace {
+
+std::string dump(const nlohmann::ordered_json& json) {
+  return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+nlohmann::ordered_json json_value(const Value& value) {
+  nlohmann::ordered_json json;
+  std::visit(
+      [&json](const auto& held) {
+        if constexpr (!std::is_same_v<decltype(held), const std::monostate&>) json = held;
+      },
+      value);
+  return json;
+}
+
+}  // namespace
 
 void print(std::string_view text) {
   keep_progress_line();
+  print_in_passing(text);
+}
+
+void print_in_passing(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) return;
   if (errno == EPIPE) {  // the reader has all that it wants, as with `| head`
     std::signal(SIGPIPE, SIG_DFL);
@@ -21,8 +42,15 @@ void print(std::string_view text) {
   fail_to("write", "standard output", errno);
 }
 
-void print_json(const nlohmann::ordered_json& result) {
-  print(result.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
+void print_json(const nlohmann::ordered_json& result) { print(dump(result) + "\n"); }
+
+nlohmann::ordered_json json_object(const Fields& fields) {
+  nlohmann::ordered_json json = nlohmann::ordered_json::object();
+  for (const auto& [name, value] : fields) json[name] = json_value(value);
+  return json;
 }
+
+std::string json_text(const Fields& fields) { return dump(json_object(fields)); }
+std::string json_text(const Value& value) { return dump(json_value(value)); }
 
 }  // namespace octavo::cli

@@ -4,11 +4,21 @@
 
 #include <string_view>
 
+#include "cli/flags.h"
+
 namespace octavo::cli {
 
 /// Writes to standard output at once. A failure to write is an error.
 void print(std::string_view text);
 
+/// The same, while a progress line on standard error goes on.
+void print_in_passing(std::string_view text);
+
 void print_json(const nlohmann::ordered_json& result);
+
+nlohmann::ordered_json json_object(const Fields& fields);
+// For commands that can do without the whole JSON library, which is slow to compile.
+std::string json_text(const Fields& fields);
+std::string json_text(const Value& value);
 
 }  // namespace octavo::cli

@@ -19,13 +19,11 @@ std::string_view trimmed(std::string_view text) {
   return text.substr(0, text.find_last_not_of(kSpace) + 1);
 }
 
-uint64_t hash_of(std::string_view text) { return short_checksum(std::as_bytes(std::span(trimmed(text)))); }
-
 /// Examples that ask nothing are told apart by their answers.
 Example example_of(MarkedIds tokens, std::string_view source, std::string_view answer) {
   return {.tokens = std::move(tokens),
-          .source = hash_of(trimmed(source).empty() ? answer : source),
-          .others = {hash_of(answer)}};
+          .source = text_hash(trimmed(source).empty() ? answer : source),
+          .others = {text_hash(answer)}};
 }
 
 /// What `make` throws as bad input, if anything.
@@ -40,6 +38,8 @@ std::exception_ptr refusal_of(const Make& make) {
 }
 
 }  // namespace
+
+uint64_t text_hash(std::string_view text) { return short_checksum(std::as_bytes(std::span(trimmed(text)))); }
 
 ExampleEncoder::ExampleEncoder(const Tokenizer& tokenizer, const Translation& translation)
     : tokenizer_(tokenizer), end_token_(required_end_token(tokenizer)) {
@@ -100,7 +100,7 @@ Example ExampleEncoder::encode_one(const ChatRow& row) const {
   check_answers(row, example.tokens, tokenizer_);
   example.others.clear();
   for (const Message& message : row.chat.messages) {
-    if (message.role != "system") example.others.push_back(hash_of(message.content));
+    if (message.role != "system") example.others.push_back(text_hash(message.content));
   }
   return example;
 }

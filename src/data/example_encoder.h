@@ -9,6 +9,9 @@
 
 namespace octavo {
 
+/// As an Example has it of its source.
+uint64_t text_hash(std::string_view text);
+
 /// Turns rows into examples. Safe to share between threads.
 class ExampleEncoder {
  public:

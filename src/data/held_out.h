@@ -15,6 +15,7 @@ class HeldOut {
 
   /// `input` is the index of the example's input.
   bool holds(size_t input, const StoredExample& example) const;
+  bool has_source(uint64_t hash) const { return places_.contains(hash); }
   /// Whether a held-out source is its source, its answer, or any of its messages.
   bool is_shown_by(const StoredExample& example) const;
 

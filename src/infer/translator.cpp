@@ -4,6 +4,8 @@
 
 #include "core/error.h"
 #include "text/characters.h"
+#include "text/completion.h"
+#include "text/languages.h"
 #include "text/pieces.h"
 #include "text/sentences.h"
 #include "text/utf8.h"
@@ -19,18 +21,6 @@ constexpr int64_t kSpareOutput = 64;
 /// Tokens. However short the rows of training were, a piece of this length is not divided for that.
 constexpr int64_t kShortPiece = 16;
 
-const Translation& trained_translation(const ModelFolder& folder) {
-  const std::optional<Translation>& own = folder.config().translation;
-  if (own && !own->pairs.empty()) return *own;
-  reject("{} is not trained to translate; train it on parallel text, with `octavo train --source F --target F`",
-         folder.path().string());
-}
-
-bool has_no_spaces(std::string_view language) {
-  language = language.substr(0, language.find('-'));
-  return language == "ja" || language == "zh" || language == "yue";
-}
-
 std::vector<std::string_view> pieces_of(std::string_view text, const TranslateOptions& options) {
   if (options.splitting == Splitting::lines) return split_lines(text);
   if (options.splitting == Splitting::none) return split_to_fit(text, text.size());
@@ -40,15 +30,6 @@ std::vector<std::string_view> pieces_of(std::string_view text, const TranslateOp
     std::ranges::copy(split_sentences(block, options.pair.from), std::back_inserter(pieces));
   }
   return pieces;
-}
-
-std::string on_one_line(std::string_view text) {
-  std::string joined;
-  for (const std::string_view line : split_lines(text)) {
-    if (!joined.empty() && !(is_unspaced(last_character(joined)) && is_unspaced(first_character(line)))) joined += ' ';
-    joined += line;
-  }
-  return joined;
 }
 
 /// What stands between the translations of two pieces, which are parts of one text.
@@ -112,20 +93,24 @@ struct Translator::Planner {
 };
 
 Translator::Translator(const ModelFolder& folder, const RequestLimits& limits)
-    : Translator(folder, limits, trained_translation(folder)) {}
+    : Translator(folder, limits, folder.tokenizer(), trained_translation(folder)) {}
 
-Translator::Translator(const ModelFolder& folder, const RequestLimits& limits, Translation translation)
-    : translation_(std::move(translation)),
-      prompter_(folder),
-      prompts_(prompter_.tokenizer(), translation_),
+Translator::Translator(const ModelFolder& folder, const RequestLimits& limits, Tokenizer tokenizer,
+                       Translation translation)
+    : tokenizer_(std::move(tokenizer)),
+      translation_(std::move(translation)),
+      prompts_(tokenizer_, translation_),
       limits_(limits),
       trained_length_(folder.config().trained_length),
-      runs_on_(translation_.pairs.empty() && !translation_.chat) {
-  const std::vector<int32_t> line_break = prompter_.tokenizer().encode("\n");
-  end_tokens_ = (translation_.chat ? prompter_.answer(line_break) : prompter_.continuation(line_break)).end_tokens;
-  if (runs_on_ && !line_break.empty() && prompter_.tokenizer().token_text(line_break.back()) == "\n") {
-    end_tokens_.push_back(line_break.back());
-  }
+      runs_on_(translation_.pairs.empty() && !translation_.chat),
+      end_tokens_(folder.config().end_tokens) {
+  const auto add_end = [&](int32_t id) {
+    if (std::ranges::find(end_tokens_, id) == end_tokens_.end()) end_tokens_.push_back(id);
+  };
+  add_end(required_end_token(tokenizer_));
+  add_end(prompts_.end_token());
+  const std::vector<int32_t> line_break = tokenizer_.encode("\n");
+  if (runs_on_ && !line_break.empty() && tokenizer_.token_text(line_break.back()) == "\n") add_end(line_break.back());
 }
 
 LanguagePair Translator::resolve(std::string_view from, std::string_view to) const {
@@ -164,7 +149,7 @@ Translated Translator::assemble(const TranslationPlan& plan, std::span<const Upd
     std::vector<int32_t> ids(output.tokens.size());
     std::ranges::transform(output.tokens, ids.begin(), &Token::id);
     if (output.finish == Finish::end_token && !ids.empty()) ids.pop_back();
-    const std::string decoded = without_controls(replace_invalid_utf8(prompter_.tokenizer().decode(ids)));
+    const std::string decoded = without_controls(replace_invalid_utf8(tokenizer_.decode(ids)));
     std::string_view text = trim(decoded);
     const bool has_ended = runs_on_ && !plan.keeps_line_breaks && text.find('\n') != std::string_view::npos;
     if (has_ended) text = text.substr(0, text.find('\n'));
@@ -175,8 +160,11 @@ Translated Translator::assemble(const TranslationPlan& plan, std::span<const Upd
   return result;
 }
 
-LanguagePair resolve_pair(const ModelFolder& folder, std::string_view from, std::string_view to) {
-  return trained_translation(folder).resolve({std::string(from), std::string(to)});
+const Translation& trained_translation(const ModelFolder& folder) {
+  const std::optional<Translation>& own = folder.config().translation;
+  if (own && !own->pairs.empty()) return *own;
+  reject("{} is not trained to translate; train it on parallel text, with `octavo train --source F --target F`",
+         folder.path().string());
 }
 
 }  // namespace octavo

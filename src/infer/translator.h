@@ -39,7 +39,7 @@ class Translator {
   /// Refuses a model that was not trained to translate.
   Translator(const ModelFolder& folder, const RequestLimits& limits);
   /// Asks in this way, whatever the model was trained on.
-  Translator(const ModelFolder& folder, const RequestLimits& limits, Translation translation);
+  Translator(const ModelFolder& folder, const RequestLimits& limits, Tokenizer tokenizer, Translation translation);
 
   const Translation& translation() const { return translation_; }
   /// The trained pair that these codes mean. Either may be empty where only one pair would fit. Refuses any other,
@@ -53,8 +53,8 @@ class Translator {
  private:
   struct Planner;
 
+  Tokenizer tokenizer_;
   Translation translation_;
-  Prompter prompter_;
   TranslationPrompts prompts_;
   RequestLimits limits_;
   int64_t trained_length_;
@@ -62,7 +62,7 @@ class Translator {
   std::vector<int32_t> end_tokens_;
 };
 
-/// For callers that name a pair before they load a model. As Translator::resolve, and refuses as its constructor does.
-LanguagePair resolve_pair(const ModelFolder& folder, std::string_view from, std::string_view to);
+/// Refuses a model that was not trained to translate.
+const Translation& trained_translation(const ModelFolder& folder);
 
 }  // namespace octavo

@@ -100,6 +100,8 @@ std::string language_name(std::string_view code) {
   return name + ')';
 }
 
+bool has_no_spaces(std::string_view code) { return lists("ja zh yue", take_word(code, '-')); }
+
 bool is_language_name(std::string_view word) {
   const auto same = [](unsigned char own, unsigned char letter) { return std::tolower(own) == letter; };
   return std::ranges::any_of(kLanguages, [&](const Language& one) { return std::ranges::equal(one.name, word, same); });

@@ -12,6 +12,9 @@ std::string canonical_language(std::string_view code);
 /// "German" or "German (CH)" for a canonical code, and the code itself for a language that is not in the table.
 std::string language_name(std::string_view code);
 
+/// Whether the language of a canonical code is Japanese or Chinese, with no spaces between words or sentences.
+bool has_no_spaces(std::string_view code);
+
 /// Whether a word in lower case is the English name of a language in the table.
 bool is_language_name(std::string_view word);
 

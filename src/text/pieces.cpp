@@ -52,6 +52,15 @@ std::vector<std::string_view> split_lines(std::string_view text) {
   return lines;
 }
 
+std::string on_one_line(std::string_view text) {
+  std::string joined;
+  for (const std::string_view line : split_lines(text)) {
+    if (!joined.empty() && !(is_unspaced(last_character(joined)) && is_unspaced(first_character(line)))) joined += ' ';
+    joined += line;
+  }
+  return joined;
+}
+
 std::vector<std::string_view> split_paragraphs(std::string_view text) {
   std::vector<std::string_view> paragraphs;
   for (const std::string_view line : split_lines(text)) {

@@ -3,6 +3,7 @@
 // Dividing valid UTF-8, in linear time. Each piece is a part of the text, with no white space at its ends, and only
 // white space is left between them.
 
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -10,6 +11,8 @@ namespace octavo {
 
 /// Those that are not blank.
 std::vector<std::string_view> split_lines(std::string_view text);
+/// Those lines with a space between them, or nothing in Chinese and Japanese.
+std::string on_one_line(std::string_view text);
 /// A blank line ends a paragraph.
 std::vector<std::string_view> split_paragraphs(std::string_view text);
 /// Into parts of like size and at most `most_bytes`, or one character: at clauses, or else words, or else characters.

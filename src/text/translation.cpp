@@ -93,8 +93,8 @@ LanguagePair Translation::resolve(const LanguagePair& asked) const {
   }
   if (fitting.size() == 1) return fitting.front();
   if (!fitting.empty()) reject("the model translates {}; name the source and the target language", describe_pairs());
-  reject("the model is not trained to translate{}{}, only {}", asked.from.empty() ? "" : " from " + asked.from,
-         asked.to.empty() ? "" : " to " + asked.to, describe_pairs());
+  reject("the model is not trained to translate{}{}, only {}; choose among those",
+         asked.from.empty() ? "" : " from " + asked.from, asked.to.empty() ? "" : " to " + asked.to, describe_pairs());
 }
 
 void Translation::add(const LanguagePair& pair) {

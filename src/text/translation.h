@@ -65,6 +65,7 @@ class TranslationPrompts {
 
   /// Those, and then the translation and its end token as the answer.
   MarkedIds example(const LanguagePair& pair, std::string_view source, std::string_view target) const;
+  int32_t end_token() const { return end_token_; }
 
  private:
   /// What the model reads, which in a chat is the rendered message.

@@ -29,8 +29,9 @@ EvaluationJob prepare_evaluation(const ModelFolder& folder, std::vector<Input> i
   require_positions(config, rows.length.value_or(0));
   const Tokenizer tokenizer = with_chat_template(folder.tokenizer(), settings.chat_template).with_chat_day(today());
   const Translation translation = choose_translation(settings, config.translation, has_own_chat_template(tokenizer));
+  for (Input& input : inputs) assume_trained_languages(input, translation);
   const std::vector<TokenizedInput> tokenized =
-      tokenize_for_measuring(std::move(inputs), tokenizer, translation, choose_cache_folder(settings.cache));
+      tokenize_for_measuring(inputs, tokenizer, translation, choose_cache_folder(settings.cache));
   const int64_t needed = std::min({longest_example(tokenized), config.context, kLongestPiece});
   const int64_t length = rows.length.value_or(std::max(config.usual_length(2048), needed));
   require_positions(config, length);
@@ -42,7 +43,14 @@ EvaluationJob prepare_evaluation(const ModelFolder& folder, std::vector<Input> i
                                .positions = config.most_positions(),
                                .long_examples = settings.long_examples,
                                .held_out = held_out ? &*held_out : nullptr};
-  EvaluationJob job{tokenizer, Dataset::select(tokenized, tokenizer, options)};
+  EvaluationJob job{.tokenizer = tokenizer,
+                    .data = Dataset::select(tokenized, tokenizer, options),
+                    .translation = translation,
+                    .held_out = held_out};
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const std::shared_ptr<const ExampleFile>& examples = tokenized[index].examples;
+    if (examples && !examples->summary().pairs.empty()) job.translated_inputs.push_back(std::move(inputs[index]));
+  }
   const RowSource::Sizes& sizes = job.data.loader.sizes();
   job.rows = std::min(rows.count.value_or(ceil_div(kUsualTokens, length)), sizes.rows);
   job.shape = sizes.dense ? BatchShape::rows(job.rows, sizes.longest)

@@ -2,6 +2,7 @@
 
 // Measuring a saved model, as `octavo eval` does.
 
+#include "data/held_out.h"
 #include "train/evaluate.h"
 
 namespace octavo {
@@ -16,6 +17,9 @@ struct EvaluationJob {
   Dataset data;
   int64_t rows = 0;  ///< at a time
   BatchShape shape;
+  Translation translation;
+  std::vector<Input> translated_inputs;  ///< those with translations
+  std::optional<HeldOut> held_out;
 };
 
 /// Tokenizes `inputs`, or with `valid_split` takes from them the examples that training held out.

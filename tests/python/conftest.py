@@ -86,6 +86,11 @@ def driver(tmp_path):
 
 
 @pytest.fixture(scope="session")
+def sacrebleu():
+    return pytest.importorskip("sacrebleu", reason="sacreBLEU is not installed on this machine")
+
+
+@pytest.fixture(scope="session")
 def shared_data(tmp_path_factory):
     @functools.cache
     def unpack(name):

@@ -1,0 +1,35 @@
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "cli/shared_flags.h"
+#include "cli/translation_flags.h"
+#include "core/log.h"
+#include "data/scored_files.h"
+
+namespace octavo::cli {
+
+int score_command(Arguments arguments) {
+  std::filesystem::path hypotheses;
+  std::vector<std::filesystem::path> references;
+  ScoreOptions options;
+  Flags flags("score", "Measure the BLEU and chrF of translations, as sacreBLEU does.",
+              "octavo score --hyp output.de --ref test.de");
+  flags.path("hyp", hypotheses, "The translations, a line each");
+  flags.paths("ref", references, "Their references, line for line; a file for each set");
+  flags.choice("tokenize", options.units, {{"13a", BleuUnits::words}, {"char", BleuUnits::characters}},
+               "What BLEU counts: words, or for Japanese and Chinese characters");
+  add_bootstrap_flags(flags, options);
+  UnusedDevice unused(flags);
+  if (!flags.parse(arguments)) return 0;
+  flags.require("hyp");
+  flags.require("ref");
+
+  const std::vector<ScoredSentence> sentences = read_scored_files(hypotheses, references);
+  if (!flags.given("tokenize") && is_mostly_unspaced(sentences)) {
+    warn("this looks like Japanese or Chinese, where BLEU on words means little; add --tokenize char");
+  }
+  const Scores scores = score_corpus(sentences, options);
+  print(flags.json() ? json_text(fields_of(scores)) + '\n' : to_text(scores, ""));
+  return 0;
+}
+
+}  // namespace octavo::cli

@@ -1,0 +1,107 @@
+#include <unistd.h>
+
+#include "cli/commands.h"
+#include "cli/engine_flags.h"
+#include "cli/output.h"
+#include "cli/shared_flags.h"
+#include "cli/translation_flags.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "infer/translate_lines.h"
+
+namespace octavo::cli {
+namespace {
+
+void print_lines(std::span<const Translated> results) {
+  std::string text;
+  for (const Translated& result : results) text += result.text + '\n';
+  print_in_passing(text);
+}
+
+/// One JSON object, which is printed as its translations come so that none need be kept.
+class JsonStream {
+ public:
+  JsonStream() { print(R"({"translations":[)"); }
+
+  void add(std::span<const Translated> results) {
+    std::string text;
+    for (const Translated& result : results) {
+      text += (lines_++ == 0 ? "" : ",") + json_text(result.text);
+      if (result.divided > 0) divided_ += fmt::format("{}{}", divided_.empty() ? "" : ",", lines_);
+      if (result.unended > 0) unended_ += fmt::format("{}{}", unended_.empty() ? "" : ",", lines_);
+    }
+    print_in_passing(text);
+  }
+
+  void close(const Fields& others, bool finished) const {
+    std::string text =
+        fmt::format(R"(],"divided_lines":[{}],"unended_lines":[{}],"finished":{})", divided_, unended_, finished);
+    for (const auto& [name, value] : others) text += fmt::format(R"(,"{}":{})", name, json_text(value));
+    print(text + "}\n");
+  }
+
+ private:
+  int64_t lines_ = 0;
+  std::string divided_;
+  std::string unended_;
+};
+
+LanguagePair choose_pair(const ModelFolder& folder, const LanguagePair& asked) {
+  const Translation& translation = trained_translation(folder);
+  try {
+    return translation.resolve(asked);
+  } catch (const InputError& error) {
+    reject("{}, with --from and --to", error.what());
+  }
+}
+
+}  // namespace
+
+int translate_command(Arguments arguments) {
+  TranslateOptions options;
+  bool whole_lines = false;
+  Flags flags("translate", "Translate each line of standard input.",
+              "octavo translate --model runs/translator --from en --to de < news.en > news.de");
+  flags.text("from", options.pair.from, "The source language, unless only one fits").placeholder = "L";
+  flags.text("to", options.pair.to, "The target language, unless only one fits").placeholder = "L";
+  flags.toggle("no-split", whole_lines, "Translate each line whole, and not a sentence at a time");
+  add_beam_flags(flags, options);
+  TrainedModel model(flags);
+  EngineSettings settings;
+  add_engine_flags(flags, settings);
+  if (!flags.parse(arguments)) return 0;
+  check_beams(options, settings);
+  options.splitting = whole_lines ? Splitting::lines : Splitting::sentences;
+
+  const ModelFolder folder = model.open_folder();
+  options.pair = choose_pair(folder, options.pair);
+  LineStream input(STDIN_FILENO, "standard input");
+  const std::unique_ptr<Backend> backend = model.open_device();
+  Engine engine(*backend, folder, model.precision().numerics(), settings);
+  const Translator translator(folder, engine.limits());
+  TranslationQueue queue(engine, translator);
+  const bool is_typed = isatty(STDIN_FILENO) != 0;
+  note("Translating from {} to {}.{}", translator.translation().name_of(options.pair.from),
+       translator.translation().name_of(options.pair.to), is_typed ? " Type a line, and end with Ctrl-D." : "");
+
+  const bool shows_progress = !is_typed && isatty(STDOUT_FILENO) == 0;
+  if (!flags.json()) {
+    translate_lines(input, queue, options, {print_lines, shows_progress});
+    return 0;
+  }
+  const Fields others{{"from", options.pair.from},
+                      {"to", options.pair.to},
+                      {"device", backend->info().name},
+                      {"precision", std::string(name_of(model.precision().compute))}};
+  JsonStream json;
+  try {
+    translate_lines(input, queue, options, {[&](auto results) { json.add(results); }, shows_progress});
+  } catch (const Error&) {
+    json.close(others, false);
+    throw;
+  }
+  json.close(others, true);
+  return 0;
+}
+
+}  // namespace octavo::cli

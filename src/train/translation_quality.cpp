@@ -1,0 +1,96 @@
+#include "train/translation_quality.h"
+
+#include <algorithm>
+#include <set>
+
+#include "data/example_encoder.h"
+#include "infer/translation_progress.h"
+#include "infer/translation_queue.h"
+#include "text/languages.h"
+
+namespace octavo {
+namespace {
+
+LanguagePair pair_of(const TranslationRow& row) { return LanguagePair{row.from, row.to}.canonical(); }
+
+TranslationQuality translate_rows(Engine& engine, const Translator& translator, std::span<const TranslationRow> rows,
+                                  TranslateOptions options) {
+  TranslationQuality quality;
+  TranslationQueue queue(engine, translator);
+  TranslationProgress progress;
+  TranslationProgress::Done done;
+  options.splitting = Splitting::none;
+  const auto add = [&](size_t index) {
+    options.pair = pair_of(rows[index]);
+    queue.add(rows[index].source, options);
+  };
+  translate_each(queue, rows.size(), add, [&](Translated result) {
+    quality.translations.push_back(std::move(result.text));
+    quality.divided += result.divided > 0 ? 1 : 0;
+    quality.unended += result.unended > 0 ? 1 : 0;
+    const int64_t lines = std::ssize(quality.translations);
+    done = {lines, queue.output_tokens(), static_cast<double>(lines) / static_cast<double>(rows.size())};
+    progress.update(done);
+  });
+  progress.finish(done);
+  return quality;
+}
+
+std::vector<PairQuality> score_pairs(std::span<const TranslationRow> rows, std::span<const std::string> translations,
+                                     ScoreOptions options) {
+  std::vector<PairQuality> pairs;
+  std::vector<std::vector<ScoredSentence>> sentences;
+  for (size_t row = 0; row < rows.size(); ++row) {
+    const LanguagePair pair = pair_of(rows[row]);
+    const size_t index = std::ranges::find(pairs, pair, &PairQuality::pair) - pairs.begin();
+    if (index == pairs.size()) pairs.push_back({pair});
+    sentences.resize(pairs.size());
+    sentences[index].push_back({translations[row], {rows[row].target}});
+  }
+  for (size_t index = 0; index < pairs.size(); ++index) {
+    const bool unspaced = has_no_spaces(pairs[index].pair.to) || is_mostly_unspaced(sentences[index]);
+    options.units = unspaced ? BleuUnits::characters : BleuUnits::words;
+    pairs[index].scores = score_corpus(sentences[index], options);
+  }
+  return pairs;
+}
+
+}  // namespace
+
+double TranslationQuality::mean(Score Scores::*metric) const {
+  double sum = 0;
+  for (const PairQuality& one : pairs) sum += (one.scores.*metric).value;
+  return sum / static_cast<double>(pairs.size());
+}
+
+std::vector<TranslationRow> translation_rows(const EvaluationJob& job) {
+  std::vector<TranslationRow> rows;
+  std::set<uint64_t> taken;
+  for (const Input& input : job.translated_inputs) {
+    read_rows(input, [&](DataRow row, const RowReader& /*reader*/) {
+      auto* pair = std::get_if<TranslationRow>(&row);
+      if (pair == nullptr) return;
+      const uint64_t source = text_hash(pair->source);
+      if (!job.held_out || (job.held_out->has_source(source) && taken.insert(source).second))
+        rows.push_back(std::move(*pair));
+    });
+  }
+  return rows;
+}
+
+TranslationQuality measure_translations(Backend& backend, const ModelFolder& folder, const Numerics& numerics,
+                                        const EvaluationJob& job, std::span<const TranslationRow> rows,
+                                        const QualityOptions& options) {
+  if (job.translation.pairs.empty()) note("The model is not trained to translate, so it is only prompted to.");
+  Engine engine(backend, folder, numerics, options.engine);
+  const Translator translator(folder, engine.limits(), job.tokenizer, job.translation);
+  TranslationQuality quality = translate_rows(engine, translator, rows, options.search);
+  if (quality.divided > 0)
+    warn("translated {} in parts, as too long for the model", format_count(quality.divided, "source"));
+  if (quality.unended > 0)
+    warn("{} reached the length limit without ending", format_count(quality.unended, "translation"));
+  quality.pairs = score_pairs(rows, quality.translations, options.scoring);
+  return quality;
+}
+
+}  // namespace octavo

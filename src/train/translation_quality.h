@@ -1,0 +1,41 @@
+#pragma once
+
+// Translating the pairs among the data of `octavo eval`, and scoring the result.
+
+#include "infer/engine.h"
+#include "infer/translator.h"
+#include "text/scores.h"
+#include "train/evaluation_job.h"
+
+namespace octavo {
+
+struct QualityOptions {
+  EngineSettings engine;
+  TranslateOptions search;  ///< its beams and length penalty
+  ScoreOptions scoring;     ///< but the units follow the target language
+};
+
+struct PairQuality {
+  LanguagePair pair;
+  Scores scores;
+};
+
+struct TranslationQuality {
+  std::vector<PairQuality> pairs;         ///< in the order in which they first occur
+  std::vector<std::string> translations;  ///< in the order of the data
+  int64_t divided = 0;                    ///< translations, as in Translated
+  int64_t unended = 0;
+
+  /// Over the pairs, each of which counts alike.
+  double mean(Score Scores::*metric) const;
+};
+
+/// The translations among the job's examples.
+std::vector<TranslationRow> translation_rows(const EvaluationJob& job);
+
+/// Loads the model into an engine. A source is translated whole, unless it is too long for the model.
+TranslationQuality measure_translations(Backend& backend, const ModelFolder& folder, const Numerics& numerics,
+                                        const EvaluationJob& job, std::span<const TranslationRow> rows,
+                                        const QualityOptions& options);
+
+}  // namespace octavo

@@ -1,0 +1,175 @@
+"""`octavo translate`, and the BLEU and chrF of `octavo eval`."""
+
+import itertools
+import json
+import random
+import shutil
+import subprocess
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from tuning import Base, write_rows
+
+WORDS = {"Red": ("Rot", "赤"), "Blue": ("Blau", "青"), "Dog": ("Hund", "犬"), "Sea": ("Meer", "海")}
+ENGLISH = [" ".join(words) + "." for count in (1, 2, 3) for words in itertools.product(WORDS, repeat=count)]
+
+
+def german(sentence):
+    return " ".join(WORDS[word][0] for word in sentence[:-1].split()) + "."
+
+
+def japanese(sentence):
+    return "".join(WORDS[word][1] for word in sentence[:-1].split()) + "。"
+
+
+def lines(texts):
+    return "".join(text + "\n" for text in texts)
+
+
+@pytest.fixture(scope="module")
+def model(octavo, device, tmp_path_factory):
+    """Knows each sentence by heart: from English to German and Japanese, and from Japanese to English."""
+    folder = tmp_path_factory.mktemp("translator")
+    sides = {"en": ENGLISH, "de": [*map(german, ENGLISH)], "ja": [*map(japanese, ENGLISH)]}
+    files = [
+        write_rows(
+            folder / f"{a}-{b}.jsonl",
+            [{"translation": {a: x, b: y}} for x, y in zip(sides[a], sides[b], strict=True)] * 8,
+        )
+        for a, b in (("en", "de"), ("en", "ja"), ("ja", "en"))
+    ]
+    flags = ["--model", "tiny", "--data", *files, "--translation-template", r"{to_code} {source}\n", "--seq", 64]
+    flags += ["--batch", 4, "--steps", 500, "--lr", 2e-3, "--precision", "fp32", "--device", device]
+    octavo("train", *flags, "--out", folder / "run")
+    return ["--model", folder / "run", "--device", device]
+
+
+@pytest.fixture
+def to_german(model):
+    return ["translate", *model, "--to", "de"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--beams", 3], ["--max-sequences", 2, "--cache-tokens", 64]])
+def test_a_line_comes_out_for_each_line_in_order(octavo, to_german, flags):
+    sentences = random.Random(0).choices(ENGLISH, k=200)
+    assert octavo(*to_german, *flags, input=lines(sentences)).stdout == lines(map(german, sentences))
+
+
+def test_white_space_survives_and_sentences_are_joined_as_the_language_wants(octavo, model, to_german):
+    done = octavo(*to_german, input="\n\t Red Dog.  Sea.\u2028Blue. \n \n\nDog.\rSea.\n")
+    assert done.stdout == "\n\t Rot Hund.  Meer.\u2028Blau. \n \n\nHund.\rMeer.\n"
+    assert octavo("translate", *model, "--to", "JA", input="Red Dog. Sea.\n").stdout == "赤犬。海。\n"
+    assert octavo("translate", *model, "--from", "ja", input="赤犬。海。\u3000青。\n").stdout == "Red Dog. Sea. Blue.\n"
+    assert octavo(*to_german, input="").stdout == ""
+
+
+def test_splitting_can_be_turned_off(octavo, to_german):
+    whole = octavo("generate", *to_german[1:-2], "--prompt", "de Red. Sea. Dog. Blue.\n", "--temperature", 0, "--json")
+    done = octavo(*to_german, "--no-split", input="Red. Sea. Dog. Blue.\n")
+    assert done.stdout == json.loads(whole.stdout)["text"].strip() + "\n" != "Rot. Meer. Hund. Blau.\n"
+
+
+def test_a_line_that_is_too_long_is_divided_and_reported(octavo, to_german):
+    done = octavo(*to_german, "--no-split", "--context", 16, "--json", input="Dog.\n" + "Red Sea. " * 20 + "\n")
+    result = json.loads(done.stdout)
+    assert result["translations"] == ["Hund.", "Rot Meer. " * 20]
+    assert (result["divided_lines"], result["unended_lines"], result["finished"]) == ([2], [], True)
+    assert (result["from"], result["to"]) == ("en", "de")
+    assert "line 2: too long for the model" in done.stderr
+
+
+def with_weights(model, folder, change):
+    file = shutil.copytree(model[1] / "model", folder / "model") / "model.safetensors"
+    weights = load_file(file)
+    change(weights)
+    save_file(weights, file)
+    return ["translate", "--model", file.parent, *model[2:], "--to", "de"]
+
+
+def test_an_output_that_never_ends_is_reported_and_adds_no_line(octavo, model, tmp_path):
+    def write_line_breaks_for_the_end(weights):
+        head, (line_break,) = weights["lm_head.weight"], octavo.json("tokenize", *model, input="\n")["ids"]
+        head[line_break], head[256] = head[256].clone(), 0
+
+    done = octavo(*with_weights(model, tmp_path, write_line_breaks_for_the_end), input="\nRed.\nSea.\n")
+    assert [line[:4] for line in done.stdout.splitlines()] == ["", "Rot.", "Meer"]
+    assert all(f"line {line}: the translation reached its length limit" in done.stderr for line in (2, 3))
+
+
+def test_a_broken_model_is_an_error(octavo, model, tmp_path):
+    command = with_weights(model, tmp_path, lambda weights: weights["model.norm.weight"].fill_(torch.finfo().max))
+    assert "line 1: the model's output is not finite" in octavo.refuses(*command, input="Red.\n", status=1)
+
+
+def test_each_line_is_answered_before_the_next_comes(octavo, to_german):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "bufsize": 0}
+    with subprocess.Popen(["timeout", "120", *octavo.command(*to_german)], **pipes) as process:
+        for line, answer in ((b"\n", b"\n"), (b"Red.\r\nSe", b"Rot.\n"), (b"a.\n", b"Meer.\n")):
+            process.stdin.write(line)
+            assert process.stdout.readline() == answer
+        assert process.communicate()[0] == b""
+    assert process.returncode == 0
+
+
+@pytest.mark.parametrize(("end", "encoding"), [("\r\n", "utf-8-sig"), ("\r", "utf-8"), ("\r\n", "utf-16")])
+def test_input_is_read_however_it_was_saved(octavo, model, end, encoding):
+    text = end.join(["赤。", "", "海犬。"]).encode(encoding)
+    assert octavo("translate", *model, "--from", "ja", input=text).stdout == "Red.\n\nSea Dog.\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [(b"S\xe4a.", "invalid UTF-8"), (b"S\0a.", "a NUL byte"), (None, "the line is longer than 64 MiB")],
+)
+def test_a_bad_line_stops_after_those_before_it(octavo, to_german, line, cause):
+    text = b"Red.\nDog.\n" + (line or b"a" * (65 << 20)) + b"\nSea.\n"
+    done = octavo(*to_german, input=text, check=False)
+    assert (done.returncode, done.stdout) == (2, "Rot.\nHund.\n")
+    assert f"standard input, line 3: {cause}" in done.stderr
+    result = json.loads(octavo(*to_german, "--json", input=text, check=False).stdout)
+    assert (result["translations"], result["finished"]) == (["Rot.", "Hund."], False)
+
+
+def test_languages_that_do_not_fit_are_refused(octavo, model, to_german):
+    assert "en to de, en to ja, ja to en; name the source" in octavo.refuses("translate", *model, "--from", "en")
+    assert "not trained to translate to fr" in octavo.refuses("translate", *model, "--to", "fr")
+    assert "--max-sequences 2" in octavo.refuses(*to_german, "--beams", 3, "--max-sequences", 2)
+    assert "line 1: the context" in octavo.refuses(*to_german, "--context", 3, input="Red.\n")
+
+
+def test_eval_scores_each_pair_as_sacrebleu_does(octavo, sacrebleu, model, tmp_path):
+    sources = ENGLISH[20:60]
+    wanted = [sentence.replace("Red", "Blue", 1) for sentence in sources]
+    rows = [
+        {"translation": {"en": source, code: translate(target)}}
+        for code, translate in (("de", german), ("ja", japanese))
+        for source, target in zip(sources, wanted, strict=True)
+    ]
+    files = [write_rows(tmp_path / "de.jsonl", rows[:40]), write_rows(tmp_path / "ja.jsonl", rows[40:])]
+    result = octavo.json("eval", *model, "--data", *files, "--save-translations", tmp_path / "out.txt", "--beams", 2)
+    assert (tmp_path / "out.txt").read_text() == lines([*map(german, sources), *map(japanese, sources)])
+    for pair, translate, tokenize in zip(result["pairs"], (german, japanese), ("13a", "char"), strict=True):
+        texts = [*map(translate, sources)], [[*map(translate, wanted)]]
+        assert 0 < pair["bleu"] == pytest.approx(sacrebleu.BLEU(tokenize=tokenize).corpus_score(*texts).score, abs=1e-9)
+        assert 100 > pair["chrf"] == pytest.approx(sacrebleu.CHRF().corpus_score(*texts).score, abs=1e-9)
+    assert result["chrf"] == pytest.approx((result["pairs"][0]["chrf"] + result["pairs"][1]["chrf"]) / 2)
+
+    command = ["eval", *model, "--data", files[0]]
+    alone = octavo.json(*command)
+    assert all(alone[key] == value for key, value in result["pairs"][0].items() if key not in ("from", "to"))
+    assert f"en to de: chrF {alone['chrf']:.2f}" in octavo(*command).stdout
+    assert "bleu" not in octavo.json(*command, "--loss-only")
+    assert octavo.json(*command, "--valid-split", 7)["sentences"] == 7
+    assert "part of the data" in octavo.refuses(*command, "--save-translations", files[0])
+
+
+@pytest.mark.parametrize("kind", ["bytes", "pieces"])
+def test_a_model_that_never_learned_to_translate_is_measured_but_not_used(octavo, sacrebleu, tmp_path, kind):
+    base = Base(kind, lines(ENGLISH), tmp_path / "model")
+    assert "not trained to translate" in octavo.refuses("translate", "--model", base.folder)
+    rows = write_rows(tmp_path / "rows.jsonl", [{"translation": {"en": "Red.", "de": "Rot."}}] * 3)
+    result = octavo.json("eval", "--model", base.folder, "--data", rows, "--save-translations", tmp_path / "out.txt")
+    translations = (tmp_path / "out.txt").read_text().splitlines()
+    assert result["chrf"] == pytest.approx(sacrebleu.CHRF().corpus_score(translations, [["Rot."] * 3]).score, abs=1e-9)
