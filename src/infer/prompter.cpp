@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "text/completion.h"
 
 namespace octavo {
 namespace {
@@ -25,7 +26,7 @@ Prompter::Prompter(const ModelFolder& folder)
   }
 }
 
-Request Prompter::continuation(std::string_view text) const { return continuation(tokenizer_.encode(text)); }
+Request Prompter::continuation(std::string_view text) const { return continuation(encode_prompt(tokenizer_, text)); }
 
 Request Prompter::continuation(std::vector<int32_t> ids) const {
   if (ids.empty()) add_new(ids, tokenizer_.end_token());  // in training, it stood before each document

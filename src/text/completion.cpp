@@ -18,6 +18,13 @@ int32_t required_end_token(const Tokenizer& tokenizer) {
   reject("the tokenizer has no token to end an example with; name one as eos_token in its tokenizer_config.json");
 }
 
+std::vector<int32_t> encode_prompt(const Tokenizer& tokenizer, std::string_view prompt) {
+  const std::vector<int32_t> opening = tokenizer.encode("");
+  std::vector<int32_t> ids = tokenizer.encode(prompt, {.add_begin = false});
+  if (!starts_with(ids, opening)) ids.insert(ids.begin(), opening.begin(), opening.end());
+  return ids;
+}
+
 std::vector<int32_t> encode_answer(const Tokenizer& tokenizer, std::string_view prompt, std::string_view answer,
                                    bool match_special) {
   const EncodeOptions options{.match_special = match_special, .add_begin = false};
@@ -38,9 +45,7 @@ MarkedIds join_answer(std::vector<int32_t> prompt, std::span<const int32_t> answ
 
 MarkedIds encode_completion(const Tokenizer& tokenizer, std::string_view prompt, std::string_view completion) {
   const int32_t end_token = required_end_token(tokenizer);
-  const std::vector<int32_t> opening = tokenizer.encode("");
-  std::vector<int32_t> ids = tokenizer.encode(prompt, {.add_begin = false});
-  if (!starts_with(ids, opening)) ids.insert(ids.begin(), opening.begin(), opening.end());
+  std::vector<int32_t> ids = encode_prompt(tokenizer, prompt);
   if (ids.empty()) ids.push_back(end_token);  // where generation starts from, too
   std::vector<int32_t> answer = encode_answer(tokenizer, prompt, completion, true);
   if (!answer.empty() && answer.back() == end_token) answer.pop_back();

@@ -13,6 +13,9 @@ namespace octavo {
 /// The token with which an answer ends. Refuses a tokenizer that has none.
 int32_t required_end_token(const Tokenizer& tokenizer);
 
+/// Starts with the tokenizer's BOS once, whether or not the text has it too.
+std::vector<int32_t> encode_prompt(const Tokenizer& tokenizer, std::string_view prompt);
+
 /// The ids that `answer` has in the whole text, unless a token would span the two. It is then tokenized apart.
 std::vector<int32_t> encode_answer(const Tokenizer& tokenizer, std::string_view prompt, std::string_view answer,
                                    bool match_special);

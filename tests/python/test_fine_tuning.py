@@ -272,3 +272,11 @@ def test_eval_drops_no_example_silently(octavo, bases, data, tmp_path):
     result = json.loads(done.stdout)
     assert result["examples"] == 60 - result["long_examples"] < 60
     assert f"dropped {result['long_examples']} examples" in done.stderr
+
+
+def test_a_prompt_starts_with_one_bos_whether_or_not_it_is_typed(octavo, bases):
+    base = bases["pieces"]
+    for prompt, adds_bos in (("A sailor", True), ("<s>A sailor", False)):
+        ids = octavo.json("generate", "--model", base.folder, "--prompt", prompt, "--max-tokens", 1)["prompt_ids"]
+        assert ids == base.tokenizer(prompt, add_special_tokens=adds_bos).input_ids
+        assert (ids[0], ids.count(0)) == (0, 1)
