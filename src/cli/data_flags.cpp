@@ -13,6 +13,10 @@ DataFlags::DataFlags(Flags& flags, DataSettings& settings) : flags_(flags), sett
   flags.paths("valid", settings.valid.paths, "As --data, to measure the loss on");
   flags.path("valid-source", settings.valid.source, "As --source, to measure the loss on");
   flags.path("valid-target", settings.valid.target, "Its translation");
+  for (const std::string side : {"source", "target"}) {
+    flags.alternatives("data", side);
+    flags.alternatives("valid", "valid-" + side);
+  }
   flags.integer("valid-split", settings.valid_split, kCounts, "Or hold out this many examples, and their duplicates");
   for (const char* other : {"valid", "valid-source", "valid-target"}) flags.rivals("valid-split", other);
   flags.reals("mix", settings.mix, {1e-6, 1e6}, "The share of the rows for each --data path, and then for --source")

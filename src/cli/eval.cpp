@@ -107,6 +107,9 @@ int eval_command(Arguments arguments) {
   flags.integer("batch", rows.count, kSizes, "Rows at a time");
   DataFlags data_flags(flags, data);
   flags.rivals("data", "valid");
+  for (const char* name : {"data", "source", "target"}) {
+    for (const char* other : {"valid", "valid-source", "valid-target"}) flags.alternatives(name, other);
+  }
   TrainedModel model(flags);
   QualityFlags wanted(flags);
   if (!flags.parse(arguments)) return 0;

@@ -21,7 +21,13 @@ Flag* Flags::find(const std::string& name) {
   return found == flags_.end() ? nullptr : &*found;
 }
 
+void Flags::alternatives(const std::string& first, const std::string& second) {
+  find(first)->alternatives.push_back(second);
+  find(second)->alternatives.push_back(first);
+}
+
 void Flags::rivals(const std::string& first, const std::string& second) {
+  alternatives(first, second);
   find(first)->rivals.push_back(second);
   find(second)->rivals.push_back(first);
 }
@@ -40,20 +46,34 @@ void Flags::assign(const Flag& flag, const std::vector<std::string>& values, con
   given_[flag.name] = source;
 }
 
-bool Flags::parse(std::span<const std::string> arguments) {
-  std::filesystem::path config;
-  section("Common");
-  toggle("json", json_, "Print the result as JSON, and nothing else, on standard output").is_setting = false;
-  path("config", config, "Take flags from a TOML file; the command line wins").is_setting = false;
+void Flags::add_config_flag() {
+  path("config", config_, "Take flags from a TOML file; the command line wins").is_setting = false;
+}
 
-  const auto values = read_command_line({command_, summary_, example_}, flags_, arguments);
-  if (!values) return false;
+void Flags::assign_all(const FlagValues& values) {
   for (const Flag& flag : flags_) {
-    if (const auto found = values->find(flag.name); found != values->end()) assign(flag, found->second, "");
+    if (const auto found = values.find(flag.name); found != values.end()) assign(flag, found->second, "");
   }
   flags_.pop_back();  // a file cannot name another
-  if (!config.empty()) read_defaults(config);
-  return true;
+  if (!config_.empty()) read_defaults(config_);
+}
+
+bool Flags::parse(std::span<const std::string> arguments) {
+  section("Common");
+  toggle("json", json_, "Print the result as JSON, and nothing else, on standard output").is_setting = false;
+  add_config_flag();
+  const std::optional<FlagValues> values = read_command_line({command_, summary_, example_}, flags_, arguments);
+  if (values) assign_all(*values);
+  return values.has_value();
+}
+
+void Flags::read(const FlagValues& values) {
+  add_config_flag();
+  for (const auto& [name, given] : values) {
+    if (find(name) == nullptr)
+      reject("there is no setting {} here; see `octavo {} --help` for the names", name, command_);
+  }
+  assign_all(values);
 }
 
 void Flags::read_defaults(const std::filesystem::path& file) {
@@ -66,7 +86,8 @@ void Flags::read_defaults(const std::filesystem::path& file) {
       reject("{}: `octavo {}` has no flag {}; remove it, or see --help for the names", source, command_, entry.key);
     }
     const auto was_given = [&](const std::string& name) { return before.contains(name); };
-    if (!was_given(flag->name) && std::ranges::none_of(flag->rivals, was_given)) assign(*flag, entry.values, source);
+    if (!was_given(flag->name) && std::ranges::none_of(flag->alternatives, was_given))
+      assign(*flag, entry.values, source);
   }
 }
 

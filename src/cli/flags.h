@@ -17,6 +17,9 @@ using Value =
 
 using Fields = std::vector<std::pair<std::string, Value>>;
 
+/// By name, as they would stand on a command line.
+using FlagValues = std::map<std::string, std::vector<std::string>>;
+
 struct Flag {
   enum class Arity : uint8_t { none, one, many };
 
@@ -28,8 +31,9 @@ struct Flag {
   std::function<void(const std::vector<std::string>&)> set;
   std::function<Value()> get;
   std::string section;
-  std::vector<std::string> rivals;  ///< flags that cannot be given with this one
-  bool is_setting = true;           ///< or else it concerns only this call, and run.toml leaves it out
+  std::vector<std::string> rivals;        ///< flags that cannot be given with this one
+  std::vector<std::string> alternatives;  ///< flags that a file cannot add once this one is given, and the reverse
+  bool is_setting = true;                 ///< or else it concerns only this call, and run.toml leaves it out
 };
 
 template <class Number>
@@ -73,11 +77,15 @@ class Flags {
         std::move(help));
   }
 
-  /// At most one of the two may be given, and either on the command line overrides both in a file.
+  /// Either on the command line overrides both in a file.
+  void alternatives(const std::string& first, const std::string& second);
+  /// The same, and at most one of the two may be given.
   void rivals(const std::string& first, const std::string& second);
 
   /// Reads the arguments, and the file that --config names. Returns false if it printed the help instead.
   bool parse(std::span<const std::string> arguments);
+  /// The same, from a program and not a command line.
+  void read(const FlagValues& values);
   /// Takes from a TOML file the flags that have not been given yet.
   void read_defaults(const std::filesystem::path& file);
 
@@ -94,6 +102,8 @@ class Flags {
                std::function<size_t()> chosen, std::string help);
   Flag* find(const std::string& name);
   void assign(const Flag& flag, const std::vector<std::string>& values, const std::string& source);
+  void add_config_flag();
+  void assign_all(const FlagValues& values);
 
   std::string command_;
   std::string summary_;
@@ -101,6 +111,7 @@ class Flags {
   std::string section_ = "Options";
   std::vector<Flag> flags_;
   std::map<std::string, std::string> given_;  ///< with the file that each came from, or nothing
+  std::filesystem::path config_;
   bool json_ = false;
 };
 

@@ -73,6 +73,23 @@ def test_the_command_line_wins_over_a_config_file(octavo, tmp_path, encoding):
     assert result | {"seq": 8, "batch": 3, "amax_history": 4, "recompute": True} == result
 
 
+def test_data_on_the_command_line_replaces_that_of_a_config_file(octavo, tmp_path):
+    for name in ("plain.txt", "pairs.en", "pairs.de"):
+        (tmp_path / name).write_text(f"One line of {name}\nand another\n" * 40)
+    plain = {"data": "plain.txt", "valid": "plain.txt"}
+    pairs = {"source": "pairs.en", "target": "pairs.de", "valid-source": "pairs.en", "valid-target": "pairs.de"}
+
+    def inputs(saved, typed):
+        (tmp_path / "flags.toml").write_text("".join(f"{key} = '{value}'\n" for key, value in saved.items()))
+        flags = ["--model", "tiny", "--dry-run", *(f"--{key}={value}" for key, value in typed.items())]
+        plan = octavo.json("train", "--config", "flags.toml", *flags, cwd=tmp_path)
+        return [[entry["name"][:5] for entry in plan[part]] for part in ("data", "valid")]
+
+    assert inputs(plain, pairs) == [["pairs"]] * 2
+    assert inputs(pairs, plain) == [["plain"]] * 2
+    assert inputs(plain | pairs, {}) == [["plain", "pairs"]] * 2
+
+
 @pytest.mark.parametrize("line", ["stepz = 3", "steps = 'many'", "steps = [1, 2]", "steps 3", "[train]"])
 def test_a_bad_config_file_is_refused_by_line(octavo, tmp_path, line):
     (tmp_path / "flags.toml").write_text(f"seed = 1\n{line}\n")
