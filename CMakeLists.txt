@@ -10,6 +10,7 @@ option(OCTAVO_SANITIZE "Build with the address and undefined-behaviour sanitizer
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Compilers)
 include(Dependencies)
+include(Embed)
 include(Layer)
 
 octavo_layer(core PUBLIC fmt::fmt)
@@ -34,10 +35,12 @@ octavo_layer(nn PUBLIC octavo_quant)
 octavo_layer(model PUBLIC octavo_nn octavo_data PRIVATE OpenMP::OpenMP_CXX)
 octavo_layer(infer PUBLIC octavo_model)
 octavo_layer(train PUBLIC octavo_infer octavo_backend PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
+octavo_layer(serve PUBLIC octavo_infer PRIVATE octavo_event OpenSSL::Crypto Threads::Threads)
+octavo_embed_page(octavo_serve ${PROJECT_SOURCE_DIR}/src/serve/page)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(octavo ${cli_sources})
-target_link_libraries(octavo PRIVATE octavo_train octavo_infer CLI11::CLI11)
+target_link_libraries(octavo PRIVATE octavo_train octavo_serve CLI11::CLI11)
 target_include_directories(octavo SYSTEM PRIVATE ${TOML_INCLUDE_DIR})
 target_compile_definitions(octavo PRIVATE OCTAVO_VERSION="${PROJECT_VERSION}")
 

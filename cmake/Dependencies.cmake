@@ -26,6 +26,7 @@ function(octavo_small_library name header)
 endfunction()
 
 octavo_small_library(csv csv.h)
+octavo_small_library(event event2/http.h)
 octavo_small_library(expat expat.h)
 octavo_small_library(z zlib.h)
 octavo_small_library(zstd zstd.h)

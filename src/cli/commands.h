@@ -14,6 +14,7 @@ int eval_command(Arguments arguments);
 int generate_command(Arguments arguments);
 int translate_command(Arguments arguments);
 int score_command(Arguments arguments);
+int serve_command(Arguments arguments);
 int tokenize_command(Arguments arguments);
 int export_command(Arguments arguments);
 int bench_train_command(Arguments arguments);

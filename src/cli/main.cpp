@@ -23,6 +23,7 @@ constexpr std::array kCommands{
     Command{"generate", "Continue a text, or answer a message", generate_command},
     Command{"translate", "Translate each line of standard input", translate_command},
     Command{"score", "Measure the BLEU and chrF of translations", score_command},
+    Command{"serve", "Serve a model over HTTP, with OpenAI's and DeepL's protocols", serve_command},
     Command{"tokenize", "Print the token ids of a text", tokenize_command},
     Command{"export", "Write a model in BF16 or FP8 for other programs", export_command},
     Command{"bench train", "Time the training step", bench_train_command},
@@ -49,7 +50,7 @@ int dispatch(Arguments arguments) {
   }
   const auto asks_for_help = [](const std::string& word) { return word == "--help" || word == "-h" || word == "help"; };
   if (!asks_for_help(first) && !(first == "bench" && asks_for_help(arguments.back()))) {
-    reject("there is no command '{}'.\n\n{}", first, overview());
+    reject("there is no command '{}'.\n\n{}", first.substr(0, first.find('=')), overview());  // it may be a key
   }
   print(overview() + "\n");
   return 0;

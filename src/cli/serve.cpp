@@ -1,0 +1,93 @@
+#include <algorithm>
+#include <ctime>
+
+#include "cli/api_key.h"
+#include "cli/commands.h"
+#include "cli/engine_flags.h"
+#include "cli/output.h"
+#include "cli/shared_flags.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "serve/json_text.h"
+#include "serve/server.h"
+
+namespace octavo::cli {
+namespace {
+
+void add_server_flags(Flags& flags, serve::ServerSettings& server) {
+  flags.text("host", server.host, "The address to listen on; 0.0.0.0 for all").placeholder = "ADDRESS";
+  flags.integer("port", server.port, {0, 65535}, "0 takes a free one");
+  flags.text("api-key", server.key, "What clients must send; by default $OCTAVO_API_KEY").placeholder = "KEY";
+  flags.integer("max-queue", server.most_waiting, kSizes, "With so many choices and sentences waiting, answer 429");
+  flags.integer("timeout", server.timeout, {1, 86400}, "Seconds after which an idle or stalled connection is closed");
+}
+
+/// The last part of --model, so that clients learn no path.
+std::string usual_name(const Flags& flags) {
+  const auto settings = flags.settings();
+  const auto model = std::ranges::find(settings, "model", &std::pair<std::string, Value>::first);
+  std::filesystem::path path = std::filesystem::path(std::get<std::string>(model->second)).lexically_normal();
+  if (!path.has_filename()) path = path.parent_path();
+  if (path.filename() == "model") path = path.parent_path();
+  return path.has_filename() ? path.filename().string() : "model";
+}
+
+int run(Arguments arguments) {
+  serve::ServerSettings server;
+  std::string name;
+  TranslateOptions search;
+  Flags flags("serve", "Serve a model over HTTP, with OpenAI's and DeepL's protocols and a page to try it.",
+              "octavo serve --model runs/en-de --port 8000");
+  add_server_flags(flags, server);
+  flags.text("name", name, "What clients see the model as; by default the last part of --model");
+  flags.integer("beams", search.beams, {1, kMostBeams}, "Of the search for each translation on DeepL's routes");
+  flags.real("length-penalty", search.length_penalty, {-10, 10}, "Higher values favour longer beams");
+  TrainedModel trained(flags);
+  EngineSettings settings;
+  add_engine_flags(flags, settings);
+  if (!flags.parse(arguments)) return 0;
+  server.key = chosen_api_key(flags.given("api-key") ? std::optional(server.key) : std::nullopt);
+  flags.require("model");
+
+  serve::Listener listener(server.host, server.port);
+  if (!listener.is_loopback() && server.key.empty()) {
+    warn("there is no key, so anyone who can reach {} can use the model; set OCTAVO_API_KEY", listener.url());
+  }
+  const ModelFolder folder = trained.open_folder();
+  const bool translates = folder.config().translation && !folder.config().translation->pairs.empty();
+  if (search.beams > 1 && !translates)
+    reject("--beams is for translations, and the model is no translator; leave it out");
+  serve::ServedModel model{.name = name.empty() ? usual_name(flags) : name,
+                           .prompter = Prompter(folder),
+                           .search = search,
+                           .loaded = std::time(nullptr)};
+
+  const std::unique_ptr<Backend> backend = trained.open_device();
+  if (trained.precision().recipe.kind == RecipeKind::delayed) {
+    warn("--recipe delayed needs earlier batches, so this takes current");
+  }
+  Engine engine(*backend, folder, trained.precision().numerics(), settings);
+  model.limits = engine.limits();
+  if (search.beams > model.limits.sequences) reject("each of the --beams is a sequence; raise --max-sequences");
+  if (translates) model.translator.emplace(folder, model.limits);
+  note("Cache: {}", engine.describe());
+
+  const std::string ready =
+      flags.json() ? fmt::format("{{\"url\":{},\"port\":{},\"model\":{}}}\n", serve::json_string(listener.url()),
+                                 listener.port(), serve::json_string(model.name))
+                   : fmt::format("Serving {} at {}\n", model.name, listener.url());
+  serve::run_server(engine, model, std::move(listener), server, [&] { print(ready); });
+  return 0;
+}
+
+}  // namespace
+
+int serve_command(Arguments arguments) {
+  try {
+    return run(arguments);
+  } catch (const InputError& error) {
+    throw InputError(without_keys(error.what(), arguments));
+  }
+}
+
+}  // namespace octavo::cli

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+
+#include "infer/request.h"
+
+namespace octavo::serve {
+
+class Exchange;
+
+/// Writes what the engine makes for one HTTP request, in that request's protocol.
+class Answer {
+ public:
+  virtual ~Answer() = default;
+
+  virtual void start(Exchange& /*exchange*/) {}
+  /// Of the request with this index. Returns whether that needs no more, though the engine may not have finished it.
+  virtual bool add(Exchange& exchange, size_t index, Update update) = 0;
+  virtual void finish(Exchange& exchange) = 0;
+};
+
+/// An HTTP request, ready for the engine.
+struct Work {
+  std::vector<Request> requests;
+  std::shared_ptr<Answer> answer;
+};
+
+}  // namespace octavo::serve

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <optional>
+
+#include "serve/answer.h"
+#include "serve/engine_driver.h"
+#include "serve/event_loop.h"
+#include "serve/exchange.h"
+#include "serve/metrics.h"
+#include "serve/workers.h"
+
+namespace octavo::serve {
+
+/// Takes requests to the engine, and its updates to their answers. All methods are for the event loop's thread.
+class Dispatcher {
+ public:
+  /// Parses and tokenizes a body, on a worker thread.
+  using Prepare = std::function<Work(std::string_view body)>;
+
+  Dispatcher(EventLoop& loop, EngineDriver& driver, const RequestLimits& limits, Metrics& metrics,
+             int64_t most_waiting);
+
+  /// Refuses it if the queue is full.
+  void accept(const std::shared_ptr<Exchange>& exchange, Prepare prepare);
+  void deliver(StepReport report);
+  /// The engine has failed, so every request does, now and later.
+  void fail_all(const std::string& cause);
+
+  /// The engine's, with all that has not reached it yet as waiting.
+  EngineLoad load() const;
+
+ private:
+  struct Call {
+    std::shared_ptr<Exchange> exchange;
+    std::shared_ptr<Answer> answer;
+    Ticket first = 0;
+    size_t count = 0;
+    size_t unfinished = 0;
+  };
+  struct Sequence {
+    std::shared_ptr<Call> call;
+    std::optional<Clock::time_point> last_token;
+  };
+
+  void require_room(int64_t waiting) const;
+  void start(const std::shared_ptr<Exchange>& exchange, Work work);
+  void advance(Sequence& sequence, Update update, Clock::time_point now);
+  void cancel(Ticket first, size_t count);
+
+  EventLoop& loop_;
+  EngineDriver& driver_;
+  RequestLimits limits_;
+  Metrics& metrics_;
+  int64_t most_waiting_;
+  EngineLoad load_;
+  std::string failure_;
+  int64_t preparing_ = 0;
+  size_t preparing_bytes_ = 0;
+  std::unordered_map<Ticket, Sequence> sequences_;
+  Workers for_small_bodies_;
+  Workers for_large_bodies_;  ///< apart, so that a short prompt never waits behind them
+};
+
+}  // namespace octavo::serve

@@ -1,0 +1,93 @@
+#include "serve/http_server.h"
+
+#include <event2/bufferevent.h>
+#include <event2/event.h>
+#include <event2/http.h>
+#include <event2/listener.h>
+
+#include <system_error>
+
+#include "core/log.h"
+#include "serve/errors.h"
+#include "serve/limits.h"
+
+namespace octavo::serve {
+namespace {
+
+/// libevent's own limits leave out a chunk's size line, and what a client sends while it is being answered.
+bufferevent* bounded_channel(event_base* base, void* /*unused*/) {
+  bufferevent* channel = bufferevent_socket_new(base, -1, 0);
+  if (channel != nullptr) bufferevent_setwatermark(channel, EV_READ, 0, kMostReadBytes + kMostHeaderBytes);
+  return channel;
+}
+
+void resume_accepting(int /*source*/, short /*what*/, void* paused) {
+  auto* listener = static_cast<evconnlistener*>(paused);
+  int listens = 0;
+  socklen_t size = sizeof listens;
+  getsockopt(evconnlistener_get_fd(listener), SOL_SOCKET, SO_ACCEPTCONN, &listens, &size);
+  if (listens != 0) evconnlistener_enable(listener);
+}
+
+/// Out of files, the socket stays ready, and trying again at once would take a whole core.
+void pause_accepting(evconnlistener* listener, void* /*unused*/) {
+  static Clock::time_point quiet_until;
+  if (const int code = errno; Clock::now() >= quiet_until) {
+    quiet_until = Clock::now() + std::chrono::minutes(1);
+    warn("new connections must wait: {}; see `ulimit -Hn`", std::generic_category().message(code));
+  }
+  evconnlistener_disable(listener);
+  const timeval pause{.tv_usec = 50'000};
+  event_base_once(evconnlistener_get_base(listener), -1, EV_TIMEOUT, resume_accepting, listener, &pause);
+}
+
+}  // namespace
+
+HttpServer::HttpServer(EventLoop& loop, Descriptor listening, std::chrono::seconds timeout, HttpHandlers handlers)
+    : loop_(loop), timeout_(timeout), handlers_(std::move(handlers)), http_(evhttp_new(loop.base()), evhttp_free) {
+  evhttp* http = http_.get();
+  evhttp_bound_socket* bound = http_ ? evhttp_accept_socket_with_handle(http, listening.get()) : nullptr;
+  if (bound == nullptr) fail("cannot start the HTTP server");
+  listening.release();
+  listener_ = evhttp_bound_socket_get_listener(bound);
+  evconnlistener_set_error_cb(listener_, pause_accepting);
+  evhttp_set_bevcb(http, bounded_channel, nullptr);
+  evhttp_set_max_headers_size(http, kMostHeaderBytes);
+  evhttp_set_max_body_size(http, kMostReadBytes);
+  evhttp_set_flags(http, EVHTTP_SERVER_LINGERING_CLOSE);  // or a client that is still sending never sees its 413
+  evhttp_set_timeout(http, static_cast<int>(timeout.count()));
+  evhttp_set_allowed_methods(http, UINT16_MAX & ~EVHTTP_REQ_CONNECT);
+  evhttp_set_gencb(
+      http, [](evhttp_request* request, void* self) { static_cast<HttpServer*>(self)->receive(request); }, this);
+}
+
+void HttpServer::receive(evhttp_request* request) {
+  const auto exchange = std::make_shared<Exchange>(request, timeout_, [this](Exchange& over) { forget(over); });
+  open_.insert(exchange);
+  exchange->add_header("Cache-Control", "no-store");
+  exchange->add_header("X-Content-Type-Options", "nosniff");
+  try {
+    if (is_draining_) {
+      exchange->add_header("Connection", "close");
+      throw HttpError(503, "the server is stopping; try again later");
+    }
+    handlers_.answer(exchange);
+  } catch (const std::exception& error) {
+    send_error(*exchange, error);
+  }
+}
+
+void HttpServer::forget(Exchange& exchange) {
+  handlers_.count(exchange);
+  open_.erase(exchange.shared_from_this());
+  if (is_draining_ && open_.empty()) loop_.stop();
+}
+
+void HttpServer::drain() {
+  is_draining_ = true;
+  evconnlistener_disable(listener_);
+  shutdown(evconnlistener_get_fd(listener_), SHUT_RDWR);  // not freed, since a pause may still end
+  if (open_.empty()) loop_.stop();
+}
+
+}  // namespace octavo::serve

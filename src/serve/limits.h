@@ -1,0 +1,28 @@
+#pragma once
+
+// What one request may ask for. docs/serving.md states each.
+
+#include <cstddef>
+#include <cstdint>
+
+namespace octavo::serve {
+
+constexpr size_t kMostHeaderBytes = size_t{64} << 10;
+constexpr size_t kMostBodyBytes = size_t{8} << 20;
+constexpr size_t kMostTranslationBytes = size_t{128} << 10;  ///< of the body, as at DeepL
+/// libevent refuses a longer body itself, and can only do that in HTML.
+constexpr size_t kMostReadBytes = 2 * kMostBodyBytes;
+/// Of all bodies that wait to be tokenized.
+constexpr size_t kMostWaitingBytes = size_t{256} << 20;
+/// Of a stream that its client has not read.
+constexpr size_t kMostUnsentBytes = size_t{8} << 20;
+
+constexpr size_t kMostChoices = 1024;  ///< prompts times `n`
+constexpr size_t kMostMessages = 8192;
+constexpr size_t kMostStops = 16;
+constexpr size_t kMostStopBytes = 256;
+constexpr size_t kMostVariableBytes = size_t{64} << 10;
+/// Of the prompts of all choices, and of the log-probabilities in an answer that is not streamed.
+constexpr int64_t kMostTokens = int64_t{1} << 22;
+
+}  // namespace octavo::serve

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "serve/answer.h"
+#include "serve/openai_request.h"
+#include "serve/served_model.h"
+
+namespace octavo::serve {
+
+/// Tokenizes the prompts, and makes a request of each choice.
+Work prepare_completion(const ServedModel& model, CompletionRequest request);
+
+/// The JSON of /v1/models/ID.
+std::string model_entry(const ServedModel& model);
+
+}  // namespace octavo::serve

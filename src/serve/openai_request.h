@@ -1,0 +1,38 @@
+#pragma once
+
+// The bodies of /v1/completions and /v1/chat/completions.
+
+#include <variant>
+
+#include "infer/request.h"
+#include "text/chat.h"
+
+namespace octavo::serve {
+
+struct CompletionOptions {
+  bool is_chat = false;
+  int64_t choices = 1;  ///< for each prompt
+  std::optional<int64_t> max_tokens;
+  Sampling sampling;
+  bool ignore_eos = false;
+  std::vector<std::string> stops;
+  std::optional<int64_t> alternatives;  ///< set if log-probabilities are wanted
+  bool echo = false;
+  bool stream = false;
+  bool stream_usage = false;
+};
+
+using Prompt = std::variant<std::string, std::vector<int32_t>, Chat>;
+
+struct CompletionRequest {
+  std::vector<Prompt> prompts;
+  CompletionOptions options;
+};
+
+CompletionRequest read_completion(std::string_view json);
+CompletionRequest read_chat_completion(std::string_view json);
+
+/// Not to be repeated, so for ids and for requests with no seed.
+uint64_t fresh_bits();
+
+}  // namespace octavo::serve

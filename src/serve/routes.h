@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+namespace octavo::serve {
+
+class Access;
+class Dispatcher;
+class Exchange;
+struct Metrics;
+struct ServedModel;
+
+/// What a route may use.
+struct Services {
+  const ServedModel& model;
+  const Access& access;
+  Dispatcher& dispatcher;
+  Metrics& metrics;
+};
+
+/// Answers it, or starts to. A refusal is thrown.
+void route(const Services& services, const std::shared_ptr<Exchange>& exchange);
+
+/// One of a few constants, so that no client can add to the labels of the metrics.
+std::string_view route_name(std::string_view path);
+
+}  // namespace octavo::serve

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <functional>
+
+#include "infer/engine.h"
+#include "serve/listener.h"
+#include "serve/served_model.h"
+
+namespace octavo::serve {
+
+struct ServerSettings {
+  std::string host = "127.0.0.1";
+  int64_t port = 8000;
+  std::string key;  ///< empty for none
+  int64_t most_waiting = 4096;
+  int64_t timeout = 60;  ///< seconds
+};
+
+/// Serves until SIGINT or SIGTERM, and then until the last answer is written. The engine stays on the calling thread,
+/// which is the one that has its device.
+void run_server(Engine& engine, const ServedModel& model, Listener listener, const ServerSettings& settings,
+                const std::function<void()>& on_ready);
+
+}  // namespace octavo::serve
