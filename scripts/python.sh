@@ -39,6 +39,22 @@ install_python_tools() {
   fi
 }
 
+# For the tests of the server's page. Ubuntu has Chromium only as a snap, so there Playwright fetches its own.
+install_browser() {
+  has_apt && ! have chromium-headless-shell && [[ ! -d .deps/chromium ]] || return 0
+  if can_install; then update_package_lists; fi
+  if apt-cache show chromium-headless-shell &>/dev/null; then
+    install_packages chromium-headless-shell
+    return
+  fi
+  say "Installing Chromium into .deps/chromium"
+  local flags=(--only-shell)
+  if can_install; then flags+=(--with-deps); fi
+  PLAYWRIGHT_BROWSERS_PATH=$PWD/.deps/chromium "$venv_python" -m playwright install "${flags[@]}" chromium && return
+  rm -rf .deps/chromium
+  warn "Chromium could not be installed, so the tests of the server's page may be skipped"
+}
+
 # install_wheels FOLDER NAME==VERSION... leaves FOLDER either whole or absent.
 install_wheels() {
   local folder=$1 wheel missing=
