@@ -6,6 +6,7 @@
 #include "cli/engine_flags.h"
 #include "cli/output.h"
 #include "cli/shared_flags.h"
+#include "cli/translation_flags.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "serve/json_text.h"
@@ -40,14 +41,15 @@ int run(Arguments arguments) {
               "octavo serve --model runs/en-de --port 8000");
   add_server_flags(flags, server);
   flags.text("name", name, "What clients see the model as; by default the last part of --model");
-  flags.integer("beams", search.beams, {1, kMostBeams}, "Of the search for each translation on DeepL's routes");
-  flags.real("length-penalty", search.length_penalty, {-10, 10}, "Higher values favour longer beams");
   TrainedModel trained(flags);
   EngineSettings settings;
   add_engine_flags(flags, settings);
+  flags.section("DeepL's routes");
+  add_beam_flags(flags, search);
   if (!flags.parse(arguments)) return 0;
   server.key = chosen_api_key(flags.given("api-key") ? std::optional(server.key) : std::nullopt);
   flags.require("model");
+  check_beams(search, settings);
 
   serve::Listener listener(server.host, server.port);
   if (!listener.is_loopback() && server.key.empty()) {
@@ -55,8 +57,9 @@ int run(Arguments arguments) {
   }
   const ModelFolder folder = trained.open_folder();
   const bool translates = folder.config().translation && !folder.config().translation->pairs.empty();
-  if (search.beams > 1 && !translates)
+  if (search.beams > 1 && !translates) {
     reject("--beams is for translations, and the model is no translator; leave it out");
+  }
   serve::ServedModel model{.name = name.empty() ? usual_name(flags) : name,
                            .prompter = Prompter(folder),
                            .search = search,
@@ -68,7 +71,6 @@ int run(Arguments arguments) {
   }
   Engine engine(*backend, folder, trained.precision().numerics(), settings);
   model.limits = engine.limits();
-  if (search.beams > model.limits.sequences) reject("each of the --beams is a sequence; raise --max-sequences");
   if (translates) model.translator.emplace(folder, model.limits);
   note("Cache: {}", engine.describe());
 

@@ -89,8 +89,9 @@ std::string read_content(const Field& field) {
   std::string content;
   for (const Field& item : field.items(kMostMessages)) {
     Fields part(item);
-    if (const Field type = part.require("type"); type.text() != "text")
+    if (const Field type = part.require("type"); type.text() != "text") {
       type.refuse("must be text: the model reads no other");
+    }
     content += part.require("text").text();
     part.ignore({"cache_control", "prompt_cache_breakpoint"});
     part.refuse_rest();
