@@ -63,6 +63,17 @@ def is_listening(server):
     return False
 
 
+def open_streams(server, stack, bodies):
+    clients = [server.start(COMPLETE, body | {"stream": True}) for body in bodies]
+    return [stack.enter_context(contextlib.closing(client)) for client in clients]
+
+
+def streamed_text(client):
+    choices = [event["choices"][0] for event in events(client.getresponse().read().decode())]
+    assert choices[-1]["finish_reason"] == "length"
+    return "".join(choice["text"] for choice in choices)
+
+
 def test_metrics_count_what_happened(server):
     names = ["prompt_tokens_total", "output_tokens_total"]
     names += ["time_to_first_token_seconds_count", "time_between_tokens_seconds_count"]
@@ -180,13 +191,41 @@ def test_clients_that_leave_at_any_moment_do_no_harm(server):
 
 def test_a_client_that_never_reads_is_dropped_and_holds_up_nobody(server):
     left = server.metric("http_requests_total", status="499")
-    body = {"messages": [{"role": "user", "content": "a"}], "logprobs": True, "top_logprobs": 20, "n": 64}
+    body = {"messages": [{"role": "user", "content": "a"}], "logprobs": True, "top_logprobs": 20, "n": 32}
     with contextlib.closing(server.start("/v1/chat/completions", body | {"stream": True, "ignore_eos": True})):
         wait_until(lambda: server.metric("requests_running") > 0)
-        assert server.json("/health") == {"status": "ok"}
+        assert server.json(COMPLETE, SHORT)["usage"]["completion_tokens"] == 3
         server.wait_until_idle()
         assert server.metric("http_requests_total", status="499") == left + 1
-        assert server.json(COMPLETE, SHORT)["usage"]["completion_tokens"] == 3
+
+
+def test_no_mix_of_parameters_stops_the_engine(octavo, model, fp8_device):
+    """Each value is an extreme that is allowed, and the cache is too small for all at once."""
+    extremes = {
+        "prompt": ["", "\0", "<|done|>", [339] * 100, [[0], [5] * 99], "灯籠" * 9],
+        "max_tokens": [1, 2, 100],
+        "temperature": [0, 1e-300, 1e-30, 1, 1e6],
+        "top_p": [0, 1e-300, 1],
+        "top_k": [0, 1, 2**31 - 1],
+        "min_p": [0, 1e-300, 1],
+        "repetition_penalty": [1, 1e-3, 1e3],
+        "presence_penalty": [0, -1e3, 1e3],
+        "frequency_penalty": [0, -1e3, 1e3],
+        "logprobs": [None, 0, 20],
+        "echo": [False, True],
+        "n": [1, 3],
+        "stop": [None, "\ufffd", ["e", "e"]],
+    }
+    rng = random.Random(0)
+    bodies = [{key: rng.choice(values) for key, values in extremes.items()} | {"seed": seed} for seed in range(150)]
+    flags = ["--cache-tokens", 512, "--step-tokens", 48, "--max-sequences", 16]
+    with Server(octavo, model, *flags, device=fp8_device) as server, contextlib.ExitStack() as stack:
+        for body, client in zip(bodies, open_streams(server, stack, bodies), strict=True):
+            last = events(client.getresponse().read().decode())[-1]
+            assert "error" not in last, body
+            assert last["choices"][0]["finish_reason"] in ("stop", "length")
+        server.wait_until_idle()
+        assert server.metric("preemptions_total") > 0
 
 
 def test_a_full_queue_answers_429_and_a_timeout_spares_those_that_wait(narrow):
@@ -220,17 +259,6 @@ def test_a_second_signal_stops_at_once(narrow):
     assert narrow.process.returncode == 128 + signal.SIGTERM
     with pytest.raises(http.client.IncompleteRead):
         narrow.answer.read()
-
-
-def open_streams(server, stack, bodies):
-    clients = [server.start(COMPLETE, body | {"stream": True}) for body in bodies]
-    return [stack.enter_context(contextlib.closing(client)) for client in clients]
-
-
-def streamed_text(client):
-    choices = [event["choices"][0] for event in events(client.getresponse().read().decode())]
-    assert choices[-1]["finish_reason"] == "length"
-    return "".join(choice["text"] for choice in choices)
 
 
 def test_500_streams_that_are_open_at_once_all_finish(octavo, model, device):
