@@ -6,6 +6,7 @@ import json
 import os
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -67,7 +68,6 @@ def count(text: str) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Flags after -- go to both commands.")
     parser.add_argument("model", type=Path, help="a model folder; bench/random_model.py writes one of a named shape")
-    parser.add_argument("flags", nargs="*", help=argparse.SUPPRESS)
     parser.add_argument("--input", type=count, default=128, help="tokens in each prompt")
     parser.add_argument("--output", type=count, default=128, help="tokens in each answer")
     parser.add_argument("--requests", type=count, default=4096)
@@ -76,9 +76,10 @@ def main() -> None:
     parser.add_argument("--start-only", action="store_true", help="time only the start")
     parser.add_argument("--json", action="store_true")
     add_program_option(parser)
-    args = parser.parse_intermixed_args()
+    end = [*sys.argv, "--"].index("--")
+    args = parser.parse_args(sys.argv[1:end])
     concurrency = min(args.concurrency or args.requests, args.requests)
-    shared = ["--model", args.model, *args.flags]
+    shared = ["--model", args.model, *sys.argv[end + 1 :]]
 
     fill_page_cache(args.model)
     started = time.monotonic()
