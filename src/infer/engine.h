@@ -17,6 +17,8 @@ struct EngineSettings {
   std::optional<int64_t> sequences;    ///< that run at once; each beam is one
   std::optional<int64_t> step_tokens;  ///< that one forward pass reads
   bool share_prefixes = true;
+  std::filesystem::path draft;  ///< optional: a small model that proposes tokens
+  int64_t draft_tokens = 3;     ///< that it proposes at once
 };
 
 /// Runs many requests at once on one model. Any thread may drive it, but only one at a time.

@@ -2,7 +2,6 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "infer/cache.h"
 
 namespace octavo {
 namespace {
@@ -39,7 +38,9 @@ EngineShape EngineShape::choose(const ModelConfig& config, const Numerics& numer
   sequences = std::min(sequences, tokens);
   EngineShape shape{cache_type(numerics, settings.cache),
                     {.vocabulary = config.vocabulary, .context = context, .sequences = sequences},
-                    {.tokens = std::min(tokens, sequences * context), .sequences = sequences}};
+                    {.tokens = std::min(tokens, sequences * context),
+                     .sequences = sequences,
+                     .proposals = settings.draft.empty() ? 0 : settings.draft_tokens}};
   set_pages(shape, settings.cache_tokens ? pages_for(*settings.cache_tokens) : sequences * pages_for(context));
   if (settings.context && shape.requests.context < context) {
     reject("a cache of {} tokens cannot hold a context of {}; raise --cache-tokens", *settings.cache_tokens, context);
@@ -47,13 +48,19 @@ EngineShape EngineShape::choose(const ModelConfig& config, const Numerics& numer
   return shape;
 }
 
-void EngineShape::fit_cache(const ModelConfig& config, const EngineSettings& settings, const DeviceInfo& device,
+void EngineShape::fit_cache(int64_t page_bytes, const EngineSettings& settings, const DeviceInfo& device,
                             int64_t room) {
   if (settings.cache_tokens) return;
   // Graphs take some of a GPU's memory later. The host's is not the engine's alone.
   const int64_t share = device.gpu ? room - room / 64 : std::min(room / 4, int64_t{1} << 30);
   const int64_t least = pages_for(settings.context.value_or(std::min<int64_t>(requests.context, 1024)));
-  set_pages(*this, std::clamp(share / Cache::page_bytes(config, cache), least, requests.cache_pages));
+  set_pages(*this, std::clamp(share / page_bytes, least, requests.cache_pages));
+}
+
+EngineShape EngineShape::of_draft() const {
+  EngineShape shape = *this;
+  shape.steps.tokens += steps.sequences;
+  return shape;
 }
 
 std::string EngineShape::describe() const {

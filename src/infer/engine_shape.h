@@ -16,7 +16,10 @@ struct EngineShape {
                             const DeviceInfo& device);
 
   /// Unless the user set its size, shrinks the cache to its share of the memory that all else leaves.
-  void fit_cache(const ModelConfig& config, const EngineSettings& settings, const DeviceInfo& device, int64_t room);
+  void fit_cache(int64_t page_bytes, const EngineSettings& settings, const DeviceInfo& device, int64_t room);
+
+  /// Of the draft model, which may have one more token of each sequence to read.
+  EngineShape of_draft() const;
 
   /// "FP8, 1,024 tokens; ..."
   std::string describe() const;

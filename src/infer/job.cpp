@@ -59,7 +59,7 @@ bool Job::start(int64_t reused) {
   return true;
 }
 
-void Job::choose_counts(int64_t room) {
+void Job::choose_counts(int64_t room, int64_t proposals) {
   counts_.clear();
   const Sequence& first = sequences_.front();
   for (Sequence& sequence : sequences_) {
@@ -70,6 +70,10 @@ void Job::choose_counts(int64_t room) {
     counts_.push_back(waits || has_all ? 0 : std::min(sequence.length() - sequence.cached(), room));
     room -= counts_.back();
   }
+  const bool decodes =
+      !search_ && counts_[0] == 1 && first.cached() >= prompt_length() && first.cached() + 1 == first.length();
+  proposals_ = decodes ? std::min({proposals, room, prompt_length() + most_tokens() - first.length() - 1}) : 0;
+  counts_[0] += proposals_;
 }
 
 int64_t Job::pages_needed() const {
@@ -104,7 +108,10 @@ void Job::add_to(StepPlan& plan, std::vector<Ticket>& tickets, bool publish) {
     Sequence& sequence = sequences_[index];
     const int64_t first = sequence.cached();
     plan.spans.push_back({static_cast<int32_t>(plan.tokens.size()), static_cast<int32_t>(counts_[index]),
-                          static_cast<int32_t>(first), static_cast<int32_t>(plan.page_lists.size())});
+                          static_cast<int32_t>(first), static_cast<int32_t>(plan.page_lists.size()),
+                          static_cast<int32_t>(proposals_), static_cast<int32_t>(plan.draws.size()),
+                          sequence.draft_is_behind ? sequence.tokens[first - 1] : -1});
+    sequence.draft_is_behind = proposals_ > 0;
     if (const std::optional<PageCopy> copy = sequence.extend(counts_[index])) plan.copies.push_back(*copy);
     for (int64_t position = first; position < sequence.cached(); ++position) {
       plan.tokens.push_back(position < std::ssize(sequence.tokens) ? sequence.tokens[position] : ~sequence.last_draw);
@@ -119,7 +126,7 @@ void Job::add_to(StepPlan& plan, std::vector<Ticket>& tickets, bool publish) {
 void Job::add_draws(StepPlan& plan, std::vector<Ticket>& tickets, int32_t index) {
   Sequence& sequence = sequences_[index];
   const Span& span = plan.spans.back();
-  const auto add = [&](int64_t length, int32_t forced) {
+  const auto add = [&](int64_t length, int32_t forced, bool has_proposal) {
     Draw& draw = plan.draws.emplace_back(draw_);
     draw.key = random_bits(draw_.key, length - prompt_length());
     draw.table = span.table;
@@ -127,21 +134,25 @@ void Job::add_draws(StepPlan& plan, std::vector<Ticket>& tickets, int32_t index)
     draw.forced = forced;
     draw.first_alternative = std::exchange(plan.alternatives, plan.alternatives + draw.alternatives);
     plan.draw_tokens.push_back(span.first + draw.length - 1 - span.position);
-    tickets.push_back({epoch_, index, draw.first_alternative, draw.alternatives, forced >= 0});
+    tickets.push_back({epoch_, index, draw.first_alternative, draw.alternatives, forced >= 0,
+                       has_proposal ? plan.draw_tokens.back() + 1 : -1});
   };
   const int64_t end = std::min(sequence.cached(), prompt_length() - 1);
   for (int64_t position = std::max<int64_t>(span.position, scored_); position < end; ++position) {
-    add(position + 1, request_.prompt[position + 1]);
+    add(position + 1, request_.prompt[position + 1], false);
   }
   if (sequence.cached() < sequence.length()) return;
-  add(sequence.length(), -1);
+  for (int64_t proposal = 0; proposal < proposals_; ++proposal, ++sequence.unknown) add(sequence.length(), -1, true);
+  add(sequence.length(), -1, false);
   if (search_) return;  // beams wait for the host's choice
   sequence.last_draw = static_cast<int32_t>(plan.draws.size()) - 1;
   ++sequence.unknown;
 }
 
-void Job::absorb(const Ticket& ticket, Choice chosen, std::span<const Choice> alternatives, Update& update) {
-  if (is_over() || ticket.epoch != epoch_) return;
+bool Job::absorb(const Ticket& ticket, Choice chosen, const StepChoices& result, Update& update) {
+  if (is_over() || ticket.epoch != epoch_) return false;
+  const std::span<const Choice> alternatives =
+      result.alternatives.subspan(ticket.first_alternative, ticket.alternatives);
   if (std::isnan(chosen.log_probability)) {
     update.finish = Finish::not_finite;
   } else if (search_) {
@@ -152,7 +163,14 @@ void Job::absorb(const Ticket& ticket, Choice chosen, std::span<const Choice> al
   } else {
     absorb_token({chosen, {alternatives.begin(), alternatives.end()}}, update);
   }
-  if (update.finish != Finish::not_yet) end();
+  const bool confirms = ticket.proposal >= 0 && result.tokens[ticket.proposal] == chosen.id;
+  if (update.finish != Finish::not_yet) {
+    end();
+  } else if (ticket.proposal >= 0 && !confirms) {
+    ++epoch_;  // the later draws followed a wrong token
+    sequences_.front().rewind(std::ssize(sequences_.front().tokens) - 1);
+  }
+  return confirms;
 }
 
 void Job::absorb_token(Token token, Update& update) {
@@ -180,10 +198,7 @@ void Job::advance_beams(Update& update) {
 void Job::pause() {
   ++epoch_;
   if (search_) search_->forget_offers();
-  for (Sequence& sequence : sequences_) {
-    sequence.drop_pages();
-    sequence.unknown = 0;
-  }
+  for (Sequence& sequence : sequences_) sequence.drop_pages();
 }
 
 }  // namespace octavo

@@ -16,6 +16,7 @@ class Job {
     int32_t first_alternative;
     int32_t alternatives;
     bool scores_prompt;
+    int32_t proposal;  ///< where in the plan's tokens a draft model's guess at this draw lies; −1 for none
   };
 
   Job(RequestId id, Request request, PagePool& pool, int64_t vocabulary);
@@ -36,16 +37,16 @@ class Job {
   bool start(int64_t reused);
   int64_t cached_tokens() const { return cached_tokens_.value_or(0); }
 
-  /// Decides how many tokens each sequence would read in a step with this much room.
-  void choose_counts(int64_t room);
+  /// Decides how many tokens each sequence would read in a step with this much room, and up to so many proposals.
+  void choose_counts(int64_t room, int64_t proposals);
   /// For those counts: the pages to take, and those to list.
   int64_t pages_needed() const;
   int64_t pages_listed() const;
   /// Adds them to the plan, and a ticket for each draw.
   void add_to(StepPlan& plan, std::vector<Ticket>& tickets, bool publish);
 
-  /// Takes the result of one draw, and adds to `update` what it settles.
-  void absorb(const Ticket& ticket, Choice chosen, std::span<const Choice> alternatives, Update& update);
+  /// Takes the result of one draw, and adds to `update` what it settles. Returns whether that confirms a proposal.
+  bool absorb(const Ticket& ticket, Choice chosen, const StepChoices& result, Update& update);
 
   /// Gives up its pages, and any draws under way. It can go on later, and draws the same again.
   void pause();
@@ -63,6 +64,7 @@ class Job {
   std::vector<Sequence> sequences_;
   std::optional<BeamSearch> search_;
   std::vector<int64_t> counts_;
+  int64_t proposals_ = 0;  ///< among those
   int64_t epoch_ = 0;
   int64_t scored_;  ///< tokens of the prompt, after the first, that need no more scoring
   std::optional<int64_t> cached_tokens_;

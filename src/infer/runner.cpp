@@ -58,26 +58,17 @@ void Runner::forward(const StepInput& input) const {
   const Decoder::Activations activations =
       decoder.plan(context.scratch, context.dtype, input.tokens.cols, {Keep::nothing});
   context.run(PlaceTokens{input.tokens, input.rows.slots, chosen_, cache_.contents});
-  decoder.run_layers(
-      context,
-      {.tokens = input.tokens, .positions = input.rows.positions, .caches = cache_.layers, .paged = input.rows},
-      activations);
-  const int64_t chunk = draws_in_chunk(model_.config().vocabulary, backend_.info().gpu);
+  decoder.mix(context,
+              {.tokens = input.tokens, .positions = input.rows.positions, .caches = cache_.layers, .paged = input.rows},
+              activations);
+  const int64_t chunk = draws_in_chunk(vocabulary(), backend_.info().gpu);
   for (int64_t first = 0; first < input.draw_rows.cols; first += chunk) {
-    draw(context, input, activations.final_norm.x, first, std::min(chunk, input.draw_rows.cols - first));
+    const Arena::Scope chunk_scope(context.scratch);
+    const Tensor logits =
+        context.scratch.matrix(DType::f32, std::min(chunk, input.draw_rows.cols - first), vocabulary());
+    decoder.predict(context, activations, input.draw_rows.slice_cols(first, logits.rows), logits);
+    context.run(Sample{logits, input.draws + first, input.page_lists, cache_.contents, chosen_ + first, alternatives_});
   }
-}
-
-void Runner::draw(const Context& context, const StepInput& input, const Tensor& stream, int64_t first,
-                  int64_t count) const {
-  const Decoder& decoder = model_.decoder();
-  const Arena::Scope scope(context.scratch);
-  const LayerNormLinear head{decoder.final_norm, decoder.head.linear};
-  const Tensor hidden = context.temporary(count, stream.cols);
-  const Tensor logits = context.scratch.matrix(DType::f32, count, head.linear.outputs);
-  context.produce(Gather{.table = stream, .ids = input.draw_rows.slice_cols(first, count), .out = {hidden}});
-  head.forward(context, head.plan({context.scratch, context.dtype, count}, hidden), logits);
-  context.run(Sample{logits, input.draws + first, input.page_lists, cache_.contents, chosen_ + first, alternatives_});
 }
 
 void Runner::forward_or_replay(const StepShape& shape, const StepInput& input) {
@@ -119,7 +110,7 @@ void Runner::launch(const StepPlan& plan) {
   staging.done = backend_.mark();
 }
 
-StepResult Runner::collect() {
+StepChoices Runner::collect() {
   const Staging& staging = stagings_.at(collected_++ % 2);
   staging.done->wait();
   return staging.result;

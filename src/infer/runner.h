@@ -19,22 +19,22 @@ class Runner {
   void plan() const;
 
   int64_t most_tokens() const { return limits_.tokens; }
+  int64_t vocabulary() const { return model_.config().vocabulary; }
 
   void launch(const StepPlan& plan);
   int64_t under_way() const { return launched_ - collected_; }
   /// Waits for the earliest step under way. Its result lasts until the next launch.
-  StepResult collect();
+  StepChoices collect();
 
  private:
   /// The host's side of one step.
   struct Staging {
     Buffer memory{nullptr, nullptr};
     std::unique_ptr<Event> done;
-    StepResult result;
+    StepChoices result;
   };
 
   void forward(const StepInput& input) const;
-  void draw(const Context& context, const StepInput& input, const Tensor& stream, int64_t first, int64_t count) const;
   void forward_or_replay(const StepShape& shape, const StepInput& input);
 
   Backend& backend_;

@@ -5,6 +5,12 @@
 #include "infer/page_forecast.h"
 
 namespace octavo {
+namespace {
+
+/// Further rows are no longer nearly free, so with more requests each gets fewer proposals.
+constexpr int64_t kMostRowsWithProposals = 256;
+
+}  // namespace
 
 Scheduler::Scheduler(const RequestLimits& requests, const StepLimits& steps, bool share_prefixes)
     : requests_(requests), steps_(steps), share_prefixes_(share_prefixes), pool_(requests.cache_pages) {}
@@ -43,7 +49,9 @@ StepPlan Scheduler::plan() {
 }
 
 bool Scheduler::try_run(const std::shared_ptr<Job>& job, StepPlan& plan, Tickets& tickets) {
-  job->choose_counts(steps_.tokens - std::ssize(plan.tokens));
+  const int64_t rows_each =
+      std::min(kMostRowsWithProposals, steps_.tokens) / std::max<int64_t>(std::ssize(running_), 1);
+  job->choose_counts(steps_.tokens - std::ssize(plan.tokens), std::clamp<int64_t>(rows_each - 1, 0, steps_.proposals));
   if (std::ssize(plan.page_lists) + job->pages_listed() > steps_.listed_pages) return true;
   if (job->pages_needed() > pool_.available()) return false;
   job->add_to(plan, tickets.tickets, share_prefixes_);
@@ -83,7 +91,7 @@ void Scheduler::start_waiting(StepPlan& plan, Tickets& tickets) {
   }
 }
 
-std::vector<Update> Scheduler::absorb(const StepResult& result) {
+std::vector<Update> Scheduler::absorb(const StepChoices& result) {
   const Tickets answered = std::move(unanswered_.front());
   unanswered_.pop_front();
   std::vector<Update> updates;
@@ -92,8 +100,8 @@ std::vector<Update> Scheduler::absorb(const StepResult& result) {
     Update update;
     for (; draw < answered.jobs.size() && answered.jobs[draw].get() == &job; ++draw) {
       const Job::Ticket& ticket = answered.tickets[draw];
-      job.absorb(ticket, result.chosen[draw],
-                 result.alternatives.subspan(ticket.first_alternative, ticket.alternatives), update);
+      if (ticket.proposal >= 0) ++totals_.proposed_tokens;
+      if (job.absorb(ticket, result.chosen[draw], result, update)) ++totals_.accepted_tokens;
     }
     if (update.finish == Finish::not_yet && update.tokens.empty() && update.prompt_tokens.empty()) continue;
     if (update.finish != Finish::not_yet) jobs_.erase(job.id());

@@ -22,10 +22,11 @@ class Scheduler {
   RequestId add(Request request);
   void cancel(RequestId id);
 
-  /// Empty if nothing can run until a result comes. At most one earlier plan may lack its result.
+  /// Empty if nothing can run until a result comes. At most one earlier plan may lack its result, and with proposals
+  /// none.
   StepPlan plan();
   /// Takes the result of the earliest plan that was not empty and has had none.
-  std::vector<Update> absorb(const StepResult& result);
+  std::vector<Update> absorb(const StepChoices& result);
 
   bool has_jobs() const { return !jobs_.empty(); }
   EngineLoad load() const;

@@ -48,10 +48,17 @@ void Sequence::publish() {
   }
 }
 
-void Sequence::drop_pages() {
+void Sequence::rewind(int64_t cached) {
   // The last page first: it is of no use without those before it, so it should be the first to go.
-  for (; !pages_.empty(); pages_.pop_back()) pool_->release(pages_.back());
-  cached_ = published_ = 0;
+  for (; std::ssize(pages_) > pages_for(cached); pages_.pop_back()) pool_->release(pages_.back());
+  cached_ = cached;
+  unknown = 0;
+  draft_is_behind = false;
+}
+
+void Sequence::drop_pages() {
+  rewind(0);
+  published_ = 0;
   prefix_ = 0;
 }
 

@@ -16,8 +16,9 @@ class Sequence {
   ~Sequence() { drop_pages(); }
 
   std::vector<int32_t> tokens;
-  int64_t unknown = 0;    ///< further tokens, which the device has yet to report
-  int32_t last_draw = 0;  ///< where the latest of them is among its step's draws
+  int64_t unknown = 0;           ///< further tokens, which the device has yet to report
+  int32_t last_draw = 0;         ///< where the latest of them is among its step's draws
+  bool draft_is_behind = false;  ///< a draft model has proposed the last cached token, and not read it
 
   int64_t length() const { return std::ssize(tokens) + unknown; }
   /// The tokens that the steps planned so far will have read.
@@ -35,6 +36,8 @@ class Sequence {
   std::optional<PageCopy> extend(int64_t count);
   /// Offers its full pages to later sequences.
   void publish();
+  /// Forgets all but the first so many cached tokens, which must include the published ones.
+  void rewind(int64_t cached);
   void drop_pages();
 
  private:

@@ -11,12 +11,14 @@
 namespace octavo {
 
 constexpr int64_t kMostCandidates = 32;  ///< alternatives of one draw
+constexpr int64_t kMostProposals = 7;
 
 /// The most that one step holds.
 struct StepLimits {
   int64_t tokens = 0;
   int64_t sequences = 0;     ///< no more than `tokens`
   int64_t listed_pages = 0;  ///< over all its sequences, which may share them
+  int64_t proposals = 0;     ///< of a draft model, in one span
 };
 
 /// Tokens that continue one sequence.
@@ -24,7 +26,10 @@ struct Span {
   int32_t first = 0;  ///< in StepPlan::tokens
   int32_t count = 0;
   int32_t position = 0;
-  int32_t table = 0;  ///< where the sequence's pages start in StepPlan::page_lists
+  int32_t table = 0;      ///< where the sequence's pages start in StepPlan::page_lists
+  int32_t proposals = 0;  ///< its last so many tokens are for a draft model to fill in, and each has a draw before it
+  int32_t first_draw = 0;
+  int32_t unread = -1;  ///< the token before it, if the draft model has yet to read that
 };
 
 /// One forward pass.
@@ -40,9 +45,10 @@ struct StepPlan {
   bool empty() const { return tokens.empty(); }
 };
 
-struct StepResult {
+struct StepChoices {
   std::span<const Choice> chosen;
   std::span<const Choice> alternatives;
+  std::span<const int32_t> tokens;  ///< the plan's, if it had proposals
 };
 
 }  // namespace octavo

@@ -21,6 +21,20 @@ Layouts residual_space(const Context& context, const Decoder& decoder, int64_t r
   return space;
 }
 
+Sequences sequences_of(const DecoderInput& input, size_t layer) {
+  return {input.positions, input.documents, input.caches.empty() ? PagedCache{} : input.caches[layer], input.paged};
+}
+
+/// From the tokens to the last layer's input.
+void run_early_layers(const Context& context, const Decoder& decoder, const DecoderInput& input,
+                      std::span<const TransformerLayer::Saved> saved) {
+  context.produce(Gather{
+      decoder.tokens.table, input.tokens, decoder.positions.table, input.positions, {.plain = saved.front().x()}});
+  for (size_t i = 0; i + 1 < saved.size(); ++i) {
+    decoder.layers[i].forward(context, saved[i], sequences_of(input, i), saved[i + 1].x());
+  }
+}
+
 }  // namespace
 
 Decoder::Activations Decoder::plan(Arena& arena, DType dtype, int64_t rows, Keeping keeping) const {
@@ -57,18 +71,32 @@ Decoder::Activations Decoder::plan(Arena& arena, DType dtype, int64_t rows, Keep
 }
 
 void Decoder::forward(const Context& context, const DecoderInput& input, const Activations& activations) const {
-  run_layers(context, input, activations);
+  run_early_layers(context, *this, input, activations.layers);
+  layers.back().forward(context, activations.layers.back(), sequences_of(input, layers.size() - 1),
+                        activations.final_norm.x);
   final_norm.forward(context, activations.final_norm, {.plain = activations.hidden});
 }
 
-void Decoder::run_layers(const Context& context, const DecoderInput& input, const Activations& activations) const {
-  context.produce(
-      Gather{tokens.table, input.tokens, positions.table, input.positions, {.plain = activations.layers.front().x()}});
-  for (size_t i = 0; i < layers.size(); ++i) {
-    const PagedCache cache = input.caches.empty() ? PagedCache{} : input.caches[i];
-    const Tensor& y = i + 1 < layers.size() ? activations.layers[i + 1].x() : activations.final_norm.x;
-    layers[i].forward(context, activations.layers[i], {input.positions, input.documents, cache, input.paged}, y);
-  }
+void Decoder::mix(const Context& context, const DecoderInput& input, const Activations& activations) const {
+  run_early_layers(context, *this, input, activations.layers);
+  layers.back().attention.mix(context, activations.layers.back().attention, sequences_of(input, layers.size() - 1));
+}
+
+void Decoder::predict(const Context& context, const Activations& activations, const Tensor& rows,
+                      const Tensor& logits) const {
+  const Arena::Scope scope(context.scratch);
+  const TransformerLayer& last = layers.back();
+  const TransformerLayer::Saved& saved = activations.layers.back();
+  const Room room{context.scratch, context.dtype, rows.cols, false};
+  const Tensor stream = room.matrix(saved.x().cols);
+  const Tensor middle = room.matrix(stream.cols);
+  const Layouts mixed = last.attention.out.forward_input(context, room.rows, {});
+  context.produce(Gather{.table = saved.x(), .ids = rows, .out = {stream}});
+  context.produce(Gather{.table = saved.attention.mixed, .ids = rows, .out = mixed});
+  last.attention.out.forward(context, mixed, middle, stream);
+  last.mlp.forward(context, last.mlp.plan(room, middle), stream, middle);
+  const LayerNormLinear normed_head{final_norm, head.linear};
+  normed_head.forward(context, normed_head.plan(room, stream), logits);
 }
 
 void Decoder::backward(const Context& context, const DecoderInput& input, const Activations& activations) const {

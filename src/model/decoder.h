@@ -61,8 +61,10 @@ struct Decoder {
   /// From the tokens to `activations.hidden`.
   void forward(const Context& context, const DecoderInput& input, const Activations& activations) const;
 
-  /// All of that but the final norm, which leaves the residual stream in `activations.final_norm.x`.
-  void run_layers(const Context& context, const DecoderInput& input, const Activations& activations) const;
+  /// The part of that which every row needs, because later rows attend to it: up to the last layer's `mixed`.
+  void mix(const Context& context, const DecoderInput& input, const Activations& activations) const;
+  /// After `mix`: the logits of the rows with these ids.
+  void predict(const Context& context, const Activations& activations, const Tensor& rows, const Tensor& logits) const;
 
   /// From `activations.hidden_grad` to the gradients of the parameters, which it adds to.
   void backward(const Context& context, const DecoderInput& input, const Activations& activations) const;

@@ -98,7 +98,8 @@ Linear Model::wire_linear(const std::string& name, const std::string& weight, bo
                 .weight = wire_weight(name, parameter, fp8),
                 .bias = find(cast_vectors_, name + ".bias"),
                 .weight_grad = grad_of(weight),
-                .bias_grad = grad_of(name + ".bias")};
+                .bias_grad = grad_of(name + ".bias"),
+                .settled_weight = !options_.training};
   if (lora_) linear.lora = lora_->wire(weight, cast_adapters_, grads_);
   if (!fp8) return linear;
   const Recipe& recipe = numerics().recipe;
@@ -121,10 +122,10 @@ LayerNorm Model::wire_norm(const std::string& name) const {
 
 LayerNormMLP Model::wire_mlp(const std::string& prefix, const LayerNormLinear& up, const Linear& down) {
   LayerNormMLP mlp{up, config().activation, down};
-  if (!up.linear.fp8() || !down.fp8() || mlp.activation != ActivationKind::swiglu) return mlp;
+  mlp.fused = !options_.training;
+  if (mlp.fused || !up.linear.fp8() || !down.fp8() || mlp.activation != ActivationKind::swiglu) return mlp;
   mlp.fused = !uses(RecipeKind::block) && !up.linear.lora && !down.lora;
-  if (options_.training && numerics().fp8_swiglu_inputs)
-    mlp.wide_quantizer = scales_.add(prefix + "up.output", DType::e4m3);
+  if (numerics().fp8_swiglu_inputs) mlp.wide_quantizer = scales_.add(prefix + "up.output", DType::e4m3);
   return mlp;
 }
 

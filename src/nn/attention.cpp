@@ -47,24 +47,32 @@ CausalAttention packed(const Attention& layer, const Attention::Saved& saved, co
           .window = layer.window};
 }
 
-/// Leaves the queries and keys turned, unless a cache's own op can do that.
+/// Leaves the queries and keys turned, and the keys and values in the cache if there is one.
 void project(const Context& context, const Attention& layer, const Attention::Saved& saved,
              const Sequences& sequences) {
   const Arena::Scope scope(context.scratch);
   const Linear& linear = layer.qkv.linear;
   const Layouts normalized = layer.qkv.normalize(context, saved.projection);
-  if (layer.rotary_table && !normalizes_heads(layer) && !sequences.cache.pages) {
-    return linear.forward_then(context, normalized, saved.qkv, Rope{rotation_of(layer, sequences)});
+  if (normalizes_heads(layer)) {
+    linear.forward(context, normalized, saved.qkv);
+    for (const NormedRope& op : normed_ropes(layer, saved, sequences)) context.run(op);
+    const CausalAttention turned = packed(layer, saved, {});
+    if (sequences.cache.pages)
+      context.run(CacheWrite{layer.heads, {}, turned.q, turned.k, turned.v, sequences.cache, sequences.paged});
+  } else if (sequences.cache.pages) {
+    linear.forward_then(context, normalized, saved.qkv,
+                        CacheWrite{.heads = layer.heads,
+                                   .rotary_table = layer.rotary_table,
+                                   .cache = sequences.cache,
+                                   .rows = sequences.paged});
+  } else if (layer.rotary_table) {
+    linear.forward_then(context, normalized, saved.qkv, Rope{rotation_of(layer, sequences)});
+  } else {
+    linear.forward(context, normalized, saved.qkv);
   }
-  linear.forward(context, normalized, saved.qkv);
-  if (!normalizes_heads(layer)) return;
-  for (const NormedRope& op : normed_ropes(layer, saved, sequences)) context.run(op);
 }
 
-void attend_with_cache(const Context& context, const Attention& layer, const CausalAttention& op,
-                       const Sequences& sequences) {
-  const Tensor table = normalizes_heads(layer) ? Tensor{} : layer.rotary_table;
-  context.run(CacheWrite{op.heads, table, op.q, op.k, op.v, sequences.cache, sequences.paged});
+void attend_with_cache(const Context& context, const CausalAttention& op, const Sequences& sequences) {
   PagedAttention singles{op.heads, op.q, sequences.cache, sequences.paged, op.out, op.window};
   const PagedAttention tiles = singles;
   singles.rows.tile_count = 0;
@@ -84,16 +92,19 @@ Attention::Saved Attention::plan(const Room& room, const Tensor& x) const {
           room.arena.vector(DType::f32, room.rows * heads.queries)};
 }
 
-void Attention::forward(const Context& context, const Saved& saved, const Sequences& sequences, const Tensor& y,
-                        const Tensor& residual) const {
+void Attention::mix(const Context& context, const Saved& saved, const Sequences& sequences) const {
   project(context, *this, saved, sequences);
   const CausalAttention attention = packed(*this, saved, sequences.documents);
   if (sequences.cache.pages) {
-    attend_with_cache(context, *this, attention, sequences);
+    attend_with_cache(context, attention, sequences);
   } else {
     context.run(attention);
   }
+}
 
+void Attention::forward(const Context& context, const Saved& saved, const Sequences& sequences, const Tensor& y,
+                        const Tensor& residual) const {
+  mix(context, saved, sequences);
   const Arena::Scope scope(context.scratch);
   const Layouts mixed = out.forward_input(context, y.rows, saved.mixed).with_transposed(saved.cast_mixed);
   context.produce(Cast{saved.mixed, mixed.without_plain()});

@@ -35,6 +35,9 @@ struct Attention {
 
   Saved plan(const Room& room, const Tensor& x) const;
 
+  /// All of `forward` up to `saved.mixed`. From there on, rows do not depend on each other.
+  void mix(const Context& context, const Saved& saved, const Sequences& sequences) const;
+
   /// y = the attention's output + residual
   void forward(const Context& context, const Saved& saved, const Sequences& sequences, const Tensor& y,
                const Tensor& residual) const;

@@ -37,7 +37,7 @@ struct Context {
     const Arena::Scope scope(scratch);
     const bool keeps_product = scaling == Scaling::current || scaling == Scaling::guarded;
     if (keeps_product && !gemm.out) gemm.out = temporary(gemm.out.rows, gemm.out.cols);
-    input_of(op) = gemm.out;
+    set_input(op, gemm.out);
     bool has_product = false;
     tend_scales(op, [&](const Producer& ready) {
       has_product ? run(ready) : run(GemmThen<Producer>{gemm, ready});

@@ -10,7 +10,7 @@ struct LayerNormMLP {
   ActivationKind activation = ActivationKind::swiglu;
   Linear down;
   Quantizer wide_quantizer;  ///< optional: keeps the activation's input in FP8
-  /// Runs the activation with its GEMMs. That needs a scale for each tensor, and no adapters.
+  /// Runs the activation with its GEMMs. In training that needs a scale for each tensor, and no adapters.
   bool fused = false;
 
   struct Saved {

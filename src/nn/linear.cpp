@@ -80,7 +80,8 @@ Gemm Linear::product(const Layouts& x, const Tensor& y, const Tensor& addend) co
           .out = y,
           .addend = addend,
           .bias = bias,
-          .fast_accumulation = fast_forward};
+          .fast_accumulation = fast_forward,
+          .settled_b = settled_weight};
 }
 
 void Linear::forward(const Context& context, const Layouts& x, const Tensor& y, const Tensor& addend) const {

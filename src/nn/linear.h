@@ -20,6 +20,7 @@ struct Linear {
   Quantizer grad_quantizer;
   bool fast_forward = false;  ///< see Gemm::fast_accumulation
   bool fast_backward = false;
+  bool settled_weight = false;  ///< see Gemm::settled_b
   Lora lora;
 
   bool fp8() const { return static_cast<bool>(input_quantizer); }
@@ -49,7 +50,7 @@ struct Linear {
   void forward_then(const Context& context, const Layouts& x, const Tensor& y, Next next) const {
     if (!lora) return context.run(GemmThen<Next>{product(x, y), next});
     forward(context, x, y);
-    input_of(next) = y;
+    set_input(next, y);
     context.run(next);
   }
 

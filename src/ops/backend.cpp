@@ -7,7 +7,7 @@ template <class Next>
 GemmThen<Next> with_product_in(Arena& arena, GemmThen<Next> op) {
   Tensor& product = op.gemm.out;
   if (!product) product = arena.matrix(product.dtype, product.rows, product.cols);
-  input_of(op.next) = product;
+  set_input(op.next, product);
   return op;
 }
 

@@ -20,6 +20,8 @@ Limit limit_of(DType operands) {
 }
 
 Cost multiplying(std::string_view kind, const Gemm& op) {
+  constexpr int64_t kFewRows = 128;  // on an H100, the products then take half as long as reading the weights
+  if (op.settled_b && op.out.rows <= kFewRows) return moving("GEMM of few rows", op.a.values, op.b.values, op.out);
   return {kind, limit_of(op.a.values.dtype), 2 * static_cast<double>(op.out.size()) * static_cast<double>(op.depth())};
 }
 
@@ -30,17 +32,17 @@ Cost attending(std::string_view kind, const CausalAttention& op, double products
 }
 
 Cost cost(const Gemm& op) {
-  constexpr int64_t kFewRows = 128;  // on an H100, the products then take half as long as reading the weights
-  if (op.out.rows <= kFewRows && !(op.addend && op.addend.data == op.out.data))
-    return moving("GEMM of few rows", op.a.values, op.b.values, op.out);
   if (is_fp8(op.a.values.dtype)) return multiplying(op.fast_accumulation ? "FP8 GEMM" : "FP8 GEMM, full sums", op);
   return multiplying(op.a.values.dtype == DType::bf16 ? "BF16 GEMM" : "FP32 GEMM", op);
 }
 
-Cost cost(const GemmThen<Activation>& op) { return multiplying("GEMM with SwiGLU", op.gemm); }
+Cost cost(const GemmThen<Activation>& op) {
+  return multiplying(op.next.kind == ActivationKind::swiglu ? "GEMM with SwiGLU" : "GEMM with GELU", op.gemm);
+}
 Cost cost(const GemmThen<ActivationBackward>& op) { return multiplying("GEMM with SwiGLU backward", op.gemm); }
 Cost cost(const GemmThen<Rope>& op) { return multiplying("GEMM with RoPE", op.gemm); }
 Cost cost(const GemmThen<CrossEntropy>& op) { return multiplying("GEMM with loss", op.gemm); }
+Cost cost(const GemmThen<CacheWrite>& op) { return multiplying("GEMM with cache write", op.gemm); }
 Cost cost(const CausalAttention& op) { return attending("attention", op, 2); }
 Cost cost(const CausalAttentionBackward& op) { return attending("attention backward", op.forward, 5); }
 

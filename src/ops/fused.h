@@ -5,6 +5,7 @@
 #include "ops/activation.h"
 #include "ops/gemm.h"
 #include "ops/loss.h"
+#include "ops/paged.h"
 #include "ops/rope.h"
 
 namespace octavo {
@@ -17,12 +18,19 @@ struct GemmThen {
   Next next;  ///< less its input
 };
 
-inline Tensor& input_of(Activation& op) { return op.x; }
-inline Tensor& input_of(ActivationBackward& op) { return op.grad; }
-inline Tensor& input_of(Rope& op) { return op.x; }
-inline Tensor& input_of(CrossEntropy& op) { return op.logits; }
+inline void set_input(Activation& op, const Tensor& product) { op.x = product; }
+inline void set_input(ActivationBackward& op, const Tensor& product) { op.grad = product; }
+inline void set_input(Rope& op, const Tensor& product) { op.x = product; }
+inline void set_input(CrossEntropy& op, const Tensor& product) { op.logits = product; }
 
-using FusedOp =
-    std::variant<GemmThen<Activation>, GemmThen<ActivationBackward>, GemmThen<Rope>, GemmThen<CrossEntropy>>;
+/// The product's keys and values may reach the cache alone.
+inline void set_input(CacheWrite& op, const Tensor& product) {
+  op.q = product.slice_cols(0, op.heads.query_cols());
+  op.k = product.slice_cols(op.q.cols, op.heads.key_cols());
+  op.v = product.slice_cols(op.q.cols + op.k.cols, op.heads.key_cols());
+}
+
+using FusedOp = std::variant<GemmThen<Activation>, GemmThen<ActivationBackward>, GemmThen<Rope>, GemmThen<CrossEntropy>,
+                             GemmThen<CacheWrite>>;
 
 }  // namespace octavo

@@ -19,6 +19,7 @@ struct Gemm {
   Tensor bias;                     ///< optional [1, n]
   bool fast_accumulation = false;  ///< lets Hopper keep only about 14 bits of an FP8 sum; not with strips
   float factor = 1;
+  bool settled_b = false;  ///< no op has written `b` since the last copy, so it can be read while earlier ops still run
 
   int64_t depth() const { return a_transposed ? a.values.rows : a.values.cols; }
   void check() const;

@@ -46,6 +46,8 @@ void PagedAttention::check() const {
   contract.plain("out", out, q.rows, q.cols);
   contract.require(rows.page_lists != nullptr, "the page lists are absent");
   contract.require(rows.singles <= q.rows && rows.singles + rows.tile_count > 0, "it needs singles or tiles");
+  contract.require(rows.about_singles <= rows.singles && (rows.about_singles > 0) == (rows.singles > 0),
+                   "about_singles must lie among the singles");
 }
 
 void CopyPages::check() const {

@@ -49,9 +49,8 @@ struct PagedRows {
   const QueryTile* tiles = nullptr;
   int64_t tile_count = 0;
 
-  /// The singles that are no padding, and the most keys that one has. These only steer the division of work.
-  int64_t about_singles = 0;
-  int64_t about_longest = 0;
+  int64_t about_singles = 0;  ///< at least 1 if there are any; the singles after so many are all padding
+  int64_t about_longest = 0;  ///< the most keys that a single has, which only steers the division of work
   /// Summed over the rows, for a profile.
   int64_t keys_of_singles = 0;
   int64_t keys_of_tiles = 0;

@@ -160,7 +160,7 @@ void Tokenizer::save(const fs::path& folder) const {
 }
 
 std::string IncrementalDecoder::add(std::span<const int32_t> ids) {
-  const std::vector<Token>& tokens = parts_->tokens;
+  const std::vector<VocabularyEntry>& tokens = parts_->tokens;
   std::string text;
   for (const int32_t id : ids) {
     if (id < 0 || id >= std::ssize(tokens) || tokens[id].special) continue;

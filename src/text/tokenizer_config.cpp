@@ -19,13 +19,13 @@ constexpr const char* kMapName = "special_tokens_map.json";
 constexpr const char* kTemplateName = "chat_template.jinja";
 constexpr const char* kTemplateFolder = "additional_chat_templates";
 
-std::optional<int32_t> find_token(std::span<const Token> tokens, std::string_view spelling) {
-  const auto found = std::ranges::find(tokens, spelling, &Token::spelling);
+std::optional<int32_t> find_token(std::span<const VocabularyEntry> tokens, std::string_view spelling) {
+  const auto found = std::ranges::find(tokens, spelling, &VocabularyEntry::spelling);
   if (found == tokens.end()) return std::nullopt;
   return static_cast<int32_t>(found - tokens.begin());
 }
 
-std::optional<int32_t> well_known_end_token(std::span<const Token> tokens) {
+std::optional<int32_t> well_known_end_token(std::span<const VocabularyEntry> tokens) {
   for (const char* spelling : {"<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "<|im_end|>"}) {
     if (const auto id = find_token(tokens, spelling); id && tokens[*id].special) return id;
   }
@@ -35,10 +35,10 @@ std::optional<int32_t> well_known_end_token(std::span<const Token> tokens) {
 /// A special token is named by its text, or by an object that also has its flags.
 json spelling_of(const json& entry) { return entry.contains("content") ? entry["content"] : entry; }
 
-json describe_added_tokens(std::span<const Token> tokens) {
+json describe_added_tokens(std::span<const VocabularyEntry> tokens) {
   json entries = json::object();
   for (size_t id = 0; id < tokens.size(); ++id) {
-    const Token& token = tokens[id];
+    const VocabularyEntry& token = tokens[id];
     if (!token.added) continue;
     entries[std::to_string(id)] = {{"content", token.spelling},      {"special", token.special},
                                    {"normalized", token.normalized}, {"single_word", token.edges.single_word},
@@ -100,7 +100,7 @@ std::map<std::string, TemplateSource> TokenizerConfig::chat_templates() const {
   return templates;
 }
 
-void TokenizerConfig::set_chat_template(std::string text, std::span<const Token> tokens) {
+void TokenizerConfig::set_chat_template(std::string text, std::span<const VocabularyEntry> tokens) {
   json settings = json::parse(settings_);
   settings.erase("chat_template");
   if (const std::optional<int32_t> id = end_token(tokens)) settings["eos_token"] = tokens[*id].spelling;
@@ -110,7 +110,7 @@ void TokenizerConfig::set_chat_template(std::string text, std::span<const Token>
   folder_.clear();
 }
 
-std::optional<int32_t> TokenizerConfig::end_token(std::span<const Token> tokens) const {
+std::optional<int32_t> TokenizerConfig::end_token(std::span<const VocabularyEntry> tokens) const {
   const json spelling = spelling_of(settings().value("eos_token", json()));
   if (spelling.is_null()) return well_known_end_token(tokens);
   if (spelling.is_string()) {
@@ -120,7 +120,7 @@ std::optional<int32_t> TokenizerConfig::end_token(std::span<const Token> tokens)
          (folder_ / kConfigName).string(), spelling.dump());
 }
 
-void TokenizerConfig::save(const fs::path& folder, std::span<const Token> tokens) const {
+void TokenizerConfig::save(const fs::path& folder, std::span<const VocabularyEntry> tokens) const {
   json settings = {{"model_input_names", json::array({"input_ids", "attention_mask"})},
                    {"clean_up_tokenization_spaces", false}};
   settings.update(json::parse(settings_));

@@ -33,13 +33,13 @@ class TokenizerConfig {
   std::map<std::string, TemplateSource> chat_templates() const;
 
   /// Replaces them all, and names the end token for the template to use.
-  void set_chat_template(std::string text, std::span<const Token> tokens);
+  void set_chat_template(std::string text, std::span<const VocabularyEntry> tokens);
 
   /// The `eos_token`, or else a well-known special token.
-  std::optional<int32_t> end_token(std::span<const Token> tokens) const;
+  std::optional<int32_t> end_token(std::span<const VocabularyEntry> tokens) const;
 
   /// Writes the files again, less the settings with which transformers would give other ids than tokenizer.json does.
-  void save(const std::filesystem::path& folder, std::span<const Token> tokens) const;
+  void save(const std::filesystem::path& folder, std::span<const VocabularyEntry> tokens) const;
 
  private:
   std::filesystem::path folder_;

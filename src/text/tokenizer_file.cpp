@@ -65,7 +65,7 @@ class Parser {
     }
     const size_t index = id;
     if (index >= tokens_.size()) tokens_.resize(index + 1);
-    Token& token = tokens_[index];
+    VocabularyEntry& token = tokens_[index];
     if (!token.spelling.empty() && token.spelling != spelling) {
       source_.malformed(fmt::format("`{}` and `{}` both have the id {}", token.spelling, spelling, index));
     }
@@ -167,7 +167,7 @@ class Parser {
       if (id != known->second) {
         source_.malformed(fmt::format("the added token {} has the id {}, but should have {}", text, id, known->second));
       }
-      Token& token = tokens_[id];
+      VocabularyEntry& token = tokens_[id];
       token.added = true;
       token.special = entry.value("special", false);
       token.normalized = entry.value("normalized", !token.special);
@@ -191,7 +191,7 @@ class Parser {
   TokenizerSource source_;
   Pipeline pipeline_;
   Vocabulary vocabulary_;  ///< its keys are views of the parsed file
-  std::vector<Token> tokens_;
+  std::vector<VocabularyEntry> tokens_;
 };
 
 }  // namespace

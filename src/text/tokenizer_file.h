@@ -13,7 +13,7 @@
 
 namespace octavo {
 
-struct Token {
+struct VocabularyEntry {
   std::string spelling;  ///< as in the file
   std::string bytes;     ///< as decoded
   bool added = false;
@@ -24,7 +24,7 @@ struct Token {
 
 struct TokenizerParts {
   std::string json;
-  std::vector<Token> tokens;  ///< by id
+  std::vector<VocabularyEntry> tokens;  ///< by id
   /// Those matched before normalizing, then those matched after. Even with no normalizer, the first take priority.
   std::array<AddedTokens, 2> added;
   Pipeline pipeline;

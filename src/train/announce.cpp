@@ -17,7 +17,7 @@ std::string describe_data(const Dataset& data, int64_t length) {
 
 }  // namespace
 
-void announce(const TrainSettings& settings, const Job& job) {
+void announce(const TrainSettings& settings, const TrainingJob& job) {
   const RunState& state = job.state;
   const Dataset& data = job.data;
   const double epochs = static_cast<double>(job.rates.steps) * static_cast<double>(state.rows_per_step) /

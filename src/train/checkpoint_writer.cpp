@@ -4,7 +4,8 @@
 
 namespace octavo {
 
-CheckpointWriter::CheckpointWriter(const Trainer& trainer, const Job& job, const CheckpointStore& store, int64_t keep)
+CheckpointWriter::CheckpointWriter(const Trainer& trainer, const TrainingJob& job, const CheckpointStore& store,
+                                   int64_t keep)
     : trainer_(trainer), job_(job), store_(store), keep_(keep) {}
 
 const Snapshot& CheckpointWriter::prepare() { return snapshot_ ? *snapshot_ : snapshot_.emplace(trainer_); }

@@ -11,7 +11,7 @@ namespace octavo {
 class CheckpointWriter {
  public:
   /// Keeps references to the first three.
-  CheckpointWriter(const Trainer& trainer, const Job& job, const CheckpointStore& store, int64_t keep);
+  CheckpointWriter(const Trainer& trainer, const TrainingJob& job, const CheckpointStore& store, int64_t keep);
 
   struct Request {
     RunState state;
@@ -34,7 +34,7 @@ class CheckpointWriter {
   void write(const TrainerState& trainer, const Request& request) const;
 
   const Trainer& trainer_;
-  const Job& job_;
+  const TrainingJob& job_;
   const CheckpointStore& store_;
   int64_t keep_;
   std::optional<Snapshot> snapshot_;

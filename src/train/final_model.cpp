@@ -6,7 +6,7 @@
 
 namespace octavo {
 
-void save_final_model(const Trainer& trainer, const Job& job, const RunFolder& folder) {
+void save_final_model(const Trainer& trainer, const TrainingJob& job, const RunFolder& folder) {
   const Model& model = trainer.model();
   StagedFolder trained(model.lora() ? folder.adapter() : folder.model());
   save_model(trainer.backend(), model, model.weights(), job.tokenizer, job.lineage, trained.path());

@@ -6,6 +6,6 @@
 namespace octavo {
 
 /// Writes the run's model/. Under LoRA it writes adapter/ first, and merges that into the base's own files.
-void save_final_model(const Trainer& trainer, const Job& job, const RunFolder& folder);
+void save_final_model(const Trainer& trainer, const TrainingJob& job, const RunFolder& folder);
 
 }  // namespace octavo

@@ -31,7 +31,7 @@ void adapt_to_examples(ModelChoice& model, std::span<const TokenizedInput> input
   }
 }
 
-Job load_data(const DataSettings& data, ModelChoice model, Inputs inputs) {
+TrainingJob load_data(const DataSettings& data, ModelChoice model, Inputs inputs) {
   const std::filesystem::path cache = choose_cache_folder(data.cache);
   const std::vector<TokenizedInput> train = tokenize_inputs(inputs.train, model.tokenizer, model.translation, cache);
   adapt_to_examples(model, train);
@@ -42,7 +42,7 @@ Job load_data(const DataSettings& data, ModelChoice model, Inputs inputs) {
                          .long_examples = data.long_examples,
                          .seed = static_cast<uint64_t>(model.state.seed),
                          .held_out = held_out ? &*held_out : nullptr};
-  Job job{model.tokenizer, model.config, Dataset::select(train, model.tokenizer, options), {}, model.state};
+  TrainingJob job{model.tokenizer, model.config, Dataset::select(train, model.tokenizer, options), {}, model.state};
   job.state.data_fingerprint = job.data.fingerprint;
   if (model.has_weights) job.start = job.data.total(&InputReport::answered) > 0 ? Start::fine_tuning : Start::more_text;
   if (!job.state.lora.empty()) job.start = Start::lora;
@@ -72,12 +72,12 @@ RunState resumed_state(const CheckpointStore::Found& checkpoint, const RunState&
   return state;
 }
 
-void fit_batch_to_data(StepSettings& step, Job& job) {
+void fit_batch_to_data(StepSettings& step, TrainingJob& job) {
   const int64_t rows = std::max<int64_t>(job.data.loader.sizes().training_rows / kFewStepsInAnEpoch, 1);
   job.state.rows_per_step = step.batch.emplace(std::min(rows, step.batch.value())) * step.accumulate.value();
 }
 
-int64_t count_steps(TrainSettings& settings, const Job& job) {
+int64_t count_steps(TrainSettings& settings, const TrainingJob& job) {
   if (settings.steps) return *settings.steps;
   const bool asked = settings.epochs.has_value();
   const double epochs = settings.epochs.emplace(settings.epochs.value_or(defaults_for(job.start).epochs));
@@ -93,7 +93,7 @@ int64_t count_steps(TrainSettings& settings, const Job& job) {
   return steps;
 }
 
-RateSchedule resolve_rates(TrainSettings& settings, const Job& job) {
+RateSchedule resolve_rates(TrainSettings& settings, const TrainingJob& job) {
   const Defaults defaults = defaults_for(job.start);
   const int64_t steps = job.state.planned_steps;
   const double rate =
@@ -105,7 +105,7 @@ RateSchedule resolve_rates(TrainSettings& settings, const Job& job) {
 }
 
 /// Attention on packed documents costs by their most and their longest, so both are those that will really occur.
-BatchShape shape_of(const Job& job, int64_t rows) {
+BatchShape shape_of(const TrainingJob& job, int64_t rows) {
   const RunState& state = job.state;
   if (!job.data.has_examples() && !(job.valid && job.valid->has_examples()))
     return BatchShape::rows(rows, state.sequence);
@@ -123,8 +123,9 @@ BatchShape shape_of(const Job& job, int64_t rows) {
 
 }  // namespace
 
-Job prepare_job(TrainSettings& settings, const ModelChoice& choice, Inputs inputs, const ResumePoint& checkpoint) {
-  Job job = load_data(settings.data, choice, std::move(inputs));
+TrainingJob prepare_job(TrainSettings& settings, const ModelChoice& choice, Inputs inputs,
+                        const ResumePoint& checkpoint) {
+  TrainingJob job = load_data(settings.data, choice, std::move(inputs));
   if (checkpoint) job.state = resumed_state(*checkpoint, job.state);
   if (choice.has_weights && job.data.has_examples() && choice.has_default_batch) fit_batch_to_data(settings.step, job);
 

@@ -8,7 +8,7 @@
 namespace octavo {
 
 /// The inputs of a run, read, checked and resolved.
-struct Job {
+struct TrainingJob {
   Tokenizer tokenizer;
   ModelConfig config;
   Dataset data;
@@ -21,6 +21,7 @@ struct Job {
 };
 
 /// Gets the tokens, and fills in the settings that depend on them. Refuses a checkpoint of other data.
-Job prepare_job(TrainSettings& settings, const ModelChoice& choice, Inputs inputs, const ResumePoint& checkpoint);
+TrainingJob prepare_job(TrainSettings& settings, const ModelChoice& choice, Inputs inputs,
+                        const ResumePoint& checkpoint);
 
 }  // namespace octavo

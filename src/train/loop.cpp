@@ -16,7 +16,8 @@ constexpr double kStopPatienceSeconds = 2;
 
 }  // namespace
 
-TrainingLoop::TrainingLoop(const TrainSettings& settings, const Job& job, const RunFolder& folder, Trainer& trainer)
+TrainingLoop::TrainingLoop(const TrainSettings& settings, const TrainingJob& job, const RunFolder& folder,
+                           Trainer& trainer)
     : settings_(settings),
       job_(job),
       folder_(folder),

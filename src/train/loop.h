@@ -24,7 +24,7 @@ struct TrainSummary {
 class TrainingLoop {
  public:
   /// Keeps references to all four.
-  TrainingLoop(const TrainSettings& settings, const Job& job, const RunFolder& folder, Trainer& trainer);
+  TrainingLoop(const TrainSettings& settings, const TrainingJob& job, const RunFolder& folder, Trainer& trainer);
 
   TrainSummary run(const SavedScales& scales);
 
@@ -50,7 +50,7 @@ class TrainingLoop {
   void save(bool ends_run);
 
   const TrainSettings& settings_;
-  const Job& job_;
+  const TrainingJob& job_;
   const RunFolder& folder_;
   Trainer& trainer_;
   std::deque<double> flops_;  ///< of each step in flight

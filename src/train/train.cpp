@@ -13,14 +13,14 @@ TrainerOptions options_for(const TrainSettings& settings, const ModelConfig& con
 }
 
 /// Refuses a model that cannot fit before the data is tokenized, which may take long.
-Job checked_job(TrainSettings& settings, const Origin& origin, Inputs inputs, Backend& backend,
-                const ResumePoint& checkpoint) {
+TrainingJob checked_job(TrainSettings& settings, const Origin& origin, Inputs inputs, Backend& backend,
+                        const ResumePoint& checkpoint) {
   const ModelChoice choice = choose_model(settings, origin, inputs, checkpoint);
   BatchShape least = BatchShape::rows(settings.step.batch.value(), choice.state.sequence);
   if (inputs.have_examples()) least = {least.tokens, 1, 1, false};  // their lengths are not known yet
   Trainer::plan(backend, options_for(settings, choice.config, least));
   note("Model: {}; {}.", choice.config.describe(), format_count(ParameterLayout(choice.config).count(), "parameter"));
-  Job job = prepare_job(settings, choice, std::move(inputs), checkpoint);
+  TrainingJob job = prepare_job(settings, choice, std::move(inputs), checkpoint);
   announce(settings, job);
   return job;
 }
@@ -53,7 +53,7 @@ TrainSummary train(TrainSettings& settings, const std::function<std::string()>& 
   const Origin origin(settings, checkpoint);
   Inputs inputs = Inputs::find(settings);
   const std::unique_ptr<Backend> backend = settings.step.open_device();
-  const Job job = checked_job(settings, origin, std::move(inputs), *backend, checkpoint);
+  const TrainingJob job = checked_job(settings, origin, std::move(inputs), *backend, checkpoint);
   Trainer trainer(*backend, options_for(settings, job.config, job.shape));
   note("Memory plan: {}.", trainer.memory().describe());
   const SavedScales scales = set_weights(trainer, settings, origin, checkpoint);
@@ -71,7 +71,7 @@ TrainingPlan plan_training(TrainSettings& settings) {
   const Origin origin(settings, checkpoint);
   Inputs inputs = Inputs::find(settings);
   const std::unique_ptr<Backend> backend = settings.step.open_device();
-  Job job = checked_job(settings, origin, std::move(inputs), *backend, checkpoint);
+  TrainingJob job = checked_job(settings, origin, std::move(inputs), *backend, checkpoint);
   Memory memory = Trainer::plan(*backend, options_for(settings, job.config, job.shape));
   return {std::move(job), std::move(memory)};
 }

@@ -11,7 +11,7 @@ namespace octavo {
 TrainSummary train(TrainSettings& settings, const std::function<std::string()>& settings_toml);
 
 struct TrainingPlan {
-  Job job;
+  TrainingJob job;
   Memory memory;
 };
 

@@ -1,6 +1,9 @@
 #include "infer/engine.h"
 
 #include <cmath>
+#include <cstdlib>
+#include <iostream>
+#include <numbers>
 
 #include "core/error.h"
 #include "support/on_each_device.h"
@@ -91,6 +94,51 @@ TEST_P(EngineTest, NarrowFormatsStayNearFp32AndIgnoreTheirNeighbours) {
     const std::vector<Token> whole = engine.run({again})[0].prompt_tokens;
     EXPECT_LT(gap({.prompt_tokens = outputs[5].tokens}, {.prompt_tokens = {whole.end() - 40, whole.end()}}),
               rounding / 2);
+  }
+}
+
+/// One for the same GPU that takes none of Hopper's kernels, and no tensor cores for attention.
+std::unique_ptr<Backend> open_plain_backend() {
+  setenv("OCTAVO_COMPUTE_CAPABILITY", "8.9", 0);
+  setenv("OCTAVO_PLAIN_ATTENTION", "1", 0);
+  std::unique_ptr<Backend> plain = open_backend(DeviceChoice::cuda);
+  unsetenv("OCTAVO_COMPUTE_CAPABILITY");
+  unsetenv("OCTAVO_PLAIN_ATTENTION");
+  return plain;
+}
+
+TEST_P(EngineTest, AtTheWidthOfLlama8bAndALongContextTheFastKernelsAgreeWithThePlainOnes) {
+  if (backend().info().compute_capability != 90) GTEST_SKIP() << "the fast kernels need Hopper";
+  constexpr int64_t kDecoded = 256;
+  const ModelConfig config{.vocabulary = 32768,
+                           .width = 4096,
+                           .layers = 2,
+                           .heads = {32, 8, 128},
+                           .mlp_width = 14336,
+                           .context = 4097,
+                           .initial_deviation = 0.02};
+  const EngineSettings settings{.sequences = 1, .share_prefixes = false};
+  const std::unique_ptr<Backend> plain = open_plain_backend();
+  for (const Numerics& numerics : {Numerics{}, Numerics{.fp8_blocks = true}}) {
+    Request request{random_ids(1, 4096 - kDecoded), kDecoded, {}, {.temperature = 1}};
+    Engine engine(backend(), config, numerics, settings);
+    const Update decoded{.prompt_tokens = engine.run({request})[0].tokens};
+    request = {.prompt = request.prompt, .score_prompt = true};
+    for (const Token& token : decoded.prompt_tokens) request.prompt.push_back(token.id);
+    const Update fast = engine.run({request})[0];
+    const Update slow = Engine(*plain, config, numerics, settings).run({request})[0];
+    const Update exact = Engine(*plain, config, kExact, settings).run({request})[0];
+    const auto end_of = [](const Update& whole) {
+      return Update{.prompt_tokens = {whole.prompt_tokens.end() - kDecoded, whole.prompt_tokens.end()}};
+    };
+    std::cout << fmt::format(
+        "{}: plain to FP32 {:.4f}, fast to FP32 {:.4f}, fast to plain {:.4f}, decoded to plain {:.4f}\n",
+        numerics.fp8_blocks ? "FP8" : "BF16", gap(slow, exact), gap(fast, exact), gap(fast, slow),
+        gap(decoded, end_of(slow)));
+    EXPECT_LT(gap(fast, exact), 1.1 * gap(slow, exact));
+    // Two roundings that had nothing in common would lie √2 times as far from each other as from the truth.
+    EXPECT_LT(gap(fast, slow), std::numbers::sqrt2 * gap(slow, exact));
+    EXPECT_LT(gap(decoded, end_of(slow)), std::numbers::sqrt2 * gap(end_of(slow), end_of(exact)));
   }
 }
 

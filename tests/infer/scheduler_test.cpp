@@ -55,7 +55,21 @@ class FakeDevice {
   Result last_;
 };
 
-/// Plans each step before it takes the result of the one before, as the engine does on a GPU.
+/// Guesses as the device would, but for every fifth place or so.
+void fill_proposals(const FakeDevice& device, StepPlan& plan) {
+  for (const Span& span : plan.spans)
+    std::fill_n(&plan.tokens[span.first + span.count - 1] + 1 - span.proposals, span.proposals, 0);
+  for (int32_t index = 0; index < kMostProposals; ++index) {
+    if (std::ranges::none_of(plan.spans, [&](const Span& span) { return span.proposals > index; })) return;
+    const FakeDevice::Result result = FakeDevice(device).run(plan);
+    for (const Span& span : plan.spans) {
+      if (span.proposals <= index || plan.draws[span.first_draw + index].key % 5 == 0) continue;
+      plan.tokens[span.first + 1 + index] = result.chosen[span.first_draw + index].id;
+    }
+  }
+}
+
+/// Without proposals, plans each step before it takes the result of the one before, as the engine does on a GPU.
 class Pipeline {
  public:
   Pipeline(int64_t pages, const StepLimits& steps, bool share)
@@ -67,14 +81,16 @@ class Pipeline {
   bool busy() const { return scheduler.has_jobs() || under_way_; }
 
   void step() {
-    const StepPlan plan = scheduler.plan();
+    StepPlan plan = scheduler.plan();
+    fill_proposals(device_, plan);
     EXPECT_LE(std::ssize(plan.tokens), steps_.tokens);
     EXPECT_LE(std::ssize(plan.spans), steps_.sequences);
     EXPECT_LE(std::ssize(plan.page_lists), steps_.listed_pages);
     ASSERT_TRUE(!plan.empty() || under_way_ || !scheduler.has_jobs()) << "it is stuck";
-    const auto earlier = std::exchange(under_way_, plan.empty() ? std::nullopt : std::optional(device_.run(plan)));
+    auto earlier = std::exchange(under_way_, plan.empty() ? std::nullopt : std::optional(device_.run(plan)));
+    if (steps_.proposals > 0) earlier.swap(under_way_);
     if (!earlier) return;
-    for (Update& update : scheduler.absorb({earlier->chosen, earlier->alternatives}))
+    for (Update& update : scheduler.absorb({earlier->chosen, earlier->alternatives, plan.tokens}))
       outputs[update.id].append(std::move(update));
   }
 
@@ -128,8 +144,8 @@ TEST(Scheduler, RandomArrivalsAndCancellationsChangeNoResultAndLeaveEveryPageFre
   EngineLoad totals;
   for (uint64_t seed = 0; seed < 24 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    Pipeline pipeline(seed % 4 == 0 ? 200 : 56, {seed % 3 == 0 ? 16 : 100, 12, seed % 5 == 0 ? 64 : 1000},
-                      seed % 2 == 0);
+    Pipeline pipeline(seed % 4 == 0 ? 200 : 56,
+                      {seed % 3 == 0 ? 16 : 100, 12, seed % 5 == 0 ? 64 : 1000, seed % 7 < 2 ? 3 : 0}, seed % 2 == 0);
     std::map<RequestId, Request> kept;
     for (uint64_t step = 0; step < 1500; ++step) {
       const uint64_t key = random_bits(seed, step);
@@ -150,9 +166,13 @@ TEST(Scheduler, RandomArrivalsAndCancellationsChangeNoResultAndLeaveEveryPageFre
     EXPECT_EQ(load.used_pages + load.running + load.waiting, 0);
     totals.preemptions += load.preemptions;
     totals.cached_tokens += load.cached_tokens;
+    totals.proposed_tokens += load.proposed_tokens;
+    totals.accepted_tokens += load.accepted_tokens;
   }
   EXPECT_GT(totals.preemptions, 20);
   EXPECT_GT(totals.cached_tokens, 10000);
+  EXPECT_GT(totals.accepted_tokens, 1000);
+  EXPECT_GT(totals.proposed_tokens - totals.accepted_tokens, 1000);
 }
 
 TEST(Scheduler, PausedBeamsGoOnAsIfTheyHadNotBeen) {

@@ -1,6 +1,7 @@
 """The folders of src/ include only downwards, and CUDA stays inside its back end."""
 
 import re
+from collections import Counter
 from pathlib import Path, PurePosixPath
 
 import pytest
@@ -53,6 +54,18 @@ def test_every_file_is_in_a_layer(sources):
 
 def test_cuda_files_are_in_their_back_end(sources):
     assert [path for path in sources if path.endswith((".cu", ".cuh")) and layer_of(path) != CUDA] == []
+
+
+def test_no_two_headers_define_one_type(sources):
+    """The linker would mix up their inline functions, and say nothing."""
+    defined = Counter(
+        (namespace[1], name)
+        for path, text in sources.items()
+        if path.endswith((".h", ".cuh")) and (namespace := re.search(r"^namespace (\S+)", text, re.MULTILINE))
+        for name in re.findall(r"^(?:struct|class|enum class) (\w+) (?:final )?[{:]", text, re.MULTILINE)
+    )
+    assert len(defined) > 100
+    assert [name for name, count in defined.items() if count > 1] == []
 
 
 def test_includes_keep_to_the_layers(sources):

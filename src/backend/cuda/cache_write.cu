@@ -1,34 +1,9 @@
 // All that writes to the paged cache.
 
-#include "backend/cuda/codes.cuh"
-#include "backend/cuda/launch.cuh"
-#include "backend/cuda/rotation.cuh"
+#include "backend/cuda/cache_write.cuh"
 
 namespace octavo::cuda {
 namespace {
-
-/// One head of one row, among its queries, keys and values in turn.
-struct HeadPlace {
-  __device__ HeadPlace(const CacheWrite& op, int64_t row, int head) : slot(element<int32_t>(op.rows.slots, row)) {
-    const int stored = head - static_cast<int>(op.heads.queries);
-    const bool is_value = stored >= op.heads.keys;
-    const int own = stored < 0 ? head : stored - (is_value ? static_cast<int>(op.heads.keys) : 0);
-    is_query = stored < 0;
-    turns = !is_value && op.rotary_table.data != nullptr;
-    source = is_query ? &op.q : is_value ? &op.v : &op.k;
-    source_col = own * op.heads.size;
-    calibration_col = stored * op.heads.size;
-    page_col = PagedCache::key_offset(slot, own, op.heads.size) + (is_value ? kPageSize * op.heads.size : 0);
-  }
-
-  int32_t slot;
-  bool is_query;
-  bool turns;
-  const Tensor* source;
-  int64_t source_col;
-  int64_t calibration_col;
-  int64_t page_col;
-};
 
 __device__ const float* angles_of(const CacheWrite& op, int64_t row) {
   return address<float>(op.rotary_table, element<int32_t>(op.rows.positions, row));
@@ -43,26 +18,10 @@ __global__ void write_packs(const __grid_constant__ CacheWrite op, int first_hea
   const int64_t row = blockIdx.x;
   follow_earlier_kernel();
   if (head >= heads) return;
-  const HeadPlace place(op, row, head);
+  const HeadPlace place(op, element<int32_t>(op.rows.slots, row), head);
   Pack packs[] = {Fast::unpack(Fast::load(*place.source, row, place.source_col + col)),
                   Fast::unpack(Fast::load(*place.source, row, place.source_col + half + col))};
-  if (place.turns) Angles::load(angles_of(op, row) + col, half).turn(packs[0], packs[1]);
-  const Tensor& pages = op.cache.pages;
-#pragma unroll
-  for (int n = 0; n < 2; ++n) {
-    const int at = n * half + col;
-    if (place.is_query) {
-      Fast::store(op.q, row, place.source_col + at, packs[n]);
-    } else if (place.slot >= 0 && pages.dtype == DType::bf16) {
-      Fast::store(pages, place.slot / kPageSize, place.page_col + at, packs[n]);
-    } else if (place.slot >= 0) {
-      const Pack centres = load_floats(address<float>(op.cache.calibration, 0, place.calibration_col + at));
-      const Pack scales = load_floats(address<float>(op.cache.calibration, 1, place.calibration_col + at));
-      for (int i = 0; i < kPack; ++i) packs[n][i] = __fdividef(packs[n][i] - centres[i], scales[i]);
-      *reinterpret_cast<uint2*>(address<uint8_t>(pages, place.slot / kPageSize, place.page_col + at)) =
-          encode<__NV_E4M3>(packs[n], 1);
-    }
-  }
+  write_pair(op, place, row, element<int32_t>(op.rows.positions, row), col, packs);
 }
 
 /// The same for single elements, of any type.
@@ -75,7 +34,7 @@ __global__ void write_elements(const __grid_constant__ CacheWrite op, int first_
   const int64_t row = blockIdx.x;
   follow_earlier_kernel();
   if (head >= heads) return;
-  const HeadPlace place(op, row, head);
+  const HeadPlace place(op, element<int32_t>(op.rows.slots, row), head);
   const int count = col + half < size ? 2 : 1;
   float values[2] = {};
   for (int n = 0; n < count; ++n) values[n] = load_one(*place.source, row, place.source_col + n * half + col);
@@ -133,9 +92,7 @@ __global__ void place_tokens(const PlaceTokens op) {
 }  // namespace
 
 void execute(const CacheWrite& op, const Queue& queue) {
-  const bool packs = Fast::suits({op.q, op.k, op.v}) && op.heads.size % (2 * kPack) == 0 &&
-                     op.cache.pages.dtype != DType::f32 &&
-                     (!op.rotary_table || turns_whole_packs({op.rotary_table}, op.q));
+  const bool packs = writes_whole_packs(op);
   const int first_head = op.rotary_table ? 0 : static_cast<int>(op.heads.queries);
   const int heads = static_cast<int>(op.heads.queries + 2 * op.heads.keys);
   const int64_t threads = (heads - first_head) * ceil_div(op.heads.size, packs ? 2 * kPack : 2);

@@ -203,6 +203,8 @@ struct WarpSums {
 struct Problem {
   PagedAttention op;
   int first_row;
+  int rows;  ///< that have blocks, which also zero the padding after them
+  int end_row;
   int group;    ///< query heads for each key head
   int bunches;  ///< of up to kQueriesInWarp, in a group
   int blocks;   ///< that share a row's bunch
@@ -296,23 +298,28 @@ __global__ void __maxnreg__(Pages::kBytes* kSize > 128 ? 168 : 128)
   extern __shared__ uint4 shared_memory[];
   const PagedAttention& op = problem.op;
   const Item item(problem);
-  const auto out_at = [&](int query, int col) {
-    return reinterpret_cast<Fast::Raw*>(address<uint16_t>(op.out, item.row, (item.first_head + query) * kSize + col));
+  const auto out_at = [&](int row, int query, int col) {
+    return reinterpret_cast<Fast::Raw*>(address<uint16_t>(op.out, row, (item.first_head + query) * kSize + col));
+  };
+  const auto zero_from = [&](int row) {
+    for (; row < problem.end_row; row += problem.rows)
+      for_each_pack<kSize>(item, problem.blocks, [&](int query, int col) { *out_at(row, query, col) = {}; });
   };
   if (item.table < 0) {
     follow_earlier_kernel();
-    return for_each_pack<kSize>(item, problem.blocks, [&](int query, int col) { *out_at(query, col) = {}; });
+    return zero_from(item.row);
   }
 
   WarpSums<Pages, kSize> mixed;
   attend_to_pages(problem, item, mixed);
+  zero_from(item.row + problem.rows);
   const int warps = static_cast<int>(blockDim.x) / kWarp;
   auto* parts = reinterpret_cast<Part<kSize>*>(shared_memory);  // each warp's, and then the block's
   mixed.store(parts + threadIdx.x / kWarp * item.queries, item.queries);
   __syncthreads();
 
   const auto finish = [&](int query, int col, const Merged& all) {
-    *out_at(query, col) = real_values<Pages>(op, all.sums, 1.0F / all.total, item.key_head * kSize + col);
+    *out_at(item.row, query, col) = real_values<Pages>(op, all.sums, 1.0F / all.total, item.key_head * kSize + col);
   };
   Part<kSize>* own = parts + warps * item.queries;
   for_each_pack<kSize>(item, 1, [&](int query, int col) {
@@ -358,11 +365,13 @@ void run_decoding_attention(const PagedAttention& op, int64_t first_row, int64_t
   const int all_warps =
       op.rows.tile_count > 0 ? 1 : warps_for_each(op.rows.about_singles * in_row, pages_for(keys), queue.card);
   const int warps = queue.card.hopper && all_warps > 8 ? std::max(4, all_warps / kMostParts) : all_warps;
-  const Problem problem{op,      static_cast<int>(first_row), group,
-                        bunches, all_warps / warps,           op.heads.softmax_scale() * kLog2E};
+  const int64_t live = op.rows.tile_count > 0 ? rows : op.rows.about_singles;
+  const Problem problem{
+      op,      static_cast<int>(first_row), static_cast<int>(live),           static_cast<int>(first_row + rows), group,
+      bunches, all_warps / warps,           op.heads.softmax_scale() * kLog2E};
   with_format_of(op, [&]<class Pages, class Size>(Pages, Size) {
     launch_as(queue,
-              {.blocks = static_cast<unsigned>(rows * in_row * problem.blocks),
+              {.blocks = static_cast<unsigned>(live * in_row * problem.blocks),
                .threads = static_cast<unsigned>(warps * kWarp),
                .shared_bytes = (warps + 1) * std::min(group, kQueriesInWarp) * sizeof(Part<Size::value>),
                .cluster = static_cast<unsigned>(problem.blocks),

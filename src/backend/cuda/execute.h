@@ -59,6 +59,7 @@ bool execute_as_one(const GemmThen<Activation>& op, const Queue& queue);
 bool execute_as_one(const GemmThen<ActivationBackward>& op, const Queue& queue);
 bool execute_as_one(const GemmThen<Rope>& op, const Queue& queue);
 bool execute_as_one(const GemmThen<CrossEntropy>& op, const Queue& queue);
+bool execute_as_one(const GemmThen<CacheWrite>& op, const Queue& queue);
 
 int64_t tuned(const char* name, int64_t usual);  // TUNING
 

@@ -1,4 +1,5 @@
 #include "backend/cuda/access.cuh"
+#include "backend/cuda/hopper/serving_gemm.h"
 #include "backend/cuda/launch.cuh"
 #include "backend/cuda/vendor/cublas_lt.h"
 
@@ -57,6 +58,7 @@ void run_with_padded_rows(const Gemm& op, const Queue& queue) {
 }  // namespace
 
 void execute(const Gemm& op, const Queue& queue) {
+  if (run_for_serving(op, queue)) return;
   if (op.a.blocks == Blocks::rows && !queue.card.row_scales) return run_and_scale_rows(op, queue);
   if (op.a.blocks != Blocks::none && op.out.rows % kPadding != 0) return run_with_padded_rows(op, queue);
   if (!op.bias || op.bias.dtype != DType::f32 || op.a.values.dtype == DType::f32) {

@@ -16,7 +16,7 @@ struct LaunchOptions {
   unsigned threads = kThreads;
   size_t shared_bytes = 0;
   unsigned cluster = 1;
-  bool follows = false;  ///< the kernel calls follow_earlier_kernel(), and so may start early
+  bool follows = false;  ///< the kernel calls wait_for_earlier_kernel(), and so may start early
 };
 
 template <class... Parameters, class... Arguments>
@@ -28,7 +28,7 @@ void launch_as(const Queue& queue, const LaunchOptions& options, void (*kernel)(
                                static_cast<int>(options.shared_bytes)),
           "give a kernel its shared memory");
   }
-  cudaLaunchAttribute attributes[2]{};
+  cudaLaunchAttribute attributes[3]{};
   cudaLaunchConfig_t config{options.blocks, options.threads, options.shared_bytes, queue.stream, attributes};
   if (options.cluster > 1) {
     attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
@@ -37,6 +37,10 @@ void launch_as(const Queue& queue, const LaunchOptions& options, void (*kernel)(
   if (options.follows && queue.card.hopper && tuned("PDL", 1)) {
     attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
+    if (options.blocks.x * options.blocks.y <= tuned("CARVE", 0)) {
+      attributes[config.numAttrs].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
+      attributes[config.numAttrs++].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
+    }
   }
   check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
 }
@@ -54,12 +58,23 @@ __device__ inline int64_t global_thread() { return int64_t{blockIdx.x} * kThread
 __device__ inline int64_t global_warp() { return global_thread() / kWarp; }
 __device__ inline int lane() { return threadIdx.x % kWarp; }
 
-/// Lets the next kernel start, and waits until the one before has finished. Before this call, a kernel may read only
-/// what no recent kernel writes, and may write nothing.
-__device__ inline void follow_earlier_kernel() {
+/// It starts once a thread of every block has called this.
+__device__ inline void let_next_kernel_start() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
+}
+
+/// Before this call, a thread may read only what no recent kernel writes, and may write nothing.
+__device__ inline void wait_for_earlier_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+__device__ inline void follow_earlier_kernel() {
+  let_next_kernel_start();
+  wait_for_earlier_kernel();
 }
 
 __device__ inline void prefetch(const void* data) { asm volatile("prefetch.global.L2 [%0];" ::"l"(data)); }

@@ -46,7 +46,7 @@ struct NormRow {
   __device__ void make(Row& row) const {
     const NormWeights& weights = op.weights;
     // Only into L2: the earlier kernel may be the one that writes them.
-    row.for_each([&](int /*n*/, int col) { prefetch(address<uint16_t>(weights.gain, 0, col)); });
+    if (row.index == 0) row.for_each([&](int /*n*/, int col) { prefetch(address<uint16_t>(weights.gain, 0, col)); });
     CastRow{op.x}.make(row);
     Fast::Raw gains[Row::kCount];
     row.load(weights.gain, gains, 0);

@@ -11,7 +11,9 @@
 //   prepare(place)        while the tile is still being multiplied
 //   run(place, product)   which may overwrite the product
 //   finish()
+// One that declares `AppliesScales` gets the product of the codes alone.
 
+#include "backend/cuda/hopper/tile_columns.h"
 #include "backend/cuda/hopper/tile_map.h"
 #include "backend/cuda/hopper/wgmma.cuh"
 #include "backend/cuda/tile.cuh"
@@ -55,17 +57,6 @@ struct ByteRows {
 struct TilePlace {
   int row;
   int across;  ///< which tile of its row
-};
-
-/// Which columns of the product make up a tile.
-struct TileColumns {
-  int tiles;
-  int step;         ///< from one tile to the next
-  int second_half;  ///< from a tile's first column
-
-  static TileColumns side_by_side(int64_t cols) {
-    return {static_cast<int>(ceil_div(cols, 2 * kTile)), 2 * kTile, kTile};
-  }
 };
 
 namespace fused {
@@ -164,8 +155,7 @@ __device__ inline void stage_product(const float (&sums)[128], float factor, int
 }
 
 template <DType kFormatOfA>
-__device__ void multiply_tiles(const Problem& problem, Shared& shared, int top) {
-  const float factor = *problem.a_scale * *problem.b_scale;
+__device__ void multiply_tiles(const Problem& problem, Shared& shared, int top, float factor) {
   const bool loads = warp_index() == kWarpsInGroup;
   Loader loader(problem);
 #pragma unroll 1
@@ -224,7 +214,8 @@ __global__ void __launch_bounds__(kGroups* kGroup, 1)
   sync_cluster();
   const int group = warp_group();
   if (group < 2) {
-    multiply_tiles<kFormatOfA>(problem, shared, group * kTile / 2);
+    constexpr bool kUnscaled = requires { typename Epilogue::AppliesScales; };
+    multiply_tiles<kFormatOfA>(problem, shared, group * kTile / 2, kUnscaled ? 1 : *problem.a_scale * *problem.b_scale);
   } else {
     run_epilogues<Epilogue>(problem, shared, arguments);
   }

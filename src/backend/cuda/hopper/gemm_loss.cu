@@ -100,7 +100,7 @@ bool execute_as_one(const GemmThen<CrossEntropy>& op, const Queue& queue) {
   const Gemm& gemm = op.gemm;
   if (!suits_fused_gemm(gemm, queue) || gemm.a.values.dtype != DType::e4m3 || !gemm.out || gemm.out.cols < 2 * kTile)
     return false;
-  const TileColumns columns = TileColumns::side_by_side(gemm.out.cols);
+  const TileColumns columns = TileColumns::side_by_side(gemm.out.cols, kTile);
   auto* sums = static_cast<PartialSum*>(queue.scratch.bytes(columns.tiles * gemm.out.rows * sizeof(PartialSum)));
   launch_fused_gemm<SumExponentials>(queue, gemm, columns, {gemm.out, ByteRows::of(gemm.out), sums});
   CrossEntropy loss = op.next;

@@ -63,7 +63,7 @@ bool execute_as_one(const GemmThen<Rope>& op, const Queue& queue) {
       !turns_whole_packs(next.rotation, gemm.out) || kTile % head_size != 0 || gemm.out.cols % head_size != 0) {
     return false;
   }
-  launch_fused_gemm<Turn>(queue, gemm, TileColumns::side_by_side(gemm.out.cols), {next.rotation, gemm.out});
+  launch_fused_gemm<Turn>(queue, gemm, TileColumns::side_by_side(gemm.out.cols, kTile), {next.rotation, gemm.out});
   return true;
 }
 

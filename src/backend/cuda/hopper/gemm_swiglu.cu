@@ -1,6 +1,7 @@
 // SwiGLU in the epilogue of the GEMM before it.
 
 #include "backend/cuda/hopper/epilogue_casts.cuh"
+#include "backend/cuda/hopper/serving_gemm.h"
 
 namespace octavo::cuda {
 namespace {
@@ -55,6 +56,7 @@ class Forward : public SimpleEpilogue {
 }  // namespace
 
 bool execute_as_one(const GemmThen<Activation>& op, const Queue& queue) {
+  if (run_for_serving(op, queue)) return true;
   const auto& [gemm, next] = op;
   const int64_t cols = gemm.out.cols / 2;
   const auto is_straight = [](const Layouts& out) { return is_only_cast(out, DType::e4m3) && !out.fp8_transposed; };

@@ -163,7 +163,7 @@ template <DType kFormat>
 void launch_backward(const Gemm& gemm, const BackwardArguments& arguments, const Queue& queue) {
   const auto launch = arguments.op.x_scale != nullptr ? launch_fused_gemm<Backward<kFormat, true>, kFormat>
                                                       : launch_fused_gemm<Backward<kFormat, false>, kFormat>;
-  launch(queue, gemm, TileColumns::side_by_side(gemm.out.cols), arguments);
+  launch(queue, gemm, TileColumns::side_by_side(gemm.out.cols, kTile), arguments);
 }
 
 }  // namespace

@@ -32,6 +32,7 @@ struct Problem {
   int group;
   int items;
   float scale;
+  uint32_t window;  ///< INT32_MAX for none
 };
 
 /// One key head of one tile.
@@ -69,7 +70,6 @@ class Gatherer {
         store(half, shared.stages[ring.slot][half][0]);
         load(half, next);
       }
-      publish_shared();
       shared.filled[ring.slot].arrive_as_warp();
     }
   }
@@ -102,8 +102,16 @@ class Gatherer {
     if (key_ >= item_.end && (index_ += gridDim.x) < problem_.items) {
       item_ = Item(problem_, index_);
       key_ = item_.begin;
+      prefetch_queries();
     }
     return source;
+  }
+
+  __device__ void prefetch_queries() const {
+    const int row = item_.tile.first_row + min(group_thread() / problem_.group, item_.tile.rows - 1);
+    const int head = item_.key_head * problem_.group + group_thread() % problem_.group;
+    for (int col = 0; col < kSize; col += kPanelCols)
+      prefetch(address<uint16_t>(problem_.op.q, row, head * kSize + col));
   }
 
   __device__ void load(int half, const Source& source) {
@@ -198,6 +206,7 @@ class Attender {
 
   __device__ void start_scores(Shared<kSize>& shared, const Ring<kStages>& ring) {
     shared.filled[ring.slot].wait(ring.round);
+    publish_shared();  // here, because in the gatherer it would wait for the next stage's loads
     const Operand keys = Operand::at(shared.stages[ring.slot][0]);
     pin(sums_);
     begin_products();
@@ -226,13 +235,13 @@ class Attender {
 
   __device__ void weigh(int first_key) {
     pin(scores_);
-    if (first_key + kKeys > item_.tile.position + 1 || first_key < first_key_of(problem_.op, item_.end - 1)) {
+    if (first_key + kKeys > item_.tile.position + 1 || item_.end - first_key > static_cast<int>(problem_.window)) {
+      const int own_key = first_key + lane() % 4 * 2;
+      const uint32_t ages[] = {static_cast<uint32_t>(positions_[0] - own_key),
+                               static_cast<uint32_t>(positions_[1] - own_key)};
 #pragma unroll
-      for (int i = 0; i < kKeys / 2; ++i) {
-        const int position = positions_[i / 2 % 2];
-        const int key = first_key + i / 4 * 8 + lane() % 4 * 2 + i % 2;
-        if (key > position || key < first_key_of(problem_.op, position)) scores_[i] = -INFINITY;
-      }
+      for (int i = 0; i < kKeys / 2; ++i)  // a later key's age wraps around
+        scores_[i] = ages[i / 2 % 2] - (i / 4 * 8 + i % 2) < problem_.window ? scores_[i] : -INFINITY;
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -312,7 +321,8 @@ __global__ void __launch_bounds__(3 * kGroup, 1) attend_in_tiles(const __grid_co
 
 void run_prompt_attention(const PagedAttention& op, const Queue& queue) {
   const Problem problem{op, static_cast<int>(op.heads.queries / op.heads.keys),
-                        static_cast<int>(op.rows.tile_count * op.heads.keys), op.heads.softmax_scale() * kLog2E};
+                        static_cast<int>(op.rows.tile_count * op.heads.keys), op.heads.softmax_scale() * kLog2E,
+                        static_cast<uint32_t>(op.window > 0 ? std::min<int64_t>(op.window, INT32_MAX) : INT32_MAX)};
   with_format_of(op, [&]<class Pages, class Size>(Pages, Size) {
     launch_as(queue,
               {.blocks = static_cast<unsigned>(std::min(problem.items, queue.card.multiprocessors)),

@@ -52,7 +52,28 @@ __device__ inline void sync_cluster() {
   OCTAVO_HOPPER_ASM("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
-/// Makes this thread's writes to shared memory visible to the tensor cores and the copy engine.
+/// Without making this thread's writes visible, which takes time.
+__device__ inline void meet_cluster() {
+  OCTAVO_HOPPER_ASM("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
+/// Meets, and makes this thread's writes to shared memory alone visible.
+__device__ inline void share_with_cluster() {
+  OCTAVO_HOPPER_ASM("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+  meet_cluster();
+}
+
+/// From the same place in a block of the cluster.
+__device__ inline float4 load_from_block(const float* own, int block) {
+  float4 values{};
+  OCTAVO_HOPPER_ASM(
+      "{ .reg .u32 at; mapa.shared::cluster.u32 at, %4, %5; ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [at]; }"
+      : "=f"(values.x), "=f"(values.y), "=f"(values.z), "=f"(values.w)
+      : "r"(shared_address(own)), "r"(block));
+  return values;
+}
+
+/// Makes the writes to shared memory that this thread has made or seen visible to the tensor cores and the copy engine.
 __device__ inline void publish_shared() { OCTAVO_HOPPER_ASM("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 /// Its rounds count from 0. Round −1 is over from the start.
@@ -121,12 +142,27 @@ __device__ inline void load_tile(void* to, const CUtensorMap& from, int row, int
       : "memory");
 }
 
-/// Into both blocks of a cluster of two, whose barriers both count it.
-__device__ inline void load_tile_for_pair(void* to, const CUtensorMap& from, int row, int col, Barrier& done) {
+/// For a tile that nothing will read again, and that so need not stay in L2.
+__device__ inline void load_tile_once(void* to, const CUtensorMap& from, int row, int col, Barrier& done) {
+  OCTAVO_HOPPER_ASM(
+      "{ .reg .b64 once; createpolicy.fractional.L2::evict_first.b64 once;"
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3}], [%4], once; }" ::"r"(shared_address(to)),
+      "l"(&from), "r"(col), "r"(row), "r"(done.address())
+      : "memory");
+}
+
+__device__ inline void prefetch_map(const CUtensorMap& map) {
+  OCTAVO_HOPPER_ASM("prefetch.tensormap [%0];" ::"l"(&map));
+}
+
+/// Into two neighbouring blocks of a cluster, whose barriers both count it.
+__device__ inline void load_tile_for_pair(void* to, const CUtensorMap& from, int row, int col, Barrier& done,
+                                          int first_block = 0) {
   OCTAVO_HOPPER_ASM(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
       " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(shared_address(to)),
-      "l"(&from), "r"(col), "r"(row), "r"(done.address()), "h"(uint16_t{3})
+      "l"(&from), "r"(col), "r"(row), "r"(done.address()), "h"(static_cast<uint16_t>(3 << first_block))
       : "memory");
 }
 

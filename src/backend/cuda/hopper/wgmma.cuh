@@ -42,8 +42,9 @@ __device__ void wait_for_products() {
 }
 
 // clang-format off
-#define OCTAVO_NAMES_32 \
-  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
+#define OCTAVO_NAMES_8 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define OCTAVO_NAMES_16 OCTAVO_NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define OCTAVO_NAMES_32 OCTAVO_NAMES_16 ", " \
   "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define OCTAVO_NAMES_64 OCTAVO_NAMES_32 ", " \
   "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
@@ -54,7 +55,8 @@ __device__ void wait_for_products() {
   "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
   "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define OCTAVO_SUMS_4(at) "+f"(sums[at]), "+f"(sums[at + 1]), "+f"(sums[at + 2]), "+f"(sums[at + 3])
-#define OCTAVO_SUMS_16(at) OCTAVO_SUMS_4(at), OCTAVO_SUMS_4(at + 4), OCTAVO_SUMS_4(at + 8), OCTAVO_SUMS_4(at + 12)
+#define OCTAVO_SUMS_8(at) OCTAVO_SUMS_4(at), OCTAVO_SUMS_4(at + 4)
+#define OCTAVO_SUMS_16(at) OCTAVO_SUMS_8(at), OCTAVO_SUMS_8(at + 8)
 #define OCTAVO_SUMS_32(at) OCTAVO_SUMS_16(at), OCTAVO_SUMS_16(at + 16)
 #define OCTAVO_SUMS_64(at) OCTAVO_SUMS_32(at), OCTAVO_SUMS_32(at + 32)
 #define OCTAVO_PRODUCT(adds, instruction) \
@@ -77,6 +79,22 @@ template <Depth kBoth>
 __device__ void multiply(float (&sums)[32], Operand a, Operand b, bool adds) {
   OCTAVO_HOPPER_ASM(OCTAVO_PRODUCT("%34", "m64n64k16.f32.bf16.bf16 {" OCTAVO_NAMES_32 "}, %32, %33, adds, 1, 1, %35, %35")
                     : OCTAVO_SUMS_32(0) : "l"(a.bits), "l"(b.bits), "r"(int{adds}), "n"(static_cast<int>(kBoth)));
+}
+
+#define OCTAVO_ADD(shape, count, operands, last) OCTAVO_HOPPER_ASM( \
+    "wgmma.mma_async.sync.aligned.m64" shape " {" OCTAVO_NAMES_##count "}, " operands ", 1, 1, 1" last ";" \
+    : OCTAVO_SUMS_##count(0) : "l"(a.bits), "l"(b.bits))
+#define OCTAVO_ADD_EITHER(cols, count, operands) \
+  if constexpr (kCount == count && kType == DType::e4m3) OCTAVO_ADD(cols "k32.f32.e4m3.e4m3", count, operands, ""); \
+  if constexpr (kCount == count && kType == DType::bf16) OCTAVO_ADD(cols "k16.f32.bf16.bf16", count, operands, ", 0, 0")
+
+/// Adds to 16, 32, 64 or 128 columns, of E4M3 or BF16.
+template <DType kType, int kCount>
+__device__ void add_product(float (&sums)[kCount], Operand a, Operand b) {
+  OCTAVO_ADD_EITHER("n16", 8, "%8, %9");
+  OCTAVO_ADD_EITHER("n32", 16, "%16, %17");
+  OCTAVO_ADD_EITHER("n64", 32, "%32, %33");
+  OCTAVO_ADD_EITHER("n128", 64, "%64, %65");
 }
 
 #define OCTAVO_FROM_REGISTERS_64(types) OCTAVO_HOPPER_ASM( \

@@ -1,0 +1,119 @@
+#pragma once
+
+// What inference does with a GEMM's product while it is still on the chip.
+
+#include "backend/cuda/cache_write.cuh"
+#include "backend/cuda/hopper/tile_columns.h"
+
+namespace octavo::cuda {
+
+/// Each kind first applies the GEMM's scales and bias.
+struct Ending {
+  enum class Kind : uint8_t { store, swiglu, cache };
+
+  Kind kind;
+  Gemm gemm;
+  Tensor activated;  ///< swiglu: BF16
+  CacheWrite write;  ///< cache
+
+  /// For tiles of two halves of this width.
+  TileColumns columns(int half) const {
+    if (kind != Kind::swiglu) return TileColumns::side_by_side(gemm.out.cols, half);
+    return {static_cast<int>(ceil_div(activated.cols, half)), half, static_cast<int>(activated.cols)};
+  }
+};
+
+/// One thread's two packs of columns, which it finishes in any number of rows.
+class PackPair {
+ public:
+  /// What a row needs from memory. Loading is apart so that it can start early.
+  struct Row {
+    float scale;
+    int32_t slot;
+    int32_t position;
+    Fast::Raw addends[2];
+  };
+
+  /// Takes the `index`th pair of a tile. Reads only weights.
+  __device__ void place(const Ending& ending, const TileColumns& columns, int half, int tile, int index) {
+    const Gemm& gemm = ending.gemm;
+    const int apart = ending.kind == Ending::Kind::cache ? static_cast<int>(ending.write.heads.size) / 2 : half;
+    within_ = index * kPack % apart;
+#pragma unroll
+    for (int n = 0; n < 2; ++n) {
+      in_tile_[n] = 2 * index * kPack - within_ + n * apart;
+      cols_[n] = tile * columns.step + in_tile_[n] + (in_tile_[n] < half ? 0 : columns.second_half - half);
+      has_[n] = cols_[n] < gemm.out.cols;
+      const bool scaled = has_[n] && gemm.b.blocks == Blocks::rows;
+      scales_[n] = scaled ? load_floats(address<float>(gemm.b.scales, 0, cols_[n])) : Pack{{1, 1, 1, 1, 1, 1, 1, 1}};
+      biases_[n] = has_[n] && gemm.bias.data != nullptr ? Fast::load(gemm.bias, 0, cols_[n]) : Fast::Raw{};
+    }
+    head_ = cols_[0] / (2 * apart);
+  }
+
+  __device__ int col_in_tile(int n) const { return in_tile_[n]; }
+
+  __device__ Row load(const Ending& ending, int row) const {
+    const Gemm& gemm = ending.gemm;
+    Row loaded{1};
+    if (row >= gemm.out.rows) return loaded;
+    if (gemm.a.blocks == Blocks::rows) loaded.scale = element<float>(gemm.a.scales, row);
+    if (ending.kind == Ending::Kind::cache) {
+      loaded.slot = element<int32_t>(ending.write.rows.slots, row);
+      loaded.position = element<int32_t>(ending.write.rows.positions, row);
+    }
+#pragma unroll
+    for (int n = 0; n < 2; ++n) {
+      if (has_[n] && gemm.addend.data != nullptr) loaded.addends[n] = Fast::load(gemm.addend, row, cols_[n]);
+    }
+    return loaded;
+  }
+
+  __device__ void finish(const Ending& ending, int row, const Row& loaded, Pack (&sums)[2]) const {
+    if (row >= ending.gemm.out.rows || !has_[0]) return;
+#pragma unroll
+    for (int n = 0; n < 2; ++n) {
+      const Pack bias = Fast::unpack(biases_[n]);
+      for (int i = 0; i < kPack; ++i) sums[n][i] = fmaf(sums[n][i] * loaded.scale, scales_[n][i], bias[i]);
+    }
+    if (ending.kind == Ending::Kind::cache) {
+      write_pair(ending.write, HeadPlace(ending.write, loaded.slot, head_), row, loaded.position, within_, sums);
+    } else if (ending.kind == Ending::Kind::swiglu) {
+      for (int i = 0; i < kPack; ++i) sums[1][i] *= silu(sums[0][i]).value;
+      if (has_[1]) store(ending.activated, row, cols_[0], sums[1]);
+    } else {
+#pragma unroll
+      for (int n = 0; n < 2; ++n) {
+        const Pack addend = Fast::unpack(loaded.addends[n]);
+        for (int i = 0; i < kPack; ++i) sums[n][i] += addend[i];
+        if (has_[n]) store(ending.gemm.out, row, cols_[n], sums[n]);
+      }
+    }
+  }
+
+ private:
+  __device__ static void store(const Tensor& to, int row, int col, const Pack& values) {
+    if (to.dtype == DType::bf16) {
+      *reinterpret_cast<Fast::Raw*>(address<uint16_t>(to, row, col)) = Fast::pack(values);
+      return;
+    }
+    auto* fours = reinterpret_cast<float4*>(address<float>(to, row, col));
+    fours[0] = {values[0], values[1], values[2], values[3]};
+    fours[1] = {values[4], values[5], values[6], values[7]};
+  }
+
+  int in_tile_[2];
+  int cols_[2];
+  bool has_[2];
+  int head_;
+  int within_;  ///< the head
+  Pack scales_[2];
+  Fast::Raw biases_[2];
+};
+
+constexpr int64_t kMostThinRows = 256;
+
+/// For so few rows that reading the weights takes longer than the products.
+void run_thin_gemm(const Ending& ending, const Queue& queue);
+
+}  // namespace octavo::cuda

@@ -1,0 +1,59 @@
+#include "infer/draft.h"
+
+namespace octavo {
+namespace {
+
+int32_t within(int32_t id, int64_t vocabulary) { return id < vocabulary ? id : 0; }
+
+/// Makes the pass choose a span's next proposal after its own last token.
+void add_draw(StepPlan& pass, const StepPlan& plan, const Span& span, int32_t index) {
+  Draw& draw = pass.draws.emplace_back(plan.draws[span.first_draw + index]);
+  draw.alternatives = 0;
+  pass.draw_tokens.push_back(static_cast<int32_t>(pass.tokens.size()) - 1);
+}
+
+/// Reads all the tokens that are known.
+StepPlan first_pass(const StepPlan& plan, int64_t vocabulary) {
+  StepPlan pass{.copies = plan.copies, .page_lists = plan.page_lists};
+  for (const Span& span : plan.spans) {
+    const int32_t behind = span.unread >= 0 ? 1 : 0;
+    const int32_t known = span.count - span.proposals;
+    pass.spans.push_back(
+        {static_cast<int32_t>(pass.tokens.size()), behind + known, span.position - behind, span.table});
+    if (behind > 0) pass.tokens.push_back(within(span.unread, vocabulary));
+    for (int32_t i = 0; i < known; ++i) pass.tokens.push_back(within(plan.tokens[span.first + i], vocabulary));
+    if (span.proposals > 0) add_draw(pass, plan, span, 0);
+  }
+  return pass;
+}
+
+/// Reads what the pass before it chose.
+StepPlan later_pass(const StepPlan& plan, int32_t index) {
+  StepPlan pass;
+  int32_t earlier_draws = 0;
+  for (const Span& span : plan.spans) {
+    if (span.proposals > index) {
+      pass.spans.push_back({static_cast<int32_t>(pass.tokens.size()), 1, span.position + index, span.table});
+      pass.tokens.push_back(~earlier_draws);
+      add_draw(pass, plan, span, index);
+    }
+    if (span.proposals >= index) ++earlier_draws;
+  }
+  if (!pass.empty()) pass.page_lists = plan.page_lists;
+  return pass;
+}
+
+}  // namespace
+
+void propose(Runner& draft, int64_t vocabulary, StepPlan& plan) {
+  draft.launch(first_pass(plan, draft.vocabulary()));
+  for (int32_t index = 0; draft.under_way() > 0; ++index) {
+    if (const StepPlan next = later_pass(plan, index + 1); !next.empty()) draft.launch(next);
+    auto chosen = draft.collect().chosen.begin();
+    for (const Span& span : plan.spans) {
+      if (span.proposals > index) plan.tokens[span.first + 1 + index] = within(chosen++->id, vocabulary);
+    }
+  }
+}
+
+}  // namespace octavo

@@ -1,0 +1,17 @@
+#pragma once
+
+// Speculative decoding. A small model guesses a sequence's next tokens, and the large one reads them all in one step.
+//
+// The large model still makes every draw, with the noise that the seed gives that place, and a guess counts only if it
+// equals the draw. So the output is the one that it gives alone. The draft draws with the same noise, which makes the
+// two agree about as often as their distributions allow.
+
+#include "infer/runner.h"
+
+namespace octavo {
+
+/// Brings the draft's cache, whose pages are numbered like the model's, up to date with the plan, and fills in the
+/// plan's proposals. The two may pad one vocabulary to different sizes.
+void propose(Runner& draft, int64_t vocabulary, StepPlan& plan);
+
+}  // namespace octavo

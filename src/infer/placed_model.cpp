@@ -1,0 +1,64 @@
+#include "infer/placed_model.h"
+
+#include "core/error.h"
+#include "core/log.h"
+#include "infer/calibration.h"
+#include "model/stored_codes.h"
+
+namespace octavo {
+
+ModelSource::ModelSource(const ModelConfig& shape, const Numerics& asked) : config(shape), numerics(asked) {
+  // One scale for a whole batch would make a request's result depend on its neighbours.
+  numerics.by_rows = numerics.recipe.kind != RecipeKind::block;
+}
+
+ModelSource::ModelSource(const ModelFolder& from, const Numerics& asked, const DeviceInfo& device)
+    : ModelSource(from.config(), suit_to_checkpoint(asked, from.open_weights(), device)) {
+  folder = from;
+}
+
+std::optional<Tokenizer> ModelSource::tokenizer() const {
+  return folder && folder->has_tokenizer() ? std::optional(folder->tokenizer()) : std::nullopt;
+}
+
+PlacedModel::PlacedModel(Backend& backend, const ModelSource& source, const EngineShape& shape, Memory& memory)
+    : backend_(backend),
+      model_({source.config, source.numerics, std::max(shape.requests.context, calibration_length(source.config))},
+             memory),
+      cache_(memory[Use::cache], source.config, shape.cache, shape.requests.cache_pages),
+      runner_(backend, model_, cache_, shape.steps, memory[Use::activations]) {}
+
+PlacedModel::~PlacedModel() {
+  try {
+    while (runner_.under_way() > 0) runner_.collect();  // it still writes to host memory
+  } catch (const Error& error) {
+    warn("{}", error.what());
+  }
+}
+
+void PlacedModel::plan() const {
+  model_.plan(backend_);
+  runner_.plan();
+  calibrate_cache({});
+}
+
+void PlacedModel::load(const ModelSource& source) const {
+  model_.start(backend_);
+  source.folder ? source.folder->load_weights(backend_, model_) : model_.randomize(backend_, 0);
+  model_.cast_weights(model_.context(backend_, Scaling::current));
+  if (is_fp8(cache_.pages.dtype)) calibrate_cache(calibration_tokens(source.tokenizer(), model_.config()));
+}
+
+/// The unquantized cache and its runner are needed only here, and so lie in scratch space.
+void PlacedModel::calibrate_cache(std::span<const int32_t> tokens) const {
+  if (!is_fp8(cache_.pages.dtype)) return;
+  Arena& scratch = model_.context(backend_, Scaling::frozen).scratch;
+  const Arena::Scope scope(scratch);
+  const int64_t length = calibration_length(model_.config());
+  const int64_t pages = pages_for(length);
+  const Cache exact(scratch, model_.config(), model_.numerics().activations, pages);
+  Runner reader(backend_, model_, exact, {length, 1, pages}, scratch);
+  scratch.dry() ? reader.plan() : calibrate(backend_, model_.config(), tokens, reader, exact, cache_);
+}
+
+}  // namespace octavo

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "infer/engine_shape.h"
+#include "infer/runner.h"
+
+namespace octavo {
+
+/// A model for an engine to run. Without a folder its weights are random.
+struct ModelSource {
+  ModelSource(const ModelConfig& shape, const Numerics& asked);
+  ModelSource(const ModelFolder& from, const Numerics& asked, const DeviceInfo& device);
+
+  std::optional<Tokenizer> tokenizer() const;
+
+  std::optional<ModelFolder> folder;
+  ModelConfig config;
+  Numerics numerics;
+};
+
+/// All of one model that lies in the device's memory.
+class PlacedModel {
+ public:
+  PlacedModel(Backend& backend, const ModelSource& source, const EngineShape& shape, Memory& memory);
+  ~PlacedModel();
+
+  /// On dry memory: enters in the plan the scratch space of loading and of any step.
+  void plan() const;
+  /// Sets the weights, and calibrates the cache.
+  void load(const ModelSource& source) const;
+
+  Runner& runner() { return runner_; }
+
+ private:
+  void calibrate_cache(std::span<const int32_t> tokens) const;
+
+  Backend& backend_;
+  Model model_;
+  Cache cache_;
+  Runner runner_;
+};
+
+}  // namespace octavo
