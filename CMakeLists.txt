@@ -38,11 +38,18 @@ octavo_layer(train PUBLIC octavo_infer octavo_backend PRIVATE OpenMP::OpenMP_CXX
 octavo_layer(serve PUBLIC octavo_infer PRIVATE octavo_event OpenSSL::Crypto Threads::Threads)
 octavo_embed_page(octavo_serve ${PROJECT_SOURCE_DIR}/src/serve/page)
 
+# The C++ API reads its options through the program's flags, so all but the program's start is a library.
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
-add_executable(octavo ${cli_sources})
-target_link_libraries(octavo PRIVATE octavo_train octavo_serve CLI11::CLI11)
-target_include_directories(octavo SYSTEM PRIVATE ${TOML_INCLUDE_DIR})
-target_compile_definitions(octavo PRIVATE OCTAVO_VERSION="${PROJECT_VERSION}")
+set(program_sources ${PROJECT_SOURCE_DIR}/src/cli/main.cpp ${PROJECT_SOURCE_DIR}/src/cli/wait_policy.cpp)
+list(REMOVE_ITEM cli_sources ${program_sources})
+add_library(octavo_cli STATIC ${cli_sources})
+target_link_libraries(octavo_cli PUBLIC octavo_train octavo_serve PRIVATE CLI11::CLI11)
+target_include_directories(octavo_cli SYSTEM PRIVATE ${TOML_INCLUDE_DIR})
+target_compile_definitions(octavo_cli PUBLIC OCTAVO_VERSION="${PROJECT_VERSION}")
+
+add_executable(octavo ${program_sources})
+target_link_libraries(octavo PRIVATE octavo_cli)
+include(Library)
 
 # Arrow is 50 MB of shared libraries, so the program loads them only for a Parquet file, through this module.
 if(TARGET octavo_arrow)
@@ -51,6 +58,7 @@ if(TARGET octavo_arrow)
   target_link_libraries(octavo_parquet PRIVATE octavo_arrow)
   set_target_properties(octavo_parquet PROPERTIES CXX_VISIBILITY_PRESET hidden BUILD_RPATH $ORIGIN)
   add_dependencies(octavo octavo_parquet)
+  add_dependencies(octavo_api octavo_parquet)
 endif()
 
 if(OCTAVO_TESTS)

@@ -23,6 +23,10 @@ octavo_test(data octavo_data)
 octavo_test(backend octavo_backend)
 octavo_test(infer octavo_infer octavo_backend)
 octavo_test(train octavo_train)
+octavo_test(api octavo::octavo)
+target_compile_definitions(test_api PRIVATE OCTAVO_PROGRAM="$<TARGET_FILE:octavo>")
+add_dependencies(test_api octavo)
+add_subdirectory(${PROJECT_SOURCE_DIR}/examples/cpp example)
 
 # Lets the Python tests hand exact batches to the trainer, and read its gradients.
 add_executable(test_driver driver/driver.cpp)

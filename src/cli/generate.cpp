@@ -55,7 +55,7 @@ struct GenerateFlags {
   std::optional<int64_t> max_tokens;
   std::vector<std::string> stop;
   int64_t seed = 0;
-  Request wanted{.sampling = {.temperature = 0.7}};
+  Request wanted{.sampling = {.temperature = usual_temperature(1)}};
 };
 
 /// The context that holds the request, or as much of it as the model can.
@@ -66,13 +66,6 @@ int64_t context_for(const Request& request, const ModelConfig& config) {
   warn("the prompt and --max-tokens pass the model's context of {} tokens, and the text gets worse beyond it",
        config.context);
   return wanted;
-}
-
-void fit_to_context(Request& request, const RequestLimits& limits) {
-  const int64_t room = limits.room_after(std::ssize(request.prompt), request.beams);
-  if (room < 1 || request.max_tokens <= room) return;
-  warn("the context leaves room for {} after the prompt", format_count(room, "token"));
-  request.max_tokens = room;
 }
 
 nlohmann::ordered_json to_json(const Request& request, const Generation& result) {
@@ -101,10 +94,11 @@ struct Speaker {
     fit_to_context(request, engine.limits());
     std::string unprinted = options.chat ? "" : options.prompt;  // until the prompt is known to be good
     const std::span<const int32_t> continued = options.chat ? std::span<const int32_t>() : request.prompt;
-    const Generation result =
-        generate(engine, request, {prompter.tokenizer(), continued, options.stop}, [&](std::string_view text) {
-          if (!json) print(std::exchange(unprinted, {}) + std::string(text));
-        });
+    const auto show = [&](std::string_view text, const Update& /*update*/) {
+      if (!json && !text.empty()) print(std::exchange(unprinted, {}) + std::string(text));
+      return true;
+    };
+    const Generation result = generate(engine, {{request, {prompter.tokenizer(), continued, options.stop}, show}})[0];
     const auto is_unknown = [&](const Token& token) { return token.id >= prompter.tokenizer().size(); };
     if (std::ranges::any_of(result.output.tokens, is_unknown)) {
       warn("the model chose ids that its tokenizer lacks, and they give no text; it needs more training");
@@ -150,7 +144,7 @@ int generate_command(Arguments arguments) {
   if (flags.given("system") && !options.chat) reject("--system is a message of a chat; add --chat");
   const bool by_lines = options.chat && !flags.given("prompt");
   options.wanted.max_tokens = options.max_tokens.value_or(by_lines ? 1024 : 128);
-  if (options.wanted.beams > 1 && !flags.given("temperature")) options.wanted.sampling.temperature = 0;
+  if (!flags.given("temperature")) options.wanted.sampling.temperature = usual_temperature(options.wanted.beams);
 
   const ModelFolder folder = model.open_folder();
   const Prompter prompter(folder);

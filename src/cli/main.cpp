@@ -1,9 +1,9 @@
 #include <array>
 #include <csignal>
-#include <filesystem>
 #include <vector>
 
 #include "cli/commands.h"
+#include "cli/failure.h"
 #include "cli/output.h"
 #include "core/error.h"
 #include "core/log.h"
@@ -74,13 +74,7 @@ int main(int count, char** words) {
     return octavo::cli::dispatch(std::vector<std::string>(words + 1, words + count));
   } catch (const octavo::InputError& error) {
     return report(error.what(), 2);
-  } catch (const std::bad_alloc&) {
-    return report("this machine ran out of memory; close other programs, or choose a smaller job", 1);
-  } catch (const std::filesystem::filesystem_error& error) {
-    return report(fmt::format("cannot use {}: {}; check the path and its permissions", error.path1().string(),
-                              error.code().message()),
-                  1);
   } catch (const std::exception& error) {
-    return report(error.what(), 1);
+    return report(octavo::cli::describe_failure(error), 1);
   }
 }

@@ -7,14 +7,29 @@
 #include <cstdio>
 #include <mutex>
 
+#include "core/log_sink.h"
+
 namespace octavo {
 namespace {
 
 /// Standard error, and whether its last line is a progress line that is still open.
 class Console {
  public:
-  void write(std::string_view line, bool replaceable) {
+  void set_sink(LogSink sink) {
+    end_line();
     const std::lock_guard lock(mutex_);
+    sink_ = std::move(sink);
+  }
+
+  bool is_terminal() {
+    const std::lock_guard lock(mutex_);
+    return !sink_ && isatty(STDERR_FILENO) != 0;
+  }
+
+  void write(std::string_view line, bool is_progress) {
+    const bool replaceable = is_progress && is_terminal();
+    const std::lock_guard lock(mutex_);
+    if (sink_) return sink_(line, is_progress);
     std::string text = line_is_open_ ? "\r\x1b[K" : "";
     // With wrapping off, a line wider than the terminal can still be replaced.
     text += replaceable ? fmt::format("\x1b[?7l{}\x1b[?7h", line) : fmt::format("{}\n", line);
@@ -32,6 +47,7 @@ class Console {
   static void put(std::string_view text) { static_cast<void>(std::fwrite(text.data(), 1, text.size(), stderr)); }
 
   std::mutex mutex_;
+  LogSink sink_;
   bool line_is_open_ = false;
 };
 
@@ -42,11 +58,13 @@ Console& console() {
 
 }  // namespace
 
-bool log_is_terminal() { return isatty(STDERR_FILENO) != 0; }
+void set_log_sink(LogSink sink) { console().set_sink(std::move(sink)); }
+
+bool log_is_terminal() { return console().is_terminal(); }
 
 void log_line(std::string_view line) { console().write(line, false); }
 
-void log_progress(std::string_view line) { console().write(line, log_is_terminal()); }
+void log_progress(std::string_view line) { console().write(line, true); }
 
 void keep_progress_line() { console().end_line(); }
 

@@ -7,14 +7,28 @@
 
 namespace octavo {
 
+/// Where the user sets none.
+constexpr double usual_temperature(int64_t beams) { return beams > 1 ? 0 : 0.7; }
+
+/// Lowers `max_tokens` to the room that there is, with a warning.
+void fit_to_context(Request& request, const RequestLimits& limits);
+
+struct TextRequest {
+  Request request;
+  OutputText text;
+  /// Gets new tokens as they come, and the whole characters that they add. Returns whether to go on.
+  std::function<bool(std::string_view, const Update&)> on_output;
+};
+
 struct Generation {
   std::string text;
   Update output;
-  bool stopped = false;  ///< by an end token or a stop string, and not by the length
+  bool stopped = false;    ///< by an end token or a stop string, and not by the length
+  bool cancelled = false;  ///< by `on_output`
 };
 
-/// Runs one request on an idle engine. `on_text` gets the text as it comes, in whole characters.
-Generation generate(Engine& engine, Request request, OutputText text,
-                    const std::function<void(std::string_view)>& on_text);
+/// Runs requests on an engine that nothing else is using, and gives their results in order. If it throws, it leaves
+/// none of them in the engine.
+std::vector<Generation> generate(Engine& engine, std::vector<TextRequest> requests);
 
 }  // namespace octavo

@@ -16,19 +16,21 @@ constexpr double kStopPatienceSeconds = 2;
 
 }  // namespace
 
-TrainingLoop::TrainingLoop(const TrainSettings& settings, const TrainingJob& job, const RunFolder& folder,
-                           Trainer& trainer)
+TrainingLoop::TrainingLoop(const TrainSettings& settings, const TrainingJob& job, const RunFolder& folder, Trainer& trainer,
+                           const TrainControl& control)
     : settings_(settings),
       job_(job),
       folder_(folder),
       trainer_(trainer),
+      control_(control),
       metrics_(folder.metrics(), job.state.step),
       progress_(job.rates.steps, trainer.backend().info()),
       checkpoints_(trainer, job, folder.checkpoints(), settings.keep),
       summary_{.state = job.state, .device = trainer.backend().info().name} {}
 
 TrainSummary TrainingLoop::run(const SavedScales& scales) {
-  const StopSignal stop_signal;
+  std::optional<StopSignal> handlers;
+  if (control_.stops_on_signals) handlers.emplace();
   trainer_.start(batches_of(job_.state.step + 1).front(), scales);
   for (int64_t step = job_.state.step + 1; step <= job_.rates.steps; ++step) {
     if (expects_save()) checkpoints_.prepare();
@@ -36,8 +38,8 @@ TrainSummary TrainingLoop::run(const SavedScales& scales) {
     checkpoints_.check();
     if (trainer_.in_flight() == Trainer::kStepsInFlight) finish_step(false);
     // Without a pause, the next step is prepared while this one runs.
-    if (StopSignal::received() != 0 || save_is_due(step) || validation_is_due(step)) pause_after(step);
-    if (summary_.stop_signal != 0) return summary_;
+    if (stop_signal() != 0 || is_asked_to_stop_ || save_is_due(step) || validation_is_due(step)) pause_after(step);
+    if (summary_.stopped) return summary_;
   }
   if (job_.valid && job_.state.step == job_.rates.steps) validate();  // a finished run that is started again
   save_final_model(trainer_, job_, folder_);
@@ -45,13 +47,16 @@ TrainSummary TrainingLoop::run(const SavedScales& scales) {
   return summary_;
 }
 
+int TrainingLoop::stop_signal() const { return control_.stops_on_signals ? StopSignal::received() : 0; }
+
 void TrainingLoop::pause_after(int64_t step) {
   const bool is_best = finish_step(validation_is_due(step));
   const bool is_last = step == job_.rates.steps;
   if (is_last && skipped_in_a_row_ >= std::min(kSkipsThatSpoilAnEnding, step)) report_divergence();
-  if (!is_last) summary_.stop_signal = StopSignal::received();
+  if (!is_last) summary_.stop_signal = stop_signal();
+  summary_.stopped = !is_last && (summary_.stop_signal != 0 || is_asked_to_stop_);
   // While steps are being skipped, new checkpoints would only push out the sound ones.
-  const bool ends_run = is_last || summary_.stop_signal != 0;
+  const bool ends_run = is_last || summary_.stopped;
   if (ends_run || is_best || (save_is_due(step) && skipped_in_a_row_ == 0)) save(ends_run);
 }
 
@@ -108,6 +113,7 @@ bool TrainingLoop::finish_step(bool with_validation) {
 
   const std::optional<Evaluation> validation = with_validation ? validate() : std::nullopt;
   metrics_.add(step, flops, validation);
+  if (control_.on_step && !control_.on_step(step, job_.rates.steps, validation)) is_asked_to_stop_ = true;
   count_skip(step);
   if (!validation || !std::isfinite(validation->loss) || (state.best && state.best->loss <= validation->loss)) {
     return false;
@@ -135,7 +141,7 @@ std::optional<Evaluation> TrainingLoop::validate() {
   const Context context = trainer_.model().validation_context(trainer_.backend());
   const std::optional<Evaluation> result =
       evaluate(trainer_.pass(), context, job_.valid.value(), settings_.step.batch.value(),
-               [] { return StopSignal::seconds_waiting() > kStopPatienceSeconds; });
+               [this] { return stop_signal() != 0 && StopSignal::seconds_waiting() > kStopPatienceSeconds; });
   if (result)
     note("step {}: validation loss {:.4f}, {:.4f} bits a byte", summary_.state.step, result->loss,
          result->bits_per_byte);

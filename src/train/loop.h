@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <deque>
+#include <functional>
 
 #include "train/checkpoint_writer.h"
 #include "train/metrics.h"
@@ -16,21 +17,32 @@ struct TrainSummary {
   std::optional<Evaluation> validation;  ///< the last one
   int64_t tokens = 0;                    ///< in this process
   double step_seconds = 0;               ///< likewise, without validation and saving
-  int stop_signal = 0;                   ///< that ended the run early
+  bool stopped = false;                  ///< before its last step
+  int stop_signal = 0;                   ///< that did so, if one did
   std::filesystem::path result;          ///< the final model, or the checkpoint that it stopped at
+};
+
+/// How a caller follows a run, and stops it.
+struct TrainControl {
+  bool stops_on_signals = true;
+  /// Gets each step, the number planned, and any validation. Returns whether to go on.
+  std::function<bool(const StepResult&, int64_t, const std::optional<Evaluation>&)> on_step;
 };
 
 /// Takes a job from where it stands to its last step, validating, logging and saving on the way.
 class TrainingLoop {
  public:
-  /// Keeps references to all four.
-  TrainingLoop(const TrainSettings& settings, const TrainingJob& job, const RunFolder& folder, Trainer& trainer);
+  /// Keeps references to all five.
+  TrainingLoop(const TrainSettings& settings, const TrainingJob& job, const RunFolder& folder, Trainer& trainer,
+               const TrainControl& control);
 
   TrainSummary run(const SavedScales& scales);
 
  private:
   using Clock = std::chrono::steady_clock;
 
+  /// The signal that asks this run to stop, or 0.
+  int stop_signal() const;
   std::vector<Batch> batches_of(int64_t step) const;
   void submit(int64_t step);
   bool validation_is_due(int64_t step) const;
@@ -53,11 +65,13 @@ class TrainingLoop {
   const TrainingJob& job_;
   const RunFolder& folder_;
   Trainer& trainer_;
+  const TrainControl& control_;
   std::deque<double> flops_;  ///< of each step in flight
   MetricsLog metrics_;
   Progress progress_;
   CheckpointWriter checkpoints_;
   TrainSummary summary_;
+  bool is_asked_to_stop_ = false;  ///< by `on_step`
   int64_t skipped_in_a_row_ = 0;
   Clock::time_point last_save_ = Clock::now();
 };

@@ -46,7 +46,8 @@ SavedScales set_weights(const Trainer& trainer, const TrainSettings& settings, c
 
 }  // namespace
 
-TrainSummary train(TrainSettings& settings, const std::function<std::string()>& settings_toml) {
+TrainSummary train(TrainSettings& settings, const std::function<std::string()>& settings_toml,
+                   const TrainControl& control) {
   // The quick checks come first, and no refusal changes or creates the folder.
   std::optional<RunFolder> folder = RunFolder::open_existing(settings.out, settings.resume);
   const ResumePoint checkpoint = folder ? folder->find_resume_point() : std::nullopt;
@@ -62,7 +63,7 @@ TrainSummary train(TrainSettings& settings, const std::function<std::string()>& 
   if (job.state.step < job.rates.steps) folder->require_space(checkpoint_size(trainer), settings.keep);
   folder->begin(job.state.step, settings_toml());
   if (checkpoint) folder->checkpoints().prune(settings.keep, job.state.best);  // in case a kill came just before
-  return TrainingLoop(settings, job, *folder, trainer).run(scales);
+  return TrainingLoop(settings, job, *folder, trainer, control).run(scales);
 }
 
 TrainingPlan plan_training(TrainSettings& settings) {

@@ -1,6 +1,7 @@
 // Parquet, through the module that lies beside the program.
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include <new>
 #include <span>
@@ -19,10 +20,20 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kModuleName = "liboctavo_parquet.so";
 
+/// Of the program or the shared library that this code is in.
+fs::path own_folder() {
+  Dl_info symbol{};
+  link_map* object = nullptr;
+  dladdr1(kModuleName.data(), &symbol, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP);
+  const bool is_program = object == nullptr || object->l_name[0] == '\0';
+  std::error_code ignored;
+  return (is_program ? fs::read_symlink("/proc/self/exe", ignored) : fs::canonical(object->l_name, ignored))
+      .parent_path();
+}
+
 /// It is never unloaded, since Arrow keeps threads and an allocator of its own.
 const ParquetModule& load_module(const fs::path& wanted_for) {
-  std::error_code ignored;
-  const fs::path path = fs::read_symlink("/proc/self/exe", ignored).parent_path() / kModuleName;
+  const fs::path path = own_folder() / kModuleName;
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = library == nullptr ? nullptr : dlsym(library, "octavo_parquet_2");
   if (entry == nullptr) {

@@ -1,0 +1,73 @@
+#pragma once
+
+// What Model::generate takes and gives.
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <variant>
+
+#include "octavo/base.h"
+
+namespace octavo::v1 {
+
+struct Message {
+  std::string role{};
+  std::string content{};
+  std::string extras{};  ///< a JSON object of its other fields, such as `tool_calls`
+};
+
+struct Chat {
+  std::vector<Message> messages{};
+  std::string variables{};  ///< a JSON object for the chat template, such as `{"enable_thinking": false}`
+};
+
+/// Text or token ids to continue, or a chat to answer.
+using Prompt = std::variant<std::string, std::vector<int32_t>, Chat>;
+
+/// What is new of an output. It lasts as long as the call that gets it.
+struct Chunk {
+  std::string_view text;  ///< whole characters, and no part of a stop text; so it may be empty
+  std::span<const int32_t> ids;
+};
+
+/// The penalties apply first, and then the temperature, `top_k`, `top_p` and `min_p`.
+struct GenerateOptions {
+  int64_t max_tokens = 128;
+  std::vector<std::string> stop{};      ///< the output ends just before any of these texts
+  std::optional<double> temperature{};  ///< 0 is greedy; by default 0.7, or 0 with beams
+  int64_t top_k = 0;                    ///< 0 for no limit
+  double top_p = 1;
+  double min_p = 0;
+  double repetition_penalty = 1;  ///< transformers': on the tokens of the prompt and the output
+  double presence_penalty = 0;    ///< OpenAI's: on the tokens of the output
+  double frequency_penalty = 0;
+  uint64_t seed = 0;
+  int64_t beams = 1;          ///< up to 16; the output of a search comes in one chunk
+  double length_penalty = 1;  ///< higher values favour longer beams
+  bool prompt_logprobs = false;
+  /// Gets the output as it comes, on the caller's thread. Returning false cancels the rest.
+  std::function<bool(const Chunk&)> on_chunk{};
+};
+
+struct Request {
+  Prompt prompt{};
+  GenerateOptions options{};
+};
+
+enum class FinishReason {
+  stop,       ///< by an end token, which is the last of the ids, or by a stop text
+  length,     ///< by `max_tokens`, or by the context
+  cancelled,  ///< by `on_chunk`
+};
+
+struct Completion {
+  std::string text;  ///< without the prompt
+  std::vector<int32_t> prompt_ids;
+  std::vector<int32_t> ids;
+  std::vector<float> logprobs;         ///< the model's own for each id, before the temperature and the penalties
+  std::vector<float> prompt_logprobs;  ///< where asked for: of the prompt's ids, from the second on
+  FinishReason finish_reason = FinishReason::stop;
+};
+
+}  // namespace octavo::v1

@@ -1,0 +1,40 @@
+#pragma once
+
+// What Model::translate takes and gives.
+
+#include <cstdint>
+
+#include "octavo/base.h"
+
+namespace octavo::v1 {
+
+struct LanguagePair {
+  std::string from;
+  std::string to;
+
+  bool operator==(const LanguagePair&) const = default;
+};
+
+/// What the model translates at a time. The white space between such pieces is kept.
+enum class Splitting {
+  sentences,   ///< each sentence of each line
+  paragraphs,  ///< each sentence, which may run over a line break but not over an empty line
+  lines,
+  none,  ///< the whole text
+};
+
+struct TranslateOptions {
+  std::string from{};  ///< a code such as "en"; either may be empty where only one of the model's pairs fits
+  std::string to{};
+  Splitting splitting = Splitting::sentences;
+  int64_t beams = 1;          ///< up to 16; 1 is greedy
+  double length_penalty = 1;  ///< higher values favour longer beams
+};
+
+struct Translation {
+  std::string text;
+  int64_t divided = 0;  ///< pieces that were too long for the model, and were translated in parts
+  int64_t unended = 0;  ///< pieces whose translation reached its length limit
+};
+
+}  // namespace octavo::v1

@@ -1,0 +1,176 @@
+#include "octavo/model.h"
+
+#include <atomic>
+#include <mutex>
+#include <thread>
+
+#include "api/boundary.h"
+#include "api/requests.h"
+#include "cli/engine_flags.h"
+#include "cli/shared_flags.h"
+#include "core/error.h"
+#include "infer/translation_queue.h"
+#include "text/utf8.h"
+
+namespace octavo::v1 {
+namespace {
+
+/// LoadOptions, as the commands that run a model read them.
+struct LoadFlags {
+  explicit LoadFlags(const std::filesystem::path& name, const LoadOptions& options) {
+    if (name.empty()) reject("the model's name is empty; give its folder or its hub name");
+    api::GivenFlags given(options.flags);
+    given.add_text("model", name);
+    given.add("device", options.device);
+    given.add("precision", options.precision);
+    given.add("cache-precision", options.cache_precision);
+    given.add("context", options.context);
+    given.add("cache-tokens", options.cache_tokens);
+    given.add("max-sequences", options.max_sequences);
+    cli::add_engine_flags(flags, engine);
+    flags.read(given.values());
+  }
+
+  cli::Flags flags{"generate", "", ""};
+  cli::TrainedModel model{flags};
+  EngineSettings engine;
+};
+
+/// Names the item of a batch that is refused.
+template <class Work>
+void for_item(std::string_view noun, size_t index, size_t count, const Work& work) {
+  try {
+    work();
+  } catch (const octavo::InputError& error) {
+    if (count == 1) throw;
+    reject("{} {} of {}: {}", noun, index + 1, count, error.what());
+  }
+}
+
+}  // namespace
+
+class [[gnu::visibility("hidden")]] Model::State {
+ public:
+  explicit State(LoadFlags && load)
+      : folder_(load.model.open_folder()),
+        prompter_(folder_),
+        backend_(load.model.open_device()),
+        engine_(*backend_, folder_, load.model.precision().numerics(), load.engine),
+        info_{.device = backend_->info().name,
+              .precision = api::to_public(load.model.precision().compute),
+              .context = engine_.limits().context,
+              .vocabulary = engine_.limits().vocabulary,
+              .can_chat = prompter_.has_chat()} {
+    if (!folder_.config().translation) return;
+    for (const auto& [from, to] : folder_.config().translation->pairs) info_.language_pairs.push_back({from, to});
+  }
+
+  const ModelInfo& info() const { return info_; }
+  const Tokenizer& tokenizer() const { return prompter_.tokenizer(); }
+
+  std::vector<Completion> generate(std::span<const Request> requests) {
+    const Turn turn(*this);
+    std::vector<TextRequest> started;
+    std::vector<Completion> completions(requests.size());
+    for (size_t index = 0; index < requests.size(); ++index) {
+      for_item("request", index, requests.size(),
+               [&] { started.push_back(api::start_request(requests[index], prompter_, engine_.limits())); });
+      completions[index].prompt_ids = started.back().request.prompt;
+    }
+    size_t next = 0;
+    for (Generation& result : octavo::generate(engine_, std::move(started))) {
+      api::fill_in(completions[next++], std::move(result));
+    }
+    return completions;
+  }
+
+  template <class Text>
+  std::vector<Translation> translate(std::span<const Text> texts, const TranslateOptions& asked) {
+    const Turn turn(*this);
+    if (!translator_) translator_.emplace(folder_, engine_.limits(), tokenizer(), trained_translation(folder_));
+    const octavo::TranslateOptions options = api::to_private(asked, *translator_);
+    TranslationQueue queue(engine_, *translator_);
+    std::vector<Translation> translations;
+    translate_each(
+        queue, texts.size(),
+        [&](size_t index) { for_item("text", index, texts.size(), [&] { queue.add(texts[index], options); }); },
+        [&](Translated done) {
+          translations.push_back({std::move(done.text), done.divided, done.unended});
+        });
+    return translations;
+  }
+
+ private:
+  /// Holds the engine for one call.
+  class Turn {
+   public:
+    explicit Turn(State& state) : state_(state) {
+      if (state.user_ == std::this_thread::get_id()) {
+        reject("a callback cannot run the model that called it; wait until that call has returned");
+      }
+      state.mutex_.lock();
+      state.user_ = std::this_thread::get_id();
+    }
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn() {
+      state_.user_ = std::thread::id();
+      state_.mutex_.unlock();
+    }
+
+   private:
+    State& state_;
+  };
+
+  ModelFolder folder_;
+  Prompter prompter_;
+  std::unique_ptr<Backend> backend_;
+  Engine engine_;
+  ModelInfo info_;
+  std::optional<Translator> translator_;
+  std::mutex mutex_;
+  std::atomic<std::thread::id> user_;
+};
+
+Model::Model(const std::filesystem::path& name, const LoadOptions& options)
+    : state_(api::guarded([&] { return std::make_unique<State>(LoadFlags(name, options)); })) {}
+
+Model::Model(Model&&) noexcept = default;
+Model& Model::operator=(Model&&) noexcept = default;
+Model::~Model() = default;
+
+Model::State& Model::state() const {
+  if (!state_) reject("this Model was moved from; use the one that it was moved to");
+  return *state_;
+}
+
+const ModelInfo& Model::info() const {
+  return *api::guarded([&] { return &state().info(); });
+}
+
+std::vector<int32_t> Model::tokenize(std::string_view text) const {
+  return api::guarded([&] { return state().tokenizer().encode(text); });
+}
+
+std::string Model::detokenize(std::span<const int32_t> ids) const {
+  return api::guarded([&] { return replace_invalid_utf8(state().tokenizer().decode(ids)); });
+}
+
+Completion Model::generate(const Prompt& prompt, const GenerateOptions& options) {
+  return std::move(generate_batch({{prompt, options}}).front());
+}
+
+std::vector<Completion> Model::generate_batch(const std::vector<Request>& requests) {
+  return api::guarded([&] { return state().generate(requests); });
+}
+
+Translation Model::translate(std::string_view text, const TranslateOptions& options) {
+  return api::guarded([&] { return std::move(state().translate<std::string_view>({&text, 1}, options).front()); });
+}
+
+std::vector<Translation> Model::translate_batch(const std::vector<std::string>& texts,
+                                                const TranslateOptions& options) {
+  return api::guarded([&] { return state().translate<std::string>(texts, options); });
+}
+
+}  // namespace octavo::v1

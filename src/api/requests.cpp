@@ -1,0 +1,81 @@
+#include "api/requests.h"
+
+#include <algorithm>
+
+#include "api/boundary.h"
+#include "core/error.h"
+
+namespace octavo::api {
+namespace {
+
+template <class Field>
+std::vector<Field> list_of(const std::vector<Token>& tokens, Field Choice::*field) {
+  std::vector<Field> list(tokens.size());
+  std::ranges::transform(tokens, list.begin(), field);
+  return list;
+}
+
+Request request_for(const v1::Prompt& prompt, const Prompter& prompter) {
+  if (const auto* text = std::get_if<std::string>(&prompt)) return prompter.continuation(*text);
+  if (const auto* ids = std::get_if<std::vector<int32_t>>(&prompt)) return prompter.continuation(*ids);
+  const auto& [messages, variables] = std::get<v1::Chat>(prompt);
+  if (messages.empty()) reject("the chat has no messages; give it one to answer");
+  Chat chat{.variables = variables};
+  for (const auto& [role, content, extras] : messages) chat.messages.push_back({role, content, extras});
+  return prompter.answer(chat);
+}
+
+Splitting to_private(v1::Splitting splitting) {
+  switch (splitting) {
+    case v1::Splitting::sentences: return Splitting::sentences;
+    case v1::Splitting::paragraphs: return Splitting::paragraphs;
+    case v1::Splitting::lines: return Splitting::lines;
+    case v1::Splitting::none: return Splitting::none;
+  }
+  reject("splitting is none of its named values");
+}
+
+}  // namespace
+
+TextRequest start_request(const v1::Request& asked, const Prompter& prompter, const RequestLimits& limits) {
+  const v1::GenerateOptions& options = asked.options;
+  if (std::ranges::any_of(options.stop, &std::string::empty)) reject("a stop text is empty; leave it out");
+  Request request = request_for(asked.prompt, prompter);
+  request.max_tokens = options.max_tokens;
+  request.sampling = {.temperature = options.temperature.value_or(usual_temperature(options.beams)),
+                      .top_k = options.top_k,
+                      .top_p = options.top_p,
+                      .min_p = options.min_p,
+                      .repetition_penalty = options.repetition_penalty,
+                      .presence_penalty = options.presence_penalty,
+                      .frequency_penalty = options.frequency_penalty,
+                      .seed = options.seed};
+  request.beams = options.beams;
+  request.length_penalty = options.length_penalty;
+  request.score_prompt = options.prompt_logprobs;
+  fit_to_context(request, limits);
+  limits.check(request);
+
+  const bool is_answer = std::holds_alternative<v1::Chat>(asked.prompt);
+  OutputText text(prompter.tokenizer(), is_answer ? std::span<const int32_t>() : request.prompt, options.stop);
+  const auto on_output = [&on_chunk = options.on_chunk](std::string_view added, const Update& update) {
+    return !on_chunk || call_back(on_chunk, {added, list_of(update.tokens, &Choice::id)});
+  };
+  return {std::move(request), std::move(text), on_output};
+}
+
+void fill_in(v1::Completion& completion, Generation result) {
+  completion.text = std::move(result.text);
+  completion.ids = list_of(result.output.tokens, &Choice::id);
+  completion.logprobs = list_of(result.output.tokens, &Choice::log_probability);
+  completion.prompt_logprobs = list_of(result.output.prompt_tokens, &Choice::log_probability);
+  completion.finish_reason = result.cancelled ? v1::FinishReason::cancelled
+                             : result.stopped ? v1::FinishReason::stop
+                                              : v1::FinishReason::length;
+}
+
+TranslateOptions to_private(const v1::TranslateOptions& asked, const Translator& translator) {
+  return {translator.resolve(asked.from, asked.to), to_private(asked.splitting), asked.beams, asked.length_penalty};
+}
+
+}  // namespace octavo::api

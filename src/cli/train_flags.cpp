@@ -1,0 +1,76 @@
+#include "cli/train_flags.h"
+
+#include "cli/shared_flags.h"
+#include "cli/toml_file.h"
+#include "model/family.h"
+#include "model/hub_model.h"
+#include "model/presets.h"
+#include "train/run_folder.h"
+
+namespace octavo::cli {
+namespace {
+
+Flags& add_run_flags(Flags& flags, TrainSettings& settings) {
+  flags.section("Run");
+  flags.text("model", settings.model, "A trained model or its hub name, a config.json, or a preset: " + preset_names())
+      .placeholder = "M";
+  flags.path("out", settings.out, "The run folder");
+  flags.toggle("resume", settings.resume, "Continue from the newest whole checkpoint, or start afresh").is_setting =
+      false;
+  flags.choice("objective", settings.objective, {{"lm", Objective::language_model}}, "lm predicts each next token");
+  return flags;
+}
+
+void add_train_flags(Flags& flags, TrainSettings& settings) {
+  flags.section("Tokenizer");
+  Flag& tokenizer = flags.path("tokenizer", settings.tokenizer, "A tokenizer.json, a model's folder, or a hub name");
+  tokenizer.get = [&name = settings.tokenizer, as_path = tokenizer.get] {
+    return names_hub_model(name) ? Value(name.string()) : as_path();
+  };
+  flags.integer("vocab", settings.vocabulary, {257, kLargestVocabulary}, "Train a byte-level BPE of this many entries");
+  flags.section("Schedule");
+  flags.integer("steps", settings.steps, kCounts, "Optimizer steps");
+  flags.real("epochs", settings.epochs, {1e-9, 1e9},
+             "Passes over the data; if neither is given, one, or three in fine-tuning");
+  flags.real("lr", settings.learning_rate, {0, 3e38},
+             "The peak learning rate; by default it follows the width and the kind of run");
+  flags.integer("warmup", settings.warmup, {0, INT32_MAX}, "Steps in which the rate rises");
+  flags.real("final-lr-share", settings.final_rate_share, {0, 1}, "The share of the peak that the cosine ends at");
+  flags.integer("valid-every", settings.valid_every, kCounts,
+                "Steps between validations; by default a tenth of the run");
+  flags.section("Checkpoints");
+  flags.integer("save-every", settings.save_every, kCounts, "Save by steps, and not by the clock");
+  flags.real("save-minutes", settings.save_minutes, {0, 1e6}, "Minutes between checkpoints; 10, if neither is given");
+  flags.integer("keep", settings.keep, kCounts, "Checkpoints to keep, besides the best on validation");
+  add_step_flags(flags, settings.step);
+  flags.rivals("steps", "epochs");
+  flags.rivals("tokenizer", "vocab");
+  flags.rivals("save-every", "save-minutes");
+}
+
+}  // namespace
+
+TrainFlags::TrainFlags(TrainSettings& settings)
+    : settings_(settings),
+      flags_("train", "Train a language model on text, or fine-tune it on examples.",
+             "octavo train --model small --data books/ --valid held-out/ --epochs 2 --out runs/books"),
+      data_(add_run_flags(flags_, settings), settings.data) {
+  add_train_flags(flags_, settings);
+}
+
+void TrainFlags::finish() {
+  if (!dry_run() || settings_.resume) flags_.require("out");
+  const std::filesystem::path saved = RunFolder::settings_in(settings_.out);
+  if (settings_.resume && std::filesystem::exists(saved)) flags_.read_defaults(saved);
+  flags_.require("model");
+  data_.finish();
+  if (settings_.data.train.empty()) flags_.require("data");
+  settings_.has_weight_decay = flags_.given("weight-decay");
+}
+
+std::string TrainFlags::run_toml() const {
+  return "# Octavo " OCTAVO_VERSION ". `octavo train --config run.toml --out NEW` repeats this run.\n" +
+         to_toml(flags_.settings());
+}
+
+}  // namespace octavo::cli

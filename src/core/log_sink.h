@@ -1,0 +1,13 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+namespace octavo {
+
+using LogSink = std::function<void(std::string_view line, bool is_progress)>;
+
+/// Takes the log in place of standard error, unless it is empty. It gets one line at a time.
+void set_log_sink(LogSink sink);
+
+}  // namespace octavo
