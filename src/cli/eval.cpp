@@ -138,6 +138,8 @@ int eval_command(Arguments arguments) {
   const Evaluation result = evaluate(*backend, folder, numerics, job);
   if (!flags.json()) print(to_text(result, job.data));
 
+  EngineSettings& engine = wanted.options.engine;
+  if (!engine.context && rows.length > folder.config().context) engine.context = rows.length;
   const std::vector<TranslationRow> pairs = wanted.loss_only ? std::vector<TranslationRow>() : translation_rows(job);
   const TranslationQuality quality = pairs.empty()
                                          ? TranslationQuality()

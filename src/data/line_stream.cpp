@@ -9,6 +9,7 @@
 
 #include "data/formats/record.h"
 #include "data/text_reader.h"
+#include "io/decompressor.h"
 
 namespace octavo {
 namespace {
@@ -57,12 +58,16 @@ bool LineStream::read(bool waits) {
   const ssize_t count = ::read(descriptor_, block.data(), block.size());
   if (count < 0 && errno != EINTR && errno != EAGAIN) reject_unreadable(name_, errno);
   if (count < 0) return waits;
+  const std::string_view bytes(block.data(), count);
+  if (read_bytes_ == 0 && Decompressor::of(bytes.substr(0, Decompressor::kMagicBytes), name_)) {
+    reject("{} is compressed; pipe it through zcat or zstdcat", name_);
+  }
 
   text_.erase(0, used_);
   searched_ -= std::exchange(used_, 0);
   const size_t from = text_.size();
   at_end_ = count == 0;
-  decoder_.add({block.data(), static_cast<size_t>(count)}, at_end_);
+  decoder_.add(bytes, at_end_);
   decoder_.decode(text_);
   read_bytes_ += count;
   decoded_bytes_ += static_cast<int64_t>(text_.size() - from);

@@ -6,6 +6,7 @@
 #include "text/characters.h"
 #include "text/completion.h"
 #include "text/languages.h"
+#include "text/nfc.h"
 #include "text/pieces.h"
 #include "text/sentences.h"
 #include "text/utf8.h"
@@ -121,6 +122,8 @@ TranslationPlan Translator::plan(std::string_view text, const TranslateOptions& 
   if (const std::optional<size_t> fault = find_invalid_utf8(text)) {
     reject("the text to translate is not valid UTF-8 at byte {}; convert it from its encoding", *fault);
   }
+  const std::string composed = to_nfc(text);  // a model knows a letter and its accent as one character
+  text = composed;
   Planner planner{*this, options};
   TranslationPlan& plan = planner.plan;
   const std::vector<std::string_view>& sources = planner.sources;

@@ -4,10 +4,12 @@
 
 #include <algorithm>
 
+#include "core/log.h"
 #include "core/random.h"
 #include "text/bleu.h"
 #include "text/characters.h"
 #include "text/chrf.h"
+#include "text/nfc.h"
 #include "text/utf8.h"
 
 namespace octavo {
@@ -44,9 +46,30 @@ Score measure(std::span<const ScoredSentence> sentences, const ScoreOptions& opt
           .signature = fmt::format("nrefs:{}|{}", sentences[0].references.size(), settings)};
 }
 
+/// Whether it loses matches because only some of its texts are in normal form C.
+bool mixes_forms(const ScoredSentence& sentence) {
+  ScoredSentence composed{to_nfc(sentence.hypothesis)};
+  bool differs = false;
+  for (const std::string& reference : sentence.references) {
+    const bool was_composed = composed.references.emplace_back(to_nfc(reference)) == reference;
+    differs |= was_composed != (composed.hypothesis == sentence.hypothesis);
+  }
+  return differs && ChrfCounts::of(composed).score() > ChrfCounts::of(sentence).score();
+}
+
+void warn_of_mixed_forms(std::span<const ScoredSentence> sentences) {
+  const auto first = std::ranges::find_if(sentences, mixes_forms);
+  if (first == sentences.end()) return;
+  warn(
+      "sentence {} has accents as characters of their own (NFD) on one side only, which lowers the scores, as in "
+      "sacreBLEU; convert the files with `uconv -x nfc`",
+      first - sentences.begin() + 1);
+}
+
 }  // namespace
 
 Scores score_corpus(std::span<const ScoredSentence> sentences, const ScoreOptions& options) {
+  warn_of_mixed_forms(sentences);
   const std::string bleu =
       fmt::format("case:mixed|eff:no|tok:{}|smooth:exp", options.units == BleuUnits::words ? "13a" : "char");
   return {

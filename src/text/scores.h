@@ -40,7 +40,7 @@ struct Scores {
   int64_t sentences = 0;
 };
 
-/// Of at least one sentence, in valid UTF-8.
+/// Of at least one sentence, in valid UTF-8. Warns where Unicode's normal forms are mixed.
 Scores score_corpus(std::span<const ScoredSentence> sentences, const ScoreOptions& options);
 
 /// Whether the references are in Chinese or Japanese.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "core/error.h"
 #include "data/example_encoder.h"
 #include "infer/translation_progress.h"
 #include "infer/translation_queue.h"
@@ -22,7 +23,12 @@ TranslationQuality translate_rows(Engine& engine, const Translator& translator, 
   options.splitting = Splitting::none;
   const auto add = [&](size_t index) {
     options.pair = pair_of(rows[index]);
-    queue.add(rows[index].source, options);
+    try {
+      queue.add(rows[index].source, options);
+    } catch (const InputError& error) {
+      reject("source {}: {}. --context sets the context, and --loss-only leaves out the translations", index + 1,
+             error.what());
+    }
   };
   translate_each(queue, rows.size(), add, [&](Translated result) {
     quality.translations.push_back(std::move(result.text));

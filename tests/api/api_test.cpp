@@ -4,7 +4,7 @@
 #include <octavo/octavo.h>
 
 #include <csignal>
-#include <cstdio>
+#include <cstdlib>
 #include <fstream>
 #include <sstream>
 #include <thread>
@@ -234,6 +234,15 @@ TEST_P(Api, TrainsStopsAndResumesAsTheProgramDoes) {
   EXPECT_THAT(read(options.out / "run.toml"), ::testing::AllOf(HasSubstr("lr = 0.003\n"), HasSubstr("seed = 5\n")));
   program("train --config " + (options.out / "run.toml").string() + " --out " + (folder.path() / "again").string());
   EXPECT_TRUE(read(done.model / "model.safetensors") == read(folder.path() / "again/model/model.safetensors"));
+}
+
+TEST(Library, FindsTheParquetModuleBesideItself) {
+  if (!fs::exists(fs::path(OCTAVO_PROGRAM).replace_filename("liboctavo_parquet.so"))) GTEST_SKIP() << "it is not built";
+  const TempDir folder;
+  TrainOptions options = lesson(folder.path() / "run");
+  options.data = {.paths = {folder.path() / "rows.parquet"}};
+  std::ofstream(options.data.paths[0]) << "PAR1 and no more of one, PAR1";
+  EXPECT_THAT(refusal([&] { train(options); }), HasSubstr("damaged or no Parquet file"));
 }
 
 TEST(Options, BadOnesAreNamed) {

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-COMMANDS = ["train", "eval", "generate", "serve", "tokenize", "bench train", "info"]
+COMMANDS = ["train", "eval", "generate", "translate", "score", "serve", "tokenize", "bench train", "info"]
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -1,6 +1,7 @@
 """BLEU and chrF against sacreBLEU."""
 
 import gzip
+import itertools
 import random
 
 import pytest
@@ -111,6 +112,13 @@ def test_bad_files_are_refused(octavo, tmp_path):
     assert "hyp is empty" in octavo.refuses(*command)
     (tmp_path / "hyp").write_bytes(b"a\nb\xe4r\n")
     assert "hyp, line 2: invalid UTF-8" in octavo.refuses(*command)
+
+
+def test_accents_that_are_decomposed_on_one_side_bring_a_warning(octavo, tmp_path):
+    whole, apart = ["Ja.", "Er schläft."], ["Ja.", "Er schla\u0308ft."]
+    for hypotheses, references in itertools.product((whole, apart), repeat=2):
+        message = octavo("score", *files_of(tmp_path, hypotheses, [references])).stderr
+        assert ("sentence 2 has accents" in message) == (hypotheses != references)
 
 
 def test_japanese_brings_a_hint(octavo, tmp_path):

@@ -1,5 +1,6 @@
 """`octavo translate`, and the BLEU and chrF of `octavo eval`."""
 
+import gzip
 import itertools
 import json
 import random
@@ -119,6 +120,14 @@ def test_input_is_read_however_it_was_saved(octavo, model, end, encoding):
     assert octavo("translate", *model, "--from", "ja", input=text).stdout == "Red.\n\nSea Dog.\n"
 
 
+def test_the_source_is_read_in_normal_form_c(octavo, model):
+    assert octavo("translate", *model, "--from", "ja", input="\ufa45犬。\n").stdout == "Sea Dog.\n"  # a form of 海
+
+
+def test_compressed_input_is_named(octavo, to_german):
+    assert "standard input is compressed" in octavo.refuses(*to_german, input=gzip.compress(b"Red.\n"))
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [(b"S\xe4a.", "invalid UTF-8"), (b"S\0a.", "a NUL byte"), (None, "the line is longer than 64 MiB")],
@@ -163,6 +172,16 @@ def test_eval_scores_each_pair_as_sacrebleu_does(octavo, sacrebleu, model, tmp_p
     assert "bleu" not in octavo.json(*command, "--loss-only")
     assert octavo.json(*command, "--valid-split", 7)["sentences"] == 7
     assert "part of the data" in octavo.refuses(*command, "--save-translations", files[0])
+
+
+def test_eval_translates_in_a_context_as_long_as_its_rows(octavo, model, tmp_path):
+    config = shutil.copytree(model[1] / "model", tmp_path / "model") / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"max_position_embeddings": 3}))
+    rows = write_rows(tmp_path / "rows.jsonl", [{"translation": {"en": "Red.", "de": "Rot."}}])
+    command = ["eval", "--model", config.parent, *model[2:], "--data", rows, "--seq", 32, "--json"]
+    assert json.loads(octavo(*command).stdout)["chrf"] == 100
+    message = octavo.refuses(*command, "--context", 3)
+    assert all(words in message for words in ("source 1: the context", "--loss-only"))
 
 
 @pytest.mark.parametrize("kind", ["bytes", "pieces"])
