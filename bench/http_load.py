@@ -1,18 +1,15 @@
 """Times `octavo serve`: from its start to the first token, and its streamed rate as a share of `bench infer`'s."""
 
 import argparse
-import contextlib
 import json
 import os
 import statistics
-import subprocess
 import sys
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 from http_clients import Load, Result, run_load, run_one
-from program import add_program_option, run
+from program import add_program_option, run, serving
 
 START = "From the start to the first token: {start_to_first_token_seconds:.2f} s"
 RATES = """\
@@ -28,22 +25,6 @@ def fill_page_cache(folder: Path) -> None:
         with path.open("rb", buffering=0) as file:
             while file.readinto(buffer):
                 pass
-
-
-@contextlib.contextmanager
-def serving(program: Path, *flags: object) -> Iterator[str]:
-    """The address of a server that is ready."""
-    command = [program, "serve", "--port", 0, "--json", *flags]
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE) as server:
-        try:
-            ready = server.stdout and server.stdout.readline()
-            if not ready:
-                raise SystemExit(server.wait())
-            yield json.loads(ready)["url"]
-        except OSError as error:
-            raise SystemExit(f"the server failed: {error}") from None
-        finally:
-            server.terminate()
 
 
 def summarize(results: list[Result]) -> dict[str, float]:

@@ -1,8 +1,10 @@
 """Runs Octavo for a benchmark."""
 
 import argparse
+import contextlib
 import json
 import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,3 +20,19 @@ def run(program: Path, *arguments: object) -> dict[str, Any]:
         raise SystemExit(done.stderr)
     result: dict[str, Any] = json.loads(done.stdout)
     return result
+
+
+@contextlib.contextmanager
+def serving(program: Path, *flags: object) -> Iterator[str]:
+    """The address of a server that is ready."""
+    command = [program, "serve", "--port", 0, "--json", *flags]
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE) as server:
+        try:
+            ready = server.stdout and server.stdout.readline()
+            if not ready:
+                raise SystemExit(server.wait())
+            yield json.loads(ready)["url"]
+        except OSError as error:
+            raise SystemExit(f"the server failed: {error}") from None
+        finally:
+            server.terminate()
