@@ -10,6 +10,12 @@ namespace {
 /// Further rows are no longer nearly free, so with more requests each gets fewer proposals.
 constexpr int64_t kMostRowsWithProposals = 256;
 
+/// GEMMs fill their tiles at multiples of this, and up to it they take little longer than reading their weights.
+constexpr int64_t kRowsInTiles = 256;
+/// With fewer rows that decode, a prompt's first token matters more than the step's efficiency.
+constexpr int64_t kLeastBusyRows = 32;
+constexpr int64_t kLeastPromptRows = 64;
+
 }  // namespace
 
 Scheduler::Scheduler(const RequestLimits& requests, const StepLimits& steps, bool share_prefixes)
@@ -33,6 +39,7 @@ void Scheduler::cancel(RequestId id) {
 StepPlan Scheduler::plan() {
   StepPlan plan;
   Tickets tickets;
+  choose_step_size();
   const int64_t preemptions = totals_.preemptions;
   for (size_t next = 0; next < running_.size();) {
     if (try_run(running_[next], plan, tickets)) {
@@ -48,10 +55,29 @@ StepPlan Scheduler::plan() {
   return plan;
 }
 
-bool Scheduler::try_run(const std::shared_ptr<Job>& job, StepPlan& plan, Tickets& tickets) {
+/// Under load a step reads about half of the prompts' backlog, so that prompts fill the rows that decoding leaves idle.
+void Scheduler::choose_step_size() {
   const int64_t rows_each =
       std::min(kMostRowsWithProposals, steps_.tokens) / std::max<int64_t>(std::ssize(running_), 1);
-  job->choose_counts(steps_.tokens - std::ssize(plan.tokens), std::clamp<int64_t>(rows_each - 1, 0, steps_.proposals));
+  step_proposals_ = std::clamp<int64_t>(rows_each - 1, 0, steps_.proposals);
+  int64_t decoding = 0;
+  int64_t backlog = 0;
+  for (const std::shared_ptr<Job>& job : running_) {
+    for (const Sequence& sequence : job->sequences()) {
+      const int64_t unread = sequence.length() - sequence.cached();
+      unread > 1 ? backlog += unread : decoding += 1 + step_proposals_;
+    }
+  }
+  for (auto job = waiting_.begin(); job != waiting_.end() && backlog < 2 * steps_.tokens; ++job) {
+    backlog += (*job)->sequences().front().length();
+  }
+  const int64_t even = std::max((decoding + backlog / 2) / kRowsInTiles * kRowsInTiles,
+                                round_up(decoding + kLeastPromptRows, kRowsInTiles));
+  step_tokens_ = decoding < kLeastBusyRows ? steps_.tokens : std::min(even, steps_.tokens);
+}
+
+bool Scheduler::try_run(const std::shared_ptr<Job>& job, StepPlan& plan, Tickets& tickets) {
+  job->choose_counts(step_tokens_ - std::ssize(plan.tokens), step_proposals_);
   if (std::ssize(plan.page_lists) + job->pages_listed() > steps_.listed_pages) return true;
   if (job->pages_needed() > pool_.available()) return false;
   job->add_to(plan, tickets.tickets, share_prefixes_);
@@ -70,7 +96,7 @@ void Scheduler::start_waiting(StepPlan& plan, Tickets& tickets) {
   int64_t sequences = 0;
   for (const std::shared_ptr<Job>& job : running_) sequences += job->request().beams;
   std::optional<PageForecast> forecast;
-  while (!waiting_.empty() && std::ssize(plan.tokens) < steps_.tokens) {
+  while (!waiting_.empty() && std::ssize(plan.tokens) < step_tokens_) {
     const std::shared_ptr<Job> job = waiting_.front();
     sequences += job->request().beams;
     if (sequences > steps_.sequences) return;

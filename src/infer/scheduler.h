@@ -38,6 +38,7 @@ class Scheduler {
     std::vector<std::shared_ptr<Job>> jobs;
   };
 
+  void choose_step_size();
   /// Adds what the step has room for. Returns false, and adds nothing, if pages are lacking.
   bool try_run(const std::shared_ptr<Job>& job, StepPlan& plan, Tickets& tickets);
   void preempt_latest();
@@ -51,6 +52,8 @@ class Scheduler {
   std::deque<std::shared_ptr<Job>> waiting_;
   std::vector<std::shared_ptr<Job>> running_;
   std::deque<Tickets> unanswered_;
+  int64_t step_tokens_ = 0;     ///< the most of the step that is being planned
+  int64_t step_proposals_ = 0;  ///< in one of its spans
   RequestId last_id_ = 0;
   EngineLoad totals_;
 };

@@ -51,8 +51,11 @@ class ServingGemmTest : public OnEachDevice {
                                    {128, 768, 4096},
                                    {176, 512, 1536},
                                    {250, 1024, 2048},
+                                   {150, 256, 14336},
                                    {300, 1024, 384},
-                                   {760, 11136, 2048}});
+                                   {570, 512, 1024},
+                                   {800, 256, 128},
+                                   {760, 22272, 2048}});
     }
     for (Shape shape : shapes) {
       shape.n = round_up(shape.n, step);

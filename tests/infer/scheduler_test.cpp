@@ -1,6 +1,6 @@
 #include "infer/scheduler.h"
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <map>
 
@@ -77,12 +77,14 @@ class Pipeline {
 
   Scheduler scheduler;
   std::map<RequestId, Update> outputs;
+  std::vector<int> sizes;  ///< of the steps
 
   bool busy() const { return scheduler.has_jobs() || under_way_; }
 
   void step() {
     StepPlan plan = scheduler.plan();
     fill_proposals(device_, plan);
+    if (!plan.empty()) sizes.push_back(static_cast<int>(plan.tokens.size()));
     EXPECT_LE(std::ssize(plan.tokens), steps_.tokens);
     EXPECT_LE(std::ssize(plan.spans), steps_.sequences);
     EXPECT_LE(std::ssize(plan.page_lists), steps_.listed_pages);
@@ -200,6 +202,22 @@ TEST(Scheduler, BeamsAndLikePromptsHoldTheirCommonPagesOnce) {
   }
   EXPECT_LE(most, 10 + 3 * 4);
   EXPECT_EQ(pipeline.outputs.at(2).cached_tokens, 160);
+}
+
+TEST(Scheduler, OnlyUnderLoadIsAPromptSpreadOverSteps) {
+  const Request late{.prompt = std::vector<int32_t>(900, 1), .max_tokens = 1};
+  for (const int64_t others : {4, 100}) {
+    Pipeline pipeline(1000, {4096, 200, 1000}, false);
+    for (int64_t i = 0; i < others; ++i) pipeline.scheduler.add({.prompt = {2}, .max_tokens = 20});
+    pipeline.step();
+    const RequestId id = pipeline.scheduler.add(late);
+    pipeline.drain();
+    EXPECT_EQ(flat(pipeline.outputs.at(id)), flat(alone(late)));
+    EXPECT_THAT(std::span(pipeline.sizes).subspan(1, 6), others == 4
+                                                             ? ::testing::ElementsAre(904, 4, 4, 4, 4, 4)
+                                                             : ::testing::ElementsAre(512, 256, 256, 256, 120, 100));
+    EXPECT_EQ(pipeline.sizes.size(), 20) << "the others lost a step";
+  }
 }
 
 TEST(Scheduler, RequestsOfKnownLengthAreNeverPreempted) {

@@ -50,7 +50,7 @@ def test_fp8_costs_gpt2_the_perplexity_that_the_docs_say(fp8_device, perplexity_
 
 
 def test_served_in_fp8_with_an_fp8_cache_a_model_keeps_its_perplexity(octavo, fp8_device, hub_model, sample):
-    model = hub_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    model = hub_model("HuggingFaceTB/SmolLM2-360M-Instruct")
     prompt = "\n\n".join(file.read_text(encoding="utf-8")[:2500] for file in sorted(sample.iterdir()))
 
     def perplexity(*flags):

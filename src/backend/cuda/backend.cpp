@@ -165,11 +165,6 @@ class CudaBackend final : public Backend {
 
 }  // namespace
 
-int64_t tuned(const char* name, int64_t usual) {  // TUNING
-  const char* value = std::getenv(name);
-  return value != nullptr ? std::atoll(value) : usual;
-}
-
 std::unique_ptr<Backend> open_backend(bool deterministic) {
   const Survey found = survey(1);
   if (found.gpus.empty()) reject("cannot use a GPU: {}. Pass --device cpu to run without one", found.why_none);

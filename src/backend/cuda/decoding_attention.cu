@@ -348,8 +348,7 @@ int warps_for_each(int64_t items, int64_t pages, const Card& card) {
   const int most = card.hopper ? kMostParts * kMostParts : kMostParts;
   int warps = 1;
   const auto gains = [&] {
-    return (2 * items * warps <= resident && warps < pages) ||
-           (items * warps < tuned("TAIL", 8) * resident && pages > tuned("PAGES", 16) * warps);
+    return (2 * items * warps <= resident && warps < pages) || (items * warps < 8 * resident && pages > 16 * warps);
   };
   while (warps < most && gains()) warps *= 2;
   return warps;

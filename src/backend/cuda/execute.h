@@ -61,8 +61,6 @@ bool execute_as_one(const GemmThen<Rope>& op, const Queue& queue);
 bool execute_as_one(const GemmThen<CrossEntropy>& op, const Queue& queue);
 bool execute_as_one(const GemmThen<CacheWrite>& op, const Queue& queue);
 
-int64_t tuned(const char* name, int64_t usual);  // TUNING
-
 /// Whether this build has machine code for the current device.
 bool has_kernels_for_device();
 

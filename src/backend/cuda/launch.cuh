@@ -28,19 +28,15 @@ void launch_as(const Queue& queue, const LaunchOptions& options, void (*kernel)(
                                static_cast<int>(options.shared_bytes)),
           "give a kernel its shared memory");
   }
-  cudaLaunchAttribute attributes[3]{};
+  cudaLaunchAttribute attributes[2]{};
   cudaLaunchConfig_t config{options.blocks, options.threads, options.shared_bytes, queue.stream, attributes};
   if (options.cluster > 1) {
     attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
     attributes[config.numAttrs++].val.clusterDim = {options.cluster, 1, 1};
   }
-  if (options.follows && queue.card.hopper && tuned("PDL", 1)) {
+  if (options.follows && queue.card.hopper) {
     attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
-    if (options.blocks.x * options.blocks.y <= tuned("CARVE", 0)) {
-      attributes[config.numAttrs].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
-      attributes[config.numAttrs++].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
-    }
   }
   check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
 }

@@ -79,7 +79,7 @@ inline bool suits_row_producer(const Layouts& out, const Extent& extent) {
 
 template <class Formula>
 void produce_rows(const Queue& queue, const Formula& formula, const Layouts& out, const Extent& extent) {
-  const int packs = extent.cols <= 4096 && extent.rows <= tuned("PACKS", 1024) ? 2 : 4;
+  const int packs = extent.cols <= 4096 && extent.rows <= 1024 ? 2 : 4;
   launch_as(queue,
             {.blocks = static_cast<unsigned>(out.fp8 ? padded(extent.rows) : extent.rows),
              .threads = kWarp * blocks_for(extent.cols, packs * kPack * kWarp),

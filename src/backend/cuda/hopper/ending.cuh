@@ -111,9 +111,7 @@ class PackPair {
   Fast::Raw biases_[2];
 };
 
-constexpr int64_t kMostThinRows = 256;
-
-/// For so few rows that reading the weights takes longer than the products.
-void run_thin_gemm(const Ending& ending, const Queue& queue);
+/// Returns false, and does nothing, unless the rows are so few that it beats cuBLASLt.
+bool try_thin_gemm(const Ending& ending, const Queue& queue);
 
 }  // namespace octavo::cuda

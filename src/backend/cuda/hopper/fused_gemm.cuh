@@ -11,7 +11,7 @@
 //   prepare(place)        while the tile is still being multiplied
 //   run(place, product)   which may overwrite the product
 //   finish()
-// One that declares `AppliesScales` gets the product of the codes alone.
+// One that declares `ForServing` gets the product of the codes alone, and its kernel is a dependent launch.
 
 #include "backend/cuda/hopper/tile_columns.h"
 #include "backend/cuda/hopper/tile_map.h"
@@ -64,6 +64,11 @@ namespace fused {
 constexpr int kStages = 3;
 constexpr int kTileBytes = kTile * kSwizzleBytes;
 constexpr int kGroups = 3;
+
+template <class Epilogue>
+constexpr bool kServes = requires {
+  typename Epilogue::ForServing;
+};
 
 struct Problem {
   CUtensorMap a;
@@ -212,10 +217,11 @@ __global__ void __launch_bounds__(kGroups* kGroup, 1)
     shared.unstaged.start(kWarpsInGroup);
   }
   sync_cluster();
+  if (kServes<Epilogue>) follow_earlier_kernel();
   const int group = warp_group();
   if (group < 2) {
-    constexpr bool kUnscaled = requires { typename Epilogue::AppliesScales; };
-    multiply_tiles<kFormatOfA>(problem, shared, group * kTile / 2, kUnscaled ? 1 : *problem.a_scale * *problem.b_scale);
+    multiply_tiles<kFormatOfA>(problem, shared, group * kTile / 2,
+                               kServes<Epilogue> ? 1 : *problem.a_scale * *problem.b_scale);
   } else {
     run_epilogues<Epilogue>(problem, shared, arguments);
   }
@@ -252,10 +258,13 @@ void launch_fused_gemm(const Queue& queue, const Gemm& op, TileColumns columns,
       columns};
   const auto pairs =
       static_cast<unsigned>(std::min<int64_t>(queue.card.multiprocessors / 2, pairs_down * columns.tiles));
-  launch_as(
-      queue,
-      {.blocks = 2 * pairs, .threads = fused::kGroups * kGroup, .shared_bytes = sizeof(fused::Shared), .cluster = 2},
-      fused::gemm_with<Epilogue, kFormatOfA>, problem, arguments);
+  launch_as(queue,
+            {.blocks = 2 * pairs,
+             .threads = fused::kGroups * kGroup,
+             .shared_bytes = sizeof(fused::Shared),
+             .cluster = 2,
+             .follows = fused::kServes<Epilogue>},
+            fused::gemm_with<Epilogue, kFormatOfA>, problem, arguments);
 }
 
 /// The defaults of an epilogue.

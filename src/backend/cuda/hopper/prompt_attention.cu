@@ -33,6 +33,12 @@ struct Problem {
   int items;
   float scale;
   uint32_t window;  ///< INT32_MAX for none
+  int mode;
+
+  /// Items come longest first, so the blocks take them in turn there and back.
+  __device__ int index_of(int round) const {
+    return round * gridDim.x + (round % 2 == 0 || !(mode & 1) ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
+  }
 };
 
 /// One key head of one tile.
@@ -67,8 +73,14 @@ class Gatherer {
       shared.used[ring.slot].wait(ring.round - 1);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        store(half, shared.stages[ring.slot][half][0]);
-        load(half, next);
+        if (!(problem_.mode & 4)) store(half, shared.stages[ring.slot][half][0]);
+        if (!(problem_.mode & 2)) load(half, next);
+      }
+      if ((problem_.mode & 32) && after.bytes != nullptr) {
+        const uint8_t* page = after.bytes - chunk() * kChunk * Pages::kBytes +
+                              after.page * problem_.op.cache.pages.stride * Pages::kBytes;
+        if (lane() * 128 < 2 * kPageSize * kSize * Pages::kBytes)
+          asm volatile("prefetch.global.L1 [%0];" ::"l"(page + lane() * 128));
       }
       shared.filled[ring.slot].arrive_as_warp();
     }
@@ -99,7 +111,7 @@ class Gatherer {
                         op.rows.page_lists[item_.tile.table + min(first, item_.end - 1) / kPageSize],
                         item_.end - first};
     key_ += kKeys;
-    if (key_ >= item_.end && (index_ += gridDim.x) < problem_.items) {
+    if (key_ >= item_.end && (index_ = problem_.index_of(++round_)) < problem_.items) {
       item_ = Item(problem_, index_);
       key_ = item_.begin;
       prefetch_queries();
@@ -143,6 +155,7 @@ class Gatherer {
   }
 
   const Problem& problem_;
+  int round_ = 0;
   int index_ = blockIdx.x;
   Item item_;
   int key_ = item_.begin;
@@ -177,8 +190,10 @@ class Attender {
     for (int key = item_.begin + kKeys; key < item_.end; key += kKeys) {
       const int earlier = ring.slot;
       ring.advance();
+      if (problem_.mode & 16) asm volatile("bar.sync %0, 256;" ::"r"(2 + warp_group()) : "memory");
       start_scores(shared, ring);
       start_mixing(shared, earlier);
+      if (problem_.mode & 16) asm volatile("bar.arrive %0, 256;" ::"r"(3 - warp_group()) : "memory");
       wait_for_products<1>();
       weigh(key);
       finish_mixing(shared, earlier);
@@ -206,7 +221,8 @@ class Attender {
 
   __device__ void start_scores(Shared<kSize>& shared, const Ring<kStages>& ring) {
     shared.filled[ring.slot].wait(ring.round);
-    publish_shared();  // here, because in the gatherer it would wait for the next stage's loads
+    if (!(problem_.mode & 8))
+      publish_shared();  // here, because in the gatherer it would wait for the next stage's loads
     const Operand keys = Operand::at(shared.stages[ring.slot][0]);
     pin(sums_);
     begin_products();
@@ -312,17 +328,21 @@ __global__ void __launch_bounds__(3 * kGroup, 1) attend_in_tiles(const __grid_co
     take_registers<192>();
     follow_earlier_kernel();
     Ring<kStages> ring;
-    for (int index = blockIdx.x; index < problem.items; index += gridDim.x)
-      Attender<Pages, kSize>(problem, index).run(shared, ring);
+    if ((problem.mode & 16) && warp_group() == 1) asm volatile("bar.arrive 2, 256;" ::: "memory");
+    for (int round = 0; problem.index_of(round) < problem.items; ++round)
+      Attender<Pages, kSize>(problem, problem.index_of(round)).run(shared, ring);
   }
 }
 
 }  // namespace
 
 void run_prompt_attention(const PagedAttention& op, const Queue& queue) {
-  const Problem problem{op, static_cast<int>(op.heads.queries / op.heads.keys),
-                        static_cast<int>(op.rows.tile_count * op.heads.keys), op.heads.softmax_scale() * kLog2E,
-                        static_cast<uint32_t>(op.window > 0 ? std::min<int64_t>(op.window, INT32_MAX) : INT32_MAX)};
+  const Problem problem{op,
+                        static_cast<int>(op.heads.queries / op.heads.keys),
+                        static_cast<int>(op.rows.tile_count * op.heads.keys),
+                        op.heads.softmax_scale() * kLog2E,
+                        static_cast<uint32_t>(op.window > 0 ? std::min<int64_t>(op.window, INT32_MAX) : INT32_MAX),
+                        std::getenv("MODE") ? std::atoi(std::getenv("MODE")) : 1};
   with_format_of(op, [&]<class Pages, class Size>(Pages, Size) {
     launch_as(queue,
               {.blocks = static_cast<unsigned>(std::min(problem.items, queue.card.multiprocessors)),

@@ -156,13 +156,12 @@ __device__ inline void prefetch_map(const CUtensorMap& map) {
   OCTAVO_HOPPER_ASM("prefetch.tensormap [%0];" ::"l"(&map));
 }
 
-/// Into two neighbouring blocks of a cluster, whose barriers both count it.
-__device__ inline void load_tile_for_pair(void* to, const CUtensorMap& from, int row, int col, Barrier& done,
-                                          int first_block = 0) {
+/// Into both blocks of a cluster, whose barriers both count it.
+__device__ inline void load_tile_for_pair(void* to, const CUtensorMap& from, int row, int col, Barrier& done) {
   OCTAVO_HOPPER_ASM(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
       " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(shared_address(to)),
-      "l"(&from), "r"(col), "r"(row), "r"(done.address()), "h"(static_cast<uint16_t>(3 << first_block))
+      "l"(&from), "r"(col), "r"(row), "r"(done.address()), "h"(uint16_t{3})
       : "memory");
 }
 

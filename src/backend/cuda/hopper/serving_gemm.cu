@@ -9,7 +9,7 @@ namespace {
 
 class End : public SimpleEpilogue {
  public:
-  using AppliesScales = void;
+  using ForServing = void;
 
   struct Arguments {
     Ending ending;
@@ -65,17 +65,11 @@ bool fills_large_tiles(const Ending& ending, const Card& card) {
   if (!is_fp8(op.a.values.dtype) || op.out.dtype != DType::bf16 || op.depth() < kLeastDepth) return false;
   const int64_t pairs = card.multiprocessors / 2;
   const int64_t tiles = round_up(ceil_div(op.out.rows, 2 * kTile) * ending.columns(kTile).tiles, pairs);
-  const int64_t least_percent = ending.kind == Ending::Kind::store    ? tuned("STORE", 95)
-                                : ending.kind == Ending::Kind::swiglu ? tuned("SWIGLU", 85)
-                                                                      : tuned("CACHE", 85);
-  return 100 * op.out.size() >= least_percent * tiles * 4 * kTile * kTile;
+  return tiles > pairs && 100 * op.out.size() >= 95 * tiles * 4 * kTile * kTile;
 }
 
 bool try_ending(const Ending& ending, const Queue& queue) {
-  if (ending.gemm.out.rows <= tuned("THIN", kMostThinRows)) {
-    run_thin_gemm(ending, queue);
-    return true;
-  }
+  if (try_thin_gemm(ending, queue)) return true;
   if (!fills_large_tiles(ending, queue.card)) return false;
   launch_fused_gemm<End>(queue, ending.gemm, ending.columns(kTile), {ending, ending.columns(kTile)});
   return true;

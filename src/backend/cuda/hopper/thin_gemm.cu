@@ -2,7 +2,8 @@
 //
 // The weights are the tall side of the product: a block takes 128 of their rows, and the blocks of a cluster share the
 // depth and then add up their sums. A block starts before the kernel that makes its input has finished, and fetches
-// weights meanwhile, so memory stays busy between one GEMM and the next.
+// weights meanwhile, so memory stays busy between one GEMM and the next. Where the weights have too few rows to occupy
+// the card, the input's rows are divided into bands as well.
 
 #include "backend/cuda/hopper/ending.cuh"
 #include "backend/cuda/hopper/tile_map.h"
@@ -15,6 +16,9 @@ constexpr int kHalf = 64;  ///< rows of weights for each warp group
 constexpr int kHalfBytes = kHalf * kSwizzleBytes;
 constexpr int kMultipliers = 2 * kGroup;
 constexpr int kMostStages = 12;
+constexpr int kMostBandRows = 192;
+constexpr int kMostLightRows = 32;          ///< up to which the products and their sums take next to no time
+constexpr int kHalfOfMemory = 112 << 10;    ///< of a multiprocessor
 constexpr int kSumsStride = 2 * kHalf + 4;  ///< which spreads a warp's stores over the banks
 
 struct Problem {
@@ -25,9 +29,6 @@ struct Problem {
   int steps;  ///< of kSwizzleBytes, in the whole depth
   int split;  ///< blocks in a cluster
   int stages;
-  int twins;
-  int rotate;
-  int early;
 };
 
 struct Barriers {
@@ -45,11 +46,10 @@ class Block {
       : problem_(problem),
         memory_(memory),
         barriers_(*reinterpret_cast<Barriers*>(stage(problem.stages))),
-        tile_(blockIdx.x / (problem.split * problem.twins) * problem.twins + twin()),
-        rank_(blockIdx.x / problem.twins % problem.split),
+        tile_(blockIdx.x / problem.split),
+        rank_(blockIdx.x % problem.split),
         first_(problem.steps * rank_ / problem.split),
-        steps_(problem.steps * (rank_ + 1) / problem.split - first_),
-        turn_(problem.rotate * (tile_ / problem.twins) % steps_) {}
+        steps_(problem.steps * (rank_ + 1) / problem.split - first_) {}
 
   /// By one thread.
   __device__ void start() const {
@@ -57,7 +57,7 @@ class Block {
     prefetch_map(problem_.inputs);
     for (int slot = 0; slot < problem_.stages; ++slot) {
       barriers_.loaded[slot].start(1);
-      barriers_.used[slot].start(problem_.twins * kMultipliers / kWarp);
+      barriers_.used[slot].start(kMultipliers / kWarp);
     }
   }
 
@@ -68,7 +68,6 @@ class Block {
     wait_for_earlier_kernel();
     for (int step = 0; step < first_round; ++step) load_inputs(step, step);
     for (int step = first_round, slot = 0, round = 0; step < steps_; ++step, advance(slot, round)) {
-      if (step == max(steps_ - problem_.early, first_round)) let_next_kernel_start();
       barriers_.used[slot].wait(round);
       load_weights(step, slot);
       load_inputs(step, slot);
@@ -78,74 +77,66 @@ class Block {
 
   /// Leaves the block's sums where the stages were, as [row, column].
   __device__ void multiply() const {
-    const uint32_t used = barriers_.used[0].address_in(rank_ * problem_.twins + lane() % problem_.twins);
-    float sums[kParts][kPartRows / 2] = {};
+    float sums[kRows / 2] = {};
 #pragma unroll 1
     for (int step = 0, slot = 0, round = 0; step < steps_; ++step, advance(slot, round)) {
       const Operand weights = Operand::at(stage(slot) + warp_group() * kHalfBytes);
       const Operand inputs = Operand::at(stage(slot) + 2 * kHalfBytes);
       barriers_.loaded[slot].wait(round);
-      for (auto& part : sums) pin(part);
+      pin(sums);
       begin_products();
 #pragma unroll
-      for (int byte = 0; byte < kSwizzleBytes; byte += 32) {
-#pragma unroll
-        for (int part = 0; part < kParts; ++part)
-          add_product<kType>(sums[part], weights.plus(byte), inputs.plus(part * kPartRows * kSwizzleBytes + byte));
-      }
+      for (int byte = 0; byte < kSwizzleBytes; byte += 32)
+        add_product<kType>(sums, weights.plus(byte), inputs.plus(byte));
       commit_products();
       wait_for_products<0>();
-      for (auto& part : sums) pin(part);
-      if (lane() < problem_.twins) Barrier::arrive_at(used + slot * sizeof(Barrier));
+      pin(sums);
+      barriers_.used[slot].arrive_as_warp();
     }
     asm volatile("bar.sync 1, %0;" ::"n"(kMultipliers) : "memory");
     float* own = sum_at(lane() % 4 * 2, threadIdx.x / kWarp * 16 + lane() / 4);
 #pragma unroll
-    for (int i = 0; i < kRows / 2; ++i)
-      own[(i / 4 * 8 + i % 2) * kSumsStride + i / 2 % 2 * 8] = sums[i / (kPartRows / 2)][i % (kPartRows / 2)];
+    for (int i = 0; i < kRows / 2; ++i) own[(i / 4 * 8 + i % 2) * kSumsStride + i / 2 % 2 * 8] = sums[i];
   }
 
   __device__ void place(PackPair& pair) const {
     pair.place(problem_.ending, problem_.columns, kHalf, tile_, threadIdx.x % kPairs);
   }
 
-  __device__ int first_row() const { return threadIdx.x / kPairs * problem_.split + rank_; }
+  __device__ int first_row() const { return top() + threadIdx.x / kPairs * problem_.split + rank_; }
 
   /// Once the whole cluster has its sums.
   __device__ void finish(const PackPair& pair, PackPair::Row loaded) const {
     const int stride = kMultipliers / kPairs * problem_.split;
+    const int end = min(top() + kRows, static_cast<int>(problem_.ending.gemm.out.rows));
 #pragma unroll 1
-    for (int row = first_row(); row < problem_.ending.gemm.out.rows; row += stride) {
+    for (int row = first_row(); row < end; row += stride) {
+      const PackPair::Row next = row + stride < end ? pair.load(problem_.ending, row + stride) : loaded;
       Pack sums[2] = {};
 #pragma unroll 2
       for (int block = 0; block < problem_.split; ++block) {
 #pragma unroll
         for (int i = 0; i < 2 * kPack; i += 4) {
-          const float4 four =
-              load_from_block(sum_at(row, pair.col_in_tile(i / kPack) + i % kPack), block * problem_.twins + twin());
+          const float* own = sum_at(row - top(), pair.col_in_tile(i / kPack) + i % kPack);
+          const float4 four = problem_.split == 1 ? *reinterpret_cast<const float4*>(own) : load_from_block(own, block);
           float* to = &sums[i / kPack][i % kPack];
           to[0] += four.x, to[1] += four.y, to[2] += four.z, to[3] += four.w;
         }
       }
       pair.finish(problem_.ending, row, loaded, sums);
-      loaded = pair.load(problem_.ending, row + stride);
+      loaded = next;
     }
   }
 
  private:
-  static constexpr int kPartRows = kRows <= 128 ? kRows : kRows % 128 == 0 ? 128 : 64;
-  static constexpr int kParts = kRows / kPartRows;
   static constexpr int kPairs = kHalf / kPack;
 
-  __device__ int twin() const { return blockIdx.x % problem_.twins; }
+  __device__ static int top() { return static_cast<int>(blockIdx.y) * kRows; }
   __device__ uint8_t* stage(int slot) const { return memory_ + slot * stage_bytes(kRows); }
   __device__ float* sum_at(int row, int col) const {
     return reinterpret_cast<float*>(memory_) + row * kSumsStride + col;
   }
-  __device__ int col_of(int step) const {
-    step += turn_;
-    return (first_ + (step < steps_ ? step : step - steps_)) * kSwizzleBytes / (kType == DType::bf16 ? 2 : 1);
-  }
+  __device__ int col_of(int step) const { return (first_ + step) * kSwizzleBytes / (kType == DType::bf16 ? 2 : 1); }
   __device__ int weight_row(int half) const {
     return tile_ * problem_.columns.step + half * problem_.columns.second_half;
   }
@@ -165,11 +156,7 @@ class Block {
   }
 
   __device__ void load_inputs(int step, int slot) const {
-    uint8_t* inputs = stage(slot) + 2 * kHalfBytes;
-    if (problem_.twins == 1) return load_tile(inputs, problem_.inputs, 0, col_of(step), barriers_.loaded[slot]);
-    const int row = twin() * kRows / 2;
-    load_tile_for_pair(inputs + row * kSwizzleBytes, problem_.inputs, row, col_of(step), barriers_.loaded[slot],
-                       2 * rank_);
+    load_tile(stage(slot) + 2 * kHalfBytes, problem_.inputs, top(), col_of(step), barriers_.loaded[slot]);
   }
 
   const Problem& problem_;
@@ -179,7 +166,6 @@ class Block {
   int rank_;
   int first_;
   int steps_;
-  int turn_;
 };
 
 template <DType kType, int kRows>
@@ -188,7 +174,7 @@ __global__ void __launch_bounds__(kMultipliers + kWarp, kRows <= 128 ? 2 : 1)
   extern __shared__ __align__(kSwizzleAlignment) uint8_t swizzled_memory[];
   const Block<kType, kRows> block(problem, swizzled_memory);
   if (threadIdx.x == kMultipliers) block.start();
-  problem.twins > 1 ? meet_cluster() : __syncthreads();
+  __syncthreads();
   const auto share_sums = [&] { problem.split > 1 ? share_with_cluster() : static_cast<void>(__barrier_sync(0)); };
   if (warp_group() == 2) {
     if (is_elected()) block.load();
@@ -196,7 +182,7 @@ __global__ void __launch_bounds__(kMultipliers + kWarp, kRows <= 128 ? 2 : 1)
     share_sums();
   } else {
     // With many sums, there are no registers to hold these meanwhile.
-    constexpr bool kLoadsFirst = kRows <= 32;
+    constexpr bool kLoadsFirst = kRows <= kMostLightRows;
     PackPair pair;
     if (!kLoadsFirst) block.multiply();
     block.place(pair);
@@ -206,52 +192,70 @@ __global__ void __launch_bounds__(kMultipliers + kWarp, kRows <= 128 ? 2 : 1)
     share_sums();
     block.finish(pair, loaded);
   }
-  if (problem.split * problem.twins > 1) meet_cluster();  // the others may still be reading
+  if (problem.split > 1) meet_cluster();  // the others may still be reading
+}
+
+/// How many blocks share the depth. Their cluster's exchange costs more, the more rows it has.
+int split_for(int rows, int tiles, int bands, int steps, const Card& card) {
+  if (rows > kMostLightRows) {
+    const int blocks = bands > 1 ? card.multiprocessors : card.multiprocessors * 3 / 4;
+    return std::clamp(std::min(blocks / (tiles * bands), steps / 16), 1, 4);
+  }
+  int split = 1;
+  while (split < 8 && 2 * split * tiles <= card.multiprocessors * 3 / 2 && steps >= 8 * split) split *= 2;
+  return split;
 }
 
 template <int kRows>
 void launch_for(const Ending& ending, const Queue& queue) {
   const Gemm& op = ending.gemm;
   const TileColumns columns = ending.columns(kHalf);
+  const auto bands = static_cast<int>(ceil_div(op.out.rows, kRows));
   const auto steps = static_cast<int>(ceil_div(op.b.values.row_bytes(), kSwizzleBytes));
-  int split = 1;
-  while (split < 8 && 2 * split * columns.tiles <= (kRows <= 128 ? tuned("BLOCKS", 200) : 132) && steps >= 8 * split)
-    split *= 2;
-  split = tuned("SPLIT", split);
-  const int twins = tuned("TWINS", 1);
-  const int stages =
-      std::min<int>(kMostStages, (kRows <= 128 && !tuned("WHOLE", 0) ? 112 << 10 : 225 << 10) / stage_bytes(kRows));
-  const Problem problem{tile_map(op.a.values, kRows / twins),
-                        tile_map(op.b.values, kHalf),
-                        ending,
-                        columns,
-                        steps,
-                        split,
-                        stages,
-                        twins,
-                        static_cast<int>(tuned("ROTATE", 0)),
-                        static_cast<int>(tuned("EARLY", 0))};
+  const int split = split_for(kRows, columns.tiles, bands, steps, queue.card);
+  // With half of the memory, a block leaves room for another, or for the next kernel's.
+  const bool shares = kRows <= kMostLightRows || (kRows <= 128 && columns.tiles > queue.card.multiprocessors);
+  const int stages = std::min(kMostStages, (shares ? 1 : 2) * kHalfOfMemory / stage_bytes(kRows));
+  static_assert(kRows * kSumsStride * sizeof(float) <= 3 * stage_bytes(kRows), "the fewest stages hold the sums");
   launch_as(
       queue,
-      {.blocks = static_cast<unsigned>(round_up(columns.tiles, twins) * split),
+      {.blocks = {static_cast<unsigned>(columns.tiles * split), static_cast<unsigned>(bands)},
        .threads = kMultipliers + kWarp,
        .shared_bytes = stages * stage_bytes(kRows) + sizeof(Barriers),
-       .cluster = static_cast<unsigned>(split * twins),
+       .cluster = static_cast<unsigned>(split),
        .follows = true},
       op.a.values.dtype == DType::bf16 ? multiply_few_rows<DType::bf16, kRows> : multiply_few_rows<DType::e4m3, kRows>,
-      problem);
+      Problem{tile_map(op.a.values, kRows), tile_map(op.b.values, kHalf), ending, columns, steps, split, stages});
+}
+
+/// None where cuBLASLt is quicker.
+int bands_for(const Ending& ending, const Card& card) {
+  const Gemm& op = ending.gemm;
+  const int64_t rows = op.out.rows;
+  if (rows <= 64) return 1;
+  if (op.out.dtype != DType::bf16) return 0;
+  const int room = card.multiprocessors / ending.columns(kHalf).tiles;
+  if (room < 2) return rows <= kMostBandRows ? 1 : 0;
+  if (!is_fp8(op.a.values.dtype)) return 0;
+  if (rows <= 2 * kMostBandRows) return rows <= 96 ? 1 : 2;
+  return room >= 4 && rows > 512 && rows <= 4 * kMostBandRows ? 4 : 0;
 }
 
 }  // namespace
 
-void run_thin_gemm(const Ending& ending, const Queue& queue) {
-  const int64_t rows = ending.gemm.out.rows;
-  if (rows <= 16) return launch_for<16>(ending, queue);
-  if (rows <= 32) return launch_for<32>(ending, queue);
-  if (rows <= 64) return launch_for<64>(ending, queue);
-  if (rows <= 128) return launch_for<128>(ending, queue);
-  if (rows <= 192) return launch_for<192>(ending, queue);
-  launch_for<kMostThinRows>(ending, queue);
+bool try_thin_gemm(const Ending& ending, const Queue& queue) {
+  const int bands = bands_for(ending, queue.card);
+  if (bands == 0) return false;
+  const int64_t rows = ceil_div(ending.gemm.out.rows, bands);
+  const auto launch = rows <= 16    ? launch_for<16>
+                      : rows <= 32  ? launch_for<32>
+                      : rows <= 64  ? launch_for<64>
+                      : rows <= 96  ? launch_for<96>
+                      : rows <= 128 ? launch_for<128>
+                      : rows <= 160 ? launch_for<160>
+                                    : launch_for<kMostBandRows>;
+  launch(ending, queue);
+  return true;
 }
 
 }  // namespace octavo::cuda

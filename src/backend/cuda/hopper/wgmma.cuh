@@ -46,19 +46,26 @@ __device__ void wait_for_products() {
 #define OCTAVO_NAMES_16 OCTAVO_NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define OCTAVO_NAMES_32 OCTAVO_NAMES_16 ", " \
   "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define OCTAVO_NAMES_64 OCTAVO_NAMES_32 ", " \
-  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
+#define OCTAVO_NAMES_48 OCTAVO_NAMES_32 ", " \
+  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+#define OCTAVO_NAMES_64 OCTAVO_NAMES_48 ", " \
   "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define OCTAVO_NAMES_128 OCTAVO_NAMES_64 ", " \
-  "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, " \
-  "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, " \
-  "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
+#define OCTAVO_NAMES_80 OCTAVO_NAMES_64 ", " \
+  "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
+#define OCTAVO_NAMES_96 OCTAVO_NAMES_80 ", " \
+  "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define OCTAVO_NAMES_112 OCTAVO_NAMES_96 ", " \
+  "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
+#define OCTAVO_NAMES_128 OCTAVO_NAMES_112 ", " \
   "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define OCTAVO_SUMS_4(at) "+f"(sums[at]), "+f"(sums[at + 1]), "+f"(sums[at + 2]), "+f"(sums[at + 3])
 #define OCTAVO_SUMS_8(at) OCTAVO_SUMS_4(at), OCTAVO_SUMS_4(at + 4)
 #define OCTAVO_SUMS_16(at) OCTAVO_SUMS_8(at), OCTAVO_SUMS_8(at + 8)
 #define OCTAVO_SUMS_32(at) OCTAVO_SUMS_16(at), OCTAVO_SUMS_16(at + 16)
+#define OCTAVO_SUMS_48(at) OCTAVO_SUMS_32(at), OCTAVO_SUMS_16(at + 32)
 #define OCTAVO_SUMS_64(at) OCTAVO_SUMS_32(at), OCTAVO_SUMS_32(at + 32)
+#define OCTAVO_SUMS_80(at) OCTAVO_SUMS_64(at), OCTAVO_SUMS_16(at + 64)
+#define OCTAVO_SUMS_96(at) OCTAVO_SUMS_64(at), OCTAVO_SUMS_32(at + 64)
 #define OCTAVO_PRODUCT(adds, instruction) \
   "{ .reg .pred adds; setp.ne.b32 adds, " adds ", 0; wgmma.mma_async.sync.aligned." instruction "; }"
 
@@ -88,13 +95,16 @@ __device__ void multiply(float (&sums)[32], Operand a, Operand b, bool adds) {
   if constexpr (kCount == count && kType == DType::e4m3) OCTAVO_ADD(cols "k32.f32.e4m3.e4m3", count, operands, ""); \
   if constexpr (kCount == count && kType == DType::bf16) OCTAVO_ADD(cols "k16.f32.bf16.bf16", count, operands, ", 0, 0")
 
-/// Adds to 16, 32, 64 or 128 columns, of E4M3 or BF16.
+/// Adds to 16 columns or a multiple of 32 up to 192, of E4M3 or BF16.
 template <DType kType, int kCount>
 __device__ void add_product(float (&sums)[kCount], Operand a, Operand b) {
   OCTAVO_ADD_EITHER("n16", 8, "%8, %9");
   OCTAVO_ADD_EITHER("n32", 16, "%16, %17");
   OCTAVO_ADD_EITHER("n64", 32, "%32, %33");
+  OCTAVO_ADD_EITHER("n96", 48, "%48, %49");
   OCTAVO_ADD_EITHER("n128", 64, "%64, %65");
+  OCTAVO_ADD_EITHER("n160", 80, "%80, %81");
+  OCTAVO_ADD_EITHER("n192", 96, "%96, %97");
 }
 
 #define OCTAVO_FROM_REGISTERS_64(types) OCTAVO_HOPPER_ASM( \
