@@ -12,7 +12,10 @@ bool is_tiled(const Span& span) { return span.count > kMostSinglesInSpan && span
 
 int64_t power_of_two(int64_t count) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(count)); }
 
-int64_t rounded_up(int64_t count) { return round_up(count, std::clamp<int64_t>(power_of_two(count) / 16, 16, 128)); }
+/// Few sizes need few graphs, and a GEMM is quicker with its last tile full than with it part empty.
+int64_t rounded_up(int64_t count) {
+  return round_up(count, count <= 16 ? 16 : count <= 192 ? 32 : count <= 384 ? 64 : 128);
+}
 
 template <class T>
 T* place(Arena& block, int64_t count) {

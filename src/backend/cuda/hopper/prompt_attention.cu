@@ -33,13 +33,12 @@ struct Problem {
   int items;
   float scale;
   uint32_t window;  ///< INT32_MAX for none
-  int mode;
-
-  /// Items come longest first, so the blocks take them in turn there and back.
-  __device__ int index_of(int round) const {
-    return round * gridDim.x + (round % 2 == 0 || !(mode & 1) ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
-  }
 };
+
+/// Items come longest first, so the blocks take them in turn there and back.
+__device__ int item_of(int round) {
+  return round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
+}
 
 /// One key head of one tile.
 struct Item {
@@ -73,14 +72,8 @@ class Gatherer {
       shared.used[ring.slot].wait(ring.round - 1);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        if (!(problem_.mode & 4)) store(half, shared.stages[ring.slot][half][0]);
-        if (!(problem_.mode & 2)) load(half, next);
-      }
-      if ((problem_.mode & 32) && after.bytes != nullptr) {
-        const uint8_t* page = after.bytes - chunk() * kChunk * Pages::kBytes +
-                              after.page * problem_.op.cache.pages.stride * Pages::kBytes;
-        if (lane() * 128 < 2 * kPageSize * kSize * Pages::kBytes)
-          asm volatile("prefetch.global.L1 [%0];" ::"l"(page + lane() * 128));
+        store(half, shared.stages[ring.slot][half][0]);
+        load(half, next);
       }
       shared.filled[ring.slot].arrive_as_warp();
     }
@@ -98,8 +91,8 @@ class Gatherer {
     int places = 0;
   };
 
-  __device__ static int chunk() { return lane() / kRowsAtOnce; }
-  __device__ static int place(int pass) { return pass * kRowsAtOnce + lane() % kRowsAtOnce; }
+  __device__ static int chunk() { return lane() % kChunks; }
+  __device__ static int place(int pass) { return pass * kRowsAtOnce + lane() / kChunks; }
   __device__ static int first_row() { return group_thread() / kWarp * kPageSize; }
 
   __device__ Source take_source() {
@@ -111,7 +104,7 @@ class Gatherer {
                         op.rows.page_lists[item_.tile.table + min(first, item_.end - 1) / kPageSize],
                         item_.end - first};
     key_ += kKeys;
-    if (key_ >= item_.end && (index_ = problem_.index_of(++round_)) < problem_.items) {
+    if (key_ >= item_.end && (index_ = item_of(++round_)) < problem_.items) {
       item_ = Item(problem_, index_);
       key_ = item_.begin;
       prefetch_queries();
@@ -141,22 +134,28 @@ class Gatherer {
     }
   }
 
+  /// The two panels start in the same bank, so the lanes of the second take their units in another order.
   __device__ void store(int half, uint8_t* panels) const {
+    const int panel = chunk() / 2;
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
       const int row = first_row() + place(pass);
-      auto* units = reinterpret_cast<uint4*>(panels + chunk() / 2 * kPanelBytes + row * kSwizzleBytes);
+      auto* units = reinterpret_cast<uint4*>(panels + panel * kPanelBytes + row * kSwizzleBytes);
 #pragma unroll
       for (int unit = 0; unit < 4; ++unit) {
-        const auto pair = [&](int quarter) { return Pages::widen(words_[half][pass], 4 * quarter + unit); };
-        units[(chunk() % 2 * 4 + unit) ^ (row % 8)] = {pair(0), pair(1), pair(2), pair(3)};
+        const auto pair = [&](int quarter) {
+          const uint32_t first = Pages::widen(words_[half][pass], 4 * quarter + unit);
+          const uint32_t second = Pages::widen(words_[half][pass], 4 * quarter + (unit ^ 2));
+          return panel == 0 ? first : second;
+        };
+        units[(chunk() % 2 * 4 + (unit ^ 2 * panel)) ^ (row % 8)] = {pair(0), pair(1), pair(2), pair(3)};
       }
     }
   }
 
   const Problem& problem_;
   int round_ = 0;
-  int index_ = blockIdx.x;
+  int index_ = item_of(0);
   Item item_;
   int key_ = item_.begin;
   uint32_t words_[2][kPasses][4 * kLoads];
@@ -190,10 +189,8 @@ class Attender {
     for (int key = item_.begin + kKeys; key < item_.end; key += kKeys) {
       const int earlier = ring.slot;
       ring.advance();
-      if (problem_.mode & 16) asm volatile("bar.sync %0, 256;" ::"r"(2 + warp_group()) : "memory");
       start_scores(shared, ring);
       start_mixing(shared, earlier);
-      if (problem_.mode & 16) asm volatile("bar.arrive %0, 256;" ::"r"(3 - warp_group()) : "memory");
       wait_for_products<1>();
       weigh(key);
       finish_mixing(shared, earlier);
@@ -221,8 +218,7 @@ class Attender {
 
   __device__ void start_scores(Shared<kSize>& shared, const Ring<kStages>& ring) {
     shared.filled[ring.slot].wait(ring.round);
-    if (!(problem_.mode & 8))
-      publish_shared();  // here, because in the gatherer it would wait for the next stage's loads
+    publish_shared();  // here, because in the gatherer it would wait for the next stage's loads
     const Operand keys = Operand::at(shared.stages[ring.slot][0]);
     pin(sums_);
     begin_products();
@@ -328,21 +324,17 @@ __global__ void __launch_bounds__(3 * kGroup, 1) attend_in_tiles(const __grid_co
     take_registers<192>();
     follow_earlier_kernel();
     Ring<kStages> ring;
-    if ((problem.mode & 16) && warp_group() == 1) asm volatile("bar.arrive 2, 256;" ::: "memory");
-    for (int round = 0; problem.index_of(round) < problem.items; ++round)
-      Attender<Pages, kSize>(problem, problem.index_of(round)).run(shared, ring);
+    for (int round = 0; item_of(round) < problem.items; ++round)
+      Attender<Pages, kSize>(problem, item_of(round)).run(shared, ring);
   }
 }
 
 }  // namespace
 
 void run_prompt_attention(const PagedAttention& op, const Queue& queue) {
-  const Problem problem{op,
-                        static_cast<int>(op.heads.queries / op.heads.keys),
-                        static_cast<int>(op.rows.tile_count * op.heads.keys),
-                        op.heads.softmax_scale() * kLog2E,
-                        static_cast<uint32_t>(op.window > 0 ? std::min<int64_t>(op.window, INT32_MAX) : INT32_MAX),
-                        std::getenv("MODE") ? std::atoi(std::getenv("MODE")) : 1};
+  const Problem problem{op, static_cast<int>(op.heads.queries / op.heads.keys),
+                        static_cast<int>(op.rows.tile_count * op.heads.keys), op.heads.softmax_scale() * kLog2E,
+                        static_cast<uint32_t>(op.window > 0 ? std::min<int64_t>(op.window, INT32_MAX) : INT32_MAX)};
   with_format_of(op, [&]<class Pages, class Size>(Pages, Size) {
     launch_as(queue,
               {.blocks = static_cast<unsigned>(std::min(problem.items, queue.card.multiprocessors)),
