@@ -35,6 +35,7 @@ struct Translation {
   std::string text;
   int64_t divided = 0;  ///< pieces that were too long for the model, and were translated in parts
   int64_t unended = 0;  ///< pieces whose translation reached its length limit
+  int64_t omitted = 0;  ///< pieces for which the model wrote nothing
 };
 
 }  // namespace octavo::v1

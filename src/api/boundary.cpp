@@ -37,8 +37,8 @@ GivenFlags::GivenFlags(const v1::Flags& others) {
   }
 }
 
-void GivenFlags::add(const std::string& name, std::vector<std::string> values) {
-  if (values.empty() || values_.try_emplace(name, std::move(values)).second) return;
+void GivenFlags::add(const std::string& name, const std::vector<std::string>& values) {
+  if (values.empty() || values_.try_emplace(name, values).second) return;
   reject("--{} is given twice; take it out of the flags", name);
 }
 

@@ -45,7 +45,7 @@ class GivenFlags {
  public:
   explicit GivenFlags(const v1::Flags& others);
 
-  void add(const std::string& name, std::vector<std::string> values);
+  void add(const std::string& name, const std::vector<std::string>& values);
   void add_text(const std::string& name, const std::string& text);
   void add(const std::string& name, std::optional<int64_t> number);
   void add(const std::string& name, std::optional<double> number);

@@ -95,7 +95,7 @@ class [[gnu::visibility("hidden")]] Model::State {
         queue, texts.size(),
         [&](size_t index) { for_item("text", index, texts.size(), [&] { queue.add(texts[index], options); }); },
         [&](Translated done) {
-          translations.push_back({std::move(done.text), done.divided, done.unended});
+          translations.push_back({std::move(done.text), done.divided, done.unended, done.omitted});
         });
     return translations;
   }

@@ -69,6 +69,16 @@ struct Subject {
   }
 };
 
+int64_t context_for(const Workload& workload, const ModelConfig& config, std::optional<int64_t> asked) {
+  const int64_t length = workload.input + workload.output;
+  const int64_t most = asked.value_or(std::min(length - 1, config.most_positions()) + 1);
+  if (length > most) {
+    reject("a request has {} tokens, and the context only {}; lower --input or --output", format_count(length),
+           format_count(most));
+  }
+  return most;
+}
+
 void warm_up(Engine& engine, Backend& backend, const Workload& workload) {
   benchmark_serving(engine, backend,
                     {workload.input, std::min<int64_t>(workload.output, 4), 1, 1, false, 0, workload.beams});
@@ -130,6 +140,7 @@ int bench_infer_command(Arguments arguments) {
   add_engine_flags(flags, settings);
   flags.rivals("shape", "model");
   for (const char* name : {"requests", "concurrency", "profile"}) flags.rivals("sweep", name);
+  for (const char* name : {"bounds", "chart"}) flags.needs(name, "sweep");
   if (!flags.parse(arguments)) return 0;
   Workload& workload = options.workload;
   const bool steady = workload.staggered || options.sweep;
@@ -142,16 +153,16 @@ int bench_infer_command(Arguments arguments) {
   const auto started = std::chrono::steady_clock::now();
   Subject subject{flags.given("model") ? std::optional(model.open_folder()) : std::nullopt};
   subject.config = subject.folder ? subject.folder->config() : read_shape(options.shape);
-  settings.context = settings.context.value_or(workload.input + workload.output);
+  settings.context = context_for(workload, subject.config, settings.context);
   const std::unique_ptr<Backend> backend = model.open_device();
   const std::string& device = backend->info().name;
   const std::string title = fmt::format("{} on {}, {} in and {} out",
                                         subject.folder ? subject.folder->path().filename().string() : options.shape,
                                         device, format_count(workload.input), format_count(workload.output));
   if (options.sweep) {
-    StagedFile chart(options.chart);
-    std::vector<double> bounds;
-    for (const double bound : options.bounds_ms) bounds.push_back(bound / 1e3);
+    OutputFile chart(options.chart);
+    std::vector<double> bounds = options.bounds_ms;
+    for (double& bound : bounds) bound /= 1e3;
     std::vector<Curve> curves;
     PrecisionSettings precision = model.precision();
     for (const Precision compute : {Precision::fp8, Precision::bf16}) {
@@ -164,9 +175,7 @@ int bench_infer_command(Arguments arguments) {
       curves.push_back(
           {compute == Precision::fp8 ? "FP8" : "BF16", sweep_clients(*engine, *backend, workload, bounds)});
     }
-    const std::string svg = draw_curves(curves, bounds, title);
-    chart.write(std::as_bytes(std::span(svg)));
-    chart.commit();
+    chart.write_whole(draw_curves(curves, bounds, title));
     report_sweep(curves, options, flags, device);
     return 0;
   }

@@ -21,6 +21,7 @@ void add_engine_flags(Flags& flags, EngineSettings& settings) {
   flags.path("draft", settings.draft, "A small model with the same tokenizer, whose guesses speed up decoding")
       .placeholder = "MODEL";
   flags.integer("draft-tokens", settings.draft_tokens, {1, kMostProposals}, "Tokens that it guesses at once");
+  flags.needs("draft-tokens", "draft");
 }
 
 }  // namespace octavo::cli

@@ -40,6 +40,7 @@ nlohmann::ordered_json to_json(const TranslationQuality& quality) {
   json["sentences"] = quality.translations.size();
   json["divided"] = quality.divided;
   json["unended"] = quality.unended;
+  json["omitted"] = quality.omitted;
   for (const auto& [pair, scores] : quality.pairs) {
     Fields fields = fields_of(scores);
     fields.insert(fields.begin(), {{"from", pair.from}, {"to", pair.to}});
@@ -75,7 +76,7 @@ struct QualityFlags {
 
 /// It is opened before the work, which a bad path would waste.
 void open_translations_file(const std::filesystem::path& path, const EvaluationJob& job,
-                            std::optional<StagedFile>& file) {
+                            std::optional<OutputFile>& file) {
   if (job.translated_inputs.empty()) reject("--save-translations needs translations among the data; leave it out");
   std::error_code absent;
   if (std::filesystem::is_directory(path, absent))
@@ -89,11 +90,10 @@ void open_translations_file(const std::filesystem::path& path, const EvaluationJ
   file.emplace(path);
 }
 
-void save(const TranslationQuality& quality, StagedFile& file) {
+void save(const TranslationQuality& quality, OutputFile& file) {
   std::string text;
   for (const std::string& translation : quality.translations) text += on_one_line(translation) + '\n';
-  file.write(std::as_bytes(std::span(text)));
-  file.commit();
+  file.write_whole(text);
 }
 
 }  // namespace
@@ -133,7 +133,7 @@ int eval_command(Arguments arguments) {
     return 0;
   }
 
-  std::optional<StagedFile> file;
+  std::optional<OutputFile> file;
   if (!wanted.file.empty()) open_translations_file(wanted.file, job, file);
   const Evaluation result = evaluate(*backend, folder, numerics, job);
   if (!flags.json()) print(to_text(result, job.data));
@@ -141,6 +141,10 @@ int eval_command(Arguments arguments) {
   EngineSettings& engine = wanted.options.engine;
   if (!engine.context && rows.length > folder.config().context) engine.context = rows.length;
   const std::vector<TranslationRow> pairs = wanted.loss_only ? std::vector<TranslationRow>() : translation_rows(job);
+  for (const char* name : {"cache-precision", "draft", "beams"}) {
+    if (pairs.empty() && flags.given(name))
+      warn("--{} does nothing here: it is for translating, not for the loss", name);
+  }
   const TranslationQuality quality = pairs.empty()
                                          ? TranslationQuality()
                                          : measure_translations(*backend, folder, numerics, job, pairs, wanted.options);

@@ -5,6 +5,7 @@
 #include "cli/command_line.h"
 #include "cli/toml_file.h"
 #include "core/error.h"
+#include "core/log.h"
 
 namespace octavo::cli {
 
@@ -56,6 +57,10 @@ void Flags::assign_all(const FlagValues& values) {
   }
   flags_.pop_back();  // a file cannot name another
   if (!config_.empty()) read_defaults(config_);
+  for (const Flag& flag : flags_) {
+    if (flag.needed.empty() || !given(flag.name) || given(flag.needed)) continue;
+    warn("--{} does nothing without --{}", flag.name, flag.needed);
+  }
 }
 
 bool Flags::parse(std::span<const std::string> arguments) {

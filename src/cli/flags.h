@@ -33,6 +33,7 @@ struct Flag {
   std::string section;
   std::vector<std::string> rivals;        ///< flags that cannot be given with this one
   std::vector<std::string> alternatives;  ///< flags that a file cannot add once this one is given, and the reverse
+  std::string needed;                     ///< a flag without which this one does nothing
   bool is_setting = true;                 ///< or else it concerns only this call, and run.toml leaves it out
 };
 
@@ -81,6 +82,8 @@ class Flags {
   void alternatives(const std::string& first, const std::string& second);
   /// The same, and at most one of the two may be given.
   void rivals(const std::string& first, const std::string& second);
+  /// Giving the first without the second brings a warning.
+  void needs(const std::string& first, const std::string& second) { find(first)->needed = second; }
 
   /// Reads the arguments, and the file that --config names. Returns false if it printed the help instead.
   bool parse(std::span<const std::string> arguments);

@@ -113,7 +113,9 @@ void chat_by_lines(const Speaker& speak, Conversation& conversation) {
   if (typed) note("Type a message. /clear starts anew, and Ctrl-D ends the chat.");
   const int64_t context = speak.engine.limits().context;
   const int64_t wanted = speak.options.wanted.max_tokens;
+  int64_t lines = 0;
   for (std::string line; (!typed || std::cerr << "> ") && std::getline(std::cin, line);) {
+    ++lines;
     if (line.starts_with("\xef\xbb\xbf")) line.erase(0, 3);
     if (line.ends_with('\r')) line.pop_back();
     if (line == "/clear") conversation.clear();
@@ -125,7 +127,7 @@ void chat_by_lines(const Speaker& speak, Conversation& conversation) {
       }
       conversation.add(line, speak(std::move(request)));
     } catch (const InputError& error) {
-      if (!typed) throw;
+      if (!typed) reject("standard input, line {}: {}", lines, error.what());
       note("error: {}", error.what());
     }
   }
@@ -145,6 +147,12 @@ int generate_command(Arguments arguments) {
   const bool by_lines = options.chat && !flags.given("prompt");
   options.wanted.max_tokens = options.max_tokens.value_or(by_lines ? 1024 : 128);
   if (!flags.given("temperature")) options.wanted.sampling.temperature = usual_temperature(options.wanted.beams);
+  if (!options.chat && !flags.given("prompt")) {
+    warn("with no --prompt the model starts a text of its own; standard input is not read");
+  }
+  for (const char* name : {"top-k", "top-p", "min-p"}) {
+    if (options.wanted.beams > 1 && flags.given(name)) warn("--{} does nothing in a beam search", name);
+  }
 
   const ModelFolder folder = model.open_folder();
   const Prompter prompter(folder);

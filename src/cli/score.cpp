@@ -19,6 +19,8 @@ int score_command(Arguments arguments) {
                "What BLEU counts: words, or for Japanese and Chinese characters");
   add_bootstrap_flags(flags, options);
   UnusedDevice unused(flags);
+  std::filesystem::path model;
+  flags.path("model", model, "Not used, since scoring needs none");
   if (!flags.parse(arguments)) return 0;
   flags.require("hyp");
   flags.require("ref");

@@ -27,23 +27,27 @@ class JsonStream {
     std::string text;
     for (const Translated& result : results) {
       text += (lines_++ == 0 ? "" : ",") + json_text(result.text);
-      if (result.divided > 0) divided_ += fmt::format("{}{}", divided_.empty() ? "" : ",", lines_);
-      if (result.unended > 0) unended_ += fmt::format("{}{}", unended_.empty() ? "" : ",", lines_);
+      if (result.divided > 0) add_line_to(divided_);
+      if (result.unended > 0) add_line_to(unended_);
+      if (result.omitted > 0) add_line_to(omitted_);
     }
     print_in_passing(text);
   }
 
   void close(const Fields& others, bool finished) const {
-    std::string text =
-        fmt::format(R"(],"divided_lines":[{}],"unended_lines":[{}],"finished":{})", divided_, unended_, finished);
+    std::string text = fmt::format(R"(],"divided_lines":[{}],"unended_lines":[{}],"omitted_lines":[{}],"finished":{})",
+                                   divided_, unended_, omitted_, finished);
     for (const auto& [name, value] : others) text += fmt::format(R"(,"{}":{})", name, json_text(value));
     print(text + "}\n");
   }
 
  private:
+  void add_line_to(std::string& list) const { list += fmt::format("{}{}", list.empty() ? "" : ",", lines_); }
+
   int64_t lines_ = 0;
   std::string divided_;
   std::string unended_;
+  std::string omitted_;
 };
 
 LanguagePair choose_pair(const ModelFolder& folder, const LanguagePair& asked) {

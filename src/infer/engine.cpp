@@ -22,7 +22,7 @@ std::optional<ModelSource> open_draft(const ModelSource& model, Numerics numeric
     reject("a draft model proposes from 1 to {} tokens at once, not {}", kMostProposals, settings.draft_tokens);
   }
   numerics.in_bf16 = {};
-  const ModelSource draft(ModelFolder(settings.draft), numerics, device);
+  ModelSource draft(ModelFolder(settings.draft), numerics, device);
   const std::optional<Tokenizer> own = model.tokenizer();
   const std::optional<Tokenizer> drafts = draft.tokenizer();
   if (own && drafts) require_same_tokens(*own, *drafts);

@@ -71,6 +71,10 @@ void RequestLimits::check(const Request& request) const {
 
   const int64_t room = room_after(length, request.beams);
   if (request.max_tokens <= room) return;
+  if (room < room_after(length) && length + request.max_tokens <= context) {
+    reject("the cache has no room for {} of {} tokens; enlarge it, or use fewer beams",
+           format_count(request.beams, "beam"), format_count(length + request.max_tokens));
+  }
   if (room < 1) {
     reject("the prompt has {} tokens, which leaves no room in the context of {}; shorten it", format_count(length),
            format_count(length + room));

@@ -63,6 +63,8 @@ class LineJob {
       warn("{}: too long for the model, so it was translated in parts", input_.place(done_.lines));
     if (result.unended > 0)
       warn("{}: the translation reached its length limit without ending", input_.place(done_.lines));
+    if (result.omitted > 0)
+      warn("{}: the model wrote nothing for {}", input_.place(done_.lines), format_count(result.omitted, "sentence"));
   }
 
   LineStream& input_;

@@ -33,6 +33,15 @@ std::vector<std::string_view> pieces_of(std::string_view text, const TranslateOp
   return pieces;
 }
 
+/// Such as a zero-width space, or DOS's end of a file. A model would only invent a translation for it.
+bool is_invisible(std::string_view piece) {
+  while (!piece.empty()) {
+    const char32_t character = take_character(piece);
+    if (character > U' ' && (character < U'\u200b' || character > U'\u200f')) return false;
+  }
+  return true;
+}
+
 /// What stands between the translations of two pieces, which are parts of one text.
 std::string_view gap_between(std::string_view first, std::string_view second, const LanguagePair& pair) {
   const std::string_view gap(first.end(), second.begin());
@@ -122,12 +131,14 @@ TranslationPlan Translator::plan(std::string_view text, const TranslateOptions& 
   if (const std::optional<size_t> fault = find_invalid_utf8(text)) {
     reject("the text to translate is not valid UTF-8 at byte {}; convert it from its encoding", *fault);
   }
-  const std::string composed = to_nfc(text);  // a model knows a letter and its accent as one character
+  const std::string composed =
+      to_nfc(without_byte_order_marks(text));  // a model knows a letter and its accent as one character
   text = composed;
   Planner planner{*this, options};
   TranslationPlan& plan = planner.plan;
   const std::vector<std::string_view>& sources = planner.sources;
   for (const std::string_view piece : pieces_of(text, options)) {
+    if (is_invisible(piece)) continue;
     const size_t earlier = sources.size();
     planner.add(piece);
     plan.divided += sources.size() > earlier + 1 ? 1 : 0;
@@ -157,6 +168,7 @@ Translated Translator::assemble(const TranslationPlan& plan, std::span<const Upd
     const bool has_ended = runs_on_ && !plan.keeps_line_breaks && text.find('\n') != std::string_view::npos;
     if (has_ended) text = text.substr(0, text.find('\n'));
     result.unended += output.finish == Finish::length && !has_ended ? 1 : 0;
+    result.omitted += text.empty() ? 1 : 0;
     result.text += plan.keeps_line_breaks ? std::string(text) : on_one_line(text);
     result.text += plan.gaps[index + 1];
   }

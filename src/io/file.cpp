@@ -93,6 +93,27 @@ void StagedFile::commit() {
   sync_path(folder_of(target_));
 }
 
+OutputFile::OutputFile(fs::path path) : path_(std::move(path)) {
+  std::error_code absent;
+  const fs::file_status own = fs::symlink_status(path_, absent);
+  if (fs::exists(own) && !fs::is_regular_file(own)) {
+    file_ = Descriptor::for_writing(path_, 0);
+  } else {
+    staged_.emplace(path_);
+  }
+}
+
+void OutputFile::write_whole(std::string_view text) {
+  const auto bytes = std::as_bytes(std::span(text));
+  if (staged_) {
+    staged_->write(bytes);
+    return staged_->commit();
+  }
+  if (ftruncate(file_.get(), 0) != 0 && errno != EINVAL) fail_to("write", path_, errno);  // EINVAL: it is no plain file
+  if (const int code = write_all(file_, bytes)) fail_to("write", path_, code);
+  sync_and_close(file_, path_);
+}
+
 void write_file_atomically(const fs::path& path, std::string_view text) {
   StagedFile file(path);
   file.write(std::as_bytes(std::span(text)));

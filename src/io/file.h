@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -59,6 +60,19 @@ class StagedFile {
  private:
   std::filesystem::path target_;
   std::filesystem::path staged_;
+  Descriptor file_;
+};
+
+/// A result that goes where a user says. A plain file appears whole or not at all, and a link, a pipe or a device is
+/// written through. It is opened at once, so that a bad path wastes no work.
+class OutputFile {
+ public:
+  explicit OutputFile(std::filesystem::path path);
+  void write_whole(std::string_view text);
+
+ private:
+  std::filesystem::path path_;
+  std::optional<StagedFile> staged_;
   Descriptor file_;
 };
 

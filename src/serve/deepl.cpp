@@ -55,7 +55,7 @@ class TranslationAnswer : public Answer {
       rest = rest.subspan(plan.requests.size());
       add_item(items, fmt::format(R"({{"detected_source_language":{},"text":{},"billed_characters":{}{}}})",
                                   json_string(source_), json_string(result.text), characters,
-                                  result.unended > 0 ? R"(,"truncated":true)" : ""));
+                                  result.unended + result.omitted > 0 ? R"(,"truncated":true)" : ""));
       metrics_.translated_characters += characters;
     }
     exchange.reply(fmt::format(R"({{"translations":[{}]}})", items));

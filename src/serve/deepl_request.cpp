@@ -12,8 +12,9 @@ std::unique_ptr<Body> read_body(const DeeplInput& input) {
     throw HttpError(415, "the body must be JSON or a URL-encoded form; send it as one of those");
   }
   // `curl -d` calls anything a form.
-  const bool is_json =
-      !input.body.empty() && (input.content_type.starts_with("application/json") || input.body.starts_with('{'));
+  const size_t start = input.body.find_first_not_of(" \t\r\n\xef\xbb\xbf");
+  const bool is_json = start != std::string_view::npos &&
+                       (input.content_type.starts_with("application/json") || input.body[start] == '{');
   auto body = is_json ? std::make_unique<Body>(input.body) : std::make_unique<Body>();
   if (!is_json) body->add_form(input.body);
   body->add_form(input.query);

@@ -17,6 +17,8 @@ namespace {
 
 using nlohmann::json;
 
+constexpr int64_t kExactInDouble = int64_t{1} << 53;
+
 json parse_body(std::string_view text) {
   try {
     return parse_json(text, "the body");
@@ -63,6 +65,7 @@ int64_t Field::integer(int64_t lowest, int64_t highest) const {
 }
 
 uint64_t Field::bits() const {
+  if (is_whole(*value_, -kExactInDouble, kExactInDouble)) return static_cast<uint64_t>(value_->get<int64_t>());
   if (!value_->is_number_integer()) refuse("must be a whole number of 64 bits");
   return value_->get<uint64_t>();
 }
@@ -86,7 +89,10 @@ std::vector<Field> Field::items(size_t most) const {
   return items;
 }
 
-std::string Field::word() const { return is_text() ? text() : value_->dump(); }
+std::string Field::word() const {
+  if (is_whole(*value_, -kExactInDouble, kExactInDouble)) return std::to_string(value_->get<int64_t>());
+  return is_text() ? text() : value_->dump();
+}
 
 std::string Field::object_json() const {
   if (!value_->is_object()) refuse("must be a JSON object");

@@ -1,10 +1,12 @@
 #include "serve/http_server.h"
 
+#include <event2/buffer.h>
 #include <event2/bufferevent.h>
 #include <event2/event.h>
 #include <event2/http.h>
 #include <event2/listener.h>
 
+#include <algorithm>
 #include <system_error>
 
 #include "core/log.h"
@@ -14,12 +16,8 @@
 namespace octavo::serve {
 namespace {
 
-/// libevent's own limits leave out a chunk's size line, and what a client sends while it is being answered.
-bufferevent* bounded_channel(event_base* base, void* /*unused*/) {
-  bufferevent* channel = bufferevent_socket_new(base, -1, 0);
-  if (channel != nullptr) bufferevent_setwatermark(channel, EV_READ, 0, kMostReadBytes + kMostHeaderBytes);
-  return channel;
-}
+/// A stopping server waits for the rest of a request until its client has been silent this long.
+constexpr std::chrono::seconds kLongestSilence(2);
 
 void resume_accepting(int /*source*/, short /*what*/, void* paused) {
   auto* listener = static_cast<evconnlistener*>(paused);
@@ -51,7 +49,8 @@ HttpServer::HttpServer(EventLoop& loop, Descriptor listening, std::chrono::secon
   listening.release();
   listener_ = evhttp_bound_socket_get_listener(bound);
   evconnlistener_set_error_cb(listener_, pause_accepting);
-  evhttp_set_bevcb(http, bounded_channel, nullptr);
+  evhttp_set_bevcb(
+      http, [](event_base*, void* self) { return static_cast<HttpServer*>(self)->open_channel(); }, this);
   evhttp_set_max_headers_size(http, kMostHeaderBytes);
   evhttp_set_max_body_size(http, kMostReadBytes);
   evhttp_set_flags(http, EVHTTP_SERVER_LINGERING_CLOSE);  // or a client that is still sending never sees its 413
@@ -61,15 +60,34 @@ HttpServer::HttpServer(EventLoop& loop, Descriptor listening, std::chrono::secon
       http, [](evhttp_request* request, void* self) { static_cast<HttpServer*>(self)->receive(request); }, this);
 }
 
+bufferevent* HttpServer::open_channel() {
+  bufferevent* channel = bufferevent_socket_new(loop_.base(), -1, 0);
+  if (channel == nullptr) return nullptr;
+  // libevent's own limits leave out a chunk's size line, and what a client sends while it is being answered.
+  bufferevent_setwatermark(channel, EV_READ, 0, kMostReadBytes + kMostHeaderBytes);
+  arrivals_.erase(bufferevent_get_input(channel));
+  const auto on_change = [](evbuffer* input, const evbuffer_cb_info* change, void* self) {
+    if (change->n_added > 0) static_cast<HttpServer*>(self)->note_bytes(input);
+  };
+  evbuffer_add_cb(bufferevent_get_input(channel), on_change, this);
+  return channel;
+}
+
+void HttpServer::note_bytes(const evbuffer* input) {
+  arrivals_.try_emplace(input, Arrival{.is_wanted = !draining_since_}).first->second.last_bytes = Clock::now();
+}
+
 void HttpServer::receive(evhttp_request* request) {
+  const auto arrival = arrivals_.extract(
+      bufferevent_get_input(evhttp_connection_get_bufferevent(evhttp_request_get_connection(request))));
   const auto exchange = std::make_shared<Exchange>(request, timeout_, [this](Exchange& over) { forget(over); });
   open_.insert(exchange);
   exchange->add_header("Cache-Control", "no-store");
   exchange->add_header("X-Content-Type-Options", "nosniff");
   try {
-    if (is_draining_) {
+    if (draining_since_) {
       exchange->add_header("Connection", "close");
-      throw HttpError(503, "the server is stopping; try again later");
+      if (!arrival || !arrival.mapped().is_wanted) throw HttpError(503, "the server is stopping; try again later");
     }
     handlers_.answer(exchange);
   } catch (const std::exception& error) {
@@ -80,14 +98,25 @@ void HttpServer::receive(evhttp_request* request) {
 void HttpServer::forget(Exchange& exchange) {
   handlers_.count(exchange);
   open_.erase(exchange.shared_from_this());
-  if (is_draining_ && open_.empty()) loop_.stop();
+  stop_when_done();
+}
+
+void HttpServer::stop_when_done() {
+  if (!draining_since_ || !open_.empty()) return;
+  const Clock::time_point now = Clock::now();
+  const auto is_coming = [&](const auto& entry) { return now - entry.second.last_bytes < kLongestSilence; };
+  if (now - *draining_since_ > timeout_ || std::ranges::none_of(arrivals_, is_coming)) return loop_.stop();
+  const timeval pause{.tv_usec = 100'000};
+  event_base_once(
+      loop_.base(), -1, EV_TIMEOUT, [](int, short, void* self) { static_cast<HttpServer*>(self)->stop_when_done(); },
+      this, &pause);
 }
 
 void HttpServer::drain() {
-  is_draining_ = true;
+  draining_since_ = Clock::now();
   evconnlistener_disable(listener_);
   shutdown(evconnlistener_get_fd(listener_), SHUT_RDWR);  // not freed, since a pause may still end
-  if (open_.empty()) loop_.stop();
+  stop_when_done();
 }
 
 }  // namespace octavo::serve

@@ -1,10 +1,14 @@
 #pragma once
 
+#include <optional>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "serve/event_loop.h"
 #include "serve/exchange.h"
 
+struct bufferevent;
+struct evbuffer;
 struct evconnlistener;
 struct evhttp;
 
@@ -27,13 +31,24 @@ class HttpServer {
   size_t open_exchanges() const { return open_.size(); }
 
  private:
+  /// Of a request that is not whole yet.
+  struct Arrival {
+    Clock::time_point last_bytes;
+    bool is_wanted;  ///< it began before the server was told to stop
+  };
+
+  bufferevent* open_channel();
+  void note_bytes(const evbuffer* input);
   void receive(evhttp_request* request);
   void forget(Exchange& exchange);
+  void stop_when_done();
 
   EventLoop& loop_;
   std::chrono::seconds timeout_;
   HttpHandlers handlers_;
-  bool is_draining_ = false;
+  std::optional<Clock::time_point> draining_since_;
+  /// By the connection's input. libevent tells of no close, so an entry may stay until its address is used again.
+  std::unordered_map<const evbuffer*, Arrival> arrivals_;
   std::unordered_set<std::shared_ptr<Exchange>> open_;
   std::unique_ptr<evhttp, void (*)(evhttp*)> http_;  ///< freeing it concludes the exchanges, so it goes before them
   evconnlistener* listener_ = nullptr;               ///< of `http_`

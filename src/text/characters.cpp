@@ -52,6 +52,16 @@ bool is_unspaced(char32_t character) {
 
 bool is_line_break(char32_t character) { return is_one_of(character, U"\n\v\f\r\x1c\x1d\x1e\x85\u2028\u2029"); }
 
+std::string without_byte_order_marks(std::string_view text) {
+  constexpr std::string_view kMark = "\ufeff";
+  std::string rest;
+  for (size_t at = text.find(kMark); at != std::string_view::npos; at = text.find(kMark)) {
+    rest += text.substr(0, at);
+    text.remove_prefix(at + kMark.size());
+  }
+  return rest += text;
+}
+
 std::string_view trim_start(std::string_view text) {
   while (is_white_space(first_character(text))) take_character(text);
   return text;

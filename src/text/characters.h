@@ -2,6 +2,7 @@
 
 // Kinds of characters, for dividing valid UTF-8 into sentences and their parts.
 
+#include <string>
 #include <string_view>
 
 namespace octavo {
@@ -29,6 +30,9 @@ bool is_attached(char32_t character);
 bool is_unspaced(char32_t character);
 /// Whatever some program takes for the end of a line.
 bool is_line_break(char32_t character);
+
+/// Joining files leaves some in the middle.
+std::string without_byte_order_marks(std::string_view text);
 
 std::string_view trim_start(std::string_view text);
 /// Without white space at either end. It is a part of `text` even if it is empty.

@@ -198,6 +198,10 @@ std::string ChatTemplate::render(const Chat& chat, bool add_generation_prompt) c
 }
 
 std::vector<int32_t> ChatTemplate::encode_prompt(const Chat& chat) const {
+  const Entries own = with_variables({}, chat.variables);
+  for (const char* name : {"messages", "add_generation_prompt"}) {
+    if (find(own, name) != nullptr) reject("the chat template's variable {} cannot be set; leave it out", name);
+  }
   return state_->tokenizer.encode(render(chat, true), {.add_begin = false});
 }
 

@@ -16,8 +16,8 @@ constexpr double kStopPatienceSeconds = 2;
 
 }  // namespace
 
-TrainingLoop::TrainingLoop(const TrainSettings& settings, const TrainingJob& job, const RunFolder& folder, Trainer& trainer,
-                           const TrainControl& control)
+TrainingLoop::TrainingLoop(const TrainSettings& settings, const TrainingJob& job, const RunFolder& folder,
+                           Trainer& trainer, const TrainControl& control)
     : settings_(settings),
       job_(job),
       folder_(folder),

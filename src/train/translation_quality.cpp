@@ -34,6 +34,7 @@ TranslationQuality translate_rows(Engine& engine, const Translator& translator, 
     quality.translations.push_back(std::move(result.text));
     quality.divided += result.divided > 0 ? 1 : 0;
     quality.unended += result.unended > 0 ? 1 : 0;
+    quality.omitted += result.omitted > 0 ? 1 : 0;
     const int64_t lines = std::ssize(quality.translations);
     done = {lines, queue.output_tokens(), static_cast<double>(lines) / static_cast<double>(rows.size())};
     progress.update(done);
@@ -95,6 +96,7 @@ TranslationQuality measure_translations(Backend& backend, const ModelFolder& fol
     warn("translated {} in parts, as too long for the model", format_count(quality.divided, "source"));
   if (quality.unended > 0)
     warn("{} reached the length limit without ending", format_count(quality.unended, "translation"));
+  if (quality.omitted > 0) warn("the model wrote nothing for {}", format_count(quality.omitted, "source"));
   quality.pairs = score_pairs(rows, quality.translations, options.scoring);
   return quality;
 }

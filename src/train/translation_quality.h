@@ -25,6 +25,7 @@ struct TranslationQuality {
   std::vector<std::string> translations;  ///< in the order of the data
   int64_t divided = 0;                    ///< translations, as in Translated
   int64_t unended = 0;
+  int64_t omitted = 0;
 
   /// Over the pairs, each of which counts alike.
   double mean(Score Scores::*metric) const;

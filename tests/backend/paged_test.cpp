@@ -156,6 +156,7 @@ class PagedRun {
 
 std::vector<Case> cases() {
   std::vector<Asking> many;
+  many.reserve(300);
   for (int32_t i = 0; i < 300; ++i) many.push_back({2 + i * 7 % 40, i < 220 ? 1 : 2 + i * 7 % 40});
   std::vector<Case> all{{DType::f32, DType::f32, {6, 2, 14}, {{1}, {37}, {45, 45}, {50, 7}}, 20},
                         {DType::f32, DType::e4m3, {2, 2, 7}, {{17}, {33, 20}}, 0, false},

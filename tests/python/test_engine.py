@@ -86,11 +86,29 @@ def test_a_long_chat_forgets_its_earliest_turns_and_says_so(octavo, model):
         (["--beams", 2, "--temperature", 1], "beam search takes no temperature"),
         (["--cache-tokens", 16, "--context", 64], "raise --cache-tokens"),
         (["--max-sequences", 32, "--step-tokens", 16], "raise --step-tokens"),
+        (["--beams", 4, "--cache-tokens", 48, "--max-tokens", 10], "no room for 4 beams"),
         (["--cache-tokens", 2**30], "does not fit in memory"),
     ],
 )
 def test_settings_that_cannot_work_are_refused(octavo, model, flags, words):
     assert words in octavo.refuses("generate", "--model", model, "--prompt", PROMPT, *flags)
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ([], "standard input is not read"),
+        (["--prompt", PROMPT, "--draft-tokens", 2], "--draft-tokens does nothing without --draft"),
+        (["--prompt", PROMPT, "--beams", 2, "--top-k", 1], "--top-k does nothing"),
+    ],
+)
+def test_what_would_do_nothing_brings_a_warning(octavo, model, flags, words):
+    assert words in octavo("generate", "--model", model, "--max-tokens", 1, *flags, input=PROMPT).stderr
+
+
+def test_a_benchmark_past_the_context_names_its_own_flags(octavo):
+    for flags in (["--shape", "minigpt", "--input", 9000], ["--shape", "tiny", "--context", 10]):
+        assert "lower --input or --output" in octavo.refuses("bench", "infer", *flags)
 
 
 def test_the_benchmark_counts_what_it_ran(octavo, device):

@@ -62,6 +62,8 @@ def test_forms_and_queries_work_too(server):
     form = urlencode({"text": ["Grün Hund", MARKUP], "split_sentences": 0, "formality": "prefer_less"}, doseq=True)
     answer = server.json(f"{TRANSLATE}?target_lang=en-us", form, {"Content-Type": "application/x-www-form-urlencoded"})
     assert [one["text"] for one in answer["translations"]] == ["Green Dog", "Tag"]
+    mislabelled = '\ufeff\n{"text": ["\ufeffDog"], "target_lang": "DE"}'.encode()
+    assert server.json(TRANSLATE, mislabelled, {"Content-Type": "text/plain"})["translations"][0]["text"] == "Hund"
     assert server.json("/v2/languages?type=target")[1]["language"] == "EN-US"
 
 

@@ -254,6 +254,18 @@ def test_a_signal_lets_requests_in_flight_finish(narrow, number):
     assert narrow.process.wait(PATIENCE) == 0
 
 
+def test_a_request_that_is_still_arriving_at_a_signal_is_answered(octavo, model):
+    body = json.dumps(SHORT | {"seed": 1.0, "best_of": 1.0}).encode()
+    length = {"Content-Length": str(len(body))}
+    with Server(octavo, model) as server, contextlib.closing(server.start(COMPLETE, body[:10], length)) as client:
+        server.json("/health")  # so it has read those bytes
+        server.process.terminate()
+        wait_until(lambda: not is_listening(server))
+        client.send(body[10:])
+        assert json.load(client.getresponse())["usage"]["completion_tokens"] == 3
+        assert server.process.wait(PATIENCE) == 0
+
+
 def test_a_second_signal_stops_at_once(narrow):
     wait_until(lambda: narrow.process.terminate() or narrow.process.poll() is not None)
     assert narrow.process.returncode == 128 + signal.SIGTERM

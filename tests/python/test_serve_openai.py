@@ -240,6 +240,7 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
         (chat, {"messages": [{"role": "user", "content": [IMAGE]}]}, "messages[0].content[0].type must be text"),
         (chat, {"messages": [{"role": "assistant", "tool_calls": [TOOL]}]}, "tool_calls is not implemented"),
         (chat, {"messages": [{"role": "user", "content": "~" * 300}]}, "no room in the context of 256"),
+        (chat, {"chat_template_kwargs": {"add_generation_prompt": False}}, "cannot be set"),
         (chat, {"chat_template_kwargs": []}, "must be a JSON object"),
         (chat, {"chat_template_kwargs": {"a": "b" * 70_000}}, "over 64"),
         (complete, {"logit_bias": {"5": 9}}, "logit_bias is not implemented"),

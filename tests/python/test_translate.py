@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -64,6 +65,29 @@ def test_white_space_survives_and_sentences_are_joined_as_the_language_wants(oct
     assert octavo("translate", *model, "--to", "JA", input="Red Dog. Sea.\n").stdout == "赤犬。海。\n"
     assert octavo("translate", *model, "--from", "ja", input="赤犬。海。\u3000青。\n").stdout == "Red Dog. Sea. Blue.\n"
     assert octavo(*to_german, input="").stdout == ""
+
+
+def test_what_joined_files_hide_does_not_reach_the_model(octavo, to_german):
+    assert octavo(*to_german, input="\ufeffRed.\n\ufeffRed.\n\u200b\n\x1a").stdout == "Rot.\nRot.\n\u200b\n\x1a\n"
+
+
+def test_a_sentence_for_which_the_model_writes_nothing_is_named(octavo, model, tmp_path):
+    mute = shutil.copytree(model[1] / "model", tmp_path / "model")
+    (mute / "generation_config.json").write_text(json.dumps({"eos_token_id": [*range(2000)]}))
+    done = octavo("translate", "--model", mute, *model[2:], "--to", "de", "--json", input="\nRed. Dog.\n")
+    assert json.loads(done.stdout)["omitted_lines"] == [2]
+    assert "line 2: the model wrote nothing for 2 sentences" in done.stderr
+
+
+def test_saved_translations_go_through_a_link_or_a_pipe(octavo, model, tmp_path):
+    rows = write_rows(tmp_path / "rows.jsonl", [{"translation": {"en": "Red.", "de": "Rot."}}])
+    (tmp_path / "real").write_text("an earlier and longer text")
+    (tmp_path / "link").symlink_to("real")
+    os.mkfifo(tmp_path / "pipe")
+    with os.fdopen(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
+        for name in ("link", "pipe"):
+            octavo("eval", *model, "--data", rows, "--save-translations", tmp_path / name)
+        assert pipe.read() == (tmp_path / "real").read_text() == "Rot.\n"
 
 
 def test_splitting_can_be_turned_off(octavo, to_german):

@@ -13,7 +13,7 @@ function offer(select, names, wanted) {
 function showResult({ text = "", truncated = false }) {
   translation.textContent = text;
   translation.setAttribute("aria-busy", false);
-  byId("translate-status").textContent = truncated ? "A sentence was cut at its length limit." : "";
+  byId("translate-status").textContent = truncated ? "A sentence is cut short or missing." : "";
   byId("copy").textContent = "Copy";
   byId("copy").hidden = !text || !navigator.clipboard;
 }
