@@ -76,8 +76,9 @@ void attend_with_cache(const Context& context, const CausalAttention& op, const 
   PagedAttention singles{op.heads, op.q, sequences.cache, sequences.paged, op.out, op.window};
   const PagedAttention tiles = singles;
   singles.rows.tile_count = 0;
-  if (singles.rows.singles > 0) context.run(singles);
+  singles.beside_tiles = tiles.rows.tile_count > 0;
   if (tiles.rows.tile_count > 0) context.run(tiles);
+  if (singles.rows.singles > 0) context.run(singles);
 }
 
 }  // namespace

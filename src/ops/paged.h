@@ -77,7 +77,8 @@ struct PagedAttention {
   PagedCache cache;
   PagedRows rows;
   Tensor out;
-  int64_t window = 0;  ///< see CausalAttention
+  int64_t window = 0;         ///< see CausalAttention
+  bool beside_tiles = false;  ///< the op just before it took the same rows' tiles, so the two may run at once
 
   void check() const;
 };

@@ -134,12 +134,13 @@ class PagedRun {
                        nullptr, 0, singles, std::ranges::max(positions) + 1},
                       bench_.empty(c_.dtype, q.rows, q.cols),
                       c_.window};
-    bench_.run(op);
-    if (!tiles.empty()) {
-      op.rows.tiles = bench_.put(tiles);
-      op.rows.tile_count = std::ssize(tiles);
-      bench_.run(op);
-    }
+    op.rows.tiles = bench_.put(tiles);
+    PagedAttention tiled = op;
+    tiled.rows.tile_count = std::ssize(tiles);
+    op.beside_tiles = !tiles.empty();
+    Arena none(op.out.data, 0);  // and no wait between the two
+    if (op.beside_tiles) bench_.backend().run(tiled, none);
+    bench_.backend().run(op, none);
     out = bench_.read(op.out);
   }
 

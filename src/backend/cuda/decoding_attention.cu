@@ -211,6 +211,12 @@ struct Problem {
   float scale;
 };
 
+/// Beside the kernel for prompts, the inputs are complete already, and only have to be seen.
+__device__ void wait_for_inputs(const PagedAttention& op) {
+  let_next_kernel_start();
+  op.beside_tiles ? __threadfence() : wait_for_earlier_kernel();
+}
+
 /// What a block works on.
 struct Item {
   __device__ explicit Item(const Problem& problem) {
@@ -252,7 +258,7 @@ __device__ void attend_to_pages(const Problem& problem, const Item& item, WarpSu
   int page = begin / kPageSize + blockIdx.x % problem.blocks * warps + threadIdx.x / kWarp;
   const int32_t first_number = number_of(page);
   int32_t next_number = number_of(page + stride);
-  follow_earlier_kernel();
+  wait_for_inputs(op);
   Keys<Pages, kSize> keys;
   Values<Pages, kSize> values;
   keys.load(bytes_of(first_number), seen_in(page));
@@ -312,6 +318,7 @@ __global__ void __maxnreg__(Pages::kBytes* kSize > 128 ? 168 : 128)
 
   WarpSums<Pages, kSize> mixed;
   attend_to_pages(problem, item, mixed);
+  if (blockIdx.x == gridDim.x - 1) wait_for_earlier_kernel();  // so that this kernel's end means that of both
   zero_from(item.row + problem.rows);
   const int warps = static_cast<int>(blockDim.x) / kWarp;
   auto* parts = reinterpret_cast<Part<kSize>*>(shared_memory);  // each warp's, and then the block's

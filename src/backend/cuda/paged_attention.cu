@@ -56,8 +56,11 @@ void execute(const PagedAttention& op, const Queue& queue) {
     return launch(queue, attend_plainly, blocks_for(rows * op.heads.queries, kWarps), op, first_row, rows,
                   op.heads.softmax_scale());
   }
-  if (tiled && queue.card.hopper && op.heads.queries <= 128 * op.heads.keys) return run_prompt_attention(op, queue);
-  run_decoding_attention(op, first_row, rows, queue);
+  const bool has_prompt_kernel = queue.card.hopper && op.heads.queries <= 128 * op.heads.keys;
+  if (tiled && has_prompt_kernel) return run_prompt_attention(op, queue);
+  PagedAttention by_rows = op;
+  by_rows.beside_tiles = op.beside_tiles && has_prompt_kernel;
+  run_decoding_attention(by_rows, first_row, rows, queue);
 }
 
 }  // namespace octavo::cuda

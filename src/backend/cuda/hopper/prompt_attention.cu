@@ -62,7 +62,8 @@ class Gatherer {
 
   __device__ void run(Shared<kSize>& shared) {
     Source next = take_source();
-    follow_earlier_kernel();
+    wait_for_earlier_kernel();
+    let_next_kernel_start();
     load(0, next);
     load(1, next);
     Source after = take_source();
@@ -322,7 +323,8 @@ __global__ void __launch_bounds__(3 * kGroup, 1) attend_in_tiles(const __grid_co
     Gatherer<Pages, kSize>(problem).run(shared);
   } else {
     take_registers<192>();
-    follow_earlier_kernel();
+    wait_for_earlier_kernel();
+    let_next_kernel_start();
     Ring<kStages> ring;
     for (int round = 0; item_of(round) < problem.items; ++round)
       Attender<Pages, kSize>(problem, item_of(round)).run(shared, ring);
