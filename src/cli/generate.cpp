@@ -148,7 +148,7 @@ int generate_command(Arguments arguments) {
   options.wanted.max_tokens = options.max_tokens.value_or(by_lines ? 1024 : 128);
   if (!flags.given("temperature")) options.wanted.sampling.temperature = usual_temperature(options.wanted.beams);
   if (!options.chat && !flags.given("prompt")) {
-    warn("with no --prompt the model starts a text of its own; standard input is not read");
+    note("With no --prompt the model starts a text of its own; standard input is not read.");
   }
   for (const char* name : {"top-k", "top-p", "min-p"}) {
     if (options.wanted.beams > 1 && flags.given(name)) warn("--{} does nothing in a beam search", name);

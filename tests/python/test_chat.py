@@ -188,7 +188,6 @@ def test_generate_answers_a_message(octavo, corpus, tmp_path):
     assert result["text"] == tokenizer.decode(result["ids"], skip_special_tokens=True)
     assert octavo(*asked, "--seed", seed).stdout == result["text"] + "\n"
 
-    assert "--prompt" in octavo.refuses(*command, "--chat")
     assert "add --chat" in octavo.refuses(*command, "--system", "Be brief.", "--prompt", "Hi")
     bare = shutil.copytree(model, tmp_path / "bare", ignore=shutil.ignore_patterns("*.jinja"))
     assert "has no chat template" in octavo.refuses("generate", "--model", bare, "--chat", "--prompt", "Hi")

@@ -102,7 +102,7 @@ def test_settings_that_cannot_work_are_refused(octavo, model, flags, words):
         (["--prompt", PROMPT, "--beams", 2, "--top-k", 1], "--top-k does nothing"),
     ],
 )
-def test_what_would_do_nothing_brings_a_warning(octavo, model, flags, words):
+def test_what_would_do_nothing_is_pointed_out(octavo, model, flags, words):
     assert words in octavo("generate", "--model", model, "--max-tokens", 1, *flags, input=PROMPT).stderr
 
 
