@@ -39,7 +39,7 @@ octavo_layer(serve PUBLIC octavo_infer PRIVATE octavo_event OpenSSL::Crypto Thre
 octavo_embed_page(octavo_serve ${PROJECT_SOURCE_DIR}/src/serve/page)
 
 # The C++ API reads its options through the program's flags, so all but the program's start is a library.
-file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp src/cli/pipeline/*.cpp)
 set(program_sources ${PROJECT_SOURCE_DIR}/src/cli/main.cpp ${PROJECT_SOURCE_DIR}/src/cli/wait_policy.cpp)
 list(REMOVE_ITEM cli_sources ${program_sources})
 add_library(octavo_cli STATIC ${cli_sources})

@@ -10,6 +10,8 @@ using Arguments = std::span<const std::string>;
 
 // Each returns its exit status.
 int train_command(Arguments arguments);
+int pairs_command(Arguments arguments);
+int pipeline_command(Arguments arguments);
 int eval_command(Arguments arguments);
 int generate_command(Arguments arguments);
 int translate_command(Arguments arguments);

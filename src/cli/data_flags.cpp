@@ -36,9 +36,10 @@ DataFlags::DataFlags(Flags& flags, DataSettings& settings) : flags_(flags), sett
   flags.text("translation-template", settings.translation_template, R"(The prompt, as in "{from}: {source}\n{to}:")");
 }
 
-void DataFlags::finish() {
+void DataFlags::finish(bool may_lack_target) {
   for (const std::string prefix : {"", "valid-"}) {
     if (flags_.given(prefix + "source") == flags_.given(prefix + "target")) continue;
+    if (may_lack_target && prefix.empty()) continue;
     reject("--{0}source and --{0}target go together; give both, with a sentence a line in each", prefix);
   }
   for (const std::string& column : columns_) {

@@ -12,7 +12,7 @@ class DataFlags {
   DataFlags(Flags& flags, DataSettings& settings);
 
   /// Call once every flag is read. Refuses those that do not go together, and completes the settings.
-  void finish();
+  void finish(bool may_lack_target = false);
 
   bool dry_run() const { return dry_run_; }
 

@@ -81,12 +81,7 @@ void open_translations_file(const std::filesystem::path& path, const EvaluationJ
   std::error_code absent;
   if (std::filesystem::is_directory(path, absent))
     reject("--save-translations {} is a folder; name a file", path.string());
-  for (const Input& input : job.translated_inputs) {
-    for (const CorpusFile& read : input.files) {
-      if (!std::filesystem::equivalent(read.path, path, absent)) continue;
-      reject("--save-translations {} is part of the data; name another file", path.string());
-    }
-  }
+  for (const Input& input : job.translated_inputs) input.refuse_as_output(path, "--save-translations");
   file.emplace(path);
 }
 

@@ -66,10 +66,11 @@ void Flags::assign_all(const FlagValues& values) {
 bool Flags::parse(std::span<const std::string> arguments) {
   section("Common");
   toggle("json", json_, "Print the result as JSON, and nothing else, on standard output").is_setting = false;
+  toggle("check", only_checks_, "Only check the names and values of the flags").is_setting = false;
   add_config_flag();
   const std::optional<FlagValues> values = read_command_line({command_, summary_, example_}, flags_, arguments);
   if (values) assign_all(*values);
-  return values.has_value();
+  return values.has_value() && !only_checks_;
 }
 
 void Flags::read(const FlagValues& values) {

@@ -85,12 +85,16 @@ class Flags {
   /// Giving the first without the second brings a warning.
   void needs(const std::string& first, const std::string& second) { find(first)->needed = second; }
 
-  /// Reads the arguments, and the file that --config names. Returns false if it printed the help instead.
+  /// Reads the arguments, and the file that --config names. Returns false if it printed the help instead, or was
+  /// only to check them.
   bool parse(std::span<const std::string> arguments);
   /// The same, from a program and not a command line.
   void read(const FlagValues& values);
   /// Takes from a TOML file the flags that have not been given yet.
   void read_defaults(const std::filesystem::path& file);
+
+  /// Of `settings`.
+  void leave_out(const std::string& name) { find(name)->is_setting = false; }
 
   bool given(const std::string& name) const { return given_.contains(name); }
   void require(const std::string& name) const;
@@ -116,6 +120,7 @@ class Flags {
   std::map<std::string, std::string> given_;  ///< with the file that each came from, or nothing
   std::filesystem::path config_;
   bool json_ = false;
+  bool only_checks_ = false;
 };
 
 }  // namespace octavo::cli

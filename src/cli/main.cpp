@@ -19,6 +19,8 @@ struct Command {
 
 constexpr std::array kCommands{
     Command{"train", "Train a language model on text, or fine-tune it on examples", train_command},
+    Command{"pairs", "Make preference pairs from a model's samples", pairs_command},
+    Command{"pipeline", "Run the stages of a file, from raw text to a model to serve", pipeline_command},
     Command{"eval", "Measure a model's loss, and its BLEU and chrF on translations", eval_command},
     Command{"generate", "Continue a text, or answer a message", generate_command},
     Command{"translate", "Translate each line of standard input", translate_command},

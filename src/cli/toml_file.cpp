@@ -58,21 +58,42 @@ struct Formatter {
   }
 };
 
+TomlEntry entry_of(std::string_view key, const toml::node& node, const std::filesystem::path& file) {
+  TomlEntry entry{std::string(key), {}, node.source().begin.line};
+  if (const toml::array* list = node.as_array()) {
+    for (const toml::node& item : *list) entry.values.push_back(as_argument(item, file));
+  } else {
+    entry.values.push_back(as_argument(node, file));
+  }
+  return entry;
+}
+
+std::vector<TomlEntry> entries_of(const toml::table& table, const std::filesystem::path& file) {
+  std::vector<TomlEntry> entries;
+  for (const auto& [key, node] : table) entries.push_back(entry_of(key.str(), node, file));
+  return entries;
+}
+
 }  // namespace
 
-std::vector<TomlEntry> read_toml(const std::filesystem::path& file) {
-  const toml::table table = parse(file);
-  std::vector<TomlEntry> entries;
-  for (const auto& [key, node] : table) {
-    TomlEntry entry{std::string(key.str()), {}, node.source().begin.line};
-    if (const toml::array* list = node.as_array()) {
-      for (const toml::node& item : *list) entry.values.push_back(as_argument(item, file));
+std::vector<TomlEntry> read_toml(const std::filesystem::path& file) { return entries_of(parse(file), file); }
+
+std::vector<TomlTable> read_toml_tables(const std::filesystem::path& file) {
+  const toml::table root = parse(file);
+  std::vector<TomlTable> tables(1);
+  const auto add = [&](std::string_view name, const toml::node& table) {
+    tables.push_back({std::string(name), entries_of(*table.as_table(), file), table.source().begin.line});
+  };
+  for (const auto& [key, node] : root) {
+    if (node.is_table()) {
+      add(key.str(), node);
+    } else if (node.is_array_of_tables()) {
+      for (const toml::node& item : *node.as_array()) add(key.str(), item);
     } else {
-      entry.values.push_back(as_argument(node, file));
+      tables.front().entries.push_back(entry_of(key.str(), node, file));
     }
-    entries.push_back(std::move(entry));
   }
-  return entries;
+  return tables;
 }
 
 std::string to_toml(const std::vector<std::pair<std::string, Value>>& settings) {

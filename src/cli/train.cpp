@@ -25,7 +25,8 @@ nlohmann::ordered_json to_json(const TrainSummary& summary, const TrainSettings&
   if (!state.lora.empty()) result["adapter"] = summary.stopped ? summary.result : settings.out / "adapter";
   if (summary.validation) {
     result["valid_loss"] = summary.validation->loss;
-    result["valid_bits_per_byte"] = summary.validation->bits_per_byte;
+    if (summary.validation->figures.empty()) result["valid_bits_per_byte"] = summary.validation->bits_per_byte;
+    for (const auto& [name, value] : summary.validation->figures) result["valid_" + name] = value;
   }
   if (state.best) result["best"] = {{"step", state.best->step}, {"valid_loss", state.best->loss}};
   return result;

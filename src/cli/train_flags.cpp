@@ -1,5 +1,6 @@
 #include "cli/train_flags.h"
 
+#include "cli/objective_flags.h"
 #include "cli/shared_flags.h"
 #include "cli/toml_file.h"
 #include "model/family.h"
@@ -17,7 +18,6 @@ Flags& add_run_flags(Flags& flags, TrainSettings& settings) {
   flags.path("out", settings.out, "The run folder");
   flags.toggle("resume", settings.resume, "Continue from the newest whole checkpoint, or start afresh").is_setting =
       false;
-  flags.choice("objective", settings.objective, {{"lm", Objective::language_model}}, "lm predicts each next token");
   return flags;
 }
 
@@ -43,6 +43,7 @@ void add_train_flags(Flags& flags, TrainSettings& settings) {
   flags.real("save-minutes", settings.save_minutes, {0, 1e6}, "Minutes between checkpoints; 10, if neither is given");
   flags.integer("keep", settings.keep, kCounts, "Checkpoints to keep, besides the best on validation");
   add_step_flags(flags, settings.step);
+  add_objective_flags(flags, settings.objective);
   flags.rivals("steps", "epochs");
   flags.rivals("tokenizer", "vocab");
   flags.rivals("save-every", "save-minutes");
@@ -63,7 +64,8 @@ void TrainFlags::finish() {
   const std::filesystem::path saved = RunFolder::settings_in(settings_.out);
   if (settings_.resume && std::filesystem::exists(saved)) flags_.read_defaults(saved);
   flags_.require("model");
-  data_.finish();
+  finish_objective(flags_, settings_);
+  data_.finish(settings_.objective.teacher_beams.has_value());
   if (settings_.data.train.empty()) flags_.require("data");
   settings_.has_weight_decay = flags_.given("weight-decay");
 }

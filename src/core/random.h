@@ -19,7 +19,15 @@ OCTAVO_PORTABLE constexpr uint64_t random_bits(uint64_t key, uint64_t counter) {
 }
 
 /// What a run draws random numbers for. The values are part of what makes a seed repeat its run.
-enum class RandomUse : uint8_t { weights = 0, data_order = 1, rounding = 2, sampling = 3, benchmark = 4, adapters = 5 };
+enum class RandomUse : uint8_t {
+  weights = 0,
+  data_order = 1,
+  rounding = 2,
+  sampling = 3,
+  benchmark = 4,
+  adapters = 5,
+  dropout = 6
+};
 
 constexpr uint64_t random_key(uint64_t seed, RandomUse use) {
   return random_bits(random_bits(seed, 0), static_cast<uint64_t>(use));

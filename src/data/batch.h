@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -21,6 +22,12 @@ struct Batch {
   std::vector<int32_t> targets;  ///< the token to predict at each place
   std::vector<float> weights;    ///< of each prediction in the loss; zero leaves it out of the head altogether
   std::vector<int32_t> lengths;  ///< of the documents
+
+  /// Adds a document in which the tokens from `answer` on are predicted.
+  void add_answered(const std::vector<int32_t>& ids, size_t answer) {
+    add_text(ids);
+    std::fill_n(weights.end() - lengths.back(), answer - 1, 0.0F);
+  }
 
   /// Adds a document in which every token but the last predicts the next.
   void add_text(const std::vector<int32_t>& ids) {

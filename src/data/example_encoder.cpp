@@ -60,6 +60,23 @@ void ExampleEncoder::require_support(const DataRow& row) const {
   if (translation_error_ && std::holds_alternative<TranslationRow>(row)) std::rethrow_exception(translation_error_);
 }
 
+template <class Row>
+Example ExampleEncoder::encode_one(const Row& /*row*/) const {
+  fail("a preference or a prompt is no single example");
+}
+
+std::vector<int32_t> ExampleEncoder::encode_prompt(const PromptRow& row) const {
+  const auto* chat = std::get_if<Chat>(&row.prompt);
+  if (chat == nullptr) return octavo::encode_prompt(tokenizer_, std::get<std::string>(row.prompt));
+  require_support(ChatRow{});
+  return chat_->encode_prompt(*chat);
+}
+
+std::vector<int32_t> ExampleEncoder::encode_prompt(const TranslationRow& row) const {
+  require_support(row);
+  return translations_->prompt({row.from, row.to}, row.source);
+}
+
 Example ExampleEncoder::encode(const DataRow& row) const {
   require_support(row);
   Example example = std::visit([this](const auto& one) { return encode_one(one); }, row);

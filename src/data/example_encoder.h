@@ -24,10 +24,16 @@ class ExampleEncoder {
   /// A row that cannot be trained on is an InputError, which does not say where the row is.
   Example encode(const DataRow& row) const;
 
+  /// The ids that ask for an answer.
+  std::vector<int32_t> encode_prompt(const PromptRow& row) const;
+  std::vector<int32_t> encode_prompt(const TranslationRow& row) const;
+
   /// Covers all that decides the ids.
   const std::string& fingerprint() const { return fingerprint_; }
 
  private:
+  template <class Row>
+  Example encode_one(const Row& row) const;
   Example encode_one(const TextRow& row) const;
   Example encode_one(const CompletionRow& row) const;
   Example encode_one(const ChatRow& row) const;

@@ -89,6 +89,14 @@ int64_t Input::bytes() const {
   return total;
 }
 
+void Input::refuse_as_output(const fs::path& path, std::string_view flag) const {
+  std::error_code absent;
+  for (const CorpusFile& file : files) {
+    if (fs::equivalent(file.path, path, absent))
+      reject("{} {} is part of the data; name another file", flag, path.string());
+  }
+}
+
 std::vector<Input> find_inputs(const DataPaths& named, const DataSettings& settings, std::span<const double> weights) {
   const size_t count = named.paths.size() + (named.source.empty() ? 0 : 1);
   if (!weights.empty() && weights.size() != count) {

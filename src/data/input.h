@@ -22,6 +22,8 @@ struct Input {
 
   bool has_examples() const { return kind != Kind::text; }
   int64_t bytes() const;
+  /// Refuses, in the name of `flag`, to have one of its files overwritten.
+  void refuse_as_output(const std::filesystem::path& path, std::string_view flag) const;
 };
 
 /// Finds the files. Unless there are weights, all plain text is one input.

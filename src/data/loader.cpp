@@ -83,6 +83,13 @@ Batch RowLoader::shuffled(int64_t first, int64_t count, uint64_t seed) const {
   return batch;
 }
 
+int64_t RowLoader::shuffled_row(int64_t number, uint64_t seed) const {
+  const Place place = shuffled_place(number, seed);
+  int64_t row = place.row;
+  for (auto share = shares_.begin(); share->rows.get() != place.source; ++share) row += share->sizes.rows;
+  return row;
+}
+
 Batch RowLoader::in_order(int64_t first, int64_t count) const {
   Batch batch;
   for (int64_t number = first; number < std::min(first + count, sizes_.rows); ++number) {

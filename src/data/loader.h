@@ -26,6 +26,9 @@ class RowLoader {
   /// see the same rows.
   Batch shuffled(int64_t first, int64_t count, uint64_t seed) const;
 
+  /// Which row that one is, counted through the sources in order.
+  int64_t shuffled_row(int64_t number, uint64_t seed) const;
+
   /// Up to `count` rows in the order of the sources, short ones included. Empty past the end.
   Batch in_order(int64_t first, int64_t count) const;
 

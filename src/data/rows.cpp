@@ -55,6 +55,8 @@ class Rows final : public RowReader {
       : source_(std::move(source)),
         names_(std::move(names)),
         direction_(options.from, options.to),
+        from_(options.from),
+        to_(options.to),
         name_(std::move(name)),
         skip_bad_rows_(options.skip_bad_rows) {}
 
@@ -83,7 +85,12 @@ class Rows final : public RowReader {
   /// Nothing for a record that is dropped.
   std::optional<DataRow> interpret() {
     const RowFields fields = names_.find(record_);
-    if (fields.shape == Shape::completion) return read_completion(fields);
+    if (fields.shape == Shape::completion) return as_row(read_completion(fields));
+    if (fields.shape == Shape::prompt) return read_prompt(fields, record_);
+    if (fields.shape == Shape::preference) {
+      const bool translates = fields[Field::source] != nullptr && fields[Field::prompt] == nullptr;
+      return translates ? read_translations(fields) : read_preference(fields);
+    }
     if (fields.shape == Shape::messages) return read_messages(fields);
     if (fields.shape == Shape::text) {
       std::string text = fields[Field::text]->take_text();
@@ -94,6 +101,21 @@ class Rows final : public RowReader {
     if (pair) return std::move(*pair);
     ++counts_.one_sided;
     return std::nullopt;
+  }
+
+  /// Its languages are in the fields `from` and `to`, or else the user's.
+  PreferenceRow read_translations(const RowFields& fields) {
+    const auto language = [&](std::string_view name, const std::string& given) {
+      const auto field = std::ranges::find(record_.items, name, [](const Value& one) { return fold_name(one.name); });
+      if (field != record_.items.end() && !field->is_blank()) return field->take_text();
+      if (given.empty()) reject_row("the row does not name its languages; name them with --from and --to");
+      return given;
+    };
+    TranslationRow chosen{language("from", from_), language("to", to_), fields[Field::source]->take_text(),
+                          fields[Field::chosen]->take_text()};
+    TranslationRow rejected = chosen;
+    rejected.target = fields[Field::rejected]->take_text();
+    return {std::move(chosen), std::move(rejected)};
   }
 
   std::optional<TranslationRow> translate(const RowFields& fields) {
@@ -111,6 +133,8 @@ class Rows final : public RowReader {
   std::unique_ptr<RecordSource> source_;
   FieldNames names_;
   Direction direction_;
+  std::string from_;
+  std::string to_;
   std::string name_;
   bool skip_bad_rows_;
   bool gave_row_ = false;
@@ -144,6 +168,7 @@ std::unique_ptr<RowReader> RowReader::open_parallel(const fs::path& source, cons
       .from = options.from.empty() ? language_of_file(source) : options.from,
       .to = options.to.empty() ? language_of_file(target) : options.to,
       .skip_bad_rows = options.skip_bad_rows,
+      .use = options.use,
   };
   const std::string name = fmt::format("{} and {}", source.string(), target.string());
   const bool guessed = options.from.empty() || options.to.empty();

@@ -36,13 +36,36 @@ struct TranslationRow {
   std::string target;
 };
 
-using DataRow = std::variant<TextRow, CompletionRow, ChatRow, TranslationRow>;
+using AnsweredRow = std::variant<CompletionRow, ChatRow, TranslationRow>;
+
+/// Two answers to one prompt.
+struct PreferenceRow {
+  AnsweredRow chosen;
+  AnsweredRow rejected;
+};
+
+/// What a model is to answer by itself.
+struct PromptRow {
+  std::variant<std::string, Chat> prompt;
+  std::vector<std::string> references;  ///< right answers, if the row has any
+  std::string fields;                   ///< the whole row as a JSON object
+};
+
+using DataRow = std::variant<TextRow, CompletionRow, ChatRow, TranslationRow, PreferenceRow, PromptRow>;
+
+inline DataRow as_row(AnsweredRow row) {
+  return std::visit([](auto& one) { return DataRow(std::move(one)); }, row);
+}
+
+/// What the rows are read for. Translations serve as examples and as prompts.
+enum class RowUse : uint8_t { examples, preferences, prompts };
 
 struct RowOptions {
   std::map<std::string, std::string> columns;  ///< from a field's usual name to its name in the file
   std::string from;                            ///< empty where the file is to say
   std::string to;
   bool skip_bad_rows = false;
+  RowUse use = RowUse::examples;
 };
 
 struct RowCounts {

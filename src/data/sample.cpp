@@ -21,6 +21,15 @@ struct TextOf {
     const Translation::Filled filled = translation.fill({row.from, row.to}, row.source);
     return filled.text + filled.lead + row.target;
   }
+  std::string operator()(const PreferenceRow& row) const {
+    return std::visit(*this, row.chosen) + std::visit(*this, row.rejected);
+  }
+  std::string operator()(const PromptRow& row) const {
+    const auto* chat = std::get_if<Chat>(&row.prompt);
+    std::string text = chat != nullptr ? (*this)(ChatRow{*chat}) : std::get<std::string>(row.prompt);
+    for (const std::string& reference : row.references) text += reference;
+    return text;
+  }
 };
 
 }  // namespace

@@ -17,6 +17,8 @@ constexpr const char* kFolderName = "examples-v1";
 constexpr size_t kBatchBytesPerThread = size_t{1} << 19;
 
 struct BytesOf {
+  size_t operator()(const PreferenceRow& /*row*/) const { return 0; }  // examples are never read as these two
+  size_t operator()(const PromptRow& /*row*/) const { return 0; }
   size_t operator()(const TextRow& row) const { return row.text.size(); }
   size_t operator()(const CompletionRow& row) const { return row.prompt.size() + row.completion.size(); }
   size_t operator()(const TranslationRow& row) const { return row.source.size() + row.target.size(); }

@@ -9,14 +9,6 @@
 namespace octavo {
 namespace {
 
-void report_left_out(const std::string& name, const RowCounts& counts) {
-  if (counts.bad > 0)
-    warn("{}: skipped {}. The first: {}", name, format_count(counts.bad, "bad row"), counts.first_bad);
-  if (counts.one_sided > 0) {
-    warn("{}: dropped {} with text in only one of the two languages", name, format_count(counts.one_sided, "row"));
-  }
-}
-
 /// A shell makes it hard to type a line break.
 std::string with_line_breaks(std::string text) {
   for (size_t at = text.find("\\n"); at != std::string::npos; at = text.find("\\n", at)) text.replace(at, 2, "\n");
@@ -24,6 +16,14 @@ std::string with_line_breaks(std::string text) {
 }
 
 }  // namespace
+
+void report_left_out(const std::string& name, const RowCounts& counts) {
+  if (counts.bad > 0)
+    warn("{}: skipped {}. The first: {}", name, format_count(counts.bad, "bad row"), counts.first_bad);
+  if (counts.one_sided > 0) {
+    warn("{}: dropped {} with text in only one of the two languages", name, format_count(counts.one_sided, "row"));
+  }
+}
 
 std::vector<TokenizedInput> tokenize_inputs(std::span<const Input> inputs, const Tokenizer& tokenizer,
                                             const Translation& translation, const std::filesystem::path& cache_folder) {

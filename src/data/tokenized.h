@@ -15,6 +15,8 @@ struct TokenizedInput {
   std::shared_ptr<const ExampleFile> examples;
 };
 
+void report_left_out(const std::string& name, const RowCounts& counts);
+
 /// Warns of the rows that were left out, whether just now or when the cache was filled.
 std::vector<TokenizedInput> tokenize_inputs(std::span<const Input> inputs, const Tokenizer& tokenizer,
                                             const Translation& translation, const std::filesystem::path& cache_folder);

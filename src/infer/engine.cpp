@@ -8,13 +8,6 @@
 namespace octavo {
 namespace {
 
-void require_same_tokens(const Tokenizer& model, const Tokenizer& draft) {
-  for (int32_t id = 0; id < std::max(model.size(), draft.size()); ++id) {
-    if (model.token_text(id) == draft.token_text(id)) continue;
-    reject("the draft model has another tokenizer than the model: they differ at id {}; choose another --draft", id);
-  }
-}
-
 std::optional<ModelSource> open_draft(const ModelSource& model, Numerics numerics, const EngineSettings& settings,
                                       const DeviceInfo& device) {
   if (settings.draft.empty()) return {};
@@ -25,7 +18,9 @@ std::optional<ModelSource> open_draft(const ModelSource& model, Numerics numeric
   ModelSource draft(ModelFolder(settings.draft), numerics, device);
   const std::optional<Tokenizer> own = model.tokenizer();
   const std::optional<Tokenizer> drafts = draft.tokenizer();
-  if (own && drafts) require_same_tokens(*own, *drafts);
+  if (const std::optional<int32_t> id = own && drafts ? own->first_difference(*drafts) : std::nullopt) {
+    reject("the draft model has another tokenizer than the model: they differ at id {}; choose another --draft", *id);
+  }
   if (settings.context.value_or(model.config.context) - 1 > draft.config.most_positions()) {
     reject("the draft model has learned only {} positions; lower --context", draft.config.context);
   }
@@ -66,15 +61,16 @@ struct Sources {
 }  // namespace
 
 struct Engine::State {
-  State(Backend& backend, const ModelSource& source, const Numerics& numerics, const EngineSettings& settings)
-      : State(backend, {source, open_draft(source, numerics, settings, backend.info())}, settings) {}
+  State(Backend& backend, const ModelSource& main, const Numerics& numerics, const EngineSettings& settings)
+      : State(backend, {main, open_draft(main, numerics, settings, backend.info())}, settings) {}
 
   State(Backend& backend, const Sources& sources, const EngineSettings& settings)
       : overlaps_steps(backend.info().gpu && !sources.draft),
         shape(sources.fitted_shape(backend, settings)),
         memory(sources.committed_memory(backend, shape)),
         model(backend, sources.model, shape, memory),
-        scheduler(shape.requests, shape.steps, settings.share_prefixes) {
+        source(sources.model),
+        share_prefixes(settings.share_prefixes) {
     if (sources.draft) draft.emplace(backend, *sources.draft, shape.of_draft(), memory).load(*sources.draft);
     model.load(sources.model);
   }
@@ -85,7 +81,13 @@ struct Engine::State {
   Memory memory;
   PlacedModel model;
   std::optional<PlacedModel> draft;
-  Scheduler scheduler;
+  ModelSource source;
+  bool share_prefixes;
+  std::unique_ptr<Scheduler> scheduler = new_scheduler();
+
+  std::unique_ptr<Scheduler> new_scheduler() const {
+    return std::make_unique<Scheduler>(shape.requests, shape.steps, share_prefixes);
+  }
 };
 
 Engine::Engine(Backend& backend, const ModelFolder& folder, const Numerics& numerics, const EngineSettings& settings)
@@ -94,19 +96,27 @@ Engine::Engine(Backend& backend, const ModelFolder& folder, const Numerics& nume
 Engine::Engine(Backend& backend, const ModelConfig& config, const Numerics& numerics, const EngineSettings& settings)
     : state_(std::make_unique<State>(backend, ModelSource(config, numerics), numerics, settings)) {}
 
+Engine::Engine(Backend& backend, const LiveModel& live, const Numerics& numerics, const EngineSettings& settings)
+    : state_(std::make_unique<State>(backend, ModelSource(live, numerics, backend.info()), numerics, settings)) {}
+
 Engine::~Engine() = default;
+
+void Engine::refresh() {
+  state_->scheduler = state_->new_scheduler();
+  state_->model.refresh(state_->source);
+}
 
 const RequestLimits& Engine::limits() const { return state_->shape.requests; }
 std::string Engine::describe() const { return state_->shape.describe(); }
-RequestId Engine::add(Request request) { return state_->scheduler.add(std::move(request)); }
-void Engine::cancel(RequestId id) { state_->scheduler.cancel(id); }
-bool Engine::idle() const { return !state_->scheduler.has_jobs() && state_->model.runner().under_way() == 0; }
-EngineLoad Engine::load() const { return state_->scheduler.load(); }
+RequestId Engine::add(Request request) { return state_->scheduler->add(std::move(request)); }
+void Engine::cancel(RequestId id) { state_->scheduler->cancel(id); }
+bool Engine::idle() const { return !state_->scheduler->has_jobs() && state_->model.runner().under_way() == 0; }
+EngineLoad Engine::load() const { return state_->scheduler->load(); }
 
 std::vector<Update> Engine::step() {
   Runner& runner = state_->model.runner();
   const bool has_earlier = runner.under_way() > 0;
-  StepPlan plan = state_->scheduler.plan();
+  StepPlan plan = state_->scheduler->plan();
   if (!plan.empty()) {
     if (std::optional<PlacedModel>& draft = state_->draft) propose(draft->runner(), runner.vocabulary(), plan);
     runner.launch(plan);
@@ -114,7 +124,7 @@ std::vector<Update> Engine::step() {
   if (!has_earlier && (state_->overlaps_steps || plan.empty())) return {};
   StepChoices result = runner.collect();
   if (state_->draft) result.tokens = plan.tokens;
-  return state_->scheduler.absorb(result);
+  return state_->scheduler->absorb(result);
 }
 
 std::vector<Update> Engine::run(std::vector<Request> requests) {

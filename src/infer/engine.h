@@ -21,13 +21,25 @@ struct EngineSettings {
   int64_t draft_tokens = 3;     ///< that it proposes at once
 };
 
+/// A model that is being trained on the same device.
+struct LiveModel {
+  const Model* model = nullptr;
+  Tokenizer tokenizer;
+  std::optional<ModelFolder> base;  ///< under adapters
+  double temperature = 1;           ///< divides the logits, and so counts in the log-probabilities too
+};
+
 /// Runs many requests at once on one model. Any thread may drive it, but only one at a time.
 class Engine {
  public:
   Engine(Backend& backend, const ModelFolder& folder, const Numerics& numerics, const EngineSettings& settings);
   /// On random weights.
   Engine(Backend& backend, const ModelConfig& config, const Numerics& numerics, const EngineSettings& settings);
+  Engine(Backend& backend, const LiveModel& live, const Numerics& numerics, const EngineSettings& settings);
   ~Engine();
+
+  /// On an idle engine: takes a live model's weights as they are now, and forgets all that it has cached.
+  void refresh();
 
   /// These never change, so any thread may use them.
   const RequestLimits& limits() const;

@@ -6,6 +6,18 @@
 #include "model/stored_codes.h"
 
 namespace octavo {
+namespace {
+
+ModelOptions options_for(const ModelSource& source, const EngineShape& shape) {
+  ModelOptions options{source.config, source.numerics,
+                       std::max(shape.requests.context, calibration_length(source.config))};
+  if (!source.live) return options;
+  if (const std::optional<LoraLayout>& lora = source.live->model->lora()) options.lora = lora->settings();
+  options.temperature = source.live->temperature;
+  return options;
+}
+
+}  // namespace
 
 ModelSource::ModelSource(const ModelConfig& shape, const Numerics& asked) : config(shape), numerics(asked) {
   // One scale for a whole batch would make a request's result depend on its neighbours.
@@ -17,14 +29,20 @@ ModelSource::ModelSource(const ModelFolder& from, const Numerics& asked, const D
   folder = from;
 }
 
+ModelSource::ModelSource(const LiveModel& from, const Numerics& asked, const DeviceInfo& device)
+    : ModelSource(from.base ? ModelSource(*from.base, asked, device) : ModelSource(from.model->config(), asked)) {
+  config = from.model->config();
+  live = from;
+}
+
 std::optional<Tokenizer> ModelSource::tokenizer() const {
+  if (live) return live->tokenizer;
   return folder && folder->has_tokenizer() ? std::optional(folder->tokenizer()) : std::nullopt;
 }
 
 PlacedModel::PlacedModel(Backend& backend, const ModelSource& source, const EngineShape& shape, Memory& memory)
     : backend_(backend),
-      model_({source.config, source.numerics, std::max(shape.requests.context, calibration_length(source.config))},
-             memory),
+      model_(options_for(source, shape), memory),
       cache_(memory[Use::cache], source.config, shape.cache, shape.requests.cache_pages),
       runner_(backend, model_, cache_, shape.steps, memory[Use::activations]) {}
 
@@ -44,7 +62,26 @@ void PlacedModel::plan() const {
 
 void PlacedModel::load(const ModelSource& source) const {
   model_.start(backend_);
-  source.folder ? source.folder->load_weights(backend_, model_) : model_.randomize(backend_, 0);
+  if (source.folder) {
+    source.folder->load_weights(backend_, model_);
+  } else if (!source.live) {
+    model_.randomize(backend_, 0);
+  }
+  refresh(source);
+}
+
+void PlacedModel::refresh(const ModelSource& source) const {
+  if (source.live) {
+    const FlatParameters& trained = source.live->model->weights();
+    const auto copy = [&](const Parameter& parameter, const Tensor& to) {
+      model_.context(backend_, Scaling::frozen).run(Cast{trained.of(parameter), {.plain = to}});
+    };
+    if (model_.lora()) {
+      for (const Parameter& adapter : model_.trained_layout().all()) copy(adapter, model_.weights().of(adapter));
+    } else {
+      model_.set_weights(backend_, copy);
+    }
+  }
   model_.cast_weights(model_.context(backend_, Scaling::current));
   if (is_fp8(cache_.pages.dtype)) calibrate_cache(calibration_tokens(source.tokenizer(), model_.config()));
 }

@@ -5,16 +5,19 @@
 
 namespace octavo {
 
-/// A model for an engine to run. Without a folder its weights are random.
+/// A model for an engine to run. Without a folder or a live model its weights are random.
 struct ModelSource {
   ModelSource(const ModelConfig& shape, const Numerics& asked);
   ModelSource(const ModelFolder& from, const Numerics& asked, const DeviceInfo& device);
+
+  ModelSource(const LiveModel& from, const Numerics& asked, const DeviceInfo& device);
 
   std::optional<Tokenizer> tokenizer() const;
 
   std::optional<ModelFolder> folder;
   ModelConfig config;
   Numerics numerics;
+  std::optional<LiveModel> live;
 };
 
 /// All of one model that lies in the device's memory.
@@ -27,6 +30,8 @@ class PlacedModel {
   void plan() const;
   /// Sets the weights, and calibrates the cache.
   void load(const ModelSource& source) const;
+  /// The same, for those alone that training changes.
+  void refresh(const ModelSource& source) const;
 
   Runner& runner() { return runner_; }
 

@@ -45,7 +45,7 @@ struct ModelConfig {
   bool tied_embeddings = false;
 
   double initial_deviation = 0.02;
-  bool asks_for_dropout = false;  ///< which Octavo does not apply
+  bool asks_for_dropout = false;  ///< which only --dropout applies
   std::optional<int32_t> begin_token;
   std::vector<int32_t> end_tokens;
   int64_t trained_length = 0;  ///< of the rows in the last training run; 0 if unknown

@@ -22,7 +22,11 @@ Layouts residual_space(const Context& context, const Decoder& decoder, int64_t r
 }
 
 Sequences sequences_of(const DecoderInput& input, size_t layer) {
-  return {input.positions, input.documents, input.caches.empty() ? PagedCache{} : input.caches[layer], input.paged};
+  return {input.positions,
+          input.documents,
+          input.caches.empty() ? PagedCache{} : input.caches[layer],
+          input.paged,
+          {input.dropout.share, input.dropout.key, static_cast<uint32_t>(layer)}};
 }
 
 /// From the tokens to the last layer's input.
@@ -101,16 +105,17 @@ void Decoder::predict(const Context& context, const Activations& activations, co
 
 void Decoder::backward(const Context& context, const DecoderInput& input, const Activations& activations) const {
   const Arena::Scope scope(context.scratch);
-  const Sequences sequences{input.positions, input.documents};
   const Layouts space = residual_space(context, *this, input.tokens.cols);
-  final_norm.backward(context, activations.final_norm, activations.hidden_grad, {layers.back().output_grad(space)});
+  final_norm.backward(context, activations.final_norm, activations.hidden_grad,
+                      {layers.back().output_grad(space, input.dropout)});
   for (size_t i = layers.size(); i-- > 0;) {
+    const Sequences sequences = sequences_of(input, i);
     // What the last layer of its kind computed is still in place.
     const Keep keep = i + 1 < layers.size() ? activations.keeping.of(i + 1) : Keep::everything;
     const Context again = context.with(Scaling::frozen);
     if (keep == Keep::layer_inputs) layers[i].forward(again, activations.layers[i], sequences, {});
     if (keep == Keep::all_but_mlp) layers[i].mlp.forward(again, activations.layers[i].mlp, {}, {});
-    const Layouts x_grad = i > 0 ? layers[i - 1].output_grad(space) : Layouts{.plain = space.plain};
+    const Layouts x_grad = i > 0 ? layers[i - 1].output_grad(space, input.dropout) : Layouts{.plain = space.plain};
     layers[i].backward(context, activations.layers[i], sequences, space, x_grad);
   }
   if (tokens.grad) context.run(ScatterAdd{space.plain, input.tokens, input.by_token, tokens.grad});

@@ -33,6 +33,7 @@ struct DecoderInput {
   Tensor by_position;                  ///< backward with learned positions only
   std::span<const PagedCache> caches;  ///< each layer's, in place of `documents`
   PagedRows paged;
+  Mask dropout;  ///< of what each attention and MLP adds to the stream
 };
 
 struct Embedding {

@@ -35,7 +35,7 @@ DeviceBatch::DeviceBatch(Arena& arena, const BatchShape& shape, const ModelConfi
     : shape_(shape),
       vocabulary_(config.vocabulary),
       learned_positions_(config.learned_positions),
-      words_(arena.vector(DType::i32, offset_of(Section::starts) + shape.documents + 1)) {
+      words_(arena.vector(DType::i32, offset_of(Section::starts) + shape.documents + 2)) {
   if (shape.tokens > kMostTokens) {
     reject("a micro-batch of {} tokens is too large for memory (the limit is {}); lower --batch or --seq", shape.tokens,
            kMostTokens);
@@ -60,10 +60,11 @@ void DeviceBatch::check(const Batch& batch) const {
   }
 }
 
-int64_t DeviceBatch::pack(const Batch& batch, float weight_scale, std::span<int32_t> out) const {
+int64_t DeviceBatch::pack(const Batch& batch, float weight_scale, std::span<int32_t> out, uint32_t dropout_key) const {
   check(batch);
   const auto section = [&](Section which) { return out.subspan(offset_of(which), shape_.tokens); };
   std::fill(out.begin(), out.end(), 0);
+  out.back() = static_cast<int32_t>(dropout_key);
   std::fill_n(section(Section::tokens).begin(), shape_.tokens, -1);
   std::fill_n(section(Section::rows).begin(), shape_.tokens, -1);
   std::copy(batch.tokens.begin(), batch.tokens.end(), section(Section::tokens).begin());
@@ -89,13 +90,14 @@ int64_t DeviceBatch::pack(const Batch& batch, float weight_scale, std::span<int3
   return count;
 }
 
-DecoderInput DeviceBatch::input() const {
+DecoderInput DeviceBatch::input(float dropout) const {
   const auto* starts = static_cast<const int32_t*>(words_.at(0, offset_of(Section::starts)));
   return {.tokens = view_of(Section::tokens),
           .positions = view_of(Section::positions),
           .documents = {shape_.documents, shape_.longest, shape_.equal_rows ? nullptr : starts},
           .by_token = view_of(Section::by_token),
-          .by_position = view_of(Section::by_position)};
+          .by_position = view_of(Section::by_position),
+          .dropout = {dropout, static_cast<const uint32_t*>(words_.at(0, words_.cols - 1))}};
 }
 
 Predictions DeviceBatch::predictions() const {

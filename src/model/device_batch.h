@@ -18,9 +18,9 @@ class DeviceBatch {
 
   /// Writes the batch's device form to `out`, with its weights multiplied by `weight_scale`.
   /// Returns how many predictions count.
-  int64_t pack(const Batch& batch, float weight_scale, std::span<int32_t> out) const;
+  int64_t pack(const Batch& batch, float weight_scale, std::span<int32_t> out, uint32_t dropout_key = 0) const;
 
-  DecoderInput input() const;
+  DecoderInput input(float dropout = 0) const;
   /// Those that count come first.
   Predictions predictions() const;
   const int32_t* live_rows() const;

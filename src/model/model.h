@@ -14,8 +14,9 @@ struct ModelOptions {
   Numerics numerics;
   int64_t positions = 0;  ///< the longest sequence that it will see
   bool training = false;
-  std::optional<LoraSettings> lora;  ///< training only
+  std::optional<LoraSettings> lora;  ///< kept apart from the weights
   bool one_layout = false;           ///< of each FP8 weight, which the backward pass then transposes
+  double temperature = 1;            ///< divides the logits
 };
 
 /// Places a model's weights, gradients and scales in memory, and wires a Decoder to them.

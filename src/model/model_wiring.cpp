@@ -29,10 +29,8 @@ Model::Model(const ModelOptions& options, Memory& memory)
   names_.check(numerics().in_bf16.names, "--bf16-layers");
   if (options.lora) lora_.emplace(layout_, names_, *options.lora);
   if (lora_ || !options.training) frozen_.emplace(layout_, numerics().activations, memory[Use::weights]);
-  if (options.training) {
-    weights_ = trained_layout().allocate(memory[Use::weights], numerics().weights);
-    grads_ = trained_layout().allocate(memory[Use::gradients], numerics().weights);
-  }
+  if (options.training || lora_) weights_ = trained_layout().allocate(memory[Use::weights], numerics().weights);
+  if (options.training) grads_ = trained_layout().allocate(memory[Use::gradients], numerics().weights);
   cast_vectors_.vectors = wire_flat(frozen_ ? frozen_->vectors() : weights_.vectors);
   if (lora_) cast_adapters_.matrices = wire_flat(weights_.matrices);
   if (config().learned_positions) {
@@ -46,6 +44,7 @@ Model::Model(const ModelOptions& options, Memory& memory)
   decoder_.final_norm = wire_norm("final_norm");
   decoder_.head = {wire_linear("head", config().tied_embeddings ? "embedding" : "head.weight", numerics().fp8_head)};
   decoder_.head.linear.fast_backward = false;
+  decoder_.head.linear.factor = static_cast<float>(1 / options.temperature);
 }
 
 Tensor Model::find(const FlatParameters& values, const std::string& name) const {
@@ -122,8 +121,8 @@ LayerNorm Model::wire_norm(const std::string& name) const {
 
 LayerNormMLP Model::wire_mlp(const std::string& prefix, const LayerNormLinear& up, const Linear& down) {
   LayerNormMLP mlp{up, config().activation, down};
-  mlp.fused = !options_.training;
-  if (mlp.fused || !up.linear.fp8() || !down.fp8() || mlp.activation != ActivationKind::swiglu) return mlp;
+  mlp.fused = !options_.training && !up.linear.lora;
+  if (!options_.training || !up.linear.fp8() || !down.fp8() || mlp.activation != ActivationKind::swiglu) return mlp;
   mlp.fused = !uses(RecipeKind::block) && !up.linear.lora && !down.lora;
   if (numerics().fp8_swiglu_inputs) mlp.wide_quantizer = scales_.add(prefix + "up.output", DType::e4m3);
   return mlp;

@@ -4,41 +4,80 @@
 
 namespace octavo {
 
-Pass::Pass(const Model& model, const BatchShape& shape, Keeping keeping, Memory& memory)
+Pass::Pass(const Model& model, const BatchShape& shape, Keeping keeping, Memory& memory, const Coaching& coaching)
     : decoder_(model.decoder()),
+      coaching_(coaching),
       shape_(shape),
       chunk_size_(decoder_.head.chunk_size()),
       batch_(memory[Use::activations], shape, model.config()),
       total_(memory[Use::activations].vector(DType::f32, 1).as<float>()),
+      losses_(memory[Use::activations].vector(DType::f32, shape.tokens)),
       activations_(decoder_.plan(memory[Use::activations], model.numerics().activations, shape.tokens, keeping)) {}
 
-void Pass::forward(const Context& context) const {
-  decoder_.forward(context.with_live_rows(batch_.live_rows()), batch_.input(), activations_);
+Predictions Pass::predictions_in(int64_t chunk) const {
+  const int64_t first = chunk * chunk_size_;
+  return batch_.predictions().slice(first, std::min(chunk_size_, shape_.tokens - first));
+}
+
+void Pass::forward(const Context& context, bool gradients) const {
+  if (coaching_.teacher != nullptr && gradients) coaching_.teacher->forward(context.backend, batch_.input());
+  decoder_.forward(context.with_live_rows(batch_.live_rows()), batch_.input(gradients ? coaching_.dropout : 0),
+                   activations_);
+}
+
+void Pass::score(const Context& context, int64_t chunk) const {
+  const Predictions predictions = predictions_in(chunk);
+  decoder_.head.score(context, activations_.hidden, predictions,
+                      losses_.slice_cols(chunk * chunk_size_, predictions.rows.cols));
 }
 
 void Pass::head(const Context& context, int64_t chunk, float* loss, bool gradients) const {
   if (gradients && chunk == 0) context.run(Fill{activations_.hidden_grad});
-  const int64_t first = chunk * chunk_size_;
-  const Predictions predictions = batch_.predictions().slice(first, std::min(chunk_size_, shape_.tokens - first));
+  const Predictions predictions = predictions_in(chunk);
+  if (gradients && (coaching_.teacher != nullptr || coaching_.label_smoothing > 0)) {
+    const LossHead::Lesson lesson =
+        coaching_.teacher != nullptr ? coaching_.teacher->lesson()
+                                     : LossHead::Lesson{.settings = {.entropy_share = 1 - coaching_.label_smoothing}};
+    return decoder_.head.add_divergence(context, activations_.hidden, predictions, loss, activations_.hidden_grad,
+                                        lesson);
+  }
   decoder_.head.add_loss(context, activations_.hidden, predictions, loss,
                          gradients ? activations_.hidden_grad : Tensor{});
 }
 
 void Pass::backward(const Context& context) const {
-  decoder_.backward(context.with_live_rows(batch_.live_rows()), batch_.input(), activations_);
+  decoder_.backward(context.with_live_rows(batch_.live_rows()), batch_.input(coaching_.dropout), activations_);
 }
 
 void Pass::run(const Context& context, int64_t predictions, float* loss, bool gradients) const {
   if (predictions == 0) return;
-  forward(context);
+  forward(context, gradients);
   for (int64_t chunk = 0; chunk < chunks_for(predictions); ++chunk) head(context, chunk, loss, gradients);
   if (gradients) backward(context);
 }
 
-double Pass::measure(const Context& context, const Batch& batch) const {
+int64_t Pass::upload(Backend& backend, const Batch& batch) const {
   std::vector<int32_t> words(batch_.words().cols);
   const int64_t predictions = batch_.pack(batch, 1, words);
-  context.backend.upload<int32_t>(words, batch_.words().as<int32_t>());
+  backend.upload<int32_t>(words, batch_.words().as<int32_t>());
+  return predictions;
+}
+
+std::vector<float> Pass::log_probabilities(const Context& context, const Batch& batch) const {
+  const int64_t predictions = upload(context.backend, batch);
+  forward(context, false);
+  for (int64_t chunk = 0; chunk < chunks_for(predictions); ++chunk) score(context, chunk);
+  return read_log_probabilities(context.backend, predictions);
+}
+
+std::vector<float> Pass::read_log_probabilities(Backend& backend, int64_t predictions) const {
+  std::vector<float> values = backend.download(losses_.as<float>(), predictions);
+  for (float& value : values) value = -value;
+  return values;
+}
+
+double Pass::measure(const Context& context, const Batch& batch) const {
+  const int64_t predictions = upload(context.backend, batch);
   context.run(Fill{Tensor::dense(total_, DType::f32, 1, 1)});
   run(context, predictions, total_, false);
   return context.backend.download(total_, 1).front();

@@ -1,15 +1,22 @@
 #pragma once
 
 #include "model/device_batch.h"
-#include "model/model.h"
+#include "model/teacher.h"
 
 namespace octavo {
+
+/// What a pass does only where it has gradients.
+struct Coaching {
+  const Teacher* teacher = nullptr;
+  float dropout = 0;
+  float label_smoothing = 0;  ///< without a teacher. The loss then lacks this share of the vocabulary's logarithm
+};
 
 /// A micro-batch's way through a model, in pieces that are the same for every batch and so can be recorded once.
 class Pass {
  public:
-  /// Keeps a reference to `model`.
-  Pass(const Model& model, const BatchShape& shape, Keeping keeping, Memory& memory);
+  /// Keeps references to `model` and any teacher.
+  Pass(const Model& model, const BatchShape& shape, Keeping keeping, Memory& memory, const Coaching& coaching = {});
 
   const BatchShape& shape() const { return shape_; }
   const DeviceBatch& batch() const { return batch_; }
@@ -17,7 +24,9 @@ class Pass {
   /// How many head chunks hold this many predictions.
   int64_t chunks_for(int64_t predictions) const { return ceil_div(predictions, chunk_size_); }
 
-  void forward(const Context& context) const;
+  void forward(const Context& context, bool gradients) const;
+  /// Writes a chunk's part of `losses`.
+  void score(const Context& context, int64_t chunk) const;
   void head(const Context& context, int64_t chunk, float* loss, bool gradients) const;
   void backward(const Context& context) const;
 
@@ -27,17 +36,29 @@ class Pass {
   /// Runs one batch forward, waits, and returns its weighted sum of losses. No scaling state changes.
   double measure(const Context& context, const Batch& batch) const;
 
+  /// Runs one batch forward, waits, and returns the log-probability of each prediction that counts.
+  std::vector<float> log_probabilities(const Context& context, const Batch& batch) const;
+  /// Waits for those that `score` has written.
+  std::vector<float> read_log_probabilities(Backend& backend, int64_t predictions) const;
+
   /// Runs everything on dry memory, so that its needs enter the plan.
   void plan(const Context& context) const {
     run(context, shape_.tokens, total_, activations_.keeping.keep != Keep::nothing);
+    for (const int64_t chunk : {int64_t{0}, chunks_for(shape_.tokens) - 1}) score(context, chunk);
   }
 
  private:
+  /// Returns how many of its predictions count.
+  int64_t upload(Backend& backend, const Batch& batch) const;
+  Predictions predictions_in(int64_t chunk) const;
+
   const Decoder& decoder_;
+  Coaching coaching_;
   BatchShape shape_;
   int64_t chunk_size_;
   DeviceBatch batch_;
   float* total_;
+  Tensor losses_;
   Decoder::Activations activations_;
 };
 

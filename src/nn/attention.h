@@ -10,6 +10,7 @@ struct Sequences {
   Documents documents;
   PagedCache cache;
   PagedRows paged;
+  Mask dropout;  ///< of the layer
 };
 
 /// Norm, the fused projection to queries, keys and values, causal attention, and the output projection.

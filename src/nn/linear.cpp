@@ -81,6 +81,7 @@ Gemm Linear::product(const Layouts& x, const Tensor& y, const Tensor& addend) co
           .addend = addend,
           .bias = bias,
           .fast_accumulation = fast_forward,
+          .factor = factor,
           .settled_b = settled_weight};
 }
 

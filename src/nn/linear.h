@@ -21,6 +21,7 @@ struct Linear {
   bool fast_forward = false;  ///< see Gemm::fast_accumulation
   bool fast_backward = false;
   bool settled_weight = false;  ///< see Gemm::settled_b
+  float factor = 1;             ///< on the product; `backward` leaves it to the gradient of y
   Lora lora;
 
   bool fp8() const { return static_cast<bool>(input_quantizer); }

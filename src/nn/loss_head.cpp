@@ -4,6 +4,52 @@
 #include <bit>
 
 namespace octavo {
+namespace {
+
+/// One chunk's way through a head, in scratch space.
+struct Chunk {
+  Chunk(const Context& whole, const Linear& head, const Tensor& hidden, const Tensor& chosen, bool for_backward)
+      : context(whole.with_live_rows(nullptr)),  // spare places are zeroed by their row and weight
+        linear(head),
+        rows(chosen),
+        x(linear.forward_input(context, rows.cols, {})) {
+    if (for_backward) x = x.with_transposed(linear.keep_cast_input(context.scratch, rows.cols));
+    logits = context.temporary(rows.cols, linear.outputs);
+    context.produce(Gather{.table = hidden, .ids = rows, .out = x});
+  }
+
+  Tensor floats() const { return context.scratch.vector(DType::f32, rows.cols); }
+
+  /// `op` is a producer of the logits' gradient, less its output.
+  template <class Backward>
+  void backward(Backward op, const Tensor& hidden_grad) const {
+    op.out = linear.output_grad(context, rows.cols, linear.fp8() ? Tensor{} : logits);
+    context.produce(op);
+    linear.backward(context, op.out, x, [&](const Tensor& x_grad, const Layouts& /*nothing*/) {
+      context.run(ScatterAdd{.x = x_grad, .ids = rows, .table = hidden_grad});
+    });
+  }
+
+  Context context;
+  const Linear& linear;
+  Tensor rows;
+  Layouts x;
+  Tensor logits;
+};
+
+Tensor logits_of(const LossHead::Lesson& lesson, const Chunk& student) {
+  const Context& context = student.context;
+  if (lesson.head == nullptr) {
+    const Tensor zeros = context.temporary(1, student.logits.cols);
+    context.run(Fill{zeros});
+    return {zeros.data, zeros.dtype, student.logits.rows, zeros.cols, 0};
+  }
+  const Chunk taught(context, *lesson.head, lesson.hidden, student.rows, false);
+  taught.linear.forward(context, taught.x, taught.logits);
+  return taught.logits.slice_cols(0, student.logits.cols);
+}
+
+}  // namespace
 
 int64_t LossHead::chunk_size() const {
   // Each chunk reads and writes the weight's whole gradient, so small ones are slow.
@@ -11,27 +57,40 @@ int64_t LossHead::chunk_size() const {
   return static_cast<int64_t>(std::bit_floor<uint64_t>(std::clamp<int64_t>(kMostLogits / linear.outputs, 256, 4096)));
 }
 
+void LossHead::score(const Context& context, const Tensor& hidden, const Predictions& chunk,
+                     const Tensor& losses) const {
+  const Arena::Scope scope(context.scratch);
+  const Chunk own(context, linear, hidden, chunk.rows, false);
+  linear.forward_then(own.context, own.x, own.logits, CrossEntropy{{}, chunk.targets, losses, own.floats()});
+}
+
 void LossHead::add_loss(const Context& context, const Tensor& hidden, const Predictions& chunk, float* loss,
                         const Tensor& hidden_grad) const {
-  const Context head = context.with_live_rows(nullptr);  // spare places are zeroed by their row and weight
-  const Arena::Scope scope(head.scratch);
-  const int64_t count = chunk.rows.cols;
-  Layouts x = linear.forward_input(head, count, {});
-  if (hidden_grad) x = x.with_transposed(linear.keep_cast_input(head.scratch, count));
-  const Tensor logits = head.temporary(count, linear.outputs);
-  const Tensor losses = head.scratch.vector(DType::f32, count);
-  const Tensor log_sums = head.scratch.vector(DType::f32, count);
+  const Arena::Scope scope(context.scratch);
+  const Chunk own(context, linear, hidden, chunk.rows, static_cast<bool>(hidden_grad));
+  const Tensor losses = own.floats();
+  const Tensor log_sums = own.floats();
+  linear.forward_then(own.context, own.x, own.logits, CrossEntropy{{}, chunk.targets, losses, log_sums});
+  context.run(Dot{losses, chunk.weights, loss});
+  if (hidden_grad) own.backward(CrossEntropyBackward{own.logits, chunk.targets, log_sums, chunk.weights}, hidden_grad);
+}
 
-  head.produce(Gather{.table = hidden, .ids = chunk.rows, .out = x});
-  linear.forward_then(head, x, logits, CrossEntropy{{}, chunk.targets, losses, log_sums});
-  head.run(Dot{losses, chunk.weights, loss});
-  if (!hidden_grad) return;
-
-  const Layouts logits_grad = linear.output_grad(head, count, linear.fp8() ? Tensor{} : logits);
-  head.produce(CrossEntropyBackward{logits, chunk.targets, log_sums, chunk.weights, logits_grad});
-  linear.backward(head, logits_grad, x, [&](const Tensor& x_grad, const Layouts& /*nothing*/) {
-    head.run(ScatterAdd{.x = x_grad, .ids = chunk.rows, .table = hidden_grad});
-  });
+void LossHead::add_divergence(const Context& context, const Tensor& hidden, const Predictions& chunk, float* loss,
+                              const Tensor& hidden_grad, const Lesson& lesson) const {
+  const Arena::Scope scope(context.scratch);
+  const Chunk own(context, linear, hidden, chunk.rows, true);
+  linear.forward(own.context, own.x, own.logits);
+  const Tensor taught = logits_of(lesson, own);
+  const Divergence divergence{
+      lesson.settings,
+      own.logits,
+      taught,
+      chunk.targets,
+      own.floats(),
+      static_cast<DivergenceRow*>(context.scratch.bytes(chunk.rows.cols * int64_t{sizeof(DivergenceRow)}))};
+  context.run(divergence);
+  context.run(Dot{divergence.losses, chunk.weights, loss});
+  own.backward(DivergenceBackward{divergence, chunk.weights}, hidden_grad);
 }
 
 }  // namespace octavo

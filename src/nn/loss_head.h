@@ -23,9 +23,23 @@ struct LossHead {
   /// How many predictions a chunk should hold.
   int64_t chunk_size() const;
 
+  /// Writes each prediction's cross-entropy.
+  void score(const Context& context, const Tensor& hidden, const Predictions& chunk, const Tensor& losses) const;
+
   /// Adds the weighted losses to `*loss`. With `hidden_grad`, it also adds to that and to the weight's gradient.
   void add_loss(const Context& context, const Tensor& hidden, const Predictions& chunk, float* loss,
                 const Tensor& hidden_grad) const;
+
+  /// Another model's view of the same rows. Any ids that it has beyond the student's are left out.
+  struct Lesson {
+    const Linear* head = nullptr;  ///< null for one that finds all ids equally likely
+    Tensor hidden;
+    DivergenceSettings settings;
+  };
+
+  /// The same with gradients, where the loss is the divergence from a teacher.
+  void add_divergence(const Context& context, const Tensor& hidden, const Predictions& chunk, float* loss,
+                      const Tensor& hidden_grad, const Lesson& lesson) const;
 };
 
 }  // namespace octavo

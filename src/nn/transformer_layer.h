@@ -5,7 +5,8 @@
 
 namespace octavo {
 
-/// Attention and an MLP, each normalized first and added to the residual stream by its last GEMM.
+/// Attention and an MLP, each normalized first and added to the residual stream by its last GEMM, or else
+/// by its dropout.
 struct TransformerLayer {
   Attention attention;
   LayerNormMLP mlp;
@@ -19,21 +20,16 @@ struct TransformerLayer {
   };
 
   /// `y` may be the input's own place, or absent to fill `saved` alone.
-  void forward(const Context& context, const Saved& saved, const Sequences& sequences, const Tensor& y) const {
-    attention.forward(context, saved.attention, sequences, saved.middle(), saved.x());
-    mlp.forward(context, saved.mlp, y, saved.middle());
-  }
+  void forward(const Context& context, const Saved& saved, const Sequences& sequences, const Tensor& y) const;
 
   /// The layouts in which `backward` expects the gradient of y, within `space`.
-  Layouts output_grad(const Layouts& space) const { return mlp.down.output_grad(space); }
-
-  /// Works in place: `space` holds `output_grad(space)` before, and `x_grad` may lie in it too.
-  void backward(const Context& context, const Saved& saved, const Sequences& sequences, const Layouts& space,
-                const Layouts& x_grad) const {
-    const Layouts middle_grad = attention.out.output_grad(space);
-    mlp.backward(context, saved.mlp, output_grad(space), {middle_grad, space.plain});
-    attention.backward(context, saved.attention, sequences, middle_grad, {x_grad, space.plain});
+  Layouts output_grad(const Layouts& space, const Mask& dropout) const {
+    return dropout ? Layouts{space.plain} : mlp.down.output_grad(space);
   }
+
+  /// Works in place: `space` holds its `output_grad` before, and `x_grad` may lie in it too.
+  void backward(const Context& context, const Saved& saved, const Sequences& sequences, const Layouts& space,
+                const Layouts& x_grad) const;
 };
 
 }  // namespace octavo

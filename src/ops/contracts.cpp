@@ -161,6 +161,30 @@ void CrossEntropyBackward::check() const {
   Contract("cross_entropy_backward").layouts(out, logits.rows, logits.cols);
 }
 
+void Divergence::check() const {
+  const Contract contract("divergence");
+  contract.plain("student", student);
+  contract.plain("teacher", teacher, student.rows, student.cols);
+  contract.vector("targets", targets, DType::i32, student.rows);
+  contract.vector("losses", losses, DType::f32, student.rows);
+  contract.require(rows != nullptr, "rows is absent");
+}
+
+void DivergenceBackward::check() const {
+  forward.check();
+  const Contract contract("divergence_backward");
+  contract.vector("coefficients", coefficients, DType::f32, forward.student.rows);
+  contract.layouts(out, forward.student.rows, forward.student.cols);
+}
+
+void Dropout::check() const {
+  const Contract contract("dropout");
+  contract.plain("x", x);
+  contract.optional("addend", addend, x.rows, x.cols);
+  contract.require(mask.key != nullptr && mask.share < 1, "the mask needs a key, and a share below 1");
+  contract.layouts(out, x.rows, x.cols);
+}
+
 void Dot::check() const {
   const Contract contract("dot");
   contract.plain("a", a, 1, a.cols);

@@ -68,6 +68,11 @@ Cost cost(const NormedRope& op) { return moving("RoPE", op.x, op.out); }
 Cost cost(const NormedRopeBackward& op) { return moving("RoPE backward", op.forward.x, op.grad, op.grad); }
 Cost cost(const CrossEntropy& op) { return moving("loss", op.logits); }
 Cost cost(const CrossEntropyBackward& op) { return moving("loss backward", op.logits, op.out); }
+Cost cost(const Divergence& op) { return moving("loss", op.student, op.teacher); }
+Cost cost(const DivergenceBackward& op) {
+  return moving("loss backward", op.forward.student, op.forward.teacher, op.out);
+}
+Cost cost(const Dropout& op) { return moving("dropout", op.x, op.addend, op.out); }
 Cost cost(const Dot& op) { return moving("sums", op.a, op.b.data == op.a.data ? Tensor{} : op.b); }
 Cost cost(const AdamW& op) {
   Cost read = moving("AdamW", op.weights, op.grads, op.first_moments, op.second_moments);

@@ -107,14 +107,16 @@ BleuCounts& BleuCounts::operator+=(const BleuCounts& other) {
   return *this;
 }
 
-double BleuCounts::score() const {
-  if (matches.front() == 0 || ngrams.back() == 0) return 0;
+double BleuCounts::sentence_score() const { return score_up_to(kOrders - std::ranges::count(ngrams, 0)); }
+
+double BleuCounts::score_up_to(size_t orders) const {
+  if (matches.front() == 0 || ngrams[orders - 1] == 0) return 0;
   double logarithm = std::min(0.0, 1 - static_cast<double>(reference_length) / static_cast<double>(ngrams.front()));
   double stand_in = 1;  // for no matches: a half in the first such order, a quarter in the next
-  for (size_t order = 0; order < kOrders; ++order) {
+  for (size_t order = 0; order < orders; ++order) {
     if (matches[order] == 0) stand_in /= 2;
     const double matched = matches[order] == 0 ? stand_in : static_cast<double>(matches[order]);
-    logarithm += std::log(matched / static_cast<double>(ngrams[order])) / kOrders;
+    logarithm += std::log(matched / static_cast<double>(ngrams[order])) / static_cast<double>(orders);
   }
   return 100 * std::exp(logarithm);
 }

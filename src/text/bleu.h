@@ -16,7 +16,12 @@ struct BleuCounts {
 
   static BleuCounts of(const ScoredSentence& sentence, BleuUnits units);
   BleuCounts& operator+=(const BleuCounts& other);
-  double score() const;
+  double score() const { return score_up_to(kOrders); }
+  /// Leaves out the orders that a short sentence has no n-grams of, as sacreBLEU does for a single one.
+  double sentence_score() const;
+
+ private:
+  double score_up_to(size_t orders) const;
 };
 
 }  // namespace octavo

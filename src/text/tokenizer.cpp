@@ -107,6 +107,13 @@ int32_t Tokenizer::size() const { return static_cast<int32_t>(parts_->tokens.siz
 
 std::string Tokenizer::token_text(int32_t id) const { return id >= 0 && id < size() ? parts_->tokens[id].bytes : ""; }
 
+std::optional<int32_t> Tokenizer::first_difference(const Tokenizer& other) const {
+  for (int32_t id = 0; id < std::max(size(), other.size()); ++id) {
+    if (token_text(id) != other.token_text(id)) return id;
+  }
+  return {};
+}
+
 bool Tokenizer::is_added(int32_t id) const { return id >= 0 && id < size() && parts_->tokens[id].added; }
 
 std::map<std::string, std::string> Tokenizer::special_tokens() const {

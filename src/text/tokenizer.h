@@ -51,6 +51,8 @@ class Tokenizer {
   std::optional<int32_t> end_token() const { return end_token_; }
   /// A token's raw bytes, special or not. Empty for an unknown id.
   std::string token_text(int32_t id) const;
+  /// The lowest id that means something else in the other, if any does.
+  std::optional<int32_t> first_difference(const Tokenizer& other) const;
   /// Whether it is found in a text as a whole, as special tokens are.
   bool is_added(int32_t id) const;
   /// `bos_token`, `eos_token` and the like, as the files beside the tokenizer spell them.

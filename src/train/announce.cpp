@@ -21,10 +21,12 @@ void announce(const TrainSettings& settings, const TrainingJob& job) {
   const RunState& state = job.state;
   const Dataset& data = job.data;
   const double epochs = static_cast<double>(job.rates.steps) * static_cast<double>(state.rows_per_step) /
-                        static_cast<double>(data.loader.sizes().training_rows);
-  note("Data: {}. {} of {} of {}, which is {:.3g} epochs.", describe_data(data, state.sequence),
-       format_count(job.rates.steps, "step"), format_count(state.rows_per_step, "row"),
-       format_count(state.sequence, "token"), epochs);
+                        static_cast<double>(data.loader.sizes().training_rows * settings.objective.reuse);
+  const char* noun = job.start == Start::rewards ? "prompt" : job.items ? "pair" : "row";
+  note("Data: {}. {} of {}{}, which is {:.3g} epochs.",
+       job.items ? format_count(data.loader.sizes().rows, noun) : describe_data(data, state.sequence),
+       format_count(job.rates.steps, "step"), format_count(state.rows_per_step, noun),
+       job.items ? "" : " of " + format_count(state.sequence, "token"), epochs);
   for (size_t input = 0; input < settings.data.mix.size(); ++input) {
     note("Mix: the run goes through {} {:.3g} times.", data.inputs[input].name,
          epochs * data.loader.passes_over(input));

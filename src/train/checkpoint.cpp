@@ -35,7 +35,9 @@ json to_json(const RunState& state) {
   if (state.best) out["best"] = {{"step", state.best->step}, {"loss", state.best->loss}};
   if (!state.first_day.empty()) out["first_day"] = state.first_day;
   if (state.asked_vocabulary) out["asked_vocabulary"] = *state.asked_vocabulary;
-  if (!state.lora.empty()) out.update({{"lora", state.lora}, {"base_fingerprint", state.base_fingerprint}});
+  if (!state.objective.empty()) out["objective"] = state.objective;
+  if (!state.lora.empty()) out["lora"] = state.lora;
+  if (!state.base_fingerprint.empty()) out["base_fingerprint"] = state.base_fingerprint;
   return out;
 }
 
@@ -48,6 +50,7 @@ RunState from_json(const json& in) {
                  .seed = in.at("seed"),
                  .sequence = in.at("sequence"),
                  .rows_per_step = in.at("rows_per_step"),
+                 .objective = in.value("objective", ""),
                  .lora = in.value("lora", ""),
                  .base_fingerprint = in.value("base_fingerprint", ""),
                  .data_fingerprint = in.at("data_fingerprint"),

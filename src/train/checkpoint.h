@@ -33,8 +33,9 @@ struct RunState {
   int64_t sequence = 0;
   int64_t rows_per_step = 0;
   std::optional<int64_t> asked_vocabulary;
+  std::string objective;         ///< its name, and any teacher's fingerprint; empty for `lm`
   std::string lora;              ///< its settings as flags; empty where every parameter is trained
-  std::string base_fingerprint;  ///< of the frozen weights
+  std::string base_fingerprint;  ///< of the frozen weights, or of DPO's reference
   std::string data_fingerprint;
   std::string valid_fingerprint;  ///< a change only forgets `best`
 };

@@ -19,7 +19,7 @@ std::vector<int64_t> CheckpointStore::steps() const {
     const std::string name = entry.path().filename();
     int64_t step = 0;
     std::from_chars(name.data() + name.find('-') + 1, name.data() + name.size(), step);
-    if (step > 0 && name == path_of(step).filename()) found.push_back(step);
+    if (step >= 0 && name == path_of(step).filename()) found.push_back(step);
   }
   std::sort(found.rbegin(), found.rend());
   return found;

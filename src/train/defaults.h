@@ -8,7 +8,7 @@
 
 namespace octavo {
 
-enum class Start : uint8_t { random_weights, more_text, fine_tuning, lora };
+enum class Start : uint8_t { random_weights, more_text, fine_tuning, lora, preferences, rewards };
 
 /// What a run takes where the user says nothing.
 struct Defaults {
@@ -34,6 +34,8 @@ constexpr Defaults defaults_for(Start start) {
       Defaults{"a trained model on plain text", 2e-5, 1, 0, 8, 1, 0.1},
       Defaults{"fine-tuning", 1e-4, 512, 1, 20, 3, 0},
       Defaults{"LoRA", 2e-4, 1, 0, 20, 3, 0},
+      Defaults{"preferences", 5e-6, 512, 1, 10, 1, 0},
+      Defaults{"rewards", 1e-5, 512, 1, 20, 1, 0},
   };
   return kTable.at(static_cast<size_t>(start));
 }

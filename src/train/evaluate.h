@@ -2,14 +2,15 @@
 
 #include "data/dataset.h"
 #include "model/model_folder.h"
-#include "model/pass.h"
+#include "train/trainer.h"
 
 namespace octavo {
 
 struct Evaluation {
   double loss = 0;  ///< nats a token
   int64_t tokens = 0;
-  double bits_per_byte = 0;  ///< comparable across tokenizers
+  double bits_per_byte = 0;  ///< comparable across tokenizers; NaN where the loss is no cross-entropy
+  Figures figures;
 };
 
 /// Predicts each of the data's trained tokens once, `rows` rows at a time. Gives nothing if `give_up`, which is asked

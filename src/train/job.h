@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/dataset.h"
+#include "data/items.h"
 #include "train/defaults.h"
 #include "train/model_choice.h"
 #include "train/schedule.h"
@@ -18,6 +18,10 @@ struct TrainingJob {
   RateSchedule rates;
   BatchShape shape;  ///< that every micro-batch of training and of validation fits
   Lineage lineage;
+  std::shared_ptr<const Items> items;  ///< the rows of `data`, where they are preferences or prompts
+  std::shared_ptr<const Items> valid_items;
+
+  int64_t first_row_of(int64_t step) const { return state.rows_seen + (step - 1 - state.step) * state.rows_per_step; }
 };
 
 /// Gets the tokens, and fills in the settings that depend on them. Refuses a checkpoint of other data.

@@ -17,11 +17,12 @@ constexpr double kStopPatienceSeconds = 2;
 }  // namespace
 
 TrainingLoop::TrainingLoop(const TrainSettings& settings, const TrainingJob& job, const RunFolder& folder,
-                           Trainer& trainer, const TrainControl& control)
+                           Trainer& trainer, Objective& objective, const TrainControl& control)
     : settings_(settings),
       job_(job),
       folder_(folder),
       trainer_(trainer),
+      objective_(objective),
       control_(control),
       metrics_(folder.metrics(), job.state.step),
       progress_(job.rates.steps, trainer.backend().info()),
@@ -31,20 +32,31 @@ TrainingLoop::TrainingLoop(const TrainSettings& settings, const TrainingJob& job
 TrainSummary TrainingLoop::run(const SavedScales& scales) {
   std::optional<StopSignal> handlers;
   if (control_.stops_on_signals) handlers.emplace();
-  trainer_.start(batches_of(job_.state.step + 1).front(), scales);
-  for (int64_t step = job_.state.step + 1; step <= job_.rates.steps; ++step) {
+  objective_.start(scales);
+  try {
+    take_steps();
+  } catch (const RewardFailure& failure) {
+    while (trainer_.in_flight() > 0) finish_step(false);
+    save(true);
+    fail("{}. The run is saved in {}; once the program is mended, go on with --resume", failure.what(),
+         summary_.result.string());
+  }
+  if (summary_.stopped) return summary_;
+  save_final_model(trainer_, job_, folder_);
+  summary_.result = folder_.model();
+  return summary_;
+}
+
+void TrainingLoop::take_steps() {
+  for (int64_t step = job_.state.step + 1; step <= job_.rates.steps && !summary_.stopped; ++step) {
     if (expects_save()) checkpoints_.prepare();
-    submit(step);
+    in_flight_.push_back(objective_.submit(step));
     checkpoints_.check();
     if (trainer_.in_flight() == Trainer::kStepsInFlight) finish_step(false);
     // Without a pause, the next step is prepared while this one runs.
     if (stop_signal() != 0 || is_asked_to_stop_ || save_is_due(step) || validation_is_due(step)) pause_after(step);
-    if (summary_.stopped) return summary_;
   }
   if (job_.valid && job_.state.step == job_.rates.steps) validate();  // a finished run that is started again
-  save_final_model(trainer_, job_, folder_);
-  summary_.result = folder_.model();
-  return summary_;
 }
 
 int TrainingLoop::stop_signal() const { return control_.stops_on_signals ? StopSignal::received() : 0; }
@@ -58,24 +70,6 @@ void TrainingLoop::pause_after(int64_t step) {
   // While steps are being skipped, new checkpoints would only push out the sound ones.
   const bool ends_run = is_last || summary_.stopped;
   if (ends_run || is_best || (save_is_due(step) && skipped_in_a_row_ == 0)) save(ends_run);
-}
-
-std::vector<Batch> TrainingLoop::batches_of(int64_t step) const {
-  const RunState& start = job_.state;
-  const int64_t first = start.rows_seen + (step - 1 - start.step) * start.rows_per_step;
-  const int64_t rows = settings_.step.batch.value();
-  std::vector<Batch> batches;
-  for (int64_t row = 0; row < start.rows_per_step; row += rows) {
-    batches.push_back(job_.data.loader.shuffled(first + row, rows, start.seed));
-  }
-  return batches;
-}
-
-void TrainingLoop::submit(int64_t step) {
-  const std::vector<Batch> batches = batches_of(step);
-  trainer_.submit(step, job_.rates.at(step), batches);
-  double& flops = flops_.emplace_back(0);
-  for (const Batch& batch : batches) flops += job_.config.training_flops(batch, trainer_.model().lora().has_value());
 }
 
 bool TrainingLoop::validation_is_due(int64_t step) const {
@@ -100,9 +94,11 @@ bool TrainingLoop::has_waited(double share) const {
 }
 
 bool TrainingLoop::finish_step(bool with_validation) {
-  const StepResult step = trainer_.collect();
-  const double flops = flops_.front();
-  flops_.pop_front();
+  StepResult step = trainer_.collect();
+  const double flops = in_flight_.front().flops;
+  step.loss = in_flight_.front().loss.value_or(step.loss);
+  step.figures = std::move(in_flight_.front().figures);
+  in_flight_.pop_front();
   RunState& state = summary_.state;
   state.step = step.step;
   state.rows_seen += state.rows_per_step;
@@ -111,7 +107,14 @@ bool TrainingLoop::finish_step(bool with_validation) {
   summary_.step_seconds += step.seconds;
   progress_.add(step, flops);
 
-  const std::optional<Evaluation> validation = with_validation ? validate() : std::nullopt;
+  std::optional<Evaluation> validation;
+  try {
+    if (with_validation) validation = validate();
+  } catch (const RewardFailure&) {
+    metrics_.add(step, flops, {});
+    count_skip(step);
+    throw;
+  }
   metrics_.add(step, flops, validation);
   if (control_.on_step && !control_.on_step(step, job_.rates.steps, validation)) is_asked_to_stop_ = true;
   count_skip(step);
@@ -138,13 +141,13 @@ void TrainingLoop::report_divergence() const {
 }
 
 std::optional<Evaluation> TrainingLoop::validate() {
-  const Context context = trainer_.model().validation_context(trainer_.backend());
-  const std::optional<Evaluation> result =
-      evaluate(trainer_.pass(), context, job_.valid.value(), settings_.step.batch.value(),
-               [this] { return stop_signal() != 0 && StopSignal::seconds_waiting() > kStopPatienceSeconds; });
-  if (result)
-    note("step {}: validation loss {:.4f}, {:.4f} bits a byte", summary_.state.step, result->loss,
-         result->bits_per_byte);
+  const std::optional<Evaluation> result = objective_.validate(
+      [this] { return stop_signal() != 0 && StopSignal::seconds_waiting() > kStopPatienceSeconds; });
+  if (result) {
+    std::string more = result->figures.empty() ? fmt::format(", {:.4f} bits a byte", result->bits_per_byte) : "";
+    for (const auto& [name, value] : result->figures) more += fmt::format(", {} {:.4f}", name, value);
+    note("step {}: validation loss {:.4f}{}", summary_.state.step, result->loss, more);
+  }
   summary_.validation = result;
   return result;
 }

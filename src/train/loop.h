@@ -6,6 +6,7 @@
 
 #include "train/checkpoint_writer.h"
 #include "train/metrics.h"
+#include "train/objectives/objective.h"
 #include "train/progress.h"
 #include "train/run_folder.h"
 
@@ -32,9 +33,9 @@ struct TrainControl {
 /// Takes a job from where it stands to its last step, validating, logging and saving on the way.
 class TrainingLoop {
  public:
-  /// Keeps references to all five.
+  /// Keeps references to all six.
   TrainingLoop(const TrainSettings& settings, const TrainingJob& job, const RunFolder& folder, Trainer& trainer,
-               const TrainControl& control);
+               Objective& objective, const TrainControl& control);
 
   TrainSummary run(const SavedScales& scales);
 
@@ -43,8 +44,7 @@ class TrainingLoop {
 
   /// The signal that asks this run to stop, or 0.
   int stop_signal() const;
-  std::vector<Batch> batches_of(int64_t step) const;
-  void submit(int64_t step);
+  void take_steps();
   bool validation_is_due(int64_t step) const;
   bool save_is_due(int64_t step) const;
   /// Whether a checkpoint before the last is in sight.
@@ -65,8 +65,9 @@ class TrainingLoop {
   const TrainingJob& job_;
   const RunFolder& folder_;
   Trainer& trainer_;
+  Objective& objective_;
   const TrainControl& control_;
-  std::deque<double> flops_;  ///< of each step in flight
+  std::deque<Objective::Submitted> in_flight_;
   MetricsLog metrics_;
   Progress progress_;
   CheckpointWriter checkpoints_;

@@ -32,10 +32,12 @@ void MetricsLog::add(const StepResult& step, double flops, const std::optional<E
   nlohmann::ordered_json line{{"step", step.step},         {"loss", step.loss},
                               {"lr", step.learning_rate},  {"grad_norm", step.grad_norm},
                               {"tokens_per_second", rate}, {"tflops", flops / step.seconds / 1e12}};
+  for (const auto& [name, value] : step.figures) line[name] = value;
   if (step.skipped) line["skipped"] = true;
   if (validation) {
     line["valid_loss"] = validation->loss;
-    line["valid_bits_per_byte"] = validation->bits_per_byte;
+    if (validation->figures.empty()) line["valid_bits_per_byte"] = validation->bits_per_byte;
+    for (const auto& [name, value] : validation->figures) line["valid_" + name] = value;
   }
   file_.append(line.dump() + "\n");
 }

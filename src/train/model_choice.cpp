@@ -39,9 +39,11 @@ void check_same_shape(const CheckpointStore::Found& checkpoint, const ModelConfi
     refuse_resume(checkpoint,
                   fmt::format("it was trained with {}, not {}", shown(checkpoint.state.lora), shown(wanted.lora)));
   }
+  if (checkpoint.state.objective != wanted.objective)
+    refuse_resume(checkpoint, "it has another --objective or --teacher");
   if (checkpoint.state.base_fingerprint != wanted.base_fingerprint) {
-    reject("cannot resume {}: its adapter was trained over other weights than those of --model; name the original base",
-           checkpoint.folder.string());
+    reject("cannot resume {}: {} other weights than those of --model; name the original base",
+           checkpoint.folder.string(), wanted.lora.empty() ? "its reference had" : "its adapter was trained over");
   }
 }
 
@@ -70,7 +72,9 @@ Inputs Inputs::find(const TrainSettings& settings) {
   }
   if (data.valid.empty() && !data.valid_split && settings.valid_every)
     warn("--valid-every does nothing without --valid");
-  Inputs inputs{find_inputs(data.train, data, data.mix), find_inputs(data.valid, data, {})};
+  DataPaths paired = data.train;
+  if (paired.target.empty()) paired.source.clear();  // the teacher translates it
+  Inputs inputs{find_inputs(paired, data, data.mix), find_inputs(data.valid, data, {})};
   keep_apart(inputs.train, inputs.valid);
   return inputs;
 }
@@ -105,13 +109,17 @@ ModelChoice choose_model(TrainSettings& settings, const Origin& origin, const In
                       .asked_vocabulary = settings.vocabulary},
                      origin.weights().has_value(),
                      origin.has_default_batch()};
-  choice.config.translation = own;
+  choice.config.translation = own && !own->pairs.empty() ? own : std::nullopt;
   choice.lineage = origin.lineage();
   if (settings.step.lora_rank) {
     choice.state.lora = describe_lora(settings.step);
     choice.lineage.fingerprint = origin.weights().value().open_weights().fingerprint();
     choice.state.base_fingerprint = choice.lineage.fingerprint;
   }
+  const ObjectiveKind kind = settings.objective.kind;
+  if (kind != ObjectiveKind::language_model) choice.state.objective = name_of(kind);
+  if (origin.teacher()) choice.state.objective += " " + origin.teacher()->open_weights().fingerprint();
+  if (kind == ObjectiveKind::dpo) choice.state.base_fingerprint = origin.weights().value().open_weights().fingerprint();
   if (checkpoint) check_same_shape(*checkpoint, choice.config, choice.state);
   return choice;
 }

@@ -46,6 +46,46 @@ Origin::Origin(TrainSettings& settings, const ResumePoint& checkpoint)
     reject("LoRA adapts trained weights, and {} has none; name a trained model, or leave out --lora-rank",
            settings.model);
   }
+  ObjectiveSettings& objective = settings.objective;
+  if (objective.rows() != RowUse::examples && !weights_) {
+    reject("--objective {} improves trained weights, and {} has none; name a trained model", name_of(objective.kind),
+           settings.model);
+  }
+  if (objective.kind != ObjectiveKind::distill) return;
+  teacher_.emplace(open_model(objective.teacher));
+  if (!names_hub_model(objective.teacher)) objective.teacher = fs::absolute(objective.teacher);
+  if (settings.vocabulary) reject("a student takes its teacher's tokenizer; leave out --vocab");
+}
+
+std::optional<Translation> Origin::translation() const {
+  if (weights_ && config_.translation) return config_.translation;
+  std::optional<Translation> taught = teacher_ ? teacher_->config().translation : std::nullopt;
+  if (taught) taught->pairs.clear();
+  return taught;
+}
+
+void Origin::check_teacher(const Tokenizer& tokenizer, const ModelConfig& config) const {
+  if (!settings_.objective.has_soft_targets()) return;
+  const ModelConfig& other = teacher_.value().config();
+  const std::string& name = settings_.objective.teacher;
+  if (const std::optional<int32_t> id = tokenizer.first_difference(teacher_->tokenizer())) {
+    reject(
+        "the teacher {} has another vocabulary than the student: they differ at id {}; choose a teacher with the "
+        "student's "
+        "tokenizer, or start the student from random weights",
+        name, *id);
+  }
+  if (other.vocabulary < config.vocabulary) {
+    reject("the teacher {} has a vocabulary of {}, and the student one of {}; choose a teacher with no fewer ids", name,
+           other.vocabulary, config.vocabulary);
+  }
+  if (config.trained_length > other.most_positions()) {
+    reject("--seq is {}, and the teacher has learned positions for {} tokens; lower --seq", config.trained_length,
+           other.context);
+  }
+  if (config.translation && other.translation && config.translation->pattern != other.translation->pattern) {
+    warn("the teacher was trained with another translation template, and reads the student's");
+  }
 }
 
 void Origin::take_preset(const Preset& preset) {
@@ -58,7 +98,9 @@ void Origin::take_preset(const Preset& preset) {
 }
 
 void Origin::take_files(const ResumePoint& checkpoint) {
-  const fs::path name = checkpoint && !fs::exists(settings_.model) ? stand_in(*checkpoint) : fs::path(settings_.model);
+  // DPO's reference is the starting model itself.
+  const bool may_be_gone = checkpoint && (settings_.objective.kind != ObjectiveKind::dpo || settings_.step.lora_rank);
+  const fs::path name = may_be_gone && !fs::exists(settings_.model) ? stand_in(*checkpoint) : fs::path(settings_.model);
   if (fs::is_regular_file(name) && name.extension() != ".safetensors") {
     config_ = read_config(name);
   } else {
@@ -70,13 +112,16 @@ void Origin::take_files(const ResumePoint& checkpoint) {
   if (!names_hub_model(settings_.model)) settings_.model = fs::absolute(settings_.model);
   settings_.step.default_sizes(8, config_.usual_length(1024), 1);
   require_positions(config_, settings_.step.sequence.value());
-  if (config_.asks_for_dropout) warn("{} asks for dropout, and Octavo trains without it", name.string());
+  if (config_.asks_for_dropout && settings_.objective.dropout == 0) {
+    warn("{} asks for dropout, and Octavo trains without it unless --dropout is given", name.string());
+  }
 }
 
 std::optional<Tokenizer> Origin::given_tokenizer() const {
   const fs::path& named = settings_.tokenizer;
   if (named.empty() || (resuming_ && !fs::exists(named))) {
-    return weights_ ? std::optional(weights_->tokenizer()) : std::nullopt;
+    const std::optional<ModelFolder>& owner = weights_ ? weights_ : teacher_;
+    return owner ? std::optional(owner->tokenizer()) : std::nullopt;
   }
   Tokenizer tokenizer = load_tokenizer(named);
   const fs::path own = weights_ ? weights_->path() / "tokenizer.json" : fs::path();
@@ -104,12 +149,15 @@ ModelConfig Origin::config_for(const Tokenizer& tokenizer) const {
   config.trained_length = settings_.step.sequence.value();
   config.context = std::max(config.context, config.trained_length);
   if (weights_) {
+    check_teacher(tokenizer, config);
     if (tokenizer.size() <= config.vocabulary) return config;
     reject("the tokenizer has {} ids, and {} only {}; use the model's own tokenizer", tokenizer.size(), settings_.model,
            config.vocabulary);
   }
   const bool keeps_size = fixed_vocabulary_ && !settings_.vocabulary && config.vocabulary >= tokenizer.size();
   if (!keeps_size) config.vocabulary = tokenizer.size();
+  if (settings_.objective.has_soft_targets()) config.vocabulary = teacher_.value().config().vocabulary;
+  check_teacher(tokenizer, config);
   const std::optional<int32_t> end_token = tokenizer.end_token();
   const std::vector<int32_t> opening = tokenizer.encode("");
   config.begin_token = opening.empty() ? end_token : opening.front();

@@ -18,15 +18,17 @@ class Origin {
   /// Absent for random weights.
   const std::optional<ModelFolder>& weights() const { return weights_; }
 
+  const std::optional<ModelFolder>& teacher() const { return teacher_; }
+
   const Lineage& lineage() const { return lineage_; }
 
   /// Whether the rows of a step are only a default, which a small set of examples may lower.
   bool has_default_batch() const { return has_default_batch_; }
 
-  /// What the weights have been taught, if they are a translator's.
-  std::optional<Translation> translation() const { return weights_ ? config_.translation : std::nullopt; }
+  /// What the weights have been taught, if they are a translator's. Else a student prompts as its teacher does.
+  std::optional<Translation> translation() const;
 
-  /// The tokenizer that the user names or the model has, if any.
+  /// The tokenizer that the user names, or that the model or its teacher has, if any.
   std::optional<Tokenizer> given_tokenizer() const;
   Tokenizer train_tokenizer(std::span<const Input> inputs, const Translation& translation) const;
 
@@ -36,9 +38,12 @@ class Origin {
  private:
   void take_preset(const Preset& preset);
   void take_files(const ResumePoint& checkpoint);
+  void check_teacher(const Tokenizer& tokenizer, const ModelConfig& config) const;
+
   TrainSettings& settings_;
   ModelConfig config_;
   std::optional<ModelFolder> weights_;
+  std::optional<ModelFolder> teacher_;
   Lineage lineage_;
   bool fixed_vocabulary_ = true;
   bool resuming_;

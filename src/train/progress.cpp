@@ -27,9 +27,11 @@ void Progress::add(const StepResult& step, double flops) {
   const double rate = static_cast<double>(window_.tokens) / window_.seconds;
   const double left = static_cast<double>(steps_ - step.step) * window_.seconds / static_cast<double>(window_.steps);
   const double loss = window_.finite_steps > 0 ? window_.loss / static_cast<double>(window_.finite_steps) : NAN;
-  log_progress(fmt::format("step {}/{} | loss {:.4f} | {} tokens/s | {} | {} left", step.step, steps_, loss,
-                           format_count(std::llround(rate)), describe_speed(window_.flops / window_.seconds, device_),
-                           format_duration(left)));
+  log_progress(fmt::format(
+      "step {}/{} | loss {:.4f}{} | {} tokens/s | {} | {} left", step.step, steps_, loss,
+      step.figures.empty() ? "" : fmt::format(" | {} {:.4f}", step.figures[0].first, step.figures[0].second),
+      format_count(std::llround(rate)), describe_speed(window_.flops / window_.seconds, device_),
+      format_duration(left)));
   if (milestone) keep_progress_line();
   window_ = {};
   shown_ = true;

@@ -25,6 +25,11 @@ void StepSettings::default_sizes(int64_t rows, int64_t length, int64_t micro_bat
   sequence = sequence.value_or(length);
 }
 
+Numerics StepSettings::teacher_numerics() const {
+  const Numerics own = precision.numerics();
+  return {.activations = own.activations, .weights = own.activations, .fp8_blocks = own.fp8_blocks};
+}
+
 TrainerOptions StepSettings::trainer_options(const ModelConfig& config) const {
   const Keep short_of_all = recompute_mlp ? Keep::all_but_mlp : Keep::everything;
   return {.config = config,

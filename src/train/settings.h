@@ -5,7 +5,9 @@
 
 #include "backend/devices.h"
 #include "data/settings.h"
+#include "model/model_folder.h"
 #include "model/numerics.h"
+#include "train/objectives/settings.h"
 #include "train/trainer.h"
 
 namespace octavo {
@@ -36,9 +38,9 @@ struct StepSettings {
 
   /// After both of those.
   TrainerOptions trainer_options(const ModelConfig& config) const;
+  /// The run's precision, with a BF16 head.
+  Numerics teacher_numerics() const;
 };
-
-enum class Objective : uint8_t { language_model };
 
 /// A training run as the user asks for it. What is left out is filled in as the run starts.
 struct TrainSettings {
@@ -49,7 +51,7 @@ struct TrainSettings {
   std::filesystem::path out;
   bool resume = false;
 
-  Objective objective = Objective::language_model;
+  ObjectiveSettings objective;
   StepSettings step;
   std::optional<int64_t> steps;
   std::optional<double> epochs;

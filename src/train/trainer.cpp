@@ -31,10 +31,15 @@ double total_weight(std::span<const Batch> batches) {
 
 Trainer::Placed::Placed(const TrainerOptions& options, Memory& memory)
     : model({options.config, options.numerics, options.shape.longest, true, options.lora,
-             options.weight_layouts == WeightLayouts::one},
+             options.weight_layouts == WeightLayouts::one, options.temperature},
             memory),
       optimizer(model, options.adam, memory),
-      pass(model, options.shape, options.keeping, memory) {}
+      teacher(options.teacher ? std::optional<Teacher>(std::in_place, *options.teacher, options.shape.tokens,
+                                                       options.shape.longest, memory)
+                              : std::nullopt),
+      pass(model, options.shape, options.keeping, memory,
+           {teacher ? &*teacher : nullptr, static_cast<float>(options.dropout),
+            static_cast<float>(options.label_smoothing)}) {}
 
 Memory Trainer::measure(Backend& backend, const TrainerOptions& options) {
   Memory memory;
@@ -42,6 +47,7 @@ Memory Trainer::measure(Backend& backend, const TrainerOptions& options) {
   if (!memory.fits(backend)) return memory;  // before the libraries are asked to plan for absurd sizes
   const Context context = dry.model.step_context(backend);
   dry.model.plan(backend);
+  if (dry.teacher) dry.teacher->model().plan(backend);
   dry.pass.plan(context);
   dry.optimizer.step(context);
   return memory;
@@ -64,20 +70,26 @@ Trainer::Trainer(Backend& backend, const TrainerOptions& options)
   memory_.commit(backend);
   placed_ = std::make_unique<Placed>(options_, memory_);
   model().start(backend);
+  if (const std::optional<Teacher>& other = teacher()) other->model().start(backend);
   model().start_adapters(backend, options.seed);
   const auto slots = static_cast<int64_t>(kStepsInFlight);
   staged_batches_ = backend.allocate_staging(slots * options.accumulate * pass().batch().words().row_bytes());
   staged_controls_ = backend.allocate_staging(slots * int64_t{sizeof(StepControl)});
 }
 
-void Trainer::start(const Batch& sample, const SavedScales& saved) {
+void Trainer::start(const Batch& sample, const SavedScales& saved, std::optional<double> weight) {
+  // As much weight as a micro-batch has in a step, since the size of the gradients follows from it.
+  const double each = weight.value_or(1 / (total_weight({&sample, 1}) * static_cast<double>(options_.accumulate)));
+  if (const std::optional<Teacher>& other = teacher()) {
+    other->model().cast_weights(other->model().context(backend_, Scaling::current));
+  }
   const ScaleTable& scales = model().scales();
   const Scaling scaling = scales.restore(backend_, saved) ? Scaling::frozen : Scaling::calibrate;
-  backend_.rehearse([&] { try_out(sample, scaling); });
+  backend_.rehearse([&] { try_out(sample, each, scaling); });
   if (scaling == Scaling::calibrate && model().lora()) {
     // Timing a GEMM repeats it, and an adapter's adds to the very values that are being measured.
     scales.restore(backend_, saved);
-    try_out(sample, scaling);
+    try_out(sample, each, scaling);
   }
   scales.restore(backend_, scales.save(backend_));  // the rehearsal's amaxes belong to no step
   model().cast_weights(model().step_context(backend_));
@@ -85,11 +97,9 @@ void Trainer::start(const Batch& sample, const SavedScales& saved) {
   op_by_op_ = make_schedule(std::identity());
 }
 
-void Trainer::try_out(const Batch& sample, Scaling scaling) {
+void Trainer::try_out(const Batch& sample, double weight, Scaling scaling) {
   const Context context = model().context(backend_, scaling);
-  // As much weight as a micro-batch has in a step, since the size of the gradients follows from it.
-  const double weight = total_weight({&sample, 1}) * static_cast<double>(options_.accumulate);
-  const int64_t predictions = send(sample, static_cast<float>(1 / weight), 0);
+  const int64_t predictions = send(sample, static_cast<float>(weight), 0);
   model().cast_weights(context);
   pass().run(context, predictions, &optimizer().control()->loss, true);
   context.run(Fill{model().grads().matrices});
@@ -101,25 +111,34 @@ Trainer::Schedule Trainer::make_schedule(const std::function<Backend::Work(const
   const Context context = model().step_context(backend_);
   const Placed* placed = placed_.get();
   float* loss = &optimizer().control()->loss;
-  Schedule schedule{.forward = prepare([=] { placed->pass.forward(context); }),
+  Schedule schedule{.forward = prepare([=] { placed->pass.forward(context, true); }),
                     .backward = prepare([=] { placed->pass.backward(context); }),
                     .optimizer = prepare([=] { placed->optimizer.step(context); })};
   for (int64_t chunk = 0; chunk < pass().chunks_for(options_.shape.tokens); ++chunk) {
     schedule.head_chunks.push_back(prepare([=] { placed->pass.head(context, chunk, loss, true); }));
+    if (options_.reweighs) schedule.score_chunks.push_back(prepare([=] { placed->pass.score(context, chunk); }));
   }
   return schedule;
 }
 
-int64_t Trainer::send(const Batch& batch, float weight_scale, int64_t slot) {
+int64_t Trainer::send(const Batch& batch, float weight_scale, int64_t slot, uint64_t dropout_key) {
   const Tensor& words = pass().batch().words();
   const std::span staged(static_cast<int32_t*>(staged_batches_.get()) + slot * words.cols, words.cols);
-  const int64_t predictions = pass().batch().pack(batch, weight_scale, staged);
+  const int64_t predictions = pass().batch().pack(batch, weight_scale, staged, static_cast<uint32_t>(dropout_key));
   backend_.copy(Tensor::dense(staged.data(), DType::i32, 1, words.cols), words);
   return predictions;
 }
 
-void Trainer::submit(int64_t step, double learning_rate, std::span<const Batch> batches) {
-  if (queue_.size() == kStepsInFlight || std::ssize(batches) > options_.accumulate) {
+void Trainer::apply(const Reweigh& reweigh, size_t index, int64_t predictions, const Schedule& schedule) {
+  for (int64_t chunk = 0; chunk < pass().chunks_for(predictions); ++chunk) schedule.score_chunks.at(chunk)();
+  std::vector<float> values = pass().read_log_probabilities(backend_, predictions);
+  reweigh(index, values);
+  for (float& value : values) value /= static_cast<float>(-options_.temperature);  // the head weighs cross-entropies
+  backend_.upload<float>(values, pass().batch().predictions().weights.as<float>());
+}
+
+void Trainer::submit(int64_t step, double learning_rate, std::span<const Batch> batches, const Reweigh& reweigh) {
+  if (queue_.size() == kStepsInFlight || (!reweigh && std::ssize(batches) > options_.accumulate)) {
     fail("the trainer has no room for a step of {} micro-batches", batches.size());
   }
   if (queue_.empty()) last_done_ = backend_.mark();
@@ -131,12 +150,15 @@ void Trainer::submit(int64_t step, double learning_rate, std::span<const Batch> 
 
   const Schedule& schedule = replays_ ? recorded_ : op_by_op_;
   StepResult result{.step = step, .learning_rate = learning_rate};
+  const uint64_t dropout_key = random_bits(random_key(options_.seed, RandomUse::dropout), step);
   const auto weight_scale = static_cast<float>(1 / total_weight(batches));
   for (int64_t index = 0; index < std::ssize(batches); ++index) {
     result.tokens += std::ssize(batches[index].tokens);
-    const int64_t predictions = send(batches[index], weight_scale, slot * options_.accumulate + index);
+    const int64_t predictions = send(batches[index], weight_scale, slot * options_.accumulate + (reweigh ? 0 : index),
+                                     random_bits(dropout_key, index));
     if (predictions == 0) continue;
     schedule.forward();
+    if (reweigh) apply(reweigh, index, predictions, schedule);
     for (int64_t chunk = 0; chunk < pass().chunks_for(predictions); ++chunk) schedule.head_chunks[chunk]();
     schedule.backward();
   }
@@ -150,7 +172,7 @@ StepResult Trainer::collect() {
   Queued oldest = std::move(queue_.front());
   queue_.pop_front();
   oldest.done->wait();
-  oldest.result.loss = oldest.control->loss;
+  oldest.result.loss = oldest.control->loss + options_.label_smoothing * std::log(options_.config.vocabulary);
   oldest.result.grad_norm = oldest.control->grad_norm;
   oldest.result.skipped = oldest.control->skipped != 0;
   oldest.result.seconds = oldest.done->seconds_since(*last_done_);

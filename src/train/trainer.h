@@ -21,7 +21,18 @@ struct TrainerOptions {
   uint64_t seed = 0;
   std::optional<LoraSettings> lora;
   WeightLayouts weight_layouts = WeightLayouts::automatic;
+  std::optional<TeacherOptions> teacher;
+  double dropout = 0;
+  double label_smoothing = 0;
+  bool reweighs = false;   ///< its steps come with a Reweigh
+  double temperature = 1;  ///< divides the logits; only with that
 };
+
+/// Turns the log-probabilities of a micro-batch's predictions into the gradient of the step's loss in each, in place.
+using Reweigh = std::function<void(size_t micro_batch, std::span<float> values)>;
+
+/// What an objective measures besides its loss, by name.
+using Figures = std::vector<std::pair<std::string, double>>;
 
 struct StepResult {
   int64_t step = 0;
@@ -31,9 +42,11 @@ struct StepResult {
   bool skipped = false;
   int64_t tokens = 0;
   double seconds = 0;  ///< since the step before it ended, or since it was submitted if the device was idle
+  Figures figures;
 };
 
-/// Runs optimizer steps. The host prepares one step while the device runs the one before, and never waits within one.
+/// Runs optimizer steps. The host prepares one step while the device runs the one before, and waits within one only
+/// to reweigh.
 class Trainer {
  public:
   static constexpr size_t kStepsInFlight = 2;
@@ -48,13 +61,16 @@ class Trainer {
   const Memory& memory() const { return memory_; }
   const Model& model() const { return placed_->model; }
   const Optimizer& optimizer() const { return placed_->optimizer; }
+  const std::optional<Teacher>& teacher() const { return placed_->teacher; }
   const Pass& pass() const { return placed_->pass; }
 
   /// Call once the weights are set. It rehearses on `sample`, which calibrates FP8 unless `saved` has every scale.
-  void start(const Batch& sample, const SavedScales& saved);
+  /// `weight` is about that of a prediction in a step's loss, where that is no mean over them.
+  void start(const Batch& sample, const SavedScales& saved, std::optional<double> weight = {});
 
-  /// Queues a step. Fewer than kStepsInFlight may be waiting to be collected.
-  void submit(int64_t step, double learning_rate, std::span<const Batch> batches);
+  /// Queues a step. Fewer than kStepsInFlight may be waiting to be collected. With `reweigh` it may have any number
+  /// of micro-batches, and the loss is the caller's to know.
+  void submit(int64_t step, double learning_rate, std::span<const Batch> batches, const Reweigh& reweigh = {});
   /// Waits for the oldest step.
   StepResult collect();
   size_t in_flight() const { return queue_.size(); }
@@ -68,6 +84,7 @@ class Trainer {
 
     Model model;
     Optimizer optimizer;
+    std::optional<Teacher> teacher;
     Pass pass;
   };
 
@@ -78,6 +95,7 @@ class Trainer {
 
   struct Schedule {
     Backend::Work forward;
+    std::vector<Backend::Work> score_chunks;
     std::vector<Backend::Work> head_chunks;
     Backend::Work backward;
     Backend::Work optimizer;
@@ -89,10 +107,11 @@ class Trainer {
     std::unique_ptr<Event> done;
   };
 
-  void try_out(const Batch& sample, Scaling scaling);
+  void try_out(const Batch& sample, double weight, Scaling scaling);
+  void apply(const Reweigh& reweigh, size_t index, int64_t predictions, const Schedule& schedule);
   Schedule make_schedule(const std::function<Backend::Work(const Backend::Work&)>& prepare) const;
   /// Stages the batch, and returns how many of its predictions count.
-  int64_t send(const Batch& batch, float weight_scale, int64_t slot);
+  int64_t send(const Batch& batch, float weight_scale, int64_t slot, uint64_t dropout_key = 0);
 
   Backend& backend_;
   TrainerOptions options_;

@@ -43,6 +43,8 @@ class RowsTest : public FolderTest {
   std::string last_place;
 
  private:
+  static std::string show(const PreferenceRow& /*row*/) { return "a preference"; }
+  static std::string show(const PromptRow& row) { return row.fields; }
   static std::string show(const TextRow& row) { return row.text; }
   static std::string show(const CompletionRow& row) { return row.prompt + " | " + row.completion; }
   static std::string show(const TranslationRow& row) {

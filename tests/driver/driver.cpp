@@ -60,8 +60,10 @@ TrainerOptions options_of(const json& job, const ModelConfig& config) {
                        job.value("fp8_swiglu_inputs", false)},
           .shape = {shape["tokens"], shape["longest"], shape["documents"], shape["equal_rows"]},
           .accumulate = std::ssize(job["steps"][0]),
+          .keeping = {job.value("recompute", false) ? Keep::layer_inputs : Keep::everything},
           .adam = {.beta1 = job["beta1"], .epsilon = job["epsilon"], .clip = job["clip"]},
-          .lora = lora};
+          .lora = lora,
+          .dropout = job.value("dropout", 0.0)};
 }
 
 /// With β₁ = 0 and no clipping, the first moments are the last step's gradients.

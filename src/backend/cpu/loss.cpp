@@ -6,14 +6,21 @@
 #include "backend/cpu/rows.h"
 
 namespace octavo::cpu {
+namespace {
+
+float log_sum_of(Row logits, float factor = 1) {
+  const float highest = *std::max_element(logits.begin(), logits.end()) * factor;
+  double total = 0;
+  for (const float logit : logits) total += std::exp(logit * factor - highest);
+  return highest + static_cast<float>(std::log(total));
+}
+
+}  // namespace
 
 void execute(const CrossEntropy& op) {
   for_each_row(op.logits.rows, op.logits.cols, [&](int64_t row, Row logits) {
     load_row(op.logits, row, logits);
-    const float highest = *std::max_element(logits.begin(), logits.end());
-    double total = 0;
-    for (const float logit : logits) total += std::exp(logit - highest);
-    const float log_sum = highest + static_cast<float>(std::log(total));
+    const float log_sum = log_sum_of(logits);
     op.log_sums.as<float>()[row] = log_sum;
     op.losses.as<float>()[row] = log_sum - logits[op.targets.as<int32_t>()[row]];
   });
@@ -27,6 +34,42 @@ void execute(const CrossEntropyBackward& op) {
     for (float& value : values) value = std::exp(value - log_sum);
     values[op.targets.as<int32_t>()[row]] -= 1.0F;
     for (float& value : values) value *= coefficient;
+  });
+}
+
+void execute(const Divergence& op) {
+  const DivergenceSettings& settings = op.settings;
+  const int64_t cols = op.student.cols;
+  for_each_row(op.student.rows, 2 * cols, [&](int64_t row, Row both) {
+    const Row student = both.first(cols);
+    const Row teacher = both.last(cols);
+    load_row(op.student, row, student);
+    load_row(op.teacher, row, teacher);
+    const float factor = 1 / settings.temperature;
+    DivergenceRow& kept =
+        op.rows[row] = {log_sum_of(student, factor), log_sum_of(teacher, factor), log_sum_of(student), 0};
+    double loss = 0;
+    double slope = 0;
+    for (int64_t col = 0; col < cols; ++col) {
+      const DivergenceSettings::Terms terms = kept.terms(settings, student[col], teacher[col]);
+      loss += terms.loss;
+      if (settings.beta > 0) slope += std::exp(student[col] * factor - kept.student_log_sum) * terms.slope;
+    }
+    kept.mean_slope = static_cast<float>(slope);
+    const float entropy = kept.plain_log_sum - student[op.targets.as<int32_t>()[row]];
+    op.losses.as<float>()[row] = std::lerp(static_cast<float>(loss), entropy, settings.entropy_share);
+  });
+}
+
+void execute(const DivergenceBackward& op) {
+  const Divergence& in = op.forward;
+  produce(op.out, {in.student.rows, in.student.cols, op.live_rows}, [&](int64_t row, Row values, Row teacher) {
+    load_row(in.student, row, values);
+    load_row(in.teacher, row, teacher.first(values.size()));
+    for (int64_t col = 0; col < in.student.cols; ++col) {
+      values[col] = op.coefficients.as<float>()[row] *
+                    in.rows[row].gradient(in.settings, values[col], teacher[col], col == in.targets.as<int32_t>()[row]);
+    }
   });
 }
 

@@ -69,11 +69,7 @@ void add_messages(Value& list, Chat& chat) {
   for (Value& item : list.items) chat.messages.push_back(read_message(item, chat.messages.size() + 1));
 }
 
-ChatRow finish(ChatRow row, const RowFields& fields) {
-  const auto answers = std::span(row.chat.messages).subspan(row.prompt_messages);
-  if (std::ranges::find(answers, kAssistant, &Message::role) == answers.end()) {
-    reject_row("the chat has no answer to learn; add a message whose role is \"assistant\"");
-  }
+ChatRow with_system_and_tools(ChatRow row, const RowFields& fields) {
   Value* system = fields[Field::system];
   if (system != nullptr && !system->is_blank() && row.chat.messages.front().role != "system") {
     row.chat.messages.insert(row.chat.messages.begin(), {"system", read_content(*system)});
@@ -85,6 +81,33 @@ ChatRow finish(ChatRow row, const RowFields& fields) {
     if (!tools->items.empty()) row.chat.variables = fmt::format(R"({{"tools":{}}})", to_json(*tools));
   }
   return row;
+}
+
+ChatRow finish(ChatRow row, const RowFields& fields) {
+  const auto answers = std::span(row.chat.messages).subspan(row.prompt_messages);
+  if (std::ranges::find(answers, kAssistant, &Message::role) == answers.end()) {
+    reject_row("the chat has no answer to learn; add a message whose role is \"assistant\"");
+  }
+  return with_system_and_tools(std::move(row), fields);
+}
+
+bool holds_binary(const Value& value) {
+  return value.kind == Kind::binary || std::ranges::any_of(value.items, holds_binary);
+}
+
+std::vector<std::string> find_references(const RowFields& fields, Value& record) {
+  Value* field = fields[Field::completion];
+  for (const char* name : {"reference", "references", "answer", "solution", "target"}) {
+    if (field == nullptr || field->is_blank()) field = find_field(record, name);
+  }
+  std::vector<std::string> references;
+  if (field == nullptr) return references;
+  for (Value& item : field->kind == Kind::list ? std::span(field->items) : std::span(field, 1)) {
+    const Value* text = item.kind == Kind::object ? find_field(item, "content") : &item;
+    if (text != nullptr && (text->is_text() || text->kind == Kind::literal) && !text->is_blank())
+      references.push_back(text->text);
+  }
+  return references;
 }
 
 /// A prompt may start with a bracket, so a cell has to show more than that. Python's quotes lead to an error.
@@ -108,7 +131,7 @@ ChatRow read_messages(const RowFields& fields) {
   return finish(std::move(row), fields);
 }
 
-DataRow read_completion(const RowFields& fields) {
+AnsweredRow read_completion(const RowFields& fields) {
   Value& prompt = *fields[Field::prompt];
   Value& completion = *fields[Field::completion];
   if (completion.is_blank()) reject_row("the field {} is empty; write the answer there", quote(completion.name));
@@ -137,6 +160,51 @@ DataRow read_completion(const RowFields& fields) {
     messages.erase(messages.begin(), answer);
   }
   return finish(std::move(row), fields);
+}
+
+PreferenceRow read_preference(const RowFields& fields) {
+  const auto read = [&](Field side) -> AnsweredRow {
+    // Reading moves the texts out, and both sides need them.
+    std::array<Value, kFieldCount> copies;
+    RowFields own;
+    for (size_t index = 0; index < kFieldCount; ++index) {
+      if (fields.named[index] != nullptr) own.named[index] = &(copies[index] = *fields.named[index]);
+    }
+    Value* answer = own.named[static_cast<size_t>(Field::completion)] = own[side];
+    if (own[Field::prompt] != nullptr) return read_completion(own);
+    if (answer->kind != Kind::list && !holds_messages(*answer)) {
+      reject_row("the preference has no prompt; add one, or name its field with --columns prompt=FIELD");
+    }
+    own.named[static_cast<size_t>(Field::messages)] = answer;
+    ChatRow row = read_messages(own);
+    row.prompt_messages = row.chat.messages.size() - 1;
+    return row;
+  };
+  return {read(Field::chosen), read(Field::rejected)};
+}
+
+PromptRow read_prompt(const RowFields& fields, Value& record) {
+  Value passed{Kind::object};
+  std::ranges::remove_copy_if(record.items, std::back_inserter(passed.items), holds_binary);
+  PromptRow row{.references = find_references(fields, record), .fields = to_json(passed)};
+  const bool has_prompt = fields[Field::prompt] != nullptr && !fields[Field::prompt]->is_blank();
+  Value& prompt = *fields[has_prompt ? Field::prompt : Field::messages];
+  if (!has_prompt || holds_messages(prompt)) unpack_json(prompt, '[');
+  const bool is_text = has_prompt && prompt.kind != Kind::list;
+  if (is_text && fields[Field::system] == nullptr) {
+    row.prompt = prompt.take_text();
+    return row;
+  }
+  ChatRow asked;
+  std::vector<Message>& messages = asked.chat.messages;
+  is_text ? messages.push_back({"user", prompt.take_text()}) : add_messages(prompt, asked.chat);
+  if (!messages.empty() && messages.back().role == kAssistant) {
+    if (row.references.empty()) row.references = {messages.back().content};
+    messages.pop_back();
+  }
+  if (messages.empty()) reject_row("the chat has nothing to answer; add a message whose role is \"user\"");
+  row.prompt = with_system_and_tools(std::move(asked), fields).chat;
+  return row;
 }
 
 }  // namespace octavo

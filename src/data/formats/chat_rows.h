@@ -10,7 +10,13 @@ ChatRow read_messages(const RowFields& fields);
 
 /// Of the shape `completion`: a CompletionRow, or a ChatRow if either side is a list of messages or the row has a
 /// `system`.
-DataRow read_completion(const RowFields& fields);
+AnsweredRow read_completion(const RowFields& fields);
+
+/// Of the shape `preference`, where it is no translation. Without a prompt, both answers are whole chats.
+PreferenceRow read_preference(const RowFields& fields);
+
+/// Of the shape `prompt`. A chat's last message is its reference, if it is the assistant's.
+PromptRow read_prompt(const RowFields& fields, Value& record);
 
 /// Parses a field in place if it is text that starts with `bracket`, since a table has no other way to hold JSON.
 void unpack_json(Value& field, char bracket);

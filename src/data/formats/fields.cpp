@@ -66,13 +66,13 @@ std::vector<std::string> parts_of(std::string_view name) {
 [[noreturn]] void reject_shapeless(const RowFields& fields, const Value& record) {
   if (fields[Field::chosen] != nullptr && fields[Field::rejected] != nullptr) {
     reject_row(
-        "the row is a preference, with 'chosen' and 'rejected', and Octavo does not train on those yet; to fine-tune "
+        "the row is a preference, with 'chosen' and 'rejected', which is for --objective dpo or cpo; to fine-tune "
         "on the chosen answers, use --columns {}=chosen",
         fields[Field::prompt] != nullptr ? "completion" : "messages");
   }
   if (fields[Field::prompt] != nullptr) {
     reject_row(
-        "the row has {}: a prompt with no completion, and Octavo does not train on prompts alone yet; add the answer, "
+        "the row has {}: a prompt with no completion, which is for --objective grpo; else add the answer, "
         "or name its field with --columns completion=FIELD",
         list_fields(record));
   }
@@ -116,8 +116,9 @@ std::string suggest_columns(std::span<const std::string_view> names) {
   return fmt::format("prompt=instruction{}{} completion={}", input.empty() ? "" : "+", input, output);
 }
 
-FieldNames::FieldNames(const RowOptions& options) {
-  const auto renamable = std::span(kUsualNames).first(index_of(Field::tools));
+FieldNames::FieldNames(const RowOptions& options) : use_(options.use) {
+  std::vector<std::string_view> renamable(kUsualNames.begin(), kUsualNames.end());
+  std::erase(renamable, usual_name(Field::tools));
   for (const auto& [usual, name] : options.columns) {
     const auto found = std::ranges::find(renamable, fold_name(replace_invalid_utf8(usual)));
     const std::string folded = fold_name(replace_invalid_utf8(name));
@@ -125,15 +126,16 @@ FieldNames::FieldNames(const RowOptions& options) {
       reject("--columns {}={}: write NAME=FIELD, where FIELD is in the file and NAME is one of {}", usual, name,
              quote_all(renamable));
     }
+    const size_t index = std::ranges::find(kUsualNames, *found) - kUsualNames.begin();
     const auto require_unused = [&](const std::string& field) {
       if (std::ranges::find(renamed_, field) == renamed_.end() && !is_part(field)) return;
       reject("--columns names the field {} twice; give each name a field of its own", quote(field));
     };
     require_unused(folded);
-    renamed_[found - renamable.begin()] = folded;
+    renamed_[index] = folded;
     for (const std::string& part : parts_of(folded)) {
       require_unused(part);
-      parts_[found - renamable.begin()].push_back(part);
+      parts_[index].push_back(part);
     }
   }
   for (const std::string& language : {options.from, options.to}) {
@@ -166,6 +168,11 @@ bool FieldNames::is_language(std::string_view name) const {
 bool FieldNames::is_known(std::string_view name) const {
   const std::string folded = fold_name(name);
   return field_of(folded, true) || field_of(folded, false) || is_part(folded) || is_language(name);
+}
+
+bool FieldNames::is_needed(std::string_view name) const {
+  return use_ == RowUse::prompts || is_known(name) ||
+         (use_ == RowUse::preferences && is_one_of(fold_name(name), " from to "));
 }
 
 bool FieldNames::is_part_of_chat(std::string_view name) const {
@@ -252,6 +259,15 @@ RowFields FieldNames::find(Value& record) const {
 }
 
 Shape FieldNames::choose_shape(const RowFields& fields, const Value& record, bool renaming) const {
+  if (use_ == RowUse::preferences) {
+    if (fields[Field::chosen] != nullptr && fields[Field::rejected] != nullptr) return Shape::preference;
+    reject_row(
+        "the row has {}, and a preference needs prompt, chosen and rejected; name its fields with --columns, or "
+        "make such rows with `octavo pairs`",
+        list_fields(record));
+  }
+  if (use_ == RowUse::prompts && (is_filled(fields[Field::prompt]) || is_filled(fields[Field::messages])))
+    return Shape::prompt;
   const auto is_renamed = [&](Field field) { return !renamed_[index_of(field)].empty(); };
   const ShapeFields* chosen = nullptr;
   const ShapeFields* wanted = nullptr;
@@ -277,6 +293,12 @@ Shape FieldNames::choose_shape(const RowFields& fields, const Value& record, boo
   if (fields.languages.size() >= 2 &&
       (chosen == nullptr || std::ranges::count_if(fields.languages, is_asked_for) >= 2)) {
     return Shape::languages;
+  }
+  if (use_ == RowUse::prompts &&
+      (chosen == nullptr || chosen->shape == Shape::text || chosen->shape == Shape::completion)) {
+    reject_row(
+        "the row has {}, and needs a prompt, messages or a translation; name its field with --columns prompt=FIELD",
+        list_fields(record));
   }
   if (chosen == nullptr) reject_shapeless(fields, record);
   if (chosen->shape == Shape::text) check_text_is_whole(fields, record, !languages_.empty());

@@ -14,11 +14,11 @@
 
 namespace octavo {
 
-/// `columns` can rename those before `tools`.
+/// `columns` can rename all but `tools`.
 enum class Field { text, prompt, completion, messages, translation, source, target, system, tools, chosen, rejected };
 constexpr size_t kFieldCount = static_cast<size_t>(Field::rejected) + 1;
 
-enum class Shape { text, completion, messages, translation, source_target, languages };
+enum class Shape { text, completion, messages, translation, source_target, languages, preference, prompt };
 
 /// Points into a record.
 struct RowFields {
@@ -47,6 +47,8 @@ class FieldNames {
   bool has_renamed() const;
   /// Whether a row could be made of this field.
   bool is_known(std::string_view name) const;
+  /// A reward gets every field of a prompt, and a preference may name its languages.
+  bool is_needed(std::string_view name) const;
   /// Whether a list of objects under this name belongs to one row.
   bool is_part_of_chat(std::string_view name) const;
 
@@ -64,7 +66,8 @@ class FieldNames {
 
   std::array<std::string, kFieldCount> renamed_;             ///< folded; empty for the usual name
   std::array<std::vector<std::string>, kFieldCount> parts_;  ///< of a name such as instruction+input
-  std::vector<std::string> languages_;                       ///< the user's, folded
+  RowUse use_;
+  std::vector<std::string> languages_;  ///< the user's, folded
 };
 
 }  // namespace octavo

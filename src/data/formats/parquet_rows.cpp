@@ -99,7 +99,7 @@ class ParquetRows final : public RecordSource {
   static bool wants(void* context, ParquetBytes column) noexcept {
     auto& rows = *static_cast<ParquetRows*>(context);
     std::string name = replace_invalid_utf8({column.data, column.size});
-    if (rows.fields_.is_known(name)) return true;
+    if (rows.fields_.is_needed(name)) return true;
     rows.unread_.push_back(std::move(name));
     return false;
   }

@@ -1,0 +1,106 @@
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "cli/pipeline/runner.h"
+#include "cli/shared_flags.h"
+#include "core/log.h"
+#include "train/stop_signal.h"
+
+namespace octavo::cli {
+namespace {
+
+using nlohmann::ordered_json;
+
+std::optional<double> number_in(const ordered_json& object, const char* key) {
+  return object.contains(key) && object[key].is_number() ? std::optional(object[key].get<double>()) : std::nullopt;
+}
+
+std::string quality_of(const ordered_json& stage) {
+  const ordered_json& result = stage.contains("test") ? stage["test"] : stage["result"];
+  if (const std::optional<double> chrf = number_in(result, "chrf")) {
+    const ordered_json ends = result.value("chrf_interval", ordered_json::array());
+    const std::string interval =
+        ends.size() == 2 ? fmt::format(" ({:.1f} to {:.1f})", ends[0].get<double>(), ends[1].get<double>()) : "";
+    return fmt::format("chrF {:.1f}{}, BLEU {:.1f}", *chrf, interval, result["bleu"].get<double>());
+  }
+  for (const auto& [key, name] : {std::pair{"valid_reward", "reward"},
+                                  {"reward", "reward"},
+                                  {"valid_loss", "validation loss"},
+                                  {"loss", "loss"}}) {
+    if (const std::optional<double> value = number_in(result, key)) return fmt::format("{} {:.4f}", name, *value);
+  }
+  return "";
+}
+
+std::string table_of(const ordered_json& stages) {
+  size_t width = 5;
+  for (const ordered_json& stage : stages) width = std::max(width, stage["name"].get<std::string>().size());
+  const auto row = [&](const std::string& name, const std::string& quality, const std::string& size,
+                       const std::string& speed, const std::string& time) {
+    return fmt::format("{:<{}}  {:<40}{:>12}{:>18}{:>10}\n", name, width, quality, size, speed, time);
+  };
+  std::string table = row("stage", "quality", "size", "trained tokens/s", "time");
+  for (const ordered_json& stage : stages) {
+    const std::optional<double> speed = number_in(stage["result"], "tokens_per_second");
+    table += row(stage["name"], quality_of(stage), stage.contains("bytes") ? format_bytes(stage["bytes"]) : "",
+                 speed ? format_count(std::llround(*speed)) : "", format_duration(stage["seconds"]));
+  }
+  return table;
+}
+
+std::string for_shell(const std::string& word) {
+  if (word.find_first_not_of("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_./") == std::string::npos)
+    return word;
+  std::string quoted = "'";
+  for (const char letter : word) quoted += letter == '\'' ? R"('\'')" : std::string(1, letter);
+  return quoted + "'";
+}
+
+}  // namespace
+
+int pipeline_command(Arguments arguments) {
+  Flags flags("pipeline FILE.toml", "Run named stages in order, each feeding the next, and resume them after a stop.",
+              "octavo pipeline examples/pipeline/toy.toml");
+  std::map<std::string, std::string> given{{"out", ""}, {"device", ""}, {"precision", ""}};
+  for (auto& [name, value] : given)
+    flags.text(name, value, "In place of the file's").placeholder = name == "out" ? "DIR" : "WORD";
+  bool dry_run = false;
+  flags.toggle("dry-run", dry_run, "Only check the file");
+  const bool has_file = !arguments.empty() && !arguments.front().starts_with('-');
+  if (!flags.parse(arguments.subspan(has_file ? 1 : 0))) return 0;
+  if (!has_file) reject("`octavo pipeline` needs its file first, as in `octavo pipeline FILE.toml`");
+  FlagValues overrides;
+  for (const auto& [name, value] : given) {
+    if (flags.given(name)) overrides[name] = {value};
+  }
+  const Plan plan = Plan::read(arguments.front(), overrides);
+  ordered_json report{{"out", plan.out}, {"stages", ordered_json::array()}};
+  if (dry_run) {
+    for (const Stage& stage : plan.stages)
+      report["stages"].push_back({{"name", stage.name}, {"command", stage.command}});
+    flags.json() ? print_json(report)
+                 : print(fmt::format("{} is sound, with {}.\n", arguments.front(),
+                                     format_count(std::ssize(plan.stages), "stage")));
+    return 0;
+  }
+
+  StageRunner runner(plan);
+  const StopSignal handlers;
+  try {
+    for (const Stage& stage : plan.stages) {
+      report["stages"].push_back(runner.run(stage));
+      if (stage.makes_model()) report["model"] = plan.output_of(stage);
+    }
+  } catch (const StageRunner::Stopped& stopped) {
+    note("Stopped. Run the same command to go on.");
+    return 128 + stopped.signal;
+  }
+  std::string text = table_of(report["stages"]);
+  if (report.contains("model")) {
+    report["serve"] = "octavo serve --model " + for_shell(report["model"]);
+    text += fmt::format("\nTo serve the result:\n  {}\n", report["serve"].get<std::string>());
+  }
+  flags.json() ? print_json(report) : print(text);
+  return 0;
+}
+
+}  // namespace octavo::cli

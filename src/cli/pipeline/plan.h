@@ -1,0 +1,38 @@
+#pragma once
+
+// A pipeline's file. docs/pipeline.md describes it.
+
+#include "cli/flags.h"
+
+namespace octavo::cli {
+
+struct Stage {
+  std::string name;
+  std::string command;
+  FlagValues flags;   ///< a value may be `@` and an earlier stage's name
+  std::string place;  ///< "pipeline.toml, line 12"
+
+  bool makes_model() const { return command == "train" || command == "export"; }
+  /// Whether a flag's values are files, models or stages.
+  static bool is_input(std::string_view flag);
+};
+
+struct Plan {
+  std::filesystem::path out;
+  std::vector<Stage> stages;
+  std::optional<Stage> test;  ///< an `eval` that lacks its model
+
+  /// Refuses all that can be known to be wrong before a stage has run. `overrides` replace the top level's settings.
+  static Plan read(const std::filesystem::path& file, const FlagValues& overrides);
+
+  /// Empty for one that writes nothing.
+  std::filesystem::path output_of(const Stage& stage) const;
+  /// Null unless the value refers to one.
+  const Stage* referred_by(std::string_view flag, std::string_view value) const;
+  /// With those replaced by their outputs, and its own `out`.
+  FlagValues flags_of(const Stage& stage) const;
+};
+
+std::vector<std::string> to_arguments(const FlagValues& flags);
+
+}  // namespace octavo::cli

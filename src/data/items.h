@@ -1,0 +1,46 @@
+#pragma once
+
+// The data of the objectives for which a row is one whole item: a preference, or a prompt. It is held in memory.
+
+#include "data/dataset.h"
+#include "data/example_encoder.h"
+
+namespace octavo {
+
+/// What a reward is told of a prompt.
+struct Task {
+  std::string fields;  ///< a JSON object
+  std::vector<std::string> references;
+  std::string asked;                 ///< a JSON object of the prompt alone, under the usual names
+  std::optional<LanguagePair> pair;  ///< of a translation
+};
+
+struct Item {
+  std::vector<MarkedIds> documents;  ///< the chosen and the rejected one, or a prompt
+  Task task;                         ///< of a prompt
+  size_t input = 0;
+  uint64_t source = 0;  ///< see Example
+
+  const std::vector<int32_t>& prompt() const { return documents.front().ids; }
+  /// That a model reads.
+  int64_t tokens() const;
+  void add_to(Batch& batch) const;
+};
+
+struct Items {
+  std::vector<Item> all;  ///< by their inputs
+  std::vector<InputReport> inputs;
+  std::vector<std::optional<double>> weights;
+  RowSummary summary;
+
+  /// Warns of those that do not fit in `length` tokens, and refuses an input of which nothing is left.
+  static Items read(std::span<const Input> inputs, const ExampleEncoder& encoder, int64_t length);
+
+  /// Takes out one item for each of so many prompts, and drops the others that have those prompts.
+  Items hold_out(int64_t count);
+};
+
+/// Its row numbers are those of `items->all`.
+Dataset dataset_of(std::shared_ptr<const Items> items);
+
+}  // namespace octavo

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "model/model.h"
+
+namespace octavo {
+
+struct TeacherOptions {
+  ModelConfig config;
+  Numerics numerics;  ///< with scales by row or by block, since it keeps none
+  DivergenceSettings divergence;
+};
+
+/// A frozen model that reads the same micro-batches as one that is trained.
+class Teacher {
+ public:
+  Teacher(const TeacherOptions& options, int64_t tokens, int64_t longest, Memory& memory)
+      : model_({options.config, options.numerics, longest}, memory),
+        divergence_(options.divergence),
+        activations_(
+            model_.decoder().plan(memory[Use::activations], options.numerics.activations, tokens, {Keep::nothing})) {}
+
+  const Model& model() const { return model_; }
+
+  void forward(Backend& backend, const DecoderInput& input) const {
+    model_.decoder().forward(model_.context(backend, Scaling::frozen), input, activations_);
+  }
+
+  /// After `forward`.
+  LossHead::Lesson lesson() const { return {&model_.decoder().head.linear, activations_.hidden, divergence_}; }
+
+ private:
+  Model model_;
+  DivergenceSettings divergence_;
+  Decoder::Activations activations_;
+};
+
+}  // namespace octavo

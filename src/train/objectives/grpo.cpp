@@ -1,0 +1,150 @@
+#include "train/objectives/objective.h"
+#include "train/objectives/policy_loss.h"
+#include "train/objectives/rollouts.h"
+
+namespace octavo {
+namespace {
+
+/// The samples that one or more steps learn from.
+struct Experience {
+  struct Choice {
+    double advantage;
+    float sampled;
+    float old = NAN;  ///< until a step has seen it
+  };
+
+  Experience(std::span<const Rollout> rollouts, int64_t samples, const BatchShape& shape) {
+    std::vector<double> advantages(rollouts.size());
+    std::ranges::transform(rollouts, advantages.begin(), &Rollout::reward);
+    for (size_t first = 0; first < rollouts.size(); first += samples)
+      to_advantages(std::span(advantages).subspan(first, samples));
+    for (size_t index = 0; index < rollouts.size(); ++index) {
+      const Rollout& rollout = rollouts[index];
+      std::vector<int32_t> ids = rollout.item->prompt();
+      for (const Token& token : rollout.tokens) ids.push_back(token.id);
+      batch_with_room(batches, shape, std::ssize(ids) - 1, 1).add_answered(ids, rollout.item->prompt().size());
+      choices.resize(batches.size());
+      for (const Token& token : rollout.tokens) choices.back().push_back({advantages[index], token.log_probability});
+      tokens += static_cast<double>(rollout.tokens.size());
+    }
+  }
+
+  std::vector<Batch> batches;
+  std::vector<std::vector<Choice>> choices;  ///< for each of their predictions
+  double tokens = 0;
+};
+
+Figures figures_of(std::span<const Rollout> rollouts) {
+  double reward = 0;
+  double tokens = 0;
+  double surprise = 0;
+  for (const Rollout& rollout : rollouts) {
+    reward += rollout.reward;
+    tokens += static_cast<double>(rollout.tokens.size());
+    for (const Token& token : rollout.tokens) surprise -= token.log_probability;
+  }
+  const auto count = static_cast<double>(rollouts.size());
+  return {{"reward", reward / count}, {"length", tokens / count}, {"entropy", surprise / tokens}};
+}
+
+std::unique_ptr<Engine> engine_for(const Objective::Parts& parts) {
+  const Model& model = parts.trainer.model();
+  Backend& backend = parts.trainer.backend();
+  Numerics numerics = model.numerics();
+  numerics.weights = numerics.activations;
+  const int64_t samples = parts.job.state.rows_per_step * parts.settings.objective.rollouts.samples;
+  return std::make_unique<Engine>(
+      backend,
+      LiveModel{&model, parts.job.tokenizer, model.lora() ? parts.origin.weights() : std::nullopt,
+                parts.settings.objective.temperature},
+      numerics,
+      EngineSettings{.context = parts.job.shape.longest + 1,
+                     .sequences = std::clamp<int64_t>(samples, 64, backend.info().gpu ? 2048 : 256)});
+}
+
+class Grpo final : public Objective {
+ public:
+  explicit Grpo(const Parts& parts)
+      : parts_(parts),
+        settings_(parts.settings.objective),
+        job_(parts.job),
+        reward_(Reward::open(settings_.rollouts.reward)) {}
+
+  void start(const SavedScales& scales) override {
+    engine_ = engine_for(parts_);
+    const Experience sample(draw(job_.state.step + 1), settings_.rollouts.samples, job_.shape);
+    // An advantage stays below the root of the number of samples.
+    parts_.trainer.start(sample.batches.front(), scales, std::sqrt(settings_.rollouts.samples) / sample.tokens);
+  }
+
+  Submitted submit(int64_t step) override {
+    if (!experience_ || (step - 1) % settings_.reuse == 0) {
+      std::vector<Rollout> rollouts = draw(step);
+      judge(rollouts, *reward_);
+      experience_.emplace(rollouts, settings_.rollouts.samples, job_.shape);
+      figures_ = figures_of(rollouts);
+    }
+    Experience& experience = *experience_;
+    double loss = 0;
+    double gap = 0;
+    double clipped = 0;
+    parts_.trainer.submit(step, job_.rates.at(step), experience.batches, [&](size_t index, std::span<float> values) {
+      auto value = values.begin();
+      for (Experience::Choice& choice : experience.choices[index]) {
+        if (std::isnan(choice.old)) choice.old = *value;
+        const PolicyTerm term({*value, choice.old, choice.sampled}, choice.advantage, settings_.clip_ratio,
+                              settings_.importance_cap);
+        loss += term.loss;
+        gap += std::abs(choice.old - choice.sampled);
+        clipped += term.is_clipped ? 1 : 0;
+        *value++ = static_cast<float>(term.gradient() / experience.tokens);
+      }
+    });
+    Figures figures = figures_;
+    figures.insert(figures.end(), {{"logprob_gap", gap / experience.tokens}, {"clipped", clipped / experience.tokens}});
+    return {flops_of(parts_, experience.batches), loss / experience.tokens, figures};
+  }
+
+  std::optional<Evaluation> validate(const std::function<bool()>& give_up) override {
+    engine_->refresh();
+    std::vector<Rollout> all;
+    std::vector<const Item*> items;
+    for (const Item& item : job_.valid_items->all) {
+      items.push_back(&item);
+      if (std::ssize(items) < engine_->limits().sequences && &item != &job_.valid_items->all.back()) continue;
+      if (give_up()) return {};
+      std::ranges::move(sampler(1, 0).run(*engine_, std::exchange(items, {}), 0), std::back_inserter(all));
+    }
+    judge(all, *reward_);
+    Figures figures = figures_of(all);
+    figures.pop_back();  // greedy answers say nothing of the entropy
+    return Evaluation{-figures.front().second, 0, NAN, figures};
+  }
+
+ private:
+  Sampler sampler(int64_t samples, double temperature) const {
+    return {job_.tokenizer, job_.config.end_tokens, settings_.rollouts.max_tokens, samples, temperature};
+  }
+
+  /// The engine's logits are divided by the temperature already.
+  std::vector<Rollout> draw(int64_t step) {
+    const int64_t round = (step - 1) / settings_.reuse + 1;
+    engine_->refresh();
+    return sampler(settings_.rollouts.samples, 1)
+        .run(*engine_, items_of(job_, round), random_bits(random_key(job_.state.seed, RandomUse::sampling), round));
+  }
+
+  Parts parts_;
+  const ObjectiveSettings& settings_;
+  const TrainingJob& job_;
+  std::unique_ptr<Reward> reward_;
+  std::unique_ptr<Engine> engine_;
+  std::optional<Experience> experience_;
+  Figures figures_;  ///< of that
+};
+
+}  // namespace
+
+std::unique_ptr<Objective> open_grpo(const Objective::Parts& parts) { return std::make_unique<Grpo>(parts); }
+
+}  // namespace octavo

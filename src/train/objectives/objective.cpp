@@ -1,0 +1,73 @@
+#include "train/objectives/objective.h"
+
+namespace octavo {
+namespace {
+
+/// Predicts each next token, or a teacher's distribution of it.
+class NextTokens final : public Objective {
+ public:
+  explicit NextTokens(const Parts& parts) : parts_(parts) {
+    if (const std::optional<Teacher>& teacher = parts.trainer.teacher()) {
+      parts.origin.teacher().value().load_weights(parts.trainer.backend(), teacher->model());
+    }
+  }
+
+  void start(const SavedScales& scales) override {
+    parts_.trainer.start(batches_of(parts_.job.state.step + 1).front(), scales);
+  }
+
+  Submitted submit(int64_t step) override {
+    const std::vector<Batch> batches = batches_of(step);
+    parts_.trainer.submit(step, parts_.job.rates.at(step), batches);
+    return {flops_of(parts_, batches)};
+  }
+
+  std::optional<Evaluation> validate(const std::function<bool()>& give_up) override {
+    const Trainer& trainer = parts_.trainer;
+    return evaluate(trainer.pass(), trainer.model().validation_context(trainer.backend()), parts_.job.valid.value(),
+                    parts_.settings.step.batch.value(), give_up);
+  }
+
+ private:
+  std::vector<Batch> batches_of(int64_t step) const {
+    const TrainingJob& job = parts_.job;
+    const int64_t rows = parts_.settings.step.batch.value();
+    std::vector<Batch> batches;
+    for (int64_t row = 0; row < job.state.rows_per_step; row += rows) {
+      batches.push_back(job.data.loader.shuffled(job.first_row_of(step) + row, rows, job.state.seed));
+    }
+    return batches;
+  }
+
+  Parts parts_;
+};
+
+}  // namespace
+
+std::unique_ptr<Objective> Objective::open(const Parts& parts) {
+  const RowUse rows = parts.settings.objective.rows();
+  if (rows == RowUse::examples) return std::make_unique<NextTokens>(parts);
+  return rows == RowUse::preferences ? open_preferences(parts) : open_grpo(parts);
+}
+
+std::vector<const Item*> items_of(const TrainingJob& job, int64_t step) {
+  std::vector<const Item*> items(job.state.rows_per_step);
+  int64_t number = job.first_row_of(step);
+  for (const Item*& item : items) item = &job.items->all[job.data.loader.shuffled_row(number++, job.state.seed)];
+  return items;
+}
+
+double flops_of(const Objective::Parts& parts, std::span<const Batch> batches) {
+  double flops = 0;
+  for (const Batch& batch : batches)
+    flops += parts.job.config.training_flops(batch, parts.trainer.model().lora().has_value());
+  return flops;
+}
+
+Batch& batch_with_room(std::vector<Batch>& batches, const BatchShape& shape, int64_t tokens, int64_t documents) {
+  const bool fits = !batches.empty() && std::ssize(batches.back().tokens) + tokens <= shape.tokens &&
+                    std::ssize(batches.back().lengths) + documents <= shape.documents;
+  return fits ? batches.back() : batches.emplace_back();
+}
+
+}  // namespace octavo

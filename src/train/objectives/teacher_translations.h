@@ -1,0 +1,11 @@
+#pragma once
+
+#include "data/input.h"
+#include "train/settings.h"
+
+namespace octavo {
+
+/// Sequence-level distillation: the sources, and what the teacher makes of them. Those are kept in the cache.
+Input translate_with_teacher(Backend& backend, const ModelFolder& teacher, const TrainSettings& settings);
+
+}  // namespace octavo

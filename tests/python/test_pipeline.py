@@ -1,0 +1,143 @@
+"""`octavo pipeline`."""
+
+import json
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from serving import Server, wait_until
+
+ROOT = Path(__file__).resolve().parents[2]
+SHORT = """out = "it's out"
+device = "cpu"
+
+[[stage]]
+name = "first"
+model = "tiny"
+source = "runs/toy-data/dev.en"
+target = "runs/toy-data/dev.de"
+vocab = 300
+seq = 64
+steps = 40
+batch = 2
+
+[[stage]]
+name = "pairs"
+command = "pairs"
+source = "runs/toy-data/test.en"
+target = "runs/toy-data/test.de"
+reward = "chrf"
+prompts = 10
+
+[[stage]]
+name = "prefer"
+objective = "dpo"
+data = "@pairs"
+steps = 2
+
+[[stage]]
+name = "measure"
+command = "eval"
+model = "@first"
+data = "runs/toy-data/dev.de"
+"""
+
+
+@pytest.fixture
+def project(tmp_path):
+    shutil.copytree(ROOT / "examples/pipeline", tmp_path / "examples/pipeline")
+    subprocess.run([sys.executable, "examples/pipeline/toy_data.py"], cwd=tmp_path, check=True)
+    return tmp_path
+
+
+def ran(report):
+    return [stage["name"] for stage in report["stages"] if stage["ran"]]
+
+
+def test_the_toy_example_survives_a_kill_and_answers_through_deepls_client(octavo, project):
+    deepl = pytest.importorskip("deepl")
+    command = ["pipeline", "examples/pipeline/toy.toml", "--device", "cpu"]
+    for number, step in ((signal.SIGKILL, 50), (signal.SIGTERM, 100)):
+        with subprocess.Popen(octavo.command(*command), cwd=project, stderr=subprocess.PIPE) as process:
+            wait_until((project / f"runs/toy-pipeline/tune/checkpoints/step-{step}").exists)
+            assert "another pipeline" in octavo.refuses(*command, cwd=project)
+            process.send_signal(number)
+            process.communicate(timeout=30)  # which ends only once its stage has too
+        assert process.returncode == (-number if number == signal.SIGKILL else 128 + number)
+
+    done = octavo(*command, "--json", cwd=project)
+    report = json.loads(done.stdout)
+    assert "Resuming from" in done.stderr
+    assert ran(report) == ["tune", "distil", "reinforce", "export"]
+    _, tuned, distilled, _, exported = report["stages"]
+    assert min(tuned["test"]["chrf"], exported["test"]["chrf"]) > 95
+    assert exported["bytes"] < distilled["bytes"] < tuned["bytes"] / 3
+
+    table = octavo(*command, cwd=project).stdout
+    assert f"chrF {exported['test']['chrf']:.1f}" in table.splitlines()[5]
+    with Server(octavo, project / shlex.split(table.splitlines()[-1])[-1]) as server:
+        client = deepl.DeepLClient("any", server_url=server.url)
+        source, expected = (
+            (project / f"runs/toy-data/test.{side}").read_text().splitlines()[0] for side in ("en", "de")
+        )
+        assert client.translate_text(source, target_lang="DE").text == expected
+
+
+def test_only_stages_whose_inputs_changed_run_again(octavo, project):
+    def run(text):
+        (project / "p.toml").write_text(text)
+        return octavo.json("pipeline", "p.toml", cwd=project)
+
+    report = run(SHORT)
+    assert ran(report) == ["first", "pairs", "prefer", "measure"]
+    assert shlex.split(report["serve"]) == ["octavo", "serve", "--model", "it's out/prefer"]
+    os.utime(project / "runs/toy-data/dev.en")
+    assert ran(run("# a comment\n" + SHORT.replace("steps = 2", "steps = 2\nkeep = 1"))) == []
+    assert ran(run(SHORT.replace("steps = 2", "steps = 3"))) == ["prefer"]
+    assert (project / "it's out/replaced/1-prefer/model").is_dir()
+    (project / "runs/toy-data/test.de").write_text("Heute.\n" * 100)
+    assert ran(run(SHORT.replace("steps = 2", "steps = 3"))) == ["pairs", "prefer"]
+    shutil.rmtree(project / "it's out/first")
+    assert ran(run(SHORT.replace("steps = 2", "steps = 3"))) == ["first"], "it gave the same model"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("steps = 2", "stpes = 2", "line 22: there is no setting stpes"),
+        ("prompts = 10", "promts = 10", "promts"),
+        ("prompts = 10", "prompts = -1", "line 14: --prompts"),
+        ('"@pairs"', '"@pears"', "no earlier stage has that name"),
+        ('"@pairs"', '"@first"', "makes no data"),
+        ('"@first"', '"@measure"', "no earlier stage"),
+        ('"dpo"', '"grpo"', "needs --reward"),
+        ('"chrf"', '"chrF"', "neither chrf"),
+        ('data = "runs/toy-data/dev.de"', 'data = "gone.txt"', "gone.txt, which does not exist"),
+        ('name = "prefer"', 'name = "first"', "named first too"),
+        ('name = "prefer"', 'name = "../up"', "cannot be named"),
+        ('command = "eval"', 'command = "serve"', "make it train, pairs, export or eval"),
+        ('[[stage]]\nname = "measure"', '[[stages]]\nname = "measure"', "no [stages]"),
+        ("device", "devise", "and not devise"),
+        ('model = "tiny"\n', "", "no earlier stage makes one"),
+    ],
+)
+def test_a_faulty_file_is_refused_before_anything_runs(octavo, project, old, new, words):
+    (project / "p.toml").write_text(SHORT.replace(old, new))
+    assert words in octavo.refuses("pipeline", "p.toml", cwd=project)
+    assert not (project / "it's out").exists()
+
+
+def test_a_record_of_version_1_keeps_its_stages(octavo, tmp_path):
+    fixture = ROOT / "tests/fixtures/pipeline-v1"
+    record = json.loads(Path(shutil.copy(fixture / "pipeline.json", tmp_path)).read_text())
+    command = ["pipeline", fixture / "pipeline.toml", "--out", tmp_path]
+    (stage,) = octavo.json(*command, cwd=ROOT)["stages"]
+    assert (stage["ran"], stage["result"]) == (False, record["stages"]["measure"]["result"])
+    (tmp_path / "pipeline.json").write_text(json.dumps(record | {"format_version": 2}))
+    assert "update Octavo" in octavo.refuses(*command, cwd=ROOT)
