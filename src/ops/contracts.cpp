@@ -35,6 +35,27 @@ void ScatterAdd::check() const {
 
 void Fill::check() const { Contract("fill").plain("out", out); }
 
+void CountCodes::check() const {
+  const Contract contract("count_codes");
+  contract.fp8("x", x, x.rows, x.cols);
+  contract.require(counts != nullptr, "it has no counts");
+}
+
+void RowErrors::check() const {
+  const Contract contract("row_errors");
+  contract.plain("x", x);
+  contract.plain("reference", reference, x.rows, x.cols);
+  contract.vector("errors", errors, DType::f32, x.rows);
+}
+
+void Widen::check() const {
+  const Contract contract("widen");
+  contract.plain("out", out);
+  contract.fp8("x", x.values, out.rows, out.cols);
+  contract.require(x.values.dtype == DType::e4m3, "x must be E4M3");
+  contract.scales_of_operand(x);
+}
+
 void Gemm::check() const {
   const Contract contract("gemm");
   const int64_t k = depth();

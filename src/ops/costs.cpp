@@ -88,6 +88,9 @@ Cost cost(const PagedAttention& op) {
   return {"attention in decoding", Limit::memory, static_cast<double>(bytes)};
 }
 Cost cost(const Sample& op) { return moving("sampling", op.logits); }
+Cost cost(const CountCodes& op) { return moving("health", op.x); }
+Cost cost(const RowErrors& op) { return moving("health", op.x, op.reference); }
+Cost cost(const Widen& op) { return moving("health", op.x.values, op.out); }
 Cost cost(const CopyPages& /*op*/) { return moving("other"); }
 Cost cost(const PlaceTokens& /*op*/) { return moving("other"); }
 Cost cost(const FitScale& /*op*/) { return moving("other"); }

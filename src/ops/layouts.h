@@ -12,6 +12,8 @@ struct alignas(16) Scale {
   float largest = 0;     ///< of the tensor's format
 };
 
+constexpr int32_t kNoLabel = -1;
+
 /// The forms in which one [rows, cols] matrix is wanted or held. Any of them may be absent.
 ///
 /// An op that takes Layouts as its output is a producer. It makes every form from the same unrounded FP32 values.
@@ -26,6 +28,7 @@ struct Layouts {
 
   /// In place of `scale`. The producer writes these, and each layout has blocks along its own rows.
   Blocks blocks = Blocks::none;
+  int32_t label = kNoLabel;  ///< which of a model's tensors this is, for its health figures
   Tensor block_scales;
   Tensor transposed_block_scales;
 

@@ -35,5 +35,8 @@ void execute(const PagedAttention& op);
 void execute(const CopyPages& op);
 void execute(const Sample& op);
 void execute(const PlaceTokens& op);
+void execute(const CountCodes& op);
+void execute(const RowErrors& op);
+void execute(const Widen& op);
 
 }  // namespace octavo::cpu

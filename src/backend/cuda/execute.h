@@ -57,6 +57,9 @@ void execute(const PagedAttention& op, const Queue& queue);
 void execute(const CopyPages& op, const Queue& queue);
 void execute(const Sample& op, const Queue& queue);
 void execute(const PlaceTokens& op, const Queue& queue);
+void execute(const CountCodes& op, const Queue& queue);
+void execute(const RowErrors& op, const Queue& queue);
+void execute(const Widen& op, const Queue& queue);
 
 bool execute_as_one(const GemmThen<Activation>& op, const Queue& queue);
 bool execute_as_one(const GemmThen<ActivationBackward>& op, const Queue& queue);

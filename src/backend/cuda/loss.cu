@@ -1,26 +1,19 @@
-#include <cfloat>
-
+#include "backend/cuda/log_sum.cuh"
 #include "backend/cuda/producer.cuh"
 
 namespace octavo::cuda {
 namespace {
 
-/// A block for each row, in one pass: a thread rescales its sum whenever its maximum rises.
+/// A block for each row.
 template <class Access>
 __global__ void cross_entropy(const __grid_constant__ CrossEntropy op) {
   const int64_t row = blockIdx.x;
-  float highest = -FLT_MAX;
-  float total = 0;
+  LogSum sum;
 #pragma unroll 4
   for (int col = threadIdx.x * kPack; col < op.logits.cols; col += kThreads * kPack) {
-    const Pack logits = load_pack<Access>(op.logits, row, col, -INFINITY);
-    const float before = highest;
-    for (int i = 0; i < kPack; ++i) highest = fmaxf(highest, logits[i]);
-    total *= __expf(before - highest);
-    for (int i = 0; i < kPack; ++i) total += __expf(logits[i] - highest);
+    sum.add(load_pack<Access>(op.logits, row, col, -INFINITY));
   }
-  const float row_highest = block_reduce(highest, [](float a, float b) { return fmaxf(a, b); });
-  const float log_sum = row_highest + logf(block_sum(total * __expf(highest - row_highest)));
+  const float log_sum = sum.of_block();
   if (threadIdx.x != 0) return;
   element<float>(op.log_sums, row) = log_sum;
   element<float>(op.losses, row) = log_sum - load_one(op.logits, row, element<int32_t>(op.targets, row));
