@@ -9,12 +9,12 @@ function(octavo_embed_page target folder)
     file(READ ${file} content)
     string(APPEND entries "{\"${name}\", R\"octavo(${content})octavo\"},\n")
   endforeach()
-  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/embedded/page_files.h @ONLY CONTENT [[
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/embedded/${target}/page_files.h @ONLY CONTENT [[
 #pragma once
 #include <string_view>
 #include <utility>
 constexpr std::pair<std::string_view, std::string_view> kPageFiles[] = {
 @entries@};
 ]])
-  target_include_directories(${target} PRIVATE ${PROJECT_BINARY_DIR}/embedded)
+  target_include_directories(${target} PRIVATE ${PROJECT_BINARY_DIR}/embedded/${target})
 endfunction()

@@ -65,7 +65,7 @@ struct TrainResult {
   std::optional<double> loss;        ///< of the last step, if that was finite
   std::optional<double> valid_loss;  ///< the last
   std::string device;
-  Precision precision = Precision::automatic;  ///< as it was chosen
+  Precision precision = Precision::automatic;  ///< that the run ended in
 };
 
 /// Does what `octavo train` does, and writes the same run folder. It leaves signals to the caller.

@@ -70,7 +70,7 @@ TrainResult run(const TrainOptions& options) {
           .loss = summary.state.loss,
           .valid_loss = loss_of(summary.validation),
           .device = summary.device,
-          .precision = api::to_public(settings.step.precision.compute)};
+          .precision = api::to_public(summary.precision)};
 }
 
 }  // namespace

@@ -45,6 +45,7 @@ void Flags::assign(const Flag& flag, const std::vector<std::string>& values, con
     reject("{} {}", subject, error.what());
   }
   given_[flag.name] = source;
+  given_values_[flag.name] = values;
 }
 
 void Flags::add_config_flag() {

@@ -98,6 +98,8 @@ class Flags {
 
   bool given(const std::string& name) const { return given_.contains(name); }
   void require(const std::string& name) const;
+  /// Of those that were given, wherever that was.
+  const FlagValues& given_values() const { return given_values_; }
   bool json() const { return json_; }
 
   /// The values that the settings have now, in the order of their flags.
@@ -118,6 +120,7 @@ class Flags {
   std::string section_ = "Options";
   std::vector<Flag> flags_;
   std::map<std::string, std::string> given_;  ///< with the file that each came from, or nothing
+  FlagValues given_values_;
   std::filesystem::path config_;
   bool json_ = false;
   bool only_checks_ = false;

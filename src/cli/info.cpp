@@ -25,6 +25,7 @@ Json describe(const DeviceInfo& device, const std::string& obstacle) {
   entry["precisions"] = {{"fp8", precision(obstacle.empty() ? device.why_no_fp8 : obstacle)},
                          {"bf16", precision(obstacle)},
                          {"fp32", precision(obstacle)}};
+  if (!device.why_no_blocks.empty()) entry["precisions"]["fp8"]["no_blocks"] = device.why_no_blocks;
   if (!device.gpu) entry["precisions"]["fp8"]["emulated"] = entry["precisions"]["bf16"]["emulated"] = true;
   return entry;
 }

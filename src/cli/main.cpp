@@ -19,6 +19,8 @@ struct Command {
 
 constexpr std::array kCommands{
     Command{"train", "Train a language model on text, or fine-tune it on examples", train_command},
+    Command{"compare", "Run a training in BF16 and in FP8, and say whether FP8 is safe", compare_command},
+    Command{"report", "Draw a page of a run's curves and health", report_command},
     Command{"pairs", "Make preference pairs from a model's samples", pairs_command},
     Command{"pipeline", "Run the stages of a file, from raw text to a model to serve", pipeline_command},
     Command{"eval", "Measure a model's loss, and its BLEU and chrF on translations", eval_command},

@@ -21,7 +21,9 @@ nlohmann::ordered_json to_json(const TrainSummary& summary, const TrainSettings&
                                 {"loss", state.loss.value_or(NAN)},
                                 {"tokens_per_second", static_cast<double>(summary.tokens) / summary.step_seconds},
                                 {"device", summary.device},
-                                {"precision", name_of(settings.step.precision.compute)}};
+                                {"precision", name_of(summary.precision)},
+                                {"peak_gib", static_cast<double>(summary.peak_bytes) / 0x1p30}};
+  if (!summary.guard_flags.empty()) result["guard"] = summary.guard_flags;
   if (!state.lora.empty()) result["adapter"] = summary.stopped ? summary.result : settings.out / "adapter";
   if (summary.validation) {
     result["valid_loss"] = summary.validation->loss;
@@ -40,6 +42,7 @@ std::string to_text(const TrainSummary& summary) {
   }
   std::string text = "Trained " + format_count(state.step, "step");
   if (state.skipped_steps > 0) text += fmt::format(", of which {} were skipped as not finite", state.skipped_steps);
+  if (!summary.guard_flags.empty()) text += "; the guard moved the run to " + summary.guard_flags;
   text += fmt::format(". Loss {:.4f}", state.loss.value_or(NAN));
   if (summary.validation) text += fmt::format(", validation loss {:.4f}", summary.validation->loss);
   if (state.best && state.best->step != state.step) {

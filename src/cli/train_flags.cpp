@@ -42,6 +42,18 @@ void add_train_flags(Flags& flags, TrainSettings& settings) {
   flags.integer("save-every", settings.save_every, kCounts, "Save by steps, and not by the clock");
   flags.real("save-minutes", settings.save_minutes, {0, 1e6}, "Minutes between checkpoints; 10, if neither is given");
   flags.integer("keep", settings.keep, kCounts, "Checkpoints to keep, besides the best on validation");
+  flags.integer("stop-at", settings.stop_at, kCounts, "Save and stop after this step, as Ctrl-C would").is_setting =
+      false;
+  flags.section("Guard");
+  flags.choice("guard", settings.guard.mode,
+               {{"on", GuardMode::on}, {"warn", GuardMode::warn}, {"off", GuardMode::off}},
+               "At an alarm, go back to a healthy checkpoint and on in a safer precision, or only warn");
+  flags
+      .toggle("reset-guard", settings.guard.reset,
+              "Resume in the precision that the flags say, whatever the guard chose")
+      .is_setting = false;
+  flags.integer("health-every", settings.guard.health_every, {0, INT32_MAX},
+                "Steps between measurements of FP8's health, or 0 for none; by default 100, or 25 on the CPU");
   add_step_flags(flags, settings.step);
   add_objective_flags(flags, settings.objective);
   flags.rivals("steps", "epochs");
@@ -52,10 +64,12 @@ void add_train_flags(Flags& flags, TrainSettings& settings) {
 }  // namespace
 
 TrainFlags::TrainFlags(TrainSettings& settings)
-    : settings_(settings),
-      flags_("train", "Train a language model on text, or fine-tune it on examples.",
-             "octavo train --model small --data books/ --valid held-out/ --epochs 2 --out runs/books"),
-      data_(add_run_flags(flags_, settings), settings.data) {
+    : TrainFlags(settings, {"train", "Train a language model on text, or fine-tune it on examples.",
+                            "octavo train --model small --data books/ --valid held-out/ --epochs 2 --out runs/books"}) {
+}
+
+TrainFlags::TrainFlags(TrainSettings& settings, Flags flags)
+    : settings_(settings), flags_(std::move(flags)), data_(add_run_flags(flags_, settings), settings.data) {
   add_train_flags(flags_, settings);
 }
 

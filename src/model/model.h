@@ -32,6 +32,8 @@ class Model {
   const ParameterLayout& layout() const { return layout_; }
   const std::optional<LoraLayout>& lora() const { return lora_; }
   const ScaleTable& scales() const { return scales_; }
+  /// Of the tensors that are cast to FP8, by their labels.
+  const std::vector<std::string>& cast_names() const { return cast_names_; }
   const Decoder& decoder() const { return decoder_; }
 
   /// What training changes: all the parameters, or the adapters alone.
@@ -66,7 +68,8 @@ class Model {
   Tensor wire_flat(const Tensor& stored);
   Embedding wire_embedding(const std::string& name);
   Layouts wire_weight(const std::string& name, const Parameter& weight, bool fp8);
-  Quantizer wire_quantizer(std::string name, DType format);
+  Quantizer labelled(Quantizer quantizer, const std::string& name);
+  Quantizer wire_quantizer(const std::string& name, DType format);
   Linear wire_linear(const std::string& name, const std::string& weight, bool fp8);
   LayerNorm wire_norm(const std::string& name) const;
   LayerNormMLP wire_mlp(const std::string& prefix, const LayerNormLinear& up, const Linear& down);
@@ -84,6 +87,7 @@ class Model {
   FlatParameters cast_vectors_;   ///< gains and biases in the type of the activations
   FlatParameters cast_adapters_;  ///< likewise
   ScaleTable scales_;
+  std::vector<std::string> cast_names_;
   Tensor rotary_table_;
   std::vector<std::pair<Tensor, WeightCast>> casts_;
   Decoder decoder_;

@@ -75,7 +75,9 @@ Layouts Model::wire_weight(const std::string& name, const Parameter& weight, boo
   const Tensor stored = weights_.of(weight);
   Arena& arena = memory_[Use::cast_weights];
   if (fp8) {
-    request.scale = wire_quantizer(name + ".weight", DType::e4m3).scale;
+    const Quantizer quantizer = wire_quantizer(name + ".weight", DType::e4m3);
+    request.scale = quantizer.scale;
+    request.label = quantizer.label;
     casts_.emplace_back(stored, WeightCast::to_fp8(arena, request));
   } else if (stored.dtype != numerics().activations) {
     casts_.push_back({stored, {{.plain = arena.matrix(numerics().activations, stored.rows, stored.cols)}}});
@@ -85,9 +87,15 @@ Layouts Model::wire_weight(const std::string& name, const Parameter& weight, boo
   return casts_.back().second.out;
 }
 
-Quantizer Model::wire_quantizer(std::string name, DType format) {
+Quantizer Model::labelled(Quantizer quantizer, const std::string& name) {
+  quantizer.label = static_cast<int32_t>(cast_names_.size());
+  cast_names_.push_back(name);
+  return quantizer;
+}
+
+Quantizer Model::wire_quantizer(const std::string& name, DType format) {
   if (numerics().by_rows) return {.blocks = Blocks::rows};
-  return uses(RecipeKind::block) ? Quantizer{.blocks = Blocks::strips} : scales_.add(std::move(name), format);
+  return labelled(uses(RecipeKind::block) ? Quantizer{.blocks = Blocks::strips} : scales_.add(name, format), name);
 }
 
 Linear Model::wire_linear(const std::string& name, const std::string& weight, bool fp8) {
@@ -95,6 +103,7 @@ Linear Model::wire_linear(const std::string& name, const std::string& weight, bo
   Linear linear{.inputs = parameter.cols,
                 .outputs = parameter.rows,
                 .weight = wire_weight(name, parameter, fp8),
+                .stored_weight = frozen_ ? Tensor{} : weights_.of(parameter),
                 .bias = find(cast_vectors_, name + ".bias"),
                 .weight_grad = grad_of(weight),
                 .bias_grad = grad_of(name + ".bias"),
@@ -124,7 +133,8 @@ LayerNormMLP Model::wire_mlp(const std::string& prefix, const LayerNormLinear& u
   mlp.fused = !options_.training && !up.linear.lora;
   if (!options_.training || !up.linear.fp8() || !down.fp8() || mlp.activation != ActivationKind::swiglu) return mlp;
   mlp.fused = !uses(RecipeKind::block) && !up.linear.lora && !down.lora;
-  if (numerics().fp8_swiglu_inputs) mlp.wide_quantizer = scales_.add(prefix + "up.output", DType::e4m3);
+  const std::string wide = prefix + "up.output";
+  if (numerics().fp8_swiglu_inputs) mlp.wide_quantizer = labelled(scales_.add(wide, DType::e4m3), wide);
   return mlp;
 }
 
@@ -137,14 +147,16 @@ TransformerLayer Model::wire_layer(int64_t index) {
     const auto is_named = [&](const StoredWeight& part) { return is_picked(part, in_bf16.names); };
     return wire_linear(prefix + name, weight, fp8 && std::ranges::none_of(names_.parts_of(weight), is_named));
   };
-  return {{{wire_norm(prefix + "attention_norm"), linear("qkv")},
-           config().heads,
-           rotary_table_,
-           linear("out"),
-           config().window,
-           wire_norm(prefix + "query_norm"),
-           wire_norm(prefix + "key_norm")},
-          wire_mlp(prefix, {wire_norm(prefix + "mlp_norm"), linear("up")}, linear("down"))};
+  // In the order in which they run, which is that of the health figures.
+  const Attention attention{{wire_norm(prefix + "attention_norm"), linear("qkv")},
+                            config().heads,
+                            rotary_table_,
+                            linear("out"),
+                            config().window,
+                            wire_norm(prefix + "query_norm"),
+                            wire_norm(prefix + "key_norm")};
+  const LayerNormLinear up{wire_norm(prefix + "mlp_norm"), linear("up")};
+  return {attention, wire_mlp(prefix, up, linear("down"))};
 }
 
 }  // namespace octavo

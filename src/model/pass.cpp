@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/transfer.h"
+
 namespace octavo {
 
 Pass::Pass(const Model& model, const BatchShape& shape, Keeping keeping, Memory& memory, const Coaching& coaching)
@@ -68,6 +70,19 @@ std::vector<float> Pass::log_probabilities(const Context& context, const Batch& 
   forward(context, false);
   for (int64_t chunk = 0; chunk < chunks_for(predictions); ++chunk) score(context, chunk);
   return read_log_probabilities(context.backend, predictions);
+}
+
+std::vector<float> Pass::logits(const Context& context, const Batch& batch, int64_t most) const {
+  const int64_t count = std::min(upload(context.backend, batch), most);
+  forward(context, false);
+  std::vector<float> values;
+  for (int64_t chunk = 0; chunk < chunks_for(count); ++chunk) {
+    const Arena::Scope scope(context.scratch);
+    const Tensor all = decoder_.head.logits(context, activations_.hidden, predictions_in(chunk).rows);
+    const Tensor wanted = all.slice_rows(0, std::min(all.rows, count - chunk * chunk_size_));
+    std::ranges::copy(read_floats(context.backend, wanted), std::back_inserter(values));
+  }
+  return values;
 }
 
 std::vector<float> Pass::read_log_probabilities(Backend& backend, int64_t predictions) const {

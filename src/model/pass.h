@@ -20,6 +20,8 @@ class Pass {
 
   const BatchShape& shape() const { return shape_; }
   const DeviceBatch& batch() const { return batch_; }
+  const Decoder& decoder() const { return decoder_; }
+  const Decoder::Activations& activations() const { return activations_; }
 
   /// How many head chunks hold this many predictions.
   int64_t chunks_for(int64_t predictions) const { return ceil_div(predictions, chunk_size_); }
@@ -38,6 +40,8 @@ class Pass {
 
   /// Runs one batch forward, waits, and returns the log-probability of each prediction that counts.
   std::vector<float> log_probabilities(const Context& context, const Batch& batch) const;
+  /// Runs one batch forward, waits, and returns the logits of up to `most` predictions, row after row. Not in training.
+  std::vector<float> logits(const Context& context, const Batch& batch, int64_t most) const;
   /// Waits for those that `score` has written.
   std::vector<float> read_log_probabilities(Backend& backend, int64_t predictions) const;
 
@@ -45,6 +49,9 @@ class Pass {
   void plan(const Context& context) const {
     run(context, shape_.tokens, total_, activations_.keeping.keep != Keep::nothing);
     for (const int64_t chunk : {int64_t{0}, chunks_for(shape_.tokens) - 1}) score(context, chunk);
+    if (activations_.keeping.keep != Keep::nothing) return;
+    const Arena::Scope scope(context.scratch);
+    decoder_.head.logits(context, activations_.hidden, predictions_in(0).rows);
   }
 
  private:

@@ -32,7 +32,7 @@ WeightCast WeightCast::to_fp8(Arena& arena, const Request& request) {
   WeightCast cast;
   if (blocks && std::ranges::any_of(request.parts, starts_inside_a_square)) {
     for (const StoredWeight& part : request.parts) cast.part_starts.push_back(part.first);
-    const Quantizer quantizer{.blocks = Blocks::spread_squares};
+    const Quantizer quantizer{.blocks = Blocks::spread_squares, .label = request.label};
     cast.out = quantizer.place(arena, request.rows, request.cols, {.transposed = request.for_backward});
     cast.out.blocks = quantizer.blocks;
     cast.out.block_scales = place_block_scales(arena, quantizer.blocks, request.rows, request.cols);
@@ -40,7 +40,8 @@ WeightCast WeightCast::to_fp8(Arena& arena, const Request& request) {
     cast.out.fp8 = arena.matrix(DType::e4m3, request.rows + kPadding, request.cols).slice_rows(0, request.rows);
     return cast;
   }
-  const Quantizer quantizer{.scale = request.scale, .blocks = blocks ? Blocks::squares : Blocks::none};
+  const Quantizer quantizer{
+      .scale = request.scale, .blocks = blocks ? Blocks::squares : Blocks::none, .label = request.label};
   cast.out = quantizer.place(arena, request.rows, request.cols, {true, request.for_backward && !request.one_layout});
   if (blocks && request.for_backward && request.one_layout) {
     cast.out.transposed_block_scales = place_block_scales(arena, Blocks::squares, request.cols, request.rows);

@@ -11,6 +11,7 @@ struct WeightCast {
     int64_t rows = 0;
     int64_t cols = 0;
     Scale* scale = nullptr;  ///< null for blocks and rows
+    int32_t label = kNoLabel;
     bool by_rows = false;
     std::span<const StoredWeight> parts;
     bool for_backward = false;

@@ -13,6 +13,20 @@ enum class Scaling : uint8_t {
   guarded,    ///< the same, and an amax that is not finite is left to skip the step: training under that recipe
 };
 
+struct Context;
+
+/// Sees the casts of a pass, and changes none of its results.
+class Inspector {
+ public:
+  /// Runs a producer with these in place of its outputs, and with no other effect.
+  using Trial = std::function<void(std::span<const Layouts>)>;
+
+  virtual ~Inspector() = default;
+  /// Must end with `run`, which writes the outputs as they are meant to be.
+  virtual void inspect(const Context& context, std::span<const Layouts> outputs, const Trial& trial,
+                       const Backend::Work& run) = 0;
+};
+
 /// All that a layer needs to run, beyond the views that it is handed. Layers own no memory and no stream.
 struct Context {
   Backend& backend;
@@ -21,6 +35,7 @@ struct Context {
   Scaling scaling = Scaling::frozen;
   int32_t margin = 0;
   const int32_t* live_rows = nullptr;  ///< on the device: rows past it are padding
+  Inspector* inspector = nullptr;
 
   void run(const Op& op) const { backend.run(op, scratch); }
   void run(const FusedOp& op) const { backend.run(op, scratch); }
@@ -50,8 +65,11 @@ struct Context {
   /// A GEMM's output that need not be kept.
   Tensor passing(int64_t rows, int64_t cols) const { return {nullptr, dtype, rows, cols, padded(cols)}; }
 
+  /// For work beside the pass itself, which no inspector sees.
   Context with(Scaling other) const { return {backend, scratch, dtype, other, margin, live_rows}; }
-  Context with_live_rows(const int32_t* count) const { return {backend, scratch, dtype, scaling, margin, count}; }
+  Context with_live_rows(const int32_t* count) const {
+    return {backend, scratch, dtype, scaling, margin, count, inspector};
+  }
 
  private:
   template <class Producer, class Run>
@@ -66,7 +84,16 @@ struct Context {
       run_op(probe_of(op));
       for (Scale* scale : scales) run(FitScale{scale, margin, fit_mode()});
     }
-    run_op(op);
+    if (inspector == nullptr) return run_op(op);
+    std::vector<Layouts> outputs;
+    for_each_output(op, [&](const Layouts& out) { outputs.push_back(out); });
+    const auto trial = [&](std::span<const Layouts> others) {
+      Producer tried = probe_of(op);
+      auto other = others.begin();
+      for_each_output(tried, [&](Layouts& out) { out = *other++; });
+      run_op(tried);
+    };
+    inspector->inspect(*this, outputs, trial, [&] { run_op(op); });
   }
 
   /// Those that no earlier op has written.

@@ -49,6 +49,16 @@ Layouts missing_input(const Context& context, const Linear& linear, int64_t rows
 
 }  // namespace
 
+Linear Linear::in_plain(const Context& context) const {
+  if (!fp8()) return *this;
+  Linear plain{
+      .inputs = inputs, .outputs = outputs, .weight = {stored_weight}, .bias = bias, .factor = factor, .lora = lora};
+  if (stored_weight && stored_weight.dtype == context.dtype) return plain;
+  plain.weight.plain = context.temporary(outputs, inputs);
+  context.run(stored_weight ? Op(Cast{stored_weight, plain.weight}) : Widen{weight.scaled(), plain.weight.plain});
+  return plain;
+}
+
 Layouts Linear::keep_cast_input(Arena& arena, int64_t rows) const {
   return input_quantizer.place(arena, rows, inputs, {.transposed = static_cast<bool>(weight_grad)});
 }
@@ -70,6 +80,7 @@ Layouts Linear::output_grad(Layouts space) const {
   if (!weight_grad) space.fp8_transposed = {};
   space.fp8.dtype = space.fp8_transposed.dtype = grad_quantizer.format;
   space.scale = grad_quantizer.scale;
+  space.label = grad_quantizer.label;
   space.column_sums = bias_grad;
   return space;
 }

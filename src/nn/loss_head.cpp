@@ -44,9 +44,7 @@ Tensor logits_of(const LossHead::Lesson& lesson, const Chunk& student) {
     context.run(Fill{zeros});
     return {zeros.data, zeros.dtype, student.logits.rows, zeros.cols, 0};
   }
-  const Chunk taught(context, *lesson.head, lesson.hidden, student.rows, false);
-  taught.linear.forward(context, taught.x, taught.logits);
-  return taught.logits.slice_cols(0, student.logits.cols);
+  return LossHead{*lesson.head}.logits(context, lesson.hidden, student.rows).slice_cols(0, student.logits.cols);
 }
 
 }  // namespace
@@ -55,6 +53,12 @@ int64_t LossHead::chunk_size() const {
   // Each chunk reads and writes the weight's whole gradient, so small ones are slow.
   constexpr int64_t kMostLogits = int64_t{1} << 29;
   return static_cast<int64_t>(std::bit_floor<uint64_t>(std::clamp<int64_t>(kMostLogits / linear.outputs, 256, 4096)));
+}
+
+Tensor LossHead::logits(const Context& context, const Tensor& hidden, const Tensor& rows) const {
+  const Chunk own(context, linear, hidden, rows, false);
+  linear.forward(own.context, own.x, own.logits);
+  return own.logits;
 }
 
 void LossHead::score(const Context& context, const Tensor& hidden, const Predictions& chunk,

@@ -23,6 +23,9 @@ struct LossHead {
   /// How many predictions a chunk should hold.
   int64_t chunk_size() const;
 
+  /// Of these rows of `hidden`, in scratch space.
+  Tensor logits(const Context& context, const Tensor& hidden, const Tensor& rows) const;
+
   /// Writes each prediction's cross-entropy.
   void score(const Context& context, const Tensor& hidden, const Predictions& chunk, const Tensor& losses) const;
 

@@ -9,7 +9,7 @@ Layouts Quantizer::place(Arena& arena, int64_t rows, int64_t cols, Orientations 
   const auto scales = [&](int64_t down, int64_t across) {
     return blocks == Blocks::none ? Tensor{} : place_block_scales(arena, blocks, down, across);
   };
-  Layouts layouts{.scale = scale, .blocks = blocks};
+  Layouts layouts{.scale = scale, .blocks = blocks, .label = label};
   if (wanted.straight) {
     layouts.fp8 = arena.matrix(format, rows, cols);
     layouts.block_scales = scales(rows, cols);

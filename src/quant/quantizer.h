@@ -16,6 +16,7 @@ struct Quantizer {
   DType format = DType::e4m3;
   Scale* scale = nullptr;
   Blocks blocks = Blocks::none;
+  int32_t label = kNoLabel;
 
   explicit operator bool() const { return scale != nullptr || blocks != Blocks::none; }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string_view>
+
 #include "ops/scaling.h"
 
 namespace octavo {
@@ -14,6 +16,10 @@ enum class RecipeKind : uint8_t {
   current,  ///< a scale for each tensor, from its own amax
   block,    ///< a scale for each 1 × 128 of activations and gradients and each 128 × 128 of weights; all E4M3
 };
+
+constexpr std::string_view name_of(RecipeKind kind) {
+  return kind == RecipeKind::delayed ? "delayed" : kind == RecipeKind::current ? "current" : "block";
+}
 
 /// The GEMMs that may sum with fewer bits. The head's backward ones never do: they add many tiny terms to a large one.
 enum class FastAccumulation : uint8_t { off, forward, all };

@@ -26,7 +26,8 @@ class ScaleTable {
   Quantizer add(std::string name, DType format);
 
   int64_t size() const { return std::ssize(entries_); }
-  const Scale* scales() const { return scales_; }
+  Scale* scales() const { return scales_; }
+  const std::string& name_at(int64_t index) const { return entries_[index].name; }
   UpdateScales update() const;
 
   /// Sets the scales and histories that `saved` names, starts the rest afresh, and forgets recorded amaxes.

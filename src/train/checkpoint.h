@@ -26,7 +26,8 @@ struct RunState {
   int64_t skipped_steps = 0;
   std::optional<double> loss;  ///< of that step, if it was finite
   std::optional<BestValidation> best;
-  std::string first_day;  ///< the date that chat templates write, however long the run lasts
+  int64_t healthy_step = 0;  ///< of the checkpoint that the guard would go back to
+  std::string first_day;     ///< the date that chat templates write, however long the run lasts
 
   // What a resume must match:
   int64_t seed = 0;

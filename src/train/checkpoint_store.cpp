@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "core/log.h"
+#include "io/file.h"
 #include "io/staged_folder.h"
 
 namespace octavo {
@@ -25,8 +26,9 @@ std::vector<int64_t> CheckpointStore::steps() const {
   return found;
 }
 
-std::optional<CheckpointStore::Found> CheckpointStore::newest_whole() const {
+std::optional<CheckpointStore::Found> CheckpointStore::newest_whole(int64_t last_step) const {
   for (const int64_t step : steps()) {
+    if (step > last_step) continue;
     try {
       return Found{path_of(step), verify_checkpoint(path_of(step))};
     } catch (const DamagedCheckpoint& damage) {
@@ -51,10 +53,22 @@ void CheckpointStore::set_aside_after(int64_t step, std::vector<fs::path> compan
   }
 }
 
-void CheckpointStore::prune(int64_t keep, const std::optional<BestValidation>& best) const {
+void CheckpointStore::abandon_after(int64_t step) const {
+  std::vector<int64_t> later = steps();
+  std::erase_if(later, [&](int64_t saved) { return saved <= step; });
+  if (later.empty()) return;
+  const fs::path kept = folder_ / "abandoned";
+  for (const int64_t saved : std::span(later).subspan(1)) remove_folder_atomically(path_of(saved));
+  remove_folder_atomically(kept);
+  fs::rename(path_of(later.front()), kept);
+  sync_path(folder_);
+}
+
+void CheckpointStore::prune(int64_t keep, const RunState& state) const {
   const std::vector<int64_t> all = steps();
   for (int64_t index = keep; index < std::ssize(all); ++index) {
-    if (!best || all[index] != best->step) remove_folder_atomically(path_of(all[index]));
+    const bool is_best = state.best && all[index] == state.best->step;
+    if (!is_best && all[index] != state.healthy_step) remove_folder_atomically(path_of(all[index]));
   }
 }
 

@@ -16,15 +16,18 @@ class CheckpointStore {
 
   std::filesystem::path path_of(int64_t step) const;
 
-  /// Warns of the damaged ones that it passes over. Changes nothing.
-  std::optional<Found> newest_whole() const;
+  /// Up to `last_step`. Warns of the damaged ones that it passes over, and changes nothing.
+  std::optional<Found> newest_whole(int64_t last_step = INT64_MAX) const;
 
   /// Renames those past `step`, which are damaged, so that new ones neither replace them nor count them as safe.
   /// Copies of `companions` go beside the newest of them.
   void set_aside_after(int64_t step, std::vector<std::filesystem::path> companions) const;
 
-  /// Removes all but the last `keep` and the best.
-  void prune(int64_t keep, const std::optional<BestValidation>& best) const;
+  /// Removes those past `step`, but for the newest, which takes the place of the folder `abandoned`.
+  void abandon_after(int64_t step) const;
+
+  /// Removes all but the last `keep`, and the state's best and healthy ones.
+  void prune(int64_t keep, const RunState& state) const;
 
   /// Newest first.
   std::vector<int64_t> steps() const;

@@ -40,7 +40,7 @@ void CheckpointWriter::write(const TrainerState& trainer, const Request& request
     fail("cannot save step {}: {}. The checkpoint of step {} is whole, and --resume continues from it", state.step,
          error.what(), saved.front());
   }
-  if (request.prune) store_.prune(keep_, state.best);
+  if (request.prune) store_.prune(keep_, state);
 }
 
 }  // namespace octavo

@@ -21,6 +21,11 @@ Evaluation evaluate_with_delayed_scales(const Pass& pass, const Context& context
   return evaluate(pass, context.with(Scaling::record), job.data, job.rows, between_batches).value();
 }
 
+Memory committed(Memory memory, Backend& backend) {
+  memory.commit(backend);
+  return memory;
+}
+
 }  // namespace
 
 EvaluationJob prepare_evaluation(const ModelFolder& folder, std::vector<Input> inputs, const DataSettings& settings,
@@ -68,16 +73,18 @@ Memory plan_evaluation(Backend& backend, const ModelConfig& config, const Numeri
   return memory;
 }
 
-Evaluation evaluate(Backend& backend, const ModelFolder& folder, const Numerics& numerics, const EvaluationJob& job) {
-  Memory memory = plan_evaluation(backend, folder.config(), numerics, job.shape);
-  memory.commit(backend);
-
-  const Model model({folder.config(), numerics, job.shape.longest}, memory);
-  const Context context = model.context(backend, Scaling::current);
+LoadedPass::LoadedPass(Backend& backend, const ModelFolder& folder, const Numerics& numerics, const BatchShape& shape)
+    : memory(committed(plan_evaluation(backend, folder.config(), numerics, shape), backend)),
+      model({folder.config(), numerics, shape.longest}, memory),
+      context(model.context(backend, Scaling::current)),
+      pass(model, shape, {Keep::nothing}, memory) {
   model.start(backend);
   folder.load_weights(backend, model);
   model.cast_weights(context);
-  const Pass pass(model, job.shape, {Keep::nothing}, memory);
+}
+
+Evaluation evaluate(Backend& backend, const ModelFolder& folder, const Numerics& numerics, const EvaluationJob& job) {
+  const auto& [memory, model, context, pass] = LoadedPass(backend, folder, numerics, job.shape);
   const bool delayed = numerics.recipe.kind == RecipeKind::delayed && model.scales().size() > 0;
   const Evaluation result = delayed ? evaluate_with_delayed_scales(pass, context, model.scales(), job)
                                     : evaluate(pass, context, job.data, job.rows, [] { return false; }).value();

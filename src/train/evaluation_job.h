@@ -29,7 +29,17 @@ EvaluationJob prepare_evaluation(const ModelFolder& folder, std::vector<Input> i
 /// Refuses a plan that does not fit.
 Memory plan_evaluation(Backend& backend, const ModelConfig& config, const Numerics& numerics, const BatchShape& shape);
 
-/// Loads the model. FP8 scales come from each batch itself.
+/// A saved model, ready for batches of one shape. FP8 scales come from each batch itself.
+struct LoadedPass {
+  LoadedPass(Backend& backend, const ModelFolder& folder, const Numerics& numerics, const BatchShape& shape);
+
+  Memory memory;
+  Model model;
+  Context context;
+  Pass pass;
+};
+
+/// Loads the model.
 Evaluation evaluate(Backend& backend, const ModelFolder& folder, const Numerics& numerics, const EvaluationJob& job);
 
 }  // namespace octavo

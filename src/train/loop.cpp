@@ -16,22 +16,21 @@ constexpr double kStopPatienceSeconds = 2;
 
 }  // namespace
 
-TrainingLoop::TrainingLoop(const TrainSettings& settings, const TrainingJob& job, const RunFolder& folder,
-                           Trainer& trainer, Objective& objective, const TrainControl& control)
-    : settings_(settings),
-      job_(job),
+TrainingLoop::TrainingLoop(const Objective::Parts& parts, Objective& objective, const RunFolder& folder,
+                           const EventLog& events, const TrainControl& control)
+    : settings_(parts.settings),
+      job_(parts.job),
       folder_(folder),
-      trainer_(trainer),
+      trainer_(parts.trainer),
       objective_(objective),
       control_(control),
-      metrics_(folder.metrics(), job.state.step),
-      progress_(job.rates.steps, trainer.backend().info()),
-      checkpoints_(trainer, job, folder.checkpoints(), settings.keep),
-      summary_{.state = job.state, .device = trainer.backend().info().name} {}
+      guard_(settings_, job_, folder, events, trainer_.backend().info()),
+      metrics_(folder, job_.state.step),
+      progress_(job_.rates.steps, trainer_.backend().info()),
+      checkpoints_(trainer_, job_, folder.checkpoints(), settings_.keep),
+      summary_{.state = job_.state, .device = trainer_.backend().info().name} {}
 
 TrainSummary TrainingLoop::run(const SavedScales& scales) {
-  std::optional<StopSignal> handlers;
-  if (control_.stops_on_signals) handlers.emplace();
   objective_.start(scales);
   try {
     take_steps();
@@ -50,7 +49,9 @@ TrainSummary TrainingLoop::run(const SavedScales& scales) {
 void TrainingLoop::take_steps() {
   for (int64_t step = job_.state.step + 1; step <= job_.rates.steps && !summary_.stopped; ++step) {
     if (expects_save()) checkpoints_.prepare();
+    if (guard_.inspects(step)) trainer_.inspect_next();
     in_flight_.push_back(objective_.submit(step));
+    if (step == settings_.stop_at) is_asked_to_stop_ = true;
     checkpoints_.check();
     if (trainer_.in_flight() == Trainer::kStepsInFlight) finish_step(false);
     // Without a pause, the next step is prepared while this one runs.
@@ -118,6 +119,7 @@ bool TrainingLoop::finish_step(bool with_validation) {
   metrics_.add(step, flops, validation);
   if (control_.on_step && !control_.on_step(step, job_.rates.steps, validation)) is_asked_to_stop_ = true;
   count_skip(step);
+  guard_.add(step, state);
   if (!validation || !std::isfinite(validation->loss) || (state.best && state.best->loss <= validation->loss)) {
     return false;
   }
@@ -134,10 +136,9 @@ void TrainingLoop::count_skip(const StepResult& step) {
 }
 
 void TrainingLoop::report_divergence() const {
-  fail(
-      "the run has diverged: every step from {} on was skipped as not finite ({} skipped in all). Its checkpoints are "
-      "as they were; start again, or from one of them, with a lower --lr, a larger --margin or --precision bf16",
-      summary_.state.step - skipped_in_a_row_ + 1, summary_.state.skipped_steps);
+  const RunState& state = summary_.state;
+  throw Diverged{state.step, fmt::format("every step from {} on was skipped as not finite ({} skipped in all)",
+                                         state.step - skipped_in_a_row_ + 1, state.skipped_steps)};
 }
 
 std::optional<Evaluation> TrainingLoop::validate() {
@@ -155,6 +156,7 @@ std::optional<Evaluation> TrainingLoop::validate() {
 void TrainingLoop::save(bool ends_run) {
   summary_.result = folder_.checkpoints().path_of(summary_.state.step);
   metrics_.sync();
+  guard_.before_save(summary_.state);
   checkpoints_.save({.state = summary_.state, .prune = skipped_in_a_row_ == 0, .in_background = !ends_run});
   last_save_ = Clock::now();
 }

@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "train/checkpoint_writer.h"
+#include "train/guard/guard.h"
 #include "train/metrics.h"
 #include "train/objectives/objective.h"
 #include "train/progress.h"
@@ -20,7 +21,16 @@ struct TrainSummary {
   double step_seconds = 0;               ///< likewise, without validation and saving
   bool stopped = false;                  ///< before its last step
   int stop_signal = 0;                   ///< that did so, if one did
-  std::filesystem::path result;          ///< the final model, or the checkpoint that it stopped at
+  Precision precision = Precision::fp8;  ///< that it ended in
+  std::string guard_flags;               ///< what the guard has changed, as flags
+  int64_t peak_bytes = 0;
+  std::filesystem::path result;  ///< the final model, or the checkpoint that it stopped at
+};
+
+/// Steps keep failing, and the guard does not take them up.
+struct Diverged {
+  int64_t step = 0;
+  std::string detail;
 };
 
 /// How a caller follows a run, and stops it.
@@ -33,10 +43,11 @@ struct TrainControl {
 /// Takes a job from where it stands to its last step, validating, logging and saving on the way.
 class TrainingLoop {
  public:
-  /// Keeps references to all six.
-  TrainingLoop(const TrainSettings& settings, const TrainingJob& job, const RunFolder& folder, Trainer& trainer,
-               Objective& objective, const TrainControl& control);
+  /// Keeps references to all.
+  TrainingLoop(const Objective::Parts& parts, Objective& objective, const RunFolder& folder, const EventLog& events,
+               const TrainControl& control);
 
+  /// Throws a GuardStop where the run is to go back, or Diverged. The caller handles the signals.
   TrainSummary run(const SavedScales& scales);
 
  private:
@@ -68,11 +79,12 @@ class TrainingLoop {
   Objective& objective_;
   const TrainControl& control_;
   std::deque<Objective::Submitted> in_flight_;
+  Guard guard_;
   MetricsLog metrics_;
   Progress progress_;
   CheckpointWriter checkpoints_;
   TrainSummary summary_;
-  bool is_asked_to_stop_ = false;  ///< by `on_step`
+  bool is_asked_to_stop_ = false;  ///< by `on_step` or --stop-at
   int64_t skipped_in_a_row_ = 0;
   Clock::time_point last_save_ = Clock::now();
 };

@@ -2,44 +2,76 @@
 
 #include <nlohmann/json.hpp>
 
-#include <fstream>
+#include "io/json_lines.h"
 
 namespace octavo {
 namespace {
 
-std::filesystem::path cut_after(const std::filesystem::path& file, int64_t last_step) {
-  std::ifstream in(file, std::ios::binary);
-  if (!in) return file;
-  uintmax_t read = 0;
-  uintmax_t kept = 0;
-  for (std::string line; std::getline(in, line) && !in.eof();) {  // a last line with no end is half written
-    read += line.size() + 1;
-    const nlohmann::json entry = nlohmann::json::parse(line, nullptr, false);
-    if (!entry.is_object() || !entry.contains("step") || !entry["step"].is_number()) continue;
-    if (entry["step"] > last_step) break;
-    kept = read;
+double to_four_digits(double value) { return std::strtod(fmt::format("{:.4g}", value).c_str(), nullptr); }
+
+std::string health_line(int64_t step, const Health& health) {
+  nlohmann::ordered_json line{{"step", step}};
+  for (const LayerError& layer : health.layers) line["layers"][layer.name] = to_four_digits(layer.error);
+  for (const TensorHealth& tensor : health.tensors) {
+    line["tensors"][tensor.name] = {{"amax", to_four_digits(tensor.amax)},
+                                    {"scale", to_four_digits(tensor.scale)},
+                                    {"saturated", to_four_digits(tensor.saturated)},
+                                    {"flushed", to_four_digits(tensor.flushed)},
+                                    {"underflow", to_four_digits(tensor.underflow)}};
   }
-  std::filesystem::resize_file(file, kept);
-  return file;
+  return line.dump() + "\n";
+}
+
+void add_scalars(const Health& health, Figures& scalars) {
+  for (const LayerError& layer : health.layers) scalars.emplace_back("fp8_error/" + layer.name, layer.error);
+  if (health.tensors.empty()) return;
+  scalars.emplace_back("fp8/most_saturated", std::ranges::max(health.tensors, {}, &TensorHealth::saturated).saturated);
+  scalars.emplace_back("fp8/most_underflow", std::ranges::max(health.tensors, {}, &TensorHealth::underflow).underflow);
 }
 
 }  // namespace
 
-MetricsLog::MetricsLog(const std::filesystem::path& file, int64_t last_step) : file_(cut_after(file, last_step)) {}
+MetricsLog::MetricsLog(const RunFolder& folder, int64_t last_step)
+    : file_(cut_log(folder.metrics(), last_step)),
+      health_(cut_log(folder.health(), last_step)),
+      tensorboard_(folder.tensorboard()) {}
 
 void MetricsLog::add(const StepResult& step, double flops, const std::optional<Evaluation>& validation) {
-  const double rate = static_cast<double>(step.tokens) / step.seconds;
-  nlohmann::ordered_json line{{"step", step.step},         {"loss", step.loss},
-                              {"lr", step.learning_rate},  {"grad_norm", step.grad_norm},
-                              {"tokens_per_second", rate}, {"tflops", flops / step.seconds / 1e12}};
-  for (const auto& [name, value] : step.figures) line[name] = value;
-  if (step.skipped) line["skipped"] = true;
+  Figures figures{{"loss", step.loss},
+                  {"lr", step.learning_rate},
+                  {"grad_norm", step.grad_norm},
+                  {"tokens_per_second", static_cast<double>(step.tokens) / step.seconds},
+                  {"tflops", flops / step.seconds / 1e12}};
+  figures.insert(figures.end(), step.figures.begin(), step.figures.end());
   if (validation) {
-    line["valid_loss"] = validation->loss;
-    if (validation->figures.empty()) line["valid_bits_per_byte"] = validation->bits_per_byte;
-    for (const auto& [name, value] : validation->figures) line["valid_" + name] = value;
+    figures.emplace_back("valid_loss", validation->loss);
+    if (validation->figures.empty()) figures.emplace_back("valid_bits_per_byte", validation->bits_per_byte);
+    for (const auto& [name, value] : validation->figures) figures.emplace_back("valid_" + name, value);
   }
+  nlohmann::ordered_json line{{"step", step.step}};
+  for (const auto& [name, value] : figures) line[name] = value;
+  if (step.skipped) line["skipped"] = true;
   file_.append(line.dump() + "\n");
+  if (step.health) {
+    AppendFile(health_).append(health_line(step.step, *step.health));
+    add_scalars(*step.health, figures);
+  }
+  if (!events_) events_.emplace(tensorboard_, step.step);
+  events_->add(step.step, figures);
+}
+
+Health health_in(const nlohmann::json& line) {
+  Health health;
+  const nlohmann::json layers = line.value("layers", nlohmann::json());
+  for (const auto& layer : layers.items())
+    health.layers.push_back({layer.key(), number_in(layers, layer.key().c_str())});
+  const nlohmann::json tensors = line.value("tensors", nlohmann::json());
+  for (const auto& tensor : tensors.items()) {
+    const nlohmann::json& in = tensor.value();
+    health.tensors.push_back({tensor.key(), number_in(in, "amax"), number_in(in, "scale"), number_in(in, "saturated"),
+                              number_in(in, "flushed"), number_in(in, "underflow")});
+  }
+  return health;
 }
 
 }  // namespace octavo

@@ -1,18 +1,20 @@
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
+
 #include <optional>
 
-#include "io/file.h"
+#include "io/tensorboard.h"
 #include "train/evaluate.h"
-#include "train/trainer.h"
+#include "train/run_folder.h"
 
 namespace octavo {
 
-/// metrics.jsonl: a line for each step.
+/// metrics.jsonl, health.jsonl, and the same figures for TensorBoard.
 class MetricsLog {
  public:
-  /// Cuts off the lines past `last_step`, which a killed run wrote and will now write again.
-  MetricsLog(const std::filesystem::path& file, int64_t last_step);
+  /// Cuts off the lines past `last_step`, which the run will now write again.
+  MetricsLog(const RunFolder& folder, int64_t last_step);
 
   /// `flops` is the step's work.
   void add(const StepResult& step, double flops, const std::optional<Evaluation>& validation);
@@ -22,6 +24,12 @@ class MetricsLog {
 
  private:
   AppendFile file_;
+  std::filesystem::path health_;
+  std::filesystem::path tensorboard_;
+  std::optional<EventFile> events_;  ///< from the first step on
 };
+
+/// Of a line of health.jsonl.
+Health health_in(const nlohmann::json& line);
 
 }  // namespace octavo

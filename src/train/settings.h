@@ -42,6 +42,14 @@ struct StepSettings {
   Numerics teacher_numerics() const;
 };
 
+enum class GuardMode : uint8_t { on, warn, off };
+
+struct GuardSettings {
+  GuardMode mode = GuardMode::on;
+  std::optional<int64_t> health_every;  ///< 0 for never
+  bool reset = false;                   ///< undoes its earlier actions
+};
+
 /// A training run as the user asks for it. What is left out is filled in as the run starts.
 struct TrainSettings {
   std::string model;
@@ -64,6 +72,8 @@ struct TrainSettings {
   std::optional<int64_t> save_every;  ///< in steps; without it, the clock decides
   std::optional<double> save_minutes;
   int64_t keep = 3;
+  std::optional<int64_t> stop_at;
+  GuardSettings guard;
 };
 
 }  // namespace octavo

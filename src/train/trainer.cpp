@@ -3,6 +3,9 @@
 #include <numeric>
 
 #include "core/error.h"
+#include "core/log.h"
+#include "model/cast_census.h"
+#include "model/layer_errors.h"
 
 namespace octavo {
 namespace {
@@ -19,6 +22,11 @@ std::string remedy_for(const TrainerOptions& options) {
     remedy += ", pass --optimizer-precision bf16";
   if (!options.lora) remedy += ", fine-tune with --lora-rank 16";
   return remedy + ", or choose a smaller model";
+}
+
+Context inspected(Context context, Inspector& inspector) {
+  context.inspector = &inspector;
+  return context;
 }
 
 double total_weight(std::span<const Batch> batches) {
@@ -50,6 +58,11 @@ Memory Trainer::measure(Backend& backend, const TrainerOptions& options) {
   if (dry.teacher) dry.teacher->model().plan(backend);
   dry.pass.plan(context);
   dry.optimizer.step(context);
+  if (!options.inspects || !options.numerics.fp8_blocks) return memory;
+  CastCensus census(dry.model.cast_names());
+  dry.pass.plan(inspected(context, census));
+  dry.optimizer.step(inspected(context, census));
+  measure_layer_errors(context, dry.pass, 1);
   return memory;
 }
 
@@ -75,6 +88,15 @@ Trainer::Trainer(Backend& backend, const TrainerOptions& options)
   const auto slots = static_cast<int64_t>(kStepsInFlight);
   staged_batches_ = backend.allocate_staging(slots * options.accumulate * pass().batch().words().row_bytes());
   staged_controls_ = backend.allocate_staging(slots * int64_t{sizeof(StepControl)});
+  staged_scales_ = backend.allocate_staging(slots * (model().scales().size() + 1) * int64_t{sizeof(Scale)});
+}
+
+Trainer::~Trainer() {
+  try {
+    if (!queue_.empty()) backend_.synchronize();
+  } catch (const Error& error) {
+    warn("{}", error.what());
+  }
 }
 
 void Trainer::start(const Batch& sample, const SavedScales& saved, std::optional<double> weight) {
@@ -92,9 +114,10 @@ void Trainer::start(const Batch& sample, const SavedScales& saved, std::optional
     try_out(sample, each, scaling);
   }
   scales.restore(backend_, scales.save(backend_));  // the rehearsal's amaxes belong to no step
-  model().cast_weights(model().step_context(backend_));
-  recorded_ = make_schedule([&](const Backend::Work& work) { return backend_.record(work); });
-  op_by_op_ = make_schedule(std::identity());
+  const Context context = model().step_context(backend_);
+  model().cast_weights(context);
+  recorded_ = make_schedule(context, [&](const Backend::Work& work) { return backend_.record(work); });
+  op_by_op_ = make_schedule(context, std::identity());
 }
 
 void Trainer::try_out(const Batch& sample, double weight, Scaling scaling) {
@@ -107,8 +130,8 @@ void Trainer::try_out(const Batch& sample, double weight, Scaling scaling) {
   backend_.synchronize();
 }
 
-Trainer::Schedule Trainer::make_schedule(const std::function<Backend::Work(const Backend::Work&)>& prepare) const {
-  const Context context = model().step_context(backend_);
+Trainer::Schedule Trainer::make_schedule(const Context& context,
+                                         const std::function<Backend::Work(const Backend::Work&)>& prepare) const {
   const Placed* placed = placed_.get();
   float* loss = &optimizer().control()->loss;
   Schedule schedule{.forward = prepare([=] { placed->pass.forward(context, true); }),
@@ -137,6 +160,14 @@ void Trainer::apply(const Reweigh& reweigh, size_t index, int64_t predictions, c
   backend_.upload<float>(values, pass().batch().predictions().weights.as<float>());
 }
 
+std::span<const Scale> Trainer::fetch_scales(int64_t slot) {
+  const ScaleTable& table = model().scales();
+  const std::span staged(static_cast<Scale*>(staged_scales_.get()) + slot * table.size(), table.size());
+  const auto floats_of = [&](Scale* scales) { return Tensor::dense(scales, DType::f32, 1, table.size() * 4); };
+  if (!staged.empty()) backend_.copy(floats_of(table.scales()), floats_of(staged.data()));
+  return staged;
+}
+
 void Trainer::submit(int64_t step, double learning_rate, std::span<const Batch> batches, const Reweigh& reweigh) {
   if (queue_.size() == kStepsInFlight || (!reweigh && std::ssize(batches) > options_.accumulate)) {
     fail("the trainer has no room for a step of {} micro-batches", batches.size());
@@ -148,7 +179,11 @@ void Trainer::submit(int64_t step, double learning_rate, std::span<const Batch> 
               .learning_rate = static_cast<float>(learning_rate)};
   backend_.copy(words_of(control), words_of(optimizer().control()));
 
-  const Schedule& schedule = replays_ ? recorded_ : op_by_op_;
+  const Schedule& usual = replays_ ? recorded_ : op_by_op_;
+  const Context context = model().step_context(backend_);
+  std::optional<CastCensus> census;
+  if (std::exchange(inspects_next_, false)) census.emplace(model().cast_names());
+  const Schedule watched = census ? make_schedule(inspected(context, *census), std::identity()) : Schedule{};
   StepResult result{.step = step, .learning_rate = learning_rate};
   const uint64_t dropout_key = random_bits(random_key(options_.seed, RandomUse::dropout), step);
   const auto weight_scale = static_cast<float>(1 / total_weight(batches));
@@ -157,15 +192,20 @@ void Trainer::submit(int64_t step, double learning_rate, std::span<const Batch> 
     const int64_t predictions = send(batches[index], weight_scale, slot * options_.accumulate + (reweigh ? 0 : index),
                                      random_bits(dropout_key, index));
     if (predictions == 0) continue;
+    const bool is_inspected = census && !result.health;
+    const Schedule& schedule = is_inspected ? watched : usual;
     schedule.forward();
-    if (reweigh) apply(reweigh, index, predictions, schedule);
+    if (reweigh) apply(reweigh, index, predictions, usual);
     for (int64_t chunk = 0; chunk < pass().chunks_for(predictions); ++chunk) schedule.head_chunks[chunk]();
     schedule.backward();
+    if (is_inspected) result.health = {.layers = measure_layer_errors(context, pass(), predictions)};
   }
-  schedule.optimizer();
+  const std::span<const Scale> scales = fetch_scales(slot);
+  (result.health ? watched : usual).optimizer();
+  if (census && result.health) result.health->tensors = census->results();
 
   backend_.copy(words_of(optimizer().control()), words_of(control));
-  queue_.push_back({result, control, backend_.mark()});
+  queue_.push_back({result, control, scales, backend_.mark()});
 }
 
 StepResult Trainer::collect() {
@@ -176,6 +216,12 @@ StepResult Trainer::collect() {
   oldest.result.grad_norm = oldest.control->grad_norm;
   oldest.result.skipped = oldest.control->skipped != 0;
   oldest.result.seconds = oldest.done->seconds_since(*last_done_);
+  for (int64_t index = 0; index < std::ssize(oldest.scales); ++index) {
+    const Scale& scale = oldest.scales[index];
+    const float factor = scale.amax * scale.multiplier / scale.largest;
+    if (!(factor < Overshoot::kLeast))
+      oldest.result.overshoots.push_back({shown_name(model().scales().name_at(index)), factor});
+  }
   last_done_ = std::move(oldest.done);
   return oldest.result;
 }

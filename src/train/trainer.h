@@ -3,6 +3,7 @@
 #include <deque>
 #include <span>
 
+#include "model/health.h"
 #include "model/pass.h"
 #include "train/optimizer.h"
 
@@ -26,6 +27,7 @@ struct TrainerOptions {
   double label_smoothing = 0;
   bool reweighs = false;   ///< its steps come with a Reweigh
   double temperature = 1;  ///< divides the logits; only with that
+  bool inspects = true;    ///< the memory plan leaves room for `inspect_next`
 };
 
 /// Turns the log-probabilities of a micro-batch's predictions into the gradient of the step's loss in each, in place.
@@ -33,6 +35,14 @@ using Reweigh = std::function<void(size_t micro_batch, std::span<float> values)>
 
 /// What an objective measures besides its loss, by name.
 using Figures = std::vector<std::pair<std::string, double>>;
+
+/// A tensor whose amax was well beyond what its delayed scale allowed for, or not finite.
+struct Overshoot {
+  static constexpr float kLeast = 4;
+
+  std::string tensor;
+  float factor = 0;
+};
 
 struct StepResult {
   int64_t step = 0;
@@ -43,6 +53,8 @@ struct StepResult {
   int64_t tokens = 0;
   double seconds = 0;  ///< since the step before it ended, or since it was submitted if the device was idle
   Figures figures;
+  std::vector<Overshoot> overshoots;
+  std::optional<Health> health;  ///< of its first micro-batch, if it was inspected
 };
 
 /// Runs optimizer steps. The host prepares one step while the device runs the one before, and waits within one only
@@ -56,6 +68,10 @@ class Trainer {
 
   /// Plans the memory, refuses a job that does not fit, and allocates. The weights are then the caller's to set.
   Trainer(Backend& backend, const TrainerOptions& options);
+  /// Waits for any step in flight.
+  ~Trainer();
+  Trainer(const Trainer&) = delete;
+  Trainer& operator=(const Trainer&) = delete;
 
   Backend& backend() const { return backend_; }
   const Memory& memory() const { return memory_; }
@@ -71,6 +87,8 @@ class Trainer {
   /// Queues a step. Fewer than kStepsInFlight may be waiting to be collected. With `reweigh` it may have any number
   /// of micro-batches, and the loss is the caller's to know.
   void submit(int64_t step, double learning_rate, std::span<const Batch> batches, const Reweigh& reweigh = {});
+  /// Has the next step measure its health, if it runs in FP8. Its results stay the same.
+  void inspect_next() { inspects_next_ = options_.inspects && options_.numerics.fp8_blocks; }
   /// Waits for the oldest step.
   StepResult collect();
   size_t in_flight() const { return queue_.size(); }
@@ -103,13 +121,16 @@ class Trainer {
 
   struct Queued {
     StepResult result;
-    const StepControl* control;  ///< in staging memory
+    const StepControl* control;     ///< in staging memory
+    std::span<const Scale> scales;  ///< likewise, before their update
     std::unique_ptr<Event> done;
   };
 
   void try_out(const Batch& sample, double weight, Scaling scaling);
   void apply(const Reweigh& reweigh, size_t index, int64_t predictions, const Schedule& schedule);
-  Schedule make_schedule(const std::function<Backend::Work(const Backend::Work&)>& prepare) const;
+  Schedule make_schedule(const Context& context,
+                         const std::function<Backend::Work(const Backend::Work&)>& prepare) const;
+  std::span<const Scale> fetch_scales(int64_t slot);
   /// Stages the batch, and returns how many of its predictions count.
   int64_t send(const Batch& batch, float weight_scale, int64_t slot, uint64_t dropout_key = 0);
 
@@ -120,8 +141,10 @@ class Trainer {
   Schedule recorded_;
   Schedule op_by_op_;
   bool replays_ = true;
+  bool inspects_next_ = false;
   Buffer staged_batches_{nullptr, nullptr};
   Buffer staged_controls_{nullptr, nullptr};
+  Buffer staged_scales_{nullptr, nullptr};
   std::deque<Queued> queue_;
   std::unique_ptr<Event> last_done_;
   int64_t submitted_ = 0;

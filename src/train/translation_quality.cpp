@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "data/example_encoder.h"
+#include "data/progress_clock.h"
 #include "infer/translation_progress.h"
 #include "infer/translation_queue.h"
 #include "text/languages.h"
@@ -30,6 +31,7 @@ TranslationQuality translate_rows(Engine& engine, const Translator& translator, 
              error.what());
     }
   };
+  const ProgressClock clock;
   translate_each(queue, rows.size(), add, [&](Translated result) {
     quality.translations.push_back(std::move(result.text));
     quality.divided += result.divided > 0 ? 1 : 0;
@@ -39,9 +41,12 @@ TranslationQuality translate_rows(Engine& engine, const Translator& translator, 
     done = {lines, queue.output_tokens(), static_cast<double>(lines) / static_cast<double>(rows.size())};
     progress.update(done);
   });
+  quality.tokens_per_second = static_cast<double>(queue.output_tokens()) / clock.seconds();
   progress.finish(done);
   return quality;
 }
+
+}  // namespace
 
 std::vector<PairQuality> score_pairs(std::span<const TranslationRow> rows, std::span<const std::string> translations,
                                      ScoreOptions options) {
@@ -61,8 +66,6 @@ std::vector<PairQuality> score_pairs(std::span<const TranslationRow> rows, std::
   }
   return pairs;
 }
-
-}  // namespace
 
 double TranslationQuality::mean(Score Scores::*metric) const {
   double sum = 0;

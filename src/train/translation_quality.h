@@ -26,10 +26,14 @@ struct TranslationQuality {
   int64_t divided = 0;                    ///< translations, as in Translated
   int64_t unended = 0;
   int64_t omitted = 0;
+  double tokens_per_second = 0;  ///< that the model wrote
 
   /// Over the pairs, each of which counts alike.
   double mean(Score Scores::*metric) const;
 };
+
+std::vector<PairQuality> score_pairs(std::span<const TranslationRow> rows, std::span<const std::string> translations,
+                                     ScoreOptions options);
 
 /// The translations among the job's examples.
 std::vector<TranslationRow> translation_rows(const EvaluationJob& job);

@@ -2,6 +2,7 @@ import functools
 import json
 import os
 import random
+import shutil
 import subprocess
 import tarfile
 import urllib.request
@@ -88,6 +89,18 @@ def driver(tmp_path):
 @pytest.fixture(scope="session")
 def sacrebleu():
     return pytest.importorskip("sacrebleu", reason="sacreBLEU is not installed on this machine")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    downloaded = (ROOT / ".deps/chromium").glob("*/*/*headless[-_]shell")
+    places = ["chromium-headless-shell", *downloaded, "chromium", "google-chrome"]
+    program = next(filter(None, map(shutil.which, places)), None)
+    if program is None:
+        pytest.skip("neither Chromium nor Chrome is installed")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=program)
 
 
 @pytest.fixture(scope="session")

@@ -5,8 +5,20 @@ import subprocess
 import time
 
 
+def read_log(file):
+    return [json.loads(line) for line in file.read_text().splitlines()]
+
+
 def metrics(run):
-    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    return read_log(run / "metrics.jsonl")
+
+
+def health(run):
+    return read_log(run / "health.jsonl")
+
+
+def alarms(run):
+    return [event for event in read_log(run / "events.jsonl") if event["event"] == "alarm"]
 
 
 def curve(run):

@@ -75,8 +75,9 @@ def test_the_toy_example_survives_a_kill_and_answers_through_deepls_client(octav
     report = json.loads(done.stdout)
     assert "Resuming from" in done.stderr
     assert ran(report) == ["tune", "distil", "reinforce", "export"]
-    _, tuned, distilled, _, exported = report["stages"]
+    _, tuned, distilled, reinforced, exported = report["stages"]
     assert min(tuned["test"]["chrf"], exported["test"]["chrf"]) > 95
+    assert reinforced["test"]["chrf"] > distilled["test"]["chrf"] + 2
     assert exported["bytes"] < distilled["bytes"] < tuned["bytes"] / 3
 
     table = octavo(*command, cwd=project).stdout

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -12,7 +11,6 @@ playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
 
 KEY = "heron-17"
-DOWNLOADED = Path(__file__).resolve().parents[2] / ".deps/chromium"
 
 
 @pytest.fixture(scope="module")
@@ -26,15 +24,9 @@ def server(octavo, translator):
         yield server
 
 
-@pytest.fixture(scope="module")
-def browser():
-    places = ["chromium-headless-shell", *DOWNLOADED.glob("*/*/*headless[-_]shell"), "chromium", "google-chrome"]
-    program = next(filter(None, map(shutil.which, places)), None)
-    if program is None:
-        pytest.skip("neither Chromium nor Chrome is installed")
+@pytest.fixture(autouse=True)
+def patience():
     expect.set_options(timeout=1000 * PATIENCE)
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program)
 
 
 @pytest.fixture

@@ -1,3 +1,4 @@
+#include "cli/child_command.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/pipeline/runner.h"
@@ -12,6 +13,11 @@ using nlohmann::ordered_json;
 
 std::optional<double> number_in(const ordered_json& object, const char* key) {
   return object.contains(key) && object[key].is_number() ? std::optional(object[key].get<double>()) : std::nullopt;
+}
+
+std::string rate_in(const ordered_json& result, const char* key) {
+  const std::optional<double> rate = number_in(result, key);
+  return rate ? format_count(std::llround(*rate)) : "";
 }
 
 std::string quality_of(const ordered_json& stage) {
@@ -35,24 +41,17 @@ std::string table_of(const ordered_json& stages) {
   size_t width = 5;
   for (const ordered_json& stage : stages) width = std::max(width, stage["name"].get<std::string>().size());
   const auto row = [&](const std::string& name, const std::string& quality, const std::string& size,
-                       const std::string& speed, const std::string& time) {
-    return fmt::format("{:<{}}  {:<40}{:>12}{:>18}{:>10}\n", name, width, quality, size, speed, time);
+                       const std::string& speed, const std::string& writing, const std::string& time) {
+    return fmt::format("{:<{}}  {:<40}{:>12}{:>18}{:>18}{:>10}\n", name, width, quality, size, speed, writing, time);
   };
-  std::string table = row("stage", "quality", "size", "trained tokens/s", "time");
+  std::string table = row("stage", "quality", "size", "trained tokens/s", "written tokens/s", "time");
   for (const ordered_json& stage : stages) {
-    const std::optional<double> speed = number_in(stage["result"], "tokens_per_second");
     table += row(stage["name"], quality_of(stage), stage.contains("bytes") ? format_bytes(stage["bytes"]) : "",
-                 speed ? format_count(std::llround(*speed)) : "", format_duration(stage["seconds"]));
+                 rate_in(stage["result"], "tokens_per_second"),
+                 rate_in(stage.value("test", stage["result"]), "output_tokens_per_second"),
+                 format_duration(stage["seconds"]));
   }
   return table;
-}
-
-std::string for_shell(const std::string& word) {
-  if (word.find_first_not_of("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_./") == std::string::npos)
-    return word;
-  std::string quoted = "'";
-  for (const char letter : word) quoted += letter == '\'' ? R"('\'')" : std::string(1, letter);
-  return quoted + "'";
 }
 
 }  // namespace
@@ -65,21 +64,21 @@ int pipeline_command(Arguments arguments) {
     flags.text(name, value, "In place of the file's").placeholder = name == "out" ? "DIR" : "WORD";
   bool dry_run = false;
   flags.toggle("dry-run", dry_run, "Only check the file");
-  const bool has_file = !arguments.empty() && !arguments.front().starts_with('-');
-  if (!flags.parse(arguments.subspan(has_file ? 1 : 0))) return 0;
-  if (!has_file) reject("`octavo pipeline` needs its file first, as in `octavo pipeline FILE.toml`");
+  const std::vector<std::string> files = take_operands(arguments, 1);
+  if (!flags.parse(arguments)) return 0;
+  if (files.empty()) reject("`octavo pipeline` needs its file first, as in `octavo pipeline FILE.toml`");
   FlagValues overrides;
   for (const auto& [name, value] : given) {
     if (flags.given(name)) overrides[name] = {value};
   }
-  const Plan plan = Plan::read(arguments.front(), overrides);
+  const Plan plan = Plan::read(files.front(), overrides);
   ordered_json report{{"out", plan.out}, {"stages", ordered_json::array()}};
   if (dry_run) {
     for (const Stage& stage : plan.stages)
       report["stages"].push_back({{"name", stage.name}, {"command", stage.command}});
-    flags.json() ? print_json(report)
-                 : print(fmt::format("{} is sound, with {}.\n", arguments.front(),
-                                     format_count(std::ssize(plan.stages), "stage")));
+    flags.json()
+        ? print_json(report)
+        : print(fmt::format("{} is sound, with {}.\n", files.front(), format_count(std::ssize(plan.stages), "stage")));
     return 0;
   }
 
@@ -90,7 +89,7 @@ int pipeline_command(Arguments arguments) {
       report["stages"].push_back(runner.run(stage));
       if (stage.makes_model()) report["model"] = plan.output_of(stage);
     }
-  } catch (const StageRunner::Stopped& stopped) {
+  } catch (const Stopped& stopped) {
     note("Stopped. Run the same command to go on.");
     return 128 + stopped.signal;
   }

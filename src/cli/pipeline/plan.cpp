@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "cli/child_command.h"
 #include "cli/commands.h"
 #include "cli/toml_file.h"
 #include "cli/train_flags.h"
+#include "cli/work_folder.h"
 #include "model/hub_model.h"
 #include "model/presets.h"
 #include "text/characters.h"
@@ -13,9 +15,6 @@ namespace octavo::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::string_view kFileFlags = " data valid source target valid-source valid-target chat-template ";
-constexpr std::string_view kModelFlags = " model teacher tokenizer draft ";
 
 FlagValues values_of(const TomlTable& table) {
   FlagValues values;
@@ -43,7 +42,7 @@ void check_name(const Plan& plan, const std::string& name) {
 }
 
 void check_input(const Plan& plan, const Stage& stage, const std::string& flag, const std::string& value) {
-  const bool takes_model = is_one_of(flag, kModelFlags);
+  const bool takes_model = names_models(flag);
   if (value.starts_with('@')) {
     const Stage* other = plan.referred_by(flag, value);
     if (other == nullptr)
@@ -111,7 +110,7 @@ void at_place(const std::string& place, const Work& work) {
 
 }  // namespace
 
-bool Stage::is_input(std::string_view flag) { return is_one_of(flag, kFileFlags) || is_one_of(flag, kModelFlags); }
+bool Stage::is_input(std::string_view flag) { return names_files(flag) || names_models(flag); }
 
 Plan Plan::read(const fs::path& file, const FlagValues& overrides) {
   const std::vector<TomlTable> tables = read_toml_tables(file);
@@ -163,16 +162,6 @@ FlagValues Plan::flags_of(const Stage& stage) const {
   }
   if (stage.command != "eval") flags["out"] = {output_of(stage)};
   return flags;
-}
-
-std::vector<std::string> to_arguments(const FlagValues& flags) {
-  std::vector<std::string> arguments;
-  for (const auto& [flag, values] : flags) {
-    const bool is_joined = values.size() == 1 && !values.front().empty();
-    arguments.push_back("--" + flag + (is_joined ? "=" + values.front() : ""));
-    if (!is_joined) arguments.insert(arguments.end(), values.begin(), values.end());
-  }
-  return arguments;
 }
 
 }  // namespace octavo::cli

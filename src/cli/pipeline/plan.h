@@ -33,6 +33,4 @@ struct Plan {
   FlagValues flags_of(const Stage& stage) const;
 };
 
-std::vector<std::string> to_arguments(const FlagValues& flags);
-
 }  // namespace octavo::cli

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <nlohmann/json.hpp>
-
 #include "cli/pipeline/plan.h"
-#include "io/lock.h"
+#include "cli/work_folder.h"
 
 namespace octavo::cli {
 
@@ -11,11 +9,6 @@ namespace octavo::cli {
 class StageRunner {
  public:
   static constexpr int64_t kVersion = 1;
-
-  /// Thrown once a stage has saved and stopped.
-  struct Stopped {
-    int signal;
-  };
 
   /// Keeps a reference. Refuses a folder that another pipeline is using.
   explicit StageRunner(const Plan& plan);
@@ -25,16 +18,11 @@ class StageRunner {
 
  private:
   std::string key_of(const Stage& stage);
-  const std::string& checksum_of(const std::filesystem::path& path);
-  void set_aside(const std::filesystem::path& output) const;
   nlohmann::json execute(const Stage& stage) const;
   void test(const Stage& stage, nlohmann::json& entry);
-  void save() const;
 
   const Plan& plan_;
-  FileLock lock_;
-  nlohmann::json record_;
-  std::map<std::filesystem::path, std::string> checksums_;
+  WorkFolder folder_;
 };
 
 }  // namespace octavo::cli

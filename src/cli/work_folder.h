@@ -1,0 +1,54 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "cli/flags.h"
+#include "io/lock.h"
+
+namespace octavo::cli {
+
+/// The folder of a command that runs others, with a record of what each result was made from.
+class WorkFolder {
+ public:
+  struct Kind {
+    std::string command;  ///< which names the record too
+    std::string entries;  ///< their key in it
+    int64_t version = 0;
+  };
+
+  /// Creates and locks it. Refuses one that is in use, and a record of a newer version.
+  WorkFolder(const std::filesystem::path& path, const Kind& kind);
+
+  /// Of another folder, which need not be free. Empty if there is none.
+  static nlohmann::json entries_in(const std::filesystem::path& path, const Kind& kind);
+
+  /// Null at first.
+  nlohmann::json& entry(const std::string& name) { return record_[kind_.entries][name]; }
+  void save() const;
+
+  /// Gives what stands for a flag's value in a key, or null for the usual.
+  using StandIn = std::function<nlohmann::json(const std::string& flag, const std::string& value)>;
+  /// A checksum of the flags that decide a command's result, and of the files that they name.
+  std::string key_of(const std::string& command, const FlagValues& flags, const StandIn& stand_in = {});
+  const std::string& checksum_of(const std::filesystem::path& path);
+
+  /// Moves a result that is out of date to `replaced/`.
+  void set_aside(const std::filesystem::path& output) const;
+
+ private:
+  std::filesystem::path path_;
+  Kind kind_;
+  FileLock lock_;
+  nlohmann::json record_;
+  std::map<std::filesystem::path, std::string> checksums_;
+};
+
+bool names_files(std::string_view flag);
+/// Such a value may be a preset or a hub name too.
+bool names_models(std::string_view flag);
+
+/// A run folder stands for its model.
+std::filesystem::path result_in(const std::filesystem::path& path);
+int64_t bytes_in(const std::filesystem::path& path);
+
+}  // namespace octavo::cli

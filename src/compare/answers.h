@@ -1,0 +1,49 @@
+#pragma once
+
+#include <map>
+
+#include "compare/exam.h"
+
+namespace octavo {
+
+constexpr int64_t kExamParts = 10;
+
+/// A figure of all the data, and of each of some parts of it, which show how much it owes to the choice of data.
+struct Measured {
+  double value = NAN;
+  std::vector<double> parts;
+};
+
+/// Log-probabilities of every id, at some places of the exam.
+struct Distributions {
+  int64_t vocabulary = 0;
+  std::vector<float> values;
+};
+
+struct Agreement {
+  double same_choice = NAN;  ///< the share of places with the same likeliest token
+  double divergence = NAN;   ///< the mean KL(first ‖ second), in nats
+};
+
+Agreement agreement_of(const Distributions& first, const Distributions& second);
+
+struct Shown {
+  std::string prompt;
+  std::string reference;
+  std::string answer;
+};
+
+/// What one model made of an exam.
+struct Answers {
+  /// loss, bleu, chrf, exact_match and choice_accuracy, as the exam allows. All but the first run to 100.
+  std::map<std::string, Measured> scores;
+  std::vector<Shown> outputs;  ///< the first few
+  Distributions distributions;
+  double tokens_per_second = NAN;  ///< that it generated
+};
+
+/// Loads the model, twice or more.
+Answers take_exam(Backend& backend, const ModelFolder& folder, const Numerics& numerics, const Exam& exam,
+                  bool with_loss);
+
+}  // namespace octavo

@@ -1,0 +1,69 @@
+#include "compare/comparison.h"
+
+#include "core/log.h"
+#include "core/statistics.h"
+#include "train/run_folder.h"
+
+namespace octavo {
+namespace {
+
+/// As the model would be served.
+Numerics serving_numerics(PrecisionSettings precision, const DeviceInfo& device) {
+  if (precision.recipe.kind == RecipeKind::delayed) precision.recipe.kind = RecipeKind::current;
+  precision.head = precision.optimizer = precision.moments = precision.saved = Precision::automatic;
+  precision.resolve(device, false);
+  return precision.numerics();
+}
+
+/// A run that has no validation data is judged by the end of its training.
+double logged_loss(const RunRecord& run) {
+  if (const Series& valid = run.figure("valid_loss"); !valid.values.empty()) return valid.values.back();
+  const bool has_reward = run.figures.contains("reward");
+  const auto last = run.figure(has_reward ? "reward" : "loss").between(run.steps - run.steps / 10, run.steps);
+  std::vector<double> finite(last.begin(), last.end());
+  std::erase_if(finite, [](double value) { return !std::isfinite(value); });
+  return has_reward ? -mean_of(finite) : mean_of(finite);
+}
+
+}  // namespace
+
+void Comparison::measure(Backend& backend, const ExamSettings& settings) {
+  device = backend.info();
+  const ModelFolder first = open_model(baseline.entries.front().model);
+  blocks = first.config().layers;
+  const Exam exam(first, settings);
+  if (!loss_is_logged && !exam.job && has_runs()) loss_is_logged = true;
+  if (!exam.is_held_out && has_runs()) {
+    notes.emplace_back(
+        "There is no validation data, so the loss is that of the last tenth of training, and the outputs are on "
+        "training "
+        "data and have no scores. --valid or --valid-split gives both.");
+  }
+  const auto examine = [&](Entry& entry) {
+    if (entry.has_diverged()) return;
+    note("== measuring {}", entry.model.string());
+    const ModelFolder folder = open_model(entry.model);
+    if (folder.tokenizer().first_difference(first.tokenizer())) {
+      reject(
+          "{} and {} have different tokenizers, so their losses and predictions do not compare; use `octavo eval` on "
+          "each",
+          first.path().string(), folder.path().string());
+    }
+    entry.answers = take_exam(backend, folder, serving_numerics(entry.precision, device), exam, !loss_is_logged);
+    if (loss_is_logged && entry.run) entry.answers.scores["loss"] = {logged_loss(*entry.run)};
+  };
+  Distributions earlier;
+  for (size_t seed = 0; seed < baseline.entries.size(); ++seed) {
+    Entry& base = baseline.entries[seed];
+    examine(base);
+    base.agreement = agreement_of(earlier, base.answers.distributions);
+    earlier = std::exchange(base.answers.distributions, {});
+    for (Side& side : candidates) {
+      Entry& entry = side.entries[seed];
+      examine(entry);
+      entry.agreement = agreement_of(earlier, std::exchange(entry.answers.distributions, {}));
+    }
+  }
+}
+
+}  // namespace octavo

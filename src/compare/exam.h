@@ -1,0 +1,44 @@
+#pragma once
+
+// What every model of a comparison is asked.
+
+#include "compare/choices.h"
+#include "train/evaluation_job.h"
+
+namespace octavo {
+
+struct ExamSettings {
+  DataSettings data;  ///< its validation data, or else its training data, which is not scored
+  std::filesystem::path choices_file;
+  std::vector<ChoiceQuestion> choices;
+  int64_t most_examples = 2000;
+};
+
+struct Question {
+  std::vector<int32_t> prompt;
+  std::vector<int32_t> answer;          ///< may be empty
+  std::vector<std::string> references;  ///< right answers; none for plain text and preferences
+};
+
+/// A text with each of its endings.
+struct ScoredChoices {
+  std::vector<Question> endings;
+  size_t answer = 0;
+};
+
+struct Exam {
+  Exam(const ModelFolder& folder, const ExamSettings& settings);
+
+  Tokenizer tokenizer;
+  std::vector<int32_t> end_tokens;
+  bool is_held_out = false;
+  std::optional<EvaluationJob> job;  ///< unless the rows are preferences or prompts
+  std::vector<Question> questions;
+  std::vector<TranslationRow> translations;
+  std::vector<ScoredChoices> choices;
+
+  /// Up to any end token.
+  std::string text_of(std::span<const int32_t> ids) const;
+};
+
+}  // namespace octavo

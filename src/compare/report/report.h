@@ -1,0 +1,21 @@
+#pragma once
+
+// report.json, from which report.html is drawn. docs/compare.md gives its keys.
+
+#include "compare/comparison.h"
+
+namespace octavo {
+
+constexpr int64_t kReportVersion = 1;
+
+/// Of a comparison that has been measured.
+nlohmann::ordered_json report_of(const Comparison& comparison);
+nlohmann::ordered_json report_of(RunRecord run);
+
+/// Refuses a newer format.
+nlohmann::json read_report(const std::filesystem::path& file);
+
+/// Text that is not UTF-8 is mended, since paths may hold any bytes.
+std::string report_text(const nlohmann::ordered_json& report);
+
+}  // namespace octavo

@@ -1,0 +1,89 @@
+#include "train/event_log.h"
+
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+#include "io/file.h"
+#include "io/json_lines.h"
+
+namespace octavo {
+namespace {
+
+using nlohmann::ordered_json;
+
+ordered_json to_json(const Alarm& alarm) {
+  return {{"cause", alarm.cause}, {"detail", alarm.detail}, {"layers", alarm.layers}, {"tensors", alarm.tensors}};
+}
+
+}  // namespace
+
+std::vector<nlohmann::json> EventLog::read() const {
+  std::vector<nlohmann::json> events;
+  read_log(file_, [&](const nlohmann::json& event) {
+    if (number_in(event, "format_version") > kVersion) {
+      reject("{} has format version {}, and this Octavo reads up to {}; update Octavo", file_.string(),
+             event["format_version"].dump(), kVersion);
+    }
+    if (event.contains("event")) events.push_back(event);
+    return true;
+  });
+  return events;
+}
+
+Fallback EventLog::fallback() const {
+  Fallback fallback;
+  for (const nlohmann::json& event : read()) {
+    if (event["event"] == "reset") fallback = {};
+    if (!event.contains("fallback")) continue;
+    try {
+      const nlohmann::json& saved = event["fallback"];
+      fallback = {saved.at("recipe"), saved.at("layers"), saved.at("bf16")};
+    } catch (const nlohmann::json::exception&) {
+      reject("{}: the guard's action at step {} is damaged; restore the file, or remove that line", file_.string(),
+             event["step"].dump());
+    }
+  }
+  return fallback;
+}
+
+void EventLog::add(const char* event, int64_t step, const ordered_json& fields) const {
+  ordered_json line{{"event", event}, {"step", step}};
+  line.update(fields);
+  AppendFile file(cut_log(file_));
+  file.append(line.dump(-1, ' ', false, ordered_json::error_handler_t::replace) + "\n");
+  file.sync();
+}
+
+void EventLog::add_start(const Start& start) const {
+  ordered_json fields{{"format_version", kVersion},
+                      {"version", OCTAVO_VERSION},
+                      {"planned_steps", start.planned_steps},
+                      {"device", start.device.name},
+                      {"gpu", start.device.gpu},
+                      {"precision", name_of(start.precision.compute)},
+                      {"planned_bytes", start.planned_bytes}};
+  if (start.precision.compute == Precision::fp8) fields["recipe"] = name_of(start.precision.recipe.kind);
+  add("start", start.step, fields);
+}
+
+void EventLog::add_alarm(const Alarm& alarm) const { add("alarm", alarm.step, to_json(alarm)); }
+
+void EventLog::add_action(const Alarm& alarm, int64_t back_to, const Fallback& fallback) const {
+  ordered_json fields = to_json(alarm);
+  fields["back_to"] = back_to;
+  fields["flags"] = fallback.flags();
+  fields["fallback"] = {{"recipe", fallback.recipe}, {"layers", fallback.layers}, {"bf16", fallback.bf16}};
+  add("alarm", alarm.step, fields);
+}
+
+void EventLog::add_reset(int64_t step) const { add("reset", step, ordered_json::object()); }
+
+void EventLog::add_end(int64_t step, bool finished, int64_t peak_bytes) const {
+  add(finished ? "finish" : "stop", step, {{"peak_bytes", peak_bytes}});
+}
+
+void EventLog::add_divergence(int64_t step, const std::string& message) const {
+  add("divergence", step, {{"detail", message}});
+}
+
+}  // namespace octavo

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include <filesystem>
+
+#include "train/guard/ladder.h"
+
+namespace octavo {
+
+/// events.jsonl: each start and end of a run, and all that its guard has seen and done. docs/guard.md has the format.
+class EventLog {
+ public:
+  static constexpr int64_t kVersion = 1;
+
+  struct Start {
+    int64_t step = 0;
+    int64_t planned_steps = 0;
+    DeviceInfo device;
+    PrecisionSettings precision;
+    int64_t planned_bytes = 0;
+  };
+
+  /// Reads and writes nothing yet.
+  explicit EventLog(std::filesystem::path file) : file_(std::move(file)) {}
+
+  /// Oldest first. Refuses a newer format.
+  std::vector<nlohmann::json> read() const;
+  /// That is in force.
+  Fallback fallback() const;
+
+  void add_start(const Start& start) const;
+  /// One that nothing is done about.
+  void add_alarm(const Alarm& alarm) const;
+  void add_action(const Alarm& alarm, int64_t back_to, const Fallback& fallback) const;
+  void add_reset(int64_t step) const;
+  void add_end(int64_t step, bool finished, int64_t peak_bytes) const;
+  void add_divergence(int64_t step, const std::string& message) const;
+
+ private:
+  void add(const char* event, int64_t step, const nlohmann::ordered_json& fields) const;
+
+  std::filesystem::path file_;
+};
+
+}  // namespace octavo

@@ -1,0 +1,74 @@
+#include "train/guard/guard.h"
+
+#include <nlohmann/json.hpp>
+
+#include <bit>
+
+#include "core/log.h"
+#include "io/json_lines.h"
+
+namespace octavo {
+namespace {
+
+constexpr int64_t kUneasyInterval = 5;
+
+Watch watch_for(const TrainSettings& settings, const TrainingJob& job, const RunFolder& folder) {
+  // GRPO's loss is about zero, however well the model does.
+  const bool has_course = settings.objective.kind != ObjectiveKind::grpo;
+  Watch watch({.fp8 = settings.step.precision.compute == Precision::fp8,
+               .guessing_loss = has_course ? std::optional(std::log(job.config.vocabulary)) : std::nullopt,
+               .last_step = job.rates.steps});
+  if (settings.guard.mode == GuardMode::off) return watch;
+  read_log(folder.metrics(), [&](const nlohmann::json& line) {
+    const int64_t step = line["step"];
+    if (step + int64_t{LossCourse::kMemory} > job.state.step && step <= job.state.step)
+      watch.recall(number_in(line, "loss"));
+    return true;
+  });
+  return watch;
+}
+
+int64_t usual_interval(int64_t steps, const DeviceInfo& device) {
+  return std::max<int64_t>(device.gpu ? 100 : 25, steps / 1000);
+}
+
+}  // namespace
+
+Guard::Guard(const TrainSettings& settings, const TrainingJob& job, const RunFolder& folder, const EventLog& events,
+             const DeviceInfo& device)
+    : mode_(settings.guard.mode),
+      events_(events),
+      watch_(watch_for(settings, job, folder)),
+      interval_(settings.guard.health_every.value_or(usual_interval(job.rates.steps, device))) {
+  if (job.state.step > 0 && !watch_.is_uneasy()) unconfirmed_ = job.state.step;
+}
+
+bool Guard::inspects(int64_t step) {
+  const bool is_due = interval_ > 0 && (last_inspected_ == 0 || step % interval_ == 0 ||
+                                        (watch_.is_uneasy() && step >= last_inspected_ + kUneasyInterval));
+  if (is_due) last_inspected_ = step;
+  return is_due;
+}
+
+void Guard::add(const StepResult& step, RunState& state) {
+  if (mode_ == GuardMode::off) return;
+  const std::optional<Alarm> alarm = watch_.add(step);
+  const std::optional<int64_t> checkpoint = std::exchange(unconfirmed_, {});
+  // A layer that FP8 does not hold says nothing against the weights that the step began with.
+  if (checkpoint && !watch_.is_uneasy() && (!alarm || alarm->cause == "precision")) state.healthy_step = *checkpoint;
+  if (alarm) raise(*alarm, state);
+}
+
+void Guard::before_save(RunState& state) {
+  if (mode_ != GuardMode::on || state.step == state.planned_steps) state.healthy_step = state.step;
+  if (!watch_.is_uneasy()) unconfirmed_ = state.step;
+}
+
+void Guard::raise(const Alarm& alarm, const RunState& state) {
+  if (mode_ == GuardMode::on) throw GuardStop{alarm, state.healthy_step};
+  if (!std::has_single_bit(static_cast<uint64_t>(++warnings_[alarm.cause]))) return;  // ever more seldom
+  warn("step {}: {}", alarm.step, alarm.detail);
+  events_.add_alarm(alarm);
+}
+
+}  // namespace octavo

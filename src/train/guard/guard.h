@@ -1,0 +1,42 @@
+#pragma once
+
+#include "train/event_log.h"
+#include "train/job.h"
+#include "train/run_folder.h"
+
+namespace octavo {
+
+/// Ends a training loop, so that the run can go back.
+struct GuardStop {
+  Alarm alarm;
+  int64_t healthy_step = 0;
+};
+
+/// The guard's part within one training loop: it has steps inspected, tells which checkpoint is healthy, and raises
+/// alarms.
+class Guard {
+ public:
+  /// Keeps a reference to `events`.
+  Guard(const TrainSettings& settings, const TrainingJob& job, const RunFolder& folder, const EventLog& events,
+        const DeviceInfo& device);
+
+  /// Call it once for each step, in order.
+  bool inspects(int64_t step);
+  /// Updates the state's healthy step. Throws a GuardStop if the run is to go back.
+  void add(const StepResult& step, RunState& state);
+  /// Call it before a checkpoint of that state is saved.
+  void before_save(RunState& state);
+
+ private:
+  void raise(const Alarm& alarm, const RunState& state);
+
+  GuardMode mode_;
+  const EventLog& events_;
+  Watch watch_;
+  int64_t interval_;
+  int64_t last_inspected_ = 0;
+  std::optional<int64_t> unconfirmed_;       ///< a checkpoint whose weights the next step has yet to show sound
+  std::map<std::string, int64_t> warnings_;  ///< by cause
+};
+
+}  // namespace octavo
