@@ -1,0 +1,156 @@
+"""Trains a translator by every objective, beside baselines of the same steps, and prints their chrF.
+
+python3 bench/translation_stages.py FOLDER --out DIR [--only STAGE...] [--set STAGE:FLAG=VALUE,...]
+                                    [--also STAGE:FLAG=VALUE,...] [--test [FLORES]]
+
+FOLDER has train, dev and test files in English and one other language. The stages run as a pipeline, so a second call
+repeats only what has changed. `--also` adds a stage's variant; the best on dev stands for them all. `--test` measures
+those, and their gains with an interval from a paired bootstrap.
+"""
+
+import argparse
+import json
+import random
+import statistics
+from pathlib import Path
+from typing import Any
+
+from program import add_program_option, run
+
+Flags = dict[str, object]
+
+STUDENT = Path(__file__).parent.parent / "examples/pipeline/student.json"
+ROWS: Flags = {"seq": 128, "batch": 128, "translation-template": r"{to_code} {source}\n{target}"}
+SMALL: Flags = ROWS | {"model": str(STUDENT), "both-directions": True, "epochs": 12, "lr": 2e-3, "dropout": 0.1}
+STAGES: dict[str, Flags] = {
+    "teacher": ROWS
+    | {"model": "small", "vocab": 8192, "both-directions": True, "epochs": 15, "dropout": 0.2, "label-smoothing": 0.1},
+    "alone": SMALL | {"tokenizer": "@teacher", "label-smoothing": 0.1},
+    "student": SMALL | {"objective": "distill", "teacher": "@teacher"},
+    "tuned": {"model": "@teacher", "batch": 128, "steps": 300, "lr": 2e-5, "dropout": 0.2, "label-smoothing": 0.1},
+    "grpo": {
+        "model": "@teacher",
+        "objective": "grpo",
+        "reward": "chrf",
+        "batch": 256,
+        "max-tokens": 64,
+        "steps": 300,
+        "temperature": 0.7,
+        "lr": 2e-5,
+    },
+    "pairs": {
+        "command": "pairs",
+        "model": "@teacher",
+        "reward": "chrf",
+        "prompts": 40000,
+        "max-tokens": 64,
+        "temperature": 0.7,
+    },
+    "dpo": {"model": "@teacher", "objective": "dpo", "data": "@pairs", "batch": 128, "steps": 300},
+    "cpo": {"model": "@teacher", "objective": "cpo", "data": "@pairs", "batch": 128, "steps": 300},
+}
+BASELINES = {"student": ["alone"]} | {name: ["teacher", "tuned"] for name in ("grpo", "dpo", "cpo")}
+
+
+def change_of(text: str) -> tuple[str, Flags]:
+    stage, _, settings = text.partition(":")
+    if stage not in STAGES:
+        raise argparse.ArgumentTypeError(f"the stages are {', '.join(STAGES)}")
+    return stage, {key: value for key, _, value in (part.partition("=") for part in settings.split(","))}
+
+
+def files_of(folder: Path, part: str, language: str) -> Flags:
+    return {"source": str(folder / f"{part}.en"), "target": str(folder / f"{part}.{language}")}
+
+
+def write_pipeline(options: argparse.Namespace, language: str) -> Path:
+    stages = {name: dict(flags) for name, flags in STAGES.items() if name in options.only}
+    for name, flags in options.set:
+        stages[name] |= flags
+    for number, (name, flags) in enumerate(options.also, 1):
+        stages[f"{name}-{number}"] = stages[name] | flags
+    tables = [("", {"out": str(options.out), "precision": options.precision})]
+    for name, flags in stages.items():
+        data = {} if "data" in flags else files_of(options.folder, "train", language)
+        tables.append(("[[stage]]", {"name": name} | flags | data))
+    tables.append(("[test]", files_of(options.folder, "dev", language) | {"beams": options.beams}))
+    lines = [line for head, flags in tables for line in (head, *(f"{k} = {json.dumps(v)}" for k, v in flags.items()))]
+    options.out.mkdir(parents=True, exist_ok=True)
+    file: Path = options.out / "stages.toml"
+    file.write_text("\n".join(lines) + "\n")
+    return file
+
+
+def describe(name: str, result: dict[str, Any]) -> str:
+    low, high = result["chrf_interval"]
+    scores = f"chrF {result['chrf']:.2f} ({low:.2f} to {high:.2f})  BLEU {result['bleu']:.2f}"
+    return f"{name:18} {scores}  loss {result['loss']:.3f}  {result['output_tokens_per_second']:,.0f} tokens/s"
+
+
+def gain(ours: Path, baseline: Path, references: Path) -> str:
+    """Corpus chrF over resampled parts of the sentences, which both sides share."""
+    from sacrebleu.metrics.chrf import CHRF
+
+    first, second, right = (file.read_text(encoding="utf-8").splitlines() for file in (ours, baseline, references))
+
+    def gap(part: slice) -> float:
+        one, other = (CHRF().corpus_score(lines[part], [right[part]]).score for lines in (first, second))
+        return float(one - other)
+
+    whole, parts, rng = gap(slice(None)), [gap(slice(start, None, 40)) for start in range(40)], random.Random(0)
+    means = [statistics.mean(rng.choices(parts, k=len(parts))) - statistics.mean(parts) for _ in range(2000)]
+    cuts = statistics.quantiles(means, n=40)
+    return f"{whole:+.2f} ({whole + cuts[0]:+.2f} to {whole + cuts[-1]:+.2f})"
+
+
+def test(options: argparse.Namespace, language: str, best: dict[str, dict[str, Any]]) -> None:
+    sets = {"test": files_of(options.folder, "test", language)}
+    if options.test != Path():
+        sets["flores"] = files_of(options.test, "devtest", language)
+    for name, stage in best.items():
+        for part, files in sets.items():
+            flags = [f"--{key}={value}" for key, value in files.items()]
+            flags += ["--timed", "--beams", options.beams, "--precision", options.precision]
+            result = run(
+                options.program,
+                "eval",
+                "--model",
+                stage["out"],
+                *flags,
+                "--save-translations",
+                options.out / f"{name}.{part}",
+            )
+            print(describe(f"{stage['name']}, {part}", result), flush=True)
+        if rivals := [other for other in BASELINES.get(name, []) if other in best]:
+            rival = max(rivals, key=lambda other: best[other]["test"]["chrf"])
+            outputs = options.out / f"{name}.test", options.out / f"{rival}.test"
+            print(f"{'':18} over {rival}: {gain(*outputs, options.folder / f'test.{language}')}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--precision", choices=["fp8", "bf16"], default="fp8")
+    parser.add_argument("--beams", type=int, default=4)
+    parser.add_argument("--only", nargs="+", choices=STAGES, default=list(STAGES))
+    parser.add_argument("--set", nargs="+", type=change_of, default=[])
+    parser.add_argument("--also", nargs="+", type=change_of, default=[])
+    parser.add_argument("--test", type=Path, nargs="?", const=Path())
+    add_program_option(parser)
+    options = parser.parse_args()
+
+    language = next(file.suffix[1:] for file in options.folder.glob("train.??") if file.suffix != ".en")
+    best: dict[str, dict[str, Any]] = {}
+    for stage in run(options.program, "pipeline", write_pipeline(options, language))["stages"]:
+        if "test" not in stage:
+            continue
+        print(f"{describe(stage['name'] + ', dev', stage['test'])}  trained in {stage['seconds']:.0f} s", flush=True)
+        name = stage["name"].partition("-")[0]
+        best[name] = max(best.get(name, stage), stage, key=lambda one: one["test"]["chrf"])
+    if options.test is not None:
+        test(options, language, best)
+
+
+if __name__ == "__main__":
+    main()
