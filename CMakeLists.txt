@@ -4,6 +4,7 @@ project(octavo VERSION 0.1.0 DESCRIPTION "FP8 training and inference for languag
 set(OCTAVO_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO where nvcc is found")
 option(OCTAVO_PARQUET "Build the Parquet module, if scripts/setup has installed Arrow" ON)
 option(OCTAVO_TESTS "Build the tests" ON)
+option(OCTAVO_UNITY "Compile each upper layer as one file; OFF is quicker for work on a single file" ON)
 option(OCTAVO_WERROR "Treat compiler warnings as errors" OFF)
 option(OCTAVO_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
 
@@ -41,16 +42,18 @@ octavo_embed_page(octavo_compare ${PROJECT_SOURCE_DIR}/src/compare/report/style)
 octavo_layer(serve PUBLIC octavo_infer PRIVATE octavo_event OpenSSL::Crypto Threads::Threads)
 octavo_embed_page(octavo_serve ${PROJECT_SOURCE_DIR}/src/serve/page)
 
-# The C++ API reads its options through the program's flags, so all but the program's start is a library.
-file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp src/cli/*/*.cpp)
-set(program_sources ${PROJECT_SOURCE_DIR}/src/cli/main.cpp ${PROJECT_SOURCE_DIR}/src/cli/wait_policy.cpp)
-list(REMOVE_ITEM cli_sources ${program_sources})
-add_library(octavo_cli STATIC ${cli_sources})
-target_link_libraries(octavo_cli PUBLIC octavo_compare octavo_serve PRIVATE CLI11::CLI11)
+# The C++ API reads its options through the program's flags, so those are a library.
+file(GLOB flag_sources CONFIGURE_DEPENDS src/cli/*flag*.cpp src/cli/command_line.cpp src/cli/output.cpp
+     src/cli/toml_file.cpp)
+add_library(octavo_cli STATIC ${flag_sources})
+target_link_libraries(octavo_cli PUBLIC octavo_train PRIVATE CLI11::CLI11)
 target_include_directories(octavo_cli SYSTEM PRIVATE ${TOML_INCLUDE_DIR})
 
+file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+list(REMOVE_ITEM program_sources ${flag_sources})
 add_executable(octavo ${program_sources})
-target_link_libraries(octavo PRIVATE octavo_cli)
+target_link_libraries(octavo PRIVATE octavo_cli octavo_compare octavo_serve)
+octavo_as_one_file(octavo_nn octavo_model octavo_infer octavo_train octavo_compare octavo_serve octavo_cli octavo)
 include(Library)
 
 # Arrow is 50 MB of shared libraries, so the program loads them only for a Parquet file, through this module.

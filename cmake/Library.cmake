@@ -2,6 +2,7 @@
 
 file(GLOB api_sources CONFIGURE_DEPENDS src/api/*.cpp)
 add_library(octavo_api SHARED ${api_sources})
+octavo_as_one_file(octavo_api)
 add_library(octavo::octavo ALIAS octavo_api)
 target_include_directories(octavo_api PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_features(octavo_api PUBLIC cxx_std_20)

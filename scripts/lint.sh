@@ -39,11 +39,11 @@ format_all() {
   python_tool ruff format
 }
 
-# Checks the .cpp files of build/ whose paths match $1, and the headers that they include. nvcc checks the .cu files.
+# Checks the C++ files of build/ whose paths match $1, and all that they include. nvcc checks the .cu files.
 check_cpp_tidy() {
   # Clang borrows omp.h from GCC, and before version 21 refuses the arguments of its malloc attribute.
   "run-$clang_tidy" -clang-tidy-binary "$clang_tidy" -p build -quiet -j "$(parallel_jobs)" \
     "-extra-arg=-idirafter$("$(cached CMAKE_CXX_COMPILER)" -print-file-name=include)" \
-    '-extra-arg=-D__malloc__(...)=__malloc__' "(?=.*\.cpp$).*($1)" 2>&1 |
+    '-extra-arg=-D__malloc__(...)=__malloc__' "(?=.*\.(cpp|cxx)$).*($1)" 2>&1 |
     sed -uE '/^(\[ *[0-9]+\/[0-9]+\]\[[0-9.]+s\] )?[^ ]*clang-tidy[-0-9]* |^[0-9]+ warnings? generated\.$|^$/d'
 }

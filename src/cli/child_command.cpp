@@ -16,7 +16,9 @@ ChildResult run_child(const std::string& command, const FlagValues& flags) {
   int signal = 0;
   for (std::string_view nothing;
        process.exchange(nothing, result.output, std::chrono::milliseconds(100)) != Process::Outcome::closed;) {
-    if (signal == 0 && (signal = StopSignal::received()) != 0) process.signal(signal);
+    if (signal != 0 || StopSignal::received() == 0) continue;
+    signal = StopSignal::received();
+    process.signal(signal);
   }
   result.status = process.finish(std::chrono::minutes(1)).value_or(1);
   if (result.status != 0 && signal != 0) throw Stopped{signal};

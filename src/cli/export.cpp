@@ -19,20 +19,20 @@ namespace fs = std::filesystem;
 
 volatile std::sig_atomic_t stop_signal = 0;
 
-struct Stopped {};
+struct StoppedBySignal {};
 
 void require_unused(const fs::path& out) {
   if (fs::exists(out) && !fs::is_empty(out)) reject("--out {} is not empty; name a new folder", out.string());
 }
 
-/// Returns the size of the weights. A signal throws Stopped, so that the unfinished folder is removed.
+/// Returns the size of the weights. A signal throws StoppedBySignal, so that the unfinished folder is removed.
 int64_t write_export(const ModelFolder& source, ExportFormat format, const fs::path& out) {
   for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int number) { stop_signal = number; });
   StagedFolder staged(fs::weakly_canonical(fs::absolute(out)));
   const int64_t bytes_a_line = int64_t{1} << (log_is_terminal() ? 24 : 31);
   int64_t written = 0;
   export_model(source, format, staged.path(), [&](int64_t done, int64_t total) {
-    if (stop_signal != 0) throw Stopped{};
+    if (stop_signal != 0) throw StoppedBySignal{};
     if (done / bytes_a_line > written / bytes_a_line) {
       log_progress(fmt::format("Writing {} of {}", format_bytes(done), format_bytes(total)));
     }
@@ -66,7 +66,7 @@ int export_command(Arguments arguments) {
   int64_t bytes = 0;
   try {
     bytes = write_export(open_model(model), format, out);
-  } catch (const Stopped&) {
+  } catch (const StoppedBySignal&) {
     note("Stopped, and nothing is written.");
     return 128 + stop_signal;
   }

@@ -97,14 +97,14 @@ int translate_command(Arguments arguments) {
                       {"to", options.pair.to},
                       {"device", backend->info().name},
                       {"precision", std::string(name_of(model.precision().compute))}};
-  JsonStream json;
+  JsonStream stream;
   try {
-    translate_lines(input, queue, options, {[&](auto results) { json.add(results); }, shows_progress});
+    translate_lines(input, queue, options, {[&](auto results) { stream.add(results); }, shows_progress});
   } catch (const Error&) {
-    json.close(others, false);
+    stream.close(others, false);
     throw;
   }
-  json.close(others, true);
+  stream.close(others, true);
   return 0;
 }
 

@@ -71,6 +71,10 @@ void WorkFolder::save() const {
 const std::string& WorkFolder::checksum_of(const fs::path& path) {
   std::string& known = checksums_[path];
   if (!known.empty()) return known;
+  const fs::path inside = fs::weakly_canonical(path_).lexically_relative(fs::weakly_canonical(result_in(path)));
+  if (!inside.empty() && *inside.begin() != "..") {
+    reject("--out {} lies in {}, which is an input; choose a folder outside it", path_.string(), path.string());
+  }
   Checksum checksum;
   // A file's name says its format or its language, and the folder that holds it says nothing.
   for (const fs::path& file : files_in(result_in(path)))
@@ -95,6 +99,12 @@ std::string WorkFolder::key_of(const std::string& command, const FlagValues& fla
   Checksum checksum;
   checksum.add(inputs.dump(-1, ' ', false, json::error_handler_t::replace));
   return checksum.hex();
+}
+
+void WorkFolder::require_own(const std::string& name, const fs::path& output) {
+  const json& entries = record_[kind_.entries];
+  if (output.empty() || !fs::exists(fs::symlink_status(output)) || !entries.value(name, json()).is_null()) return;
+  reject("{} exists, and this {} did not make it; move it, or choose another --out", output.string(), kind_.command);
 }
 
 void WorkFolder::set_aside(const fs::path& output) const {

@@ -65,16 +65,26 @@ ChoiceQuestion question_in(const json& row) {
 std::vector<ChoiceQuestion> read_choices(const std::filesystem::path& file) {
   LineReader reader(file, false);
   std::vector<ChoiceQuestion> questions;
-  std::string line;
-  for (int64_t number = 1; reader.read_line(line); ++number) {
-    if (trim(line).empty()) continue;
+  const auto add = [&](const std::string& place, const std::function<json()>& row) {
     try {
-      questions.push_back(question_in(parse_json(line, "")));
-      questions.back().line = number;
+      questions.emplace_back(question_in(row())).place = place;
     } catch (const InputError& error) {
       std::string_view cause = error.what();
       if (cause.starts_with(',') || cause.starts_with(':')) cause.remove_prefix(cause.find(": ") + 2);
-      reject("{}, line {}: {}", file.string(), number, cause);
+      reject("{}: {}", place, cause);
+    }
+  };
+  if (trim(reader.peek()).starts_with('[')) {
+    std::string text;
+    for (TextReader whole(file); whole.read(text);) {
+    }
+    for (const json& row : parse_json(text, file.string()))
+      add(fmt::format("{}, question {}", file.string(), questions.size() + 1), [&] { return row; });
+  } else {
+    std::string line;
+    for (int64_t number = 1; reader.read_line(line); ++number) {
+      if (!trim(line).empty())
+        add(fmt::format("{}, line {}", file.string(), number), [&] { return parse_json(line, ""); });
     }
   }
   if (questions.empty())

@@ -10,10 +10,10 @@ struct ChoiceQuestion {
   std::string prompt;
   std::vector<std::string> choices;
   size_t answer = 0;
-  int64_t line = 0;
+  std::string place;  ///< "questions.jsonl, line 12"
 };
 
-/// A JSON Lines file of `prompt`, `choices` and `answer`. docs/compare.md has the other names that they may have.
+/// JSON Lines or a JSON list, of `prompt`, `choices` and `answer`. docs/compare.md has their other names.
 std::vector<ChoiceQuestion> read_choices(const std::filesystem::path& file);
 
 }  // namespace octavo

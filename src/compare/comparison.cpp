@@ -16,13 +16,14 @@ Numerics serving_numerics(PrecisionSettings precision, const DeviceInfo& device)
 }
 
 /// A run that has no validation data is judged by the end of its training.
-double logged_loss(const RunRecord& run) {
-  if (const Series& valid = run.figure("valid_loss"); !valid.values.empty()) return valid.values.back();
+void add_logged_score(const RunRecord& run, Answers& answers) {
   const bool has_reward = run.figures.contains("reward");
-  const auto last = run.figure(has_reward ? "reward" : "loss").between(run.steps - run.steps / 10, run.steps);
+  const char* name = has_reward ? "reward" : "loss";
+  const auto last = run.figure(name).between(run.steps - run.steps / 10, run.steps);
   std::vector<double> finite(last.begin(), last.end());
   std::erase_if(finite, [](double value) { return !std::isfinite(value); });
-  return has_reward ? -mean_of(finite) : mean_of(finite);
+  const std::vector<double>& valid = run.figure("valid_loss").values;
+  answers.scores[name] = {valid.empty() ? mean_of(finite) : has_reward ? -valid.back() : valid.back()};
 }
 
 }  // namespace
@@ -50,7 +51,7 @@ void Comparison::measure(Backend& backend, const ExamSettings& settings) {
           first.path().string(), folder.path().string());
     }
     entry.answers = take_exam(backend, folder, serving_numerics(entry.precision, device), exam, !loss_is_logged);
-    if (loss_is_logged && entry.run) entry.answers.scores["loss"] = {logged_loss(*entry.run)};
+    if (loss_is_logged && entry.run) add_logged_score(*entry.run, entry.answers);
   };
   Distributions earlier;
   for (size_t seed = 0; seed < baseline.entries.size(); ++seed) {

@@ -64,8 +64,7 @@ bool take_items(Exam& exam, const ModelFolder& folder, std::vector<Input> inputs
   return true;
 }
 
-ScoredChoices encode(const ChoiceQuestion& question, const Tokenizer& tokenizer, const ModelConfig& config,
-                     const std::filesystem::path& file) {
+ScoredChoices encode(const ChoiceQuestion& question, const Tokenizer& tokenizer, const ModelConfig& config) {
   // A space at the prompt's end belongs to the next word's token.
   const std::string prompt = question.prompt.substr(0, question.prompt.find_last_not_of(' ') + 1);
   std::vector<int32_t> own = tokenizer.encode(prompt);
@@ -80,7 +79,7 @@ ScoredChoices encode(const ChoiceQuestion& question, const Tokenizer& tokenizer,
       start = 1;
     }
     if (start == std::ssize(ids) || std::ssize(ids) > config.context) {
-      reject("{}, line {}: a choice {}; mend or remove the line", file.string(), question.line,
+      reject("{}: a choice {}; mend or remove the question", question.place,
              start == std::ssize(ids)
                  ? "has no tokens"
                  : fmt::format("has {} tokens with its prompt, and the model reads {}", ids.size(), config.context));
@@ -97,7 +96,7 @@ Exam::Exam(const ModelFolder& folder, const ExamSettings& settings)
       end_tokens(folder.config().end_tokens),
       is_held_out(!settings.data.valid.empty() || settings.data.valid_split) {
   for (const ChoiceQuestion& question : settings.choices) {
-    choices.push_back(encode(question, tokenizer, folder.config(), settings.choices_file));
+    choices.push_back(encode(question, tokenizer, folder.config()));
   }
   DataSettings data = settings.data;
   DataPaths paths = data.valid.empty() ? data.train : data.valid;

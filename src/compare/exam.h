@@ -9,7 +9,6 @@ namespace octavo {
 
 struct ExamSettings {
   DataSettings data;  ///< its validation data, or else its training data, which is not scored
-  std::filesystem::path choices_file;
   std::vector<ChoiceQuestion> choices;
   int64_t most_examples = 2000;
 };

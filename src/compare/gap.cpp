@@ -29,8 +29,7 @@ double student_t(int64_t freedom) {
   return 1.64485 + inverse * (1.52377 + inverse * (1.42020 + inverse * 0.98300));
 }
 
-Gap::Gap(double mean, std::span<const double> samples, double tolerance)
-    : value(mean), noise(NAN), verdict(Verdict::fail) {
+Gap::Gap(double mean, std::span<const double> samples, double tolerance) : value(mean) {
   const int64_t count = std::ssize(samples);
   if (!std::isfinite(mean)) return;
   if (count < 2) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -23,8 +24,9 @@ struct Gap {
   Gap(double mean, std::span<const double> samples, double tolerance);
 
   double value;
-  double noise;  ///< the true gap is within this of `value`, with 95% confidence on either side; NaN of one sample
-  Verdict verdict;
+  double noise =
+      NAN;  ///< the true gap is within this of `value`, with 95% confidence on either side; NaN of one sample
+  Verdict verdict = Verdict::fail;
   std::optional<int64_t> more_samples;  ///< that would settle an inconclusive one, if up to kMostSamples would
 };
 

@@ -112,7 +112,7 @@ json RunRecord::last(const char* key) const {
 
 std::string RunRecord::ending() const {
   if (events.empty()) return fs::exists(folder / "model") ? "finish" : "";
-  for (const char* name : {"finish", "stop", "divergence"}) {
+  for (const char* name : {"finish", "stop", "divergence", "failure"}) {
     if (events.back()["event"] == name) return name;
   }
   return "";
@@ -120,6 +120,10 @@ std::string RunRecord::ending() const {
 
 int64_t RunRecord::alarms() const {
   return std::ranges::count_if(events, [](const json& event) { return event["event"] == "alarm"; });
+}
+
+bool RunRecord::has_alarm(const nlohmann::json& cause) const {
+  return std::ranges::any_of(events, [&](const json& event) { return event.value("cause", json()) == cause; });
 }
 
 int64_t RunRecord::spikes() const {

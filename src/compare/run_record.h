@@ -54,9 +54,10 @@ struct RunRecord {
   const Series& figure(const std::string& name) const;
   /// From the last event that has this key, or else null.
   nlohmann::json last(const char* key) const;
-  /// "finish", "stop", "divergence", or empty for a run that is going or was killed.
+  /// "finish", "stop", "divergence", "failure", or empty for a run that is going or was killed.
   std::string ending() const;
   int64_t alarms() const;
+  bool has_alarm(const nlohmann::json& cause) const;
   /// Gradient norms far above those just before them.
   int64_t spikes() const;
   double tokens_per_second() const;

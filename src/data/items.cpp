@@ -170,7 +170,7 @@ Items Items::hold_out(int64_t count) {
   return held;
 }
 
-Dataset dataset_of(std::shared_ptr<const Items> items) {
+Dataset dataset_of(const std::shared_ptr<const Items>& items) {
   std::vector<InputReport> reports = items->inputs;
   Checksum checksum;
   for (const Item& item : items->all) {

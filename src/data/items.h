@@ -41,6 +41,6 @@ struct Items {
 };
 
 /// Its row numbers are those of `items->all`.
-Dataset dataset_of(std::shared_ptr<const Items> items);
+Dataset dataset_of(const std::shared_ptr<const Items>& items);
 
 }  // namespace octavo

@@ -12,13 +12,14 @@
 namespace octavo {
 namespace {
 
-// Field numbers, and their wire types.
-enum EventField : uint8_t { kWallTime = 1, kStep = 2, kFileVersion = 3, kSummary = 5, kSessionLog = 7 };
-enum ValueField : uint8_t { kTag = 1, kSimpleValue = 2 };
-enum Wire : uint8_t { kVarint = 0, kEightBytes = 1, kSized = 2, kFourBytes = 5 };
+// The numbers of the fields of an Event, of its Summary, of that one's Value, and of a SessionLog.
+constexpr int kWallTime = 1, kStep = 2, kFileVersion = 3, kSummary = 5, kSessionLog = 7;
 constexpr int kSummaryValue = 1;
+constexpr int kTag = 1, kSimpleValue = 2;
 constexpr int kSessionStatus = 1;
-constexpr int kStart = 1;
+constexpr int kStart = 1;  ///< a status
+
+enum Wire : uint8_t { variable = 0, eight_bytes = 1, sized = 2, four_bytes = 5 };
 
 template <class Number>
 std::string bytes_of(Number number) {
@@ -33,7 +34,7 @@ std::string varint(uint64_t number) {
 }
 
 std::string field(int number, Wire wire, const std::string& bytes) {
-  return varint(number << 3 | wire) + (wire == kSized ? varint(bytes.size()) : "") + bytes;
+  return varint(number << 3 | wire) + (wire == sized ? varint(bytes.size()) : "") + bytes;
 }
 
 /// CRC-32C, masked as TFRecord has it.
@@ -50,7 +51,7 @@ double now() { return std::chrono::duration<double>(std::chrono::system_clock::n
 
 std::string record(int64_t step, const std::string& content) {
   const std::string event =
-      field(kWallTime, kEightBytes, bytes_of(now())) + field(kStep, kVarint, varint(step)) + content;
+      field(kWallTime, eight_bytes, bytes_of(now())) + field(kStep, variable, varint(step)) + content;
   const std::string length = bytes_of(uint64_t{event.size()});
   return length + checksum_of(length) + event + checksum_of(event);
 }
@@ -65,17 +66,17 @@ std::filesystem::path new_name(const std::filesystem::path& folder) {
 }  // namespace
 
 EventFile::EventFile(const std::filesystem::path& folder, int64_t first_step) : file_(new_name(folder)) {
-  file_.append(record(0, field(kFileVersion, kSized, "brain.Event:2")) +
-               record(first_step, field(kSessionLog, kSized, field(kSessionStatus, kVarint, varint(kStart)))));
+  file_.append(record(0, field(kFileVersion, sized, "brain.Event:2")) +
+               record(first_step, field(kSessionLog, sized, field(kSessionStatus, variable, varint(kStart)))));
 }
 
 void EventFile::add(int64_t step, std::span<const std::pair<std::string, double>> scalars) {
   std::string summary;
   for (const auto& [name, value] : scalars) {
-    summary += field(kSummaryValue, kSized,
-                     field(kTag, kSized, name) + field(kSimpleValue, kFourBytes, bytes_of(static_cast<float>(value))));
+    summary += field(kSummaryValue, sized,
+                     field(kTag, sized, name) + field(kSimpleValue, four_bytes, bytes_of(static_cast<float>(value))));
   }
-  file_.append(record(step, field(kSummary, kSized, summary)));
+  file_.append(record(step, field(kSummary, sized, summary)));
 }
 
 }  // namespace octavo

@@ -18,7 +18,7 @@ std::optional<Family> find_family(std::string_view model_type) {
   return {};
 }
 
-Translation read_translation(const ConfigFields& fields, const nlohmann::json& json) {
+Translation read_translation(const ConfigFields& fields, const nlohmann::json& content) {
   if (fields.size("version", INT32_MAX) > Translation::kVersion) {
     fields.refuse("version", fmt::format("this Octavo reads up to {}; update Octavo", Translation::kVersion));
   }
@@ -30,9 +30,9 @@ Translation read_translation(const ConfigFields& fields, const nlohmann::json& j
   } catch (const InputError& error) {
     fields.refuse("template", error.what());
   }
-  const nlohmann::json names = json.value("names", nlohmann::json::object());
+  const nlohmann::json names = content.value("names", nlohmann::json::object());
   for (const auto& name : names.items()) translation.names[name.key()] = fields.object("names").text(name.key());
-  for (const nlohmann::json& pair : json.value("pairs", nlohmann::json::array())) {
+  for (const nlohmann::json& pair : content.value("pairs", nlohmann::json::array())) {
     if (!pair.is_array() || pair.size() != 2 || !pair[0].is_string() || !pair[1].is_string()) {
       fields.refuse("pairs", R"(must be a list such as [["en", "de"]])");
     }
@@ -60,8 +60,8 @@ Family family_of(const ModelConfig& config) {
 }
 
 ModelConfig read_config(const std::filesystem::path& file) {
-  const nlohmann::json json = read_json(file);
-  const ConfigFields fields(json, file.string());
+  const nlohmann::json content = read_json(file);
+  const ConfigFields fields(content, file.string());
   const std::optional<Family> family = find_family(fields.text("model_type"));
   if (!family)
     fields.refuse(
@@ -75,7 +75,8 @@ ModelConfig read_config(const std::filesystem::path& file) {
   config.end_tokens = fields.ids("eos_token_id");
   if (const std::vector<int32_t> ids = fields.ids("bos_token_id"); !ids.empty()) config.begin_token = ids.front();
   config.trained_length = fields.size(kTrainedLength, kLongestContext, 0);
-  if (fields.has(kTranslation)) config.translation = read_translation(fields.object(kTranslation), json[kTranslation]);
+  if (fields.has(kTranslation))
+    config.translation = read_translation(fields.object(kTranslation), content[kTranslation]);
   if (config.heads.size < 1 || config.heads.size > kLargestHeadSize) {
     reject("{}: the head size is {}, and must be from 1 to {}; change the number of heads", file.string(),
            config.heads.size, kLargestHeadSize);
@@ -85,21 +86,21 @@ ModelConfig read_config(const std::filesystem::path& file) {
 
 std::string config_json(const ModelConfig& config, DType weights) {
   const char* dtype = weights == DType::f32 ? "float32" : "bfloat16";
-  nlohmann::json json{{"model_type", config.family},
-                      {"dtype", dtype},
-                      {"torch_dtype", dtype},
-                      {"vocab_size", config.vocabulary},
-                      {"initializer_range", config.initial_deviation},
-                      {"tie_word_embeddings", config.tied_embeddings},
-                      {"bos_token_id", nullptr},  // or transformers assumes the family's
-                      {"eos_token_id", nullptr}};
-  if (config.begin_token) json["bos_token_id"] = *config.begin_token;
-  if (config.end_tokens.size() == 1) json["eos_token_id"] = config.end_tokens.front();
-  if (config.end_tokens.size() > 1) json["eos_token_id"] = config.end_tokens;
-  if (config.trained_length > 0) json[kTrainedLength] = config.trained_length;
-  if (config.translation) json[kTranslation] = to_json(*config.translation);
-  family_of(config).write(config, json);
-  return json.dump(2) + "\n";
+  nlohmann::json content{{"model_type", config.family},
+                         {"dtype", dtype},
+                         {"torch_dtype", dtype},
+                         {"vocab_size", config.vocabulary},
+                         {"initializer_range", config.initial_deviation},
+                         {"tie_word_embeddings", config.tied_embeddings},
+                         {"bos_token_id", nullptr},  // or transformers assumes the family's
+                         {"eos_token_id", nullptr}};
+  if (config.begin_token) content["bos_token_id"] = *config.begin_token;
+  if (config.end_tokens.size() == 1) content["eos_token_id"] = config.end_tokens.front();
+  if (config.end_tokens.size() > 1) content["eos_token_id"] = config.end_tokens;
+  if (config.trained_length > 0) content[kTrainedLength] = config.trained_length;
+  if (config.translation) content[kTranslation] = to_json(*config.translation);
+  family_of(config).write(config, content);
+  return content.dump(2) + "\n";
 }
 
 }  // namespace octavo

@@ -47,7 +47,7 @@ void write(const ModelConfig& config, nlohmann::json& out) {
               {"resid_pdrop", 0.0}});
 }
 
-std::vector<StoredWeight> weights(const ModelConfig& config) {
+std::vector<StoredWeight> gpt2_weights(const ModelConfig& config) {
   std::vector<StoredWeight> table{{"transformer.wte.weight", "embedding"}, {"transformer.wpe.weight", "positions"}};
   if (!config.tied_embeddings) table.push_back({"lm_head.weight", "head.weight"});
   const auto norm = [&](const std::string& name, const std::string& parameter) {
@@ -74,6 +74,6 @@ std::vector<StoredWeight> weights(const ModelConfig& config) {
 
 }  // namespace
 
-Family gpt2_family() { return {"gpt2", "transformer.", read, write, weights}; }
+Family gpt2_family() { return {"gpt2", "transformer.", read, write, gpt2_weights}; }
 
 }  // namespace octavo

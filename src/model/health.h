@@ -36,7 +36,8 @@ struct Health {
 /// Of either kind of name. Nothing for the head.
 inline std::optional<int64_t> block_of(const std::string& name) {
   constexpr std::string_view kPrefix = "layers.";
-  return name.starts_with(kPrefix) ? std::optional<int64_t>(std::atoll(name.c_str() + kPrefix.size())) : std::nullopt;
+  return name.starts_with(kPrefix) ? std::optional<int64_t>(std::strtoll(name.c_str() + kPrefix.size(), nullptr, 10))
+                                   : std::nullopt;
 }
 
 inline bool is_gradient(const std::string& name) { return name.find(".grad") != std::string::npos; }

@@ -81,8 +81,8 @@ Quantization read_method(const ConfigFields& fields) {
 std::optional<Quantization> read_key(const fs::path& file, const std::string& key,
                                      Quantization (*read)(const ConfigFields&)) {
   if (!fs::exists(file)) return {};
-  const nlohmann::json json = read_json(file);
-  const ConfigFields fields(json, file.string());
+  const nlohmann::json content = read_json(file);
+  const ConfigFields fields(content, file.string());
   if (!fields.is_set(key)) return {};
   Quantization format = read(fields.object(key));
   format.file = file.string();

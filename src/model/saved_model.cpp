@@ -12,18 +12,18 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string adapter_json(const LoraLayout& lora, const Lineage& lineage) {
-  nlohmann::json json{{"peft_type", "LORA"},
-                      {"task_type", "CAUSAL_LM"},
-                      {"base_model_name_or_path", lineage.base},
-                      {"r", lora.settings().rank},
-                      {"lora_alpha", lora.settings().alpha},
-                      {"lora_dropout", 0.0},
-                      {"bias", "none"},
-                      {"fan_in_fan_out", lora.has_transposed_base()},
-                      {"target_modules", lora.target_modules()},
-                      {"inference_mode", true}};
-  if (!lineage.revision.empty()) json["revision"] = lineage.revision;
-  return json.dump(2) + "\n";
+  nlohmann::json content{{"peft_type", "LORA"},
+                         {"task_type", "CAUSAL_LM"},
+                         {"base_model_name_or_path", lineage.base},
+                         {"r", lora.settings().rank},
+                         {"lora_alpha", lora.settings().alpha},
+                         {"lora_dropout", 0.0},
+                         {"bias", "none"},
+                         {"fan_in_fan_out", lora.has_transposed_base()},
+                         {"target_modules", lora.target_modules()},
+                         {"inference_mode", true}};
+  if (!lineage.revision.empty()) content["revision"] = lineage.revision;
+  return content.dump(2) + "\n";
 }
 
 }  // namespace

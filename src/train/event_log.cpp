@@ -33,7 +33,7 @@ std::vector<nlohmann::json> EventLog::read() const {
 Fallback EventLog::fallback() const {
   Fallback fallback;
   for (const nlohmann::json& event : read()) {
-    if (event["event"] == "reset") fallback = {};
+    if (event["event"] == "reset" || event["event"] == "divergence") fallback = {};
     if (!event.contains("fallback")) continue;
     try {
       const nlohmann::json& saved = event["fallback"];
@@ -44,6 +44,19 @@ Fallback EventLog::fallback() const {
     }
   }
   return fallback;
+}
+
+std::set<int64_t> EventLog::changes_of_course() const {
+  std::map<int64_t, nlohmann::json> courses;  // by the step that each began after
+  for (const nlohmann::json& event : read()) {
+    if (!event.contains("course")) continue;
+    const int64_t step = event["step"];
+    courses.erase(courses.lower_bound(step), courses.end());  // the run has gone back to before those
+    if (courses.empty() || courses.rbegin()->second != event["course"]) courses[step] = event["course"];
+  }
+  std::set<int64_t> steps;
+  for (const auto& [step, course] : courses) steps.insert(step);
+  return steps;
 }
 
 void EventLog::add(const char* event, int64_t step, const ordered_json& fields) const {
@@ -61,7 +74,8 @@ void EventLog::add_start(const Start& start) const {
                       {"device", start.device.name},
                       {"gpu", start.device.gpu},
                       {"precision", name_of(start.precision.compute)},
-                      {"planned_bytes", start.planned_bytes}};
+                      {"planned_bytes", start.planned_bytes},
+                      {"course", start.course}};
   if (start.precision.compute == Precision::fp8) fields["recipe"] = name_of(start.precision.recipe.kind);
   add("start", start.step, fields);
 }
@@ -80,6 +94,10 @@ void EventLog::add_reset(int64_t step) const { add("reset", step, ordered_json::
 
 void EventLog::add_end(int64_t step, bool finished, int64_t peak_bytes) const {
   add(finished ? "finish" : "stop", step, {{"peak_bytes", peak_bytes}});
+}
+
+void EventLog::add_failure(int64_t step, const std::string& message) const {
+  add("failure", step, {{"detail", message}});
 }
 
 void EventLog::add_divergence(int64_t step, const std::string& message) const {

@@ -3,6 +3,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include <filesystem>
+#include <set>
 
 #include "train/guard/ladder.h"
 
@@ -19,6 +20,7 @@ class EventLog {
     DeviceInfo device;
     PrecisionSettings precision;
     int64_t planned_bytes = 0;
+    std::string course;  ///< the settings that the loss's course depends on
   };
 
   /// Reads and writes nothing yet.
@@ -28,6 +30,8 @@ class EventLog {
   std::vector<nlohmann::json> read() const;
   /// That is in force.
   Fallback fallback() const;
+  /// The steps after which the run went on under another `course`.
+  std::set<int64_t> changes_of_course() const;
 
   void add_start(const Start& start) const;
   /// One that nothing is done about.
@@ -35,7 +39,9 @@ class EventLog {
   void add_action(const Alarm& alarm, int64_t back_to, const Fallback& fallback) const;
   void add_reset(int64_t step) const;
   void add_end(int64_t step, bool finished, int64_t peak_bytes) const;
+  /// It ends the fallback, which has not helped.
   void add_divergence(int64_t step, const std::string& message) const;
+  void add_failure(int64_t step, const std::string& message) const;
 
  private:
   void add(const char* event, int64_t step, const nlohmann::ordered_json& fields) const;

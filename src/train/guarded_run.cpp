@@ -4,6 +4,7 @@
 
 #include "core/log.h"
 #include "infer/placed_model.h"
+#include "io/checksum.h"
 #include "train/stop_signal.h"
 
 namespace octavo {
@@ -33,6 +34,18 @@ std::string describe(const Alarm& alarm) {
                      fmt::join(alarm.layers, ", "));
 }
 
+std::string course_of(const TrainSettings& settings, const RateSchedule& rates) {
+  const ObjectiveSettings& loss = settings.objective;
+  const AdamSettings& adam = settings.step.adam;
+  Checksum checksum;
+  checksum.add(fmt::format("{} {} {} {}", rates.steps, rates.warmup, loss.rollouts.reward.name,
+                           fmt::join(std::array{rates.peak, settings.final_rate_share, adam.beta1, adam.beta2,
+                                                adam.weight_decay, adam.clip, loss.dropout, loss.label_smoothing,
+                                                loss.temperature, loss.kl_mix, loss.entropy_share, loss.beta},
+                                     " ")));
+  return checksum.hex();
+}
+
 class GuardedRun {
  public:
   GuardedRun(const RunSetting& run, TrainingJob job, ResumePoint checkpoint)
@@ -46,8 +59,7 @@ class GuardedRun {
       note("The guard has moved this run to {}; --reset-guard undoes that.", fallback_.flags());
     }
     if (run.settings.resume && !checkpoint_) note("There is no whole checkpoint to resume, so the run starts afresh.");
-    // The starting weights may be gone, so a resumed run never goes back to them.
-    if (checkpoint_ && job_.state.healthy_step == 0) job_.state.healthy_step = job_.state.step;
+    if (checkpoint_ && job_.state.healthy_step == 0 && !can_start_again()) job_.state.healthy_step = job_.state.step;
   }
 
   TrainSummary finish() {
@@ -56,15 +68,25 @@ class GuardedRun {
       try {
         return attempt(settings);
       } catch (const GuardStop& stop) {
-        if (settings.step.precision.compute != Precision::fp8) give_up(stop.alarm.step, stop.alarm.detail);
+        const bool in_fp8 = settings.step.precision.compute == Precision::fp8;
+        if (!stop.may_go_on || !in_fp8) give_up(stop, in_fp8);
         go_back(stop, settings);
-      } catch (const Diverged& diverged) {
-        give_up(diverged.step, diverged.detail);
+      } catch (const RewardFailure& failure) {
+        if (has_begun_) events_.add_failure(store().steps().at(0), failure.what());
+        throw;
       }
     }
   }
 
  private:
+  const CheckpointStore& store() const { return run_.folder.value().checkpoints(); }
+
+  /// From step 0. The first weights may have gone, and a final model must not be left without a checkpoint.
+  bool can_start_again() const {
+    return (!run_.origin.weights() || std::filesystem::exists(run_.settings.model)) &&
+           !std::filesystem::exists(run_.folder.value().model());
+  }
+
   TrainerOptions options_for(const TrainSettings& settings) const {
     return trainer_options(settings, run_.origin, run_.backend, job_.config, job_.shape);
   }
@@ -103,8 +125,8 @@ class GuardedRun {
     if (!has_begun_) begin(trainer);
     const bool has_steps = job_.state.step < job_.rates.steps;
     if (has_steps) {
-      events_.add_start(
-          {job_.state.step, job_.rates.steps, run_.backend.info(), settings.step.precision, trainer.memory().total()});
+      events_.add_start({job_.state.step, job_.rates.steps, run_.backend.info(), settings.step.precision,
+                         trainer.memory().total(), course_of(settings, job_.rates)});
     }
     TrainSummary summary = TrainingLoop(parts, *objective, run_.folder.value(), events_, run_.control).run(scales);
     summary.precision = settings.step.precision.compute;
@@ -114,42 +136,49 @@ class GuardedRun {
     return summary;
   }
 
+  /// Gives whether there is a healthy state, and if so leaves the job and the folder at it.
+  bool return_to_health(const GuardStop& stop) {
+    const ResumePoint healthy = store().newest_whole(stop.healthy_step);
+    if (!healthy && checkpoint_ && !can_start_again()) return false;
+    checkpoint_ = healthy;
+    const RunState reached = healthy ? healthy->state : RunState();
+    RunState& state = job_.state;
+    state.step = state.healthy_step = reached.step;
+    state.rows_seen = reached.rows_seen;
+    state.skipped_steps = reached.skipped_steps;
+    state.loss = reached.loss;
+    const bool has_best = reached.best && reached.valid_fingerprint == state.valid_fingerprint &&
+                          std::filesystem::exists(store().path_of(reached.best->step));
+    state.best = has_best ? reached.best : std::nullopt;
+    store().abandon_after(state.step);
+    return true;
+  }
+
   void go_back(const GuardStop& stop, const TrainSettings& settings) {
-    const CheckpointStore& store = run_.folder.value().checkpoints();
-    const bool had_checkpoint = checkpoint_.has_value();
-    checkpoint_ = store.newest_whole(stop.healthy_step);
-    if (had_checkpoint && !checkpoint_)
-      give_up(stop.alarm.step, describe(stop.alarm) + ", and no healthy checkpoint is left");
-    if (checkpoint_) {
-      RunState state = checkpoint_->state;
-      const bool has_best = state.best && state.valid_fingerprint == job_.state.valid_fingerprint &&
-                            std::filesystem::exists(store.path_of(state.best->step));
-      if (!has_best) state.best.reset();
-      state.planned_steps = job_.state.planned_steps;
-      state.valid_fingerprint = job_.state.valid_fingerprint;
-      state.healthy_step = state.step;
-      job_.state = state;
-    }
+    if (!return_to_health(stop)) give_up(stop, true);
     fallback_ = fallback_.after(stop.alarm, settings.step.precision, job_.config.layers, run_.backend.info());
-    // In this order, a kill between the two only repeats the alarm.
-    store.abandon_after(job_.state.step);
-    events_.add_action(stop.alarm, job_.state.step, fallback_);
+    events_.add_action(stop.alarm, job_.state.step, fallback_);  // last, so a kill before it only repeats the alarm
     warn("step {}: {}. The guard goes back to step {}, and on with {}", stop.alarm.step, describe(stop.alarm),
          job_.state.step, fallback_.flags());
   }
 
-  [[noreturn]] void give_up(int64_t step, const std::string& detail) const {
-    const bool in_fp8 = run_.settings.step.precision.compute == Precision::fp8 && !fallback_.bf16;
-    const std::string message = fmt::format(
-        "the run has diverged by step {}: {}. {} Its checkpoints are as they were; start again, or from one of them, "
-        "with {}",
-        step, detail,
-        in_fp8 ? "FP8 may be the cause."
-               : fmt::format("{}, so FP8 is not the cause: look at the rate, the data and the starting weights.",
-                             fallback_.bf16 ? "BF16 fails too" : "It has no FP8"),
-        in_fp8 ? "a lower --lr, --guard on or --precision bf16"
-               : "a lower --lr or a longer --warmup, or with --guard warn to go on regardless");
-    events_.add_divergence(step, message);
+  [[noreturn]] void give_up(const GuardStop& stop, bool in_fp8) {
+    const std::string cause =
+        in_fp8 ? "FP8 may be the cause"
+               : fmt::format("{}, so FP8 is not the cause: look at the rate, the data and the starting weights",
+                             fallback_.bf16 ? "BF16 fails too" : "It has no FP8");
+    std::string place = "No healthy checkpoint is left, so start a new run";
+    if (return_to_health(stop)) {
+      place = checkpoint_
+                  ? fmt::format("--resume goes on from the healthy checkpoint of step {}; try it", job_.state.step)
+                  : "No checkpoint is healthy, so --resume starts afresh; try it";
+    }
+    const char* other = in_fp8                       ? "--guard on or --precision bf16"
+                        : stop.alarm.cause == "loss" ? "--guard warn to go on regardless"
+                                                     : "a longer --warmup";
+    const std::string message = fmt::format("the run has diverged by step {}: {}. {}. {} with a lower --lr, or {}",
+                                            stop.alarm.step, describe(stop.alarm), cause, place, other);
+    events_.add_divergence(stop.alarm.step, message);
     throw Error(message);
   }
 

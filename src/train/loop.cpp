@@ -2,6 +2,7 @@
 
 #include "core/log.h"
 #include "train/final_model.h"
+#include "train/objectives/rollouts.h"
 #include "train/stop_signal.h"
 
 namespace octavo {
@@ -31,14 +32,16 @@ TrainingLoop::TrainingLoop(const Objective::Parts& parts, Objective& objective, 
       summary_{.state = job_.state, .device = trainer_.backend().info().name} {}
 
 TrainSummary TrainingLoop::run(const SavedScales& scales) {
-  objective_.start(scales);
   try {
+    objective_.start(scales);
     take_steps();
   } catch (const RewardFailure& failure) {
     while (trainer_.in_flight() > 0) finish_step(false);
     save(true);
-    fail("{}. The run is saved in {}; once the program is mended, go on with --resume", failure.what(),
-         summary_.result.string());
+    throw RewardFailure(fmt::format("{}. The run is saved in {}; once the program is mended, go on with --resume",
+                                    failure.what(), summary_.result.string()));
+  } catch (const OutputNotFinite&) {
+    guard_.abort({"non-finite", summary_.state.step + 1, "the model's samples are not finite"}, summary_.state);
   }
   if (summary_.stopped) return summary_;
   save_final_model(trainer_, job_, folder_);
@@ -137,8 +140,10 @@ void TrainingLoop::count_skip(const StepResult& step) {
 
 void TrainingLoop::report_divergence() const {
   const RunState& state = summary_.state;
-  throw Diverged{state.step, fmt::format("every step from {} on was skipped as not finite ({} skipped in all)",
-                                         state.step - skipped_in_a_row_ + 1, state.skipped_steps)};
+  guard_.abort({"non-finite", state.step,
+                fmt::format("every step from {} on was skipped as not finite ({} skipped in all)",
+                            state.step - skipped_in_a_row_ + 1, state.skipped_steps)},
+               state);
 }
 
 std::optional<Evaluation> TrainingLoop::validate() {

@@ -27,12 +27,6 @@ struct TrainSummary {
   std::filesystem::path result;  ///< the final model, or the checkpoint that it stopped at
 };
 
-/// Steps keep failing, and the guard does not take them up.
-struct Diverged {
-  int64_t step = 0;
-  std::string detail;
-};
-
 /// How a caller follows a run, and stops it.
 struct TrainControl {
   bool stops_on_signals = true;
@@ -47,7 +41,7 @@ class TrainingLoop {
   TrainingLoop(const Objective::Parts& parts, Objective& objective, const RunFolder& folder, const EventLog& events,
                const TrainControl& control);
 
-  /// Throws a GuardStop where the run is to go back, or Diverged. The caller handles the signals.
+  /// Throws a GuardStop where the run cannot go on as it is. The caller handles the signals.
   TrainSummary run(const SavedScales& scales);
 
  private:

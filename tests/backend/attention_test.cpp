@@ -5,7 +5,7 @@
 namespace octavo::testing {
 namespace {
 
-struct Case {
+struct AttentionCase {
   DType dtype;
   Heads heads;
   std::vector<int32_t> lengths;
@@ -17,13 +17,14 @@ struct Case {
   int64_t cols() const { return heads.query_cols() + 2 * heads.key_cols(); }
 };
 
-struct Results {
+struct AttentionResults {
   Floats out;
   Floats qkv_grad;
 };
 
 /// One query against the keys that it sees, by the definition, in double precision.
-void attend_one(const Case& c, const Floats& qkv, const Floats& grad, std::array<int64_t, 3> place, Results& results) {
+void attend_one(const AttentionCase& c, const Floats& qkv, const Floats& grad, std::array<int64_t, 3> place,
+                AttentionResults& results) {
   const auto [start, row, head] = place;
   const int64_t size = c.heads.size;
   const int64_t q = row * c.cols() + head * size;
@@ -53,8 +54,8 @@ void attend_one(const Case& c, const Floats& qkv, const Floats& grad, std::array
   }
 }
 
-Results by_definition(const Case& c, const Floats& qkv, const Floats& grad) {
-  Results results{Floats(grad.size()), Floats(qkv.size())};
+AttentionResults by_definition(const AttentionCase& c, const Floats& qkv, const Floats& grad) {
+  AttentionResults results{Floats(grad.size()), Floats(qkv.size())};
   int64_t start = 0;
   for (const int32_t length : c.lengths) {
     for (int64_t row = start; row < start + length; ++row) {
@@ -75,33 +76,34 @@ std::array<Tensor, 3> split(const Heads& heads, const Tensor& qkv) {
 class AttentionTest : public OnEachDevice {};
 
 TEST_P(AttentionTest, MatchesTheDefinitionInBothDirections) {
-  for (const Case& c : std::vector<Case>{{DType::bf16, {4, 2, 64}, {160, 160}, 320},
-                                         {DType::bf16, {2, 2, 128}, {77, 77, 77}, 231},
-                                         // Whole tiles of Hopper's backward kernel: one, an even and an odd number.
-                                         {DType::bf16, {2, 2, 64}, {128, 128, 128}, 384},
-                                         {DType::bf16, {1, 1, 128}, {128}, 128},
-                                         {DType::bf16, {6, 2, 64}, {256, 256}, 512, 0, 64},
-                                         {DType::bf16, {4, 2, 128}, {384, 384}, 768},
-                                         {DType::bf16, {2, 1, 64}, {640}, 640},
-                                         {DType::bf16, {3, 1, 24}, {21}, 21},
-                                         {DType::bf16, {3, 3, 10}, {19, 19}, 38},
-                                         {DType::bf16, {4, 2, 32}, {40, 1, 0, 66, 0}, 120},
-                                         {DType::bf16, {4, 4, 64}, {3, 200, 17, 129, 1, 0}, 351},
-                                         {DType::bf16, {4, 1, 128}, std::vector<int32_t>(40, 7), 300},
-                                         {DType::bf16, {4, 2, 64}, {256, 256}, 512, 70},
-                                         {DType::bf16, {2, 1, 32}, {50, 50}, 100, 5},
-                                         {DType::bf16, {4, 2, 64}, {150, 20, 90}, 270, 33},
-                                         {DType::bf16, {4, 2, 32}, {30, 41}, 80, 0, 64},
-                                         {DType::bf16, {4, 2, 32}, {40, 40}, 80, 0, 64},
-                                         {DType::bf16, {3, 1, 8}, {9, 31, 17}, 58},
-                                         {DType::bf16, {2, 2, 80}, {35, 16, 16, 2}, 133},
-                                         // Long enough for cuDNN.
-                                         {DType::bf16, {2, 1, 32}, {3, 1100, 17, 0}, 1130},
-                                         {DType::bf16, {1, 1, 64}, {1030, 90}, 1121, 33},
-                                         {DType::bf16, {2, 1, 16}, {30, 1041}, 1080, 0, 64},
-                                         {DType::f32, {2, 1, 14}, {45, 3}, 50, 4},
-                                         {DType::f32, {6, 2, 14}, {5, 37, 0}, 50},
-                                         {DType::f32, {1, 1, 256}, {1, 1}, 2}}) {
+  for (const AttentionCase& c :
+       std::vector<AttentionCase>{{DType::bf16, {4, 2, 64}, {160, 160}, 320},
+                                  {DType::bf16, {2, 2, 128}, {77, 77, 77}, 231},
+                                  // Whole tiles of Hopper's backward kernel: one, an even and an odd number.
+                                  {DType::bf16, {2, 2, 64}, {128, 128, 128}, 384},
+                                  {DType::bf16, {1, 1, 128}, {128}, 128},
+                                  {DType::bf16, {6, 2, 64}, {256, 256}, 512, 0, 64},
+                                  {DType::bf16, {4, 2, 128}, {384, 384}, 768},
+                                  {DType::bf16, {2, 1, 64}, {640}, 640},
+                                  {DType::bf16, {3, 1, 24}, {21}, 21},
+                                  {DType::bf16, {3, 3, 10}, {19, 19}, 38},
+                                  {DType::bf16, {4, 2, 32}, {40, 1, 0, 66, 0}, 120},
+                                  {DType::bf16, {4, 4, 64}, {3, 200, 17, 129, 1, 0}, 351},
+                                  {DType::bf16, {4, 1, 128}, std::vector<int32_t>(40, 7), 300},
+                                  {DType::bf16, {4, 2, 64}, {256, 256}, 512, 70},
+                                  {DType::bf16, {2, 1, 32}, {50, 50}, 100, 5},
+                                  {DType::bf16, {4, 2, 64}, {150, 20, 90}, 270, 33},
+                                  {DType::bf16, {4, 2, 32}, {30, 41}, 80, 0, 64},
+                                  {DType::bf16, {4, 2, 32}, {40, 40}, 80, 0, 64},
+                                  {DType::bf16, {3, 1, 8}, {9, 31, 17}, 58},
+                                  {DType::bf16, {2, 2, 80}, {35, 16, 16, 2}, 133},
+                                  // Long enough for cuDNN.
+                                  {DType::bf16, {2, 1, 32}, {3, 1100, 17, 0}, 1130},
+                                  {DType::bf16, {1, 1, 64}, {1030, 90}, 1121, 33},
+                                  {DType::bf16, {2, 1, 16}, {30, 1041}, 1080, 0, 64},
+                                  {DType::f32, {2, 1, 14}, {45, 3}, 50, 4},
+                                  {DType::f32, {6, 2, 14}, {5, 37, 0}, 50},
+                                  {DType::f32, {1, 1, 256}, {1, 1}, 2}}) {
     SCOPED_TRACE(::testing::Message() << c.rows << " rows, head size " << c.heads.size);
     Bench bench(backend());
     std::vector<int32_t> starts{0};
@@ -124,7 +126,7 @@ TEST_P(AttentionTest, MatchesTheDefinitionInBothDirections) {
     bench.run(forward);
     bench.run(backward);
 
-    const Results expected = by_definition(c, bench.read(qkv), bench.read(backward.grad));
+    const AttentionResults expected = by_definition(c, bench.read(qkv), bench.read(backward.grad));
     EXPECT_LT(relative_error(bench.read(forward.out), expected.out), tolerance_of(c.dtype));
     // The gradients start from the rounded output, and so round twice.
     EXPECT_LT(relative_error(bench.read(qkv_grad), expected.qkv_grad), 2 * tolerance_of(c.dtype));

@@ -5,17 +5,17 @@
 namespace octavo::testing {
 namespace {
 
-struct Case {
+struct FusedCase {
   int64_t rows;
   int64_t cols;
   int64_t depth;
   int64_t live;
 };
 
-using Results = std::vector<Floats>;
+using FusedResults = std::vector<Floats>;
 
 /// Its operands are small integers, so that even fast accumulation is exact.
-Gemm gemm_of(Bench& bench, const Case& c, int64_t cols, DType format = DType::e4m3) {
+Gemm gemm_of(Bench& bench, const FusedCase& c, int64_t cols, DType format = DType::e4m3) {
   const auto operand = [&](DType dtype, int64_t rows, float inverse) {
     Floats values(rows * c.depth);
     for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(random_bits(rows + c.live, i) % 5) - 2;
@@ -33,7 +33,7 @@ Layouts cast_to(Bench& bench, DType format, int64_t rows, int64_t cols) {
   return {.fp8 = bench.empty(format, rows, cols), .scale = bench.put<Scale>({{1 / 24.0F, 24}}), .record_amax = true};
 }
 
-const int32_t* live_of(Bench& bench, const Case& c) { return bench.put<int32_t>({static_cast<int32_t>(c.live)}); }
+const int32_t* live_of(Bench& bench, const FusedCase& c) { return bench.put<int32_t>({static_cast<int32_t>(c.live)}); }
 
 class FusedTest : public OnEachDevice {
  protected:
@@ -43,16 +43,17 @@ class FusedTest : public OnEachDevice {
   }
 
   /// An FP8 value on a boundary may round either way, which is far rarer than `tolerance` allows.
-  static void check(double tolerance, const std::function<Results(Bench&, const Case&)>& run) {
+  static void check(double tolerance, const std::function<FusedResults(Bench&, const FusedCase&)>& run) {
     // Ragged edges, a lone half tile, more tiles than multiprocessors, and sizes that only the plain kernels take.
-    for (const Case& c : {Case{256, 256, 128, 256}, Case{133, 384, 200, 131}, Case{700, 128, 528, 300},
-                          Case{2300, 2176, 48, 2300}, Case{40, 256, 64, 40}, Case{140, 192, 32, 140}}) {
+    for (const FusedCase& c :
+         {FusedCase{256, 256, 128, 256}, FusedCase{133, 384, 200, 131}, FusedCase{700, 128, 528, 300},
+          FusedCase{2300, 2176, 48, 2300}, FusedCase{40, 256, 64, 40}, FusedCase{140, 192, 32, 140}}) {
       SCOPED_TRACE(::testing::Message() << c.rows << " × " << c.cols << " × " << c.depth);
       if (c.rows > 1000 && !backend().info().gpu) continue;
       Bench reference = reference_bench();
       Bench bench(backend());
-      const Results expected = run(reference, c);
-      const Results found = run(bench, c);
+      const FusedResults expected = run(reference, c);
+      const FusedResults found = run(bench, c);
       for (size_t i = 0; i < found.size(); ++i)
         EXPECT_LT(relative_error(found[i], expected[i]), tolerance) << "output " << i;
     }
@@ -61,22 +62,22 @@ class FusedTest : public OnEachDevice {
 
 TEST_P(FusedTest, Swiglu) {
   for (const bool keeps_bf16 : {false, true}) {
-    check(1e-3, [&](Bench& bench, const Case& c) {
+    check(1e-3, [&](Bench& bench, const FusedCase& c) {
       Gemm gemm = gemm_of(bench, c, 2 * c.cols);
       Activation next{.out = cast_to(bench, DType::e4m3, c.rows, c.cols), .live_rows = live_of(bench, c)};
       if (keeps_bf16) gemm.out = bench.empty(DType::bf16, c.rows, 2 * c.cols);
       if (!keeps_bf16) next.cast_x = cast_to(bench, DType::e4m3, c.rows, 2 * c.cols);
       bench.run(GemmThen<Activation>{gemm, next});
-      return Results{bench.read_padded(next.out.fp8),
-                     keeps_bf16 ? bench.read(gemm.out) : bench.read_padded(next.cast_x.fp8),
-                     {bench.get(next.out.scale).amax, keeps_bf16 ? 0 : bench.get(next.cast_x.scale).amax}};
+      return FusedResults{bench.read_padded(next.out.fp8),
+                          keeps_bf16 ? bench.read(gemm.out) : bench.read_padded(next.cast_x.fp8),
+                          {bench.get(next.out.scale).amax, keeps_bf16 ? 0 : bench.get(next.cast_x.scale).amax}};
     });
   }
 }
 
 TEST_P(FusedTest, SwigluBackward) {
   for (const auto& [format, kept_in_fp8] : {std::pair(DType::e5m2, true), {DType::e4m3, false}}) {
-    check(1e-3, [&, format = format, in_fp8 = kept_in_fp8](Bench& bench, const Case& c) {
+    check(1e-3, [&, format = format, in_fp8 = kept_in_fp8](Bench& bench, const FusedCase& c) {
       ActivationBackward next{.x = bench.random(DType::bf16, c.rows, 2 * c.cols),
                               .out = cast_to(bench, format, c.rows, 2 * c.cols),
                               .forward_out = {.fp8_transposed = bench.empty(DType::e4m3, c.cols, c.rows),
@@ -92,30 +93,30 @@ TEST_P(FusedTest, SwigluBackward) {
       Gemm gemm = gemm_of(bench, c, c.cols, format);
       if (!in_fp8) gemm.out = bench.empty(DType::bf16, c.rows, c.cols);
       bench.run(GemmThen<ActivationBackward>{gemm, next});
-      return Results{in_fp8 ? Floats{} : bench.read(gemm.out),
-                     bench.read_padded(next.out.fp8),
-                     bench.read_padded(next.out.fp8_transposed),
-                     bench.read_padded(next.forward_out.fp8_transposed),
-                     {bench.get(next.out.scale).amax}};
+      return FusedResults{in_fp8 ? Floats{} : bench.read(gemm.out),
+                          bench.read_padded(next.out.fp8),
+                          bench.read_padded(next.out.fp8_transposed),
+                          bench.read_padded(next.forward_out.fp8_transposed),
+                          {bench.get(next.out.scale).amax}};
     });
   }
 }
 
 TEST_P(FusedTest, Rope) {
   for (const int64_t size : {64, 128, 16}) {
-    check(1e-4, [&](Bench& bench, const Case& c) {
+    check(1e-4, [&](Bench& bench, const FusedCase& c) {
       Gemm gemm = gemm_of(bench, c, c.cols);
       gemm.out = bench.empty(DType::bf16, c.rows, c.cols);
       const Rotation rotation{bench.random(DType::f32, 9, size), bench.random_ids(c.rows, 0, 9),
                               std::max<int64_t>(c.cols / size - 1, 1)};
       bench.run(GemmThen<Rope>{gemm, {rotation}});
-      return Results{bench.read(gemm.out)};
+      return FusedResults{bench.read(gemm.out)};
     });
   }
 }
 
 TEST_P(FusedTest, CrossEntropy) {
-  check(1e-5, [&](Bench& bench, const Case& c) {
+  check(1e-5, [&](Bench& bench, const FusedCase& c) {
     const int64_t cols = c.cols + c.depth % 7;
     Gemm gemm = gemm_of(bench, c, cols);
     gemm.out = bench.empty(DType::bf16, c.rows, cols);
@@ -124,7 +125,7 @@ TEST_P(FusedTest, CrossEntropy) {
                             bench.empty(DType::f32, 1, c.rows),
                             bench.empty(DType::f32, 1, c.rows)};
     bench.run(GemmThen<CrossEntropy>{gemm, next});
-    return Results{bench.read(gemm.out), bench.read(next.losses), bench.read(next.log_sums)};
+    return FusedResults{bench.read(gemm.out), bench.read(next.losses), bench.read(next.log_sums)};
   });
 }
 

@@ -11,7 +11,7 @@ struct Asking {
   int32_t count = 1;
 };
 
-struct Case {
+struct PagedCase {
   DType dtype;
   DType cache;
   Heads heads;
@@ -23,7 +23,7 @@ struct Case {
 /// Writes whole sequences to scattered pages, and then attends with their last rows and one row of padding.
 class PagedRun {
  public:
-  PagedRun(Backend& backend, const Case& c) : bench_(backend), c_(c) {
+  PagedRun(Backend& backend, const PagedCase& c) : bench_(backend), c_(c) {
     for (const Asking& sequence : c.sequences) {
       for (int32_t position = 0; position < sequence.length; ++position) positions_.push_back(position);
       tables_.push_back(static_cast<int32_t>(page_lists_.size()));
@@ -145,7 +145,7 @@ class PagedRun {
   }
 
   Bench bench_;
-  const Case& c_;
+  const PagedCase& c_;
   std::vector<int32_t> positions_;
   std::vector<int32_t> tables_;
   std::vector<int32_t> page_lists_;
@@ -155,13 +155,13 @@ class PagedRun {
   Floats turned_;
 };
 
-std::vector<Case> cases() {
+std::vector<PagedCase> cases() {
   std::vector<Asking> many;
   many.reserve(300);
   for (int32_t i = 0; i < 300; ++i) many.push_back({2 + i * 7 % 40, i < 220 ? 1 : 2 + i * 7 % 40});
-  std::vector<Case> all{{DType::f32, DType::f32, {6, 2, 14}, {{1}, {37}, {45, 45}, {50, 7}}, 20},
-                        {DType::f32, DType::e4m3, {2, 2, 7}, {{17}, {33, 20}}, 0, false},
-                        {DType::f32, DType::bf16, {1, 1, 256}, {{16}, {3, 3}}}};
+  std::vector<PagedCase> all{{DType::f32, DType::f32, {6, 2, 14}, {{1}, {37}, {45, 45}, {50, 7}}, 20},
+                             {DType::f32, DType::e4m3, {2, 2, 7}, {{17}, {33, 20}}, 0, false},
+                             {DType::f32, DType::bf16, {1, 1, 256}, {{16}, {3, 3}}}};
   for (const DType cache : {DType::bf16, DType::e4m3}) {
     all.insert(all.end(), {{DType::bf16, cache, {8, 2, 128}, {{1}, {16}, {17}, {1100}, {200, 200}, {333, 70}, {64, 5}}},
                            {DType::bf16, cache, {7, 1, 64}, {{300}, {31}, {150, 150}, {400, 19}}, 70},
@@ -176,7 +176,7 @@ std::vector<Case> cases() {
 class PagedTest : public OnEachDevice {};
 
 TEST_P(PagedTest, AttentionOnScatteredPagesFollowsItsDefinition) {
-  for (const Case& c : cases()) {
+  for (const PagedCase& c : cases()) {
     SCOPED_TRACE(::testing::Message() << name_of(c.cache) << ", " << c.heads.queries << " heads of " << c.heads.size);
     const PagedRun run(backend(), c);
     // E4M3 rounds keys and values by 2.7% each. BF16 rounds queries, keys, weights and the result.

@@ -7,7 +7,7 @@
 namespace octavo::testing {
 namespace {
 
-struct Case {
+struct ProducerCase {
   DType dtype;
   int64_t rows;
   int64_t cols;
@@ -16,14 +16,14 @@ struct Case {
 };
 
 /// Builds the inputs, and runs a producer whose output under test is [rows, cols].
-using Producer = std::function<void(Bench&, const Case&, const Layouts&, const int32_t* live)>;
+using Producer = std::function<void(Bench&, const ProducerCase&, const Layouts&, const int32_t* live)>;
 
-NormWeights norm_weights(Bench& bench, const Case& c, NormKind kind) {
+NormWeights norm_weights(Bench& bench, const ProducerCase& c, NormKind kind) {
   return {kind, 1e-5F, bench.random(c.dtype, 1, c.cols, 1),
           kind == NormKind::layer ? bench.random(c.dtype, 1, c.cols) : Tensor{}};
 }
 
-NormBackward norm_backward(Bench& bench, const Case& c, NormKind kind, const int32_t* live) {
+NormBackward norm_backward(Bench& bench, const ProducerCase& c, NormKind kind, const int32_t* live) {
   const Norm forward{norm_weights(bench, c, kind), bench.random(c.dtype, c.rows, c.cols, 0.5F),
                      bench.empty(DType::f32, 1, 2 * c.rows)};
   bench.run(forward);
@@ -41,9 +41,9 @@ class ProducerTest : public OnEachDevice {
  protected:
   static void check(const Producer& producer) {
     for (const DType dtype : {DType::bf16, DType::f32}) {
-      for (const Case& c :
-           {Case{dtype, 256, 384, 256, false}, Case{dtype, 40, 512, 33, false}, Case{dtype, 200, 272, 131, true},
-            Case{dtype, 133, 250, 133, false}, Case{dtype, 1, 6, 1, true}}) {
+      for (const ProducerCase& c : {ProducerCase{dtype, 256, 384, 256, false}, ProducerCase{dtype, 40, 512, 33, false},
+                                    ProducerCase{dtype, 200, 272, 131, true}, ProducerCase{dtype, 133, 250, 133, false},
+                                    ProducerCase{dtype, 1, 6, 1, true}}) {
         SCOPED_TRACE(::testing::Message() << name_of(dtype) << " " << c.rows << " × " << c.cols);
         check_case(producer, c, c.sums ? DType::e5m2 : DType::e4m3);
       }
@@ -51,7 +51,7 @@ class ProducerTest : public OnEachDevice {
   }
 
  private:
-  static void check_case(const Producer& producer, const Case& c, DType format) {
+  static void check_case(const Producer& producer, const ProducerCase& c, DType format) {
     Bench reference = reference_bench();
     const Tensor exact = reference.empty(DType::f32, c.rows, c.cols);
     producer(reference, c, {.plain = exact}, nullptr);
@@ -84,7 +84,7 @@ class ProducerTest : public OnEachDevice {
     check_sums(second, blocks, c, expected);
   }
 
-  static void check_sums(const Bench& bench, const Layouts& out, const Case& c, const Floats& expected) {
+  static void check_sums(const Bench& bench, const Layouts& out, const ProducerCase& c, const Floats& expected) {
     if (!c.sums) return;
     Floats sums(c.cols, 1);
     for (size_t i = 0; i < expected.size(); ++i) sums[i % c.cols] += expected[i];
@@ -120,19 +120,19 @@ class ProducerTest : public OnEachDevice {
 };
 
 TEST_P(ProducerTest, Cast) {
-  check([](Bench& bench, const Case& c, const Layouts& out, const int32_t* live) {
+  check([](Bench& bench, const ProducerCase& c, const Layouts& out, const int32_t* live) {
     bench.run(Cast{bench.random(c.dtype, c.rows, c.cols), out, live});
   });
 }
 
 TEST_P(ProducerTest, CastOfAnUnalignedView) {
-  check([](Bench& bench, const Case& c, const Layouts& out, const int32_t* live) {
+  check([](Bench& bench, const ProducerCase& c, const Layouts& out, const int32_t* live) {
     bench.run(Cast{bench.random(c.dtype, c.rows, c.cols + 3).slice_cols(3, c.cols), out, live});
   });
 }
 
 TEST_P(ProducerTest, Gather) {
-  check([](Bench& bench, const Case& c, const Layouts& out, const int32_t* live) {
+  check([](Bench& bench, const ProducerCase& c, const Layouts& out, const int32_t* live) {
     bench.run(Gather{bench.random(c.dtype, 19, c.cols), bench.random_ids(c.rows, -1, 19),
                      bench.random(c.dtype, 7, c.cols), bench.random_ids(c.rows, 0, 7), out, live});
   });
@@ -140,12 +140,12 @@ TEST_P(ProducerTest, Gather) {
 
 TEST_P(ProducerTest, Norms) {
   for (const NormKind kind : {NormKind::rms, NormKind::layer}) {
-    check([=](Bench& bench, const Case& c, const Layouts& out, const int32_t* live) {
+    check([=](Bench& bench, const ProducerCase& c, const Layouts& out, const int32_t* live) {
       bench.run(Norm{norm_weights(bench, c, kind), bench.random(c.dtype, c.rows, c.cols, 0.5F),
                      bench.empty(DType::f32, 1, 2 * c.rows), out, live});
     });
     for (const auto output : {&NormBackward::out, &NormBackward::forward_out}) {
-      check([=](Bench& bench, const Case& c, const Layouts& out, const int32_t* live) {
+      check([=](Bench& bench, const ProducerCase& c, const Layouts& out, const int32_t* live) {
         NormBackward op = norm_backward(bench, c, kind, live);
         op.*output = out;
         bench.run(op);
@@ -155,7 +155,7 @@ TEST_P(ProducerTest, Norms) {
 }
 
 TEST_P(ProducerTest, NormBackwardSumsTheGradientsOfGainAndBias) {
-  for (const Case& c : {Case{DType::bf16, 300, 136, 257}, Case{DType::f32, 77, 50, 77}}) {
+  for (const ProducerCase& c : {ProducerCase{DType::bf16, 300, 136, 257}, ProducerCase{DType::f32, 77, 50, 77}}) {
     const auto grads = [&](Bench bench) {
       const NormBackward op =
           norm_backward(bench, c, NormKind::layer, bench.put<int32_t>({static_cast<int32_t>(c.live)}));
@@ -182,14 +182,14 @@ TEST_P(ProducerTest, NormBackwardSumsTheGradientsOfGainAndBias) {
 TEST_P(ProducerTest, Activations) {
   for (const ActivationKind kind : {ActivationKind::swiglu, ActivationKind::gelu}) {
     const int64_t inputs = inputs_of(kind);
-    check([=](Bench& bench, const Case& c, const Layouts& out, const int32_t* live) {
+    check([=](Bench& bench, const ProducerCase& c, const Layouts& out, const int32_t* live) {
       bench.run(Activation{kind, bench.random(c.dtype, c.rows, inputs * c.cols), out, live});
     });
-    check([=](Bench& bench, const Case& c, const Layouts& out, const int32_t* live) {
+    check([=](Bench& bench, const ProducerCase& c, const Layouts& out, const int32_t* live) {
       bench.run(ActivationBackward{
           kind, bench.random(c.dtype, c.rows, c.cols), bench.random(c.dtype, c.rows, c.cols / inputs), out, {}, live});
     });
-    check([=](Bench& bench, const Case& c, const Layouts& out, const int32_t* live) {
+    check([=](Bench& bench, const ProducerCase& c, const Layouts& out, const int32_t* live) {
       bench.run(ActivationBackward{
           kind, bench.random(c.dtype, c.rows, inputs * c.cols), bench.random(c.dtype, c.rows, c.cols), {}, out, live});
     });
@@ -197,20 +197,20 @@ TEST_P(ProducerTest, Activations) {
 }
 
 TEST_P(ProducerTest, SwigluKeepsAndReadsItsInputInFp8) {
-  const auto kept = [](Bench& bench, const Case& c, int64_t cols) {
+  const auto kept = [](Bench& bench, const ProducerCase& c, int64_t cols) {
     const Layouts x{.fp8 = bench.empty(DType::e4m3, c.rows, cols), .scale = bench.put<Scale>({{1 / 64.0F, 64}})};
     bench.run(Activation{.x = bench.random(c.dtype, c.rows, cols), .cast_x = x});
     return x;
   };
-  check([](Bench& bench, const Case& c, const Layouts& out, const int32_t* live) {
+  check([](Bench& bench, const ProducerCase& c, const Layouts& out, const int32_t* live) {
     bench.run(Activation{ActivationKind::swiglu, bench.random(c.dtype, c.rows, c.cols), {}, live, out});
   });
-  check([&](Bench& bench, const Case& c, const Layouts& out, const int32_t* live) {
+  check([&](Bench& bench, const ProducerCase& c, const Layouts& out, const int32_t* live) {
     const Layouts x = kept(bench, c, c.cols);
     bench.run(ActivationBackward{
         ActivationKind::swiglu, x.fp8, bench.random(c.dtype, c.rows, c.cols / 2), out, {}, live, x.scale});
   });
-  check([&](Bench& bench, const Case& c, const Layouts& out, const int32_t* live) {
+  check([&](Bench& bench, const ProducerCase& c, const Layouts& out, const int32_t* live) {
     const Layouts x = kept(bench, c, 2 * c.cols);
     bench.run(ActivationBackward{
         ActivationKind::swiglu, x.fp8, bench.random(c.dtype, c.rows, c.cols), {}, out, live, x.scale});
@@ -219,8 +219,8 @@ TEST_P(ProducerTest, SwigluKeepsAndReadsItsInputInFp8) {
 
 TEST_P(ProducerTest, NormWithoutTheTransposedLayout) {
   for (const NormKind kind : {NormKind::rms, NormKind::layer}) {
-    for (const Case& c :
-         {Case{DType::bf16, 37, 272, 30}, Case{DType::bf16, 16, 2048, 16}, Case{DType::bf16, 3, 4080, 3}}) {
+    for (const ProducerCase& c : {ProducerCase{DType::bf16, 37, 272, 30}, ProducerCase{DType::bf16, 16, 2048, 16},
+                                  ProducerCase{DType::bf16, 3, 4080, 3}}) {
       const auto results = [&](Bench bench) {
         const Layouts out{.plain = bench.empty(c.dtype, c.rows, c.cols),
                           .fp8 = bench.empty(DType::e4m3, c.rows, c.cols),
@@ -241,7 +241,7 @@ TEST_P(ProducerTest, NormWithoutTheTransposedLayout) {
 }
 
 TEST_P(ProducerTest, RopeBackward) {
-  check([](Bench& bench, const Case& c, const Layouts& out, const int32_t* live) {
+  check([](Bench& bench, const ProducerCase& c, const Layouts& out, const int32_t* live) {
     const int64_t size = c.cols % 16 == 0 ? 64 : 6;
     const Rotation rotation{bench.random(DType::f32, 9, size), bench.random_ids(c.rows, 0, 9),
                             std::max<int64_t>(c.cols / size - 1, 1)};
@@ -250,7 +250,7 @@ TEST_P(ProducerTest, RopeBackward) {
 }
 
 TEST_P(ProducerTest, CrossEntropyBackward) {
-  check([](Bench& bench, const Case& c, const Layouts& out, const int32_t* live) {
+  check([](Bench& bench, const ProducerCase& c, const Layouts& out, const int32_t* live) {
     const CrossEntropy forward{bench.random(c.dtype, c.rows, c.cols),
                                bench.random_ids(c.rows, 0, static_cast<int32_t>(c.cols)),
                                bench.empty(DType::f32, 1, c.rows), bench.empty(DType::f32, 1, c.rows)};

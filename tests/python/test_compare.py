@@ -147,8 +147,8 @@ def test_two_models_are_measured_as_transformers_measures_them(octavo, small_run
         {"question": row["prompt"], "choices": endings, "answer": "ABCD"[endings.index(row["completion"][1:])]}
         for row in rows
     ]
-    for name, content in (("rows.jsonl", rows), ("choices.jsonl", questions)):
-        (tmp_path / name).write_text("".join(json.dumps(row) + "\n" for row in content))
+    (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (tmp_path / "choices.jsonl").write_text(json.dumps(questions, indent=1), encoding="utf-16")
     report = failing(
         octavo,
         "compare",
@@ -204,7 +204,10 @@ def test_two_models_are_measured_as_transformers_measures_them(octavo, small_run
 def translator(octavo, tmp_path_factory):
     """A model that has half learned to name digits, and its data."""
     folder = tmp_path_factory.mktemp("digits")
-    words = {"en": "one two three four five six".split(), "de": "eins zwei drei vier fünf sechs".split()}
+    words = {
+        "en": ["one", "two", "three", "four", "five", "six"],
+        "de": ["eins", "zwei", "drei", "vier", "fünf", "sechs"],
+    }
     triples = [(a, b, c) for a in range(6) for b in range(6) for c in range(6)]
     for language, names in words.items():
         (folder / f"all.{language}").write_text(
@@ -274,7 +277,7 @@ def test_every_objective_is_compared(octavo, translator, tmp_path, objective):
         ]
         (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
         flags = ["--data", tmp_path / "rows.jsonl", "--valid-split", 3, "--batch", 2]
-        flags += ["--reward", "chrf", "--samples", 2, "--max-tokens", 6] if objective == "grpo" else []
+        flags += ["--reward", "chrf", "--samples", 2, "--max-tokens", 6, "--reuse", 2] if objective == "grpo" else []
     done = octavo(
         "compare",
         "--model",
@@ -293,7 +296,11 @@ def test_every_objective_is_compared(octavo, translator, tmp_path, objective):
     )
     assert done.returncode in (0, 3), done.stderr
     found = criteria(json.loads(done.stdout))
-    assert found.keys() >= {"loss", "agreement", *{"distill": ["chrf"], "dpo": [], "grpo": ["exact_match"]}[objective]}
+    assert found.keys() >= {
+        "reward" if objective == "grpo" else "loss",
+        "agreement",
+        *{"distill": ["chrf"], "dpo": [], "grpo": ["exact_match"]}[objective],
+    }
     assert [found[name]["verdict"] for name in ("health", "repeat", "resume")] == ["pass"] * 3
 
 
@@ -326,3 +333,37 @@ def test_bad_usage_is_refused(octavo, pilot, sound, tmp_path):
         assert cause in octavo.refuses(*flags, "--out", tmp_path / "out")
     assert not (tmp_path / "out").exists()
     assert "a folder of its own" in octavo.refuses(*pilot, "--out", runs / "bf16-seed-0")
+
+
+def test_fp8s_own_flags_are_checked_before_the_baseline_trains(octavo, pilot, tmp_path):
+    assert "names no linear layer" in octavo.refuses(*pilot, "--bf16-layers", "nowhere", "--out", tmp_path)
+    assert not (tmp_path / "runs").exists()
+
+
+def test_a_folder_inside_the_data_is_refused(octavo, corpus, tmp_path):
+    shutil.copy(corpus / "train.txt", tmp_path)
+    assert "which is an input" in octavo.refuses(
+        "compare", "--model", "tiny", "--data", tmp_path, "--out", tmp_path / "out"
+    )
+
+
+def test_the_settings_of_a_run_do_not_let_the_guard_rescue_it(octavo, small_run, tmp_path):
+    octavo(*small_run, "--steps", 2, "--out", tmp_path / "run")
+    report = failing(
+        octavo,
+        "compare",
+        "--config",
+        tmp_path / "run/run.toml",
+        "--margin",
+        20,
+        "--seeds",
+        1,
+        "--out",
+        tmp_path / "out",
+    )
+    assert criteria(report)["health"]["remedy"] == "--margin 0"
+
+
+def test_an_exploded_baseline_lets_nothing_pass(octavo, pilot, tmp_path):
+    flags = ["--steps", 12, "--seeds", 1, "--lr", 30, "--recipe", "block", "--no-repeat", "--out", tmp_path, "--json"]
+    assert criteria(json.loads(octavo(*pilot, *flags, check=False).stdout))["stability"]["verdict"] != "pass"

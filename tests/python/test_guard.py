@@ -169,8 +169,67 @@ def test_when_bf16_fails_too_the_run_ends_with_a_diagnosis(octavo, base, tuning,
     assert {(action["cause"], action["back_to"]) for action in actions} == {(cause, 30)}
     assert actions[-1]["flags"] == "--precision bf16"
     assert read_log(tmp_path / "events.jsonl")[-1]["event"] == "divergence"
-    assert 30 in saved_steps(tmp_path)
+    assert saved_steps(tmp_path)[-1] == 30
     assert not (tmp_path / "model").exists()
+    assert "guard" not in octavo.json(*flags, "--lr", 1e-4)
+
+
+def test_a_run_that_only_warns_keeps_the_checkpoint_from_before_the_damage(octavo, base, tuning, tmp_path):
+    flags = [
+        "train",
+        "--model",
+        base,
+        *tuning,
+        "--steps",
+        70,
+        "--save-every",
+        10,
+        "--keep",
+        1,
+        "--resume",
+        "--out",
+        tmp_path,
+    ]
+    octavo(*flags, "--stop-at", 30, "--lr", 1e-4)
+    octavo(*flags, "--lr", 1, "--guard", "warn")
+    assert {30, 70} <= set(saved_steps(tmp_path))
+    assert "loss" in {alarm["cause"] for alarm in alarms(tmp_path)}
+
+
+def test_a_resume_with_another_loss_raises_no_alarm(octavo, base, tuning, tmp_path):
+    flags = ["train", "--model", base, *tuning, "--steps", 130, "--resume", "--out", tmp_path]
+    octavo(*flags, "--stop-at", 40)
+    octavo(*flags, "--stop-at", 45, "--label-smoothing", 0.1)
+    octavo(*flags)
+    assert metrics(tmp_path)[-1]["loss"] > metrics(tmp_path)[39]["loss"] + 0.5
+    assert alarms(tmp_path) == []
+
+
+def test_samples_that_are_not_finite_climb_the_ladder(octavo, base, fp8_device, tmp_path):
+    (tmp_path / "rows.jsonl").write_text('{"prompt": "The miller", "answer": " counted three pears"}\n' * 2)
+    flags = [
+        "--objective",
+        "grpo",
+        "--reward",
+        "chrf",
+        "--data",
+        tmp_path / "rows.jsonl",
+        "--max-tokens",
+        8,
+        "--steps",
+        9,
+        "--lr",
+        3e38,
+    ]
+    assert "BF16 fails too" in octavo.refuses(
+        "train", "--model", base, *flags, "--device", fp8_device, "--out", tmp_path / "run", status=1
+    )
+
+
+def test_a_very_short_run_cannot_explode_unnoticed(octavo, small_run, tmp_path):
+    assert "has diverged" in octavo.refuses(
+        *small_run, "--steps", 8, "--lr", 30, "--warmup", 0, "--out", tmp_path, status=1
+    )
 
 
 def test_a_broken_layer_is_named_when_steps_are_not_finite(octavo, edited, tuning, tmp_path):

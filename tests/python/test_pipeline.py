@@ -142,3 +142,19 @@ def test_a_record_of_version_1_keeps_its_stages(octavo, tmp_path):
     assert (stage["ran"], stage["result"]) == (False, record["stages"]["measure"]["result"])
     (tmp_path / "pipeline.json").write_text(json.dumps(record | {"format_version": 2}))
     assert "update Octavo" in octavo.refuses(*command, cwd=ROOT)
+
+
+def test_a_folder_that_the_pipeline_did_not_make_stays(octavo, project):
+    (project / "p.toml").write_text(SHORT)
+    (project / "it's out/prefer").mkdir(parents=True)
+    assert "did not make it" in octavo.refuses("pipeline", "p.toml", cwd=project)
+    assert [path.name for path in (project / "it's out").glob("[!.]*")] == ["prefer"]
+
+
+def test_a_teacher_with_another_vocabulary_is_refused_before_anything_runs(octavo, small_run, project):
+    octavo(*small_run, "--steps", 1, "--out", project / "teacher")
+    stage = '[[stage]]\nname = "learn"\nobjective = "distill"\nteacher = "teacher"\ndata = "runs/toy-data/dev.de"\n'
+    (project / "p.toml").write_text(SHORT + stage)
+    assert "another vocabulary" in octavo.refuses("pipeline", "p.toml", cwd=project)
+    (project / "p.toml").write_text(SHORT.replace("vocab = 300", 'tokenizer = "teacher"') + stage)
+    octavo("pipeline", "p.toml", "--dry-run", cwd=project)

@@ -104,7 +104,7 @@ int compare_command(Arguments arguments) {
   if (RunRecord::exists_in(settings.out) || fs::exists(settings.out / "config.json")) {
     reject("--out {} holds a run or a model; give the comparison a folder of its own", settings.out.string());
   }
-  if (flags.given("choices")) options.exam.choices = read_choices(options.exam.choices_file);
+  if (flags.given("choices")) options.exam.choices = read_choices(options.choices);
 
   const bool trains = operands.empty() && options.candidates.empty();
   const DeviceInfo device = trains ? device_for(settings.step.device) : DeviceInfo();

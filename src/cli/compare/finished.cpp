@@ -18,9 +18,10 @@ constexpr std::string_view kDataFlags =
     " data source target valid valid-source valid-target valid-split cache columns skip-bad-rows long-examples "
     "chat-template from to both-directions translation-template device ";
 constexpr std::string_view kServingFlags = " precision recipe margin bf16-first bf16-last bf16-layers ";
-/// Two runs that differ in one of these differ in more than their precision.
-constexpr std::string_view kCourseFlags =
-    " model data source target objective steps epochs lr warmup batch seq accumulate seed lora-rank ";
+/// Beside FP8's own, two runs may differ in these and still differ only in their precision.
+constexpr std::string_view kHarmlessFlags =
+    " precision recipe device out cache keep save-every save-minutes valid-every guard deterministic recompute "
+    "recompute-mlp recompute-layers reward-timeout ";
 
 bool is_run(const std::string& name) {
   std::error_code absent;
@@ -42,17 +43,18 @@ Side side_of_runs(const std::vector<std::string>& folders) {
           folder);
     }
   }
-  const PrecisionSettings& precision = side.entries.front().precision;
+  const PrecisionSettings precision = settings_of_run(folders.front()).step.precision;
   side.name = precision.compute == Precision::fp8 ? name_of(precision.recipe.kind) : name_of(precision.compute);
   return side;
 }
 
 std::set<std::string> differences(const fs::path& first, const fs::path& second) {
-  FlagValues values;
+  std::map<std::string, std::array<std::vector<std::string>, 2>> values;
+  for (const TomlEntry& entry : read_toml(RunFolder::settings_in(first))) values[entry.key][0] = entry.values;
+  for (const TomlEntry& entry : read_toml(RunFolder::settings_in(second))) values[entry.key][1] = entry.values;
   std::set<std::string> names;
-  for (const TomlEntry& entry : read_toml(RunFolder::settings_in(first))) values[entry.key] = entry.values;
-  for (const TomlEntry& entry : read_toml(RunFolder::settings_in(second))) {
-    if (is_one_of(entry.key, kCourseFlags) && values[entry.key] != entry.values) names.insert("--" + entry.key);
+  for (const auto& [key, both] : values) {
+    if (both[0] != both[1] && !is_one_of(key, kHarmlessFlags) && !is_one_of(key, kFp8Flags)) names.insert("--" + key);
   }
   return names;
 }
@@ -63,6 +65,11 @@ Comparison of_runs(const CompareOptions& options) {
   for (size_t index = 0; index < options.baselines.size(); ++index) {
     if (comparison.baseline.entries[index].has_diverged())
       reject("the baseline {} has diverged; name one that finished", options.baselines[index]);
+    if (const nlohmann::json moved = comparison.candidates.front().entries[index].run.value().last("flags");
+        moved.is_string()) {
+      comparison.notes.push_back(fmt::format("The guard moved {} to {}, so its results are of that.",
+                                             options.candidates[index], moved.get<std::string>()));
+    }
     names.merge(differences(options.baselines[index], options.candidates[index]));
   }
   if (!names.empty())
@@ -71,7 +78,7 @@ Comparison of_runs(const CompareOptions& options) {
   return comparison;
 }
 
-Comparison of_models(const CompareOptions& options, PrecisionSettings precision) {
+Comparison of_models(const CompareOptions& options, const PrecisionSettings& precision) {
   if (options.baselines.size() > 1)
     reject("several baselines must all be run folders; to compare models, name one of each");
   for (const std::string& name : {options.baselines.front(), options.candidates.front()}) open_model(name);

@@ -5,6 +5,11 @@
 
 namespace octavo::cli {
 
+/// A BF16 run has no use for these, and so serves whatever they are.
+constexpr std::string_view kFp8Flags =
+    " bf16-first bf16-last bf16-layers head-precision amax-history amax-rule margin fp8-format fast-accumulation "
+    "swiglu-precision moment-precision weight-layouts health-every ";
+
 /// What `compare` takes beyond the flags of `train`.
 struct CompareOptions {
   /// Adds them.
@@ -18,6 +23,7 @@ struct CompareOptions {
   bool no_repeat = false;
   std::vector<std::string> baselines;
   std::vector<std::string> candidates;
+  std::filesystem::path choices;
   ExamSettings exam;
   Limits limits;
 };

@@ -11,10 +11,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The baseline has no use for these, and so serves whatever they are.
-constexpr std::string_view kFp8Flags =
-    " bf16-first bf16-last bf16-layers head-precision amax-history amax-rule margin fp8-format fast-accumulation "
-    "swiglu-precision moment-precision weight-layouts health-every ";
 constexpr int64_t kLatestPause = 500;
 
 class Pilot {
@@ -26,7 +22,18 @@ class Pilot {
         options_(options),
         device_(device),
         shared_(CompareOptions::shared_flags(flags)) {
-    shared_.insert({"guard", {"warn"}});  // a rescued run would not show what was asked
+    shared_["guard"] = {"warn"};  // a rescued run would not show what was asked
+    if (settings.guard.health_every == 0) shared_.erase("health-every");
+  }
+
+  /// Refuses FP8's own flags before a baseline has taken its time.
+  void check() {
+    FlagValues flags = in_fp8(options_.recipes.front(), 0);
+    if (folder_.entry(name_of_run(options_.recipes.front(), 0)) == key_of(flags)) return;
+    note("== checking the flags and the data");
+    flags["dry-run"] = {"true"};
+    flags["out"] = {settings_.out / "runs" / ".check"};
+    if (const int status = run_child("train", flags).status; status != 0) report_failure("the check", status);
   }
 
   Entry baseline(int64_t index) {
@@ -50,9 +57,10 @@ class Pilot {
   }
 
   void repeat(Side& side) {
-    if (options_.no_repeat || steps_ < 2 || side.entries.front().has_diverged()) return;
-    side.pause = std::min(steps_ / 2, kLatestPause);
-    const int64_t end = steps_ <= 2 * kLatestPause ? steps_ : 2 * kLatestPause;
+    const int64_t reuse = settings_.objective.reuse;  // a resume between those steps draws other samples
+    if (options_.no_repeat || steps_ < 2 * reuse || side.entries.front().has_diverged()) return;
+    side.pause = std::max(std::min(steps_ / 2, kLatestPause) / reuse, int64_t{1}) * reuse;
+    const int64_t end = std::min(steps_, 2 * std::max(side.pause, kLatestPause));
     const FlagValues flags = in_fp8(side.name, 0);
     train(side.name + "-repeat", flags, side.pause);
     side.repeat = RunRecord::read(train(side.name + "-repeat", flags, end));
@@ -110,6 +118,7 @@ class Pilot {
     if (const int signal = StopSignal::received()) throw Stopped{signal};
     const fs::path run = settings_.out / "runs" / name;
     if (const std::string key = key_of(flags); folder_.entry(name) != key) {
+      folder_.require_own(name, run);
       folder_.set_aside(run);
       folder_.entry(name) = key;
       folder_.save();
@@ -121,9 +130,13 @@ class Pilot {
     if (stop_at) flags["stop-at"] = {std::to_string(*stop_at)};
     const int status = run_child("train", flags).status;
     if (has_reached(run, stop_at)) return run;
-    const std::string message = fmt::format(
-        "the run {} ended with status {}. Mend the cause above, and run the comparison again to go on from there", name,
-        status);
+    report_failure("the run " + name, status);
+  }
+
+  [[noreturn]] static void report_failure(const std::string& subject, int status) {
+    const std::string message =
+        fmt::format("{} ended with status {}. Mend the cause above, and run the comparison again to go on from there",
+                    subject, status);
     if (status == 2) throw InputError(message);
     throw Error(message);
   }
@@ -144,6 +157,7 @@ Comparison run_pilot(WorkFolder& folder, const Flags& flags, const TrainSettings
                      const CompareOptions& options, const DeviceInfo& device) {
   const StopSignal handlers;
   Pilot pilot(folder, flags, settings, options, device);
+  pilot.check();
   Comparison comparison{.baseline = {"bf16"}, .repeats_exactly = !device.gpu || settings.step.deterministic};
   for (const std::string& recipe : options.recipes) comparison.candidates.push_back({recipe});
   for (int64_t index = 0; index < options.seeds; ++index) {

@@ -28,10 +28,11 @@ std::string quality_of(const ordered_json& stage) {
         ends.size() == 2 ? fmt::format(" ({:.1f} to {:.1f})", ends[0].get<double>(), ends[1].get<double>()) : "";
     return fmt::format("chrF {:.1f}{}, BLEU {:.1f}", *chrf, interval, result["bleu"].get<double>());
   }
-  for (const auto& [key, name] : {std::pair{"valid_reward", "reward"},
-                                  {"reward", "reward"},
-                                  {"valid_loss", "validation loss"},
-                                  {"loss", "loss"}}) {
+  for (const auto& [key, name] :
+       {std::pair{"valid_reward", "reward"},
+        {"reward", "reward"},
+        {"valid_loss", "validation loss"},
+        {"loss", stage["command"] == "train" && !stage.contains("test") ? "objective" : "loss"}}) {
     if (const std::optional<double> value = number_in(result, key)) return fmt::format("{} {:.4f}", name, *value);
   }
   return "";

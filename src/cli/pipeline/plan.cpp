@@ -57,9 +57,43 @@ void check_input(const Plan& plan, const Stage& stage, const std::string& flag, 
          value);
 }
 
+/// The stage that trains a model's tokenizer, or else the name of the model or file that has it.
+std::variant<const Stage*, std::string> tokenizer_source(const Plan& plan, const Stage& stage) {
+  for (const char* flag : {"tokenizer", "model", "teacher"}) {
+    if (!stage.flags.contains(flag)) continue;
+    const std::string& value = stage.flags.at(flag).front();
+    if (const Stage* other = plan.referred_by(flag, value)) return tokenizer_source(plan, *other);
+    const bool is_random =
+        find_preset(value) != nullptr || (fs::is_regular_file(value) && !value.ends_with(".safetensors"));
+    if (flag != std::string_view("model") || !is_random) return value;
+  }
+  return &stage;
+}
+
+void check_teacher(const Plan& plan, const Stage& stage) {
+  const Stage teacher{.flags = {{"model", stage.flags.at("teacher")}}};
+  const std::array sources{tokenizer_source(plan, stage), tokenizer_source(plan, teacher)};
+  std::vector<Tokenizer> known;
+  int64_t most_ids = INT64_MAX;
+  for (const auto& source : sources) {
+    if (sources[0] == sources[1]) return;
+    if (const auto* name = std::get_if<std::string>(&source)) {
+      known.push_back(load_tokenizer(*name));
+    } else if (const FlagValues& flags = std::get<const Stage*>(source)->flags; flags.contains("vocab")) {
+      most_ids = std::strtoll(flags.at("vocab").front().c_str(), nullptr, 10);
+    }
+  }
+  if (known.size() == 2 ? known[0].first_difference(known[1]).has_value()
+                        : !known.empty() && known[0].size() > most_ids) {
+    reject(
+        "its teacher has another vocabulary than its model; give both one tokenizer, or start the student from random "
+        "weights");
+  }
+}
+
 void check_flags(const Plan& plan, const Stage& stage) {
   for (const auto& [flag, values] : stage.flags) {
-    if (is_one_of(flag, " out resume json config dry-run check help "))
+    if (is_one_of(flag, " out resume json config dry-run check help stop-at reset-guard "))
       reject("a stage cannot set {}; remove it", flag);
     if (values.empty()) reject("{} is an empty list; give it a value, or remove it", flag);
     if (!Stage::is_input(flag)) continue;
@@ -71,6 +105,7 @@ void check_flags(const Plan& plan, const Stage& stage) {
     TrainFlags command(settings);
     command.flags().read(flags);
     command.finish();
+    if (settings.objective.has_soft_targets()) check_teacher(plan, stage);
   } else {
     std::vector<std::string> arguments = to_arguments(flags);
     arguments.emplace_back("--check");

@@ -12,7 +12,9 @@ namespace octavo::cli {
 namespace fs = std::filesystem;
 using nlohmann::json;
 
-StageRunner::StageRunner(const Plan& plan) : plan_(plan), folder_(plan.out, {"pipeline", "stages", kVersion}) {}
+StageRunner::StageRunner(const Plan& plan) : plan_(plan), folder_(plan.out, {"pipeline", "stages", kVersion}) {
+  for (const Stage& stage : plan.stages) folder_.require_own(stage.name, plan.output_of(stage));
+}
 
 std::string StageRunner::key_of(const Stage& stage) {
   return folder_.key_of(stage.command, stage.flags, [&](const std::string& flag, const std::string& value) {

@@ -159,6 +159,7 @@ ordered_json health_of(const Side& side) {
   }
   if (worst.layers.empty()) return {};
   std::vector<std::string> layers;
+  layers.reserve(worst.layers.size());
   for (const auto& [name, error] : worst.layers) layers.push_back(name);
   std::ranges::stable_sort(layers, {}, [](const std::string& name) { return block_of(name).value_or(INT64_MAX); });
 
@@ -169,6 +170,7 @@ ordered_json health_of(const Side& side) {
       lost[layer_of(name)] = std::fmax(lost[layer_of(name)], tensor.saturated + tensor.flushed);
     const auto column = [&](const std::map<std::string, double>& values) {
       Values cells;
+      cells.reserve(layers.size());
       for (const std::string& layer : layers) cells.push_back(values.contains(layer) ? rounded(values.at(layer)) : NAN);
       return cells;
     };

@@ -62,22 +62,6 @@ Html header(const json& report) {
                  {{"class", verdict}});
 }
 
-std::string brief_of(const json& criterion) {
-  const std::string name = criterion.at("name");
-  const double value = number_of(criterion.at("value"));
-  const double noise = number_of(criterion.at("noise"));
-  if (!std::isfinite(value) || name == "stability") return "";
-  if (name == "agreement") return fmt::format("{:.1f}% the same", 100 * value);
-  if (name == "health") return fmt::format("{:.1f}% error", 100 * value);
-  if (name == "gradients") return fmt::format("spikes: {}", value);
-  if (name == "speed" || name == "memory") return fmt::format("{:.2f}×", value);
-  if (name == "repeat" || name == "resume") return value == 0 ? "exact" : fmt::format("{:.2g}% apart", 100 * value);
-  const bool is_loss = name == "loss";
-  return fmt::format("{:+.2f}{}{}", is_loss ? 100 * value : 0 - value,
-                     std::isfinite(noise) ? fmt::format(" ± {:.2f}", is_loss ? 100 * noise : noise) : "",
-                     is_loss ? "%" : "");
-}
-
 /// Several candidates side by side.
 Html overview(const json& candidates) {
   Rows rows{{"Criterion"}};
@@ -87,7 +71,7 @@ Html overview(const json& candidates) {
     for (const json& criterion : candidate.at("criteria")) {
       const auto [place, is_new] = places.try_emplace(criterion.at("name"), rows.size());
       if (is_new) rows.emplace_back(candidates.size() + 1).front() = title_of(place->first);
-      rows[place->second][rows[0].size() - 1] = badge(criterion.at("verdict")) + " " + brief_of(criterion);
+      rows[place->second][rows[0].size() - 1] = badge(criterion.at("verdict")) + " " + criterion.value("brief", "");
     }
   }
   return table(rows, "overview");
@@ -179,7 +163,7 @@ Html results(const json& report) {
   for (const json& run : runs) {
     std::vector<Html>& row = rows.emplace_back(1, has_runs ? name_of_run(run) : text_of(run.at("side")));
     for (const std::string& name : columns)
-      row.emplace_back(decimal(run["scores"].value(name, json()), name == "loss" ? 4 : 2));
+      row.emplace_back(decimal(run["scores"].value(name, json()), name == "loss" || name == "reward" ? 4 : 2));
     if (has_runs) {
       for (const char* key : {"steps", "spikes", "skipped_steps", "tokens_per_second"})
         row.emplace_back(whole(run.at(key)));

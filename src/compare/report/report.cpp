@@ -22,6 +22,7 @@ ordered_json to_json(const Criterion& criterion) {
   ordered_json out{{"name", criterion.name},       {"verdict", name_of(criterion.verdict)},
                    {"finding", criterion.finding}, {"value", criterion.value},
                    {"noise", criterion.noise},     {"limit", criterion.limit}};
+  if (!criterion.brief.empty()) out["brief"] = criterion.brief;
   if (criterion.more_seeds) out["more_seeds"] = *criterion.more_seeds;
   if (!criterion.remedy.empty()) out["remedy"] = criterion.remedy;
   if (!criterion.layers.empty()) out.update({{"layers", criterion.layers}, {"tensors", criterion.tensors}});
@@ -115,9 +116,9 @@ std::string status_of(const RunRecord& run) {
       ending == "finish"
           ? fmt::format("The run has finished its {}.", format_count(run.steps, "step"))
           : fmt::format("The run {} at step {}{}.",
-                        ending == "divergence" ? "diverged"
-                        : ending == "stop"     ? "was stopped"
-                                               : "has not finished: it is",
+                        ending == "divergence"                    ? "diverged"
+                        : ending == "stop" || ending == "failure" ? "was stopped"
+                                                                  : "has not finished: it is",
                         format_count(run.steps),
                         planned > 0 && planned <= INT32_MAX ? " of " + format_count(std::llround(planned)) : "");
   return text + (run.alarms() == 0 ? " The guard has raised no alarm."

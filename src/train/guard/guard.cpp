@@ -12,17 +12,19 @@ namespace {
 
 constexpr int64_t kUneasyInterval = 5;
 
-Watch watch_for(const TrainSettings& settings, const TrainingJob& job, const RunFolder& folder) {
-  // GRPO's loss is about zero, however well the model does.
-  const bool has_course = settings.objective.kind != ObjectiveKind::grpo;
+Watch watch_for(const TrainSettings& settings, const TrainingJob& job, const RunFolder& folder,
+                const EventLog& events) {
   Watch watch({.fp8 = settings.step.precision.compute == Precision::fp8,
-               .guessing_loss = has_course ? std::optional(std::log(job.config.vocabulary)) : std::nullopt,
+               .guessing_loss = std::log(job.config.vocabulary),
                .last_step = job.rates.steps});
   if (settings.guard.mode == GuardMode::off) return watch;
+  const std::set<int64_t> changes = events.changes_of_course();
   read_log(folder.metrics(), [&](const nlohmann::json& line) {
     const int64_t step = line["step"];
-    if (step + int64_t{LossCourse::kMemory} > job.state.step && step <= job.state.step)
-      watch.recall(number_in(line, "loss"));
+    if (step + int64_t{LossCourse::kMemory} <= job.state.step) return true;
+    if (step > job.state.step) return false;
+    watch.recall(watched_loss(number_in(line, "loss"), number_in(line, "reward")));
+    if (changes.contains(step)) watch.restart_course();
     return true;
   });
   return watch;
@@ -38,7 +40,7 @@ Guard::Guard(const TrainSettings& settings, const TrainingJob& job, const RunFol
              const DeviceInfo& device)
     : mode_(settings.guard.mode),
       events_(events),
-      watch_(watch_for(settings, job, folder)),
+      watch_(watch_for(settings, job, folder, events)),
       interval_(settings.guard.health_every.value_or(usual_interval(job.rates.steps, device))) {
   if (job.state.step > 0 && !watch_.is_uneasy()) unconfirmed_ = job.state.step;
 }
@@ -55,17 +57,22 @@ void Guard::add(const StepResult& step, RunState& state) {
   const std::optional<Alarm> alarm = watch_.add(step);
   const std::optional<int64_t> checkpoint = std::exchange(unconfirmed_, {});
   // A layer that FP8 does not hold says nothing against the weights that the step began with.
-  if (checkpoint && !watch_.is_uneasy() && (!alarm || alarm->cause == "precision")) state.healthy_step = *checkpoint;
+  has_passed_damage_ = has_passed_damage_ || (alarm && alarm->cause != "precision");
+  if (checkpoint && is_calm()) state.healthy_step = *checkpoint;
   if (alarm) raise(*alarm, state);
 }
 
 void Guard::before_save(RunState& state) {
-  if (mode_ != GuardMode::on || state.step == state.planned_steps) state.healthy_step = state.step;
-  if (!watch_.is_uneasy()) unconfirmed_ = state.step;
+  if (mode_ == GuardMode::off || (state.step == state.planned_steps && is_calm())) state.healthy_step = state.step;
+  if (is_calm()) unconfirmed_ = state.step;
+}
+
+void Guard::abort(const Alarm& alarm, const RunState& state) const {
+  throw GuardStop{alarm, state.healthy_step, mode_ == GuardMode::on};
 }
 
 void Guard::raise(const Alarm& alarm, const RunState& state) {
-  if (mode_ == GuardMode::on) throw GuardStop{alarm, state.healthy_step};
+  if (mode_ == GuardMode::on) abort(alarm, state);
   if (!std::has_single_bit(static_cast<uint64_t>(++warnings_[alarm.cause]))) return;  // ever more seldom
   warn("step {}: {}", alarm.step, alarm.detail);
   events_.add_alarm(alarm);

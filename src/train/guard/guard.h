@@ -10,6 +10,7 @@ namespace octavo {
 struct GuardStop {
   Alarm alarm;
   int64_t healthy_step = 0;
+  bool may_go_on = true;  ///< in a safer precision
 };
 
 /// The guard's part within one training loop: it has steps inspected, tells which checkpoint is healthy, and raises
@@ -27,7 +28,11 @@ class Guard {
   /// Call it before a checkpoint of that state is saved.
   void before_save(RunState& state);
 
+  /// For a run that cannot go on as it is, whatever the mode.
+  [[noreturn]] void abort(const Alarm& alarm, const RunState& state) const;
+
  private:
+  bool is_calm() const { return !has_passed_damage_ && !watch_.is_uneasy(); }
   void raise(const Alarm& alarm, const RunState& state);
 
   GuardMode mode_;
@@ -35,6 +40,7 @@ class Guard {
   Watch watch_;
   int64_t interval_;
   int64_t last_inspected_ = 0;
+  bool has_passed_damage_ = false;           ///< with only a warning
   std::optional<int64_t> unconfirmed_;       ///< a checkpoint whose weights the next step has yet to show sound
   std::map<std::string, int64_t> warnings_;  ///< by cause
 };

@@ -13,6 +13,9 @@ constexpr double kDeviations = 4;
 constexpr double kShare = 0.2;
 constexpr double kNats = 0.3;
 
+constexpr double kNatsAfterChange = 2;
+constexpr size_t kStepsToSettle = 50;
+
 void push(std::deque<double>& values, double value, size_t most) {
   values.push_back(value);
   if (values.size() > most) values.pop_front();
@@ -38,18 +41,27 @@ double ninth_decile(const std::deque<double>& values) {
 double LossCourse::level() const { return median_of({recent_.begin(), recent_.end()}); }
 
 bool LossCourse::add(double loss) {
-  if (count_ == 0) ceiling_ = (1 + 2 * kShare) * std::max(loss, guessing_) + kNats;
+  if (!ceiling_) ceiling_ = (1 + 2 * kShare) * std::max(loss, guessing_) + kNats;
   if (pending_.size() < kMemory) pending_.push_back(loss);
-  if (loss > ceiling_) return false;
+  if (loss > *ceiling_) return false;
   for (const double passed : pending_) take(passed);
   pending_.clear();
   return true;
 }
 
+void LossCourse::restart() {
+  if (!ceiling_) return;
+  const double roomy = *ceiling_ + std::abs(*ceiling_) + kNatsAfterChange;
+  *this = LossCourse(guessing_);
+  ceiling_ = roomy;
+  unsettled_ = kStepsToSettle;
+}
+
 void LossCourse::take(double loss) {
   push(recent_, loss, kWindow);
   if (!levels_.empty()) push(excursions_, loss - std::ranges::min(levels_), kMemory);
-  if (++count_ % kStepsInLevel != 0) return;
+  ++count_;
+  if (count_ % kStepsInLevel != 0 || count_ <= unsettled_) return;
   push(levels_, level(), kMemory / kStepsInLevel);
   if (excursions_.empty()) return;
   const double lowest = std::ranges::min(levels_);

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <deque>
+#include <optional>
 #include <vector>
 
 namespace octavo {
@@ -18,6 +19,9 @@ class LossCourse {
   /// Returns whether it keeps to the course. One that does not becomes part of the course once a later one does.
   bool add(double loss);
 
+  /// For a change of settings, after which the loss may settle somewhat higher.
+  void restart();
+
   /// The loss that is usual.
   double level() const;
 
@@ -25,8 +29,9 @@ class LossCourse {
   void take(double loss);
 
   double guessing_;
-  double ceiling_ = 0;
+  std::optional<double> ceiling_;
   size_t count_ = 0;
+  size_t unsettled_ = 0;  ///< so many first losses set no level
   std::vector<double> pending_;
   std::deque<double> recent_;
   std::deque<double> levels_;      ///< the lowest counts, so that a slow rise does not carry the ceiling along

@@ -81,13 +81,16 @@ Alarm faults_in(const Health& health, double worst_error) {
   return alarm;
 }
 
-Watch::Watch(const Options& options) : options_(options) {
-  if (options.guessing_loss) course_.emplace(*options.guessing_loss);
-}
+Watch::Watch(const Options& options) : options_(options), course_(options.guessing_loss) {}
 
 void Watch::recall(double loss) {
-  if (!course_ || !std::isfinite(loss)) return;
-  (off_course_ <<= 1)[0] = !course_->add(loss);
+  if (std::isfinite(loss)) (off_course_ <<= 1)[0] = !course_.add(loss);
+}
+
+void Watch::restart_course() {
+  if (kLately.holds(off_course_)) return;  // or a departure would become the course
+  course_.restart();
+  off_course_.reset();
 }
 
 bool Watch::is_uneasy() const {
@@ -154,18 +157,24 @@ std::optional<Alarm> Watch::check_saturation(const StepResult& step) {
 }
 
 std::optional<Alarm> Watch::check_loss(const StepResult& step) {
-  if (!course_ || step.skipped) return {};
-  recall(step.loss);
-  const Rule& rule = options_.fp8 || step.step == options_.last_step ? kOffCourse : kOffCourseForGood;
+  if (step.skipped) return {};
+  const bool has_reward = !step.figures.empty() && step.figures.front().first == "reward";
+  const double loss = watched_loss(step.loss, has_reward ? step.figures.front().second : NAN);
+  recall(loss);
+  Rule rule = options_.fp8 ? kOffCourse : kOffCourseForGood;
+  if (step.step == options_.last_step)
+    rule = {std::clamp<size_t>(step.step / 2, 3, kOffCourse.count), kOffCourse.steps};
   if (!off_course_[0] || !rule.holds(off_course_)) return {};
+  const double sign = has_reward ? -1 : 1;
   return blamed({.cause = "loss",
-                 .detail = fmt::format("the loss has left its course for {} steps, from about {:.4g} to {:.4g}",
-                                       rule.count_in(off_course_), course_->level(), step.loss)});
+                 .detail = fmt::format("the {} has left its course for {} steps, from about {:.4g} to {:.4g}",
+                                       has_reward ? "reward" : "loss", rule.count_in(off_course_),
+                                       sign * course_.level(), sign * loss)});
 }
 
 Alarm Watch::blamed(Alarm alarm) const {
-  std::vector<double> errors;
-  for (const LayerError& layer : health_.layers) errors.push_back(layer.error);
+  std::vector<double> errors(health_.layers.size());
+  std::ranges::transform(health_.layers, errors.begin(), &LayerError::error);
   const Alarm faults = faults_in(health_, std::min(3 * median_of(errors), kWorstLayerError));
   alarm.layers = faults.layers;
   alarm.tensors = faults.tensors;

@@ -19,6 +19,9 @@ struct Alarm {
   std::vector<std::string> tensors;  ///< likewise
 };
 
+/// GRPO's loss is about zero however well the model does, so the negative of its reward stands in.
+inline double watched_loss(double loss, double reward) { return std::isnan(reward) ? loss : -reward; }
+
 /// The layers and tensors that FP8 does not hold, the worst first.
 Alarm faults_in(const Health& health, double worst_error);
 
@@ -27,7 +30,7 @@ class Watch {
  public:
   struct Options {
     bool fp8 = true;
-    std::optional<double> guessing_loss;  ///< see LossCourse; without it, the loss is not watched
+    double guessing_loss = INFINITY;  ///< see LossCourse
     int64_t last_step = 0;
   };
 
@@ -35,6 +38,8 @@ class Watch {
 
   /// For the losses from before a resume.
   void recall(double loss);
+  /// The settings have changed, and the loss will take another course.
+  void restart_course();
   /// After an alarm it starts anew.
   std::optional<Alarm> add(const StepResult& step);
 
@@ -52,7 +57,7 @@ class Watch {
   Alarm blamed(Alarm alarm) const;
 
   Options options_;
-  std::optional<LossCourse> course_;
+  LossCourse course_;
   Steps skipped_;
   Steps off_course_;
   std::map<std::string, Steps> overshot_;  ///< by tensor

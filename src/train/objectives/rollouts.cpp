@@ -17,7 +17,7 @@ std::vector<Rollout> Sampler::run(Engine& engine, std::span<const Item* const> i
   std::vector<Rollout> rollouts;
   for (Update& output : engine.run(std::move(requests))) {
     if (output.finish == Finish::not_finite) {
-      fail("the model's output is not finite; its weights are damaged, or its training diverged");
+      throw OutputNotFinite("the model's output is not finite; its weights are damaged, or its training diverged");
     }
     const Item* item = items[rollouts.size() / samples];
     const bool has_ended = output.finish == Finish::end_token;

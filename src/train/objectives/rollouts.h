@@ -14,6 +14,11 @@ struct Rollout {
   bool has_ended = false;
 };
 
+class OutputNotFinite : public Error {
+ public:
+  using Error::Error;
+};
+
 struct Sampler {
   Tokenizer tokenizer;
   std::vector<int32_t> end_tokens;
