@@ -142,3 +142,17 @@ def test_tensorboard_reads_the_events_and_forgets_abandoned_steps(octavo, small_
         ]
     errors = [line["layers"]["layers.1.mlp"] for line in health(tmp_path)]
     assert [event.value for event in events.Scalars("fp8_error/layers.1.mlp")] == pytest.approx(errors, rel=1e-3)
+
+
+def test_stored_records_of_version_1_are_taken_up(octavo, small_run, tmp_path):
+    folder = shutil.copytree(FIXTURE, tmp_path / "copy")
+    flags = ["--data", "train.txt", "--valid", "valid.txt", "--vocab", 300, "--seq", 16, "--batch", 2, "--steps", 4]
+    octavo(
+        "compare", "--model", "tiny", *flags, "--seeds", 1, "--no-repeat", "--device", "cpu", "--out", ".", cwd=folder
+    )
+    assert (folder / "comparison.json").read_text() == (FIXTURE / "comparison.json").read_text()
+
+    flags = [*small_run, "--steps", 2, "--device", "cpu", "--resume", "--out", tmp_path / "run"]
+    octavo(*flags, "--stop-at", 1)
+    shutil.copy(FIXTURE.parent / "events-v1.jsonl", tmp_path / "run/events.jsonl")
+    assert octavo.json(*flags)["guard"] == "--recipe block"
