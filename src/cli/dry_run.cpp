@@ -20,7 +20,7 @@ std::string spell(const Tokenizer& tokenizer, std::span<const int32_t> ids) {
   return replace_invalid_utf8(text);
 }
 
-std::string on_one_line(std::string text) {
+std::string with_escapes(std::string text) {
   if (text.size() > 3 * kShownBytes) {
     const size_t head = character_start(text, kShownBytes);
     text.replace(head, character_start(text, text.size() - kShownBytes) - head, " … ");
@@ -40,7 +40,7 @@ std::string marked_text(const Tokenizer& tokenizer, const MarkedIds& sample) {
   std::string text;
   for (size_t first = 0, end = 0; first < sample.ids.size(); first = end) {
     while (end < sample.ids.size() && sample.is_answer[end] == sample.is_answer[first]) ++end;
-    const std::string stretch = on_one_line(spell(tokenizer, std::span(sample.ids).subspan(first, end - first)));
+    const std::string stretch = with_escapes(spell(tokenizer, std::span(sample.ids).subspan(first, end - first)));
     text += sample.is_answer[first] ? "⟦" + stretch + "⟧" : stretch;
   }
   return text;

@@ -13,7 +13,7 @@ constexpr const char* kPolicy =
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
     "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
-const char* type_of(std::string_view name) {
+const char* media_type_of(std::string_view name) {
   if (name.ends_with(".html")) return "text/html; charset=utf-8";
   if (name.ends_with(".css")) return "text/css; charset=utf-8";
   return name.ends_with(".svg") ? "image/svg+xml" : "text/javascript; charset=utf-8";
@@ -27,7 +27,7 @@ void send_page_file(Exchange& exchange) {
     if (path != fmt::format("/page/{}", name)) continue;
     exchange.add_header("Content-Security-Policy", kPolicy);
     exchange.add_header("Referrer-Policy", "same-origin");
-    exchange.reply(content, 200, type_of(name));
+    exchange.reply(content, 200, media_type_of(name));
     return;
   }
   throw HttpError(404, fmt::format("there is no file {}", path));

@@ -96,3 +96,38 @@ def test_includes_keep_to_the_layers(sources):
 )
 def test_each_rule_objects(path, header, reason):
     assert objection(path, header, quoted=True) == reason
+
+
+def test_no_private_function_can_take_another_files_calls(sources):
+    """The upper layers are compiled as one file each, where the better overload wins and nothing says so."""
+    function = re.compile(r"^(?!static_assert)[\w\[][^(=\n]* (\w+)\(([^,)]*)", re.MULTILINE)
+    public, private = {}, {}
+    for path, text in sources.items():
+        if path.endswith(".h") and not path.startswith(("backend/", "text/jinja/")):
+            for name, first in function.findall(text):
+                public.setdefault(name, []).append((path, first))
+        elif LAYERS.index(layer_of(path)) >= LAYERS.index("nn"):
+            for block in re.findall(r"^namespace \{$(.*?)^\}  // namespace$", text, re.MULTILINE | re.DOTALL):
+                for name, first in function.findall(block):
+                    private.setdefault((layer_of(path), name), []).append((path, first))
+    assert len(private) > 100
+
+    def kind(parameter):
+        """Types that convert to each other count as one."""
+        words = re.sub(r"\b(const|std::|nlohmann::|fs::|filesystem::)|[&*]| \w+$", "", parameter).strip()
+        if re.fullmatch(r"string|string_view|char|path|(ordered_)?json", words):
+            return "text"
+        return (
+            "number"
+            if re.fullmatch(r"u?int\d*(_t)?|size_t|double|float|bool", words)
+            else re.sub(r"^(span|vector)", "", words)
+        )
+
+    clashes = {
+        f"{name}: {path} and {other}"
+        for (_, name), places in private.items()
+        for path, first in places
+        for other, its_first in places + public.get(name, [])
+        if other != path and kind(first) == kind(its_first)
+    }
+    assert sorted(clashes) == []

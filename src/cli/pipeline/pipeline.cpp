@@ -11,18 +11,18 @@ namespace {
 
 using nlohmann::ordered_json;
 
-std::optional<double> number_in(const ordered_json& object, const char* key) {
+std::optional<double> figure_in(const ordered_json& object, const char* key) {
   return object.contains(key) && object[key].is_number() ? std::optional(object[key].get<double>()) : std::nullopt;
 }
 
 std::string rate_in(const ordered_json& result, const char* key) {
-  const std::optional<double> rate = number_in(result, key);
+  const std::optional<double> rate = figure_in(result, key);
   return rate ? format_count(std::llround(*rate)) : "";
 }
 
 std::string quality_of(const ordered_json& stage) {
   const ordered_json& result = stage.contains("test") ? stage["test"] : stage["result"];
-  if (const std::optional<double> chrf = number_in(result, "chrf")) {
+  if (const std::optional<double> chrf = figure_in(result, "chrf")) {
     const ordered_json ends = result.value("chrf_interval", ordered_json::array());
     const std::string interval =
         ends.size() == 2 ? fmt::format(" ({:.1f} to {:.1f})", ends[0].get<double>(), ends[1].get<double>()) : "";
@@ -33,7 +33,7 @@ std::string quality_of(const ordered_json& stage) {
         {"reward", "reward"},
         {"valid_loss", "validation loss"},
         {"loss", stage["command"] == "train" && !stage.contains("test") ? "objective" : "loss"}}) {
-    if (const std::optional<double> value = number_in(result, key)) return fmt::format("{} {:.4f}", name, *value);
+    if (const std::optional<double> value = figure_in(result, key)) return fmt::format("{} {:.4f}", name, *value);
   }
   return "";
 }
