@@ -34,10 +34,7 @@ json read_record(const fs::path& folder, const WorkFolder::Kind& kind) {
   const bool is_ours =
       record.is_object() && record["format_version"].is_number_integer() && record[kind.entries].is_object();
   if (!is_ours) reject("{} is not a {}'s record; move it, or choose another --out", file.string(), kind.command);
-  if (record["format_version"] > kind.version) {
-    reject("{} has format version {}, and this Octavo reads up to {}; update Octavo", file.string(),
-           record["format_version"].dump(), kind.version);
-  }
+  refuse_newer_format(record, kind.version, file);
   return record;
 }
 

@@ -20,10 +20,8 @@ void add_logged_score(const RunRecord& run, Answers& answers) {
   const bool has_reward = run.figures.contains("reward");
   const char* name = has_reward ? "reward" : "loss";
   const auto last = run.figure(name).between(run.steps - run.steps / 10, run.steps);
-  std::vector<double> finite(last.begin(), last.end());
-  std::erase_if(finite, [](double value) { return !std::isfinite(value); });
   const std::vector<double>& valid = run.figure("valid_loss").values;
-  answers.scores[name] = {valid.empty() ? mean_of(finite) : has_reward ? -valid.back() : valid.back()};
+  answers.scores[name] = {valid.empty() ? finite_mean_of(last) : has_reward ? -valid.back() : valid.back()};
 }
 
 }  // namespace

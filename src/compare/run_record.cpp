@@ -28,7 +28,7 @@ void read_metrics(RunRecord& run) {
 }
 
 void read_health(RunRecord& run) {
-  const double planned = number_in({{"steps", run.last("planned_steps")}}, "steps");
+  const double planned = number_of(run.last("planned_steps"));
   const int64_t last =
       planned > 0 && planned <= INT32_MAX ? std::max(static_cast<int64_t>(planned), run.steps) : run.steps;
   const int64_t width = ceil_div(std::max<int64_t>(last, 1), RunRecord::kHealthColumns);

@@ -14,6 +14,13 @@ inline double mean_of(std::span<const double> values) {
 }
 
 /// Of those that are finite, or else NaN.
+inline double finite_mean_of(std::span<const double> values) {
+  std::vector<double> finite(values.begin(), values.end());
+  std::erase_if(finite, [](double value) { return !std::isfinite(value); });
+  return mean_of(finite);
+}
+
+/// Likewise.
 inline double median_of(std::vector<double> values) {
   std::erase_if(values, [](double value) { return !std::isfinite(value); });
   if (values.empty()) return NAN;

@@ -56,6 +56,13 @@ nlohmann::json parse_json(std::string_view text, std::string_view source_name) {
   }
 }
 
+void refuse_newer_format(const nlohmann::json& record, int64_t newest, const std::filesystem::path& file) {
+  const auto version = record.find("format_version");
+  if (version == record.end() || !version->is_number() || *version <= newest) return;
+  reject("{} has format version {}, and this Octavo reads up to {}; update Octavo", file.string(), version->dump(),
+         newest);
+}
+
 nlohmann::json read_json(const std::filesystem::path& path) { return parse_json(read_file(path), path.string()); }
 
 }  // namespace octavo

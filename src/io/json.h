@@ -15,4 +15,7 @@ nlohmann::json parse_json(std::string_view text, std::string_view source_name);
 
 nlohmann::json read_json(const std::filesystem::path& path);
 
+/// Refuses a record from `file` whose `format_version` is past `newest`.
+void refuse_newer_format(const nlohmann::json& record, int64_t newest, const std::filesystem::path& file);
+
 }  // namespace octavo

@@ -38,9 +38,14 @@ std::filesystem::path cut_log(const std::filesystem::path& file, int64_t last_st
   return file;
 }
 
+double with_digits(double value, int digits) {
+  return std::strtod(fmt::format("{:.{}g}", value, digits).c_str(), nullptr);
+}
+
+double number_of(const nlohmann::json& value) { return value.is_number() ? value.get<double>() : NAN; }
+
 double number_in(const nlohmann::json& object, const char* key) {
-  const auto found = object.find(key);
-  return found != object.end() && found->is_number() ? found->get<double>() : NAN;
+  return object.contains(key) ? number_of(object[key]) : NAN;
 }
 
 }  // namespace octavo

@@ -86,10 +86,7 @@ json read_manifest(const fs::path& folder) {
     damaged(file, "is truncated, or is not JSON");
   }
   if (!manifest.is_object() || !manifest["format_version"].is_number_integer()) damaged(file, "has no format version");
-  if (manifest["format_version"] > kCheckpointVersion) {
-    reject("{} has format version {}, and this Octavo reads up to {}; update Octavo", file.string(),
-           manifest["format_version"].dump(), kCheckpointVersion);
-  }
+  refuse_newer_format(manifest, kCheckpointVersion, file);
   if (manifest["checksum"] != checksum_of_manifest(manifest)) damaged(file, "fails its checksum");
   return manifest;
 }

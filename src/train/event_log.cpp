@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "io/file.h"
+#include "io/json.h"
 #include "io/json_lines.h"
 
 namespace octavo {
@@ -20,10 +21,7 @@ ordered_json to_json(const Alarm& alarm) {
 std::vector<nlohmann::json> EventLog::read() const {
   std::vector<nlohmann::json> events;
   read_log(file_, [&](const nlohmann::json& event) {
-    if (number_in(event, "format_version") > kVersion) {
-      reject("{} has format version {}, and this Octavo reads up to {}; update Octavo", file_.string(),
-             event["format_version"].dump(), kVersion);
-    }
+    refuse_newer_format(event, kVersion, file_);
     if (event.contains("event")) events.push_back(event);
     return true;
   });

@@ -7,17 +7,13 @@
 namespace octavo {
 namespace {
 
-double to_four_digits(double value) { return std::strtod(fmt::format("{:.4g}", value).c_str(), nullptr); }
+constexpr int kHealthDigits = 4;
 
 std::string health_line(int64_t step, const Health& health) {
   nlohmann::ordered_json line{{"step", step}};
-  for (const LayerError& layer : health.layers) line["layers"][layer.name] = to_four_digits(layer.error);
+  for (const LayerError& layer : health.layers) line["layers"][layer.name] = with_digits(layer.error, kHealthDigits);
   for (const TensorHealth& tensor : health.tensors) {
-    line["tensors"][tensor.name] = {{"amax", to_four_digits(tensor.amax)},
-                                    {"scale", to_four_digits(tensor.scale)},
-                                    {"saturated", to_four_digits(tensor.saturated)},
-                                    {"flushed", to_four_digits(tensor.flushed)},
-                                    {"underflow", to_four_digits(tensor.underflow)}};
+    line["tensors"][tensor.name] = figures_in_log(tensor);
   }
   return line.dump() + "\n";
 }
@@ -58,6 +54,16 @@ void MetricsLog::add(const StepResult& step, double flops, const std::optional<E
   }
   if (!events_) events_.emplace(tensorboard_, step.step);
   events_->add(step.step, figures);
+}
+
+nlohmann::ordered_json figures_in_log(const TensorHealth& tensor) {
+  nlohmann::ordered_json figures{{"amax", tensor.amax},
+                                 {"scale", tensor.scale},
+                                 {"saturated", tensor.saturated},
+                                 {"flushed", tensor.flushed},
+                                 {"underflow", tensor.underflow}};
+  for (nlohmann::ordered_json& figure : figures) figure = with_digits(figure.get<double>(), kHealthDigits);
+  return figures;
 }
 
 Health health_in(const nlohmann::json& line) {

@@ -29,7 +29,9 @@ class MetricsLog {
   std::optional<EventFile> events_;  ///< from the first step on
 };
 
-/// Of a line of health.jsonl.
+/// As health.jsonl has them.
+nlohmann::ordered_json figures_in_log(const TensorHealth& tensor);
+/// Of one of its lines.
 Health health_in(const nlohmann::json& line);
 
 }  // namespace octavo

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include "core/statistics.h"
+#include "io/json_lines.h"
+#include "train/metrics.h"
 
 namespace octavo {
 namespace {
@@ -11,20 +13,13 @@ using nlohmann::ordered_json;
 using Values = std::vector<double>;
 
 constexpr int64_t kPoints = 300;
+constexpr int kDigits = 5;
 constexpr int64_t kLeastStepsInPoint = 5;  ///< of a difference, which is mostly noise at single steps
 constexpr size_t kWorstTensors = 8;
-
-double finite_mean(std::span<const double> values) {
-  Values finite(values.begin(), values.end());
-  std::erase_if(finite, [](double value) { return !std::isfinite(value); });
-  return mean_of(finite);
-}
 
 double finite_most(std::span<const double> values) {
   return std::accumulate(values.begin(), values.end(), double{NAN}, [](double a, double b) { return std::fmax(a, b); });
 }
-
-double rounded(double value) { return std::strtod(fmt::format("{:.5g}", value).c_str(), nullptr); }
 
 /// One figure of every run, over stretches of steps.
 class Thinned {
@@ -57,7 +52,7 @@ class Thinned {
   }
 
   /// `across` gets the seeds' values at each point, less those of `less` if that is given.
-  Values line(const Side& side, Reduce across, const Side* less = nullptr, Reduce within = finite_mean) const {
+  Values line(const Side& side, Reduce across, const Side* less = nullptr, Reduce within = finite_mean_of) const {
     Values points;
     for (const auto& [index, end] : ends_) {
       const auto at = [&, last = end, first = (index - 1) * width_ + 1](const Entry& entry) {
@@ -67,7 +62,7 @@ class Thinned {
       for (size_t seed = 0; seed < side.entries.size(); ++seed) {
         seeds.push_back(at(side.entries[seed]) - (less != nullptr ? at(less->entries[seed]) : 0));
       }
-      points.push_back(rounded(across(seeds)));
+      points.push_back(with_digits(across(seeds), kDigits));
     }
     return points;
   }
@@ -85,7 +80,7 @@ void add_curves(ordered_json& charts, std::span<const Side* const> sides, const 
   const bool has_seeds = sides.front()->entries.size() > 1;
   ordered_json curves = thinned.chart(title, has_seeds ? "The mean of the seeds." : "");
   for (const Side* side : sides)
-    curves["lines"].push_back({{"name", side->name}, {"values", thinned.line(*side, finite_mean)}});
+    curves["lines"].push_back({{"name", side->name}, {"values", thinned.line(*side, finite_mean_of)}});
   charts.push_back(curves);
   if (sides.size() == 1) return;
 
@@ -96,7 +91,7 @@ void add_curves(ordered_json& charts, std::span<const Side* const> sides, const 
       has_seeds ? fmt::format("The band is ± one standard deviation between {}'s own seeds.", baseline.name)
                 : "One seed shows no band of noise.");
   for (const Side* side : sides.subspan(1)) {
-    gaps["lines"].push_back({{"name", side->name}, {"values", coarse.line(*side, finite_mean, &baseline)}});
+    gaps["lines"].push_back({{"name", side->name}, {"values", coarse.line(*side, finite_mean_of, &baseline)}});
   }
   gaps["band"] = coarse.line(baseline, deviation_of);
   charts.push_back(gaps);
@@ -115,12 +110,7 @@ ordered_json worst_tensors(const HealthTable& table) {
   std::ranges::stable_sort(tensors, std::greater(), harm_of);
   ordered_json list = ordered_json::array();
   for (const TensorHealth& tensor : std::span(tensors).first(std::min(tensors.size(), kWorstTensors))) {
-    list.push_back({{"name", tensor.name},
-                    {"amax", tensor.amax},
-                    {"scale", tensor.scale},
-                    {"saturated", tensor.saturated},
-                    {"flushed", tensor.flushed},
-                    {"underflow", tensor.underflow}});
+    list.emplace_back(figures_in_log(tensor))["name"] = tensor.name;
   }
   return list;
 }
@@ -171,7 +161,8 @@ ordered_json health_of(const Side& side) {
     const auto column = [&](const std::map<std::string, double>& values) {
       Values cells;
       cells.reserve(layers.size());
-      for (const std::string& layer : layers) cells.push_back(values.contains(layer) ? rounded(values.at(layer)) : NAN);
+      for (const std::string& layer : layers)
+        cells.push_back(values.contains(layer) ? with_digits(values.at(layer), kDigits) : NAN);
       return cells;
     };
     health["steps"].push_back(step);

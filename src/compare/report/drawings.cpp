@@ -7,6 +7,8 @@
 #include <array>
 #include <cmath>
 
+#include "io/json_lines.h"
+
 namespace octavo {
 namespace {
 
@@ -138,8 +140,6 @@ size_t heat_of(double share, const HeatMap& map) {
 }
 
 }  // namespace
-
-double number_of(const json& value) { return value.is_number() ? value.get<double>() : NAN; }
 
 Html draw_chart(const json& chart, const std::vector<std::string>& sides) {
   const Values steps = values_in(chart.at("steps"));

@@ -19,7 +19,4 @@ struct HeatMap {
 /// Of one of a report's `health` entries.
 Html draw_heat_map(const nlohmann::json& health, const HeatMap& map);
 
-/// NaN for what is no number.
-double number_of(const nlohmann::json& value);
-
 }  // namespace octavo

@@ -7,6 +7,7 @@
 #include "compare/criteria.h"
 #include "compare/report/drawings.h"
 #include "core/log.h"
+#include "io/json_lines.h"
 
 namespace octavo {
 namespace {

@@ -111,7 +111,7 @@ std::string summary_of(const Comparison& comparison, const std::map<Verdict, std
 
 std::string status_of(const RunRecord& run) {
   const std::string ending = run.ending();
-  const double planned = run.last("planned_steps").is_number() ? run.last("planned_steps").get<double>() : NAN;
+  const double planned = number_of(run.last("planned_steps"));
   std::string text =
       ending == "finish"
           ? fmt::format("The run has finished its {}.", format_count(run.steps, "step"))
@@ -182,12 +182,9 @@ ordered_json report_of(RunRecord run) {
 
 nlohmann::json read_report(const std::filesystem::path& file) {
   nlohmann::json report = read_json(file);
-  const double version = number_in(report, "format_version");
-  if (std::isnan(version)) reject("{} is not a report of Octavo's; run `octavo compare` again", file.string());
-  if (version > kReportVersion) {
-    reject("{} has format version {}, and this Octavo reads up to {}; update Octavo", file.string(), version,
-           kReportVersion);
-  }
+  if (std::isnan(number_in(report, "format_version")))
+    reject("{} is not a report of Octavo's; run `octavo compare` again", file.string());
+  refuse_newer_format(report, kReportVersion, file);
   return report;
 }
 

@@ -38,10 +38,13 @@ void add_once(std::vector<std::string>& names, const std::string& name) {
   if (std::ranges::find(names, name) == names.end()) names.push_back(name);
 }
 
-void blame(Alarm& alarm, const std::string& name) {
+/// As an Alarm names it.
+std::string layer_holding(const std::string& name) {
   const std::optional<int64_t> block = block_of(name);
-  add_once(alarm.layers, block ? std::to_string(*block) : "head");
+  return block ? std::to_string(*block) : "head";
 }
+
+void blame(Alarm& alarm, const std::string& name) { add_once(alarm.layers, layer_holding(name)); }
 
 /// The forward pass comes first, and the backward pass runs from the last layer to the first.
 std::string first_in_a_step(const std::vector<std::string>& tensors) {
@@ -65,9 +68,8 @@ Alarm faults_in(const Health& health, double worst_error) {
   std::ranges::stable_sort(tensors, std::greater(),
                            [](const TensorHealth& one) { return one.flushed + one.saturated; });
   for (const TensorHealth& tensor : tensors) {
-    const std::string layer = block_of(tensor.name) ? std::to_string(*block_of(tensor.name)) : "head";
-    const bool explains =
-        tensor.flushed > 0.25 && !is_gradient(tensor.name) && std::ranges::count(alarm.layers, layer) > 0;
+    const bool explains = tensor.flushed > 0.25 && !is_gradient(tensor.name) &&
+                          std::ranges::count(alarm.layers, layer_holding(tensor.name)) > 0;
     if (!explains && !(tensor.is_spoiled() && std::isfinite(tensor.amax))) continue;
     if (alarm.tensors.empty()) {
       const bool saturates = tensor.saturated > tensor.flushed;
