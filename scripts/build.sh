@@ -47,7 +47,8 @@ configure() {
   fi
   if [[ -n $nvcc ]]; then
     say "Configuring for the CPU, and for compute capability $cuda_targets with CUDA $(nvcc_version "$nvcc")"
-    options+=(-DOCTAVO_CUDA=ON "-DCMAKE_CUDA_COMPILER=$compiler" "-DOCTAVO_CUDA_TARGETS=$cuda_targets" '-UCUDNN_*')
+    options+=(-DOCTAVO_CUDA=ON "-DCMAKE_CUDA_COMPILER=$compiler" "-DOCTAVO_CUDA_TARGETS=$cuda_targets" '-UCUDNN_*'
+      '-UNCCL_*')
   else
     say "Configuring for the CPU alone"
     options+=(-DOCTAVO_CUDA=OFF)

@@ -11,6 +11,7 @@ toolkit_wheels=(
 )
 cudnn_version=9.19.0.56
 cudnn_frontend_version=1.18.0
+nccl_version=2.28.9
 
 # The targets of this machine's cards, such as "89;90a". Cards below compute capability 8.0 are left out.
 card_targets() {
@@ -77,6 +78,14 @@ install_cudnn() {
   install_wheels ".deps/cudnn-cu${version%.*}" "nvidia-cudnn-cu${version%.*}==$cudnn_version"
 }
 
+# install_nccl NVCC
+install_nccl() {
+  [[ $1 != "$PWD/$wheel_toolkit"/* ]] && toolkit_header "$1" nccl.h >/dev/null && return
+  local version
+  version=$(nvcc_version "$1")
+  install_wheels ".deps/nccl-cu${version%.*}" "nvidia-nccl-cu${version%.*}==$nccl_version"
+}
+
 # Sets $nvcc, which is empty for a build without CUDA, and $cuda_targets. Installs nothing.
 # On a machine without a card, an existing toolkit is used only if $1 names targets to build for.
 choose_cuda() {
@@ -109,4 +118,5 @@ install_cuda() {
   [[ -n $nvcc ]] || return 0
   [[ $nvcc != "$PWD/$wheel_toolkit"/* ]] || install_toolkit
   install_cudnn "$nvcc"
+  install_nccl "$nvcc"
 }

@@ -11,8 +11,8 @@ namespace octavo {
 
 enum class DeviceChoice : uint8_t { automatic, cpu, cuda };
 
-/// `automatic` takes the first GPU where one can be used, and otherwise says why not.
-std::unique_ptr<Backend> open_backend(DeviceChoice choice, bool deterministic = false);
+/// `automatic` takes a GPU where one can be used, and otherwise says why not. `index` counts round the visible ones.
+std::unique_ptr<Backend> open_backend(DeviceChoice choice, bool deterministic = false, int64_t index = 0);
 
 /// All visible GPUs.
 cuda::Survey survey_gpus();

@@ -2,6 +2,7 @@
 
 #include "cli/bench_output.h"
 #include "cli/commands.h"
+#include "cli/launcher.h"
 #include "cli/output.h"
 #include "cli/shared_flags.h"
 #include "core/log.h"
@@ -52,6 +53,7 @@ int bench_train_command(Arguments arguments) {
     flags.require("shape");
   }
 
+  if (const std::optional<int> status = launch_ranks(settings.step.layout, Stopping::at_once)) return *status;
   const BenchmarkResult result = benchmark_training(settings);
   if (flags.json()) {
     print_json(to_json(result, flags));

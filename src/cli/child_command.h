@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cli/commands.h"
 #include "cli/flags.h"
 
 namespace octavo::cli {
@@ -9,13 +10,12 @@ struct Stopped {
   int signal;
 };
 
-struct ChildResult {
-  int status = 0;
-  std::string output;
-};
-
 /// Runs one of this program's commands with --json, as a process of its own. Training resumes.
+/// Among several ranks, training runs on them all.
 ChildResult run_child(const std::string& command, const FlagValues& flags);
+
+/// All ranks call it. The leader runs `work`, and the others take part in each training that it starts.
+void lead_children(const std::function<void()>& work);
 
 std::vector<std::string> to_arguments(const FlagValues& flags);
 

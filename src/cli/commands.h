@@ -19,8 +19,17 @@ inline std::vector<std::string> take_operands(Arguments& arguments, size_t most)
   return operands;
 }
 
+struct ChildResult {
+  int status = 0;
+  std::string output;
+};
+
+/// `train_command`, but for printing.
+ChildResult run_train(Arguments arguments);
+
 // Each returns its exit status.
 int train_command(Arguments arguments);
+int plan_command(Arguments arguments);
 int pairs_command(Arguments arguments);
 int pipeline_command(Arguments arguments);
 int compare_command(Arguments arguments);

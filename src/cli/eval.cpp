@@ -4,12 +4,14 @@
 #include "cli/data_flags.h"
 #include "cli/dry_run.h"
 #include "cli/engine_flags.h"
+#include "cli/launcher.h"
 #include "cli/output.h"
 #include "cli/shared_flags.h"
 #include "cli/translation_flags.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "io/file.h"
+#include "parallel/world.h"
 #include "text/pieces.h"
 #include "train/translation_quality.h"
 
@@ -109,7 +111,10 @@ int eval_command(Arguments arguments) {
   }
   TrainedModel model(flags);
   QualityFlags wanted(flags);
+  LayoutSettings layout;
+  add_layout_flags(flags, layout);
   if (!flags.parse(arguments)) return 0;
+  if (const std::optional<int> status = launch_ranks(layout, Stopping::at_once)) return *status;
   check_beams(wanted.options.search, wanted.options.engine);
   data_flags.finish();
   if (data.train.empty() && data.valid.empty()) flags.require("data");
@@ -121,18 +126,21 @@ int eval_command(Arguments arguments) {
   const ModelFolder folder = model.open_folder();
   std::vector<Input> inputs = find_inputs(data.valid.empty() ? data.train : data.valid, data, {});
   const std::unique_ptr<Backend> backend = model.open_device();
-  const EvaluationJob job = prepare_evaluation(folder, std::move(inputs), data, rows);
+  const Mesh mesh = Mesh::connect(layout.shape(), *backend);
+  Placement::check(folder.config(), mesh.shape);
+  const EvaluationJob job =
+      world().made_by_leader_first([&] { return prepare_evaluation(folder, std::move(inputs), data, rows); });
   const Numerics numerics = model.precision().numerics();
   if (data_flags.dry_run()) {
-    const Memory memory = plan_evaluation(*backend, folder.config(), numerics, job.shape);
+    const Memory memory = plan_evaluation(*backend, folder.config(), numerics, job.shape, mesh);
     const DryRun shown{job.tokenizer, job.data, nullptr, job.shape, memory};
     flags.json() ? print_json(shown.to_json()) : print(shown.to_text());
     return 0;
   }
 
   std::optional<OutputFile> file;
-  if (!wanted.file.empty()) open_translations_file(wanted.file, job, file);
-  const Evaluation result = evaluate(*backend, folder, numerics, job);
+  if (!wanted.file.empty() && world().leads()) open_translations_file(wanted.file, job, file);
+  const Evaluation result = evaluate(*backend, folder, numerics, job, mesh);
   if (!flags.json()) print(to_text(result, job.data));
 
   EngineSettings& engine = wanted.options.engine;
@@ -142,9 +150,10 @@ int eval_command(Arguments arguments) {
     if (pairs.empty() && flags.given(name))
       warn("--{} does nothing here: it is for translating, not for the loss", name);
   }
-  const TranslationQuality quality = pairs.empty()
-                                         ? TranslationQuality()
-                                         : measure_translations(*backend, folder, numerics, job, pairs, wanted.options);
+  const TranslationQuality quality =
+      pairs.empty() ? TranslationQuality()
+                    : measure_translations(*backend, folder, numerics, job, pairs, wanted.options, mesh);
+  if (!world().leads()) return 0;
   if (file) save(quality, *file);
   if (flags.json()) {
     nlohmann::ordered_json json = to_json(result, job.data);

@@ -93,6 +93,8 @@ class Flags {
   /// Takes from a TOML file the flags that have not been given yet.
   void read_defaults(const std::filesystem::path& file);
 
+  /// Replaces its help.
+  void explain(const std::string& name, std::string help) { find(name)->help = std::move(help); }
   /// Of `settings`.
   void leave_out(const std::string& name) { find(name)->is_setting = false; }
 

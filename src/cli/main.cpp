@@ -7,6 +7,7 @@
 #include "cli/output.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "parallel/world.h"
 
 namespace octavo::cli {
 namespace {
@@ -15,22 +16,24 @@ struct Command {
   std::string_view name;
   std::string_view summary;
   int (*run)(Arguments);
+  bool uses_ranks = false;  ///< or else each process that a launcher starts is on its own
 };
 
 constexpr std::array kCommands{
-    Command{"train", "Train a language model on text, or fine-tune it on examples", train_command},
-    Command{"compare", "Run a training in BF16 and in FP8, and say whether FP8 is safe", compare_command},
+    Command{"train", "Train a language model on text, or fine-tune it on examples", train_command, true},
+    Command{"compare", "Run a training in BF16 and in FP8, and say whether FP8 is safe", compare_command, true},
+    Command{"plan", "List the ways to spread a training over several GPUs", plan_command},
     Command{"report", "Draw a page of a run's curves and health", report_command},
     Command{"pairs", "Make preference pairs from a model's samples", pairs_command},
-    Command{"pipeline", "Run the stages of a file, from raw text to a model to serve", pipeline_command},
-    Command{"eval", "Measure a model's loss, and its BLEU and chrF on translations", eval_command},
+    Command{"pipeline", "Run the stages of a file, from raw text to a model to serve", pipeline_command, true},
+    Command{"eval", "Measure a model's loss, and its BLEU and chrF on translations", eval_command, true},
     Command{"generate", "Continue a text, or answer a message", generate_command},
-    Command{"translate", "Translate each line of standard input", translate_command},
+    Command{"translate", "Translate each line of standard input", translate_command, true},
     Command{"score", "Measure the BLEU and chrF of translations", score_command},
-    Command{"serve", "Serve a model over HTTP, with OpenAI's and DeepL's protocols", serve_command},
+    Command{"serve", "Serve a model over HTTP, with OpenAI's and DeepL's protocols", serve_command, true},
     Command{"tokenize", "Print the token ids of a text", tokenize_command},
     Command{"export", "Write a model in BF16 or FP8 for other programs", export_command},
-    Command{"bench train", "Time the training step", bench_train_command},
+    Command{"bench train", "Time the training step", bench_train_command, true},
     Command{"bench infer", "Time the inference engine", bench_infer_command},
     Command{"info", "Show the versions, the devices and their precisions", info_command},
 };
@@ -45,8 +48,12 @@ int dispatch(Arguments arguments) {
   if (arguments.empty()) reject("no command is given.\n\n{}", overview());
   const std::string& first = arguments[0];
   for (const Command& command : kCommands) {
-    if (command.name == first) return command.run(arguments.subspan(1));
-    if (arguments.size() > 1 && command.name == first + " " + arguments[1]) return command.run(arguments.subspan(2));
+    const bool has_two_words = arguments.size() > 1 && command.name == first + " " + arguments[1];
+    if (!has_two_words && command.name != first) continue;
+    if (command.uses_ranks) join_world();
+    const int status = command.run(arguments.subspan(has_two_words ? 2 : 1));
+    leave_world();
+    return status;
   }
   if (first == "--version") {
     print("octavo " OCTAVO_VERSION "\n");
@@ -61,6 +68,7 @@ int dispatch(Arguments arguments) {
 }
 
 int report(std::string_view message, int status) {
+  end_world(std::string(message), status);
   keep_progress_line();
   note("error: {}", message);
   return status;

@@ -8,6 +8,7 @@
 
 #include "core/log.h"
 #include "io/descriptor.h"
+#include "parallel/world.h"
 
 namespace octavo::cli {
 namespace {
@@ -34,6 +35,7 @@ void print(std::string_view text) {
 }
 
 void print_in_passing(std::string_view text) {
+  if (!world().leads()) return;
   if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) return;
   if (errno == EPIPE) {  // the reader has all that it wants, as with `| head`
     std::signal(SIGPIPE, SIG_DFL);
@@ -42,7 +44,8 @@ void print_in_passing(std::string_view text) {
   fail_to("write", "standard output", errno);
 }
 
-void print_json(const nlohmann::ordered_json& result) { print(dump(result) + "\n"); }
+std::string json_line(const nlohmann::ordered_json& result) { return dump(result) + "\n"; }
+void print_json(const nlohmann::ordered_json& result) { print(json_line(result)); }
 
 nlohmann::ordered_json json_object(const Fields& fields) {
   nlohmann::ordered_json json = nlohmann::ordered_json::object();

@@ -8,12 +8,13 @@
 
 namespace octavo::cli {
 
-/// Writes to standard output at once. A failure to write is an error.
+/// Writes to standard output at once, unless this rank follows another. A failure to write is an error.
 void print(std::string_view text);
 
 /// The same, while a progress line on standard error goes on.
 void print_in_passing(std::string_view text);
 
+std::string json_line(const nlohmann::ordered_json& result);
 void print_json(const nlohmann::ordered_json& result);
 
 nlohmann::ordered_json json_object(const Fields& fields);

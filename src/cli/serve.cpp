@@ -1,14 +1,19 @@
 #include <algorithm>
+#include <csignal>
 #include <ctime>
 
 #include "cli/api_key.h"
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
+#include "cli/launcher.h"
 #include "cli/output.h"
 #include "cli/shared_flags.h"
 #include "cli/translation_flags.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "infer/fleet.h"
+#include "model/placement.h"
+#include "parallel/world.h"
 #include "serve/json_text.h"
 #include "serve/server.h"
 
@@ -33,6 +38,25 @@ std::string usual_name(const Flags& flags) {
   return path.has_filename() ? path.filename().string() : "model";
 }
 
+/// The leader's alone. It also decides when the others stop.
+std::optional<serve::Listener> open_listener(const serve::ServerSettings& server) {
+  if (!world().leads()) {
+    for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) std::signal(signal, SIG_IGN);
+    return {};
+  }
+  serve::Listener listener(server.host, server.port);
+  if (!listener.is_loopback() && server.key.empty()) {
+    warn("there is no key, so anyone who can reach {} can use the model; set OCTAVO_API_KEY", listener.url());
+  }
+  return listener;
+}
+
+std::string ready_text(const serve::Listener& listener, const std::string& name, bool as_json) {
+  if (!as_json) return fmt::format("Serving {} at {}\n", name, listener.url());
+  return fmt::format("{{\"url\":{},\"port\":{},\"model\":{}}}\n", serve::json_string(listener.url()), listener.port(),
+                     serve::json_string(name));
+}
+
 int run(Arguments arguments) {
   serve::ServerSettings server;
   std::string name;
@@ -46,15 +70,15 @@ int run(Arguments arguments) {
   add_engine_flags(flags, settings);
   flags.section("DeepL's routes");
   add_beam_flags(flags, search);
+  LayoutSettings layout;
+  add_layout_flags(flags, layout);
   if (!flags.parse(arguments)) return 0;
+  if (const std::optional<int> status = launch_ranks(layout, Stopping::gently)) return *status;
   server.key = chosen_api_key(flags.given("api-key") ? std::optional(server.key) : std::nullopt);
   flags.require("model");
   check_beams(search, settings);
 
-  serve::Listener listener(server.host, server.port);
-  if (!listener.is_loopback() && server.key.empty()) {
-    warn("there is no key, so anyone who can reach {} can use the model; set OCTAVO_API_KEY", listener.url());
-  }
+  std::optional<serve::Listener> listener = open_listener(server);
   const ModelFolder folder = trained.open_folder();
   const bool translates = folder.config().translation && !folder.config().translation->pairs.empty();
   if (search.beams > 1 && !translates) {
@@ -69,16 +93,16 @@ int run(Arguments arguments) {
   if (trained.precision().recipe.kind == RecipeKind::delayed) {
     warn("--recipe delayed needs earlier batches, so this takes current");
   }
-  Engine engine(*backend, folder, trained.precision().numerics(), settings);
+  const Mesh mesh = Mesh::connect(layout.shape(), *backend);
+  Placement::check(folder.config(), mesh.shape);
+  Engine engine(*backend, folder, trained.precision().numerics(), settings, mesh);
   model.limits = engine.limits();
   if (translates) model.translator.emplace(folder, model.limits);
-  note("Cache: {}", engine.describe());
-
-  const std::string ready =
-      flags.json() ? fmt::format("{{\"url\":{},\"port\":{},\"model\":{}}}\n", serve::json_string(listener.url()),
-                                 listener.port(), serve::json_string(model.name))
-                   : fmt::format("Serving {} at {}\n", model.name, listener.url());
-  serve::run_server(engine, model, std::move(listener), server, [&] { print(ready); });
+  pool_engines(engine, mesh, [&](RequestRunner& all) {
+    note("Cache: {}", all.describe());
+    const std::string ready = ready_text(listener.value(), model.name, flags.json());
+    serve::run_server(all, model, std::move(*listener), server, [&] { print(ready); });
+  });
   return 0;
 }
 

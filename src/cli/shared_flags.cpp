@@ -1,6 +1,7 @@
 #include "cli/shared_flags.h"
 
 #include "model/family.h"
+#include "parallel/world.h"
 #include "train/run_folder.h"
 
 namespace octavo::cli {
@@ -78,11 +79,31 @@ void add_device_flags(Flags& flags, DeviceChoice& device, PrecisionSettings& pre
                 "auto is FP8, or BF16 on a GPU without it");
 }
 
+void add_layout_flags(Flags& flags, LayoutSettings& layout) {
+  flags.section("Several GPUs");
+  flags
+      .integer("gpus", layout.ranks, {1, kMostRanks},
+               "Start so many ranks on this machine; mpirun and srun need no flag")
+      .is_setting = false;
+  flags
+      .integer("tensor-parallel", layout.tensor, {1, kMostHeads},
+               "Ranks that split each layer; such groups share out the work")
+      .is_setting = false;
+  flags
+      .integer("hang-seconds", layout.hang_seconds, {1, INT32_MAX},
+               "End the job if a rank makes no progress for so long")
+      .is_setting = false;
+}
+
 void add_step_flags(Flags& flags, StepSettings& step) {
   flags.section("Step");
   flags.integer("batch", step.batch, kSizes, "Rows in a micro-batch; by default the preset's, or up to 8");
   flags.integer("seq", step.sequence, kSizes, "Tokens in a row; by default the preset's, or up to 1,024");
-  flags.integer("accumulate", step.accumulate, {1, 65536}, "Micro-batches in a step");
+  flags.integer("accumulate", step.accumulate, {1, StepSettings::kMostMicroBatches},
+                "Micro-batches in a step, on each rank");
+  flags.integer("global-batch", step.global_batch, kCounts,
+                "Rows in a step on all ranks together, in place of --accumulate");
+  flags.rivals("accumulate", "global-batch");
   flags.integer("seed", step.seed, kSeeds, "Of the weights, the data's order and the rounding");
   flags.toggle("deterministic", step.deterministic, "Repeat bit for bit on a GPU, at some cost in speed");
   add_device_flags(flags, step.device, step.precision);
@@ -90,6 +111,11 @@ void add_step_flags(Flags& flags, StepSettings& step) {
   add_recipe_flags(flags, step.precision.recipe);
   add_optimizer_flags(flags, step);
   add_memory_flags(flags, step);
+  add_layout_flags(flags, step.layout);
+  flags
+      .integer("zero", step.layout.zero, {0, 3},
+               "Shard the optimizer (1), the gradients too (2), or the weights too (3)")
+      .is_setting = false;
   flags.section("LoRA");
   flags.integer("lora-rank", step.lora_rank, {1, 4096}, "Freeze the model, and train adapters of this rank");
   flags.real("lora-alpha", step.lora_alpha, {1e-9, 1e9}, "An adapter counts alpha / rank times; by default twice");
@@ -108,11 +134,11 @@ TrainedModel::TrainedModel(Flags& flags) : flags_(flags) {
 
 ModelFolder TrainedModel::open_folder() const {
   flags_.require("model");
-  return open_model(path_);
+  return world().made_by_leader_first([&] { return open_model(path_); });  // which may download
 }
 
 std::unique_ptr<Backend> TrainedModel::open_device() {
-  std::unique_ptr<Backend> backend = open_backend(device_);
+  std::unique_ptr<Backend> backend = open_backend(device_, false, rank_on_machine());
   precision_.resolve(backend->info(), false);
   return backend;
 }

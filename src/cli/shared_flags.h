@@ -21,6 +21,9 @@ struct UnusedDevice {
   PrecisionSettings precision;
 };
 
+/// --gpus, --tensor-parallel and --hang-seconds
+void add_layout_flags(Flags& flags, LayoutSettings& layout);
+
 void add_step_flags(Flags& flags, StepSettings& step);
 
 /// The flags of a command that runs a trained model.

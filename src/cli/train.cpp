@@ -4,6 +4,7 @@
 
 #include "cli/commands.h"
 #include "cli/dry_run.h"
+#include "cli/launcher.h"
 #include "cli/output.h"
 #include "cli/train_flags.h"
 #include "core/log.h"
@@ -51,38 +52,38 @@ std::string to_text(const TrainSummary& summary) {
   return text + fmt::format(". The model is in {}.\n", summary.result.string());
 }
 
-void show_plan(TrainSettings& settings, bool as_json) {
+std::string plan_text(TrainSettings& settings, bool as_json) {
   const auto [job, memory] = plan_training(settings);
   const DryRun shown{job.tokenizer, job.data, job.valid ? &*job.valid : nullptr, job.shape, memory};
-  if (!as_json) return print(shown.to_text());
+  if (!as_json) return shown.to_text();
   nlohmann::ordered_json result = shown.to_json();
   result["steps"] = job.rates.steps;
   result["lr"] = job.rates.peak;
   result["warmup"] = job.rates.warmup;
   result["weight_decay"] = settings.step.adam.weight_decay;
-  print_json(result);
+  return json_line(result);
 }
 
 }  // namespace
 
-int train_command(Arguments arguments) {
+ChildResult run_train(Arguments arguments) {
   TrainSettings settings;
   TrainFlags command(settings);
   Flags& flags = command.flags();
-  if (!flags.parse(arguments)) return 0;
+  if (!flags.parse(arguments)) return {};
+  if (const std::optional<int> status = launch_ranks(settings.step.layout, Stopping::gently)) return {*status};
   command.finish();
-  if (command.dry_run()) {
-    show_plan(settings, flags.json());
-    return 0;
-  }
+  if (command.dry_run()) return {0, plan_text(settings, flags.json())};
 
   const TrainSummary summary = train(settings, [&] { return command.run_toml(); }, {});
-  if (flags.json()) {
-    print_json(to_json(summary, settings));
-  } else {
-    print(to_text(summary));
-  }
-  return summary.stop_signal == 0 ? 0 : 128 + summary.stop_signal;
+  return {summary.stop_signal == 0 ? 0 : 128 + summary.stop_signal,
+          flags.json() ? json_line(to_json(summary, settings)) : to_text(summary)};
+}
+
+int train_command(Arguments arguments) {
+  const ChildResult result = run_train(arguments);
+  print(result.output);
+  return result.status;
 }
 
 }  // namespace octavo::cli

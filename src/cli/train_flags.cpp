@@ -75,6 +75,7 @@ TrainFlags::TrainFlags(TrainSettings& settings, Flags flags)
 
 void TrainFlags::finish() {
   if (!dry_run() || settings_.resume) flags_.require("out");
+  settings_.keeps_rows_per_step = !flags_.given("accumulate") && !flags_.given("global-batch");
   const std::filesystem::path saved = RunFolder::settings_in(settings_.out);
   if (settings_.resume && std::filesystem::exists(saved)) flags_.read_defaults(saved);
   flags_.require("model");
@@ -85,8 +86,10 @@ void TrainFlags::finish() {
 }
 
 std::string TrainFlags::run_toml() const {
+  Fields fields = flags_.settings();
+  if (settings_.step.global_batch) std::erase_if(fields, [](const auto& field) { return field.first == "accumulate"; });
   return "# Octavo " OCTAVO_VERSION ". `octavo train --config run.toml --out NEW` repeats this run.\n" +
-         to_toml(flags_.settings());
+         to_toml(fields);
 }
 
 }  // namespace octavo::cli

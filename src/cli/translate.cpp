@@ -2,12 +2,15 @@
 
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
+#include "cli/launcher.h"
 #include "cli/output.h"
 #include "cli/shared_flags.h"
 #include "cli/translation_flags.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "infer/fleet.h"
 #include "infer/translate_lines.h"
+#include "model/placement.h"
 
 namespace octavo::cli {
 namespace {
@@ -59,6 +62,30 @@ LanguagePair choose_pair(const ModelFolder& folder, const LanguagePair& asked) {
   }
 }
 
+/// `others` are for the JSON.
+void translate_input(RequestRunner& engine, const Translator& translator, const TranslateOptions& options, bool as_json,
+                     const Fields& others) {
+  LineStream input(STDIN_FILENO, "standard input");
+  TranslationQueue queue(engine, translator);
+  const bool is_typed = isatty(STDIN_FILENO) != 0;
+  note("Translating from {} to {}.{}", translator.translation().name_of(options.pair.from),
+       translator.translation().name_of(options.pair.to), is_typed ? " Type a line, and end with Ctrl-D." : "");
+
+  const bool shows_progress = !is_typed && isatty(STDOUT_FILENO) == 0;
+  if (!as_json) {
+    translate_lines(input, queue, options, {print_lines, shows_progress});
+    return;
+  }
+  JsonStream stream;
+  try {
+    translate_lines(input, queue, options, {[&](auto results) { stream.add(results); }, shows_progress});
+  } catch (const Error&) {
+    stream.close(others, false);
+    throw;
+  }
+  stream.close(others, true);
+}
+
 }  // namespace
 
 int translate_command(Arguments arguments) {
@@ -73,38 +100,26 @@ int translate_command(Arguments arguments) {
   TrainedModel model(flags);
   EngineSettings settings;
   add_engine_flags(flags, settings);
+  LayoutSettings layout;
+  add_layout_flags(flags, layout);
   if (!flags.parse(arguments)) return 0;
+  if (const std::optional<int> status = launch_ranks(layout, Stopping::at_once)) return *status;
   check_beams(options, settings);
   options.splitting = whole_lines ? Splitting::lines : Splitting::sentences;
 
   const ModelFolder folder = model.open_folder();
   options.pair = choose_pair(folder, options.pair);
-  LineStream input(STDIN_FILENO, "standard input");
   const std::unique_ptr<Backend> backend = model.open_device();
-  Engine engine(*backend, folder, model.precision().numerics(), settings);
+  const Mesh mesh = Mesh::connect(layout.shape(), *backend);
+  Placement::check(folder.config(), mesh.shape);
+  Engine engine(*backend, folder, model.precision().numerics(), settings, mesh);
   const Translator translator(folder, engine.limits());
-  TranslationQueue queue(engine, translator);
-  const bool is_typed = isatty(STDIN_FILENO) != 0;
-  note("Translating from {} to {}.{}", translator.translation().name_of(options.pair.from),
-       translator.translation().name_of(options.pair.to), is_typed ? " Type a line, and end with Ctrl-D." : "");
-
-  const bool shows_progress = !is_typed && isatty(STDOUT_FILENO) == 0;
-  if (!flags.json()) {
-    translate_lines(input, queue, options, {print_lines, shows_progress});
-    return 0;
-  }
   const Fields others{{"from", options.pair.from},
                       {"to", options.pair.to},
                       {"device", backend->info().name},
                       {"precision", std::string(name_of(model.precision().compute))}};
-  JsonStream stream;
-  try {
-    translate_lines(input, queue, options, {[&](auto results) { stream.add(results); }, shows_progress});
-  } catch (const Error&) {
-    stream.close(others, false);
-    throw;
-  }
-  stream.close(others, true);
+  pool_engines(engine, mesh,
+               [&](RequestRunner& all) { translate_input(all, translator, options, flags.json(), others); });
   return 0;
 }
 

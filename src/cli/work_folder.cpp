@@ -17,7 +17,8 @@ namespace fs = std::filesystem;
 using nlohmann::json;
 
 /// A change to one of these leaves a finished result as it is.
-constexpr std::string_view kIncidentalFlags = " device cache keep save-every save-minutes reward-timeout health-every ";
+constexpr std::string_view kIncidentalFlags =
+    " device cache keep save-every save-minutes reward-timeout health-every gpus tensor-parallel zero hang-seconds ";
 
 FileLock lock(const fs::path& out, const std::string& command) {
   require_creatable_folder(out, "--out");

@@ -59,8 +59,8 @@ struct Packed {
   }
 };
 
-Measured measure_loss(Backend& backend, const ModelFolder& folder, const Numerics& numerics, const EvaluationJob& job) {
-  const LoadedPass loaded(backend, folder, numerics, job.shape);
+Measured measure_loss(const Examinee& model, const EvaluationJob& job) {
+  const LoadedPass loaded = model.load(job.shape);
   std::vector<double> losses;
   for (int64_t row = 0; row < job.data.loader.sizes().rows; row += job.rows) {
     for (const float value : loaded.pass.log_probabilities(loaded.context, job.data.loader.in_order(row, job.rows)))
@@ -69,12 +69,12 @@ Measured measure_loss(Backend& backend, const ModelFolder& folder, const Numeric
   return mean_in_parts(losses);
 }
 
-Measured measure_choices(Backend& backend, const ModelFolder& folder, const Numerics& numerics, const Exam& exam) {
+Measured measure_choices(const Examinee& model, const Exam& exam) {
   std::vector<Question> endings;
   for (const ScoredChoices& question : exam.choices)
     endings.insert(endings.end(), question.endings.begin(), question.endings.end());
   const Packed packed(endings);
-  const LoadedPass loaded(backend, folder, numerics, packed.shape);
+  const LoadedPass loaded = model.load(packed.shape);
   std::vector<float> values;
   for (const Batch& batch : packed.batches)
     std::ranges::copy(loaded.pass.log_probabilities(loaded.context, batch), std::back_inserter(values));
@@ -98,9 +98,8 @@ void to_log_probabilities(std::span<float> logits) {
   for (float& logit : logits) logit -= highest + static_cast<float>(std::log(total));
 }
 
-Distributions distributions_of(Backend& backend, const ModelFolder& folder, const Numerics& numerics,
-                               const Exam& exam) {
-  const int64_t vocabulary = folder.config().vocabulary;
+Distributions distributions_of(const Examinee& model, const Exam& exam) {
+  const int64_t vocabulary = model.folder.config().vocabulary;
   const int64_t most = std::min(kMostPlaces, kMostLogProbabilities / vocabulary);
   std::vector<Question> questions;
   int64_t places = 0;
@@ -111,7 +110,7 @@ Distributions distributions_of(Backend& backend, const ModelFolder& folder, cons
     if (places >= most) break;
   }
   const Packed packed(questions);
-  const LoadedPass loaded(backend, folder, numerics, packed.shape);
+  const LoadedPass loaded = model.load(packed.shape);
   Distributions result{vocabulary};
   for (const Batch& batch : packed.batches) {
     const int64_t room = most - std::ssize(result.values) / vocabulary;
@@ -123,11 +122,12 @@ Distributions distributions_of(Backend& backend, const ModelFolder& folder, cons
   return result;
 }
 
-void translate(Backend& backend, const ModelFolder& folder, const Numerics& numerics, const Exam& exam,
-               Answers& answers) {
+void translate(const Examinee& model, const Exam& exam, Answers& answers) {
   const std::span rows(exam.translations);
   const QualityOptions options{.scoring = {.resamples = 0}};
-  const TranslationQuality quality = measure_translations(backend, folder, numerics, exam.job.value(), rows, options);
+  const TranslationQuality quality =
+      measure_translations(model.backend, model.folder, model.numerics, exam.job.value(), rows, options, model.mesh);
+  if (!model.mesh.all.ranks().leads()) return;
   for (const auto& [name, metric] : {std::pair{"bleu", &Scores::bleu}, {"chrf", &Scores::chrf}}) {
     answers.scores[name] = measure_in_parts(std::ssize(rows), [&, member = metric](int64_t first, int64_t count) {
       const auto some = std::span(quality.translations).subspan(first, count);
@@ -140,8 +140,7 @@ void translate(Backend& backend, const ModelFolder& folder, const Numerics& nume
   answers.tokens_per_second = quality.tokens_per_second;
 }
 
-void generate(Backend& backend, const ModelFolder& folder, const Numerics& numerics, const Exam& exam,
-              Answers& answers) {
+void generate(const Examinee& model, const Exam& exam, Answers& answers) {
   std::vector<const Question*> asked;
   std::vector<Request> requests;
   int64_t context = 2;
@@ -151,13 +150,13 @@ void generate(Backend& backend, const ModelFolder& folder, const Numerics& numer
     int64_t length = question.references.empty() ? kUnscoredTokens : 0;
     for (const std::string& text : question.references)
       length = std::max(length, 2 * std::ssize(exam.tokenizer.encode_plain(text)) + 8);
-    length = std::min(length, folder.config().context - std::ssize(question.prompt));
+    length = std::min(length, model.folder.config().context - std::ssize(question.prompt));
     if (length < 1) continue;
     asked.push_back(&question);
     requests.push_back({question.prompt, length, exam.end_tokens});
     context = std::max(context, std::ssize(question.prompt) + length);
   }
-  Engine engine(backend, folder, numerics, {.context = context});
+  Engine engine(model.backend, model.folder, model.numerics, {.context = context}, model.mesh);
   const ProgressClock clock;
   const std::vector<Update> updates = engine.run(std::move(requests));
   const double seconds = clock.seconds();
@@ -197,14 +196,13 @@ Agreement agreement_of(const Distributions& first, const Distributions& second) 
   return {sum.same_choice / places, sum.divergence / places};
 }
 
-Answers take_exam(Backend& backend, const ModelFolder& folder, const Numerics& numerics, const Exam& exam,
-                  bool with_loss) {
+Answers take_exam(const Examinee& model, const Exam& exam, bool with_loss) {
   Answers answers;
-  if (with_loss && exam.job) answers.scores["loss"] = measure_loss(backend, folder, numerics, *exam.job);
-  if (!exam.choices.empty()) answers.scores["choice_accuracy"] = measure_choices(backend, folder, numerics, exam);
+  if (with_loss && exam.job) answers.scores["loss"] = measure_loss(model, *exam.job);
+  if (!exam.choices.empty()) answers.scores["choice_accuracy"] = measure_choices(model, exam);
   if (exam.questions.empty()) return answers;
-  answers.distributions = distributions_of(backend, folder, numerics, exam);
-  (exam.translations.empty() ? generate : translate)(backend, folder, numerics, exam, answers);
+  answers.distributions = distributions_of(model, exam);
+  (exam.translations.empty() ? generate : translate)(model, exam, answers);
   return answers;
 }
 

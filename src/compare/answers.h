@@ -42,8 +42,17 @@ struct Answers {
   double tokens_per_second = NAN;  ///< that it generated
 };
 
+/// All the ranks of its mesh take an exam together, and the leader has the answers.
+struct Examinee {
+  Backend& backend;
+  const ModelFolder& folder;
+  Numerics numerics;
+  const Mesh& mesh;
+
+  LoadedPass load(const BatchShape& shape) const { return {backend, folder, numerics, shape, mesh}; }
+};
+
 /// Loads the model, twice or more.
-Answers take_exam(Backend& backend, const ModelFolder& folder, const Numerics& numerics, const Exam& exam,
-                  bool with_loss);
+Answers take_exam(const Examinee& model, const Exam& exam, bool with_loss);
 
 }  // namespace octavo

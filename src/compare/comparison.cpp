@@ -26,11 +26,11 @@ void add_logged_score(const RunRecord& run, Answers& answers) {
 
 }  // namespace
 
-void Comparison::measure(Backend& backend, const ExamSettings& settings) {
+void Comparison::measure(Backend& backend, const ExamSettings& settings, const Mesh& mesh) {
   device = backend.info();
   const ModelFolder first = open_model(baseline.entries.front().model);
   blocks = first.config().layers;
-  const Exam exam(first, settings);
+  const Exam exam = mesh.all.ranks().made_by_leader_first([&] { return Exam(first, settings); });
   if (!loss_is_logged && !exam.job && has_runs()) loss_is_logged = true;
   if (!exam.is_held_out && has_runs()) {
     notes.emplace_back(
@@ -48,7 +48,8 @@ void Comparison::measure(Backend& backend, const ExamSettings& settings) {
           "each",
           first.path().string(), folder.path().string());
     }
-    entry.answers = take_exam(backend, folder, serving_numerics(entry.precision, device), exam, !loss_is_logged);
+    entry.answers =
+        take_exam({backend, folder, serving_numerics(entry.precision, device), mesh}, exam, !loss_is_logged);
     if (loss_is_logged && entry.run) add_logged_score(*entry.run, entry.answers);
   };
   Distributions earlier;

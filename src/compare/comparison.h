@@ -51,7 +51,7 @@ struct Comparison {
   bool has_runs() const { return baseline.entries.front().run.has_value(); }
 
   /// Has every model take the exam, and fills in what follows from that.
-  void measure(Backend& backend, const ExamSettings& settings);
+  void measure(Backend& backend, const ExamSettings& settings, const Mesh& mesh);
 };
 
 }  // namespace octavo

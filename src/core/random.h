@@ -10,13 +10,18 @@
 
 namespace octavo {
 
+constexpr uint64_t kRandomStride = 0x9e3779b97f4a7c15ULL;
+
 /// The `counter`th output of SplitMix64 started at `key`. Also derives one key from another.
 OCTAVO_PORTABLE constexpr uint64_t random_bits(uint64_t key, uint64_t counter) {
-  uint64_t z = key + (counter + 1) * 0x9e3779b97f4a7c15ULL;
+  uint64_t z = key + (counter + 1) * kRandomStride;
   z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9ULL;
   z = (z ^ (z >> 27)) * 0x94d049bb133111ebULL;
   return z ^ (z >> 31);
 }
+
+/// The key whose outputs are those of `key` from the `count`th on.
+constexpr uint64_t key_after(uint64_t key, uint64_t count) { return key + count * kRandomStride; }
 
 /// What a run draws random numbers for. The values are part of what makes a seed repeat its run.
 enum class RandomUse : uint8_t {

@@ -14,6 +14,11 @@ struct BatchShape {
   bool equal_rows = true;  ///< every document but the last is `longest` long, which lets attention be dense
 
   static BatchShape rows(int64_t count, int64_t length) { return {count * length, length, count, true}; }
+
+  /// With room for a multiple of so many tokens.
+  BatchShape in_units_of(int64_t unit) const {
+    return tokens % unit == 0 ? *this : BatchShape{(tokens / unit + 1) * unit, longest, documents, false};
+  }
 };
 
 /// One micro-batch: documents packed end to end. Attention stays within a document, and positions restart with it.
@@ -22,6 +27,9 @@ struct Batch {
   std::vector<int32_t> targets;  ///< the token to predict at each place
   std::vector<float> weights;    ///< of each prediction in the loss; zero leaves it out of the head altogether
   std::vector<int32_t> lengths;  ///< of the documents
+
+  /// For a rank that has no rows left, but must go through the layers with the others.
+  static Batch filler() { return {{0}, {0}, {0}, {1}}; }
 
   /// Adds a document in which the tokens from `answer` on are predicted.
   void add_answered(const std::vector<int32_t>& ids, size_t answer) {

@@ -99,12 +99,16 @@ Batch RowLoader::in_order(int64_t first, int64_t count) const {
   return batch;
 }
 
-int64_t RowLoader::most_shuffled_documents(int64_t rows, int64_t count, uint64_t seed) const {
-  if (sizes_.most_documents == 1 || rows > kMostRowsCounted) return count * sizes_.most_documents;
-  return most_in_a_batch(rows, count, [&](int64_t number) {
-    const Place place = shuffled_place(number, seed);
-    return place.source->documents_in(place.row);
-  });
+int64_t RowLoader::most_shuffled_documents(int64_t steps, int64_t rows_per_step, int64_t count, uint64_t seed) const {
+  if (sizes_.most_documents == 1 || steps > kMostRowsCounted / rows_per_step) return count * sizes_.most_documents;
+  int64_t most = 0;
+  for (int64_t step = 0; step < steps; ++step) {
+    most = std::max(most, most_in_a_batch(rows_per_step, count, [&](int64_t row) {
+                      const Place place = shuffled_place(step * rows_per_step + row, seed);
+                      return place.source->documents_in(place.row);
+                    }));
+  }
+  return most;
 }
 
 int64_t RowLoader::most_documents_in_order(int64_t count) const {

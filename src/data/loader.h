@@ -32,8 +32,8 @@ class RowLoader {
   /// Up to `count` rows in the order of the sources, short ones included. Empty past the end.
   Batch in_order(int64_t first, int64_t count) const;
 
-  /// The most documents in a batch, where `rows` rows are taken `count` at a time from the start.
-  int64_t most_shuffled_documents(int64_t rows, int64_t count, uint64_t seed) const;
+  /// The most documents in a batch, where the rows of each of the first steps are taken `count` at a time.
+  int64_t most_shuffled_documents(int64_t steps, int64_t rows_per_step, int64_t count, uint64_t seed) const;
   int64_t most_documents_in_order(int64_t count) const;
 
  private:

@@ -15,7 +15,7 @@ std::optional<ModelSource> open_draft(const ModelSource& model, Numerics numeric
     reject("a draft model proposes from 1 to {} tokens at once, not {}", kMostProposals, settings.draft_tokens);
   }
   numerics.in_bf16 = {};
-  ModelSource draft(ModelFolder(settings.draft), numerics, device);
+  ModelSource draft(ModelFolder(settings.draft), numerics, device, model.mesh);
   const std::optional<Tokenizer> own = model.tokenizer();
   const std::optional<Tokenizer> drafts = draft.tokenizer();
   if (const std::optional<int32_t> id = own && drafts ? own->first_difference(*drafts) : std::nullopt) {
@@ -35,18 +35,19 @@ struct Sources {
   Memory plan_memory(Backend& backend, const EngineShape& shape) const {
     Memory memory;
     const PlacedModel dry(backend, model, shape, memory);
-    if (draft) PlacedModel(backend, *draft, shape.of_draft(), memory).plan();
-    dry.plan();
+    if (draft) PlacedModel(backend, *draft, shape.of_draft(), memory).plan(*draft);
+    dry.plan(model);
     return memory;
   }
 
-  EngineShape fitted_shape(Backend& backend, const EngineSettings& settings) const {
+  EngineShape fitted_shape(Backend& backend, const EngineSettings& settings, const Ranks& all) const {
     EngineShape shape = EngineShape::choose(model.config, model.numerics, settings, backend.info());
     EngineShape cacheless = shape;
     cacheless.requests.cache_pages = 1;
-    const int64_t page_bytes =
-        Cache::page_bytes(model.config, shape.cache) + (draft ? Cache::page_bytes(draft->config, shape.cache) : 0);
-    shape.fit_cache(page_bytes, settings, backend.info(), plan_memory(backend, cacheless).room_left(backend));
+    const int64_t page_bytes = Cache::page_bytes(model.cached_config(), shape.cache) +
+                               (draft ? Cache::page_bytes(draft->cached_config(), shape.cache) : 0);
+    shape.fit_cache(page_bytes, settings, backend.info(),
+                    -all.largest(-plan_memory(backend, cacheless).room_left(backend)));
     return shape;
   }
 
@@ -61,12 +62,13 @@ struct Sources {
 }  // namespace
 
 struct Engine::State {
-  State(Backend& backend, const ModelSource& main, const Numerics& numerics, const EngineSettings& settings)
-      : State(backend, {main, open_draft(main, numerics, settings, backend.info())}, settings) {}
+  State(Backend& backend, const ModelSource& main, const Numerics& numerics, const EngineSettings& settings,
+        const Ranks& all = {})
+      : State(backend, {main, open_draft(main, numerics, settings, backend.info())}, settings, all) {}
 
-  State(Backend& backend, const Sources& sources, const EngineSettings& settings)
+  State(Backend& backend, const Sources& sources, const EngineSettings& settings, const Ranks& all)
       : overlaps_steps(backend.info().gpu && !sources.draft),
-        shape(sources.fitted_shape(backend, settings)),
+        shape(sources.fitted_shape(backend, settings, all)),
         memory(sources.committed_memory(backend, shape)),
         model(backend, sources.model, shape, memory),
         source(sources.model),
@@ -90,8 +92,10 @@ struct Engine::State {
   }
 };
 
-Engine::Engine(Backend& backend, const ModelFolder& folder, const Numerics& numerics, const EngineSettings& settings)
-    : state_(std::make_unique<State>(backend, ModelSource(folder, numerics, backend.info()), numerics, settings)) {}
+Engine::Engine(Backend& backend, const ModelFolder& folder, const Numerics& numerics, const EngineSettings& settings,
+               const Mesh& mesh)
+    : state_(std::make_unique<State>(backend, ModelSource(folder, numerics, backend.info(), mesh.replica()), numerics,
+                                     settings, mesh.all.ranks())) {}
 
 Engine::Engine(Backend& backend, const ModelConfig& config, const Numerics& numerics, const EngineSettings& settings)
     : state_(std::make_unique<State>(backend, ModelSource(config, numerics), numerics, settings)) {}

@@ -3,9 +3,9 @@
 #include <memory>
 #include <optional>
 
-#include "infer/engine_load.h"
-#include "infer/request.h"
+#include "infer/request_runner.h"
 #include "model/model_folder.h"
+#include "parallel/mesh.h"
 
 namespace octavo {
 
@@ -29,37 +29,31 @@ struct LiveModel {
   double temperature = 1;           ///< divides the logits, and so counts in the log-probabilities too
 };
 
-/// Runs many requests at once on one model. Any thread may drive it, but only one at a time.
-class Engine {
+/// Runs many requests at once on one model.
+class Engine final : public RequestRunner {
  public:
-  Engine(Backend& backend, const ModelFolder& folder, const Numerics& numerics, const EngineSettings& settings);
+  /// The ranks of `mesh.tensor` split the model, and must all make the same calls. All the mesh's engines get the same
+  /// limits.
+  Engine(Backend& backend, const ModelFolder& folder, const Numerics& numerics, const EngineSettings& settings,
+         const Mesh& mesh = Mesh::alone());
   /// On random weights.
   Engine(Backend& backend, const ModelConfig& config, const Numerics& numerics, const EngineSettings& settings);
   Engine(Backend& backend, const LiveModel& live, const Numerics& numerics, const EngineSettings& settings);
-  ~Engine();
+  ~Engine() override;
 
   /// On an idle engine: takes a live model's weights as they are now, and forgets all that it has cached.
   void refresh();
 
-  /// These never change, so any thread may use them.
-  const RequestLimits& limits() const;
-  /// "1,024 tokens in FP8; ...": the cache and the limits.
-  std::string describe() const;
-
-  /// Checks the request and queues it. Requests start in the order in which they come.
-  RequestId add(Request request);
-  /// Frees its pages, and it has no more updates. Does nothing to one that has finished.
-  void cancel(RequestId id);
-
-  /// Starts a forward pass, and waits for the one before it. There is at most one update of each request.
-  std::vector<Update> step();
-  /// Whether `step` has nothing to do.
-  bool idle() const;
+  const RequestLimits& limits() const override;
+  std::string describe() const override;
+  RequestId add(Request request) override;
+  void cancel(RequestId id) override;
+  std::vector<Update> step() override;
+  bool idle() const override;
+  EngineLoad load() const override;
 
   /// Runs these on an idle engine, and returns the whole of each, in order.
   std::vector<Update> run(std::vector<Request> requests);
-
-  EngineLoad load() const;
 
  private:
   struct State;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 
 namespace octavo {
 
@@ -18,6 +19,15 @@ struct EngineLoad {
   int64_t preemptions = 0;
   int64_t proposed_tokens = 0;  ///< by the draft model
   int64_t accepted_tokens = 0;  ///< of those
+
+  EngineLoad& operator+=(const EngineLoad& other) {
+    using Load = EngineLoad;
+    for (const auto figure : {&Load::waiting, &Load::running, &Load::used_pages, &Load::pages, &Load::steps,
+                              &Load::prompt_tokens, &Load::cached_tokens, &Load::output_tokens, &Load::preemptions,
+                              &Load::proposed_tokens, &Load::accepted_tokens})
+      this->*figure += other.*figure;
+    return *this;
+  }
 };
 
 }  // namespace octavo

@@ -8,9 +8,10 @@
 namespace octavo {
 namespace {
 
-ModelOptions options_for(const ModelSource& source, const EngineShape& shape) {
+ModelOptions options_for(const ModelSource& source, const EngineShape& shape, const Mesh& mesh) {
   ModelOptions options{source.config, source.numerics,
                        std::max(shape.requests.context, calibration_length(source.config))};
+  options.mesh = &mesh;
   if (!source.live) return options;
   if (const std::optional<LoraLayout>& lora = source.live->model->lora()) options.lora = lora->settings();
   options.temperature = source.live->temperature;
@@ -24,9 +25,10 @@ ModelSource::ModelSource(const ModelConfig& shape, const Numerics& asked) : conf
   numerics.by_rows = numerics.recipe.kind != RecipeKind::block;
 }
 
-ModelSource::ModelSource(const ModelFolder& from, const Numerics& asked, const DeviceInfo& device)
+ModelSource::ModelSource(const ModelFolder& from, const Numerics& asked, const DeviceInfo& device, Mesh splitters)
     : ModelSource(from.config(), suit_to_checkpoint(asked, from.open_weights(), device)) {
   folder = from;
+  mesh = std::move(splitters);
 }
 
 ModelSource::ModelSource(const LiveModel& from, const Numerics& asked, const DeviceInfo& device)
@@ -40,10 +42,18 @@ std::optional<Tokenizer> ModelSource::tokenizer() const {
   return folder && folder->has_tokenizer() ? std::optional(folder->tokenizer()) : std::nullopt;
 }
 
+ModelConfig ModelSource::cached_config() const {
+  ModelConfig own = config;
+  own.heads = Placement(config, mesh.shape, true).heads();
+  return own;
+}
+
 PlacedModel::PlacedModel(Backend& backend, const ModelSource& source, const EngineShape& shape, Memory& memory)
     : backend_(backend),
-      model_(options_for(source, shape), memory),
-      cache_(memory[Use::cache], source.config, shape.cache, shape.requests.cache_pages),
+      mesh_(source.mesh),
+      cached_(source.cached_config()),
+      model_(options_for(source, shape, mesh_), memory),
+      cache_(memory[Use::cache], cached_, shape.cache, shape.requests.cache_pages),
       runner_(backend, model_, cache_, shape.steps, memory[Use::activations]) {}
 
 PlacedModel::~PlacedModel() {
@@ -54,7 +64,8 @@ PlacedModel::~PlacedModel() {
   }
 }
 
-void PlacedModel::plan() const {
+void PlacedModel::plan(const ModelSource& source) const {
+  if (source.live) copy_weights(*source.live->model);
   model_.plan(backend_);
   runner_.plan();
   calibrate_cache({});
@@ -63,25 +74,25 @@ void PlacedModel::plan() const {
 void PlacedModel::load(const ModelSource& source) const {
   model_.start(backend_);
   if (source.folder) {
-    source.folder->load_weights(backend_, model_);
+    mesh_.all.ranks().patiently([&] { source.folder->load_weights(backend_, model_); });
   } else if (!source.live) {
     model_.randomize(backend_, 0);
   }
   refresh(source);
 }
 
+void PlacedModel::copy_weights(const Model& trained) const {
+  const Context context = model_.context(backend_, Scaling::frozen);
+  const auto copy = [&](const Parameter& parameter, const Tensor& to) {
+    const Arena::Scope scope(context.scratch);
+    context.run(Cast{trained.whole_weight(context.scratch, parameter), {.plain = to}});
+  };
+  if (!model_.lora()) return model_.set_weights(backend_, copy);
+  for (const Parameter& adapter : model_.trained_layout().all()) copy(adapter, model_.weights().of(adapter));
+}
+
 void PlacedModel::refresh(const ModelSource& source) const {
-  if (source.live) {
-    const FlatParameters& trained = source.live->model->weights();
-    const auto copy = [&](const Parameter& parameter, const Tensor& to) {
-      model_.context(backend_, Scaling::frozen).run(Cast{trained.of(parameter), {.plain = to}});
-    };
-    if (model_.lora()) {
-      for (const Parameter& adapter : model_.trained_layout().all()) copy(adapter, model_.weights().of(adapter));
-    } else {
-      model_.set_weights(backend_, copy);
-    }
-  }
+  if (source.live) copy_weights(*source.live->model);
   model_.cast_weights(model_.context(backend_, Scaling::current));
   if (is_fp8(cache_.pages.dtype)) calibrate_cache(calibration_tokens(source.tokenizer(), model_.config()));
 }
@@ -93,9 +104,9 @@ void PlacedModel::calibrate_cache(std::span<const int32_t> tokens) const {
   const Arena::Scope scope(scratch);
   const int64_t length = calibration_length(model_.config());
   const int64_t pages = pages_for(length);
-  const Cache exact(scratch, model_.config(), model_.numerics().activations, pages);
+  const Cache exact(scratch, cached_, model_.numerics().activations, pages);
   Runner reader(backend_, model_, exact, {length, 1, pages}, scratch);
-  scratch.dry() ? reader.plan() : calibrate(backend_, model_.config(), tokens, reader, exact, cache_);
+  scratch.dry() ? reader.plan() : calibrate(backend_, cached_, tokens, reader, exact, cache_);
 }
 
 }  // namespace octavo

@@ -8,16 +8,19 @@ namespace octavo {
 /// A model for an engine to run. Without a folder or a live model its weights are random.
 struct ModelSource {
   ModelSource(const ModelConfig& shape, const Numerics& asked);
-  ModelSource(const ModelFolder& from, const Numerics& asked, const DeviceInfo& device);
+  ModelSource(const ModelFolder& from, const Numerics& asked, const DeviceInfo& device, Mesh splitters = {});
 
   ModelSource(const LiveModel& from, const Numerics& asked, const DeviceInfo& device);
 
   std::optional<Tokenizer> tokenizer() const;
+  /// With the heads that this rank caches.
+  ModelConfig cached_config() const;
 
   std::optional<ModelFolder> folder;
   ModelConfig config;
   Numerics numerics;
   std::optional<LiveModel> live;
+  Mesh mesh;  ///< of the ranks that split it
 };
 
 /// All of one model that lies in the device's memory.
@@ -27,7 +30,7 @@ class PlacedModel {
   ~PlacedModel();
 
   /// On dry memory: enters in the plan the scratch space of loading and of any step.
-  void plan() const;
+  void plan(const ModelSource& source) const;
   /// Sets the weights, and calibrates the cache.
   void load(const ModelSource& source) const;
   /// The same, for those alone that training changes.
@@ -36,9 +39,12 @@ class PlacedModel {
   Runner& runner() { return runner_; }
 
  private:
+  void copy_weights(const Model& trained) const;
   void calibrate_cache(std::span<const int32_t> tokens) const;
 
   Backend& backend_;
+  Mesh mesh_;
+  ModelConfig cached_;
   Model model_;
   Cache cache_;
   Runner runner_;

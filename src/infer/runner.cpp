@@ -24,6 +24,16 @@ int64_t draws_in_chunk(int64_t vocabulary, bool gpu) {
   return static_cast<int64_t>(std::bit_floor<uint64_t>(std::max(most_logits / vocabulary, kPadding)));
 }
 
+/// Within this rank's share of a table of so many rows.
+Tensor local_ids(const Context& context, const Tensor& ids, int64_t rows) {
+  if (context.summers == nullptr) return ids;
+  const auto share = static_cast<int32_t>(ceil_div(rows, context.summers->size()));
+  const LocalIds op{ids, static_cast<int32_t>(context.summers->rank() * share), share,
+                    context.scratch.vector(DType::i32, ids.cols)};
+  context.run(op);
+  return op.out;
+}
+
 }  // namespace
 
 Runner::Runner(Backend& backend, const Model& model, const Cache& cache, const StepLimits& limits, Arena& arena)
@@ -31,7 +41,7 @@ Runner::Runner(Backend& backend, const Model& model, const Cache& cache, const S
       model_(model),
       cache_(cache),
       limits_(limits),
-      largest_(StepShape::largest(limits, model.config().heads, backend.info().gpu)),
+      largest_(StepShape::largest(limits, model.placement().heads(), backend.info().gpu)),
       input_bytes_(bytes_of_input(largest_, limits)),
       input_(arena.bytes(input_bytes_)),
       chosen_(static_cast<Choice*>(arena.bytes(largest_.draws * (1 + kMostCandidates) * int64_t{sizeof(Choice)}))),
@@ -53,14 +63,20 @@ void Runner::plan() const {
 
 void Runner::forward(const StepInput& input) const {
   const Decoder& decoder = model_.decoder();
-  const Context context = model_.context(backend_, Scaling::frozen);
+  const Context context = model_.context(backend_, Scaling::frozen).with_whole_rows();
   const Arena::Scope scope(context.scratch);
   const Decoder::Activations activations =
-      decoder.plan(context.scratch, context.dtype, input.tokens.cols, {Keep::nothing});
+      decoder.plan(context.scratch, context.dtype, input.tokens.cols, {Keep::nothing}, true);
   context.run(PlaceTokens{input.tokens, input.rows.slots, chosen_, cache_.contents});
-  decoder.mix(context,
-              {.tokens = input.tokens, .positions = input.rows.positions, .caches = cache_.layers, .paged = input.rows},
-              activations);
+  decoder.mix(
+      context,
+      {.tokens = local_ids(context, input.tokens, vocabulary()),
+       .positions = input.rows.positions,
+       .learned_positions =
+           decoder.positions.table ? local_ids(context, input.rows.positions, model_.config().context) : Tensor{},
+       .caches = cache_.layers,
+       .paged = input.rows},
+      activations);
   const int64_t chunk = draws_in_chunk(vocabulary(), backend_.info().gpu);
   for (int64_t first = 0; first < input.draw_rows.cols; first += chunk) {
     const Arena::Scope chunk_scope(context.scratch);
@@ -82,7 +98,7 @@ void Runner::forward_or_replay(const StepShape& shape, const StepInput& input) {
 }
 
 void Runner::launch(const StepPlan& plan) {
-  const Heads& heads = model_.config().heads;
+  const Heads heads = model_.placement().heads();
   const StepShape shape = StepShape::of(plan, heads, backend_.info().gpu);
   Staging& staging = stagings_.at(launched_++ % 2);
   const int64_t copies = std::ssize(plan.copies);

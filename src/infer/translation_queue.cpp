@@ -14,7 +14,7 @@ TranslationQueue::~TranslationQueue() {
 }
 
 /// Those that end in a step are replaced in the next, and the caller hears of them only after that.
-size_t TranslationQueue::most_running() const { return 2 * engine_.limits().sequences; }
+size_t TranslationQueue::most_running() const { return 2 * engine_.engines() * engine_.limits().sequences; }
 
 bool TranslationQueue::wants_more() const {
   return waiting_.size() + running_.size() < most_running() && texts_.size() < kTextsPerRequest * most_running() &&

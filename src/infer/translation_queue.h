@@ -4,7 +4,7 @@
 #include <functional>
 #include <unordered_map>
 
-#include "infer/engine.h"
+#include "infer/request_runner.h"
 #include "infer/translator.h"
 
 namespace octavo {
@@ -13,7 +13,7 @@ namespace octavo {
 class TranslationQueue {
  public:
   /// Keeps references to both.
-  TranslationQueue(Engine& engine, const Translator& translator) : engine_(engine), translator_(translator) {}
+  TranslationQueue(RequestRunner& engine, const Translator& translator) : engine_(engine), translator_(translator) {}
   TranslationQueue(const TranslationQueue&) = delete;
   TranslationQueue& operator=(const TranslationQueue&) = delete;
   /// Cancels what is left.
@@ -45,7 +45,7 @@ class TranslationQueue {
 
   size_t most_running() const;
 
-  Engine& engine_;
+  RequestRunner& engine_;
   const Translator& translator_;
   std::deque<Text> texts_;
   std::deque<Place> waiting_;

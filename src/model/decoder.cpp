@@ -16,8 +16,9 @@ Layouts residual_space(const Context& context, const Decoder& decoder, int64_t r
       transposed = transposed || linear->weight_grad;
     }
   }
-  Layouts space = quantizer.place(context.scratch, rows, width, {true, transposed});
-  space.plain = context.temporary(rows, width);
+  Layouts space =
+      decoder.splitters == 1 ? quantizer.place(context.scratch, rows, width, {true, transposed}) : Layouts{};
+  space.plain = context.temporary(rows / decoder.splitters, width);
   return space;
 }
 
@@ -29,24 +30,34 @@ Sequences sequences_of(const DecoderInput& input, size_t layer) {
           {input.dropout.share, input.dropout.key, static_cast<uint32_t>(layer)}};
 }
 
+void embed(const Context& context, const Decoder& decoder, const DecoderInput& input, const Tensor& x) {
+  const Arena::Scope scope(context.scratch);
+  const Tensor found = context.splitters != nullptr ? context.temporary(input.tokens.cols, x.cols) : x;
+  context.produce(
+      Gather{decoder.tokens.table, input.tokens, decoder.positions.table, input.learned_positions, {found}});
+  if (context.splitters != nullptr) context.splitters->run(context.scratch, {Collective::Kind::scatter_sums, found, x});
+  if (context.summers != nullptr) sum_own_rows(context, x);
+}
+
 /// From the tokens to the last layer's input.
 void run_early_layers(const Context& context, const Decoder& decoder, const DecoderInput& input,
                       std::span<const TransformerLayer::Saved> saved) {
-  context.produce(Gather{
-      decoder.tokens.table, input.tokens, decoder.positions.table, input.positions, {.plain = saved.front().x()}});
-  for (size_t i = 0; i + 1 < saved.size(); ++i) {
-    decoder.layers[i].forward(context, saved[i], sequences_of(input, i), saved[i + 1].x());
+  embed(context, decoder, input, saved.front().x());
+  for (size_t i = 0; i < saved.size(); ++i) {
+    if (decoder.hooks != nullptr) decoder.hooks->before_forward(context, i);
+    if (i + 1 < saved.size()) decoder.layers[i].forward(context, saved[i], sequences_of(input, i), saved[i + 1].x());
   }
 }
 
 }  // namespace
 
-Decoder::Activations Decoder::plan(Arena& arena, DType dtype, int64_t rows, Keeping keeping) const {
+Decoder::Activations Decoder::plan(Arena& arena, DType dtype, int64_t rows, Keeping keeping, bool whole_rows) const {
   const Keep keep = keeping.keep;
   const int64_t width = tokens.table.cols;
   const Room room{arena, dtype, rows, keep != Keep::nothing};
-  std::vector<Tensor> streams{room.matrix(width)};  // each layer's input, and then the last one's output
-  for (size_t i = 0; i < layers.size(); ++i) streams.push_back(keep == Keep::nothing ? streams[0] : room.matrix(width));
+  const auto new_stream = [&] { return arena.matrix(dtype, whole_rows ? rows : rows / splitters, width); };
+  std::vector<Tensor> streams{new_stream()};  // each layer's input, and then the last one's output
+  for (size_t i = 0; i < layers.size(); ++i) streams.push_back(keep == Keep::nothing ? streams[0] : new_stream());
 
   Activations activations{.keeping = keeping,
                           .layers = std::vector<TransformerLayer::Saved>(layers.size()),
@@ -58,7 +69,7 @@ Decoder::Activations Decoder::plan(Arena& arena, DType dtype, int64_t rows, Keep
     const bool keeps_mlp = keeping.of(i) == Keep::everything;
     if (kept == (keeps_mlp || keeping.of(i) == Keep::all_but_mlp)) {
       activations.layers[i].attention = layers[i].attention.plan(room, streams[i]);
-      middles[i] = room.matrix(width);
+      middles[i] = new_stream();
     }
     if (kept == keeps_mlp) activations.layers[i].mlp = layers[i].mlp.plan(room, middles[i]);
   };
@@ -93,33 +104,36 @@ void Decoder::predict(const Context& context, const Activations& activations, co
   const TransformerLayer::Saved& saved = activations.layers.back();
   const Room room{context.scratch, context.dtype, rows.cols, false};
   const Tensor stream = room.matrix(saved.x().cols);
-  const Tensor middle = room.matrix(stream.cols);
   const Layouts mixed = last.attention.out.forward_input(context, room.rows, {});
   context.produce(Gather{.table = saved.x(), .ids = rows, .out = {stream}});
   context.produce(Gather{.table = saved.attention.mixed, .ids = rows, .out = mixed});
-  last.attention.out.forward(context, mixed, middle, stream);
-  last.mlp.forward(context, last.mlp.plan(room, middle), stream, middle);
+  last.finish(context, mixed, stream);
   const LayerNormLinear normed_head{final_norm, head.linear};
-  normed_head.forward(context, normed_head.plan(room, stream), logits);
+  fill_by_shares(context, logits,
+                 [&](const Tensor& own) { normed_head.forward(context, normed_head.plan(room, stream), own); });
 }
 
 void Decoder::backward(const Context& context, const DecoderInput& input, const Activations& activations) const {
   const Arena::Scope scope(context.scratch);
   const Layouts space = residual_space(context, *this, input.tokens.cols);
   final_norm.backward(context, activations.final_norm, activations.hidden_grad,
-                      {layers.back().output_grad(space, input.dropout)});
+                      {layers.back().output_grad(context, space, input.dropout)});
   for (size_t i = layers.size(); i-- > 0;) {
     const Sequences sequences = sequences_of(input, i);
+    if (hooks != nullptr) hooks->before_backward(context, i);
     // What the last layer of its kind computed is still in place.
     const Keep keep = i + 1 < layers.size() ? activations.keeping.of(i + 1) : Keep::everything;
     const Context again = context.with(Scaling::frozen);
     if (keep == Keep::layer_inputs) layers[i].forward(again, activations.layers[i], sequences, {});
     if (keep == Keep::all_but_mlp) layers[i].mlp.forward(again, activations.layers[i].mlp, {}, {});
-    const Layouts x_grad = i > 0 ? layers[i - 1].output_grad(space, input.dropout) : Layouts{.plain = space.plain};
+    const Layouts x_grad =
+        i > 0 ? layers[i - 1].output_grad(context, space, input.dropout) : Layouts{.plain = space.plain};
     layers[i].backward(context, activations.layers[i], sequences, space, x_grad);
   }
-  if (tokens.grad) context.run(ScatterAdd{space.plain, input.tokens, input.by_token, tokens.grad});
-  if (positions.grad) context.run(ScatterAdd{space.plain, input.positions, input.by_position, positions.grad});
+  const Tensor grad = tokens.grad ? gather_rows(context, space.plain) : Tensor{};
+  if (tokens.grad) context.run(ScatterAdd{grad, input.tokens, input.by_token, tokens.grad});
+  if (positions.grad) context.run(ScatterAdd{grad, input.learned_positions, input.by_position, positions.grad});
+  if (hooks != nullptr) hooks->after_backward(context);
 }
 
 }  // namespace octavo

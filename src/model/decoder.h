@@ -26,8 +26,9 @@ struct Keeping {
 
 /// One micro-batch as the decoder reads it. Each tensor is int32 [1, rows].
 struct DecoderInput {
-  Tensor tokens;
+  Tensor tokens;  ///< within this rank's share of the table, and negative outside it
   Tensor positions;
+  Tensor learned_positions;  ///< likewise
   Documents documents;
   Tensor by_token;                     ///< backward only: the rows sorted by token
   Tensor by_position;                  ///< backward with learned positions only
@@ -41,6 +42,17 @@ struct Embedding {
   Tensor grad;  ///< absent if the table is frozen
 };
 
+/// Called as a pass goes through the layers.
+class LayerHooks {
+ public:
+  virtual ~LayerHooks() = default;
+  /// For every layer in turn.
+  virtual void before_forward(const Context& context, size_t layer) const = 0;
+  /// Likewise, from the last, after a whole forward pass.
+  virtual void before_backward(const Context& context, size_t layer) const = 0;
+  virtual void after_backward(const Context& context) const = 0;
+};
+
 /// The one model: embeddings, layers, a norm and the head. Like its layers, it is only views.
 struct Decoder {
   Embedding tokens;
@@ -48,6 +60,8 @@ struct Decoder {
   std::vector<TransformerLayer> layers;
   LayerNorm final_norm;
   LossHead head;
+  const LayerHooks* hooks = nullptr;
+  int64_t splitters = 1;  ///< how many the Context has
 
   struct Activations {
     Keeping keeping;
@@ -57,7 +71,8 @@ struct Decoder {
     Tensor hidden_grad;  ///< which the head adds to; absent with Keep::nothing
   };
 
-  Activations plan(Arena& arena, DType dtype, int64_t rows, Keeping keeping) const;
+  /// `whole_rows` is as in the Context.
+  Activations plan(Arena& arena, DType dtype, int64_t rows, Keeping keeping, bool whole_rows = false) const;
 
   /// From the tokens to `activations.hidden`.
   void forward(const Context& context, const DecoderInput& input, const Activations& activations) const;

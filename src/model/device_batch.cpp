@@ -31,14 +31,38 @@ void sort_rows(std::span<const int32_t> ids, std::span<int32_t> order) {
 
 }  // namespace
 
-DeviceBatch::DeviceBatch(Arena& arena, const BatchShape& shape, const ModelConfig& config)
+DeviceBatch::DeviceBatch(Arena& arena, const BatchShape& shape, const ModelConfig& config, const Ranks& splitters)
     : shape_(shape),
+      splitters_(splitters),
       vocabulary_(config.vocabulary),
-      learned_positions_(config.learned_positions),
-      words_(arena.vector(DType::i32, offset_of(Section::starts) + shape.documents + 2)) {
+      learned_positions_(config.learned_positions ? config.context : 0),
+      words_(arena.vector(DType::i32, offset_of(Section::starts) + shape.documents + 3)) {
   if (shape.tokens > kMostTokens) {
     reject("a micro-batch of {} tokens is too large for memory (the limit is {}); lower --batch or --seq", shape.tokens,
            kMostTokens);
+  }
+}
+
+int64_t DeviceBatch::offset_of(Section section) const {
+  return static_cast<int64_t>(is_split() ? section : std::min(section, Section::learned_positions)) *
+         padded(shape_.tokens);
+}
+
+void DeviceBatch::make_ids_local(std::span<int32_t> out) const {
+  const auto section = [&](Section which) { return out.subspan(offset_of(which), shape_.tokens); };
+  const auto share_of = [&](int64_t ids) {
+    return static_cast<int32_t>(ceil_div(std::max<int64_t>(ids, 1), splitters_.size()));
+  };
+  const auto local = [&](int32_t id, int32_t share) {
+    return id >= 0 && id / share == splitters_.rank() ? id % share : -1;
+  };
+  const int32_t words = share_of(vocabulary_);
+  for (int64_t row = 0; row < shape_.tokens; ++row) {
+    int32_t& target = section(Section::targets)[row];
+    section(Section::owners)[row] = target / words;
+    target = std::max(local(target, words), 0);
+    section(Section::tokens)[row] = local(section(Section::tokens)[row], words);
+    section(Section::learned_positions)[row] = local(section(Section::positions)[row], share_of(learned_positions_));
   }
 }
 
@@ -76,8 +100,8 @@ int64_t DeviceBatch::pack(const Batch& batch, float weight_scale, std::span<int3
     std::iota(positions.begin(), positions.end(), 0);
     starts[document + 1] = starts[document] + length;
   }
-  sort_rows(section(Section::tokens), section(Section::by_token));
-  if (learned_positions_) sort_rows(section(Section::positions), section(Section::by_position));
+  const auto [first_row, own_rows] = splitters_.share_of(shape_.tokens);
+  out[out.size() - 2] = static_cast<int32_t>(std::clamp<int64_t>(starts.back() - first_row, 0, own_rows));
 
   int64_t count = 0;
   for (int32_t row = 0; row < std::ssize(batch.weights); ++row) {
@@ -87,6 +111,10 @@ int64_t DeviceBatch::pack(const Batch& batch, float weight_scale, std::span<int3
     section(Section::weights)[count] = static_cast<int32_t>(bits_of(batch.weights[row] * weight_scale));
     ++count;
   }
+  if (is_split()) make_ids_local(out);
+  sort_rows(section(Section::tokens), section(Section::by_token));
+  if (learned_positions_ > 0)
+    sort_rows(section(is_split() ? Section::learned_positions : Section::positions), section(Section::by_position));
   return count;
 }
 
@@ -94,6 +122,7 @@ DecoderInput DeviceBatch::input(float dropout) const {
   const auto* starts = static_cast<const int32_t*>(words_.at(0, offset_of(Section::starts)));
   return {.tokens = view_of(Section::tokens),
           .positions = view_of(Section::positions),
+          .learned_positions = view_of(is_split() ? Section::learned_positions : Section::positions),
           .documents = {shape_.documents, shape_.longest, shape_.equal_rows ? nullptr : starts},
           .by_token = view_of(Section::by_token),
           .by_position = view_of(Section::by_position),
@@ -103,11 +132,12 @@ DecoderInput DeviceBatch::input(float dropout) const {
 Predictions DeviceBatch::predictions() const {
   Tensor weights = view_of(Section::weights);
   weights.dtype = DType::f32;
-  return {view_of(Section::rows), view_of(Section::targets), weights};
+  return {view_of(Section::rows), view_of(Section::targets), weights, is_split() ? view_of(Section::owners) : Tensor{}};
 }
 
-const int32_t* DeviceBatch::live_rows() const {
-  return static_cast<const int32_t*>(words_.at(0, offset_of(Section::starts) + shape_.documents));
+Context DeviceBatch::narrow(const Context& context) const {
+  const auto* last_start = static_cast<const int32_t*>(words_.at(0, offset_of(Section::starts) + shape_.documents));
+  return context.with_live_rows(last_start, last_start + 1);
 }
 
 }  // namespace octavo

@@ -11,7 +11,8 @@ namespace octavo {
 /// The place on the device where every micro-batch of a run is put, in one copy.
 class DeviceBatch {
  public:
-  DeviceBatch(Arena& arena, const BatchShape& shape, const ModelConfig& config);
+  /// `splitters` share the tables and the rows.
+  DeviceBatch(Arena& arena, const BatchShape& shape, const ModelConfig& config, const Ranks& splitters);
 
   /// int32 [1, size]: copy what `pack` wrote to this.
   const Tensor& words() const { return words_; }
@@ -23,18 +24,34 @@ class DeviceBatch {
   DecoderInput input(float dropout = 0) const;
   /// Those that count come first.
   Predictions predictions() const;
-  const int32_t* live_rows() const;
+  /// Knows which rows are padding.
+  Context narrow(const Context& context) const;
 
  private:
-  enum class Section : uint8_t { tokens, positions, by_token, by_position, rows, targets, weights, starts };
+  /// The last two before the documents' starts exist only with several splitters.
+  enum class Section : uint8_t {
+    tokens,
+    positions,
+    by_token,
+    by_position,
+    rows,
+    targets,
+    weights,
+    learned_positions,
+    owners,
+    starts
+  };
 
-  int64_t offset_of(Section section) const { return static_cast<int64_t>(section) * padded(shape_.tokens); }
+  bool is_split() const { return splitters_.size() > 1; }
+  int64_t offset_of(Section section) const;
   Tensor view_of(Section section) const { return words_.slice_cols(offset_of(section), shape_.tokens); }
   void check(const Batch& batch) const;
+  void make_ids_local(std::span<int32_t> out) const;
 
   BatchShape shape_;
+  Ranks splitters_;
   int64_t vocabulary_;
-  bool learned_positions_;
+  int64_t learned_positions_;  ///< 0 with rotary ones
   Tensor words_;
 };
 

@@ -103,15 +103,12 @@ void export_weights(const WeightFiles& weights, ExportFormat format, const fs::p
     if (progress) progress(done, total);
   };
   const std::vector<Shard> shards = split(weights, format);
-  json files;
+  std::map<std::string, std::string> files;
   for (size_t i = 0; i < shards.size(); ++i) {
-    const std::string name =
-        shards.size() == 1 ? kWeightsFile : fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
+    const std::string name = shard_name(kWeightsFile, static_cast<int64_t>(i), std::ssize(shards));
     for (const TensorInfo& tensor : write_shard(shards[i], format, folder / name, advance)) files[tensor.name] = name;
   }
-  if (shards.size() == 1) return;
-  const json index{{"metadata", {{"total_size", total}}}, {"weight_map", files}};
-  write_file_atomically(folder / kWeightIndex, index.dump(2) + "\n");
+  if (shards.size() > 1) write_shard_index(folder / kWeightsFile, files, total);
 }
 
 }  // namespace

@@ -33,6 +33,11 @@ struct Health {
   std::vector<LayerError> layers;
 };
 
+class Ranks;
+
+/// Makes each figure the worst among the ranks, but for the scales.
+void take_worst(Health& health, const Ranks& ranks);
+
 /// Of either kind of name. Nothing for the head.
 inline std::optional<int64_t> block_of(const std::string& name) {
   constexpr std::string_view kPrefix = "layers.";

@@ -20,15 +20,21 @@ int64_t Memory::total() const {
   return sum;
 }
 
-std::string Memory::describe() const {
+std::vector<std::pair<std::string_view, int64_t>> Memory::parts() const {
   constexpr std::array<std::string_view, kUses> kNames{"weights",     "cast weights", "gradients", "optimizer",
                                                        "activations", "cache",        "scratch"};
-  std::string parts;
+  std::vector<std::pair<std::string_view, int64_t>> found;
   for (size_t use = 0; use < kUses; ++use) {
-    if (size_of(use) == 0) continue;
-    parts += fmt::format("{}{} {}", parts.empty() ? "" : ", ", kNames.at(use), format_bytes(size_of(use)));
+    if (size_of(use) > 0) found.emplace_back(kNames.at(use), size_of(use));
   }
-  return fmt::format("{} ({})", format_bytes(total()), parts);
+  return found;
+}
+
+std::string Memory::describe() const {
+  std::string text;
+  for (const auto& [name, bytes] : parts())
+    text += fmt::format("{}{} {}", text.empty() ? "" : ", ", name, format_bytes(bytes));
+  return fmt::format("{} ({})", format_bytes(total()), text);
 }
 
 int64_t Memory::room_left(const Backend& backend) const { return room_on(backend) - total(); }

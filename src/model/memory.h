@@ -15,6 +15,8 @@ class Memory {
   Arena& operator[](Use use) { return arenas_.at(static_cast<size_t>(use)); }
 
   int64_t total() const;
+  /// Those that are not empty, by name.
+  std::vector<std::pair<std::string_view, int64_t>> parts() const;
   /// "2.10 GiB: weights 512.00 MiB, ..."
   std::string describe() const;
 

@@ -7,8 +7,17 @@
 namespace octavo {
 
 Context Model::context(Backend& backend, Scaling scaling) const {
-  return {backend, memory_[Use::scratch], numerics().activations, scaling,
-          static_cast<int32_t>(numerics().recipe.margin)};
+  return {.backend = backend,
+          .scratch = memory_[Use::scratch],
+          .dtype = numerics().activations,
+          .scaling = scaling,
+          .margin = static_cast<int32_t>(numerics().recipe.margin),
+          .splitters = mesh().shape.tensor > 1 ? &mesh().tensor : nullptr};
+}
+
+const Group& Model::holders() const {
+  if (lora_) return Mesh::alone().all;
+  return mesh().shape.shards(Zero::optimizer) ? mesh().all : mesh().tensor;
 }
 
 Context Model::step_context(Backend& backend) const {
@@ -20,7 +29,7 @@ Context Model::validation_context(Backend& backend) const {
 }
 
 void Model::plan(Backend& backend) const {
-  set_weights(backend, [](const Parameter& /*parameter*/, const Tensor& /*to*/) {});
+  randomize(backend, 0);
   cast_weights(context(backend, Scaling::current));
 }
 
@@ -30,19 +39,34 @@ void Model::start(Backend& backend) const {
 }
 
 void Model::set_weights(Backend& backend, const ParameterSource& source, const CodeSource& codes) const {
-  if (frozen_) return frozen_->set(context(backend, Scaling::current), source, codes);
-  for (const Parameter& parameter : layout_.all()) source(parameter, weights_.of(parameter));
+  const auto by_windows = [&](const Parameter& held, const Tensor& to) {
+    if (placement_.is_sharded(held)) backend.run(Fill{to}, memory_[Use::scratch]);
+    for (const Window& window : placement_.windows(layout_.at(held.name), mesh().seat()))
+      source(window.part, window.in_held(to));
+  };
+  if (!frozen_) {
+    for (const Parameter& held : held_.all()) by_windows(held, weights_.of(held));
+    return;
+  }
+  const bool is_whole = mesh().shape.tensor == 1 && !mesh().shape.shards(Zero::weights);
+  frozen_->set(context(backend, Scaling::current).sharing_scales(is_whole ? nullptr : &mesh().all), by_windows,
+               is_whole ? codes : CodeSource());
 }
 
 void Model::randomize(Backend& backend, uint64_t seed) const {
-  uint64_t index = 0;
-  set_weights(backend, [&](const Parameter& parameter, const Tensor& to) {
-    const bool matrix = parameter.kind == Parameter::Kind::matrix;
-    backend.run(Fill{.out = to,
-                     .mean = parameter.kind == Parameter::Kind::gain ? 1.0F : 0.0F,
-                     .deviation = matrix ? static_cast<float>(config().initial_deviation) : 0.0F,
-                     .key = random_bits(random_key(seed, RandomUse::weights), index++)},
-                memory_[Use::scratch]);
+  Arena& scratch = memory_[Use::scratch];
+  set_weights(backend, [&](const Parameter& part, const Tensor& to) {
+    const Parameter& whole = layout_.at(part.name);
+    const uint64_t key = random_bits(random_key(seed, RandomUse::weights), &whole - layout_.all().data());
+    const Arena::Scope scope(scratch);
+    const Tensor rows = part.cols == whole.cols ? to : scratch.matrix(to.dtype, part.rows, whole.cols);
+    backend.run(
+        Fill{.out = rows,
+             .mean = part.kind == Parameter::Kind::gain ? 1.0F : 0.0F,
+             .deviation = part.kind == Parameter::Kind::matrix ? static_cast<float>(config().initial_deviation) : 0.0F,
+             .key = key_after(key, part.first_row * whole.cols)},
+        scratch);
+    if (rows.data != to.data) backend.run(Cast{rows.slice_cols(part.first_col, part.cols), {to}}, scratch);
   });
 }
 
@@ -52,7 +76,34 @@ void Model::start_adapters(Backend& backend, uint64_t seed) const {
 }
 
 void Model::cast_weights(const Context& context) const {
-  for (const auto& [stored, cast] : casts_) cast.run(context, stored);
+  const Context of_shards = context.sharing_scales(mesh().shape.shards(Zero::optimizer) ? &mesh().data : nullptr);
+  for (const auto& [from, cast] : casts_) cast.run(of_shards, from);
+  for (const SplitBias& bias : split_biases_) bias.refresh(context);
+  traffic_.gather_kept_weights(context);
+}
+
+void Model::share_amaxes(const Context& context) const {
+  if (scales_.size() > 0) mesh().all.run(context.scratch, {Collective::Kind::largest, scales_.as_floats()});
+}
+
+void Model::finish_grads(const Context& context) const {
+  for (const SplitBias& bias : split_biases_) bias.hand_in_grad(context);
+  traffic_.clear_grads(context);
+  mesh().all.run(context.scratch, {Collective::Kind::sum, lora_ ? grads_.matrices : grads_.vectors});
+}
+
+void Model::clear_grads(const Context& context) const {
+  finish_grads(context);
+  context.run(Fill{grads_.matrices});
+  if (grads_.vectors) context.run(Fill{grads_.vectors});
+}
+
+Tensor Model::whole_weight(Arena& scratch, const Parameter& parameter) const {
+  const Tensor held = weights_.of(held_layout().at(parameter.name));
+  if (!placement_.is_sharded(parameter)) return held;
+  const Tensor whole = scratch.matrix(held.dtype, held.rows * mesh().shape.data, held.cols);
+  mesh().data.run(scratch, {Collective::Kind::gather, whole, held});
+  return whole.slice_rows(0, parameter.rows);
 }
 
 }  // namespace octavo

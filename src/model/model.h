@@ -5,6 +5,8 @@
 #include "model/lora_layout.h"
 #include "model/memory.h"
 #include "model/numerics.h"
+#include "model/split_layers.h"
+#include "model/traffic.h"
 #include "quant/scale_table.h"
 
 namespace octavo {
@@ -17,6 +19,7 @@ struct ModelOptions {
   std::optional<LoraSettings> lora;  ///< kept apart from the weights
   bool one_layout = false;           ///< of each FP8 weight, which the backward pass then transposes
   double temperature = 1;            ///< divides the logits
+  const Mesh* mesh = &Mesh::alone();
 };
 
 /// Places a model's weights, gradients and scales in memory, and wires a Decoder to them.
@@ -28,6 +31,8 @@ class Model {
 
   const ModelConfig& config() const { return options_.config; }
   const Numerics& numerics() const { return options_.numerics; }
+  const Mesh& mesh() const { return *options_.mesh; }
+  const Placement& placement() const { return placement_; }
   /// Of the model itself, without adapters.
   const ParameterLayout& layout() const { return layout_; }
   const std::optional<LoraLayout>& lora() const { return lora_; }
@@ -38,8 +43,13 @@ class Model {
 
   /// What training changes: all the parameters, or the adapters alone.
   const ParameterLayout& trained_layout() const { return lora_ ? lora_->parameters() : layout_; }
+  /// This rank's part of that, which is how the next two are laid out.
+  const ParameterLayout& held_layout() const { return lora_ ? lora_->parameters() : held_; }
   const FlatParameters& weights() const { return weights_; }
   const FlatParameters& grads() const { return grads_; }
+
+  /// The ranks that together hold each trained matrix once.
+  const Group& holders() const;
 
   Context context(Backend& backend, Scaling scaling) const;
   /// For a training step, and for validation between steps, under the model's recipe.
@@ -51,7 +61,7 @@ class Model {
   /// Uploads the constants and fresh scales. Call it once the memory is real.
   void start(Backend& backend) const;
 
-  /// Sets the parameters of `layout`, one at a time.
+  /// Sets the parameters of `layout`, one at a time. `source` is asked for the windows that this rank holds.
   void set_weights(Backend& backend, const ParameterSource& source, const CodeSource& codes = {}) const;
   void randomize(Backend& backend, uint64_t seed) const;
   /// Gives any adapters their first values.
@@ -59,15 +69,29 @@ class Model {
 
   /// Makes the copies of the weights that the layers read. Call it whenever the weights change.
   void cast_weights(const Context& context) const;
+  /// Gives every rank each tensor's largest amax, in one collective. Scales that differed must then be fitted again.
+  void share_amaxes(const Context& context) const;
+  /// After a step's last backward pass: sums over the ranks the small gradients, which that has left.
+  void finish_grads(const Context& context) const;
+  void clear_grads(const Context& context) const;
+  /// A trained parameter in its stored type. Shards are gathered in scratch space; split layers are not.
+  Tensor whole_weight(Arena& scratch, const Parameter& parameter) const;
 
  private:
   /// Absent if the model has no such parameter.
   Tensor find(const FlatParameters& values, const std::string& name) const;
   Tensor grad_of(const std::string& name) const { return frozen_ ? Tensor{} : find(grads_, name); }
+  /// With the shape that this rank's layer sees.
+  Parameter split(const std::string& name) const { return placement_.split(layout_.at(name), mesh().tensor.rank()); }
+  /// What this rank stores of a matrix, unquantized.
+  Tensor stored(const std::string& name) { return frozen_ ? frozen_->plain(held_.at(name)) : find(weights_, name); }
+  Tensor wire_grad(const Parameter& matrix);
   /// A flat buffer in the type of the activations.
   Tensor wire_flat(const Tensor& stored);
   Embedding wire_embedding(const std::string& name);
-  Layouts wire_weight(const std::string& name, const Parameter& weight, bool fp8);
+  Tensor wire_plain(const Parameter& weight);
+  Layouts wire_fp8(const std::string& name, const Parameter& weight);
+  void wire_bias(Linear& linear, const std::string& name, const Parameter& whole_weight);
   Quantizer labelled(Quantizer quantizer, const std::string& name);
   Quantizer wire_quantizer(const std::string& name, DType format);
   Linear wire_linear(const std::string& name, const std::string& weight, bool fp8);
@@ -79,6 +103,9 @@ class Model {
   ModelOptions options_;
   Memory& memory_;
   ParameterLayout layout_;
+  Placement placement_;
+  ParameterLayout held_;
+  ParameterTraffic traffic_;
   LinearNames names_;
   std::optional<LoraLayout> lora_;
   std::optional<FrozenWeights> frozen_;  ///< unless all the parameters are trained
@@ -90,6 +117,7 @@ class Model {
   std::vector<std::string> cast_names_;
   Tensor rotary_table_;
   std::vector<std::pair<Tensor, WeightCast>> casts_;
+  std::vector<SplitBias> split_biases_;
   Decoder decoder_;
 };
 

@@ -23,14 +23,17 @@ Model::Model(const ModelOptions& options, Memory& memory)
     : options_(options),
       memory_(memory),
       layout_(options.config),
+      placement_(options.config, mesh().shape, options.lora || !options.training),
+      held_(placement_.held(layout_, mesh().tensor.rank())),
+      traffic_(mesh(), memory, options.config.layers),
       names_(options.config),
       scales_(memory[Use::cast_weights], options.numerics.recipe,
               options.config.layers * kScalesInLayer + kScalesInLinear) {
   names_.check(numerics().in_bf16.names, "--bf16-layers");
   if (options.lora) lora_.emplace(layout_, names_, *options.lora);
-  if (lora_ || !options.training) frozen_.emplace(layout_, numerics().activations, memory[Use::weights]);
-  if (options.training || lora_) weights_ = trained_layout().allocate(memory[Use::weights], numerics().weights);
-  if (options.training) grads_ = trained_layout().allocate(memory[Use::gradients], numerics().weights);
+  if (lora_ || !options.training) frozen_.emplace(held_, numerics().activations, memory[Use::weights]);
+  if (options.training || lora_) weights_ = held_layout().allocate(memory[Use::weights], numerics().weights);
+  if (options.training) grads_ = held_layout().allocate(memory[Use::gradients], numerics().weights);
   cast_vectors_.vectors = wire_flat(frozen_ ? frozen_->vectors() : weights_.vectors);
   if (lora_) cast_adapters_.matrices = wire_flat(weights_.matrices);
   if (config().learned_positions) {
@@ -45,10 +48,12 @@ Model::Model(const ModelOptions& options, Memory& memory)
   decoder_.head = {wire_linear("head", config().tied_embeddings ? "embedding" : "head.weight", numerics().fp8_head)};
   decoder_.head.linear.fast_backward = false;
   decoder_.head.linear.factor = static_cast<float>(1 / options.temperature);
+  decoder_.splitters = mesh().shape.tensor;
+  if (mesh().shape.data > 1) decoder_.hooks = &traffic_;
 }
 
 Tensor Model::find(const FlatParameters& values, const std::string& name) const {
-  const Parameter* parameter = layout_.find(name);
+  const Parameter* parameter = held_.find(name);
   return parameter != nullptr ? values.of(*parameter) : Tensor{};
 }
 
@@ -59,32 +64,64 @@ Tensor Model::wire_flat(const Tensor& stored) {
   return cast;
 }
 
-Embedding Model::wire_embedding(const std::string& name) {
-  return {frozen_ ? frozen_->plain(layout_.at(name)) : find(weights_, name), grad_of(name)};
+Tensor Model::wire_grad(const Parameter& matrix) {
+  return frozen_ ? Tensor{} : traffic_.grad(matrix, grad_of(matrix.name));
 }
 
-Layouts Model::wire_weight(const std::string& name, const Parameter& weight, bool fp8) {
+Embedding Model::wire_embedding(const std::string& name) {
+  const Parameter table = split(name);
+  return {placement_.is_sharded(table) ? traffic_.gathered(table, stored(name)) : stored(name), wire_grad(table)};
+}
+
+Tensor Model::wire_plain(const Parameter& weight) {
+  Tensor held = stored(weight.name);
+  if (held.dtype != numerics().activations) {
+    casts_.push_back(
+        {held, {{.plain = memory_[Use::cast_weights].matrix(numerics().activations, held.rows, held.cols)}}});
+    held = casts_.back().second.out.plain;
+  }
+  return placement_.is_sharded(weight) ? traffic_.gathered(weight, held) : held;
+}
+
+Layouts Model::wire_fp8(const std::string& name, const Parameter& weight) {
+  const std::vector<StoredWeight> parts = split_parts(names_.parts_of(weight.name), mesh().shape.tensor);
+  const bool is_sharded = placement_.is_sharded(weight);
   WeightCast::Request request{.rows = weight.rows,
                               .cols = weight.cols,
                               .by_rows = numerics().by_rows,
-                              .parts = names_.parts_of(weight.name),
+                              .parts = parts,
                               .for_backward = options_.training,
-                              .one_layout = options_.one_layout};
-  if (frozen_) return fp8 ? frozen_->fp8(weight, request, uses(RecipeKind::block)) : Layouts{frozen_->plain(weight)};
-
-  const Tensor stored = weights_.of(weight);
-  Arena& arena = memory_[Use::cast_weights];
-  if (fp8) {
+                              .one_layout = options_.one_layout || traffic_.passes_through(weight)};
+  if (!frozen_) {
     const Quantizer quantizer = wire_quantizer(name + ".weight", DType::e4m3);
     request.scale = quantizer.scale;
     request.label = quantizer.label;
-    casts_.emplace_back(stored, WeightCast::to_fp8(arena, request));
-  } else if (stored.dtype != numerics().activations) {
-    casts_.push_back({stored, {{.plain = arena.matrix(numerics().activations, stored.rows, stored.cols)}}});
-  } else {
-    return {.plain = stored};
   }
-  return casts_.back().second.out;
+  if (is_sharded && uses(RecipeKind::block)) return traffic_.cast_when_gathered(weight, stored(weight.name), request);
+
+  const Parameter& held = held_.at(weight.name);
+  request.rows = held.rows;
+  request.for_backward = options_.training && !is_sharded;
+  Layouts out =
+      frozen_
+          ? frozen_->fp8(held, request, uses(RecipeKind::block))
+          : casts_.emplace_back(weights_.of(held), WeightCast::to_fp8(memory_[Use::cast_weights], request)).second.out;
+  if (!is_sharded) return out;
+  out.fp8 = traffic_.gathered(weight, out.fp8);
+  if (!request.one_layout) out.fp8_transposed = traffic_.transposed(weight, out.fp8);
+  return out;
+}
+
+void Model::wire_bias(Linear& linear, const std::string& name, const Parameter& whole_weight) {
+  const int64_t rank = mesh().tensor.rank();
+  linear.bias = find(cast_vectors_, name);
+  linear.bias_grad = grad_of(name);
+  if (placement_.splits_inputs(whole_weight) && rank > 0) linear.bias = {};  // the ranks' outputs are summed
+  if (!linear.bias || !placement_.splits_outputs(whole_weight)) return;
+  const SplitBias& own = split_biases_.emplace_back(memory_[Use::cast_weights], linear.bias, linear.bias_grad,
+                                                    placement_.outputs_of(whole_weight, rank));
+  linear.bias = own.values();
+  linear.bias_grad = own.grad();
 }
 
 Quantizer Model::labelled(Quantizer quantizer, const std::string& name) {
@@ -99,16 +136,18 @@ Quantizer Model::wire_quantizer(const std::string& name, DType format) {
 }
 
 Linear Model::wire_linear(const std::string& name, const std::string& weight, bool fp8) {
-  const Parameter& parameter = layout_.at(weight);
+  const Parameter parameter = split(weight);
   Linear linear{.inputs = parameter.cols,
                 .outputs = parameter.rows,
-                .weight = wire_weight(name, parameter, fp8),
-                .stored_weight = frozen_ ? Tensor{} : weights_.of(parameter),
-                .bias = find(cast_vectors_, name + ".bias"),
-                .weight_grad = grad_of(weight),
-                .bias_grad = grad_of(name + ".bias"),
+                .weight = fp8 ? wire_fp8(name, parameter) : Layouts{wire_plain(parameter)},
+                .stored_weight = frozen_ || placement_.is_sharded(parameter) ? Tensor{} : stored(weight),
+                .weight_grad = wire_grad(parameter),
                 .settled_weight = !options_.training};
-  if (lora_) linear.lora = lora_->wire(weight, cast_adapters_, grads_);
+  wire_bias(linear, name + ".bias", layout_.at(weight));
+  if (lora_) {
+    linear.lora = split_adapter(lora_->wire(weight, cast_adapters_, grads_), placement_, layout_.at(weight),
+                                mesh().tensor.rank());
+  }
   if (!fp8) return linear;
   const Recipe& recipe = numerics().recipe;
   linear.input_quantizer = wire_quantizer(name + ".input", DType::e4m3);
@@ -149,7 +188,7 @@ TransformerLayer Model::wire_layer(int64_t index) {
   };
   // In the order in which they run, which is that of the health figures.
   const Attention attention{{wire_norm(prefix + "attention_norm"), linear("qkv")},
-                            config().heads,
+                            placement_.heads(),
                             rotary_table_,
                             linear("out"),
                             config().window,

@@ -14,7 +14,9 @@ struct Parameter {
   Kind kind = Kind::matrix;
   int64_t rows = 0;
   int64_t cols = 0;
-  int64_t offset = 0;  ///< within its flat buffer
+  int64_t offset = 0;     ///< within its flat buffer
+  int64_t first_row = 0;  ///< where this is only a window on the parameter
+  int64_t first_col = 0;
 };
 
 /// One value for every element of every parameter: the weights, their gradients, or a moment. The optimizer sees two

@@ -7,14 +7,17 @@
 namespace octavo {
 
 Pass::Pass(const Model& model, const BatchShape& shape, Keeping keeping, Memory& memory, const Coaching& coaching)
-    : decoder_(model.decoder()),
+    : mesh_(model.mesh()),
+      decoder_(model.decoder()),
       coaching_(coaching),
-      shape_(shape),
-      chunk_size_(decoder_.head.chunk_size()),
-      batch_(memory[Use::activations], shape, model.config()),
+      // Each rank's share of the rows must be whole tiles of an FP8 operand.
+      shape_(shape.in_units_of(decoder_.splitters > 1 ? decoder_.splitters * kPadding : 1)),
+      vocabulary_(model.config().vocabulary),
+      chunk_size_(LossHead::chunk_size(ceil_div(model.config().vocabulary, decoder_.splitters))),
+      batch_(memory[Use::activations], shape_, model.config(), mesh_.tensor.ranks()),
       total_(memory[Use::activations].vector(DType::f32, 1).as<float>()),
-      losses_(memory[Use::activations].vector(DType::f32, shape.tokens)),
-      activations_(decoder_.plan(memory[Use::activations], model.numerics().activations, shape.tokens, keeping)) {}
+      losses_(memory[Use::activations].vector(DType::f32, shape_.tokens)),
+      activations_(decoder_.plan(memory[Use::activations], model.numerics().activations, shape_.tokens, keeping)) {}
 
 Predictions Pass::predictions_in(int64_t chunk) const {
   const int64_t first = chunk * chunk_size_;
@@ -23,8 +26,7 @@ Predictions Pass::predictions_in(int64_t chunk) const {
 
 void Pass::forward(const Context& context, bool gradients) const {
   if (coaching_.teacher != nullptr && gradients) coaching_.teacher->forward(context.backend, batch_.input());
-  decoder_.forward(context.with_live_rows(batch_.live_rows()), batch_.input(gradients ? coaching_.dropout : 0),
-                   activations_);
+  decoder_.forward(batch_.narrow(context), batch_.input(gradients ? coaching_.dropout : 0), activations_);
 }
 
 void Pass::score(const Context& context, int64_t chunk) const {
@@ -48,11 +50,11 @@ void Pass::head(const Context& context, int64_t chunk, float* loss, bool gradien
 }
 
 void Pass::backward(const Context& context) const {
-  decoder_.backward(context.with_live_rows(batch_.live_rows()), batch_.input(coaching_.dropout), activations_);
+  decoder_.backward(batch_.narrow(context), batch_.input(coaching_.dropout), activations_);
 }
 
 void Pass::run(const Context& context, int64_t predictions, float* loss, bool gradients) const {
-  if (predictions == 0) return;
+  if (skips(predictions)) return;
   forward(context, gradients);
   for (int64_t chunk = 0; chunk < chunks_for(predictions); ++chunk) head(context, chunk, loss, gradients);
   if (gradients) backward(context);
@@ -72,13 +74,21 @@ std::vector<float> Pass::log_probabilities(const Context& context, const Batch& 
   return read_log_probabilities(context.backend, predictions);
 }
 
+Tensor Pass::whole_logits(const Context& context, int64_t chunk) const {
+  const Tensor own = decoder_.head.logits(context, activations_.hidden, predictions_in(chunk).rows);
+  if (context.splitters == nullptr) return own;
+  const Tensor all = context.temporary(own.rows, vocabulary_);
+  fill_by_shares(context, all, [&](const Tensor& to) { context.run(Cast{own, {to}}); });
+  return all;
+}
+
 std::vector<float> Pass::logits(const Context& context, const Batch& batch, int64_t most) const {
   const int64_t count = std::min(upload(context.backend, batch), most);
   forward(context, false);
   std::vector<float> values;
   for (int64_t chunk = 0; chunk < chunks_for(count); ++chunk) {
     const Arena::Scope scope(context.scratch);
-    const Tensor all = decoder_.head.logits(context, activations_.hidden, predictions_in(chunk).rows);
+    const Tensor all = whole_logits(context, chunk);
     const Tensor wanted = all.slice_rows(0, std::min(all.rows, count - chunk * chunk_size_));
     std::ranges::copy(read_floats(context.backend, wanted), std::back_inserter(values));
   }

@@ -18,13 +18,16 @@ class Pass {
   /// Keeps references to `model` and any teacher.
   Pass(const Model& model, const BatchShape& shape, Keeping keeping, Memory& memory, const Coaching& coaching = {});
 
+  const Mesh& mesh() const { return mesh_; }
   const BatchShape& shape() const { return shape_; }
   const DeviceBatch& batch() const { return batch_; }
   const Decoder& decoder() const { return decoder_; }
   const Decoder::Activations& activations() const { return activations_; }
 
   /// How many head chunks hold this many predictions.
-  int64_t chunks_for(int64_t predictions) const { return ceil_div(predictions, chunk_size_); }
+  int64_t chunks_for(int64_t predictions) const { return ceil_div(std::max<int64_t>(predictions, 1), chunk_size_); }
+  /// Whether a micro-batch can be left out. Among several ranks, none can.
+  bool skips(int64_t predictions) const { return predictions == 0 && mesh_.shape.size() == 1; }
 
   void forward(const Context& context, bool gradients) const;
   /// Writes a chunk's part of `losses`.
@@ -51,17 +54,21 @@ class Pass {
     for (const int64_t chunk : {int64_t{0}, chunks_for(shape_.tokens) - 1}) score(context, chunk);
     if (activations_.keeping.keep != Keep::nothing) return;
     const Arena::Scope scope(context.scratch);
-    decoder_.head.logits(context, activations_.hidden, predictions_in(0).rows);
+    whole_logits(context, 0);
   }
 
  private:
   /// Returns how many of its predictions count.
   int64_t upload(Backend& backend, const Batch& batch) const;
   Predictions predictions_in(int64_t chunk) const;
+  /// In scratch space.
+  Tensor whole_logits(const Context& context, int64_t chunk) const;
 
+  const Mesh& mesh_;
   const Decoder& decoder_;
   Coaching coaching_;
   BatchShape shape_;
+  int64_t vocabulary_;
   int64_t chunk_size_;
   DeviceBatch batch_;
   float* total_;

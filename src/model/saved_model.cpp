@@ -36,8 +36,7 @@ Lineage Lineage::of(const ModelFolder& folder, const fs::path& name) {
 
 const char* trained_file(const Model& model) { return model.lora() ? kAdapterWeights : kWeightsFile; }
 
-std::string save_model(Backend& backend, const Model& model, const FlatParameters& weights, const Tokenizer& tokenizer,
-                       const Lineage& lineage, const fs::path& folder) {
+void describe_model(const Model& model, const Tokenizer& tokenizer, const Lineage& lineage, const fs::path& folder) {
   write_file_atomically(folder / "generation_config.json",
                         generation_json(model.config(), lineage.generation_settings));
   // Beside a config.json, transformers would look for the base's weights in the adapter's own folder.
@@ -48,7 +47,6 @@ std::string save_model(Backend& backend, const Model& model, const FlatParameter
     write_file_atomically(folder / kBaseRecord, nlohmann::json{{"fingerprint", lineage.fingerprint}}.dump(2) + "\n");
   }
   tokenizer.save(folder);
-  return save_parameters(backend, model, weights, folder / trained_file(model));
 }
 
 ModelConfig read_saved_config(const fs::path& folder) {

@@ -20,12 +20,11 @@ struct Lineage {
 /// The name of the file with the trained parameters.
 const char* trained_file(const Model& model);
 
-/// Writes the files of a ModelFolder into an existing folder. `weights` are the model's own, or a copy.
-/// Returns the checksum of the trained file.
-std::string save_model(Backend& backend, const Model& model, const FlatParameters& weights, const Tokenizer& tokenizer,
-                       const Lineage& lineage, const std::filesystem::path& folder);
+/// Writes all the files of a ModelFolder but that one, into an existing folder.
+void describe_model(const Model& model, const Tokenizer& tokenizer, const Lineage& lineage,
+                    const std::filesystem::path& folder);
 
-/// The config that save_model() wrote there.
+/// The config that describe_model() wrote there.
 ModelConfig read_saved_config(const std::filesystem::path& folder);
 
 }  // namespace octavo

@@ -5,6 +5,7 @@
 
 #include "core/convert.h"
 #include "core/error.h"
+#include "model/weight_index.h"
 #include "ops/transfer.h"
 
 namespace octavo {
@@ -39,13 +40,13 @@ struct Place {
   bool transposed;
 };
 
-std::vector<Place> places_of(const Model& model, const FlatParameters& values) {
-  const std::optional<LoraLayout>& lora = model.lora();
+std::vector<Place> places_of(const Model& model, const ParameterLayout& layout, const FlatParameters& values) {
   std::vector<Place> places;
-  for (const StoredWeight& weight : lora ? lora->stored() : family_of(model.config()).weights(model.config())) {
-    const Parameter& parameter = model.trained_layout().at(weight.parameter);
-    const Tensor view = part_of(values.of(parameter), weight, parameter);
-    places.push_back({view, {weight.name, view.dtype, stored_shape(weight, parameter)}, weight.transposed});
+  for (const StoredWeight& weight : trained_tensors(model)) {
+    const Parameter* parameter = layout.find(weight.parameter);
+    if (parameter == nullptr) continue;
+    const Tensor view = part_of(values.of(*parameter), weight, *parameter);
+    places.push_back({view, {weight.name, view.dtype, stored_shape(weight, *parameter)}, weight.transposed});
   }
   return places;
 }
@@ -67,20 +68,42 @@ void write_tensor(Backend& backend, const Place& place, SafetensorsWriter& write
   });
 }
 
-void read_tensor(Backend& backend, const StoredMatrix& matrix, bool transposed, const Tensor& to) {
-  if (matrix.holds(to.dtype) && !transposed) {
+/// Copies what `to`, which is the view of `window`, has of a stored tensor. Other rows of plain files are never read.
+void read_tensor(Backend& backend, const StoredMatrix& matrix, const StoredWeight& weight, const Parameter& window,
+                 const Tensor& to) {
+  const bool is_matrix = window.kind == Parameter::Kind::matrix;
+  // Copies the common part of the window and a piece of the tensor that starts at this row and column.
+  const auto copy_overlap = [&](const Tensor& piece, int64_t row, int64_t col) {
+    row += (is_matrix ? weight.first : 0) - window.first_row;
+    col += (is_matrix ? 0 : weight.first) - window.first_col;
+    const int64_t top = std::max<int64_t>(row, 0);
+    const int64_t left = std::max<int64_t>(col, 0);
+    const int64_t rows = std::min(row + piece.rows, to.rows) - top;
+    const int64_t cols = std::min(col + piece.cols, to.cols) - left;
+    if (rows <= 0 || cols <= 0) return;
+    backend.copy(piece.slice_rows(top - row, rows).slice_cols(left - col, cols),
+                 to.slice_rows(top, rows).slice_cols(left, cols));
+    backend.synchronize();
+  };
+  const int64_t outputs = weight.transposed ? matrix.cols() : matrix.rows();
+  if (is_matrix && (weight.first >= window.first_row + to.rows || weight.first + outputs <= window.first_row)) return;
+  if (matrix.holds(to.dtype) && !weight.transposed) {
     matrix.read_bytes([&](int64_t first, std::span<const std::byte> bytes) {
-      const int64_t rows = std::ssize(bytes) / to.row_bytes();
-      backend.copy(Tensor::dense(const_cast<std::byte*>(bytes.data()), to.dtype, rows, to.cols),
-                   to.slice_rows(first, rows));
-      backend.synchronize();
+      const int64_t rows = std::ssize(bytes) / matrix.cols() / size_of(to.dtype);
+      copy_overlap(Tensor::dense(const_cast<std::byte*>(bytes.data()), to.dtype, rows, matrix.cols()), first, 0);
     });
     return;
   }
+  std::vector<std::byte> bytes;
   matrix.read_values([&](int64_t first, std::span<float> values) {
     const int64_t rows = std::ssize(values) / matrix.cols();
-    if (transposed) return write_floats(backend, transpose(values, matrix.cols()), to.slice_cols(first, rows));
-    write_floats(backend, values, to.slice_rows(first, rows));
+    bytes.resize(values.size() * size_of(to.dtype));
+    if (weight.transposed) {
+      store_floats(transpose(values, matrix.cols()), to.dtype, bytes.data());
+      return copy_overlap(Tensor::dense(bytes.data(), to.dtype, matrix.cols(), rows), 0, first);
+    }
+    store_floats(values, to.dtype, bytes.data());
+    copy_overlap(Tensor::dense(bytes.data(), to.dtype, rows, matrix.cols()), first, 0);
   });
 }
 
@@ -185,7 +208,7 @@ void WeightFiles::load(Backend& backend, const Parameter& parameter, const Tenso
   bool found = false;
   for (const Entry& entry : entries_) {
     if (entry.weight.parameter != parameter.name) continue;
-    read_tensor(backend, entry.matrix, entry.weight.transposed, part_of(to, entry.weight, parameter));
+    read_tensor(backend, entry.matrix, entry.weight, parameter, to);
     found = true;
   }
   if (!found) fail("the model's files have no parameter {}", parameter.name);
@@ -210,9 +233,13 @@ std::string WeightFiles::fingerprint() const {
   return checksum.hex();
 }
 
+std::vector<StoredWeight> trained_tensors(const Model& model) {
+  return model.lora() ? model.lora()->stored() : family_of(model.config()).weights(model.config());
+}
+
 std::string save_parameters(Backend& backend, const Model& model, const FlatParameters& values,
-                            const std::filesystem::path& file) {
-  std::vector<Place> places = places_of(model, values);
+                            const std::filesystem::path& file, const ParameterLayout* share) {
+  std::vector<Place> places = places_of(model, share != nullptr ? *share : model.trained_layout(), values);
   std::vector<TensorInfo> tensors;
   // Wide types first, so that every tensor lies aligned.
   std::stable_partition(places.begin(), places.end(),
@@ -226,10 +253,15 @@ std::string save_parameters(Backend& backend, const Model& model, const FlatPara
 
 void load_parameters(Backend& backend, const Model& model, const FlatParameters& values,
                      const std::filesystem::path& file) {
-  const WeightSource source{{file}};
+  const WeightSource source{file_or_shards(file)};
   TensorFiles tensors(source.files);
-  for (const Place& place : places_of(model, values)) {
-    read_tensor(backend, take_matrix(tensors, source, place.stored, ""), place.transposed, place.view);
+  for (const StoredWeight& weight : trained_tensors(model)) {
+    const Parameter& whole = model.trained_layout().at(weight.parameter);
+    const StoredMatrix matrix =
+        take_matrix(tensors, source, {.name = weight.name, .shape = stored_shape(weight, whole)}, "");
+    const Tensor held = values.of(model.held_layout().at(whole.name));
+    for (const Window& window : model.placement().windows(whole, model.mesh().seat()))
+      read_tensor(backend, matrix, weight, window.part, window.in_held(held));
   }
   refuse_unused(tensors, {});
 }

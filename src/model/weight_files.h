@@ -30,7 +30,7 @@ class WeightFiles {
   /// Checks every name, shape and scale. The files must hold every tensor of the model, and nothing else that matters.
   WeightFiles(const ModelConfig& config, const WeightSource& source);
 
-  /// Streams a parameter to `to`, which has its shape and is BF16 or FP32. Waits for the device.
+  /// Streams a parameter, or a window on it, to `to`, which has its shape and is BF16 or FP32. Waits for the device.
   void load(Backend& backend, const Parameter& parameter, const Tensor& to) const;
 
   bool has_fp32_matrices() const;
@@ -46,11 +46,15 @@ class WeightFiles {
   std::vector<Entry> entries_;
 };
 
-/// `values` are the weights that the model trains, or anything laid out like them. Returns the file's checksum.
-std::string save_parameters(Backend& backend, const Model& model, const FlatParameters& values,
-                            const std::filesystem::path& file);
+/// Under the names that its files give them.
+std::vector<StoredWeight> trained_tensors(const Model& model);
 
-/// Reads what save_parameters() wrote.
+/// `values` are the whole weights that the model trains, or anything laid out like them, or else like `share`, which
+/// has only some. Returns the file's checksum.
+std::string save_parameters(Backend& backend, const Model& model, const FlatParameters& values,
+                            const std::filesystem::path& file, const ParameterLayout* share = nullptr);
+
+/// Reads this rank's part of what save_parameters() wrote, to that file or to the shards that its index lists.
 void load_parameters(Backend& backend, const Model& model, const FlatParameters& values,
                      const std::filesystem::path& file);
 

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
+#include "io/file.h"
 #include "io/json.h"
 #include "model/config_fields.h"
 
@@ -31,21 +32,38 @@ bool has_weight_files(const fs::path& folder) {
 }
 
 std::vector<fs::path> find_weight_files(const fs::path& folder) {
-  if (fs::exists(folder / kWeightsFile)) return {folder / kWeightsFile};
-  if (!fs::exists(folder / kWeightIndex)) {
+  if (!has_weight_files(folder)) {
     for (const char* pickle : {"pytorch_model.bin", "pytorch_model.bin.index.json", "consolidated.00.pth"}) {
       if (fs::exists(folder / pickle)) refuse_pickle(folder.string(), kWeightsFile, pickle);
     }
     reject("{} has no {}; save the model in that format, or name its config.json to train it from random weights",
            folder.string(), kWeightsFile);
   }
+  return file_or_shards(folder / kWeightsFile);
+}
+
+std::vector<fs::path> file_or_shards(const fs::path& file) {
+  const fs::path index = file.string() + ".index.json";
+  if (fs::exists(file) || !fs::exists(index)) return {file};
+  const fs::path folder = file.parent_path();
   std::vector<fs::path> files;
-  for (const std::string& shard : read_shard_names(folder / kWeightIndex)) {
+  for (const std::string& shard : read_shard_names(index)) {
     if (!fs::exists(files.emplace_back(folder / shard))) {
-      reject("{} lacks the shard {}, which {} lists; copy or download it again", folder.string(), shard, kWeightIndex);
+      reject("{} lacks the shard {}, which {} lists; copy or download it again", folder.string(), shard,
+             index.filename().string());
     }
   }
   return files;
+}
+
+std::string shard_name(const fs::path& file, int64_t index, int64_t count) {
+  if (count == 1) return file.filename();
+  return fmt::format("{}-{:05}-of-{:05}.safetensors", file.stem().string(), index + 1, count);
+}
+
+void write_shard_index(const fs::path& file, const std::map<std::string, std::string>& shards, int64_t bytes) {
+  const nlohmann::json index{{"metadata", {{"total_size", bytes}}}, {"weight_map", shards}};
+  write_file_atomically(file.string() + ".index.json", index.dump(2) + "\n");
 }
 
 void refuse_pickle(std::string_view model, std::string_view wanted, std::string_view pickle) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/backend.h"
+#include "parallel/mesh.h"
 
 namespace octavo {
 
@@ -36,6 +36,12 @@ struct Context {
   int32_t margin = 0;
   const int32_t* live_rows = nullptr;  ///< on the device: rows past it are padding
   Inspector* inspector = nullptr;
+  /// The ranks that split the layers, if several do. Between layers each has its own share of the rows.
+  const Group* splitters = nullptr;
+  const int32_t* own_live_rows = nullptr;  ///< `live_rows` within that share
+  const Group* scale_sharers = nullptr;    ///< agree on an amax before a scale is fitted to it
+  const Group* summers = nullptr;          ///< in place of `splitters`, where each of those ranks has all the rows
+  bool ends_step = false;                  ///< the backward pass is the step's last
 
   void run(const Op& op) const { backend.run(op, scratch); }
   void run(const FusedOp& op) const { backend.run(op, scratch); }
@@ -66,10 +72,37 @@ struct Context {
   Tensor passing(int64_t rows, int64_t cols) const { return {nullptr, dtype, rows, cols, padded(cols)}; }
 
   /// For work beside the pass itself, which no inspector sees.
-  Context with(Scaling other) const { return {backend, scratch, dtype, other, margin, live_rows}; }
-  Context with_live_rows(const int32_t* count) const {
-    return {backend, scratch, dtype, scaling, margin, count, inspector};
+  Context with(Scaling other) const {
+    Context context = *this;
+    context.scaling = other;
+    context.inspector = nullptr;
+    return context;
   }
+  Context with_live_rows(const int32_t* count, const int32_t* own_count = nullptr) const {
+    Context context = *this;
+    context.live_rows = count;
+    context.own_live_rows = own_count;
+    return context;
+  }
+  /// For casts whose results those ranks will gather.
+  Context sharing_scales(const Group* group) const {
+    Context context = *this;
+    context.scale_sharers = group;
+    return context;
+  }
+  /// For an op on this rank's share of the rows.
+  Context on_own_rows() const {
+    return splitters != nullptr ? with_live_rows(own_live_rows, own_live_rows).sharing_scales(splitters) : *this;
+  }
+  /// For steps of few rows, where one collective is quicker than two. The activations must be planned to suit.
+  Context with_whole_rows() const {
+    Context context = *this;
+    std::swap(context.splitters, context.summers);
+    return context;
+  }
+  /// The ranks that split the layers, either way. Null for one alone.
+  const Group* tensor_ranks() const { return splitters != nullptr ? splitters : summers; }
+  int64_t all_rows(int64_t own_rows) const { return own_rows * (splitters != nullptr ? splitters->size() : 1); }
 
  private:
   template <class Producer, class Run>
@@ -82,7 +115,7 @@ struct Context {
     });
     if (!scales.empty() && scaling != Scaling::record && scaling != Scaling::frozen) {
       run_op(probe_of(op));
-      for (Scale* scale : scales) run(FitScale{scale, margin, fit_mode()});
+      for (Scale* scale : scales) fit(scale);
     }
     if (inspector == nullptr) return run_op(op);
     std::vector<Layouts> outputs;
@@ -110,6 +143,12 @@ struct Context {
     if constexpr (requires { op.forward_out; }) op.forward_out = {};
     if constexpr (requires { op.gain_grad; }) op.gain_grad = op.bias_grad = {};
     return op;
+  }
+
+  void fit(Scale* scale) const {
+    if (scale_sharers != nullptr)
+      scale_sharers->run(scratch, {Collective::Kind::largest, Tensor::dense(&scale->amax, DType::f32, 1, 1)});
+    run(FitScale{scale, margin, fit_mode()});
   }
 
   FitScale::Mode fit_mode() const {

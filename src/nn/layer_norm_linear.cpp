@@ -3,7 +3,7 @@
 namespace octavo {
 
 Layouts LayerNormLinear::normalize(const Context& context, const Saved& saved) const {
-  const Layouts normalized = linear.forward_input(context, saved.norm.x.rows, saved.normalized);
+  const Layouts normalized = linear.forward_input(context, context.all_rows(saved.norm.x.rows), saved.normalized);
   norm.forward(context, saved.norm, normalized);
   return normalized;
 }

@@ -15,7 +15,10 @@ struct LayerNormLinear {
     Tensor normalized;  ///< see Linear::keep_input
   };
 
-  Saved plan(const Room& room, const Tensor& x) const { return {LayerNorm::plan(room, x), linear.keep_input(room)}; }
+  /// Rows that were gathered are not kept, but gathered again.
+  Saved plan(const Room& room, const Tensor& x) const {
+    return {LayerNorm::plan(room, x), x.rows == room.rows ? linear.keep_input(room) : Tensor{}};
+  }
 
   /// The norm alone, into scratch space.
   Layouts normalize(const Context& context, const Saved& saved) const;

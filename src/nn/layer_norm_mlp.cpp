@@ -5,7 +5,7 @@ namespace {
 
 void activate(const Context& context, const LayerNormMLP& mlp, const LayerNormMLP::Saved& saved, const Layouts& out) {
   const Arena::Scope scope(context.scratch);
-  const int64_t rows = saved.up.norm.x.rows;
+  const int64_t rows = context.all_rows(saved.up.norm.x.rows);
   const Linear& up = mlp.up.linear;
   Activation op{.kind = mlp.activation, .x = saved.wide.plain, .out = out, .cast_x = saved.wide.without_plain()};
   if (mlp.fused) {
@@ -38,7 +38,7 @@ void LayerNormMLP::backward(const Context& context, const Saved& saved, const La
                             const InputGrad& x_grad) const {
   const Arena::Scope scope(context.scratch);
   const Layouts& wide = saved.wide;
-  const Layouts wide_grad = up.linear.output_grad(context, saved.up.norm.x.rows);
+  const Layouts wide_grad = up.linear.output_grad(context, context.all_rows(saved.up.norm.x.rows));
   const auto op = [&](const Tensor& grad, const Layouts& activated) {
     return ActivationBackward{activation, wide.fp8 ? wide.fp8 : wide.plain, grad, wide_grad, activated, {}, wide.scale};
   };

@@ -13,7 +13,7 @@ struct Linear {
   int64_t outputs = 0;
   /// [outputs, inputs]: plain or FP8. Where the transposed FP8 layout is absent, `backward` makes it in scratch space.
   Layouts weight;
-  Tensor stored_weight;  ///< that `weight` is cast from; absent if it is frozen
+  Tensor stored_weight;  ///< that `weight` is cast from; absent if it is frozen or sharded
   Tensor bias;
   Tensor weight_grad;  ///< absent if the weight is frozen
   Tensor bias_grad;
@@ -27,8 +27,8 @@ struct Linear {
 
   bool fp8() const { return static_cast<bool>(input_quantizer); }
 
-  /// The same layer without FP8, for `forward` alone. Its weight may lie in scratch space. A frozen one keeps the
-  /// rounding of its cast.
+  /// The same layer without FP8, for `forward` alone. Its weight may lie in scratch space. Without `stored_weight` it
+  /// keeps the rounding of its cast.
   Linear in_plain(const Context& context) const;
 
   /// Where to keep an input that its producer's backward kernel could write again. Absent wherever it does, which is

@@ -12,10 +12,10 @@ Tensor narrowed(const Context& context, const Lora& lora, const Tensor& x) {
 /// Calls `visit` with each part, and its columns of `narrow` and of `wide`.
 template <class Visit>
 void for_each_part(const Lora& lora, const Tensor& narrow, const Tensor& wide, Visit visit) {
-  int64_t first = 0;
+  int64_t end = 0;
   for (const Lora::Part& part : lora.parts) {
-    visit(part, narrow.slice_cols(first, part.b.cols), wide.slice_cols(part.first, part.b.rows));
-    first += part.b.cols;
+    if (!part.shares_a) end += part.b.cols;
+    visit(part, narrow.slice_cols(end - part.b.cols, part.b.cols), wide.slice_cols(part.first, part.b.rows));
   }
 }
 
@@ -35,7 +35,12 @@ void Lora::add_output(const Context& context, const Tensor& x, const Tensor& y) 
 Tensor Lora::add_input_grad(const Context& context, const Tensor& y_grad, const Tensor& x_grad) const {
   const Tensor narrow_grad = context.temporary(y_grad.rows, a.rows);
   for_each_part(*this, narrow_grad, y_grad, [&](const Part& part, const Tensor& out, const Tensor& grad) {
-    context.run(Gemm{.a = {grad}, .b = {part.b}, .b_transposed = true, .out = out, .factor = factor});
+    context.run(Gemm{.a = {grad},
+                     .b = {part.b},
+                     .b_transposed = true,
+                     .out = out,
+                     .addend = part.shares_a ? out : Tensor{},
+                     .factor = factor});
   });
   context.run(Gemm{.a = {narrow_grad}, .b = {a}, .b_transposed = true, .out = x_grad, .addend = x_grad});
   return narrow_grad;

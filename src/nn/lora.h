@@ -13,6 +13,7 @@ struct Lora {
     int64_t first = 0;  ///< of the layer's outputs
     Tensor b;           ///< [the part's outputs, rank]
     Tensor b_grad;
+    bool shares_a = false;  ///< with the part before it: ranks have cut one part into pieces
   };
 
   Tensor a;  ///< [parts × rank, inputs]

@@ -20,6 +20,24 @@ struct Chunk {
 
   Tensor floats() const { return context.scratch.vector(DType::f32, rows.cols); }
 
+  /// Runs the head, and returns the targets that the backward pass is to read.
+  Tensor score(const Predictions& chunk, const Tensor& losses, const Tensor& log_sums) const {
+    const Group* ranks = context.splitters;
+    if (ranks == nullptr) {
+      linear.forward_then(context, x, logits, CrossEntropy{{}, chunk.targets, losses, log_sums});
+      return chunk.targets;
+    }
+    const Tensor shares = context.scratch.matrix(DType::f32, 2 * ranks->size(), rows.cols);
+    const Tensor own = shares.slice_rows(2 * ranks->rank(), 2);
+    linear.forward_then(context, x, logits,
+                        CrossEntropy{{}, chunk.targets, own.slice_rows(0, 1), own.slice_rows(1, 1)});
+    ranks->run(context.scratch, {Collective::Kind::gather, shares, own});
+    const Tensor targets = context.scratch.vector(DType::i32, rows.cols);
+    context.run(MergeLosses{shares, chunk.owners, chunk.targets, static_cast<int32_t>(ranks->rank()), losses, log_sums,
+                            targets});
+    return targets;
+  }
+
   /// `op` is a producer of the logits' gradient, less its output.
   template <class Backward>
   void backward(Backward op, const Tensor& hidden_grad) const {
@@ -49,10 +67,10 @@ Tensor logits_of(const LossHead::Lesson& lesson, const Chunk& student) {
 
 }  // namespace
 
-int64_t LossHead::chunk_size() const {
+int64_t LossHead::chunk_size(int64_t logits) {
   // Each chunk reads and writes the weight's whole gradient, so small ones are slow.
   constexpr int64_t kMostLogits = int64_t{1} << 29;
-  return static_cast<int64_t>(std::bit_floor<uint64_t>(std::clamp<int64_t>(kMostLogits / linear.outputs, 256, 4096)));
+  return static_cast<int64_t>(std::bit_floor<uint64_t>(std::clamp<int64_t>(kMostLogits / logits, 256, 4096)));
 }
 
 Tensor LossHead::logits(const Context& context, const Tensor& hidden, const Tensor& rows) const {
@@ -65,7 +83,7 @@ void LossHead::score(const Context& context, const Tensor& hidden, const Predict
                      const Tensor& losses) const {
   const Arena::Scope scope(context.scratch);
   const Chunk own(context, linear, hidden, chunk.rows, false);
-  linear.forward_then(own.context, own.x, own.logits, CrossEntropy{{}, chunk.targets, losses, own.floats()});
+  own.score(chunk, losses, own.floats());
 }
 
 void LossHead::add_loss(const Context& context, const Tensor& hidden, const Predictions& chunk, float* loss,
@@ -74,9 +92,9 @@ void LossHead::add_loss(const Context& context, const Tensor& hidden, const Pred
   const Chunk own(context, linear, hidden, chunk.rows, static_cast<bool>(hidden_grad));
   const Tensor losses = own.floats();
   const Tensor log_sums = own.floats();
-  linear.forward_then(own.context, own.x, own.logits, CrossEntropy{{}, chunk.targets, losses, log_sums});
+  const Tensor targets = own.score(chunk, losses, log_sums);
   context.run(Dot{losses, chunk.weights, loss});
-  if (hidden_grad) own.backward(CrossEntropyBackward{own.logits, chunk.targets, log_sums, chunk.weights}, hidden_grad);
+  if (hidden_grad) own.backward(CrossEntropyBackward{own.logits, targets, log_sums, chunk.weights}, hidden_grad);
 }
 
 void LossHead::add_divergence(const Context& context, const Tensor& hidden, const Predictions& chunk, float* loss,

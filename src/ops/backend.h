@@ -12,6 +12,7 @@
 #include "ops/activation.h"
 #include "ops/attention.h"
 #include "ops/cast.h"
+#include "ops/channel.h"
 #include "ops/divergence.h"
 #include "ops/dropout.h"
 #include "ops/fused.h"
@@ -32,7 +33,7 @@ using Op = std::variant<Cast, Transpose, Gather, ScatterAdd, Fill, Gemm, Norm, N
                         ActivationBackward, Rope, RopeBackward, NormedRope, NormedRopeBackward, CausalAttention,
                         CausalAttentionBackward, CrossEntropy, CrossEntropyBackward, Dot, FitScale, UpdateScales,
                         DecideStep, AdamW, CacheWrite, PagedAttention, CopyPages, Sample, PlaceTokens, Divergence,
-                        DivergenceBackward, Dropout, CountCodes, RowErrors, Widen>;
+                        DivergenceBackward, Dropout, CountCodes, RowErrors, Widen, MergeLosses, LocalIds>;
 
 /// What bounds the speed of an op.
 enum class Limit : uint8_t { fp8_products, bf16_products, fp32_products, memory };
@@ -99,6 +100,9 @@ class Backend {
   virtual void rehearse(const Work& work) = 0;
   /// Returns a way to queue the ops of `work` again and again; on a GPU, as one graph. Nothing runs yet.
   virtual Work record(const Work& work) = 0;
+
+  /// All the peers call it at once. Null where the device's memory is the host's, which MPI then moves.
+  virtual std::unique_ptr<Channel> connect(const Peers& /*peers*/) { return nullptr; }
 
   /// Copies and waits.
   template <class T>

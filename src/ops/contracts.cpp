@@ -182,6 +182,14 @@ void CrossEntropyBackward::check() const {
   Contract("cross_entropy_backward").layouts(out, logits.rows, logits.cols);
 }
 
+void MergeLosses::check() const {
+  const Contract contract("merge_losses");
+  contract.plain("shares", shares);
+  contract.require(shares.dtype == DType::f32 && shares.rows % 2 == 0, "each rank needs two rows of FP32");
+  for (const Tensor* ids : {&owners, &targets, &own_targets}) contract.vector("ids", *ids, DType::i32, shares.cols);
+  for (const Tensor* out : {&losses, &log_sums}) contract.vector("an output", *out, DType::f32, shares.cols);
+}
+
 void Divergence::check() const {
   const Contract contract("divergence");
   contract.plain("student", student);
@@ -202,7 +210,7 @@ void Dropout::check() const {
   const Contract contract("dropout");
   contract.plain("x", x);
   contract.optional("addend", addend, x.rows, x.cols);
-  contract.require(mask.key != nullptr && mask.share < 1, "the mask needs a key, and a share below 1");
+  contract.require(!mask || (mask.key != nullptr && mask.share < 1), "the mask needs a key, and a share below 1");
   contract.layouts(out, x.rows, x.cols);
 }
 

@@ -67,6 +67,7 @@ Cost cost(const RopeBackward& op) { return moving("RoPE backward", op.grad, op.o
 Cost cost(const NormedRope& op) { return moving("RoPE", op.x, op.out); }
 Cost cost(const NormedRopeBackward& op) { return moving("RoPE backward", op.forward.x, op.grad, op.grad); }
 Cost cost(const CrossEntropy& op) { return moving("loss", op.logits); }
+Cost cost(const MergeLosses& op) { return moving("loss", op.shares); }
 Cost cost(const CrossEntropyBackward& op) { return moving("loss backward", op.logits, op.out); }
 Cost cost(const Divergence& op) { return moving("loss", op.student, op.teacher); }
 Cost cost(const DivergenceBackward& op) {
@@ -93,6 +94,7 @@ Cost cost(const RowErrors& op) { return moving("health", op.x, op.reference); }
 Cost cost(const Widen& op) { return moving("health", op.x.values, op.out); }
 Cost cost(const CopyPages& /*op*/) { return moving("other"); }
 Cost cost(const PlaceTokens& /*op*/) { return moving("other"); }
+Cost cost(const LocalIds& /*op*/) { return moving("other"); }
 Cost cost(const FitScale& /*op*/) { return moving("other"); }
 Cost cost(const UpdateScales& /*op*/) { return moving("other"); }
 Cost cost(const DecideStep& /*op*/) { return moving("other"); }

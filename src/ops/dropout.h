@@ -17,6 +17,7 @@ struct Mask {
   Mask at(uint32_t part) const { return {share, key, 2 * site + part}; }
 
   OCTAVO_PORTABLE uint64_t draw(int64_t row, int64_t col) const {
+    if (share == 0) return 0;
     return random_bits(random_bits(*key, site),
                        static_cast<uint64_t>(row) << 32 | static_cast<uint64_t>(col / kInDraw));
   }

@@ -76,4 +76,10 @@ void PlaceTokens::check() const {
   contract.require(chosen != nullptr, "the choices are absent");
 }
 
+void LocalIds::check() const {
+  const Contract contract("local_ids");
+  contract.vector("ids", ids, DType::i32, ids.cols);
+  contract.vector("out", out, DType::i32, ids.cols);
+}
+
 }  // namespace octavo

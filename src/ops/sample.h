@@ -68,4 +68,14 @@ struct PlaceTokens {
   void check() const;
 };
 
+/// Gives each id its row in a share of a table, or −1 where the share lacks it.
+struct LocalIds {
+  Tensor ids;  ///< int32 [1, rows]
+  int32_t first = 0;
+  int32_t count = 0;
+  Tensor out;
+
+  void check() const;
+};
+
 }  // namespace octavo

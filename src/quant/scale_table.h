@@ -27,6 +27,9 @@ class ScaleTable {
 
   int64_t size() const { return std::ssize(entries_); }
   Scale* scales() const { return scales_; }
+  Tensor as_floats() const {
+    return Tensor::dense(scales_, DType::f32, 1, size() * int64_t{sizeof(Scale) / sizeof(float)});
+  }
   const std::string& name_at(int64_t index) const { return entries_[index].name; }
   UpdateScales update() const;
 

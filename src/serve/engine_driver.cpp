@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include "infer/engine.h"
-
 namespace octavo::serve {
 
 Ticket EngineDriver::submit(std::vector<Request> requests) {
@@ -27,43 +25,13 @@ void EngineDriver::stop() {
 }
 
 void EngineDriver::run(const std::function<void(StepReport)>& report) {
-  for (Inbox inbox = take_inbox(); !inbox.stop; inbox = take_inbox()) {
-    apply(std::move(inbox));
-    report({.updates = step(), .load = engine_.load()});
-  }
+  for (Orders inbox = take_inbox(); !inbox.stop; inbox = take_inbox()) report(desk_.turn(std::move(inbox)));
 }
 
-EngineDriver::Inbox EngineDriver::take_inbox() {
+Orders EngineDriver::take_inbox() {
   std::unique_lock lock(mutex_);
-  changed_.wait(
-      lock, [this] { return !engine_.idle() || inbox_.stop || !inbox_.added.empty() || !inbox_.cancelled.empty(); });
+  changed_.wait(lock, [this] { return !desk_.idle() || !inbox_.empty(); });
   return std::exchange(inbox_, {});
-}
-
-void EngineDriver::apply(Inbox inbox) {
-  for (auto& [ticket, request] : inbox.added) {
-    const RequestId id = engine_.add(std::move(request));
-    ids_.emplace(ticket, id);
-    tickets_.emplace(id, ticket);
-  }
-  for (const Ticket ticket : inbox.cancelled) {
-    if (const auto entry = ids_.extract(ticket)) {
-      engine_.cancel(entry.mapped());
-      tickets_.erase(entry.mapped());
-    }
-  }
-}
-
-std::vector<Update> EngineDriver::step() {
-  if (engine_.idle()) return {};
-  std::vector<Update> updates = engine_.step();
-  for (Update& update : updates) {
-    const RequestId id = std::exchange(update.id, tickets_.at(update.id));
-    if (update.finish == Finish::not_yet) continue;
-    tickets_.erase(id);
-    ids_.erase(update.id);
-  }
-  return updates;
 }
 
 }  // namespace octavo::serve

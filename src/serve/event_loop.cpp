@@ -47,7 +47,7 @@ void EventLoop::run_posted() {
 
 void EventLoop::on_stop_signal(std::function<void(int)> handler) {
   on_signal_ = std::move(handler);
-  for (const int signal : {SIGINT, SIGTERM}) {
+  for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) {
     watch(signal, EV_SIGNAL, [](int number, short, void* self) { static_cast<EventLoop*>(self)->on_signal_(number); });
   }
 }

@@ -16,7 +16,7 @@ constexpr std::chrono::milliseconds kEcho(100);
 
 class Server {
  public:
-  Server(Engine& engine, const ServedModel& model, Listener& listener, const ServerSettings& settings)
+  Server(RequestRunner& engine, const ServedModel& model, Listener& listener, const ServerSettings& settings)
       : access_(settings.key, listener.is_loopback(), settings.host),
         driver_(engine),
         dispatcher_(loop_, driver_, model.limits, metrics_, settings.most_waiting),
@@ -85,7 +85,7 @@ class Server {
 
 }  // namespace
 
-void run_server(Engine& engine, const ServedModel& model, Listener listener, const ServerSettings& settings,
+void run_server(RequestRunner& engine, const ServedModel& model, Listener listener, const ServerSettings& settings,
                 const std::function<void()>& on_ready) {
   raise_file_limit();
   Server server(engine, model, listener, settings);

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "infer/engine.h"
+#include "infer/request_runner.h"
 #include "serve/listener.h"
 #include "serve/served_model.h"
 
@@ -16,9 +16,9 @@ struct ServerSettings {
   int64_t timeout = 60;  ///< seconds
 };
 
-/// Serves until SIGINT or SIGTERM, and then until the last answer is written. The engine stays on the calling thread,
-/// which is the one that has its device.
-void run_server(Engine& engine, const ServedModel& model, Listener listener, const ServerSettings& settings,
+/// Serves until SIGINT, SIGTERM or SIGUSR1, and then until the last answer is written. The engine stays on the calling
+/// thread, which is the one that has its device.
+void run_server(RequestRunner& engine, const ServedModel& model, Listener listener, const ServerSettings& settings,
                 const std::function<void()>& on_ready);
 
 }  // namespace octavo::serve

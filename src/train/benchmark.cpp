@@ -14,22 +14,10 @@ namespace {
 constexpr double kLearningRate = 1e-4;
 constexpr int64_t kWarmUpSteps = 2;
 
-ModelConfig resolve_shape(BenchmarkSettings& settings) {
-  StepSettings& step = settings.step;
-  ModelConfig config = read_shape(settings.shape);
-  if (const Preset* preset = find_preset(settings.shape)) {
-    step.default_sizes(preset->rows, preset->sequence, preset->accumulate);
-    config.context = std::max(config.context, step.sequence.value());
-    return config;
-  }
-  step.default_sizes(8, config.usual_length(1024), 1);
-  require_positions(config, step.sequence.value());
-  return config;
-}
-
 /// Fresh for every step: a model that has memorized its batch has small gradients, and draws less power.
 std::vector<Batch> random_batches(const TrainerOptions& options, int64_t step) {
-  const uint64_t key = random_bits(random_key(options.seed, RandomUse::benchmark), step);
+  const uint64_t key = random_bits(random_key(options.seed, RandomUse::benchmark),
+                                   step * options.mesh->data.size() + options.mesh->data.rank());
   uint64_t counter = 0;
   std::vector<Batch> batches(options.accumulate);
   std::vector<int32_t> ids(options.shape.longest + 1);
@@ -69,7 +57,8 @@ std::vector<KindOfWork> profile_step(Trainer& trainer, const TrainerOptions& opt
 }
 
 BenchmarkResult time_steps(Backend& backend, BenchmarkSettings& settings, const ModelConfig& config) {
-  const TrainerOptions options = settings.step.trainer_options(config);
+  const Mesh mesh = Mesh::connect(settings.step.layout.shape(), backend);
+  const TrainerOptions options = settings.step.trainer_options(config, mesh);
   Trainer trainer(backend, options);
   note("Model: {}.", config.describe());
   note("Memory plan: {}.", trainer.memory().describe());
@@ -77,7 +66,8 @@ BenchmarkResult time_steps(Backend& backend, BenchmarkSettings& settings, const 
   trainer.start(random_batches(options, 0).front(), {});
 
   const StepResult warm = run_steps(trainer, options, 1, kWarmUpSteps);
-  const int64_t steps = settings.steps.value_or(std::max<int64_t>(std::llround(settings.seconds / warm.seconds), 3));
+  const int64_t steps = mesh.all.ranks().largest(
+      settings.steps.value_or(std::max<int64_t>(std::llround(settings.seconds / warm.seconds), 3)));
   settings.steps = steps;
   const auto start = std::chrono::steady_clock::now();
   const StepResult last = run_steps(trainer, options, 1 + kWarmUpSteps, steps);
@@ -91,7 +81,8 @@ BenchmarkResult time_steps(Backend& backend, BenchmarkSettings& settings, const 
           .steps = steps,
           .step_seconds = step_seconds,
           .tokens_per_second = rate,
-          .flops = rate * config.training_flops(options.shape.longest, options.lora.has_value()),
+          .flops = rate * config.training_flops(options.shape.longest, options.lora.has_value()) /
+                   static_cast<double>(mesh.shape.size()),
           // What another program frees meanwhile would count in our favour.
           .peak_bytes = std::max(backend.used_memory(), trainer.memory().total()),
           .planned_bytes = trainer.memory().total(),
@@ -101,8 +92,20 @@ BenchmarkResult time_steps(Backend& backend, BenchmarkSettings& settings, const 
 
 }  // namespace
 
+ModelConfig resolve_shape(const std::string& shape, StepSettings& step) {
+  ModelConfig config = read_shape(shape);
+  if (const Preset* preset = find_preset(shape)) {
+    step.default_sizes(preset->rows, preset->sequence, preset->accumulate);
+    config.context = std::max(config.context, step.sequence.value());
+    return config;
+  }
+  step.default_sizes(8, config.usual_length(1024), 1);
+  require_positions(config, step.sequence.value());
+  return config;
+}
+
 BenchmarkResult benchmark_training(BenchmarkSettings& settings) {
-  const ModelConfig config = resolve_shape(settings);
+  const ModelConfig config = resolve_shape(settings.shape, settings.step);
   const std::unique_ptr<Backend> backend = settings.step.open_device();
   BenchmarkResult result = time_steps(*backend, settings, config);
   measure_ceilings(*backend, result.profile);  // in the memory that the trainer has given back

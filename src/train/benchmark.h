@@ -27,6 +27,9 @@ struct BenchmarkResult {
   std::vector<KindOfWork> profile;  ///< of one more step
 };
 
+/// Reads a preset or a config, and gives `step` the sizes that it leaves out.
+ModelConfig resolve_shape(const std::string& shape, StepSettings& step);
+
 /// Times whole steps of the Trainer on random weights and tokens, and fills in what `settings` leaves out.
 BenchmarkResult benchmark_training(BenchmarkSettings& settings);
 

@@ -7,7 +7,6 @@
 #include "io/file.h"
 #include "io/json.h"
 #include "io/safetensors.h"
-#include "io/staged_folder.h"
 #include "model/weight_index.h"
 
 namespace octavo {
@@ -91,6 +90,10 @@ json read_manifest(const fs::path& folder) {
   return manifest;
 }
 
+json entry_for(const fs::path& file, const std::string& checksum) {
+  return {{"bytes", fs::file_size(file)}, {"xxh3_128", checksum}};
+}
+
 void verify_file(const fs::path& file, const json& expected) {
   if (!fs::exists(file)) damaged(file, "is missing");
   const uintmax_t size = fs::file_size(file);
@@ -131,23 +134,35 @@ int64_t checkpoint_size(const Trainer& trainer) {
   return 3 * trainer.model().trained_layout().count() * size_of(trainer.model().numerics().weights);
 }
 
-void save_checkpoint(const fs::path& folder, const TrainerState& trainer, const Tokenizer& tokenizer,
-                     const Lineage& lineage, const RunState& state) {
-  StagedFolder staged(folder);
-  const auto& [backend, model, weights, moments, scales] = trainer;
-  const std::map<std::string, std::string> checksums{
-      {trained_file(model), save_model(backend, model, weights, tokenizer, lineage, staged.path())},
-      {kFirstMoments, moments.save(backend, model, Moments::first_ones, staged.path() / kFirstMoments)},
-      {kSecondMoments, moments.save(backend, model, Moments::second_ones, staged.path() / kSecondMoments)},
-      {kScales, save_scales(staged.path() / kScales, scales)}};
+std::string write_checkpoint_files(const fs::path& staged, const TrainerState& trainer, const Tokenizer& tokenizer,
+                                   const Lineage& lineage) {
+  const Dealing* dealing = trainer.dealing;
+  json record = json::object();
+  if (dealing != nullptr && !dealing->writes()) return record.dump();
+  const auto save = [&](const char* file, const FlatParameters& values) {
+    const std::string name = dealing != nullptr ? dealing->own_name(file) : file;
+    const std::string checksum = dealing != nullptr
+                                     ? dealing->save(trainer.backend, values, staged / file)
+                                     : save_parameters(trainer.backend, trainer.model, values, staged / file);
+    record[name] = entry_for(staged / name, checksum);
+  };
+  save(trained_file(trainer.model), trainer.weights);
+  trainer.moments.read(trainer.backend, Moments::first_ones, std::bind_front(save, kFirstMoments));
+  trainer.moments.read(trainer.backend, Moments::second_ones, std::bind_front(save, kSecondMoments));
+  if (!trainer.model.mesh().all.ranks().leads()) return record.dump();
+  describe_model(trainer.model, tokenizer, lineage, staged);
+  record[kScales] = entry_for(staged / kScales, save_scales(staged / kScales, trainer.scales));
+  return record.dump();
+}
 
-  json manifest{{"format_version", kCheckpointVersion}, {"run", to_json(state)}};
+void commit_checkpoint(StagedFolder& staged, std::span<const std::string> records, const RunState& state) {
+  json files = json::object();
+  for (const std::string& record : records) files.update(json::parse(record));
   for (const fs::directory_entry& file : fs::recursive_directory_iterator(staged.path())) {
-    if (file.is_directory()) continue;
     const std::string name = file.path().lexically_relative(staged.path());
-    const std::string checksum = checksums.contains(name) ? checksums.at(name) : checksum_of_file(file);
-    manifest["files"][name] = {{"bytes", file.file_size()}, {"xxh3_128", checksum}};
+    if (!file.is_directory() && !files.contains(name)) files[name] = entry_for(file, checksum_of_file(file));
   }
+  json manifest{{"format_version", kCheckpointVersion}, {"run", to_json(state)}, {"files", files}};
   manifest["checksum"] = checksum_of_manifest(manifest);
   write_file_atomically(staged.path() / kState, manifest.dump(2) + "\n");
   staged.commit();
@@ -165,9 +180,10 @@ void verify_checkpoint_model(const fs::path& folder) {
   if (!fs::exists(folder / kState) || !fs::exists(folder / kScales)) return;
   try {
     const json manifest = read_manifest(folder);
-    const json& files = manifest.at("files");
-    for (const char* name : {kWeightsFile, kAdapterWeights, "config.json", kMergedConfig, "tokenizer.json"}) {
-      if (files.contains(name)) verify_file(folder / name, files[name]);
+    const std::set<std::string> others{kAdapterWeights, "config.json", kMergedConfig, "tokenizer.json"};
+    for (const auto& file : manifest.at("files").items()) {
+      if (file.key().starts_with("model") || others.contains(file.key()))
+        verify_file(folder / file.key(), file.value());
     }
   } catch (const DamagedCheckpoint& damage) {
     reject("{}; use another checkpoint, or restore this one from a copy", damage.what());

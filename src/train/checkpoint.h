@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "core/error.h"
+#include "io/staged_folder.h"
 #include "model/saved_model.h"
 #include "train/snapshot.h"
 
@@ -50,9 +51,12 @@ class DamagedCheckpoint : public InputError {
 /// About how many bytes one takes.
 int64_t checkpoint_size(const Trainer& trainer);
 
-/// The folder appears whole or not at all.
-void save_checkpoint(const std::filesystem::path& folder, const TrainerState& trainer, const Tokenizer& tokenizer,
-                     const Lineage& lineage, const RunState& state);
+/// Writes this rank's files into a staged folder, and returns its record of them.
+std::string write_checkpoint_files(const std::filesystem::path& staged, const TrainerState& trainer,
+                                   const Tokenizer& tokenizer, const Lineage& lineage);
+
+/// With every rank's record. The checkpoint appears whole or not at all.
+void commit_checkpoint(StagedFolder& staged, std::span<const std::string> records, const RunState& state);
 
 /// Checks every file against its checksum, and returns the state.
 RunState verify_checkpoint(const std::filesystem::path& folder);

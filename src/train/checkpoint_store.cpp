@@ -5,7 +5,7 @@
 
 #include "core/log.h"
 #include "io/file.h"
-#include "io/staged_folder.h"
+#include "parallel/world.h"
 
 namespace octavo {
 
@@ -27,6 +27,13 @@ std::vector<int64_t> CheckpointStore::steps() const {
 }
 
 std::optional<CheckpointStore::Found> CheckpointStore::newest_whole(int64_t last_step) const {
+  std::optional<Found> found;
+  world().on_leader([&] { found = find_whole(last_step); });
+  const int64_t step = world().largest(found ? found->state.step : -1);
+  return found || step < 0 ? found : Found{path_of(step), read_run_state(path_of(step))};
+}
+
+std::optional<CheckpointStore::Found> CheckpointStore::find_whole(int64_t last_step) const {
   for (const int64_t step : steps()) {
     if (step > last_step) continue;
     try {

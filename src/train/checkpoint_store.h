@@ -16,7 +16,7 @@ class CheckpointStore {
 
   std::filesystem::path path_of(int64_t step) const;
 
-  /// Up to `last_step`. Warns of the damaged ones that it passes over, and changes nothing.
+  /// Up to `last_step`. Warns of the damaged ones that it passes over, and changes nothing. All ranks call it.
   std::optional<Found> newest_whole(int64_t last_step = INT64_MAX) const;
 
   /// Renames those past `step`, which are damaged, so that new ones neither replace them nor count them as safe.
@@ -33,6 +33,8 @@ class CheckpointStore {
   std::vector<int64_t> steps() const;
 
  private:
+  std::optional<Found> find_whole(int64_t last_step) const;
+
   std::filesystem::path folder_;
 };
 

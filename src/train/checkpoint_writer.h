@@ -8,6 +8,8 @@
 namespace octavo {
 
 /// Saves a run's checkpoints and prunes the old ones, one at a time and in the background. Its end waits for the last.
+///
+/// Several ranks make the same calls. Each writes files of its own, and the leader commits them in `check` or `finish`.
 class CheckpointWriter {
  public:
   /// Keeps references to the first three.
@@ -20,7 +22,7 @@ class CheckpointWriter {
   };
 
   /// Starts to make room for a checkpoint in the background, if that has not been done.
-  const Snapshot& prepare();
+  void prepare();
 
   /// No step may be in flight.
   void save(const Request& request);
@@ -31,14 +33,22 @@ class CheckpointWriter {
   void finish();
 
  private:
-  void write(const TrainerState& trainer, const Request& request) const;
+  void write_alone(const TrainerState& trainer, const Request& request) const;
+  void start_together(const Request& request);
+  /// Says in a failure of `work` what is still safe.
+  void explaining_failure(int64_t step, const std::function<void()>& work) const;
 
   const Trainer& trainer_;
   const TrainingJob& job_;
   const CheckpointStore& store_;
   int64_t keep_;
   std::optional<Snapshot> snapshot_;
-  std::future<void> writing_;  ///< after the snapshot that it reads
+  const Ranks& ranks_;
+  std::unique_ptr<Backend> host_;  ///< this and the next three only among several ranks
+  std::optional<Dealing> dealing_;
+  std::optional<StagedFolder> staged_;
+  Request request_;
+  std::future<std::string> writing_;  ///< gives this rank's record; last, since it reads the others
 };
 
 }  // namespace octavo

@@ -21,16 +21,19 @@ std::optional<Evaluation> evaluate(const Pass& pass, const Context& context, con
   Clock::time_point last_shown = Clock::now();
   double total = 0;
   int64_t tokens = 0;
-  for (int64_t row = 0; row < data.loader.sizes().rows; row += rows) {
+  const Ranks& readers = pass.mesh().data.ranks();
+  for (int64_t row = 0; row < data.loader.sizes().rows; row += rows * readers.size()) {
     if (give_up()) return {};
-    const Batch batch = data.loader.in_order(row, rows);
+    Batch batch = data.loader.in_order(row + rows * readers.rank(), rows);
+    if (batch.tokens.empty()) batch = Batch::filler();
     total += pass.measure(context, batch);
-    tokens += std::ranges::count(batch.weights, 1.0F);
+    tokens += std::llround(readers.sum(static_cast<double>(std::ranges::count(batch.weights, 1.0F))));
     if (Clock::now() - last_shown < std::chrono::seconds(log_is_terminal() ? 2 : 30)) continue;
     log_progress(fmt::format("evaluating: {} of {} tokens", format_count(tokens),
                              format_count(data.total(&InputReport::trained_tokens))));
     last_shown = Clock::now();
   }
+  total = readers.sum(total);
   return Evaluation{total / static_cast<double>(tokens), tokens,
                     total / std::numbers::ln2 / static_cast<double>(data.total(&InputReport::trained_bytes))};
 }

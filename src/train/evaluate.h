@@ -13,8 +13,8 @@ struct Evaluation {
   Figures figures;
 };
 
-/// Predicts each of the data's trained tokens once, `rows` rows at a time. Gives nothing if `give_up`, which is asked
-/// between batches, says so.
+/// Predicts each of the data's trained tokens once, `rows` rows at a time on each rank. Gives nothing if `give_up`,
+/// which is asked between batches, says so.
 std::optional<Evaluation> evaluate(const Pass& pass, const Context& context, const Dataset& data, int64_t rows,
                                    const std::function<bool()>& give_up);
 

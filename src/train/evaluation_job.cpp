@@ -11,11 +11,12 @@ namespace {
 constexpr int64_t kUsualTokens = 8192;
 
 /// As in training: the first batch calibrates the scales, and each later one has those that the batches before it left.
-Evaluation evaluate_with_delayed_scales(const Pass& pass, const Context& context, const ScaleTable& scales,
+Evaluation evaluate_with_delayed_scales(const Pass& pass, const Context& context, const Model& model,
                                         const EvaluationJob& job) {
   pass.measure(context.with(Scaling::calibrate), job.data.loader.in_order(0, job.rows));
   const auto between_batches = [&] {
-    context.run(scales.update());
+    model.share_amaxes(context);
+    context.run(model.scales().update());
     return false;
   };
   return evaluate(pass, context.with(Scaling::record), job.data, job.rows, between_batches).value();
@@ -64,29 +65,32 @@ EvaluationJob prepare_evaluation(const ModelFolder& folder, std::vector<Input> i
   return job;
 }
 
-Memory plan_evaluation(Backend& backend, const ModelConfig& config, const Numerics& numerics, const BatchShape& shape) {
+Memory plan_evaluation(Backend& backend, const ModelConfig& config, const Numerics& numerics, const BatchShape& shape,
+                       const Mesh& mesh) {
   Memory memory;
-  const Model dry({config, numerics, shape.longest}, memory);
+  const Model dry({.config = config, .numerics = numerics, .positions = shape.longest, .mesh = &mesh}, memory);
   dry.plan(backend);
   Pass(dry, shape, {Keep::nothing}, memory).plan(dry.context(backend, Scaling::current));
   memory.require_room(backend, "Lower --batch or --seq");
   return memory;
 }
 
-LoadedPass::LoadedPass(Backend& backend, const ModelFolder& folder, const Numerics& numerics, const BatchShape& shape)
-    : memory(committed(plan_evaluation(backend, folder.config(), numerics, shape), backend)),
-      model({folder.config(), numerics, shape.longest}, memory),
+LoadedPass::LoadedPass(Backend& backend, const ModelFolder& folder, const Numerics& numerics, const BatchShape& shape,
+                       const Mesh& mesh)
+    : memory(committed(plan_evaluation(backend, folder.config(), numerics, shape, mesh), backend)),
+      model({.config = folder.config(), .numerics = numerics, .positions = shape.longest, .mesh = &mesh}, memory),
       context(model.context(backend, Scaling::current)),
       pass(model, shape, {Keep::nothing}, memory) {
   model.start(backend);
-  folder.load_weights(backend, model);
+  mesh.all.ranks().patiently([&] { folder.load_weights(backend, model); });
   model.cast_weights(context);
 }
 
-Evaluation evaluate(Backend& backend, const ModelFolder& folder, const Numerics& numerics, const EvaluationJob& job) {
-  const auto& [memory, model, context, pass] = LoadedPass(backend, folder, numerics, job.shape);
+Evaluation evaluate(Backend& backend, const ModelFolder& folder, const Numerics& numerics, const EvaluationJob& job,
+                    const Mesh& mesh) {
+  const auto& [memory, model, context, pass] = LoadedPass(backend, folder, numerics, job.shape, mesh);
   const bool delayed = numerics.recipe.kind == RecipeKind::delayed && model.scales().size() > 0;
-  const Evaluation result = delayed ? evaluate_with_delayed_scales(pass, context, model.scales(), job)
+  const Evaluation result = delayed ? evaluate_with_delayed_scales(pass, context, model, job)
                                     : evaluate(pass, context, job.data, job.rows, [] { return false; }).value();
   if (!std::isfinite(result.loss)) {
     fail("the loss of {} is not finite; its weights are damaged, or its training diverged", folder.path().string());

@@ -27,11 +27,13 @@ EvaluationJob prepare_evaluation(const ModelFolder& folder, std::vector<Input> i
                                  const EvaluationRows& rows);
 
 /// Refuses a plan that does not fit.
-Memory plan_evaluation(Backend& backend, const ModelConfig& config, const Numerics& numerics, const BatchShape& shape);
+Memory plan_evaluation(Backend& backend, const ModelConfig& config, const Numerics& numerics, const BatchShape& shape,
+                       const Mesh& mesh = Mesh::alone());
 
 /// A saved model, ready for batches of one shape. FP8 scales come from each batch itself.
 struct LoadedPass {
-  LoadedPass(Backend& backend, const ModelFolder& folder, const Numerics& numerics, const BatchShape& shape);
+  LoadedPass(Backend& backend, const ModelFolder& folder, const Numerics& numerics, const BatchShape& shape,
+             const Mesh& mesh = Mesh::alone());
 
   Memory memory;
   Model model;
@@ -40,6 +42,7 @@ struct LoadedPass {
 };
 
 /// Loads the model.
-Evaluation evaluate(Backend& backend, const ModelFolder& folder, const Numerics& numerics, const EvaluationJob& job);
+Evaluation evaluate(Backend& backend, const ModelFolder& folder, const Numerics& numerics, const EvaluationJob& job,
+                    const Mesh& mesh = Mesh::alone());
 
 }  // namespace octavo

@@ -6,6 +6,7 @@
 #include "io/file.h"
 #include "io/json.h"
 #include "io/json_lines.h"
+#include "parallel/world.h"
 
 namespace octavo {
 namespace {
@@ -58,6 +59,7 @@ std::set<int64_t> EventLog::changes_of_course() const {
 }
 
 void EventLog::add(const char* event, int64_t step, const ordered_json& fields) const {
+  if (!world().leads()) return;
   ordered_json line{{"event", event}, {"step", step}};
   line.update(fields);
   AppendFile file(cut_log(file_));
@@ -74,6 +76,7 @@ void EventLog::add_start(const Start& start) const {
                       {"precision", name_of(start.precision.compute)},
                       {"planned_bytes", start.planned_bytes},
                       {"course", start.course}};
+  if (start.mesh.size() > 1) fields["layout"] = start.mesh.describe();
   if (start.precision.compute == Precision::fp8) fields["recipe"] = name_of(start.precision.recipe.kind);
   add("start", start.step, fields);
 }

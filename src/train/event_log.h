@@ -21,9 +21,10 @@ class EventLog {
     PrecisionSettings precision;
     int64_t planned_bytes = 0;
     std::string course;  ///< the settings that the loss's course depends on
+    MeshShape mesh;
   };
 
-  /// Reads and writes nothing yet.
+  /// Reads and writes nothing yet. Only the leading rank ever writes.
   explicit EventLog(std::filesystem::path file) : file_(std::move(file)) {}
 
   /// Oldest first. Refuses a newer format.

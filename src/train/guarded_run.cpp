@@ -1,10 +1,12 @@
 #include "train/guarded_run.h"
 
 #include <fmt/format.h>
+#include <nlohmann/json.hpp>
 
 #include "core/log.h"
 #include "infer/placed_model.h"
 #include "io/checksum.h"
+#include "parallel/world.h"
 #include "train/stop_signal.h"
 
 namespace octavo {
@@ -46,6 +48,14 @@ std::string course_of(const TrainSettings& settings, const RateSchedule& rates) 
   return checksum.hex();
 }
 
+Fallback leaders_fallback(const EventLog& events) {
+  const nlohmann::json fields = nlohmann::json::parse(world().ask_leader([&] {
+    const Fallback own = events.fallback();
+    return nlohmann::json{own.recipe, own.layers, own.bf16}.dump();
+  }));
+  return {fields[0], fields[1], fields[2]};
+}
+
 class GuardedRun {
  public:
   GuardedRun(const RunSetting& run, TrainingJob job, ResumePoint checkpoint)
@@ -53,7 +63,7 @@ class GuardedRun {
         job_(std::move(job)),
         checkpoint_(std::move(checkpoint)),
         events_(RunFolder::events_in(run.settings.out)),
-        fallback_(events_.fallback()) {
+        fallback_(leaders_fallback(events_)) {
     if (run.settings.guard.reset) fallback_ = {};
     if (!fallback_.flags().empty() && run.settings.step.precision.compute == Precision::fp8) {
       note("The guard has moved this run to {}; --reset-guard undoes that.", fallback_.flags());
@@ -72,7 +82,7 @@ class GuardedRun {
         if (!stop.may_go_on || !in_fp8) give_up(stop, in_fp8);
         go_back(stop, settings);
       } catch (const RewardFailure& failure) {
-        if (has_begun_) events_.add_failure(store().steps().at(0), failure.what());
+        if (has_begun_ && world().leads()) events_.add_failure(store().steps().at(0), failure.what());
         throw;
       }
     }
@@ -83,12 +93,12 @@ class GuardedRun {
 
   /// From step 0. The first weights may have gone, and a final model must not be left without a checkpoint.
   bool can_start_again() const {
-    return (!run_.origin.weights() || std::filesystem::exists(run_.settings.model)) &&
-           !std::filesystem::exists(run_.folder.value().model());
+    return !world().any((run_.origin.weights() && !std::filesystem::exists(run_.settings.model)) ||
+                        std::filesystem::exists(run_.folder.value().model()));
   }
 
   TrainerOptions options_for(const TrainSettings& settings) const {
-    return trainer_options(settings, run_.origin, run_.backend, job_.config, job_.shape);
+    return trainer_options(settings, run_.origin, run_.backend, run_.mesh, job_.config, job_.shape);
   }
 
   TrainSettings settings_now() const {
@@ -96,7 +106,7 @@ class GuardedRun {
     if (fallback_.flags().empty()) return settings;
     fallback_.apply(settings.step.precision, run_.backend.info());
     try {
-      Trainer::plan(run_.backend, options_for(settings));
+      world().fail_together<InputError>([&] { Trainer::plan(run_.backend, options_for(settings)); });
     } catch (const InputError&) {
       note("That precision needs more memory than there is, so the run also takes --recompute.");
       settings.step.recompute = true;
@@ -110,7 +120,8 @@ class GuardedRun {
     const RunFolder& folder = run_.folder ? *run_.folder : run_.folder.emplace(settings.out, false);
     if (job_.state.step < job_.rates.steps) folder.require_space(checkpoint_size(trainer), settings.keep);
     folder.begin(job_.state.step, run_.settings_toml());
-    if (checkpoint_) folder.checkpoints().prune(settings.keep, job_.state);  // in case a kill came just before
+    // In case a kill came just before.
+    if (checkpoint_) world().on_leader([&] { folder.checkpoints().prune(settings.keep, job_.state); });
     if (settings.guard.reset) events_.add_reset(job_.state.step);
     if (run_.control.stops_on_signals) handlers_.emplace();
     has_begun_ = true;
@@ -121,17 +132,18 @@ class GuardedRun {
     note("Memory plan: {}.", trainer.memory().describe());
     const Objective::Parts parts{settings, job_, run_.origin, trainer};
     const std::unique_ptr<Objective> objective = Objective::open(parts);
-    const SavedScales scales = set_weights(trainer, settings, run_.origin, checkpoint_);
+    SavedScales scales;
+    world().patiently([&] { scales = set_weights(trainer, settings, run_.origin, checkpoint_); });
     if (!has_begun_) begin(trainer);
     const bool has_steps = job_.state.step < job_.rates.steps;
     if (has_steps) {
       events_.add_start({job_.state.step, job_.rates.steps, run_.backend.info(), settings.step.precision,
-                         trainer.memory().total(), course_of(settings, job_.rates)});
+                         trainer.memory().total(), course_of(settings, job_.rates), run_.mesh.shape});
     }
     TrainSummary summary = TrainingLoop(parts, *objective, run_.folder.value(), events_, run_.control).run(scales);
     summary.precision = settings.step.precision.compute;
     if (run_.settings.step.precision.compute == Precision::fp8) summary.guard_flags = fallback_.flags();
-    summary.peak_bytes = std::max(run_.backend.used_memory(), trainer.memory().total());
+    summary.peak_bytes = world().largest(std::max(run_.backend.used_memory(), trainer.memory().total()));
     if (has_steps) events_.add_end(summary.state.step, !summary.stopped, summary.peak_bytes);
     return summary;
   }
@@ -148,9 +160,9 @@ class GuardedRun {
     state.skipped_steps = reached.skipped_steps;
     state.loss = reached.loss;
     const bool has_best = reached.best && reached.valid_fingerprint == state.valid_fingerprint &&
-                          std::filesystem::exists(store().path_of(reached.best->step));
+                          world().any(std::filesystem::exists(store().path_of(reached.best->step)));
     state.best = has_best ? reached.best : std::nullopt;
-    store().abandon_after(state.step);
+    world().on_leader([&] { store().abandon_after(state.step); });
     return true;
   }
 
@@ -178,8 +190,8 @@ class GuardedRun {
                                                      : "a longer --warmup";
     const std::string message = fmt::format("the run has diverged by step {}: {}. {}. {} with a lower --lr, or {}",
                                             stop.alarm.step, describe(stop.alarm), cause, place, other);
-    events_.add_divergence(stop.alarm.step, message);
-    throw Error(message);
+    world().on_leader([&] { events_.add_divergence(stop.alarm.step, message); });
+    throw Diverged(message);
   }
 
   const RunSetting& run_;
@@ -198,9 +210,9 @@ TrainSummary run_guarded(const RunSetting& run, TrainingJob job, ResumePoint che
 }
 
 TrainerOptions trainer_options(const TrainSettings& settings, const Origin& origin, const Backend& backend,
-                               const ModelConfig& config, const BatchShape& shape) {
+                               const Mesh& mesh, const ModelConfig& config, const BatchShape& shape) {
   const ObjectiveSettings& objective = settings.objective;
-  TrainerOptions options = settings.step.trainer_options(config);
+  TrainerOptions options = settings.step.trainer_options(config, mesh);
   options.shape = shape;
   options.inspects = settings.guard.health_every != 0;
   options.dropout = objective.dropout;

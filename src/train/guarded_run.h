@@ -9,6 +9,7 @@ struct RunSetting {
   const TrainSettings& settings;
   const Origin& origin;
   Backend& backend;
+  const Mesh& mesh;
   std::optional<RunFolder>& folder;  ///< made once nothing is left to refuse
   const std::function<std::string()>& settings_toml;
   const TrainControl& control;
@@ -19,6 +20,6 @@ struct RunSetting {
 TrainSummary run_guarded(const RunSetting& run, TrainingJob job, ResumePoint checkpoint);
 
 TrainerOptions trainer_options(const TrainSettings& settings, const Origin& origin, const Backend& backend,
-                               const ModelConfig& config, const BatchShape& shape);
+                               const Mesh& mesh, const ModelConfig& config, const BatchShape& shape);
 
 }  // namespace octavo

@@ -102,8 +102,9 @@ RunState resumed_state(const CheckpointStore::Found& checkpoint, const RunState&
 }
 
 void fit_batch_to_data(StepSettings& step, TrainingJob& job) {
-  const int64_t rows = std::max<int64_t>(job.data.loader.sizes().training_rows / kFewStepsInAnEpoch, 1);
-  job.state.rows_per_step = step.batch.emplace(std::min(rows, step.batch.value())) * step.accumulate.value();
+  const int64_t rows = job.data.loader.sizes().training_rows / kFewStepsInAnEpoch / step.layout.shape().data;
+  step.batch = std::clamp<int64_t>(rows, 1, step.batch.value());
+  job.state.rows_per_step = step.rows_per_step();
 }
 
 int64_t count_steps(TrainSettings& settings, const TrainingJob& job) {
@@ -142,7 +143,7 @@ BatchShape shape_of(const TrainingJob& job, int64_t rows) {
   const RowLoader& loader = job.data.loader;
   BatchShape shape{rows * state.sequence, loader.sizes().longest,
                    // A finished run that is started again rehearses on the step after its last.
-                   loader.most_shuffled_documents((state.planned_steps + 1) * state.rows_per_step, rows, state.seed),
+                   loader.most_shuffled_documents(state.planned_steps + 1, state.rows_per_step, rows, state.seed),
                    false};
   if (job.valid) {
     shape.longest = std::max(shape.longest, job.valid->loader.sizes().longest);
@@ -180,6 +181,13 @@ TrainingJob prepare_job(TrainSettings& settings, const ModelChoice& choice, Inpu
                   fmt::format("it is already past the {} that are asked for", format_count(steps, "step")));
   }
   job.rates = resolve_rates(settings, job);
+  if (const int64_t readers = settings.step.layout.shape().data; readers > 1) {
+    settings.step.global_batch = job.state.rows_per_step;
+    if (job.state.rows_per_step < readers) {
+      reject("a step of {} leaves some of {} data-parallel ranks without any; use fewer ranks, or --tensor-parallel",
+             format_count(job.state.rows_per_step, "row"), readers);
+    }
+  }
   const int64_t rows = settings.step.batch.value();
   job.shape = job.items ? shape_of_items(job, settings.objective, rows) : shape_of(job, rows);
   if (!settings.save_every) settings.save_minutes = settings.save_minutes.value_or(10);

@@ -1,6 +1,7 @@
 #include "train/loop.h"
 
 #include "core/log.h"
+#include "parallel/world.h"
 #include "train/final_model.h"
 #include "train/objectives/rollouts.h"
 #include "train/stop_signal.h"
@@ -26,10 +27,11 @@ TrainingLoop::TrainingLoop(const Objective::Parts& parts, Objective& objective, 
       objective_(objective),
       control_(control),
       guard_(settings_, job_, folder, events, trainer_.backend().info()),
-      metrics_(folder, job_.state.step),
       progress_(job_.rates.steps, trainer_.backend().info()),
       checkpoints_(trainer_, job_, folder.checkpoints(), settings_.keep),
-      summary_{.state = job_.state, .device = trainer_.backend().info().name} {}
+      summary_{.state = job_.state, .device = trainer_.backend().info().name} {
+  if (world().leads()) metrics_.emplace(folder, job_.state.step);
+}
 
 TrainSummary TrainingLoop::run(const SavedScales& scales) {
   try {
@@ -40,7 +42,11 @@ TrainSummary TrainingLoop::run(const SavedScales& scales) {
     save(true);
     throw RewardFailure(fmt::format("{}. The run is saved in {}; once the program is mended, go on with --resume",
                                     failure.what(), summary_.result.string()));
+  } catch (const GuardStop&) {
+    checkpoints_.finish();
+    throw;
   } catch (const OutputNotFinite&) {
+    checkpoints_.finish();
     guard_.abort({"non-finite", summary_.state.step + 1, "the model's samples are not finite"}, summary_.state);
   }
   if (summary_.stopped) return summary_;
@@ -63,7 +69,9 @@ void TrainingLoop::take_steps() {
   if (job_.valid && job_.state.step == job_.rates.steps) validate();  // a finished run that is started again
 }
 
-int TrainingLoop::stop_signal() const { return control_.stops_on_signals ? StopSignal::received() : 0; }
+int TrainingLoop::stop_signal() const {
+  return control_.stops_on_signals ? static_cast<int>(world().largest(StopSignal::received())) : 0;
+}
 
 void TrainingLoop::pause_after(int64_t step) {
   const bool is_best = finish_step(validation_is_due(step));
@@ -93,8 +101,8 @@ bool TrainingLoop::expects_save() const {
 }
 
 bool TrainingLoop::has_waited(double share) const {
-  return std::chrono::duration<double>(Clock::now() - last_save_).count() >=
-         share * 60 * settings_.save_minutes.value();
+  return world().any(std::chrono::duration<double>(Clock::now() - last_save_).count() >=
+                     share * 60 * settings_.save_minutes.value());
 }
 
 bool TrainingLoop::finish_step(bool with_validation) {
@@ -115,11 +123,11 @@ bool TrainingLoop::finish_step(bool with_validation) {
   try {
     if (with_validation) validation = validate();
   } catch (const RewardFailure&) {
-    metrics_.add(step, flops, {});
+    if (metrics_) metrics_->add(step, flops, {});
     count_skip(step);
     throw;
   }
-  metrics_.add(step, flops, validation);
+  if (metrics_) metrics_->add(step, flops, validation);
   if (control_.on_step && !control_.on_step(step, job_.rates.steps, validation)) is_asked_to_stop_ = true;
   count_skip(step);
   guard_.add(step, state);
@@ -148,7 +156,7 @@ void TrainingLoop::report_divergence() const {
 
 std::optional<Evaluation> TrainingLoop::validate() {
   const std::optional<Evaluation> result = objective_.validate(
-      [this] { return stop_signal() != 0 && StopSignal::seconds_waiting() > kStopPatienceSeconds; });
+      [this] { return stop_signal() != 0 && world().any(StopSignal::seconds_waiting() > kStopPatienceSeconds); });
   if (result) {
     std::string more = result->figures.empty() ? fmt::format(", {:.4f} bits a byte", result->bits_per_byte) : "";
     for (const auto& [name, value] : result->figures) more += fmt::format(", {} {:.4f}", name, value);
@@ -160,7 +168,7 @@ std::optional<Evaluation> TrainingLoop::validate() {
 
 void TrainingLoop::save(bool ends_run) {
   summary_.result = folder_.checkpoints().path_of(summary_.state.step);
-  metrics_.sync();
+  if (metrics_) metrics_->sync();
   guard_.before_save(summary_.state);
   checkpoints_.save({.state = summary_.state, .prune = skipped_in_a_row_ == 0, .in_background = !ends_run});
   last_save_ = Clock::now();

@@ -27,6 +27,12 @@ struct TrainSummary {
   std::filesystem::path result;  ///< the final model, or the checkpoint that it stopped at
 };
 
+/// All ranks throw it at once.
+class Diverged : public Error {
+ public:
+  using Error::Error;
+};
+
 /// How a caller follows a run, and stops it.
 struct TrainControl {
   bool stops_on_signals = true;
@@ -34,7 +40,8 @@ struct TrainControl {
   std::function<bool(const StepResult&, int64_t, const std::optional<Evaluation>&)> on_step;
 };
 
-/// Takes a job from where it stands to its last step, validating, logging and saving on the way.
+/// Takes a job from where it stands to its last step, validating, logging and saving on the way. Every rank
+/// runs one, and all that they decide by a clock or a signal they decide together.
 class TrainingLoop {
  public:
   /// Keeps references to all.
@@ -47,7 +54,7 @@ class TrainingLoop {
  private:
   using Clock = std::chrono::steady_clock;
 
-  /// The signal that asks this run to stop, or 0.
+  /// The signal that asks this run to stop, on any rank, or 0.
   int stop_signal() const;
   void take_steps();
   bool validation_is_due(int64_t step) const;
@@ -74,7 +81,7 @@ class TrainingLoop {
   const TrainControl& control_;
   std::deque<Objective::Submitted> in_flight_;
   Guard guard_;
-  MetricsLog metrics_;
+  std::optional<MetricsLog> metrics_;  ///< the leader's
   Progress progress_;
   CheckpointWriter checkpoints_;
   TrainSummary summary_;

@@ -32,7 +32,7 @@ void check_same_shape(const CheckpointStore::Found& checkpoint, const ModelConfi
     if (saved != asked) refuse_resume(checkpoint, fmt::format("it was trained with {} {}, not {}", what, saved, asked));
   };
   same("--seq", checkpoint.state.sequence, wanted.sequence);
-  same("--batch × --accumulate =", checkpoint.state.rows_per_step, wanted.rows_per_step);
+  same("--global-batch, or --batch × --accumulate × ranks =", checkpoint.state.rows_per_step, wanted.rows_per_step);
   same("--seed", checkpoint.state.seed, wanted.seed);
   if (checkpoint.state.lora != wanted.lora) {
     const auto shown = [](const std::string& lora) { return lora.empty() ? "no LoRA" : lora; };
@@ -105,7 +105,7 @@ ModelChoice choose_model(TrainSettings& settings, const Origin& origin, const In
                      {.first_day = day,
                       .seed = settings.step.seed,
                       .sequence = settings.step.sequence.value(),
-                      .rows_per_step = settings.step.batch.value() * settings.step.accumulate.value(),
+                      .rows_per_step = settings.step.rows_per_step(),
                       .asked_vocabulary = settings.vocabulary},
                      origin.weights().has_value(),
                      origin.has_default_batch()};

@@ -74,16 +74,16 @@ class HostMoment {
 Moments Moments::place(const Model& model, Arena& arena) {
   const Numerics& numerics = model.numerics();
   const DType dtype = numerics.fp8_moments ? DType::e4m3 : numerics.weights;
-  Moments moments{model.trained_layout().allocate(arena, dtype), model.trained_layout().allocate(arena, dtype)};
+  Moments moments{model.held_layout().allocate(arena, dtype), model.held_layout().allocate(arena, dtype)};
   if (numerics.fp8_moments) moments.scales = arena.vector(DType::f32, 2 * moments.first.matrices.cols / kBlockSize);
   return moments;
 }
 
-std::string Moments::save(Backend& backend, const Model& model, Which which, const std::filesystem::path& file) const {
-  if (!scales) return save_parameters(backend, model, which == first_ones ? first : second, file);
+void Moments::read(Backend& backend, Which which, const std::function<void(const FlatParameters&)>& reader) const {
+  if (!scales) return reader(which == first_ones ? first : second);
   HostMoment host(backend, *this, which);
   host.widen();
-  return save_parameters(backend, model, host.in_bf16(), file);
+  reader(host.in_bf16());
 }
 
 void Moments::load(Backend& backend, const Model& model, Which which, const std::filesystem::path& file) const {

@@ -16,8 +16,8 @@ struct Moments {
 
   enum Which : uint8_t { first_ones, second_ones };
 
-  /// FP8 moments are written as the BF16 values that they stand for, which is exact. Returns the file's checksum.
-  std::string save(Backend& backend, const Model& model, Which which, const std::filesystem::path& file) const;
+  /// FP8 moments are shown as the BF16 values that they stand for, which is exact.
+  void read(Backend& backend, Which which, const std::function<void(const FlatParameters&)>& reader) const;
   int64_t host_bytes_to_save() const { return scales ? 3 * first.matrices.cols : 0; }
   void load(Backend& backend, const Model& model, Which which, const std::filesystem::path& file) const;
 };

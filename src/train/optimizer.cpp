@@ -13,7 +13,13 @@ void Optimizer::step(const Context& context) const {
   const FlatParameters& weights = model_.weights();
   const FlatParameters& grads = model_.grads();
   const ScaleTable& scales = model_.scales();
+  const auto sum_over = [&](const Group& ranks, float* value) {
+    ranks.run(context.scratch, {Collective::Kind::sum, Tensor::dense(value, DType::f32, 1, 1)});
+  };
+  model_.finish_grads(context);
+  sum_over(model_.mesh().data, &control_->loss);
   context.run(Dot{grads.matrices, grads.matrices, &control_->grad_squares});
+  sum_over(model_.holders(), &control_->grad_squares);
   if (grads.vectors) context.run(Dot{grads.vectors, grads.vectors, &control_->grad_squares});
   context.run(DecideStep{settings_, control_, updates_, scales.scales(), scales.size()});
 

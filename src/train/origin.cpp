@@ -33,12 +33,19 @@ fs::path stand_in(const CheckpointStore::Found& checkpoint) {
 Origin::Origin(TrainSettings& settings, const ResumePoint& checkpoint)
     : settings_(settings),
       resuming_(checkpoint.has_value()),
-      has_default_batch_(!resuming_ && !settings.step.batch && !settings.step.accumulate) {
+      has_default_batch_(!resuming_ && !settings.step.batch && !settings.step.accumulate &&
+                         !settings.step.global_batch) {
+  StepSettings& step = settings.step;
+  if (checkpoint && settings.keeps_rows_per_step && step.layout.shape().data > 1)
+    step.global_batch = checkpoint->state.rows_per_step;
   if (const Preset* preset = find_preset(settings.model)) {
     take_preset(*preset);
   } else {
     take_files(checkpoint);
   }
+  ModelConfig heads_alone = config_;  // the vocabulary may still be the tokenizer's to decide
+  heads_alone.vocabulary = kLargestVocabulary;
+  Placement::check(heads_alone, step.layout.shape());
   // A trained head's logits are sharp, and FP8 would cost them about as much as all the layers together.
   Precision& head = settings.step.precision.head;
   if (weights_ && head == Precision::automatic) head = Precision::bf16;
@@ -50,6 +57,13 @@ Origin::Origin(TrainSettings& settings, const ResumePoint& checkpoint)
   if (objective.rows() != RowUse::examples && !weights_) {
     reject("--objective {} improves trained weights, and {} has none; name a trained model", name_of(objective.kind),
            settings.model);
+  }
+  const bool has_own_head =
+      objective.kind == ObjectiveKind::grpo || objective.has_soft_targets() || objective.label_smoothing > 0;
+  if (step.layout.tensor > 1 && has_own_head) {
+    reject(
+        "--tensor-parallel splits the vocabulary, and {} needs all of it on each rank; divide the memory with --zero 3",
+        objective.label_smoothing > 0 ? "--label-smoothing" : fmt::format("--objective {}", name_of(objective.kind)));
   }
   if (objective.kind != ObjectiveKind::distill) return;
   teacher_.emplace(open_model(objective.teacher));

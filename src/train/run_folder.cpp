@@ -5,6 +5,7 @@
 #include "core/log.h"
 #include "io/file.h"
 #include "io/staged_folder.h"
+#include "parallel/world.h"
 
 namespace octavo {
 namespace {
@@ -57,23 +58,30 @@ void warn_if_stale(const fs::path& run) {
 }  // namespace
 
 std::optional<RunFolder> RunFolder::open_existing(const fs::path& path, bool resume) {
-  require_creatable_folder(path, "--out");
-  if (!fs::exists(path)) return {};
+  if (world().leads()) require_creatable_folder(path, "--out");
+  if (!world().any(world().leads() && fs::exists(path))) return {};
   return RunFolder(path, resume);
 }
 
-RunFolder::RunFolder(const fs::path& path, bool resume)
-    : path_(path), lock_(lock_folder(path)), checkpoints_(path / "checkpoints") {
-  remove_leftovers(path);
-  if (fs::exists(path / "checkpoints")) remove_leftovers(path / "checkpoints");
-  if (const std::string used = first_used_name(path); !resume && !used.empty()) {
-    reject("{} already holds a run ({}); pass --resume to continue it, or choose another --out", path.string(), used);
+RunFolder::RunFolder(const fs::path& path, bool resume) : path_(path), checkpoints_(path / "checkpoints") {
+  world().on_leader([&] { take(resume); });
+  if (world().size() > 1 && !fs::exists(path / ".lock"))
+    reject("--out {} is not the folder that rank 0 sees; choose one on a file system that all machines share",
+           path.string());
+}
+
+void RunFolder::take(bool resume) {
+  lock_ = lock_folder(path_);
+  remove_leftovers(path_);
+  if (fs::exists(path_ / "checkpoints")) remove_leftovers(path_ / "checkpoints");
+  if (const std::string used = first_used_name(path_); !resume && !used.empty()) {
+    reject("{} already holds a run ({}); pass --resume to continue it, or choose another --out", path_.string(), used);
   }
 }
 
 ResumePoint RunFolder::find_resume_point() const {
   ResumePoint found = checkpoints_.newest_whole();
-  if (found) return found;
+  if (found || !lock_) return found;
   if (const std::string used = first_used_name(path_); !used.empty() && !fs::exists(settings_in(path_))) {
     reject("{} has {} but no run.toml, so it is no Octavo run; choose another --out", path_.string(), used);
   }
@@ -89,7 +97,7 @@ ResumePoint RunFolder::find_resume_point() const {
 void RunFolder::require_space(int64_t checkpoint_bytes, int64_t keep) const {
   std::error_code unknown;
   const fs::space_info space = fs::space(path_, unknown);
-  if (unknown || space.capacity == 0) return;  // some network file systems do not say
+  if (!lock_ || unknown || space.capacity == 0) return;  // some network file systems do not say
   const auto room = static_cast<int64_t>(std::min<uintmax_t>(space.available, INT64_MAX));
   if (room < checkpoint_bytes) {
     fail("the disk of {} is too full: a checkpoint takes {}, and {} is free; free some space, or choose another --out",
@@ -103,6 +111,7 @@ void RunFolder::require_space(int64_t checkpoint_bytes, int64_t keep) const {
 }
 
 void RunFolder::begin(int64_t step, const std::string& settings_toml) const {
+  if (!lock_) return;
   const fs::path file = settings_in(path_);
   checkpoints_.set_aside_after(step, {file, metrics()});
   if (fs::exists(file)) {

@@ -6,7 +6,7 @@
 
 namespace octavo {
 
-/// A run's folder, which this process holds alone.
+/// A run's folder, which this job holds alone. All its ranks make each call, and only the leader changes anything.
 class RunFolder {
  public:
   static std::filesystem::path settings_in(const std::filesystem::path& folder) { return folder / "run.toml"; }
@@ -38,8 +38,10 @@ class RunFolder {
   void begin(int64_t step, const std::string& settings_toml) const;
 
  private:
+  void take(bool resume);
+
   std::filesystem::path path_;
-  FileLock lock_;
+  std::optional<FileLock> lock_;
   CheckpointStore checkpoints_;
 };
 

@@ -1,10 +1,11 @@
 #include "train/settings.h"
 
 #include "core/error.h"
+#include "parallel/world.h"
 
 namespace octavo {
 
-std::unique_ptr<Backend> StepSettings::open_device() {
+void StepSettings::resolve(const DeviceInfo& info) {
   if (recompute_layers && !recompute && !recompute_mlp)
     reject("--recompute-layers needs --recompute or --recompute-mlp; pass one");
   if (lora_rank) {
@@ -13,8 +14,12 @@ std::unique_ptr<Backend> StepSettings::open_device() {
   } else if (lora_alpha || !lora_targets.empty()) {
     reject("--lora-alpha and --lora-targets need --lora-rank; pass it too, such as --lora-rank 16");
   }
-  std::unique_ptr<Backend> backend = open_backend(device, deterministic);
-  precision.resolve(backend->info(), true);
+  precision.resolve(info, true);
+}
+
+std::unique_ptr<Backend> StepSettings::open_device() {
+  std::unique_ptr<Backend> backend = open_backend(device, deterministic, rank_on_machine());
+  resolve(backend->info());
   return backend;
 }
 
@@ -23,6 +28,16 @@ void StepSettings::default_sizes(int64_t rows, int64_t length, int64_t micro_bat
   accumulate = accumulate.value_or(batch ? 1 : micro_batches);
   batch = batch.value_or(rows);
   sequence = sequence.value_or(length);
+  if (global_batch) divide_global_batch(layout.shape().data);
+}
+
+void StepSettings::divide_global_batch(int64_t readers) {
+  const int64_t share = ceil_div(global_batch.value(), readers);
+  accumulate = ceil_div(share, batch.value());
+  batch = ceil_div(share, *accumulate);
+  if (*accumulate > kMostMicroBatches)
+    reject("--global-batch comes to {} micro-batches on a rank, and a step may have {}; raise --batch", *accumulate,
+           kMostMicroBatches);
 }
 
 Numerics StepSettings::teacher_numerics() const {
@@ -30,7 +45,7 @@ Numerics StepSettings::teacher_numerics() const {
   return {.activations = own.activations, .weights = own.activations, .fp8_blocks = own.fp8_blocks};
 }
 
-TrainerOptions StepSettings::trainer_options(const ModelConfig& config) const {
+TrainerOptions StepSettings::trainer_options(const ModelConfig& config, const Mesh& mesh) const {
   const Keep short_of_all = recompute_mlp ? Keep::all_but_mlp : Keep::everything;
   return {.config = config,
           .numerics = precision.numerics(),
@@ -40,7 +55,8 @@ TrainerOptions StepSettings::trainer_options(const ModelConfig& config) const {
           .adam = adam,
           .seed = static_cast<uint64_t>(seed),
           .lora = lora_rank ? std::optional(LoraSettings{*lora_rank, lora_alpha.value(), lora_targets}) : std::nullopt,
-          .weight_layouts = weight_layouts};
+          .weight_layouts = weight_layouts,
+          .mesh = &mesh};
 }
 
 }  // namespace octavo

@@ -7,6 +7,7 @@
 #include "data/settings.h"
 #include "model/model_folder.h"
 #include "model/numerics.h"
+#include "parallel/settings.h"
 #include "train/objectives/settings.h"
 #include "train/trainer.h"
 
@@ -14,11 +15,15 @@ namespace octavo {
 
 /// What decides the work of one step. `train` and `bench train` share it, and so run the same step.
 struct StepSettings {
+  static constexpr int64_t kMostMicroBatches = 65536;
+
   DeviceChoice device = DeviceChoice::automatic;
   PrecisionSettings precision;
   std::optional<int64_t> batch;
   std::optional<int64_t> sequence;
   std::optional<int64_t> accumulate;
+  std::optional<int64_t> global_batch;  ///< the rows of a step on all ranks together
+  LayoutSettings layout;
   bool recompute = false;
   bool recompute_mlp = false;
   std::optional<int64_t> recompute_layers;  ///< without it, all
@@ -30,14 +35,22 @@ struct StepSettings {
   std::optional<double> lora_alpha;
   std::vector<std::string> lora_targets;
 
-  /// Opens the device, and resolves the precisions for it and LoRA's settings.
+  /// Settles the precisions for a device, and LoRA's settings.
+  void resolve(const DeviceInfo& info);
+  /// And does that for it.
   std::unique_ptr<Backend> open_device();
 
-  /// Gives the sizes that were left out these values.
+  /// Gives the sizes that were left out these values, and fits the micro-batches to any global batch.
   void default_sizes(int64_t rows, int64_t length, int64_t micro_batches);
+  /// Sets `accumulate`, and lowers `batch` to what that needs.
+  void divide_global_batch(int64_t readers);
+  /// Once the sizes are set.
+  int64_t rows_per_step() const {
+    return global_batch.value_or(batch.value() * accumulate.value() * layout.shape().data);
+  }
 
   /// After both of those.
-  TrainerOptions trainer_options(const ModelConfig& config) const;
+  TrainerOptions trainer_options(const ModelConfig& config, const Mesh& mesh) const;
   /// The run's precision, with a BF16 head.
   Numerics teacher_numerics() const;
 };
@@ -66,7 +79,8 @@ struct TrainSettings {
   std::optional<double> learning_rate;
   std::optional<int64_t> warmup;
   double final_rate_share = 0.1;
-  bool has_weight_decay = false;  ///< the user has set the one in `step`
+  bool keeps_rows_per_step = false;  ///< on a resume: the user has not set them anew
+  bool has_weight_decay = false;     ///< the user has set the one in `step`
 
   std::optional<int64_t> valid_every;
   std::optional<int64_t> save_every;  ///< in steps; without it, the clock decides

@@ -33,6 +33,18 @@ TrainerState TrainerState::of(const Trainer& trainer) {
           has_history ? model.scales().save(trainer.backend()) : SavedScales{}};
 }
 
+TrainerState TrainerState::dealt(const Trainer& trainer, const Dealing& dealing, Backend& host) {
+  const TrainerState held = of(trainer);
+  std::vector<Dealing::Hand> hands;
+  const auto collect = [&](const FlatParameters& values) {
+    hands.push_back(dealing.collect(held.backend, host, values));
+  };
+  collect(held.weights);
+  for (const Moments::Which which : {Moments::first_ones, Moments::second_ones})
+    held.moments.read(held.backend, which, collect);
+  return {host, held.model, hands[0].values, {hands[1].values, hands[2].values}, held.scales, &dealing, hands};
+}
+
 Snapshot::Snapshot(const Trainer& trainer) : host_(open_backend(DeviceChoice::cpu)) {
   Arena dry;
   moved_to(dry, *host_, TrainerState::of(trainer));

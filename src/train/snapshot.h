@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "model/dealing.h"
 #include "train/trainer.h"
 
 namespace octavo {
@@ -13,8 +14,12 @@ struct TrainerState {
   FlatParameters weights;
   Moments moments;
   SavedScales scales;
+  const Dealing* dealing = nullptr;  ///< among several ranks, where the views are this one's hands
+  std::vector<Dealing::Hand> hands;
 
   static TrainerState of(const Trainer& trainer);
+  /// All ranks call it. Keeps references to the last two.
+  static TrainerState dealt(const Trainer& trainer, const Dealing& dealing, Backend& host);
 };
 
 /// Room in host memory for a trainer's state, so that training can go on while that is written.

@@ -8,9 +8,13 @@
 #include <ctime>
 #include <string_view>
 
+#include "parallel/world.h"
+
 namespace octavo {
 namespace {
 
+std::atomic<int> in_force;
+std::atomic<bool> gives_notice;
 std::atomic<int> first_signal;
 std::atomic<int64_t> first_time;  ///< in milliseconds
 
@@ -28,6 +32,7 @@ void on_signal(int number) {
   }
   first_time = milliseconds();
   first_signal = number;
+  if (!gives_notice) return;
   constexpr std::string_view kNotice = "\nSaving before stopping. Press Ctrl-C again to stop without saving.\n";
   const int interrupted_error = errno;
   [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kNotice.data(), kNotice.size());
@@ -37,7 +42,8 @@ void on_signal(int number) {
 }  // namespace
 
 StopSignal::StopSignal() {
-  first_signal = 0;
+  if (in_force++ == 0) first_signal = 0;
+  gives_notice = world().leads();
   struct sigaction action {};
   action.sa_handler = on_signal;
   action.sa_flags = SA_RESTART;
@@ -49,6 +55,7 @@ StopSignal::StopSignal() {
 }
 
 StopSignal::~StopSignal() {
+  --in_force;
   for (size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], &previous_[i], nullptr);
 }
 

@@ -5,8 +5,8 @@
 
 namespace octavo {
 
-/// While one exists, Ctrl-C, SIGTERM and SIGHUP ask the run to save and stop. Another Ctrl-C, a second later, ends it
-/// at once.
+/// While one exists, Ctrl-C, SIGTERM, SIGHUP and SIGUSR1 ask the run to save and stop. Another Ctrl-C, a second later,
+/// ends it at once.
 class StopSignal {
  public:
   StopSignal();
@@ -20,7 +20,7 @@ class StopSignal {
   static double seconds_waiting();
 
  private:
-  static constexpr std::array kSignals{SIGINT, SIGTERM, SIGHUP};
+  static constexpr std::array kSignals{SIGINT, SIGTERM, SIGHUP, SIGUSR1};
 
   std::array<struct sigaction, kSignals.size()> previous_{};
 };

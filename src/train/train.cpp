@@ -1,6 +1,7 @@
 #include "train/train.h"
 
 #include "core/log.h"
+#include "parallel/world.h"
 #include "train/announce.h"
 #include "train/guarded_run.h"
 #include "train/objectives/teacher_translations.h"
@@ -8,20 +9,48 @@
 namespace octavo {
 namespace {
 
-/// Refuses a model that cannot fit before the data is tokenized, which may take long.
-TrainingJob checked_job(TrainSettings& settings, const Origin& origin, Inputs inputs, Backend& backend,
-                        const ResumePoint& checkpoint) {
-  if (settings.objective.teacher_beams)
-    inputs.train.push_back(translate_with_teacher(backend, origin.teacher().value(), settings));
-  const ModelChoice choice = choose_model(settings, origin, inputs, checkpoint);
-  BatchShape least = BatchShape::rows(settings.step.batch.value(), choice.state.sequence);
-  if (inputs.have_examples()) least = {least.tokens, 1, 1, false};  // their lengths are not known yet
-  Trainer::plan(backend, trainer_options(settings, origin, backend, choice.config, least));
-  note("Model: {}; {}.", choice.config.describe(), format_count(ParameterLayout(choice.config).count(), "parameter"));
-  TrainingJob job = prepare_job(settings, choice, std::move(inputs), checkpoint);
-  announce(settings, job);
-  return job;
-}
+/// All that a run has before it allocates.
+struct Preparation {
+  Preparation(TrainSettings& settings, const ResumePoint& checkpoint) {
+    std::optional<Inputs> inputs;
+    world().leader_first([&] {  // which downloads
+      origin.emplace(settings, checkpoint);
+      inputs = Inputs::find(settings);
+    });
+    backend = settings.step.open_device();
+    mesh = Mesh::connect(settings.step.layout.shape(), *backend);
+    if (mesh.shape.size() > 1) note("Ranks: {}.", mesh.shape.describe());
+    world().leader_first([&] { job = checked_job(settings, std::move(inputs.value()), checkpoint); });
+    const RunState& state = job.value().state;
+    const std::string own = fmt::format("{} {} {} {}", state.data_fingerprint, state.valid_fingerprint,
+                                        state.planned_steps, state.rows_per_step);
+    if (world().text_from(0, own) != own)
+      reject("this rank has other data or flags than rank 0; give every machine the same files and the same command");
+  }
+
+  TrainerOptions options(const TrainSettings& settings, const ModelConfig& config, const BatchShape& shape) const {
+    return trainer_options(settings, origin.value(), *backend, mesh, config, shape);
+  }
+
+  /// Refuses a model that cannot fit before the data is tokenized, which may take long.
+  TrainingJob checked_job(TrainSettings& settings, Inputs inputs, const ResumePoint& checkpoint) const {
+    if (settings.objective.teacher_beams)
+      inputs.train.push_back(translate_with_teacher(*backend, origin.value().teacher().value(), settings));
+    const ModelChoice choice = choose_model(settings, origin.value(), inputs, checkpoint);
+    BatchShape least = BatchShape::rows(settings.step.batch.value(), choice.state.sequence);
+    if (inputs.have_examples()) least = {least.tokens, 1, 1, false};  // their lengths are not known yet
+    Trainer::plan(*backend, options(settings, choice.config, least));
+    note("Model: {}; {}.", choice.config.describe(), format_count(ParameterLayout(choice.config).count(), "parameter"));
+    TrainingJob prepared = prepare_job(settings, choice, std::move(inputs), checkpoint);
+    announce(settings, prepared);
+    return prepared;
+  }
+
+  std::optional<Origin> origin;
+  std::unique_ptr<Backend> backend;
+  Mesh mesh;
+  std::optional<TrainingJob> job;
+};
 
 }  // namespace
 
@@ -30,21 +59,16 @@ TrainSummary train(TrainSettings& settings, const std::function<std::string()>& 
   // The quick checks come first, and no refusal changes or creates the folder.
   std::optional<RunFolder> folder = RunFolder::open_existing(settings.out, settings.resume);
   const ResumePoint checkpoint = folder ? folder->find_resume_point() : std::nullopt;
-  const Origin origin(settings, checkpoint);
-  Inputs inputs = Inputs::find(settings);
-  const std::unique_ptr<Backend> backend = settings.step.open_device();
-  TrainingJob job = checked_job(settings, origin, std::move(inputs), *backend, checkpoint);
-  return run_guarded({settings, origin, *backend, folder, settings_toml, control}, std::move(job), checkpoint);
+  Preparation ready(settings, checkpoint);
+  return run_guarded({settings, ready.origin.value(), *ready.backend, ready.mesh, folder, settings_toml, control},
+                     std::move(ready.job.value()), checkpoint);
 }
 
 TrainingPlan plan_training(TrainSettings& settings) {
-  const ResumePoint checkpoint =
-      settings.resume ? CheckpointStore(settings.out / "checkpoints").newest_whole() : std::nullopt;
-  const Origin origin(settings, checkpoint);
-  Inputs inputs = Inputs::find(settings);
-  const std::unique_ptr<Backend> backend = settings.step.open_device();
-  TrainingJob job = checked_job(settings, origin, std::move(inputs), *backend, checkpoint);
-  Memory memory = Trainer::plan(*backend, trainer_options(settings, origin, *backend, job.config, job.shape));
+  Preparation ready(settings,
+                    settings.resume ? CheckpointStore(settings.out / "checkpoints").newest_whole() : std::nullopt);
+  TrainingJob& job = ready.job.value();
+  Memory memory = Trainer::plan(*ready.backend, ready.options(settings, job.config, job.shape));
   return {std::move(job), std::move(memory)};
 }
 

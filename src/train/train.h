@@ -6,8 +6,8 @@
 
 namespace octavo {
 
-/// Runs or resumes a training run, filling in what `settings` leaves out. `settings_toml` is called once that is done,
-/// and gives the text of run.toml.
+/// Runs or resumes a training run on all the world's ranks, filling in what `settings` leaves out. `settings_toml` is
+/// called once that is done, and gives the text of run.toml.
 TrainSummary train(TrainSettings& settings, const std::function<std::string()>& settings_toml,
                    const TrainControl& control);
 

@@ -20,12 +20,18 @@ std::string remedy_for(const TrainerOptions& options) {
   }
   if (!options.lora && options.numerics.weights != options.numerics.activations)
     remedy += ", pass --optimizer-precision bf16";
+  if (options.mesh->shape.data > 1 && options.mesh->shape.zero != Zero::weights) remedy += ", raise --zero";
   if (!options.lora) remedy += ", fine-tune with --lora-rank 16";
   return remedy + ", or choose a smaller model";
 }
 
 Context inspected(Context context, Inspector& inspector) {
   context.inspector = &inspector;
+  return context;
+}
+
+Context ending_the_step(Context context) {
+  context.ends_step = true;
   return context;
 }
 
@@ -39,7 +45,7 @@ double total_weight(std::span<const Batch> batches) {
 
 Trainer::Placed::Placed(const TrainerOptions& options, Memory& memory)
     : model({options.config, options.numerics, options.shape.longest, true, options.lora,
-             options.weight_layouts == WeightLayouts::one, options.temperature},
+             options.weight_layouts == WeightLayouts::one, options.temperature, options.mesh},
             memory),
       optimizer(model, options.adam, memory),
       teacher(options.teacher ? std::optional<Teacher>(std::in_place, *options.teacher, options.shape.tokens,
@@ -64,6 +70,17 @@ Memory Trainer::measure(Backend& backend, const TrainerOptions& options) {
   dry.optimizer.step(inspected(context, census));
   measure_layer_errors(context, dry.pass, 1);
   return memory;
+}
+
+void Trainer::trace(Backend& backend, const TrainerOptions& options) {
+  Memory memory;
+  const Placed dry(options, memory);
+  const Context context = dry.model.step_context(backend);
+  for (int64_t left = options.accumulate; left > 0; --left)
+    dry.pass.run(left == 1 ? ending_the_step(context) : context, options.shape.tokens, &dry.optimizer.control()->loss,
+                 true);
+  dry.model.share_amaxes(context);
+  dry.optimizer.step(context);
 }
 
 TrainerOptions Trainer::fitted(Backend& backend, TrainerOptions options) {
@@ -101,7 +118,8 @@ Trainer::~Trainer() {
 
 void Trainer::start(const Batch& sample, const SavedScales& saved, std::optional<double> weight) {
   // As much weight as a micro-batch has in a step, since the size of the gradients follows from it.
-  const double each = weight.value_or(1 / (total_weight({&sample, 1}) * static_cast<double>(options_.accumulate)));
+  const double total = model().mesh().data.ranks().sum(total_weight({&sample, 1}));
+  const double each = weight.value_or(1 / (total * static_cast<double>(options_.accumulate)));
   if (const std::optional<Teacher>& other = teacher()) {
     other->model().cast_weights(other->model().context(backend_, Scaling::current));
   }
@@ -113,6 +131,7 @@ void Trainer::start(const Batch& sample, const SavedScales& saved, std::optional
     scales.restore(backend_, saved);
     try_out(sample, each, scaling);
   }
+  if (scaling == Scaling::calibrate) agree_on_scales();
   scales.restore(backend_, scales.save(backend_));  // the rehearsal's amaxes belong to no step
   const Context context = model().step_context(backend_);
   model().cast_weights(context);
@@ -125,9 +144,16 @@ void Trainer::try_out(const Batch& sample, double weight, Scaling scaling) {
   const int64_t predictions = send(sample, static_cast<float>(weight), 0);
   model().cast_weights(context);
   pass().run(context, predictions, &optimizer().control()->loss, true);
-  context.run(Fill{model().grads().matrices});
-  if (model().grads().vectors) context.run(Fill{model().grads().vectors});
+  model().clear_grads(context);
   backend_.synchronize();
+}
+
+void Trainer::agree_on_scales() const {
+  if (model().mesh().shape.size() == 1) return;
+  const Context context = model().context(backend_, Scaling::calibrate);
+  model().share_amaxes(context);
+  for (Scale& scale : std::span(model().scales().scales(), model().scales().size()))
+    context.run(FitScale{&scale, context.margin, FitScale::Mode::calibrate});
 }
 
 Trainer::Schedule Trainer::make_schedule(const Context& context,
@@ -137,6 +163,9 @@ Trainer::Schedule Trainer::make_schedule(const Context& context,
   Schedule schedule{.forward = prepare([=] { placed->pass.forward(context, true); }),
                     .backward = prepare([=] { placed->pass.backward(context); }),
                     .optimizer = prepare([=] { placed->optimizer.step(context); })};
+  schedule.last_backward = model().mesh().shape.data > 1
+                               ? prepare([=] { placed->pass.backward(ending_the_step(context)); })
+                               : schedule.backward;
   for (int64_t chunk = 0; chunk < pass().chunks_for(options_.shape.tokens); ++chunk) {
     schedule.head_chunks.push_back(prepare([=] { placed->pass.head(context, chunk, loss, true); }));
     if (options_.reweighs) schedule.score_chunks.push_back(prepare([=] { placed->pass.score(context, chunk); }));
@@ -163,8 +192,8 @@ void Trainer::apply(const Reweigh& reweigh, size_t index, int64_t predictions, c
 std::span<const Scale> Trainer::fetch_scales(int64_t slot) {
   const ScaleTable& table = model().scales();
   const std::span staged(static_cast<Scale*>(staged_scales_.get()) + slot * table.size(), table.size());
-  const auto floats_of = [&](Scale* scales) { return Tensor::dense(scales, DType::f32, 1, table.size() * 4); };
-  if (!staged.empty()) backend_.copy(floats_of(table.scales()), floats_of(staged.data()));
+  const Tensor floats = table.as_floats();
+  if (!staged.empty()) backend_.copy(floats, Tensor::dense(staged.data(), floats.dtype, 1, floats.cols));
   return staged;
 }
 
@@ -175,7 +204,11 @@ void Trainer::submit(int64_t step, double learning_rate, std::span<const Batch> 
   if (queue_.empty()) last_done_ = backend_.mark();
   const int64_t slot = submitted_++ % static_cast<int64_t>(kStepsInFlight);
   StepControl* control = static_cast<StepControl*>(staged_controls_.get()) + slot;
-  *control = {.rounding_key = random_bits(random_key(options_.seed, RandomUse::rounding), step),
+  const Mesh& mesh = model().mesh();
+  const Ranks& readers = mesh.data.ranks();
+  // Copies of a weight must round alike, and other weights need not.
+  const uint64_t rounding = random_bits(random_key(options_.seed, RandomUse::rounding), step);
+  *control = {.rounding_key = key_after(rounding, model().holders().rank() * model().weights().matrices.cols),
               .learning_rate = static_cast<float>(learning_rate)};
   backend_.copy(words_of(control), words_of(optimizer().control()));
 
@@ -185,24 +218,32 @@ void Trainer::submit(int64_t step, double learning_rate, std::span<const Batch> 
   if (std::exchange(inspects_next_, false)) census.emplace(model().cast_names());
   const Schedule watched = census ? make_schedule(inspected(context, *census), std::identity()) : Schedule{};
   StepResult result{.step = step, .learning_rate = learning_rate};
+  for (const Batch& batch : batches) result.tokens += std::ssize(batch.tokens);
+  result.tokens = std::llround(readers.sum(static_cast<double>(result.tokens)));
   const uint64_t dropout_key = random_bits(random_key(options_.seed, RandomUse::dropout), step);
-  const auto weight_scale = static_cast<float>(1 / total_weight(batches));
-  for (int64_t index = 0; index < std::ssize(batches); ++index) {
-    result.tokens += std::ssize(batches[index].tokens);
-    const int64_t predictions = send(batches[index], weight_scale, slot * options_.accumulate + (reweigh ? 0 : index),
-                                     random_bits(dropout_key, index));
-    if (predictions == 0) continue;
+  const auto weight_scale = static_cast<float>(1 / readers.sum(total_weight(batches)));
+  const int64_t count = readers.largest(std::ssize(batches));
+  const Batch filler = Batch::filler();
+  for (int64_t index = 0; index < count; ++index) {
+    const int64_t predictions = send(index < std::ssize(batches) ? batches[index] : filler, weight_scale,
+                                     slot * options_.accumulate + (reweigh ? 0 : index),
+                                     random_bits(dropout_key, index * mesh.all.size() + mesh.all.rank()));
+    if (pass().skips(predictions)) continue;
     const bool is_inspected = census && !result.health;
     const Schedule& schedule = is_inspected ? watched : usual;
     schedule.forward();
-    if (reweigh) apply(reweigh, index, predictions, usual);
+    if (reweigh && predictions > 0) apply(reweigh, index, predictions, usual);
     for (int64_t chunk = 0; chunk < pass().chunks_for(predictions); ++chunk) schedule.head_chunks[chunk]();
-    schedule.backward();
+    (index + 1 < count ? schedule.backward : schedule.last_backward)();
     if (is_inspected) result.health = {.layers = measure_layer_errors(context, pass(), predictions)};
   }
+  model().share_amaxes(context);
   const std::span<const Scale> scales = fetch_scales(slot);
   (result.health ? watched : usual).optimizer();
-  if (census && result.health) result.health->tensors = census->results();
+  if (census && result.health) {
+    result.health->tensors = census->results();
+    take_worst(*result.health, mesh.all.ranks());
+  }
 
   backend_.copy(words_of(optimizer().control()), words_of(control));
   queue_.push_back({result, control, scales, backend_.mark()});

@@ -28,6 +28,7 @@ struct TrainerOptions {
   bool reweighs = false;   ///< its steps come with a Reweigh
   double temperature = 1;  ///< divides the logits; only with that
   bool inspects = true;    ///< the memory plan leaves room for `inspect_next`
+  const Mesh* mesh = &Mesh::alone();
 };
 
 /// Turns the log-probabilities of a micro-batch's predictions into the gradient of the step's loss in each, in place.
@@ -58,13 +59,20 @@ struct StepResult {
 };
 
 /// Runs optimizer steps. The host prepares one step while the device runs the one before, and waits within one only
-/// to reweigh.
+/// to reweigh. Among several ranks, all make the same calls, each with its own rows, and get the same results.
 class Trainer {
  public:
   static constexpr size_t kStepsInFlight = 2;
 
   /// Allocates nothing. Refuses a job that does not fit.
   static Memory plan(Backend& backend, const TrainerOptions& options);
+
+  /// Settles an automatic number of layouts: two, if they fit.
+  static TrainerOptions fitted(Backend& backend, TrainerOptions options);
+  /// `plan` without that and without the refusal. It gives up early on a job that does not fit.
+  static Memory measure(Backend& backend, const TrainerOptions& options);
+  /// Goes through one step on dry memory, for those that watch the back end and the mesh.
+  static void trace(Backend& backend, const TrainerOptions& options);
 
   /// Plans the memory, refuses a job that does not fit, and allocates. The weights are then the caller's to set.
   Trainer(Backend& backend, const TrainerOptions& options);
@@ -106,16 +114,12 @@ class Trainer {
     Pass pass;
   };
 
-  /// Settles an automatic number of layouts: two, if they fit.
-  static TrainerOptions fitted(Backend& backend, TrainerOptions options);
-  /// Gives up early on a job that does not fit.
-  static Memory measure(Backend& backend, const TrainerOptions& options);
-
   struct Schedule {
     Backend::Work forward;
     std::vector<Backend::Work> score_chunks;
     std::vector<Backend::Work> head_chunks;
     Backend::Work backward;
+    Backend::Work last_backward;  ///< of a step
     Backend::Work optimizer;
   };
 
@@ -127,6 +131,7 @@ class Trainer {
   };
 
   void try_out(const Batch& sample, double weight, Scaling scaling);
+  void agree_on_scales() const;
   void apply(const Reweigh& reweigh, size_t index, int64_t predictions, const Schedule& schedule);
   Schedule make_schedule(const Context& context,
                          const std::function<Backend::Work(const Backend::Work&)>& prepare) const;

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "data/example_encoder.h"
 #include "data/progress_clock.h"
+#include "infer/fleet.h"
 #include "infer/translation_progress.h"
 #include "infer/translation_queue.h"
 #include "text/languages.h"
@@ -15,8 +16,8 @@ namespace {
 
 LanguagePair pair_of(const TranslationRow& row) { return LanguagePair{row.from, row.to}.canonical(); }
 
-TranslationQuality translate_rows(Engine& engine, const Translator& translator, std::span<const TranslationRow> rows,
-                                  TranslateOptions options) {
+TranslationQuality translate_rows(RequestRunner& engine, const Translator& translator,
+                                  std::span<const TranslationRow> rows, TranslateOptions options) {
   TranslationQuality quality;
   TranslationQueue queue(engine, translator);
   TranslationProgress progress;
@@ -90,11 +91,14 @@ std::vector<TranslationRow> translation_rows(const EvaluationJob& job) {
 
 TranslationQuality measure_translations(Backend& backend, const ModelFolder& folder, const Numerics& numerics,
                                         const EvaluationJob& job, std::span<const TranslationRow> rows,
-                                        const QualityOptions& options) {
+                                        const QualityOptions& options, const Mesh& mesh) {
   if (job.translation.pairs.empty()) note("The model is not trained to translate, so it is only prompted to.");
-  Engine engine(backend, folder, numerics, options.engine);
+  Engine engine(backend, folder, numerics, options.engine, mesh);
   const Translator translator(folder, engine.limits(), job.tokenizer, job.translation);
-  TranslationQuality quality = translate_rows(engine, translator, rows, options.search);
+  TranslationQuality quality;
+  pool_engines(engine, mesh,
+               [&](RequestRunner& all) { quality = translate_rows(all, translator, rows, options.search); });
+  if (!mesh.all.ranks().leads()) return quality;
   if (quality.divided > 0)
     warn("translated {} in parts, as too long for the model", format_count(quality.divided, "source"));
   if (quality.unended > 0)

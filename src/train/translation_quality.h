@@ -38,9 +38,10 @@ std::vector<PairQuality> score_pairs(std::span<const TranslationRow> rows, std::
 /// The translations among the job's examples.
 std::vector<TranslationRow> translation_rows(const EvaluationJob& job);
 
-/// Loads the model into an engine. A source is translated whole, unless it is too long for the model.
+/// Loads the model into an engine. A source is translated whole, unless it is too long for the model. Only the
+/// leader gets the result.
 TranslationQuality measure_translations(Backend& backend, const ModelFolder& folder, const Numerics& numerics,
                                         const EvaluationJob& job, std::span<const TranslationRow> rows,
-                                        const QualityOptions& options);
+                                        const QualityOptions& options, const Mesh& mesh);
 
 }  // namespace octavo

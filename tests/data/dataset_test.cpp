@@ -119,7 +119,7 @@ TEST_F(Datasets, TheBoundOnDocumentsIsTheMostThatOccur) {
   const Dataset data = select({.length = 40});
   size_t most = 0;
   for (int64_t row = 0; row < 400; row += 4) most = std::max(most, data.loader.shuffled(row, 4, 9).lengths.size());
-  EXPECT_EQ(data.loader.most_shuffled_documents(400, 4, 9), most);
+  EXPECT_EQ(data.loader.most_shuffled_documents(100, 4, 4, 9), most);
   EXPECT_EQ(data.loader.sizes().longest, 19);
 }
 

@@ -32,9 +32,13 @@ void execute(const CrossEntropyBackward& op) {
     const float coefficient = op.coefficients.as<float>()[row];
     load_row(op.logits, row, values);
     for (float& value : values) value = std::exp(value - log_sum);
-    values[op.targets.as<int32_t>()[row]] -= 1.0F;
+    if (const int32_t target = op.targets.as<int32_t>()[row]; target >= 0) values[target] -= 1.0F;
     for (float& value : values) value *= coefficient;
   });
+}
+
+void execute(const MergeLosses& op) {
+  for (int64_t index = 0; index < op.shares.cols; ++index) merge_loss(op, index);
 }
 
 void execute(const Divergence& op) {

@@ -106,4 +106,11 @@ void execute(const PlaceTokens& op) {
   }
 }
 
+void execute(const LocalIds& op) {
+  for (int64_t row = 0; row < op.ids.cols; ++row) {
+    const int32_t id = op.ids.as<int32_t>()[row] - op.first;
+    op.out.as<int32_t>()[row] = id >= 0 && id < op.count ? id : -1;
+  }
+}
+
 }  // namespace octavo::cpu

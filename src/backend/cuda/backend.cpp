@@ -9,6 +9,7 @@
 #include "backend/cuda/handles.h"
 #include "backend/cuda/vendor/cublas_lt.h"
 #include "backend/cuda/vendor/cudnn_attention.h"
+#include "backend/cuda/vendor/nccl_channel.h"
 #include "core/error.h"
 #include "core/log.h"
 
@@ -28,7 +29,6 @@ class CudaEvent final : public Event {
   OwnedEvent event_;
 };
 
-using OwnedStream = Owned<cudaStream_t, cudaStreamDestroy>;
 using OwnedGraph = Owned<cudaGraph_t, cudaGraphDestroy>;
 
 OwnedStream create_stream() {
@@ -55,14 +55,19 @@ constexpr bool kHasHopperKernels = true;
 constexpr bool kHasHopperKernels = false;
 #endif
 
+int current_device() {
+  int device = 0;
+  check(cudaGetDevice(&device), "name its GPU");
+  return device;
+}
+
 Card card_of(const DeviceInfo& info, bool deterministic) {
   Card card{.hopper = kHasHopperKernels && info.compute_capability == 90,
             .deterministic = deterministic,
             .row_scales = info.why_no_blocks.empty(),
             .plain_attention = is_set("OCTAVO_PLAIN_ATTENTION")};
-  int device = 0;
-  check(cudaGetDevice(&device), "name its GPU");
-  check(cudaDeviceGetAttribute(&card.multiprocessors, cudaDevAttrMultiProcessorCount, device), "describe a GPU");
+  check(cudaDeviceGetAttribute(&card.multiprocessors, cudaDevAttrMultiProcessorCount, current_device()),
+        "describe a GPU");
   return card;
 }
 
@@ -95,6 +100,7 @@ class CudaBackend final : public Backend {
     if (!memory) fail("cannot allocate {} of host memory; close other programs", format_bytes(size));
     madvise(memory.get(), size, MADV_HUGEPAGE);
     std::memset(memory.get(), 0, size);
+    check(cudaSetDevice(device_), "open its GPU");  // a new thread would start on the first
     check(cudaHostRegister(memory.get(), size, cudaHostRegisterPortable), "pin host memory");
     return {memory.release(), [](void* owned) {
               cudaHostUnregister(owned);
@@ -131,6 +137,8 @@ class CudaBackend final : public Backend {
     };
   }
 
+  std::unique_ptr<Channel> connect(const Peers& peers) override { return open_nccl_channel(peers, stream_.get()); }
+
  private:
   void execute(const Op& op, Arena& scratch) override {
     const Queue queue{stream_.get(), scratch, cublas_, cudnn_, card_};
@@ -156,6 +164,7 @@ class CudaBackend final : public Backend {
   }
 
   DeviceInfo info_;
+  int device_ = current_device();
   Card card_;
   int64_t free_at_start_ = free_device_memory();
   OwnedStream stream_ = create_stream();
@@ -165,8 +174,8 @@ class CudaBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> open_backend(bool deterministic) {
-  const Survey found = survey(1);
+std::unique_ptr<Backend> open_backend(bool deterministic, int64_t index) {
+  const Survey found = survey(1, index);
   if (found.gpus.empty()) reject("cannot use a GPU: {}. Pass --device cpu to run without one", found.why_none);
   const Gpu& gpu = found.gpus.front();
   if (!gpu.why_unusable.empty()) reject("cannot use {}: {}", gpu.info.name, gpu.why_unusable);

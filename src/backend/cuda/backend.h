@@ -21,13 +21,13 @@ struct Survey {
   std::string why_none;  ///< set if there are no GPUs
 };
 
-/// Looks at the first `limit` visible GPUs. Never throws for want of a driver.
-Survey survey(int limit);
+/// Looks at up to `limit` visible GPUs from `first` on, which counts round. Never throws for want of a driver.
+Survey survey(int limit, int64_t first = 0);
 
 /// Of the libraries and the driver, by name.
 std::map<std::string, std::string> versions();
 
-/// Opens the first visible GPU. A deterministic back end times no algorithms, and sums with no atomics.
-std::unique_ptr<Backend> open_backend(bool deterministic);
+/// Opens one of those. A deterministic back end times no algorithms, and sums with no atomics.
+std::unique_ptr<Backend> open_backend(bool deterministic, int64_t index);
 
 }  // namespace octavo::cuda

@@ -89,6 +89,13 @@ __global__ void place_tokens(const PlaceTokens op) {
   if (const int32_t slot = element<int32_t>(op.slots, row); slot >= 0) element<int32_t>(op.contents, slot) = token;
 }
 
+__global__ void local_ids(const LocalIds op) {
+  const int64_t row = global_thread();
+  if (row >= op.ids.cols) return;
+  const int32_t id = element<int32_t>(op.ids, row) - op.first;
+  element<int32_t>(op.out, row) = id >= 0 && id < op.count ? id : -1;
+}
+
 }  // namespace
 
 void execute(const CacheWrite& op, const Queue& queue) {
@@ -106,5 +113,7 @@ void execute(const CopyPages& op, const Queue& queue) {
 }
 
 void execute(const PlaceTokens& op, const Queue& queue) { launch(queue, place_tokens, blocks_for(op.tokens.cols), op); }
+
+void execute(const LocalIds& op, const Queue& queue) { launch(queue, local_ids, blocks_for(op.ids.cols), op); }
 
 }  // namespace octavo::cuda

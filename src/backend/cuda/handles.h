@@ -20,6 +20,7 @@ template <class Handle, auto kDestroy>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroy<kDestroy>>;
 
 using OwnedEvent = Owned<cudaEvent_t, cudaEventDestroy>;
+using OwnedStream = Owned<cudaStream_t, cudaStreamDestroy>;
 
 inline OwnedEvent record_event(cudaStream_t stream) {
   cudaEvent_t event = nullptr;

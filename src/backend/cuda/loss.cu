@@ -45,6 +45,10 @@ struct BackwardFormula : SimpleFormula {
   }
 };
 
+__global__ void merge_losses(const __grid_constant__ MergeLosses op) {
+  if (global_thread() < op.shares.cols) merge_loss(op, global_thread());
+}
+
 template <class Access>
 __global__ void partial_dots(const __grid_constant__ Dot op, float* partials) {
   const bool squares = op.a.data == op.b.data;
@@ -77,6 +81,8 @@ void execute(const CrossEntropyBackward& op, const Queue& queue) {
   produce<BackwardFormula>(queue, op, Fast::suits({op.logits}), {Target::of(op.out, 0, op.logits.cols)},
                            {op.logits.rows, op.logits.cols, op.live_rows});
 }
+
+void execute(const MergeLosses& op, const Queue& queue) { launch(queue, merge_losses, blocks_for(op.shares.cols), op); }
 
 void execute(const Dot& op, const Queue& queue) {
   const unsigned blocks = std::min(blocks_for(op.a.cols, kThreads * kPack), 4096U);

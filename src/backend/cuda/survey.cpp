@@ -83,12 +83,13 @@ std::string why_no_gpus(cudaError_t status) {
 
 }  // namespace
 
-Survey survey(int limit) {
+Survey survey(int limit, int64_t first) {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status != cudaSuccess || count == 0) return {.why_none = why_no_gpus(status)};
   Survey found;
-  for (int index = 0; index < std::min(count, limit); ++index) found.gpus.push_back(examine(index));
+  for (int index = 0; index < std::min(count, limit); ++index)
+    found.gpus.push_back(examine(static_cast<int>((first + index) % count)));
   return found;
 }
 

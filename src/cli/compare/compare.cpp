@@ -4,12 +4,14 @@
 #include "cli/commands.h"
 #include "cli/compare/finished.h"
 #include "cli/compare/pilot.h"
+#include "cli/launcher.h"
 #include "cli/output.h"
 #include "compare/report/page.h"
 #include "compare/report/report.h"
 #include "core/log.h"
 #include "io/file.h"
 #include "io/json.h"
+#include "parallel/world.h"
 #include "text/characters.h"
 
 namespace octavo::cli {
@@ -31,10 +33,8 @@ DeviceInfo device_for(DeviceChoice choice) {
           .why_no_blocks = fp8.value("no_blocks", "")};
 }
 
-void check_training(TrainFlags& command, TrainSettings& settings, CompareOptions& options, const DeviceInfo& device) {
-  const Flags& flags = command.flags();
-  settings.resume = false;  // a comparison always goes on, and its folder has no run.toml
-  command.finish();
+void check_training(const Flags& flags, const TrainSettings& settings, CompareOptions& options,
+                    const DeviceInfo& device) {
   for (const char* name : {"stop-at", "reset-guard", "dry-run"}) {
     if (flags.given(name)) reject("`octavo compare` has no use for --{}; leave it out", name);
   }
@@ -64,7 +64,29 @@ void check_training(TrainFlags& command, TrainSettings& settings, CompareOptions
         "out --model",
         other);
   }
-  options.exam.data = settings.data;
+}
+
+/// Tells the other ranks which runs the leader has made.
+void share_runs(Comparison& comparison) {
+  if (world().size() == 1) return;
+  comparison.candidates.resize(world().largest(std::ssize(comparison.candidates)));
+  const auto share = [](Side& side) {
+    side.entries.resize(world().largest(std::ssize(side.entries)));
+    for (Entry& entry : side.entries) {
+      const std::string run = world().text_from(0, entry.model);
+      if (!world().leads()) entry = entry_of_run(run);
+    }
+  };
+  share(comparison.baseline);
+  for (Side& side : comparison.candidates) share(side);
+}
+
+void measure_on_first_replica(Comparison& comparison, const StepSettings& step, const ExamSettings& exam) {
+  const std::unique_ptr<Backend> backend = open_backend(step.device, false, rank_on_machine());
+  const Mesh mesh = Mesh::connect(step.layout.shape(), *backend);
+  world().patiently([&] {
+    if (mesh.data.ranks().leads()) comparison.measure(*backend, exam, mesh.replica());
+  });
 }
 
 std::string to_text(const nlohmann::ordered_json& report, const fs::path& page) {
@@ -98,6 +120,7 @@ int compare_command(Arguments arguments) {
   CompareOptions options(flags);
   const std::vector<std::string> operands = take_operands(arguments, 2);
   if (!flags.parse(arguments)) return 0;
+  if (const std::optional<int> status = launch_ranks(settings.step.layout, Stopping::gently)) return *status;
   if (!operands.empty()) options.baselines.push_back(operands.front());
   if (operands.size() > 1) options.candidates.push_back(operands.back());
   flags.require("out");
@@ -107,18 +130,30 @@ int compare_command(Arguments arguments) {
   if (flags.given("choices")) options.exam.choices = read_choices(options.choices);
 
   const bool trains = operands.empty() && options.candidates.empty();
-  const DeviceInfo device = trains ? device_for(settings.step.device) : DeviceInfo();
-  if (trains) check_training(command, settings, options, device);
-  Comparison comparison = trains ? Comparison() : take_finished(command, settings, options);
-  WorkFolder folder(settings.out, comparison_folder());
-  try {
-    if (trains) comparison = run_pilot(folder, flags, settings, options, device);
-  } catch (const Stopped& stopped) {
-    note("Stopped. Run the same command to go on.");
-    return 128 + stopped.signal;
+  if (trains) {
+    settings.resume = false;  // a comparison always goes on, and its folder has no run.toml
+    command.finish();
+    options.exam.data = settings.data;
   }
+  Comparison comparison = trains ? Comparison() : take_finished(command, settings, options);
+  std::optional<WorkFolder> folder;
+  int64_t stop_signal = 0;
+  lead_children([&] {
+    const DeviceInfo device = trains ? device_for(settings.step.device) : DeviceInfo();
+    if (trains) check_training(flags, settings, options, device);
+    folder.emplace(settings.out, comparison_folder());
+    try {
+      if (trains) comparison = run_pilot(*folder, flags, settings, options, device);
+    } catch (const Stopped& stopped) {
+      note("Stopped. Run the same command to go on.");
+      stop_signal = stopped.signal;
+    }
+  });
+  if (const int64_t signal = world().largest(stop_signal); signal != 0) return static_cast<int>(128 + signal);
+  if (trains) share_runs(comparison);
   comparison.limits = options.limits;
-  comparison.measure(*open_backend(settings.step.device), options.exam);
+  measure_on_first_replica(comparison, settings.step, options.exam);
+  if (!world().leads()) return 0;
 
   nlohmann::ordered_json report = report_of(comparison);
   report["command"] = line;

@@ -88,6 +88,8 @@ class Pilot {
   /// Speeds compare only on one kind of device.
   std::string key_of(FlagValues flags) {
     flags["card"] = {device_.gpu ? device_.name : "CPU"};
+    if (const MeshShape shape = settings_.step.layout.shape(); shape.size() > 1)
+      flags["card"].push_back(shape.describe());
     return folder_.key_of("train", flags);
   }
 

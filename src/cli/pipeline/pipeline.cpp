@@ -55,6 +55,27 @@ std::string table_of(const ordered_json& stages) {
   return table;
 }
 
+int run_stages(const Plan& plan, ordered_json& report, bool as_json) {
+  StageRunner runner(plan);
+  const StopSignal handlers;
+  try {
+    for (const Stage& stage : plan.stages) {
+      report["stages"].push_back(runner.run(stage));
+      if (stage.makes_model()) report["model"] = plan.output_of(stage);
+    }
+  } catch (const Stopped& stopped) {
+    note("Stopped. Run the same command to go on.");
+    return 128 + stopped.signal;
+  }
+  std::string text = table_of(report["stages"]);
+  if (report.contains("model")) {
+    report["serve"] = "octavo serve --model " + for_shell(report["model"]);
+    text += fmt::format("\nTo serve the result:\n  {}\n", report["serve"].get<std::string>());
+  }
+  as_json ? print_json(report) : print(text);
+  return 0;
+}
+
 }  // namespace
 
 int pipeline_command(Arguments arguments) {
@@ -83,24 +104,9 @@ int pipeline_command(Arguments arguments) {
     return 0;
   }
 
-  StageRunner runner(plan);
-  const StopSignal handlers;
-  try {
-    for (const Stage& stage : plan.stages) {
-      report["stages"].push_back(runner.run(stage));
-      if (stage.makes_model()) report["model"] = plan.output_of(stage);
-    }
-  } catch (const Stopped& stopped) {
-    note("Stopped. Run the same command to go on.");
-    return 128 + stopped.signal;
-  }
-  std::string text = table_of(report["stages"]);
-  if (report.contains("model")) {
-    report["serve"] = "octavo serve --model " + for_shell(report["model"]);
-    text += fmt::format("\nTo serve the result:\n  {}\n", report["serve"].get<std::string>());
-  }
-  flags.json() ? print_json(report) : print(text);
-  return 0;
+  int status = 0;
+  lead_children([&] { status = run_stages(plan, report, flags.json()); });
+  return status;
 }
 
 }  // namespace octavo::cli

@@ -1,11 +1,9 @@
 // Parquet, through the module that lies beside the program.
 
-#include <dlfcn.h>
-#include <link.h>
-
 #include <new>
 #include <span>
 
+#include "core/module.h"
 #include "data/formats/json_value.h"
 #include "data/formats/sources.h"
 #include "data/parquet/module.h"
@@ -18,29 +16,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kModuleName = "liboctavo_parquet.so";
-
-/// Of the program or the shared library that this code is in.
-fs::path own_folder() {
-  Dl_info symbol{};
-  link_map* object = nullptr;
-  dladdr1(kModuleName.data(), &symbol, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP);
-  const bool is_program = object == nullptr || object->l_name[0] == '\0';
-  std::error_code ignored;
-  return (is_program ? fs::read_symlink("/proc/self/exe", ignored) : fs::canonical(object->l_name, ignored))
-      .parent_path();
-}
-
-/// It is never unloaded, since Arrow keeps threads and an allocator of its own.
-const ParquetModule& load_module(const fs::path& wanted_for) {
-  const fs::path path = own_folder() / kModuleName;
-  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* entry = library == nullptr ? nullptr : dlsym(library, "octavo_parquet_2");
+const ParquetModule& open_module(const fs::path& wanted_for) {
+  const auto [entry, why_not] = load_module("liboctavo_parquet.so", "octavo_parquet_2");
   if (entry == nullptr) {
     reject(
         "{} needs the Parquet module, which could not be loaded ({}); build it with ./quickstart, or save the rows "
         "as JSON Lines",
-        wanted_for.string(), dlerror());
+        wanted_for.string(), why_not);
   }
   return *reinterpret_cast<decltype(&octavo_parquet_2)>(entry)();
 }
@@ -74,7 +56,7 @@ class ParquetRows final : public RecordSource {
   ParquetRows(const fs::path& path, FieldNames fields)
       : name_(path),
         fields_(std::move(fields)),
-        module_(load_module(path)),
+        module_(open_module(path)),
         file_(module_.open(path.c_str(), kMaxRowValues, {wants, this}), module_.close) {
     if (!file_) throw std::bad_alloc();
     check();

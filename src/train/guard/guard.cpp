@@ -6,6 +6,7 @@
 
 #include "core/log.h"
 #include "io/json_lines.h"
+#include "parallel/world.h"
 
 namespace octavo {
 namespace {
@@ -17,7 +18,7 @@ Watch watch_for(const TrainSettings& settings, const TrainingJob& job, const Run
   Watch watch({.fp8 = settings.step.precision.compute == Precision::fp8,
                .guessing_loss = std::log(job.config.vocabulary),
                .last_step = job.rates.steps});
-  if (settings.guard.mode == GuardMode::off) return watch;
+  if (settings.guard.mode == GuardMode::off || !world().leads()) return watch;
   const std::set<int64_t> changes = events.changes_of_course();
   read_log(folder.metrics(), [&](const nlohmann::json& line) {
     const int64_t step = line["step"];
@@ -28,6 +29,17 @@ Watch watch_for(const TrainSettings& settings, const TrainingJob& job, const Run
     return true;
   });
   return watch;
+}
+
+bool leader_is_uneasy(const Watch& watch) { return world().any(world().leads() && watch.is_uneasy()); }
+
+std::optional<Alarm> leaders_alarm(const std::optional<Alarm>& own) {
+  if (world().size() == 1) return own;
+  const std::string text = world().text_from(
+      0, own ? nlohmann::json{own->cause, own->step, own->detail, own->layers, own->tensors}.dump() : "");
+  if (text.empty()) return {};
+  const nlohmann::json fields = nlohmann::json::parse(text);
+  return Alarm{fields[0], fields[1], fields[2], fields[3], fields[4]};
 }
 
 int64_t usual_interval(int64_t steps, const DeviceInfo& device) {
@@ -41,20 +53,22 @@ Guard::Guard(const TrainSettings& settings, const TrainingJob& job, const RunFol
     : mode_(settings.guard.mode),
       events_(events),
       watch_(watch_for(settings, job, folder, events)),
+      is_uneasy_(leader_is_uneasy(watch_)),
       interval_(settings.guard.health_every.value_or(usual_interval(job.rates.steps, device))) {
-  if (job.state.step > 0 && !watch_.is_uneasy()) unconfirmed_ = job.state.step;
+  if (job.state.step > 0 && !is_uneasy_) unconfirmed_ = job.state.step;
 }
 
 bool Guard::inspects(int64_t step) {
   const bool is_due = interval_ > 0 && (last_inspected_ == 0 || step % interval_ == 0 ||
-                                        (watch_.is_uneasy() && step >= last_inspected_ + kUneasyInterval));
+                                        (is_uneasy_ && step >= last_inspected_ + kUneasyInterval));
   if (is_due) last_inspected_ = step;
   return is_due;
 }
 
 void Guard::add(const StepResult& step, RunState& state) {
   if (mode_ == GuardMode::off) return;
-  const std::optional<Alarm> alarm = watch_.add(step);
+  const std::optional<Alarm> alarm = leaders_alarm(watch_.add(step));
+  is_uneasy_ = leader_is_uneasy(watch_);
   const std::optional<int64_t> checkpoint = std::exchange(unconfirmed_, {});
   // A layer that FP8 does not hold says nothing against the weights that the step began with.
   has_passed_damage_ = has_passed_damage_ || (alarm && alarm->cause != "precision");

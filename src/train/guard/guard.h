@@ -14,7 +14,7 @@ struct GuardStop {
 };
 
 /// The guard's part within one training loop: it has steps inspected, tells which checkpoint is healthy, and raises
-/// alarms.
+/// alarms. All ranks make each call, and take the leader's view.
 class Guard {
  public:
   /// Keeps a reference to `events`.
@@ -32,12 +32,13 @@ class Guard {
   [[noreturn]] void abort(const Alarm& alarm, const RunState& state) const;
 
  private:
-  bool is_calm() const { return !has_passed_damage_ && !watch_.is_uneasy(); }
+  bool is_calm() const { return !has_passed_damage_ && !is_uneasy_; }
   void raise(const Alarm& alarm, const RunState& state);
 
   GuardMode mode_;
   const EventLog& events_;
   Watch watch_;
+  bool is_uneasy_;
   int64_t interval_;
   int64_t last_inspected_ = 0;
   bool has_passed_damage_ = false;           ///< with only a warning

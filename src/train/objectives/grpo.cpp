@@ -13,7 +13,7 @@ struct Experience {
     float old = NAN;  ///< until a step has seen it
   };
 
-  Experience(std::span<const Rollout> rollouts, int64_t samples, const BatchShape& shape) {
+  Experience(std::span<const Rollout> rollouts, int64_t samples, const BatchShape& shape, const Ranks& readers) {
     std::vector<double> advantages(rollouts.size());
     std::ranges::transform(rollouts, advantages.begin(), &Rollout::reward);
     for (size_t first = 0; first < rollouts.size(); first += samples)
@@ -27,14 +27,15 @@ struct Experience {
       for (const Token& token : rollout.tokens) choices.back().push_back({advantages[index], token.log_probability});
       tokens += static_cast<double>(rollout.tokens.size());
     }
+    tokens = readers.sum(tokens);
   }
 
   std::vector<Batch> batches;
   std::vector<std::vector<Choice>> choices;  ///< for each of their predictions
-  double tokens = 0;
+  double tokens = 0;                         ///< of all ranks
 };
 
-Figures figures_of(std::span<const Rollout> rollouts) {
+Figures figures_of(std::span<const Rollout> rollouts, const Ranks& readers) {
   double reward = 0;
   double tokens = 0;
   double surprise = 0;
@@ -43,7 +44,8 @@ Figures figures_of(std::span<const Rollout> rollouts) {
     tokens += static_cast<double>(rollout.tokens.size());
     for (const Token& token : rollout.tokens) surprise -= token.log_probability;
   }
-  const auto count = static_cast<double>(rollouts.size());
+  auto count = static_cast<double>(rollouts.size());
+  for (double* total : {&reward, &tokens, &surprise, &count}) *total = readers.sum(*total);
   return {{"reward", reward / count}, {"length", tokens / count}, {"entropy", surprise / tokens}};
 }
 
@@ -52,7 +54,8 @@ std::unique_ptr<Engine> engine_for(const Objective::Parts& parts) {
   Backend& backend = parts.trainer.backend();
   Numerics numerics = model.numerics();
   numerics.weights = numerics.activations;
-  const int64_t samples = parts.job.state.rows_per_step * parts.settings.objective.rollouts.samples;
+  const int64_t samples =
+      ceil_div(parts.job.state.rows_per_step, parts.readers().size()) * parts.settings.objective.rollouts.samples;
   return std::make_unique<Engine>(
       backend,
       LiveModel{&model, parts.job.tokenizer, model.lora() ? parts.origin.weights() : std::nullopt,
@@ -72,7 +75,7 @@ class Grpo final : public Objective {
 
   void start(const SavedScales& scales) override {
     engine_ = engine_for(parts_);
-    const Experience sample(draw(job_.state.step + 1), settings_.rollouts.samples, job_.shape);
+    const Experience sample(draw(job_.state.step + 1), settings_.rollouts.samples, job_.shape, parts_.readers());
     // An advantage stays below the root of the number of samples.
     parts_.trainer.start(sample.batches.front(), scales, std::sqrt(settings_.rollouts.samples) / sample.tokens);
   }
@@ -80,9 +83,8 @@ class Grpo final : public Objective {
   Submitted submit(int64_t step) override {
     if (!experience_ || (step - 1) % settings_.reuse == 0) {
       std::vector<Rollout> rollouts = draw(step);
-      judge(rollouts, *reward_);
-      experience_.emplace(rollouts, settings_.rollouts.samples, job_.shape);
-      figures_ = figures_of(rollouts);
+      figures_ = judge_together(rollouts);
+      experience_.emplace(rollouts, settings_.rollouts.samples, job_.shape, parts_.readers());
     }
     Experience& experience = *experience_;
     double loss = 0;
@@ -100,6 +102,7 @@ class Grpo final : public Objective {
         *value++ = static_cast<float>(term.gradient() / experience.tokens);
       }
     });
+    for (double* total : {&loss, &gap, &clipped}) *total = parts_.readers().sum(*total);
     Figures figures = figures_;
     figures.insert(figures.end(), {{"logprob_gap", gap / experience.tokens}, {"clipped", clipped / experience.tokens}});
     return {flops_of(parts_, experience.batches), loss / experience.tokens, figures};
@@ -107,16 +110,16 @@ class Grpo final : public Objective {
 
   std::optional<Evaluation> validate(const std::function<bool()>& give_up) override {
     engine_->refresh();
+    const int64_t at_once = parts_.readers().largest(engine_->limits().sequences) * parts_.readers().size();
     std::vector<Rollout> all;
     std::vector<const Item*> items;
     for (const Item& item : job_.valid_items->all) {
       items.push_back(&item);
-      if (std::ssize(items) < engine_->limits().sequences && &item != &job_.valid_items->all.back()) continue;
+      if (std::ssize(items) < at_once && &item != &job_.valid_items->all.back()) continue;
       if (give_up()) return {};
-      std::ranges::move(sampler(1, 0).run(*engine_, std::exchange(items, {}), 0), std::back_inserter(all));
+      std::ranges::move(answer(sampler(1, 0), std::exchange(items, {}), 0), std::back_inserter(all));
     }
-    judge(all, *reward_);
-    Figures figures = figures_of(all);
+    Figures figures = judge_together(all);
     figures.pop_back();  // greedy answers say nothing of the entropy
     return Evaluation{-figures.front().second, 0, NAN, figures};
   }
@@ -130,8 +133,26 @@ class Grpo final : public Objective {
   std::vector<Rollout> draw(int64_t step) {
     const int64_t round = (step - 1) / settings_.reuse + 1;
     engine_->refresh();
-    return sampler(settings_.rollouts.samples, 1)
-        .run(*engine_, items_of(job_, round), random_bits(random_key(job_.state.seed, RandomUse::sampling), round));
+    return answer(sampler(settings_.rollouts.samples, 1), items_of(job_, round),
+                  random_bits(random_key(job_.state.seed, RandomUse::sampling), round));
+  }
+
+  /// To this rank's share of the items. An answer does not depend on the number of ranks.
+  std::vector<Rollout> answer(const Sampler& how, std::span<const Item* const> items, uint64_t key) {
+    const int64_t earlier = parts_.readers().share_of(std::ssize(items)).first * how.samples;
+    std::vector<Rollout> rollouts;
+    parts_.readers().fail_together<OutputNotFinite>(
+        [&] { rollouts = how.run(*engine_, own_share(parts_, items), key_after(key, earlier)); });
+    return rollouts;
+  }
+
+  /// A reward program has a time limit of its own.
+  Figures judge_together(std::span<Rollout> rollouts) {
+    const Watchdog::Patience patience;
+    parts_.readers().fail_together<RewardFailure>([&] {
+      if (!rollouts.empty()) judge(rollouts, *reward_);
+    });
+    return figures_of(rollouts, parts_.readers());
   }
 
   Parts parts_;

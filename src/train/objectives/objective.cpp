@@ -13,7 +13,8 @@ class NextTokens final : public Objective {
   }
 
   void start(const SavedScales& scales) override {
-    parts_.trainer.start(batches_of(parts_.job.state.step + 1).front(), scales);
+    const std::vector<Batch> batches = batches_of(parts_.job.state.step + 1);
+    parts_.trainer.start(batches.empty() ? Batch::filler() : batches.front(), scales);
   }
 
   Submitted submit(int64_t step) override {
@@ -33,8 +34,10 @@ class NextTokens final : public Objective {
     const TrainingJob& job = parts_.job;
     const int64_t rows = parts_.settings.step.batch.value();
     std::vector<Batch> batches;
-    for (int64_t row = 0; row < job.state.rows_per_step; row += rows) {
-      batches.push_back(job.data.loader.shuffled(job.first_row_of(step) + row, rows, job.state.seed));
+    const int64_t all = job.state.rows_per_step;
+    for (int64_t row = rows * parts_.readers().rank(); row < all; row += rows * parts_.readers().size()) {
+      batches.push_back(
+          job.data.loader.shuffled(job.first_row_of(step) + row, std::min(rows, all - row), job.state.seed));
     }
     return batches;
   }
@@ -57,11 +60,16 @@ std::vector<const Item*> items_of(const TrainingJob& job, int64_t step) {
   return items;
 }
 
+std::vector<const Item*> own_share(const Objective::Parts& parts, std::span<const Item* const> items) {
+  const auto [first, count] = parts.readers().share_of(std::ssize(items));
+  return {items.begin() + first, items.begin() + first + count};
+}
+
 double flops_of(const Objective::Parts& parts, std::span<const Batch> batches) {
   double flops = 0;
   for (const Batch& batch : batches)
     flops += parts.job.config.training_flops(batch, parts.trainer.model().lora().has_value());
-  return flops;
+  return parts.readers().sum(flops) / static_cast<double>(parts.trainer.model().mesh().shape.size());
 }
 
 Batch& batch_with_room(std::vector<Batch>& batches, const BatchShape& shape, int64_t tokens, int64_t documents) {

@@ -14,6 +14,9 @@ class Objective {
     const TrainingJob& job;
     const Origin& origin;
     Trainer& trainer;
+
+    /// Those that read other rows than this rank.
+    const Ranks& readers() const { return trainer.model().mesh().data.ranks(); }
   };
 
   struct Submitted {
@@ -38,7 +41,10 @@ std::unique_ptr<Objective> open_grpo(const Objective::Parts& parts);
 
 /// The items of a step, which counts from 1.
 std::vector<const Item*> items_of(const TrainingJob& job, int64_t step);
+/// This rank's share of them.
+std::vector<const Item*> own_share(const Objective::Parts& parts, std::span<const Item* const> items);
 
+/// Of all the ranks' batches, for each rank.
 double flops_of(const Objective::Parts& parts, std::span<const Batch> batches);
 
 /// The last batch, or a new one if that has no room for so many more tokens and documents.

@@ -5,7 +5,6 @@
 
 #include <cmath>
 #include <numeric>
-#include <unordered_map>
 
 #include "core/log.h"
 #include "data/progress_clock.h"
@@ -29,30 +28,31 @@ struct Scored {
   }
 };
 
-/// Pairs in micro-batches.
+/// This rank's share of some pairs, in micro-batches.
 struct Packed {
-  Packed(std::span<const Item* const> all, const BatchShape& shape) {
-    for (const Item* item : all) {
-      item->add_to(batch_with_room(batches, shape, item->tokens(), 2));
+  Packed(const Objective::Parts& parts, std::span<const Item* const> all) : pairs(std::ssize(all)) {
+    for (const Item* item : own_share(parts, all)) {
+      item->add_to(batch_with_room(batches, parts.job.shape, item->tokens(), 2));
       items.resize(batches.size());
       items.back().push_back(item);
-      chosen_tokens += answer_tokens(item->documents[0]);
     }
+    for (const Item* item : all) chosen_tokens += answer_tokens(item->documents[0]);
   }
 
   std::vector<Scored> divide(size_t index, std::span<float> values) const {
-    std::vector<Scored> pairs;
+    std::vector<Scored> scored;
     for (const Item* item : items[index]) {
       const int64_t chosen = answer_tokens(item->documents[0]);
       const int64_t rejected = answer_tokens(item->documents[1]);
-      pairs.push_back({item, values.first(chosen), values.subspan(chosen, rejected)});
+      scored.push_back({item, values.first(chosen), values.subspan(chosen, rejected)});
       values = values.subspan(chosen + rejected);
     }
-    return pairs;
+    return scored;
   }
 
   std::vector<Batch> batches;
   std::vector<std::vector<const Item*>> items;
+  int64_t pairs;  ///< of all ranks, like the next
   int64_t chosen_tokens = 0;
 };
 
@@ -77,6 +77,10 @@ struct Tally {
     std::ranges::fill(pair.rejected, static_cast<float>(slope));
   }
 
+  void sum_over(const Ranks& ranks) {
+    for (double* figure : {&loss, &margin, &accuracy}) *figure = ranks.sum(*figure);
+  }
+
   Figures figures() const { return {{"margin", margin}, {"accuracy", accuracy}}; }
 };
 
@@ -92,70 +96,96 @@ class Preferences final : public Objective {
   void start(const SavedScales& scales) override { rehearse(job_.state.step + 1, scales); }
 
   Submitted submit(int64_t step) override {
-    const Packed packed(items_of(job_, step), job_.shape);
-    Tally tally = new_tally(packed, job_.state.rows_per_step);
+    const Packed packed(parts_, items_of(job_, step));
+    Tally tally = new_tally(packed);
     trainer_.submit(step, job_.rates.at(step), packed.batches, [&](size_t index, std::span<float> values) {
       for (const Scored& pair : packed.divide(index, values)) tally.add(pair, reference_of(pair.item));
     });
+    tally.sum_over(parts_.readers());
     return {flops_of(parts_, packed.batches), tally.loss, tally.figures()};
   }
 
   std::optional<Evaluation> validate(const std::function<bool()>& give_up) override {
-    const Packed packed(valid_, job_.shape);
-    Tally tally = new_tally(packed, std::ssize(valid_));
-    for (size_t index = 0; index < packed.batches.size(); ++index) {
-      if (give_up()) return {};
-      std::vector<float> values = score(packed.batches[index]);
-      for (const Scored& pair : packed.divide(index, values)) tally.add(pair, reference_of(pair.item));
-    }
+    const Packed packed(parts_, valid_);
+    Tally tally = new_tally(packed);
+    if (!score(packed, give_up, [&](const Scored& pair) { tally.add(pair, reference_of(pair.item)); })) return {};
+    tally.sum_over(parts_.readers());
     return Evaluation{tally.loss, job_.valid->total(&InputReport::trained_tokens), NAN, tally.figures()};
   }
 
  private:
   bool has_reference() const { return parts_.settings.objective.kind == ObjectiveKind::dpo; }
-  double reference_of(const Item* item) const { return has_reference() ? references_.at(item) : 0; }
+  double reference_of(const Item* item) const { return has_reference() ? references_[number_of(item)] : 0; }
 
-  Tally new_tally(const Packed& packed, int64_t pairs) const {
-    return {parts_.settings.objective.beta, static_cast<double>(pairs),
+  /// Those for validation come after the others.
+  size_t number_of(const Item* item) const {
+    const bool is_valid = !valid_.empty() && !std::less()(item, valid_.front()) && !std::less()(valid_.back(), item);
+    return is_valid ? job_.items->all.size() + (item - valid_.front()) : item - job_.items->all.data();
+  }
+
+  Tally new_tally(const Packed& packed) const {
+    return {parts_.settings.objective.beta, static_cast<double>(packed.pairs),
             has_reference() ? 0 : 1 / static_cast<double>(packed.chosen_tokens)};
   }
 
-  std::vector<float> score(const Batch& batch) const {
-    return trainer_.pass().log_probabilities(trainer_.model().validation_context(trainer_.backend()), batch);
+  /// Returns false if it gave up.
+  bool score(const Packed& packed, const std::function<bool()>& give_up,
+             const std::function<void(const Scored&)>& take) const {
+    const Context context = trainer_.model().validation_context(trainer_.backend());
+    const int64_t count = parts_.readers().largest(std::ssize(packed.batches));
+    for (int64_t index = 0; index < count; ++index) {
+      if (give_up()) return false;
+      Watchdog::note_progress();
+      const bool has_one = index < std::ssize(packed.batches);
+      std::vector<float> values =
+          trainer_.pass().log_probabilities(context, has_one ? packed.batches[index] : Batch::filler());
+      if (has_one) std::ranges::for_each(packed.divide(index, values), take);
+    }
+    return true;
   }
 
   void rehearse(int64_t step, const SavedScales& scales) {
-    const Packed packed(items_of(job_, step), job_.shape);
-    const Tally tally = new_tally(packed, job_.state.rows_per_step);
+    const Packed packed(parts_, items_of(job_, step));
+    const Tally tally = new_tally(packed);
     trainer_.start(packed.batches.front(), scales, tally.beta / tally.pairs + tally.entropy_weight);
   }
 
-  /// Always from the first step on, so that a resumed run gets the same values.
+  /// Always from the first step on, so that a resumed run gets the same values. A pair's first score counts.
   void score_reference() {
     parts_.origin.weights().value().load_weights(trainer_.backend(), trainer_.model());
     rehearse(1, {});
-    const auto take = [&](const Packed& packed) {
-      for (size_t index = 0; index < packed.batches.size(); ++index) {
-        if (std::ranges::all_of(packed.items[index], [&](const Item* item) { return references_.contains(item); }))
-          continue;
-        std::vector<float> values = score(packed.batches[index]);
-        for (const Scored& pair : packed.divide(index, values)) references_.try_emplace(pair.item, pair.margin());
+    references_.resize(job_.items->all.size() + valid_.size());
+    std::vector<bool> is_known(references_.size());
+    int64_t known = 0;
+    const auto take = [&](std::span<const Item* const> items) {
+      std::vector<bool> is_first;
+      for (const Item* item : items) {
+        is_first.push_back(!is_known[number_of(item)]);
+        is_known[number_of(item)] = true;
       }
+      known += std::ranges::count(is_first, true);
+      int64_t place = parts_.readers().share_of(std::ssize(items)).first;
+      score(
+          {parts_, items}, [] { return false; },
+          [&](const Scored& pair) {
+            if (is_first[place++]) references_[number_of(pair.item)] = pair.margin();
+          });
     };
     note("Scoring the pairs with the starting model, which is the reference.");
     ProgressClock clock;
-    for (int64_t step = 1; step <= job_.rates.steps && references_.size() < job_.items->all.size(); ++step) {
-      take({items_of(job_, step), job_.shape});
-      if (clock.is_due()) log_progress("scoring: " + format_count(std::ssize(references_), "pair"));
+    for (int64_t step = 1; step <= job_.rates.steps && known < std::ssize(job_.items->all); ++step) {
+      take(items_of(job_, step));
+      if (clock.is_due()) log_progress("scoring: " + format_count(known, "pair"));
     }
-    take({valid_, job_.shape});
+    take(valid_);
+    parts_.readers().sum(references_);
   }
 
   Parts parts_;
   const TrainingJob& job_;
   Trainer& trainer_;
   std::vector<const Item*> valid_;
-  std::unordered_map<const Item*, double> references_;  ///< margins
+  std::vector<double> references_;  ///< margins, by number
 };
 
 }  // namespace

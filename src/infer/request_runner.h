@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+
+#include "infer/engine_load.h"
+#include "infer/request.h"
+
+namespace octavo {
+
+/// An engine, or several behind one queue. Any thread may drive it, but only one at a time.
+class RequestRunner {
+ public:
+  virtual ~RequestRunner() = default;
+
+  /// Of one engine. They never change, so any thread may use them.
+  virtual const RequestLimits& limits() const = 0;
+  virtual int64_t engines() const { return 1; }
+  /// "1,024 tokens in FP8; ...": the cache and the limits.
+  virtual std::string describe() const = 0;
+
+  /// Checks the request and queues it. An engine's requests start in the order in which they come.
+  virtual RequestId add(Request request) = 0;
+  /// Frees its pages, and it has no more updates. Does nothing to one that has finished.
+  virtual void cancel(RequestId id) = 0;
+
+  /// Starts a forward pass, and waits for the one before it. There is at most one update of each request.
+  virtual std::vector<Update> step() = 0;
+  /// Whether `step` has nothing to do.
+  virtual bool idle() const = 0;
+
+  virtual EngineLoad load() const = 0;
+};
+
+}  // namespace octavo

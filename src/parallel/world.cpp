@@ -1,0 +1,98 @@
+#include "parallel/world.h"
+
+#include <omp.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "core/log_sink.h"
+#include "core/module.h"
+#include "parallel/watchdog.h"
+
+namespace octavo {
+namespace {
+
+/// A rank's own children, such as a reward program, inherit the launcher's variables but are no ranks.
+constexpr const char* kInsideARank = "OCTAVO_INSIDE_RANK";
+
+struct Membership {
+  std::shared_ptr<MpiGroup> mpi;
+  Ranks ranks;
+  int64_t on_machine = 0;
+  std::optional<Watchdog> watchdog;
+};
+
+Membership& membership() {
+  static Membership instance;
+  return instance;
+}
+
+int64_t launched_processes() {
+  if (std::getenv(kInsideARank) != nullptr) return 1;
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+    if (const char* value = std::getenv(name)) return std::strtoll(value, nullptr, 10);
+  }
+  return 1;
+}
+
+void share_the_processors(int64_t ranks) {
+  if (std::getenv("OMP_NUM_THREADS") != nullptr) return;
+  const int64_t share = std::thread::hardware_concurrency() / ranks;
+  omp_set_num_threads(static_cast<int>(std::clamp<int64_t>(share, 1, omp_get_num_procs())));
+}
+
+/// NCCL refuses two ranks on one card, unless it takes them for two machines.
+void allow_sharing_a_gpu(int64_t rank) {
+  const char* wanted = std::getenv("OCTAVO_SHARE_GPU");
+  if (wanted == nullptr || std::string_view(wanted) != "1") return;
+  setenv("NCCL_HOSTID", fmt::format("octavo-{}", rank).c_str(), 1);
+  setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+  setenv("NCCL_IB_DISABLE", "1", 1);
+}
+
+}  // namespace
+
+const Ranks& world() { return membership().ranks; }
+
+int64_t rank_on_machine() { return membership().on_machine; }
+
+void join_world() {
+  const int64_t launched = launched_processes();
+  Membership& own = membership();
+  if (launched <= 1 || own.mpi) return;
+  const ModuleEntry entry = load_module("liboctavo_mpi.so", "octavo_mpi_1");
+  if (entry.function == nullptr) {
+    reject("several ranks need the MPI module, which could not be loaded ({}); build it with ./quickstart",
+           entry.why_not);
+  }
+  setenv(kInsideARank, "1", 1);
+  own.mpi.reset(reinterpret_cast<decltype(&octavo_mpi_1)>(entry.function)());
+  if (!own.mpi) fail("this MPI lacks MPI_THREAD_MULTIPLE; use Open MPI 4.1 or later");
+  if (own.mpi->size() != launched) {
+    reject(
+        "the launcher has started {} processes, and MPI finds {}; use srun --mpi=pmix, or the mpirun of the MPI that "
+        "Octavo was built with",
+        launched, own.mpi->size());
+  }
+  own.ranks = Ranks(own.mpi);
+  const std::unique_ptr<MpiGroup> neighbours = own.mpi->split({});
+  own.on_machine = neighbours->rank();
+  share_the_processors(neighbours->size());
+  allow_sharing_a_gpu(own.ranks.rank());
+  if (!own.ranks.leads()) set_log_sink([](std::string_view /*line*/, bool /*is_progress*/) {});
+  own.watchdog.emplace(own.mpi->split(0));
+}
+
+void leave_world() {
+  Membership& own = membership();
+  if (!own.watchdog) return;
+  own.ranks.patiently([] {});
+  own.watchdog.reset();
+  own.mpi->leave_job();
+}
+
+void end_world(const std::string& message, int status) {
+  if (std::optional<Watchdog>& watchdog = membership().watchdog) watchdog->end_job(message, status);
+}
+
+}  // namespace octavo
