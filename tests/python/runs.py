@@ -43,8 +43,10 @@ def lines_logged(run):
     return file.read_bytes().count(b"\n") if file.exists() else 0
 
 
-def start(octavo, *args):
-    return subprocess.Popen(octavo.command(*args), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+def start(octavo, *args, launcher=()):
+    return subprocess.Popen(
+        [*launcher, *octavo.command(*args)], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    )
 
 
 def wait_for(process, condition):

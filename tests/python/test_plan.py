@@ -1,0 +1,127 @@
+"""`octavo plan`, against what ranks really take and send."""
+
+import json
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from ranks import MPIRUN, rank_processes
+from runs import lines_logged, start, wait_for
+from styles import llama
+
+LAYOUTS = [(4, 1, 0), (4, 1, 1), (2, 1, 2), (1, 2, 0), (2, 2, 3)]
+STEP = ["--device", "cpu", "--seq", 32, "--batch", 1, "--global-batch", 8]
+
+
+def config_file(folder, width, mlp, vocabulary):
+    file = folder / f"{width}.json"
+    llama(width, 4, 4, mlp, vocabulary).to_json_file(file)
+    return file
+
+
+def planned(octavo, model, data, tensor, zero, *flags):
+    ranks = ["--tensor-parallel", tensor, "--zero", zero]
+    (found,) = octavo.json("plan", "--model", model, *STEP, *flags, *ranks, "--gpus", data * tensor)["layouts"]
+    return found, [*STEP, *flags, *ranks]
+
+
+@pytest.mark.parametrize(("data", "tensor", "zero"), LAYOUTS)
+def test_ranks_send_what_is_planned(octavo, tmp_path, data, tensor, zero):
+    """Open MPI counts the bytes. It is told to use rings, as the plan and NCCL do."""
+    model = config_file(tmp_path, 128, 256, 512)
+    plan, flags = planned(octavo, model, data, tensor, zero)
+
+    def sent(steps):
+        settings = {
+            "pml_monitoring_enable": 1,
+            "pml_monitoring_enable_output": 3,
+            "pml_monitoring_filename": tmp_path / "sent",
+            "coll_tuned_use_dynamic_rules": 1,
+            "coll_tuned_allreduce_algorithm": 4,
+            "coll_tuned_allgather_algorithm": 4,
+        }
+        options = [word for name, value in settings.items() for word in ("--mca", name, str(value))]
+        command = octavo.command("bench", "train", "--shape", model, *flags, "--steps", steps)
+        subprocess.run([*MPIRUN, *options, "-n", str(data * tensor), *command], check=True, capture_output=True)
+        logs = [(tmp_path / f"sent.{rank}.prof").read_text() for rank in range(data * tensor)]
+        return [sum(map(int, re.findall(r"^[EI]\t\d+\t\d+\t(\d+) bytes", log, re.MULTILINE))) for log in logs]
+
+    for few, more in zip(sent(1), sent(3), strict=True):
+        assert (more - few) / 2 == pytest.approx(plan["bytes_sent"], rel=0.05)
+
+
+@pytest.mark.parametrize(("data", "tensor", "zero"), [(2, 1, 0), (2, 1, 1), (2, 2, 3)])
+def test_ranks_take_the_memory_that_is_planned(octavo, corpus, tmp_path, data, tensor, zero):
+    """The system measures it. What the program itself takes drops out of the difference between two sizes."""
+
+    def planned_and_taken(width):
+        model = config_file(tmp_path, width, 4 * width, 320)
+        plan, flags = planned(octavo, model, data, tensor, zero, "--global-batch", 2)
+        run = tmp_path / str(width)
+        job = ["--data", corpus / "train.txt", "--vocab", 320, "--steps", 1000, "--guard", "off", "--out", run]
+        process = start(octavo, "train", "--model", model, *flags, *job, "--gpus", data * tensor)
+        wait_for(process, lambda: lines_logged(run) >= 1)
+        ranks = rank_processes(process)
+        taken = [min(resident(rank) for _ in range(50)) for rank in ranks]
+        process.kill()
+        process.communicate()
+        assert len(ranks) == data * tensor
+        return plan["memory_bytes"]["total"], taken
+
+    def resident(pid):
+        return 1024 * int(Path(f"/proc/{pid}/status").read_text().partition("RssAnon:")[2].split()[0])
+
+    (small, of_small), (large, of_large) = planned_and_taken(32), planned_and_taken(768)
+    for less, more in zip(of_small, of_large, strict=True):
+        assert more - less == pytest.approx(large - small, rel=0.05)
+
+
+def test_the_fastest_layout_comes_first_and_each_fits(octavo):
+    layouts = octavo.json("plan", "--model", "llama-8b", "--gpus", 8, "--gpu-memory", 40)["layouts"]
+    speeds = [layout["predicted_tokens_per_second"] for layout in layouts]
+    assert speeds == sorted(speeds, reverse=True)
+    assert (8, 0) not in {(layout["data_parallel"], layout["zero"]) for layout in layouts}
+    for layout in layouts:
+        memory = layout["memory_bytes"]
+        assert sum(memory.values()) == 2 * memory["total"] < 2 * 40 * 2**30
+    assert "prediction" in octavo("plan", "--model", "llama-8b", "--gpus", 8).stdout
+
+
+def test_slower_links_cost_speed(octavo):
+    def speed(*flags):
+        job = ["plan", "--model", "llama-1b", "--gpus", 16, "--tensor-parallel", 2, "--zero", 3]
+        return octavo.json(*job, *flags)["layouts"][0]["predicted_tokens_per_second"]
+
+    assert max(speed("--link", 20), speed("--network", 1)) < speed()
+
+
+def test_the_command_runs_as_it_is_printed(octavo, corpus, tmp_path):
+    model = config_file(tmp_path, 32, 64, 320).rename(tmp_path / "a b's.json")
+    job = [
+        "--model",
+        model,
+        "--gpus",
+        2,
+        "--device",
+        "cpu",
+        "--seq",
+        32,
+        "--deterministic",
+        "--bf16-layers",
+        "0",
+        "mlp",
+    ]
+    layout = octavo.json("plan", *job, "--zero", 2, "--tensor-parallel", 1)["layouts"][0]
+    words = shlex.split(layout["command"])[1:]
+    shown = json.loads(octavo(*words, "--data", corpus / "train.txt", "--vocab", 320, "--dry-run", "--json").stdout)
+    assert shown["planned_gib"] * 2**30 == pytest.approx(layout["memory_bytes"]["total"], rel=1e-3)
+
+
+def test_what_cannot_be_planned_is_refused(octavo):
+    plan = ["plan", "--model", "llama-8b"]
+    assert "no layout fits" in octavo.refuses(*plan, "--gpus", 2, "--gpu-memory", 16)
+    assert "--tensor-parallel 2 (3 data" in octavo.refuses(*plan, "--gpus", 6, "--tensor-parallel", 3)
+    assert "without a row" in octavo.refuses(*plan, "--gpus", 64, "--global-batch", 2)
