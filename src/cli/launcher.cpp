@@ -101,6 +101,7 @@ std::optional<int> launch_ranks(const LayoutSettings& layout, Stopping stopping)
     layout.shape();
     return {};
   }
+  if (is_child_of_a_rank()) reject("a program that a rank has started cannot start ranks too; leave out --gpus");
   const std::vector<std::string> words = mpirun_words(*layout.ranks, stopping);
   if (std::ranges::count(words, ":") > 0) reject("mpirun would misread a lone ':' among the flags; write --FLAG=:");
   if (stopping == Stopping::at_once) become_mpirun(words);

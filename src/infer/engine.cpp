@@ -4,18 +4,20 @@
 #include "infer/draft.h"
 #include "infer/placed_model.h"
 #include "infer/scheduler.h"
+#include "parallel/watchdog.h"
 
 namespace octavo {
 namespace {
 
 std::optional<ModelSource> open_draft(const ModelSource& model, Numerics numerics, const EngineSettings& settings,
-                                      const DeviceInfo& device) {
+                                      const DeviceInfo& device, const Ranks& all) {
   if (settings.draft.empty()) return {};
   if (settings.draft_tokens < 1 || settings.draft_tokens > kMostProposals) {
     reject("a draft model proposes from 1 to {} tokens at once, not {}", kMostProposals, settings.draft_tokens);
   }
   numerics.in_bf16 = {};
-  ModelSource draft(ModelFolder(settings.draft), numerics, device, model.mesh);
+  ModelSource draft(all.made_by_leader_first([&] { return ModelFolder(settings.draft); }), numerics, device,
+                    model.mesh);
   const std::optional<Tokenizer> own = model.tokenizer();
   const std::optional<Tokenizer> drafts = draft.tokenizer();
   if (const std::optional<int32_t> id = own && drafts ? own->first_difference(*drafts) : std::nullopt) {
@@ -64,7 +66,7 @@ struct Sources {
 struct Engine::State {
   State(Backend& backend, const ModelSource& main, const Numerics& numerics, const EngineSettings& settings,
         const Ranks& all = {})
-      : State(backend, {main, open_draft(main, numerics, settings, backend.info())}, settings, all) {}
+      : State(backend, {main, open_draft(main, numerics, settings, backend.info(), all)}, settings, all) {}
 
   State(Backend& backend, const Sources& sources, const EngineSettings& settings, const Ranks& all)
       : overlaps_steps(backend.info().gpu && !sources.draft),
@@ -118,6 +120,7 @@ bool Engine::idle() const { return !state_->scheduler->has_jobs() && state_->mod
 EngineLoad Engine::load() const { return state_->scheduler->load(); }
 
 std::vector<Update> Engine::step() {
+  Watchdog::note_progress();
   Runner& runner = state_->model.runner();
   const bool has_earlier = runner.under_way() > 0;
   StepPlan plan = state_->scheduler->plan();

@@ -19,9 +19,11 @@ class Replica {
 
   /// Only the first rank's orders count. Gives nothing if they are to stop.
   std::optional<StepReport> turn(Orders orders) {
-    Watchdog::note_progress();
     if (ranks_.size() > 1) {
       if (idle()) ranks_.patiently([] {});
+      // The first may be waiting for its user, with a needless step still under way.
+      std::optional<Watchdog::Patience> patience;
+      if (!ranks_.leads()) patience.emplace();
       orders = read_orders(ranks_.text_from(0, to_message(orders)));
     }
     return orders.stop ? std::nullopt : std::optional(desk_.turn(std::move(orders)));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/transfer.h"
+#include "parallel/watchdog.h"
 
 namespace octavo {
 
@@ -61,6 +62,7 @@ void Pass::run(const Context& context, int64_t predictions, float* loss, bool gr
 }
 
 int64_t Pass::upload(Backend& backend, const Batch& batch) const {
+  Watchdog::note_progress();
   std::vector<int32_t> words(batch_.words().cols);
   const int64_t predictions = batch_.pack(batch, 1, words);
   backend.upload<int32_t>(words, batch_.words().as<int32_t>());

@@ -28,7 +28,7 @@ Membership& membership() {
 }
 
 int64_t launched_processes() {
-  if (std::getenv(kInsideARank) != nullptr) return 1;
+  if (is_child_of_a_rank()) return 1;
   for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
     if (const char* value = std::getenv(name)) return std::strtoll(value, nullptr, 10);
   }
@@ -56,6 +56,8 @@ const Ranks& world() { return membership().ranks; }
 
 int64_t rank_on_machine() { return membership().on_machine; }
 
+bool is_child_of_a_rank() { return !membership().mpi && std::getenv(kInsideARank) != nullptr; }
+
 void join_world() {
   const int64_t launched = launched_processes();
   Membership& own = membership();
@@ -66,6 +68,7 @@ void join_world() {
            entry.why_not);
   }
   setenv(kInsideARank, "1", 1);
+  setenv("NCCL_RUNTIME_CONNECT", "0", 0);  // or it would take some of its buffers after memory has been planned
   own.mpi.reset(reinterpret_cast<decltype(&octavo_mpi_1)>(entry.function)());
   if (!own.mpi) fail("this MPI lacks MPI_THREAD_MULTIPLE; use Open MPI 4.1 or later");
   if (own.mpi->size() != launched) {

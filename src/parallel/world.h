@@ -12,6 +12,9 @@ const Ranks& world();
 /// Among the ranks on this machine, which take its GPUs in that order.
 int64_t rank_on_machine();
 
+/// Whether a rank has started this process.
+bool is_child_of_a_rank();
+
 /// Does nothing unless mpirun or srun has started several processes. Only the leader's log is shown from then on.
 void join_world();
 /// Waits for the others.

@@ -60,8 +60,13 @@ TrainSummary train(TrainSettings& settings, const std::function<std::string()>& 
   std::optional<RunFolder> folder = RunFolder::open_existing(settings.out, settings.resume);
   const ResumePoint checkpoint = folder ? folder->find_resume_point() : std::nullopt;
   Preparation ready(settings, checkpoint);
-  return run_guarded({settings, ready.origin.value(), *ready.backend, ready.mesh, folder, settings_toml, control},
-                     std::move(ready.job.value()), checkpoint);
+  try {
+    return run_guarded({settings, ready.origin.value(), *ready.backend, ready.mesh, folder, settings_toml, control},
+                       std::move(ready.job.value()), checkpoint);
+  } catch (const Diverged&) {
+    ready.mesh = {};  // all ranks are here and may go on to another run, so their channels can and must close
+    throw;
+  }
 }
 
 TrainingPlan plan_training(TrainSettings& settings) {

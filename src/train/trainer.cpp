@@ -232,7 +232,8 @@ void Trainer::submit(int64_t step, double learning_rate, std::span<const Batch> 
     const bool is_inspected = census && !result.health;
     const Schedule& schedule = is_inspected ? watched : usual;
     schedule.forward();
-    if (reweigh && predictions > 0) apply(reweigh, index, predictions, usual);
+    // Either waits for the batch's copy, whose place the next one takes.
+    if (reweigh) predictions > 0 ? apply(reweigh, index, predictions, usual) : backend_.synchronize();
     for (int64_t chunk = 0; chunk < pass().chunks_for(predictions); ++chunk) schedule.head_chunks[chunk]();
     (index + 1 < count ? schedule.backward : schedule.last_backward)();
     if (is_inspected) result.health = {.layers = measure_layer_errors(context, pass(), predictions)};

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from ranks import MPIRUN
 from serving import Server, wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -132,6 +133,21 @@ def test_a_faulty_file_is_refused_before_anything_runs(octavo, project, old, new
     (project / "p.toml").write_text(SHORT.replace(old, new))
     assert words in octavo.refuses("pipeline", "p.toml", cwd=project)
     assert not (project / "it's out").exists()
+
+
+def test_under_mpirun_all_ranks_train_and_the_first_does_the_rest(octavo, project):
+    def run(text):
+        (project / "short.toml").write_text(text)
+        command = [*MPIRUN, "-n", "2", *octavo.command("pipeline", "short.toml", "--json")]
+        return subprocess.run(command, cwd=project, capture_output=True, text=True, timeout=120)
+
+    refused = run(SHORT + "gpus = 2\n")
+    assert (refused.returncode, refused.stderr.count("only training stages")) == (2, 1), refused.stderr
+    assert not (project / "it's out").exists()
+    done = run(SHORT)
+    assert done.returncode == 0, done.stderr
+    assert ran(json.loads(done.stdout)) == ["first", "pairs", "prefer", "measure"]
+    assert len(list((project / "it's out/prefer/checkpoints/step-2").glob("model-*.safetensors"))) == 2
 
 
 def test_a_record_of_version_1_keeps_its_stages(octavo, tmp_path):

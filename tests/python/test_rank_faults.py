@@ -106,10 +106,9 @@ def test_waiting_for_the_token_cache_is_no_hang(octavo, job, tmp_path):
     flags = ["--steps", 2, "--cache", tmp_path / "cache"]
     octavo(*job, *flags, "--dry-run")
     with contextlib.ExitStack() as held:
-        for entry in {file.parent for file in (tmp_path / "cache").rglob(".lock")}:
-            fcntl.flock(held.enter_context((entry / ".lock").open("w")), fcntl.LOCK_EX)
-            for file in entry.glob("[!.]*"):
-                file.unlink()
+        (lock,) = (tmp_path / "cache").rglob("build.lock")
+        fcntl.flock(held.enter_context(lock.open("w")), fcntl.LOCK_EX)
+        lock.with_name("tokens.bin").unlink()
         process = start(octavo, *job, *flags, "--hang-seconds", 1, *layout(2))
         with pytest.raises(subprocess.TimeoutExpired):
             process.wait(10)  # past the limit, and the 7 seconds that a rank adds for a neighbour to speak

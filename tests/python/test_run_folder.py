@@ -160,9 +160,12 @@ def test_a_newer_format_is_refused_and_left_alone(octavo, flags, run):
     assert saved_steps(run) == [3, 6, 9]
 
 
-def test_a_run_of_format_version_1_resumes(octavo, tmp_path):
+@pytest.mark.parametrize("step", [4, 5], ids=["whole", "sharded"])
+def test_a_run_of_format_version_1_resumes(octavo, tmp_path, step):
     folder = shutil.copytree(FIXTURE, tmp_path / "fixture")
+    if step == 5:
+        (folder / "sharded-step-5").rename(folder / "run/checkpoints/step-5")
     expected = json.loads((folder / "expected.json").read_text())
     done = octavo("train", "--out", "run", "--resume", cwd=folder)
-    assert "Resuming from run/checkpoints/step-4" in done.stderr
+    assert f"Resuming from run/checkpoints/step-{step}" in done.stderr
     assert [line["loss"] for line in metrics(folder / "run")] == pytest.approx(expected["losses"], abs=2e-3)

@@ -84,9 +84,8 @@ void share_runs(Comparison& comparison) {
 void measure_on_first_replica(Comparison& comparison, const StepSettings& step, const ExamSettings& exam) {
   const std::unique_ptr<Backend> backend = open_backend(step.device, false, rank_on_machine());
   const Mesh mesh = Mesh::connect(step.layout.shape(), *backend);
-  world().patiently([&] {
-    if (mesh.data.ranks().leads()) comparison.measure(*backend, exam, mesh.replica());
-  });
+  if (mesh.data.ranks().leads()) comparison.measure(*backend, exam, mesh.replica());
+  world().patiently([] {});
 }
 
 std::string to_text(const nlohmann::ordered_json& report, const fs::path& page) {

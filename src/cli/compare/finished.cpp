@@ -6,6 +6,7 @@
 
 #include "cli/toml_file.h"
 #include "core/log.h"
+#include "parallel/world.h"
 #include "text/characters.h"
 #include "train/run_folder.h"
 
@@ -81,7 +82,8 @@ Comparison of_runs(const CompareOptions& options) {
 Comparison of_models(const CompareOptions& options, const PrecisionSettings& precision) {
   if (options.baselines.size() > 1)
     reject("several baselines must all be run folders; to compare models, name one of each");
-  for (const std::string& name : {options.baselines.front(), options.candidates.front()}) open_model(name);
+  for (const std::string& name : {options.baselines.front(), options.candidates.front()})
+    world().leader_first([&] { open_model(name); });
   const std::string name(precision.compute == Precision::automatic ? "fp8" : name_of(precision.compute));
   return {{"bf16", {{.model = options.baselines.front(), .precision = {.compute = Precision::bf16}}}},
           {{name, {{.model = options.candidates.front(), .precision = precision}}}}};

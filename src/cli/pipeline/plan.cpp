@@ -9,6 +9,7 @@
 #include "cli/work_folder.h"
 #include "model/hub_model.h"
 #include "model/presets.h"
+#include "parallel/world.h"
 #include "text/characters.h"
 
 namespace octavo::cli {
@@ -106,7 +107,10 @@ void check_flags(const Plan& plan, const Stage& stage) {
     command.flags().read(flags);
     command.finish();
     if (settings.objective.has_soft_targets()) check_teacher(plan, stage);
+    if (world().size() > 1) settings.step.layout.shape();
   } else {
+    if (world().size() > 1 && (flags.contains("gpus") || flags.contains("tensor-parallel")))
+      reject("under mpirun or srun only training stages use several ranks; remove gpus and tensor-parallel here");
     std::vector<std::string> arguments = to_arguments(flags);
     arguments.emplace_back("--check");
     (stage.command == "pairs" ? pairs_command : stage.command == "export" ? export_command : eval_command)(arguments);

@@ -8,7 +8,8 @@ class NextTokens final : public Objective {
  public:
   explicit NextTokens(const Parts& parts) : parts_(parts) {
     if (const std::optional<Teacher>& teacher = parts.trainer.teacher()) {
-      parts.origin.teacher().value().load_weights(parts.trainer.backend(), teacher->model());
+      parts.readers().patiently(
+          [&] { parts.origin.teacher().value().load_weights(parts.trainer.backend(), teacher->model()); });
     }
   }
 
