@@ -126,8 +126,7 @@ int eval_command(Arguments arguments) {
   const ModelFolder folder = model.open_folder();
   std::vector<Input> inputs = find_inputs(data.valid.empty() ? data.train : data.valid, data, {});
   const std::unique_ptr<Backend> backend = model.open_device();
-  const Mesh mesh = Mesh::connect(layout.shape(), *backend);
-  Placement::check(folder.config(), mesh.shape);
+  const Mesh mesh = mesh_for(folder.config(), layout, *backend);
   const EvaluationJob job =
       world().made_by_leader_first([&] { return prepare_evaluation(folder, std::move(inputs), data, rows); });
   const Numerics numerics = model.precision().numerics();

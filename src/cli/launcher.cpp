@@ -9,6 +9,7 @@
 
 #include "core/log.h"
 #include "io/descriptor.h"
+#include "model/placement.h"
 #include "parallel/world.h"
 
 namespace octavo::cli {
@@ -106,6 +107,11 @@ std::optional<int> launch_ranks(const LayoutSettings& layout, Stopping stopping)
   if (std::ranges::count(words, ":") > 0) reject("mpirun would misread a lone ':' among the flags; write --FLAG=:");
   if (stopping == Stopping::at_once) become_mpirun(words);
   return supervise_mpirun(words);
+}
+
+Mesh mesh_for(const ModelConfig& config, const LayoutSettings& layout, Backend& backend) {
+  Placement::check(config, layout.shape());
+  return Mesh::connect(layout.shape(), backend);
 }
 
 }  // namespace octavo::cli

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "model/config.h"
 #include "parallel/settings.h"
 
 namespace octavo::cli {
@@ -12,5 +13,8 @@ enum class Stopping : uint8_t {
 
 /// Under --gpus, runs this command again as so many ranks, and gives their status. In a rank it gives nothing.
 std::optional<int> launch_ranks(const LayoutSettings& layout, Stopping stopping);
+
+/// Connects the ranks, unless the layout does not divide the model.
+Mesh mesh_for(const ModelConfig& config, const LayoutSettings& layout, Backend& backend);
 
 }  // namespace octavo::cli

@@ -12,7 +12,6 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "infer/fleet.h"
-#include "model/placement.h"
 #include "parallel/world.h"
 #include "serve/json_text.h"
 #include "serve/server.h"
@@ -93,8 +92,7 @@ int run(Arguments arguments) {
   if (trained.precision().recipe.kind == RecipeKind::delayed) {
     warn("--recipe delayed needs earlier batches, so this takes current");
   }
-  const Mesh mesh = Mesh::connect(layout.shape(), *backend);
-  Placement::check(folder.config(), mesh.shape);
+  const Mesh mesh = mesh_for(folder.config(), layout, *backend);
   Engine engine(*backend, folder, trained.precision().numerics(), settings, mesh);
   model.limits = engine.limits();
   if (translates) model.translator.emplace(folder, model.limits);

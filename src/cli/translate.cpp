@@ -10,7 +10,6 @@
 #include "core/log.h"
 #include "infer/fleet.h"
 #include "infer/translate_lines.h"
-#include "model/placement.h"
 
 namespace octavo::cli {
 namespace {
@@ -110,8 +109,7 @@ int translate_command(Arguments arguments) {
   const ModelFolder folder = model.open_folder();
   options.pair = choose_pair(folder, options.pair);
   const std::unique_ptr<Backend> backend = model.open_device();
-  const Mesh mesh = Mesh::connect(layout.shape(), *backend);
-  Placement::check(folder.config(), mesh.shape);
+  const Mesh mesh = mesh_for(folder.config(), layout, *backend);
   Engine engine(*backend, folder, model.precision().numerics(), settings, mesh);
   const Translator translator(folder, engine.limits());
   const Fields others{{"from", options.pair.from},

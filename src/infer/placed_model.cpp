@@ -74,7 +74,7 @@ void PlacedModel::plan(const ModelSource& source) const {
 void PlacedModel::load(const ModelSource& source) const {
   model_.start(backend_);
   if (source.folder) {
-    mesh_.all.ranks().patiently([&] { source.folder->load_weights(backend_, model_); });
+    source.folder->load_weights(backend_, model_);
   } else if (!source.live) {
     model_.randomize(backend_, 0);
   }

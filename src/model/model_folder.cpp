@@ -131,10 +131,12 @@ WeightFiles ModelFolder::open_weights() const {
 }
 
 void ModelFolder::load_weights(Backend& backend, const Model& model) const {
-  const WeightFiles files = open_weights();
-  model.set_weights(
-      backend, [&](const Parameter& parameter, const Tensor& to) { files.load(backend, parameter, to); },
-      [&](const Parameter& matrix, const Layouts& to) { return load_stored_codes(backend, files, matrix, to); });
+  model.mesh().all.ranks().patiently([&] {
+    const WeightFiles files = open_weights();
+    model.set_weights(
+        backend, [&](const Parameter& parameter, const Tensor& to) { files.load(backend, parameter, to); },
+        [&](const Parameter& matrix, const Layouts& to) { return load_stored_codes(backend, files, matrix, to); });
+  });
 }
 
 Tokenizer load_tokenizer(const fs::path& name) {

@@ -47,6 +47,10 @@ double Ranks::sum(double value) const {
   return value;
 }
 
+void Ranks::sum_each(std::initializer_list<double*> values) const {
+  for (double* value : values) *value = sum(*value);
+}
+
 void Ranks::largest(std::span<int64_t> values) const {
   if (const MpiGroup* mpi = others()) mpi->largest(values);
 }

@@ -25,6 +25,7 @@ class Ranks {
 
   void sum(std::span<double> values) const;
   double sum(double value) const;
+  void sum_each(std::initializer_list<double*> values) const;
   void largest(std::span<int64_t> values) const;
   int64_t largest(int64_t value) const;
   bool any(bool value) const { return largest(value ? 1 : 0) != 0; }

@@ -82,7 +82,7 @@ LoadedPass::LoadedPass(Backend& backend, const ModelFolder& folder, const Numeri
       context(model.context(backend, Scaling::current)),
       pass(model, shape, {Keep::nothing}, memory) {
   model.start(backend);
-  mesh.all.ranks().patiently([&] { folder.load_weights(backend, model); });
+  folder.load_weights(backend, model);
   model.cast_weights(context);
 }
 

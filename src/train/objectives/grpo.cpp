@@ -45,7 +45,7 @@ Figures figures_of(std::span<const Rollout> rollouts, const Ranks& readers) {
     for (const Token& token : rollout.tokens) surprise -= token.log_probability;
   }
   auto count = static_cast<double>(rollouts.size());
-  for (double* total : {&reward, &tokens, &surprise, &count}) *total = readers.sum(*total);
+  readers.sum_each({&reward, &tokens, &surprise, &count});
   return {{"reward", reward / count}, {"length", tokens / count}, {"entropy", surprise / tokens}};
 }
 
@@ -102,7 +102,7 @@ class Grpo final : public Objective {
         *value++ = static_cast<float>(term.gradient() / experience.tokens);
       }
     });
-    for (double* total : {&loss, &gap, &clipped}) *total = parts_.readers().sum(*total);
+    parts_.readers().sum_each({&loss, &gap, &clipped});
     Figures figures = figures_;
     figures.insert(figures.end(), {{"logprob_gap", gap / experience.tokens}, {"clipped", clipped / experience.tokens}});
     return {flops_of(parts_, experience.batches), loss / experience.tokens, figures};

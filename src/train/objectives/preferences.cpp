@@ -77,9 +77,7 @@ struct Tally {
     std::ranges::fill(pair.rejected, static_cast<float>(slope));
   }
 
-  void sum_over(const Ranks& ranks) {
-    for (double* figure : {&loss, &margin, &accuracy}) *figure = ranks.sum(*figure);
-  }
+  void sum_over(const Ranks& ranks) { ranks.sum_each({&loss, &margin, &accuracy}); }
 
   Figures figures() const { return {{"margin", margin}, {"accuracy", accuracy}}; }
 };
@@ -135,7 +133,6 @@ class Preferences final : public Objective {
     const int64_t count = parts_.readers().largest(std::ssize(packed.batches));
     for (int64_t index = 0; index < count; ++index) {
       if (give_up()) return false;
-      Watchdog::note_progress();
       const bool has_one = index < std::ssize(packed.batches);
       std::vector<float> values =
           trainer_.pass().log_probabilities(context, has_one ? packed.batches[index] : Batch::filler());
@@ -152,8 +149,7 @@ class Preferences final : public Objective {
 
   /// Always from the first step on, so that a resumed run gets the same values. A pair's first score counts.
   void score_reference() {
-    trainer_.model().mesh().all.ranks().patiently(
-        [&] { parts_.origin.weights().value().load_weights(trainer_.backend(), trainer_.model()); });
+    parts_.origin.weights().value().load_weights(trainer_.backend(), trainer_.model());
     rehearse(1, {});
     references_.resize(job_.items->all.size() + valid_.size());
     std::vector<bool> is_known(references_.size());
