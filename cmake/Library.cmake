@@ -1,6 +1,6 @@
 # The public C++ API: liboctavo.so, and what lets another project find it in this build folder.
 
-file(GLOB api_sources CONFIGURE_DEPENDS src/api/*.cpp)
+file(GLOB api_sources CONFIGURE_DEPENDS src/api/*.cpp src/python/*.cpp)
 add_library(octavo_api SHARED ${api_sources})
 octavo_as_one_file(octavo_api)
 add_library(octavo::octavo ALIAS octavo_api)

@@ -24,7 +24,8 @@ def test_the_headers_include_only_each_other_and_the_standard_library():
 def test_the_library_exports_only_the_api():
     symbols = run("nm", "--dynamic", "--defined-only", "--demangle", BUILD / "liboctavo.so").splitlines()
     assert any("octavo::v1::train(" in symbol for symbol in symbols)
-    assert [symbol for symbol in symbols if not re.match(r"\w+ \w (\w+ (name )?for )?octavo::v1::", symbol)] == []
+    ours = r"\w+ \w ((\w+ (name )?for )?octavo::v1::|octavo_\w+$)"
+    assert [symbol for symbol in symbols if not re.match(ours, symbol)] == []
 
 
 def test_the_example_builds_as_a_project_of_its_own_and_runs(octavo, tmp_path):

@@ -12,7 +12,7 @@ SUFFIXES = {".h", ".cpp", ".cu", ".cuh"}
 # Each may include from itself and from those before it. `backend` is the code that picks a back end.
 LAYERS = [
     *("core", "ops", "backend/cpu", "backend/cuda", "backend", "quant", "parallel", "io", "text", "data"),
-    *("nn", "model", "infer", "train", "compare", "serve", "cli", "api"),
+    *("nn", "model", "infer", "train", "compare", "serve", "cli", "api", "python"),
 ]
 CUDA = "backend/cuda"
 CUDA_DOOR = "backend/cuda/backend.h"
