@@ -46,7 +46,7 @@ Model::Model(const ModelOptions& options, Memory& memory)
   for (int64_t index = 0; index < config().layers; ++index) decoder_.layers.push_back(wire_layer(index));
   decoder_.final_norm = wire_norm("final_norm");
   decoder_.head = {wire_linear("head", config().tied_embeddings ? "embedding" : "head.weight", numerics().fp8_head)};
-  decoder_.head.linear.fast_backward = false;
+  decoder_.head.linear.fast_input_grad = decoder_.head.linear.fast_weight_grad = false;
   decoder_.head.linear.factor = static_cast<float>(1 / options.temperature);
   decoder_.splitters = mesh().shape.tensor;
   if (mesh().shape.data > 1) decoder_.hooks = &traffic_;
@@ -156,7 +156,7 @@ Linear Model::wire_linear(const std::string& name, const std::string& weight, bo
       wire_quantizer(fmt::format("{}.grad.{}", name, name_of(recipe.backward_format())), recipe.backward_format());
   if (uses(RecipeKind::block)) return linear;
   linear.fast_forward = recipe.fast_accumulation != FastAccumulation::off;
-  linear.fast_backward = recipe.fast_accumulation == FastAccumulation::all;
+  linear.fast_input_grad = linear.fast_weight_grad = recipe.fast_accumulation == FastAccumulation::all;
   return linear;
 }
 

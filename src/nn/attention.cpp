@@ -15,7 +15,7 @@ Rotation rotation_of(const Attention& layer, const Sequences& sequences) {
   return {layer.rotary_table, sequences.positions, layer.heads.queries + layer.heads.keys};
 }
 
-bool normalizes_heads(const Attention& layer) { return static_cast<bool>(layer.query_norm.weights.gain); }
+bool normalizes_heads(const Attention& layer) { return static_cast<bool>(layer.query_norm); }
 
 /// For the queries, and for the keys.
 std::array<NormedRope, 2> normed_ropes(const Attention& layer, const Attention::Saved& saved,
@@ -82,6 +82,10 @@ void attend_with_cache(const Context& context, const CausalAttention& op, const 
 }
 
 }  // namespace
+
+HeadColumns heads_in(const Tensor& qkv, const Heads& heads) {
+  return {queries_of(heads, qkv), keys_of(heads, qkv), values_of(heads, qkv)};
+}
 
 Attention::Saved Attention::plan(const Room& room, const Tensor& x) const {
   const Tensor projected = room.matrix(qkv.linear.outputs);

@@ -13,6 +13,15 @@ struct Sequences {
   Mask dropout;  ///< of the layer
 };
 
+/// The queries, keys and values of a fused projection's output.
+struct HeadColumns {
+  Tensor q;
+  Tensor k;
+  Tensor v;
+};
+
+HeadColumns heads_in(const Tensor& qkv, const Heads& heads);
+
 /// Norm, the fused projection to queries, keys and values, causal attention, and the output projection.
 struct Attention {
   LayerNormLinear qkv;

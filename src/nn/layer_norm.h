@@ -16,6 +16,8 @@ struct LayerNorm {
   Tensor gain_grad;
   Tensor bias_grad;
 
+  explicit operator bool() const { return static_cast<bool>(weights.gain); }
+
   struct Saved {
     Tensor x;
     Tensor statistics;

@@ -4,7 +4,11 @@ namespace octavo {
 
 Layouts LayerNormLinear::normalize(const Context& context, const Saved& saved) const {
   const Layouts normalized = linear.forward_input(context, context.all_rows(saved.norm.x.rows), saved.normalized);
-  norm.forward(context, saved.norm, normalized);
+  if (norm) {
+    norm.forward(context, saved.norm, normalized);
+  } else if (linear.fp8()) {
+    context.produce(Cast{saved.norm.x, normalized.with_transposed(saved.cast_x).without_plain()});
+  }
   return normalized;
 }
 
@@ -15,6 +19,8 @@ void LayerNormLinear::forward(const Context& context, const Saved& saved, const 
 
 void LayerNormLinear::backward(const Context& context, const Saved& saved, const Layouts& y_grad,
                                const InputGrad& x_grad) const {
+  if (!norm)
+    return linear.backward_into(context, y_grad, linear.fp8() ? saved.cast_x : Layouts{saved.norm.x}, x_grad.out.plain);
   linear.backward(context, y_grad, {saved.normalized}, [&](const Tensor& grad, const Layouts& normalized) {
     norm.backward(context, saved.norm, grad, x_grad, normalized);
   });

@@ -7,16 +7,18 @@ namespace octavo {
 
 /// A norm and the linear layer that reads it. In FP8 the norm's output is never kept.
 struct LayerNormLinear {
-  LayerNorm norm;
+  LayerNorm norm;  ///< optional on one rank, without an adapter: x is then only cast, and its gradient is plain
   Linear linear;
 
   struct Saved {
     LayerNorm::Saved norm;
     Tensor normalized;  ///< see Linear::keep_input
+    Layouts cast_x;     ///< where there is no norm to write it again
   };
 
   /// Rows that were gathered are not kept, but gathered again.
   Saved plan(const Room& room, const Tensor& x) const {
+    if (!norm) return {.norm = {x}, .normalized = x, .cast_x = linear.keep_cast_input(room.arena, x.rows)};
     return {LayerNorm::plan(room, x), x.rows == room.rows ? linear.keep_input(room) : Tensor{}};
   }
 

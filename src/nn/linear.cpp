@@ -25,7 +25,7 @@ Gemm input_grad(const Context& context, const Linear& linear, const Layouts& y_g
           .b = transposed(linear, weight),
           .b_transposed = !linear.fp8(),
           .out = x_grad,
-          .fast_accumulation = linear.fast_backward};
+          .fast_accumulation = linear.fast_input_grad};
 }
 
 void add_weight_grad(const Context& context, const Linear& linear, const Layouts& y_grad, const Layouts& x) {
@@ -35,8 +35,8 @@ void add_weight_grad(const Context& context, const Linear& linear, const Layouts
                    .a_transposed = !linear.fp8(),
                    .b_transposed = !linear.fp8(),
                    .out = linear.weight_grad,
-                   .addend = linear.weight_grad,
-                   .fast_accumulation = linear.fast_backward});
+                   .addend = linear.replaces_weight_grad ? Tensor{} : linear.weight_grad,
+                   .fast_accumulation = linear.fast_weight_grad});
 }
 
 /// Scratch space for the layouts of x that the gradients of the weights need, and that were not kept.
@@ -116,6 +116,13 @@ void Linear::backward(const Context& context, const Layouts& y_grad, const Layou
   producer(x_grad, again);
   if (lora) lora.add_weight_grads(context, y_grad.plain, narrow_grad, again.plain ? again.plain : kept_x.plain);
   add_weight_grad(context, *this, y_grad, again.wanted() ? again : kept_x);
+}
+
+void Linear::backward_into(const Context& context, const Layouts& y_grad, const Layouts& x,
+                           const Tensor& x_grad) const {
+  const Arena::Scope scope(context.scratch);
+  if (x_grad) context.run(input_grad(context, *this, y_grad, x_grad));
+  add_weight_grad(context, *this, y_grad, x);
 }
 
 void Linear::backward_fused(const Context& context, const Layouts& y_grad, const Layouts& kept_x,

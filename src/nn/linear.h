@@ -20,9 +20,11 @@ struct Linear {
   Quantizer input_quantizer;
   Quantizer grad_quantizer;
   bool fast_forward = false;  ///< see Gemm::fast_accumulation
-  bool fast_backward = false;
-  bool settled_weight = false;  ///< see Gemm::settled_b
-  float factor = 1;             ///< on the product; `backward` leaves it to the gradient of y
+  bool fast_input_grad = false;
+  bool fast_weight_grad = false;
+  bool replaces_weight_grad = false;  ///< and does not add to it
+  bool settled_weight = false;        ///< see Gemm::settled_b
+  float factor = 1;                   ///< on the product; `backward` leaves it to the gradient of y
   Lora lora;
 
   bool fp8() const { return static_cast<bool>(input_quantizer); }
@@ -66,10 +68,13 @@ struct Linear {
   /// Hands the gradient of x to `producer`, and then adds to the gradients of the weight and the adapter.
   void backward(const Context& context, const Layouts& y_grad, const Layouts& kept_x, const Producer& producer) const;
 
+  /// For a layer without an adapter, where all of x was kept. `x_grad` may be absent.
+  void backward_into(const Context& context, const Layouts& y_grad, const Layouts& x, const Tensor& x_grad) const;
+
   /// Takes the GEMM that gives the gradient of x, and runs it with its own op.
   using FusedProducer = std::function<void(const Gemm& x_grad, const Layouts& x_again)>;
 
-  /// The same for a layer without an adapter.
+  /// `backward` for a layer without an adapter.
   void backward_fused(const Context& context, const Layouts& y_grad, const Layouts& kept_x,
                       const FusedProducer& producer) const;
 };

@@ -29,11 +29,12 @@
 namespace octavo {
 
 /// An op is a struct of views. Each back end has an `execute` overload for each, or does not compile.
-using Op = std::variant<Cast, Transpose, Gather, ScatterAdd, Fill, Gemm, Norm, NormBackward, Activation,
-                        ActivationBackward, Rope, RopeBackward, NormedRope, NormedRopeBackward, CausalAttention,
-                        CausalAttentionBackward, CrossEntropy, CrossEntropyBackward, Dot, FitScale, UpdateScales,
-                        DecideStep, AdamW, CacheWrite, PagedAttention, CopyPages, Sample, PlaceTokens, Divergence,
-                        DivergenceBackward, Dropout, CountCodes, RowErrors, Widen, MergeLosses, LocalIds>;
+using Op =
+    std::variant<Cast, Transpose, Gather, ScatterAdd, Fill, Gemm, Norm, NormBackward, Activation, ActivationBackward,
+                 Rope, RopeBackward, NormedRope, NormedRopeBackward, CausalAttention, CausalAttentionBackward,
+                 CrossEntropy, CrossEntropyBackward, Dot, FitScale, UpdateScales, DecideStep, AdamW, CacheWrite,
+                 PagedAttention, CopyPages, Sample, PlaceTokens, Divergence, DivergenceBackward, Dropout, CountCodes,
+                 RowErrors, Widen, MergeLosses, LocalIds, UpdateManyScales>;
 
 /// What bounds the speed of an op.
 enum class Limit : uint8_t { fp8_products, bf16_products, fp32_products, memory };
@@ -100,6 +101,10 @@ class Backend {
   virtual void rehearse(const Work& work) = 0;
   /// Returns a way to queue the ops of `work` again and again; on a GPU, as one graph. Nothing runs yet.
   virtual Work record(const Work& work) = 0;
+
+  /// From now on, work joins another library's queue: on a GPU, that CUDA stream. Any thread may call it and then run
+  /// ops.
+  virtual void queue_on(void* /*stream*/) {}
 
   /// All the peers call it at once. Null where the device's memory is the host's, which MPI then moves.
   virtual std::unique_ptr<Channel> connect(const Peers& /*peers*/) { return nullptr; }

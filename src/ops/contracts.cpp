@@ -228,6 +228,10 @@ void UpdateScales::check() const {
       .require(scales != nullptr && history && history.dtype == DType::f32, "it needs scales and an FP32 history");
 }
 
+void UpdateManyScales::check() const {
+  for (const UpdateScales& table : tables) table.check();
+}
+
 void DecideStep::check() const {
   Contract("decide_step").require(control != nullptr && updates != nullptr, "the step's state is absent");
 }

@@ -2,6 +2,7 @@
 
 #include <cfloat>
 #include <cmath>
+#include <span>
 
 #include "ops/layouts.h"
 
@@ -24,12 +25,20 @@ struct FitScale {
   void check() const;
 };
 
-/// Delayed scaling: moves each amax into its history, and sets the scale from that.
+/// Delayed scaling: moves each amax into its history, and sets the scale from that. One that is not finite is
+/// dropped, since it would freeze the scale for a whole history.
 struct UpdateScales {
   Scale* scales = nullptr;
   Tensor history;  ///< FP32 [scales, length], newest first
   int32_t margin = 0;
   AmaxRule rule = AmaxRule::max;
+
+  void check() const;
+};
+
+/// The same for tables that lie apart, as those of PyTorch's layers do.
+struct UpdateManyScales {
+  std::span<const UpdateScales> tables;  ///< on the host
 
   void check() const;
 };
@@ -49,21 +58,6 @@ OCTAVO_PORTABLE void fit_scale(const FitScale& op) {
     if (op.mode == FitScale::Mode::current || is_finite(amax)) scale.amax = 0;
   }
   fit_scale(scale, amax, op.margin);
-}
-
-OCTAVO_PORTABLE void update_scale(const UpdateScales& op, int64_t index) {
-  Scale& scale = op.scales[index];
-  const float amax = scale.amax;
-  scale.amax = 0;
-  if (!is_finite(amax)) return;  // it would freeze the scale for a whole history
-  float* history = static_cast<float*>(op.history.data) + index * op.history.stride;
-  float highest = amax;
-  for (int64_t age = op.history.cols - 1; age > 0; --age) {
-    history[age] = history[age - 1];
-    highest = fmaxf(highest, history[age]);
-  }
-  history[0] = amax;
-  fit_scale(scale, op.rule == AmaxRule::max ? highest : amax, op.margin);
 }
 
 }  // namespace octavo

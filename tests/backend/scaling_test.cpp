@@ -1,4 +1,5 @@
 #include <cfloat>
+#include <numeric>
 
 #include "backend/bench.h"
 
@@ -48,6 +49,29 @@ TEST_P(ScalingTest, NonFiniteAmaxNeverEntersTheHistory) {
 
 TEST_P(ScalingTest, IsCappedAtTheLargestFloat) {
   EXPECT_EQ(multipliers(DType::e5m2, 0, AmaxRule::max, {1e-36F}), Floats{FLT_MAX});
+}
+
+TEST_P(ScalingTest, UpdatesManyTablesWithLongHistories) {
+  Bench bench(backend());
+  std::vector<UpdateScales> tables;
+  for (int index = 0; index < 70; ++index) {
+    const int64_t rows = 1 + index % 3;
+    Floats history(rows * (1 + 15 * index));
+    std::iota(history.begin(), history.end(), 1.0F);
+    tables.push_back(
+        {bench.put(std::vector<Scale>(rows, {.amax = 0.5F, .largest = 448})), bench.of(DType::f32, rows, history)});
+  }
+  bench.run(UpdateManyScales{tables});
+  for (const UpdateScales& table : tables) {
+    const int64_t length = table.history.cols;
+    Floats expected(table.history.size());
+    std::iota(expected.begin(), expected.end(), 0.0F);
+    for (int64_t row = 0; row < table.history.rows; ++row) {
+      expected[row * length] = 0.5F;
+      EXPECT_EQ(bench.get(table.scales + row).multiplier, 448 / expected[(row + 1) * length - 1]);
+    }
+    EXPECT_EQ(bench.read(table.history), expected);
+  }
 }
 
 TEST_P(ScalingTest, FitsOneScaleToItsAmax) {

@@ -76,9 +76,9 @@ class CudaBackend final : public Backend {
   CudaBackend(DeviceInfo info, bool deterministic)
       : info_(std::move(info)),
         card_(card_of(info_, deterministic)),
-        cudnn_(stream_.get(), {.enabled = !card_.plain_attention,
-                               .deterministic = deterministic,
-                               .compute_capability = info_.compute_capability}) {}
+        cudnn_(stream_, {.enabled = !card_.plain_attention,
+                         .deterministic = deterministic,
+                         .compute_capability = info_.compute_capability}) {}
 
   const DeviceInfo& info() const override { return info_; }
   int64_t free_memory() const override { return free_device_memory(); }
@@ -88,7 +88,7 @@ class CudaBackend final : public Backend {
     void* memory = nullptr;
     check(cudaMalloc(&memory, bytes + 1), "allocate memory");
     Buffer buffer(memory, [](void* owned) { cudaFree(owned); });
-    check(cudaMemsetAsync(memory, 0, bytes, stream_.get()), "zero new memory");
+    check(cudaMemsetAsync(memory, 0, bytes, stream_), "zero new memory");
     return buffer;
   }
 
@@ -110,16 +110,15 @@ class CudaBackend final : public Backend {
 
   void copy(const Tensor& from, const Tensor& to) override {
     const bool contiguous = from.rows == 1 || (from.stride == from.cols && to.stride == to.cols);
-    check(contiguous
-              ? cudaMemcpyAsync(to.data, from.data, from.rows * from.row_bytes(), cudaMemcpyDefault, stream_.get())
-              : cudaMemcpy2DAsync(to.data, to.stride_bytes(), from.data, from.stride_bytes(), from.row_bytes(),
-                                  from.rows, cudaMemcpyDefault, stream_.get()),
+    check(contiguous ? cudaMemcpyAsync(to.data, from.data, from.rows * from.row_bytes(), cudaMemcpyDefault, stream_)
+                     : cudaMemcpy2DAsync(to.data, to.stride_bytes(), from.data, from.stride_bytes(), from.row_bytes(),
+                                         from.rows, cudaMemcpyDefault, stream_),
           "copy a tensor");
   }
 
-  std::unique_ptr<Event> mark() override { return std::make_unique<CudaEvent>(stream_.get()); }
+  std::unique_ptr<Event> mark() override { return std::make_unique<CudaEvent>(stream_); }
 
-  void synchronize() override { check(cudaStreamSynchronize(stream_.get()), "finish its work"); }
+  void synchronize() override { check(cudaStreamSynchronize(stream_), "finish its work"); }
 
   void rehearse(const Work& work) override {
     const auto stop_timing = [](CublasLt* cublas) { cublas->set_timing(false); };
@@ -132,34 +131,40 @@ class CudaBackend final : public Backend {
     if (is_set("OCTAVO_NO_GRAPHS")) return work;
     cudaGraphExec_t executable = nullptr;
     check(cudaGraphInstantiate(&executable, capture(work).get(), 0), "build a graph");
-    return [graph = std::shared_ptr<CUgraphExec_st>(executable, cudaGraphExecDestroy), stream = stream_.get()] {
+    return [graph = std::shared_ptr<CUgraphExec_st>(executable, cudaGraphExecDestroy), stream = stream_] {
       check(cudaGraphLaunch(graph.get(), stream), "replay a graph");
     };
   }
 
-  std::unique_ptr<Channel> connect(const Peers& peers) override { return open_nccl_channel(peers, stream_.get()); }
+  void queue_on(void* stream) override {
+    check(cudaSetDevice(device_), "open its GPU");
+    stream_ = static_cast<cudaStream_t>(stream);
+    cudnn_.set_stream(stream_);
+  }
+
+  std::unique_ptr<Channel> connect(const Peers& peers) override { return open_nccl_channel(peers, stream_); }
 
  private:
   void execute(const Op& op, Arena& scratch) override {
-    const Queue queue{stream_.get(), scratch, cublas_, cudnn_, card_};
+    const Queue queue{stream_, scratch, cublas_, cudnn_, card_};
     std::visit([&](const auto& alternative) { cuda::execute(alternative, queue); }, op);
   }
 
   bool execute_as_one(const FusedOp& op, Arena& scratch) override {
-    const Queue queue{stream_.get(), scratch, cublas_, cudnn_, card_};
+    const Queue queue{stream_, scratch, cublas_, cudnn_, card_};
     return std::visit([&](const auto& alternative) { return cuda::execute_as_one(alternative, queue); }, op);
   }
 
   OwnedGraph capture(const Work& work) {
-    check(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeThreadLocal), "start recording a graph");
+    check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeThreadLocal), "start recording a graph");
     cudaGraph_t graph = nullptr;
     try {
       work();
     } catch (...) {
-      if (cudaStreamEndCapture(stream_.get(), &graph) == cudaSuccess) cudaGraphDestroy(graph);
+      if (cudaStreamEndCapture(stream_, &graph) == cudaSuccess) cudaGraphDestroy(graph);
       throw;
     }
-    check(cudaStreamEndCapture(stream_.get(), &graph), "record a graph");
+    check(cudaStreamEndCapture(stream_, &graph), "record a graph");
     return OwnedGraph(graph);
   }
 
@@ -167,7 +172,8 @@ class CudaBackend final : public Backend {
   int device_ = current_device();
   Card card_;
   int64_t free_at_start_ = free_device_memory();
-  OwnedStream stream_ = create_stream();
+  OwnedStream own_stream_ = create_stream();
+  cudaStream_t stream_ = own_stream_.get();
   CublasLt cublas_;
   CudnnAttention cudnn_;
 };

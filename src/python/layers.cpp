@@ -1,0 +1,167 @@
+#include "python/layers.h"
+
+#include "nn/attention.h"
+#include "nn/layer_norm_mlp.h"
+#include "python/status.h"
+
+namespace octavo::python {
+namespace {
+
+Tensor padded_view(void* data, DType dtype, int64_t rows, int64_t cols) {
+  return data != nullptr ? Tensor{data, dtype, rows, cols, padded(cols)} : Tensor{};
+}
+
+Quantizer quantizer_of(Casts casts, DType format, Scale* scale, Blocks blocks) {
+  if (casts == Casts::none) return {};
+  return casts == Casts::blocks ? Quantizer{.blocks = blocks} : Quantizer{format, scale};
+}
+
+int64_t bytes_of_layout(Casts casts, int64_t outputs, int64_t inputs) {
+  Scale any;
+  const Quantizer quantizer = quantizer_of(casts, DType::e4m3, &any, Blocks::squares);
+  Arena straight;
+  Arena transposed;
+  quantizer.place(straight, outputs, inputs, {.straight = true});
+  quantizer.place(transposed, outputs, inputs, {.transposed = true});
+  return std::max(straight.peak(), transposed.peak());
+}
+
+Layouts layouts_of(const CastWeight& weight, Casts casts, int64_t outputs, int64_t inputs) {
+  const Quantizer quantizer = quantizer_of(casts, DType::e4m3, weight.scale, Blocks::squares);
+  const int64_t bytes = bytes_of_layout(casts, outputs, inputs);
+  Arena straight(weight.straight, bytes);
+  Arena transposed(weight.transposed, bytes);
+  Layouts layouts{.scale = quantizer.scale, .blocks = quantizer.blocks};
+  if (weight.straight != nullptr) layouts = quantizer.place(straight, outputs, inputs, {.straight = true});
+  return layouts.with_transposed(
+      quantizer.place(transposed, outputs, inputs, {.transposed = weight.transposed != nullptr}));
+}
+
+/// One pass through one layer.
+class LayerPass {
+ public:
+  LayerPass(Visit& visit, const LayerCall& call)
+      : call_(call),
+        context_{visit.backend(), visit.scratch(), call.dtype, call.scaling, call.margin},
+        saved_(visit.arena_at(call.saved, call.saved_bytes)) {}
+
+  /// Gives the bytes that are kept for the backward pass.
+  int64_t run() {
+    switch (call_.kind) {
+      case LayerKind::norm: run_norm(); break;
+      case LayerKind::linear: run_linear(); break;
+      case LayerKind::mlp: run_mlp(); break;
+      case LayerKind::attention: run_attention(); break;
+      case LayerKind::mixing: run_mixing(); break;
+    }
+    return saved_.peak();
+  }
+
+ private:
+  void run_norm() {
+    const LayerNorm::Saved saved = LayerNorm::plan(room(), x_);
+    y_grad_ ? norm().backward(context_, saved, y_grad_, x_grad()) : norm().forward(context_, saved, {y_});
+  }
+
+  void run_linear() {
+    const LayerNormLinear layer = entrance();
+    const LayerNormLinear::Saved saved = layer.plan(room(), x_);
+    y_grad_ ? layer.backward(context_, saved, cast_y_grad(layer.linear), x_grad()) : layer.forward(context_, saved, y_);
+  }
+
+  void run_mlp() {
+    const LayerNormMLP layer{.up = entrance(),
+                             .activation = call_.activation,
+                             .down = linear(call_.second),
+                             .fused = call_.casts == Casts::tensors && call_.activation == ActivationKind::swiglu};
+    const LayerNormMLP::Saved saved = layer.plan(room(), x_);
+    if (y_grad_) return layer.backward(context_, saved, cast_y_grad(layer.down), x_grad());
+    layer.forward(context_, saved, y_, residual());
+  }
+
+  void run_attention() {
+    const AttentionViews& views = call_.attention;
+    const Tensor table = Tensor::dense(views.rotary_table, DType::f32, views.rotary_positions, views.heads.size);
+    const Attention layer{entrance(), views.heads, table, linear(call_.second), views.window};
+    const Sequences sequences{Tensor::dense(views.positions, DType::i32, 1, call_.rows), views.documents};
+    const Attention::Saved saved = layer.plan(room(), x_);
+    if (y_grad_) return layer.backward(context_, saved, sequences, cast_y_grad(layer.out), x_grad());
+    layer.forward(context_, saved, sequences, y_, residual());
+  }
+
+  void run_mixing() {
+    const Heads& heads = call_.attention.heads;
+    const auto [q, k, v] = heads_in(x_, heads);
+    const Tensor log_sums = saved_.vector(DType::f32, call_.rows * heads.queries);
+    const CausalAttention op{heads, call_.attention.documents, q, k, v, y_, log_sums, call_.attention.window};
+    if (!y_grad_) return context_.run(op);
+    const auto [q_grad, k_grad, v_grad] = heads_in(x_grad().out.plain, heads);
+    context_.run(CausalAttentionBackward{op, y_grad_, q_grad, k_grad, v_grad});
+  }
+
+  Room room() { return {saved_, call_.dtype, call_.rows, call_.for_backward}; }
+  Tensor rows_at(void* data, int64_t cols) const { return padded_view(data, call_.dtype, call_.rows, cols); }
+  Tensor residual() const { return call_.adds_x ? x_ : Tensor{}; }
+  InputGrad x_grad() const { return {{rows_at(call_.x_grad, call_.x_cols)}, call_.adds_x ? y_grad_ : Tensor{}}; }
+  LayerNormLinear entrance() const { return {norm(), linear(call_.first)}; }
+
+  LayerNorm norm() const {
+    const NormViews& views = call_.norm;
+    const auto vector = [&](void* data, DType dtype) { return padded_view(data, dtype, 1, call_.x_cols); };
+    return {{views.kind, views.epsilon, vector(views.gain, views.dtype), vector(views.bias, views.dtype)},
+            vector(views.gain_grad, DType::f32),
+            vector(views.bias_grad, DType::f32)};
+  }
+
+  Linear linear(const LinearViews& views) const {
+    const auto matrix = [&](void* data, DType dtype) { return padded_view(data, dtype, views.outputs, views.inputs); };
+    return {.inputs = views.inputs,
+            .outputs = views.outputs,
+            .weight = call_.casts == Casts::none ? Layouts{matrix(views.weight, call_.dtype)}
+                                                 : layouts_of(views.cast, call_.casts, views.outputs, views.inputs),
+            .bias = padded_view(views.bias, call_.dtype, 1, views.outputs),
+            .weight_grad = matrix(views.weight_grad, views.weight_grad_dtype),
+            .bias_grad = padded_view(views.bias_grad, DType::f32, 1, views.outputs),
+            .input_quantizer = quantizer_of(call_.casts, DType::e4m3, views.input_scale, Blocks::strips),
+            .grad_quantizer = quantizer_of(call_.casts, call_.grad_format, views.grad_scale, Blocks::strips),
+            .fast_forward = call_.fast_forward,
+            .fast_input_grad = call_.fast_input_grad,
+            .fast_weight_grad = call_.fast_weight_grad,
+            .replaces_weight_grad = !views.adds_weight_grad};
+  }
+
+  Layouts cast_y_grad(const Linear& last) const {
+    const Layouts grad = last.output_grad(context_, call_.rows, y_grad_);
+    if (grad.without_plain().wanted()) context_.produce(Cast{y_grad_, grad.without_plain()});
+    return grad;
+  }
+
+  const LayerCall& call_;
+  Context context_;
+  Arena saved_;
+  Tensor x_ = rows_at(call_.x, call_.x_cols);
+  Tensor y_ = rows_at(call_.y, call_.y_cols);
+  Tensor y_grad_ = rows_at(call_.y_grad, call_.y_cols);
+};
+
+void cast_weight(Place& place, WeightCall& call) {
+  call.layout_bytes = bytes_of_layout(call.casts, call.outputs, call.inputs);
+  Visit visit(place);
+  const Context context{visit.backend(), visit.scratch(), call.dtype, call.scaling, call.margin};
+  context.produce(Cast{padded_view(call.weight, call.dtype, call.outputs, call.inputs),
+                       layouts_of(call.out, call.casts, call.outputs, call.inputs)});
+}
+
+}  // namespace
+}  // namespace octavo::python
+
+int32_t octavo_cast_weight(octavo::python::Place* place, octavo::python::WeightCall* call) {
+  return octavo::python::status_of([&] { octavo::python::cast_weight(*place, *call); });
+}
+
+int32_t octavo_run_layer(octavo::python::Place* place, octavo::python::LayerCall* call) {
+  return octavo::python::status_of([&] {
+    octavo::python::Visit visit(*place);
+    call->saved_bytes = octavo::python::LayerPass(visit, *call).run();
+  });
+}

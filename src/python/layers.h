@@ -1,0 +1,106 @@
+#pragma once
+
+// The layers of src/nn on PyTorch's memory. Every matrix and vector has its columns padded as an Arena's are.
+
+#include "nn/context.h"
+#include "python/device.h"
+
+namespace octavo::python {
+
+enum class LayerKind : uint8_t {
+  norm,
+  linear,     ///< LayerNormLinear, of `first`
+  mlp,        ///< LayerNormMLP
+  attention,  ///< Attention
+  mixing,     ///< the attention op alone, on rows of queries, keys and values
+};
+
+enum class Casts : uint8_t { none, tensors, blocks };
+
+/// A weight in FP8. Each layout has memory of its own, so that the caller can drop one.
+struct CastWeight {
+  Scale* scale = nullptr;
+  void* straight = nullptr;
+  void* transposed = nullptr;
+};
+
+struct WeightCall {
+  void* weight = nullptr;
+  int64_t outputs = 0;
+  int64_t inputs = 0;
+  CastWeight out;
+  int64_t layout_bytes = 0;  ///< written: enough for either
+  int32_t margin = 0;
+  DType dtype = DType::bf16;
+  Casts casts = Casts::tensors;
+  Scaling scaling = Scaling::frozen;
+};
+
+struct LinearViews {
+  int64_t inputs = 0;
+  int64_t outputs = 0;
+  void* weight = nullptr;  ///< without FP8
+  CastWeight cast;
+  void* bias = nullptr;
+  Scale* input_scale = nullptr;
+  Scale* grad_scale = nullptr;
+  void* weight_grad = nullptr;  ///< in the forward pass, any address if there will be one
+  float* bias_grad = nullptr;
+  DType weight_grad_dtype = DType::bf16;
+  bool adds_weight_grad = false;
+};
+
+struct NormViews {
+  void* gain = nullptr;  ///< null for no norm
+  void* bias = nullptr;
+  float* gain_grad = nullptr;
+  float* bias_grad = nullptr;
+  float epsilon = 0;
+  NormKind kind = NormKind::layer;
+  DType dtype = DType::bf16;
+};
+
+struct AttentionViews {
+  Heads heads;
+  Documents documents;
+  int64_t window = 0;
+  float* rotary_table = nullptr;  ///< dense
+  int64_t rotary_positions = 0;
+  int32_t* positions = nullptr;
+};
+
+/// The backward pass takes what the forward pass did, and the gradients.
+struct LayerCall {
+  int64_t rows = 0;
+  int64_t x_cols = 0;
+  int64_t y_cols = 0;
+  void* x = nullptr;
+  void* y = nullptr;
+  void* y_grad = nullptr;  ///< null in the forward pass
+  void* x_grad = nullptr;  ///< optional for a linear layer with no norm
+  void* saved = nullptr;
+  int64_t saved_bytes = 0;  ///< written by a dry call
+  NormViews norm;
+  LinearViews first;
+  LinearViews second;
+  AttentionViews attention;
+  int32_t margin = 0;
+  LayerKind kind = LayerKind::linear;
+  DType dtype = DType::bf16;
+  ActivationKind activation = ActivationKind::gelu;
+  Casts casts = Casts::none;
+  Scaling scaling = Scaling::frozen;  ///< of the tensors that this pass casts first
+  DType grad_format = DType::e5m2;
+  bool fast_forward = false;
+  bool fast_input_grad = false;
+  bool fast_weight_grad = false;
+  bool for_backward = false;
+  bool adds_x = false;  ///< to y; for an MLP or attention with a norm
+};
+
+}  // namespace octavo::python
+
+extern "C" {
+int32_t octavo_cast_weight(octavo::python::Place* place, octavo::python::WeightCall* call);
+int32_t octavo_run_layer(octavo::python::Place* place, octavo::python::LayerCall* call);
+}
