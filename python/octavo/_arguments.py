@@ -1,0 +1,64 @@
+"""Checks of the layers' and recipes' arguments."""
+
+import numbers
+from collections.abc import Collection
+
+_NO_OVERLAP = "collectives do not overlap GEMMs here"
+_ONE_BLOCK_SHAPE = "blocks are 1 × 128 for activations and gradients, and 128 × 128 for weights"
+_NO_CONTEXT_SPLIT = "there is no context parallelism"
+_UB = ("ub_tp_comm_overlap", "ub_overlap_ag", "ub_overlap_rs", "ub_overlap_rs_dgrad", "ub_bulk_dgrad", "ub_bulk_wgrad")
+
+# Transformer Engine's arguments that can only have their default, with the reason. docs/pytorch.md lists them.
+FIXED: dict[str, tuple[object, str]] = {
+    **dict.fromkeys(_UB, (False, _NO_OVERLAP)),
+    **dict.fromkeys(("cp_group", "cp_global_ranks", "cp_stream"), (None, _NO_CONTEXT_SPLIT)),
+    "cp_size": (1, _NO_CONTEXT_SPLIT),
+    "symmetric_ar_type": (None, "sums go through torch.distributed.all_reduce"),
+    "delay_wgrad_compute": (False, "the backward pass computes the weights' gradients at once"),
+    "distribute_saved_activations": (False, "sequence_parallel=True divides them instead"),
+    **dict.fromkeys(("fp8_output", "fp8_grad"), (False, "FP8 tensors never leave a layer")),
+    **dict.fromkeys(("fp8_dpa", "fp8_mha"), (False, "attention does not run in FP8")),
+    "inference_params": (None, "these layers have no cache; octavo.Model generates with one"),
+    "softmax_type": ("vanilla", "there are no attention sinks"),
+    "return_max_logit": (False, "the kernels do not keep it"),
+    "activation_params": (None, "no activation here has any"),
+    "calibrating": (False, "scales are calibrated in the first FP8 pass"),
+    "scaling_factor_compute_algo": (None, "scales are set on the device; use margin"),
+    "use_power_2_scales": (False, "a tensor's scale is not rounded"),
+    "use_f32_scales": (False, "a block's scale is a power of two"),
+    "x_block_scaling_dim": (1, _ONE_BLOCK_SHAPE),
+    "w_block_scaling_dim": (2, _ONE_BLOCK_SHAPE),
+    "grad_block_scaling_dim": (1, _ONE_BLOCK_SHAPE),
+}
+
+
+def refuse(**given: object) -> None:
+    for name, value in given.items():
+        default, reason = FIXED[name]
+        if value is not default and (default is None or value != default):
+            raise NotImplementedError(f"Octavo supports only {name}={default!r}: {reason}")
+
+
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+    if not any(value == choice for choice in choices):
+        raise ValueError(f"{name} is {value!r}; use {' or '.join(map(repr, choices))}")
+
+
+def check_count(name: str, value: object, *, least: int = 1, most: int = 2**31 - 1) -> None:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
+        raise TypeError(f"{name} is {value!r}, and must be a whole number")
+    if not least <= int(value) <= most:
+        raise ValueError(f"{name} is {value}, and must be from {least} to {most:,}")
+
+
+def check_share(name: str, value: float) -> None:
+    if not 0 <= value <= 1:
+        raise ValueError(f"{name} is {value}, and must be from 0 to 1")
+
+
+def divided(name: str, count: int, by_name: str, by: int) -> int:
+    check_count(name, count)
+    check_count(by_name, by)
+    if count % by:
+        raise ValueError(f"{name} is {count}, which {by_name} ({by}) does not divide")
+    return count // by

@@ -1,0 +1,94 @@
+"""Turns FP8 on and off for the layers that a thread calls."""
+
+import contextlib
+import copy
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .._arguments import refuse
+from ..common.recipe import DelayedScaling, Float8BlockScaling, Float8CurrentScaling, Recipe
+from . import _updates
+
+
+@dataclass(frozen=True)
+class Settings:
+    recipe: Recipe | None = None  # None where FP8 is off
+    group: Any = None
+    in_backward: bool = False  # a recomputation entered this autocast again
+
+
+class _Entered(threading.local):
+    def __init__(self) -> None:
+        self.stack: list[Settings] = []
+
+
+_entered = _Entered()
+
+
+def is_in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+def is_hidden_from_autograd() -> bool:
+    """As in a reentrant checkpoint: there both kinds of gradient are off, and under no_grad only the backward kind."""
+    return not (torch.is_grad_enabled() or torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+
+
+def expects_backward() -> bool:
+    return torch.is_grad_enabled() or is_hidden_from_autograd()
+
+
+def current_settings() -> Settings | None:
+    return _entered.stack[-1] if _entered.stack else None
+
+
+def checked(recipe: Recipe) -> Recipe:
+    """A copy, which later changes to the recipe leave alone."""
+    if not isinstance(recipe, DelayedScaling | Float8CurrentScaling | Float8BlockScaling):
+        raise TypeError(f"the recipe is {recipe!r}; use one from octavo.common.recipe")
+    recipe.__post_init__()
+    return copy.copy(recipe)
+
+
+def get_default_recipe() -> Recipe:
+    return DelayedScaling()
+
+
+class autocast(contextlib.ContextDecorator):
+    """Within it, the layers' GEMMs run in FP8. The backward pass belongs outside, and follows its forward pass.
+
+    Under DelayedScaling, the ranks of `amax_reduction_group` agree on their scales. By default that is all ranks.
+    """
+
+    @torch.compiler.disable
+    def __init__(
+        self,
+        enabled: bool = True,
+        calibrating: bool = False,
+        recipe: Recipe | None = None,
+        amax_reduction_group: Any = None,
+    ) -> None:
+        refuse(calibrating=calibrating)
+        self._recipe = checked(get_default_recipe() if recipe is None else recipe) if enabled else None
+        self._group = amax_reduction_group
+
+    @torch.compiler.disable
+    def __enter__(self) -> None:
+        _entered.stack.append(Settings(self._recipe, self._group, is_in_backward()))
+
+    @torch.compiler.disable
+    def __exit__(self, failure: object, *_: object) -> None:
+        ended = _entered.stack.pop()
+        # After an exception other ranks may not come to the collective, so the amaxes wait for the next update.
+        if failure is None and not ended.in_backward and ended.recipe and not any(s.recipe for s in _entered.stack):
+            _updates.run(forward_only=True)
+
+
+def fp8_autocast(
+    enabled: bool = True, calibrating: bool = False, fp8_recipe: Recipe | None = None, fp8_group: Any = None
+) -> autocast:
+    """`autocast` by its older names."""
+    return autocast(enabled, calibrating, fp8_recipe, fp8_group)

@@ -1,0 +1,130 @@
+"""Swaps the linear layers of any model for Octavo's."""
+
+import fnmatch
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..common.recipe import Recipe
+from ._autocast import Settings, checked
+from ._base import STATE_KEY, Fp8Module
+from ._devices import notice
+from ._linear import Linear
+from ._scaler import Scaler
+
+
+@dataclass(frozen=True)
+class Conversion:
+    converted: tuple[str, ...]  # names, as named_modules gives them
+    skipped: dict[str, str]  # the reason for each name
+
+    def __str__(self) -> str:
+        lines = [f"converted {len(self.converted)} linear layers, and skipped {len(self.skipped)}"]
+        return "\n".join(lines + [f"  {name or 'the model'}: {reason}" for name, reason in self.skipped.items()])
+
+
+class _Converted(Linear):
+    """It stays an instance of its first class too, so that PEFT and a model's own code still know it."""
+
+    @torch.compiler.disable
+    def forward(self, input: Tensor, is_first_microbatch: bool | None = None) -> Tensor:
+        return self._project(input, is_first_microbatch)[0]
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if self._scalers[0].formats is None:
+            del destination[prefix + STATE_KEY]
+
+
+class ConvertedLinear(_Converted, nn.Linear):  # type: ignore[misc]
+    reset_parameters = nn.Linear.reset_parameters  # type: ignore[assignment]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        nn.Linear.__init__(self, *args, **kwargs)
+        _swap(self, ConvertedLinear, Settings())
+
+
+@functools.cache
+def _converted_conv1d() -> type[_Converted]:
+    """GPT-2's linear layer, whose weight is transposed."""
+    from transformers.pytorch_utils import Conv1D
+
+    return type("ConvertedConv1D", (_Converted, Conv1D), {"_is_transposed": True, "__module__": __name__})
+
+
+def __getattr__(name: str) -> type:
+    """Lets pickle find that class."""
+    if name != "ConvertedConv1D":
+        raise AttributeError(name)
+    return _converted_conv1d()
+
+
+def _is_conv1d(kind: type) -> bool:
+    return (kind.__module__, kind.__name__) == ("transformers.pytorch_utils", "Conv1D")
+
+
+def _swap(layer: Any, kind: type[_Converted], default: Settings) -> None:
+    """The object stays, and with it its parameters, its hooks and every reference to it."""
+    layer.__class__ = kind
+    layer._scalers, layer._default, layer.use_bias = (Scaler(),), default, layer.bias is not None
+    if kind._is_transposed:
+        layer.in_features, layer.out_features = layer.weight.shape
+
+
+def _obstacle(layer: Any) -> str | None:
+    if type(layer) is not nn.Linear and not _is_conv1d(type(layer)):
+        return f"it is a {type(layer).__name__}, which may compute something else or never be called"
+    if "forward" in layer.__dict__:
+        return "another library has replaced its forward method"
+    if layer.weight.dtype not in (torch.float32, torch.bfloat16, torch.float16):
+        return f"its weight is {layer.weight.dtype}"
+    if type(layer.weight).__name__ not in ("Parameter", "Tensor"):
+        return f"its weight is a {type(layer.weight).__name__}; convert a model before sharding or quantizing it"
+    return None if layer.weight.numel() else "it has no weights"
+
+
+def convert(
+    model: nn.Module, *, recipe: Recipe | None = None, skip: Iterable[str] = (), head: bool = False
+) -> Conversion:
+    """Makes the model's linear layers Octavo's, in place. They run in FP8 within an autocast.
+
+    With `recipe` they do outside one too. `skip` has names of modules to leave, or patterns with `*`. The output head
+    of a transformers model is left unless `head` is set, because it loses most in FP8.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"the model is a {type(model).__name__}, and must be a torch.nn.Module")
+    default = Settings(None if recipe is None else checked(recipe))
+    patterns = [skip] if isinstance(skip, str) else list(skip)
+    modules = dict(model.named_modules())
+    heads = (
+        []
+        if head
+        else [m.get_output_embeddings() for m in modules.values() if hasattr(type(m), "get_output_embeddings")]
+    )  # type: ignore[operator]
+    skips = {
+        pattern: [name for name in modules if fnmatch.fnmatchcase(f".{name}.", f"*.{pattern}.*")]
+        for pattern in patterns
+    }
+    if unused := [pattern for pattern, names in skips.items() if not names]:
+        raise ValueError(f"skip has {unused[0]!r}, and no module of the model has such a name")
+
+    converted, skipped = [], {}
+    for name, layer in modules.items():
+        if isinstance(layer, Fp8Module):
+            if recipe is not None:
+                layer._default = default
+        elif isinstance(layer, nn.Linear) or any(map(_is_conv1d, type(layer).__mro__)):
+            reason = "it is the output head; head=True converts it" if layer in heads else _obstacle(layer)
+            if reason := "skip names it" if any(name in names for names in skips.values()) else reason:
+                skipped[name] = reason
+            else:
+                _swap(layer, ConvertedLinear if isinstance(layer, nn.Linear) else _converted_conv1d(), default)
+                converted.append(name)
+    report = Conversion(tuple(converted), skipped)
+    if skipped:
+        notice(str(report))
+    return report

@@ -1,0 +1,7 @@
+"""Attention, and rotary positions."""
+
+from ._core import DotProductAttention
+from ._multi_head import MultiheadAttention
+from .rope import RotaryPositionEmbedding, apply_rotary_pos_emb
+
+__all__ = ["DotProductAttention", "MultiheadAttention", "RotaryPositionEmbedding", "apply_rotary_pos_emb"]

@@ -1,0 +1,95 @@
+"""Activation checkpointing, and the random numbers of tensor-parallel ranks."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch.utils.checkpoint
+from torch import Tensor
+
+from .._arguments import refuse
+
+__all__ = ["CudaRNGStatesTracker", "checkpoint"]
+
+
+@torch.compiler.disable
+def checkpoint(
+    function: Callable[..., Any],
+    *args: Any,
+    use_reentrant: bool = True,
+    distribute_saved_activations: bool = False,
+    tp_group: Any = None,
+    get_rng_state_tracker: Callable[[], Any] | None = None,
+    context_fn: Callable[[], tuple[Any, Any]] = torch.utils.checkpoint.noop_context_fn,
+    **kwargs: Any,
+) -> Any:
+    """Runs `function` again in the backward pass, with the same FP8 scales, and keeps none of its activations.
+
+    It is never reentrant, which gives the same results and works in more cases.
+    """
+    refuse(distribute_saved_activations=distribute_saved_activations)
+
+    def contexts() -> tuple[Any, Any]:
+        first, again = context_fn()
+        return first, again if get_rng_state_tracker is None else _Rewound(get_rng_state_tracker(), again)
+
+    return torch.utils.checkpoint.checkpoint(function, *args, use_reentrant=False, context_fn=contexts, **kwargs)
+
+
+class _Rewound:
+    """Sets a tracker back to where it is now, for each recomputation."""
+
+    def __init__(self, tracker: Any, inner: Any) -> None:
+        self._tracker, self._states, self._inner = tracker, tracker.get_states(), inner
+        self._exits = contextlib.ExitStack()
+
+    def __enter__(self) -> None:
+        self._exits.callback(self._tracker.set_states, self._tracker.get_states())
+        self._tracker.set_states(dict(self._states))
+        self._exits.enter_context(self._inner)
+
+    def __exit__(self, *failure: Any) -> bool | None:
+        return self._exits.__exit__(*failure)
+
+
+def _generator() -> torch.Generator:
+    if not torch.cuda.is_available():
+        return torch.default_generator
+    index = torch.cuda.current_device()  # which creates them
+    return torch.cuda.default_generators[index]
+
+
+class CudaRNGStatesTracker:
+    """Named states of the current GPU's random numbers, or of the CPU's where there is no GPU."""
+
+    def __init__(self) -> None:
+        self._states: dict[str, Tensor] = {}
+
+    def reset(self) -> None:
+        self._states = {}
+
+    def get_states(self) -> dict[str, Tensor]:
+        return dict(self._states)
+
+    def set_states(self, states: dict[str, Tensor]) -> None:
+        self._states = dict(states)
+
+    def add(self, name: str, seed: int) -> None:
+        if name in self._states:
+            raise ValueError(f"the tracker has a state named {name!r} already")
+        self._states[name] = torch.Generator(_generator().device).manual_seed(seed).get_state()
+
+    @contextlib.contextmanager
+    def fork(self, name: str = "model-parallel-rng") -> Iterator[None]:
+        """Within it, random numbers come from that state."""
+        if name not in self._states:
+            raise ValueError(f"the tracker has no state named {name!r}; add one first")
+        generator = _generator()
+        outer = generator.get_state()
+        generator.set_state(self._states[name])
+        try:
+            yield
+        finally:
+            self._states[name] = generator.get_state()
+            generator.set_state(outer)
