@@ -56,7 +56,8 @@ def distances(ours, expected):
 
 
 def assert_close(ours, expected, tolerance=2e-5):
-    assert {name: gap for name, gap in distances(ours, expected).items() if not gap <= tolerance} == {}
+    far = {name: gap for name, gap in distances(ours, expected).items() if not gap <= tolerance}
+    assert not far, far
 
 
 def attention(q, k, v, hidden, scale=None, bias=0):

@@ -42,7 +42,8 @@ def new_model(family, device):
 
 
 def results(model):
-    out = model(ROWS.to(model.device), labels=ROWS.to(model.device))
+    rows = ROWS[:4].to(model.device)  # over all rows each token is as frequent, and the last bias's gradient cancels
+    out = model(rows, labels=rows)
     grads = torch.autograd.grad(out.loss, list(model.parameters()))
     return {"logits": out.logits} | dict(zip(dict(model.named_parameters()), grads, strict=True))
 

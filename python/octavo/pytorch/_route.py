@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from . import _updates
 from ._abi import DTYPES, Kind
 from ._autocast import Settings
 from ._casting import Casting, casting_for
@@ -119,7 +120,10 @@ class Route:
         check_operands(x, None, [projection])
         weights = [_IntoMainGrad.apply(one) if projection.has_main_grad else one for one in projection.weights]
         bias = None if projection.bias is None else projection.in_order(projection.bias).to(self.dtype)
-        return F.linear(x, projection.joined(weights).to(self.dtype), bias)
+        y = F.linear(x, projection.joined(weights).to(self.dtype), bias)
+        if self.casting is not None and y.requires_grad:
+            y.register_hook(lambda _: _updates.after_backward())  # see Casting.skip
+        return y
 
     def run(self, x: Tensor, layer: Layer) -> Tensor:
         check_operands(x, layer.norm, layer.projections)
