@@ -13,8 +13,9 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 find_program(OCTAVO_CCACHE ccache)
 if(OCTAVO_CCACHE)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${OCTAVO_CCACHE})
-  set(CMAKE_CUDA_COMPILER_LAUNCHER ${OCTAVO_CCACHE})
+  # With relative paths, another checkout's build finds these objects, and so does pip's.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${OCTAVO_CCACHE})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 endif()
 
 # Without contraction, the CPU back end's own loops give the same bits on every processor.

@@ -62,13 +62,14 @@ if(OCTAVO_HAS_CUDA)
   set(nccl_wheel ${PROJECT_SOURCE_DIR}/.deps/nccl-cu${CUDAToolkit_VERSION_MAJOR}/nvidia/nccl)
   find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${nccl_wheel}/include ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)
   find_library(NCCL_LIBRARY NAMES libnccl.so.2 HINTS ${nccl_wheel}/lib ${CUDAToolkit_LIBRARY_DIR} REQUIRED)
-  add_library(octavo_cudnn INTERFACE)
-  target_include_directories(octavo_cudnn SYSTEM INTERFACE ${CUDNN_INCLUDE_DIR} ${CUDNN_FRONTEND_INCLUDE_DIR})
-  target_link_libraries(octavo_cudnn INTERFACE ${CUDNN_LIBRARY} CUDA::nvrtc)
-  if(EXISTS ${cudnn_wheel})
-    # cuDNN opens NVRTC by name, and NVRTC its built-ins, from folders that the loader may not know. So the program
-    # loads the first itself, and has an RPATH, which unlike a RUNPATH serves its libraries too.
-    target_link_options(octavo_cudnn INTERFACE "LINKER:--push-state,--no-as-needed,${CUDA_nvrtc_LIBRARY},--pop-state"
-                        LINKER:--disable-new-dtags)
+  add_library(octavo_nvidia_headers INTERFACE)
+  target_include_directories(octavo_nvidia_headers SYSTEM INTERFACE ${CUDNN_INCLUDE_DIR} ${CUDNN_FRONTEND_INCLUDE_DIR}
+                             ${NCCL_INCLUDE_DIR})
+  # Their libraries are loaded at run time. A wheel must not look in the folders of its build, which may be temporary.
+  if(NOT SKBUILD)
+    foreach(library ${CUDNN_LIBRARY} ${NCCL_LIBRARY} ${CUDA_cublasLt_LIBRARY} ${CUDA_nvrtc_LIBRARY})
+      cmake_path(GET library PARENT_PATH folder)
+      string(APPEND nvidia_library_path :${folder})
+    endforeach()
   endif()
 endif()

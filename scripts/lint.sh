@@ -31,7 +31,7 @@ with_cpp_files() {
 }
 
 check_cpp_format() { with_cpp_files "$clang_format" --dry-run --Werror; }
-check_shell() { shellcheck --external-sources quickstart test .ci/run scripts/setup scripts/*.sh examples/*/*.sbatch; }
+check_shell() { shellcheck --external-sources quickstart test .ci/run scripts/* examples/*/*.sbatch; }
 
 format_all() {
   with_cpp_files "$clang_format" -i

@@ -29,6 +29,8 @@ struct TranslateOptions {
   Splitting splitting = Splitting::sentences;
   int64_t beams = 1;          ///< up to 16; 1 is greedy
   double length_penalty = 1;  ///< higher values favour longer beams
+  /// Is called before each step of the engine, on the caller's thread. Throwing from it gives up the translation.
+  std::function<void()> on_step{};
 };
 
 struct Translation {

@@ -1,5 +1,23 @@
-"""FP8 training and inference for language models."""
+"""FP8 training and inference for language models.
 
+`Model` runs the inference engine, and needs no PyTorch. `octavo.pytorch` has the layers for PyTorch.
+"""
+
+import typing as _typing
+
+from . import _native
+from ._model import Model
 from ._native import Error, InputError
+from ._results import Chunk, Completion, ModelInfo, Translation
 
-__all__ = ["Error", "InputError"]
+__all__ = ["Chunk", "Completion", "Error", "InputError", "Model", "ModelInfo", "Translation"]
+
+__version__: str
+
+if not _typing.TYPE_CHECKING:  # or a type checker would take any name for an attribute
+
+    def __getattr__(name):
+        """The version is the library's, which an import alone does not load."""
+        if name == "__version__":
+            return _native.version()
+        raise AttributeError(f"module 'octavo' has no attribute {name!r}")

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,19 +16,40 @@ class InputError(Error, ValueError):
     """A bad option, text or file. The message names the cause and the remedy."""
 
 
+PACKAGE = Path(__file__).resolve().parent
+IS_INSTALLED = (PACKAGE / "lib").is_dir()
+SYSTEM_REMEDY = "on Debian or Ubuntu, run: apt-get install libcurl4 libgomp1"
+# Where the wheels of CUDA 13, CUDA 12, cuDNN and NCCL put their libraries.
+LIBRARY_FOLDERS = [f"nvidia/{part}/lib" for part in ("cu13", "cublas", "cuda_nvrtc", "cudnn", "nccl")]
+
+
 def folder() -> Path:
     """Of the library and the program: in the package, or else in the checkout's build."""
-    package = Path(__file__).resolve().parent
-    if (package / "lib").is_dir():
-        return package / "lib"
-    return Path(os.environ.get("OCTAVO_BUILD", package.parents[1] / "build"))
+    return PACKAGE / "lib" if IS_INSTALLED else Path(os.environ.get("OCTAVO_BUILD", PACKAGE.parents[1] / "build"))
+
+
+def show_package_libraries() -> None:
+    """Tells src/backend/cuda/vendor/libraries.cpp where NVIDIA's wheels are. They are sought as PyTorch seeks them."""
+    folders = (Path(root, name).absolute() for root in sys.path if root for name in LIBRARY_FOLDERS)
+    given = os.environ.get("OCTAVO_LIBRARY_PATH", "").split(":")
+    found = [str(folder) for folder in folders if folder.is_dir()]
+    os.environ["OCTAVO_LIBRARY_PATH"] = ":".join(dict.fromkeys(filter(None, given + found)))
 
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    loaded = ctypes.CDLL(str(folder() / "liboctavo.so"))
-    loaded.octavo_last_error.restype = ctypes.c_char_p
+    show_package_libraries()
+    try:
+        loaded = ctypes.CDLL(str(folder() / "liboctavo.so"))
+    except OSError as error:
+        remedy = SYSTEM_REMEDY if IS_INSTALLED else "run: cmake --build build --target octavo_api"
+        raise Error(f"cannot load Octavo's library ({error}); {remedy}") from None
+    loaded.octavo_last_error.restype = loaded.octavo_version.restype = ctypes.c_char_p
     return loaded
+
+
+def version() -> str:
+    return str(library().octavo_version().decode())
 
 
 def function(name: str, *parameters: type) -> Callable[..., None]:

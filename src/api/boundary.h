@@ -29,14 +29,20 @@ auto guarded(const Work& work) {
   }
 }
 
-/// Whether to go on.
-template <class Event>
-bool call_back(const std::function<bool(const Event&)>& callback, const Event& event) {
+/// Runs a program's own code, whose exceptions must reach it unchanged.
+template <class Work>
+auto as_the_caller(const Work& work) {
   try {
-    return !callback || callback(event);
+    return work();
   } catch (...) {
     throw ThrownByCaller{std::current_exception()};
   }
+}
+
+/// Whether to go on.
+template <class Event>
+bool call_back(const std::function<bool(const Event&)>& callback, const Event& event) {
+  return !callback || as_the_caller([&] { return callback(event); });
 }
 
 /// Turns options into flags, so that they get the checks and the defaults of the command line. One that was left out

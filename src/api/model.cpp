@@ -91,12 +91,16 @@ class [[gnu::visibility("hidden")]] Model::State {
     const octavo::TranslateOptions options = api::to_private(asked, *translator_);
     TranslationQueue queue(engine_, *translator_);
     std::vector<Translation> translations;
-    translate_each(
-        queue, texts.size(),
-        [&](size_t index) { for_item("text", index, texts.size(), [&] { queue.add(texts[index], options); }); },
-        [&](Translated done) {
-          translations.push_back({std::move(done.text), done.divided, done.unended, done.omitted});
-        });
+    for (size_t next = 0; translations.size() < texts.size();) {
+      for (; next < texts.size() && queue.wants_more(); ++next) {
+        for_item("text", next, texts.size(), [&] { queue.add(texts[next], options); });
+      }
+      if (asked.on_step) api::as_the_caller(asked.on_step);
+      queue.step();
+      while (std::optional<Translated> done = queue.take()) {
+        translations.push_back({std::move(done->text), done->divided, done->unended, done->omitted});
+      }
+    }
     return translations;
   }
 

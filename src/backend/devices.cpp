@@ -17,7 +17,7 @@ Survey survey(int /*limit*/, int64_t /*first*/) { return {.why_none = "this buil
 std::map<std::string, std::string> versions() { return {}; }
 
 std::unique_ptr<Backend> open_backend(bool /*deterministic*/, int64_t /*index*/) {
-  reject("cannot use a GPU: {}. Run ./quickstart on a machine with one, or pass --device cpu", survey(1).why_none);
+  reject("cannot use a GPU: {}. Build Octavo on a machine with one, or pass --device cpu", survey(1).why_none);
 }
 
 }  // namespace cuda

@@ -49,7 +49,7 @@ void hide_slurm() {
   for (size_t index = 0; index < words.size(); ++index) pointers[index] = words[index].data();
   hide_slurm();
   execvp(pointers.front(), pointers.data());
-  reject("--gpus needs Open MPI's mpirun, which cannot be run here; ./quickstart installs it");
+  reject("--gpus needs Open MPI's mpirun, which cannot be run here; install the package openmpi-bin");
 }
 
 /// mpirun gives its ranks only a second after Ctrl-C, so it gets a process group of its own, and gentler signals.

@@ -64,7 +64,7 @@ void join_world() {
   if (launched <= 1 || own.mpi) return;
   const ModuleEntry entry = load_module("liboctavo_mpi.so", "octavo_mpi_1");
   if (entry.function == nullptr) {
-    reject("several ranks need the MPI module, which could not be loaded ({}); build it with ./quickstart",
+    reject("several ranks need the MPI module, which could not be loaded ({}); install Open MPI, or run ./quickstart",
            entry.why_not);
   }
   setenv(kInsideARank, "1", 1);

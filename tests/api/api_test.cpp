@@ -191,6 +191,11 @@ TEST_P(Api, RefusesBadInputAndGoesOn) {
   EXPECT_THAT(generating(kPrompt, {.on_chunk = reenter}), HasSubstr("a callback cannot run the model"));
   const auto give_up = [](const Chunk&) -> bool { throw std::range_error("the caller's own"); };
   EXPECT_THROW(model().generate_batch({{kPrompt, {.on_chunk = give_up}}, {kPrompt}}), std::range_error);
+  int steps = 0;
+  const auto lose_patience = [&] {
+    if (++steps == 2) throw std::range_error("the caller's own");
+  };
+  EXPECT_THROW(model().translate("Red Sea.", {.on_step = lose_patience}), std::range_error);
   EXPECT_EQ(model().translate("Sea.").text, "Meer.");
 
   const Model moved = std::move(model());

@@ -129,7 +129,8 @@ def test_bad_masks_are_named(given, error, message):
 )
 def test_bad_offsets_are_named(device, offsets, message):
     layer = te.MultiheadAttention(16, 2, attention_dropout=0, qkv_format="thd", device=device)
-    given = {"max_seqlen_q": 8, "rotary_pos_emb": te.RotaryPositionEmbedding(8)(6).to(device)}
+    angles = te.RotaryPositionEmbedding(8)(6 if message == "rotary" else 10)
+    given = {"max_seqlen_q": 8, "rotary_pos_emb": angles.to(device)}
     with pytest.raises(ValueError, match=message):
         layer(
             torch.randn(10, 16, device=device), cu_seqlens_q=offsets and torch.tensor(offsets, device=device), **given

@@ -7,6 +7,7 @@
 #include "backend/cuda/execute.h"
 #include "backend/cuda/vendor/cublas_lt.h"
 #include "backend/cuda/vendor/cudnn_attention.h"
+#include "backend/cuda/vendor/libraries.h"
 #include "core/error.h"
 
 namespace octavo::cuda {
@@ -41,6 +42,11 @@ int acting_capability(int real) {
   return std::min(real, static_cast<int>(std::lround(value * 10)));
 }
 
+std::string missing_library() {
+  const std::string& cublas = why_missing(Library::cublas);
+  return cublas.empty() ? why_missing(Library::cudnn) : cublas;
+}
+
 Gpu examine(int index) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, index), "describe a GPU");
@@ -54,17 +60,19 @@ Gpu examine(int index) {
   if (capability < 89) gpu.info.why_no_fp8 = "FP8 needs compute capability 8.9, and this card has " + shown;
   if (capability != 90) {
     gpu.info.why_no_blocks = "block scales need compute capability 9.0, and this card has " + shown;
-  } else if (!CublasLt::has_block_scales()) {
+  } else if (why_missing(Library::cublas).empty() && !CublasLt::has_block_scales()) {
     gpu.info.why_no_blocks = "block scales need cuBLAS 12.9, and this is " + CublasLt::version();
   }
   if (capability < 80) {
     gpu.why_unusable = "Octavo needs compute capability 8.0, and this card has " + shown;
+  } else if (const std::string missing = missing_library(); !missing.empty()) {
+    gpu.why_unusable = missing;
   } else if (const cudaError_t status = cudaSetDevice(index); status != cudaSuccess) {
     cudaGetLastError();
     gpu.why_unusable =
         fmt::format("it cannot be opened ({}); see whether another program holds it", cudaGetErrorString(status));
   } else if (!has_kernels_for_device()) {
-    gpu.why_unusable = "this build has no code for compute capability " + shown + "; run ./quickstart on this machine";
+    gpu.why_unusable = "this build has no code for compute capability " + shown + "; build Octavo on this machine";
   }
   return gpu;
 }
@@ -94,8 +102,9 @@ Survey survey(int limit, int64_t first) {
 }
 
 std::map<std::string, std::string> versions() {
-  std::map<std::string, std::string> found{
-      {"cuda", cuda_version(CUDART_VERSION)}, {"cublas", CublasLt::version()}, {"cudnn", CudnnAttention::version()}};
+  std::map<std::string, std::string> found{{"cuda", cuda_version(CUDART_VERSION)}};
+  if (why_missing(Library::cublas).empty()) found["cublas"] = CublasLt::version();
+  if (why_missing(Library::cudnn).empty()) found["cudnn"] = CudnnAttention::version();
   int driver = 0;
   if (cudaDriverGetVersion(&driver) == cudaSuccess && driver != 0) found["driver"] = cuda_version(driver);
   return found;

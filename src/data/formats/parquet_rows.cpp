@@ -20,8 +20,8 @@ const ParquetModule& open_module(const fs::path& wanted_for) {
   const auto [entry, why_not] = load_module("liboctavo_parquet.so", "octavo_parquet_2");
   if (entry == nullptr) {
     reject(
-        "{} needs the Parquet module, which could not be loaded ({}); build it with ./quickstart, or save the rows "
-        "as JSON Lines",
+        "{} needs the Parquet module, which could not be loaded ({}); install the package's extra [parquet], "
+        "build it with ./quickstart, or save the rows as JSON Lines",
         wanted_for.string(), why_not);
   }
   return *reinterpret_cast<decltype(&octavo_parquet_2)>(entry)();

@@ -1,0 +1,76 @@
+"""Calls the engine of src/python/engine.h."""
+
+import ctypes
+import json
+import queue
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from ._native import InputError, function
+
+OnChunk = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_char_p)
+Pointer = ctypes.c_void_p
+
+
+class Caller(ctypes.Structure):
+    _fields_ = (("gave_up", ctypes.c_int32), ("on_chunk", OnChunk))
+
+
+class Engine:
+    def __init__(self) -> None:
+        self._call = function("octavo_engine_call", Pointer, ctypes.c_char_p, ctypes.c_char_p, Pointer, Pointer)
+        self._handle = Pointer()
+        function("octavo_engine_new", Pointer)(ctypes.byref(self._handle))
+        weakref.finalize(self, function("octavo_engine_free", Pointer), self._handle).atexit = False
+        self._waiting = threading.local()
+
+    def call(self, method: str, arguments: object = None, caller: Caller | None = None) -> Any:
+        """For a method that returns at once."""
+        try:
+            text = json.dumps(arguments, ensure_ascii=False).encode()
+        except UnicodeEncodeError as error:
+            raise InputError(f"a text holds the lone surrogate {error.object[error.start]!a}; decode it again") from None
+        result = ctypes.c_char_p()
+        self._call(self._handle, method.encode(), text, ctypes.byref(caller or Caller()), ctypes.byref(result))
+        return json.loads(result.value or "")
+
+    def run(self, method: str, arguments: object, on_chunk: Callable[[Any], bool] | None = None) -> Any:
+        """For one that takes long.
+
+        It gets a thread, and this one only waits and runs `on_chunk`. Python would not see Ctrl-C during a C function,
+        and ctypes would swallow what a callback raises. It also leaves this thread's current GPU as it is.
+        """
+        if getattr(self._waiting, "for_a_call", False):
+            raise InputError("a callback cannot run the model that called it; wait until that call has returned")
+        events: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
+        verdicts: queue.SimpleQueue[bool] = queue.SimpleQueue()
+
+        def hand_over(chunk: bytes) -> bool:
+            events.put(("chunk", chunk))
+            return verdicts.get()
+
+        caller = Caller(on_chunk=OnChunk(hand_over) if on_chunk else OnChunk())
+
+        def work() -> None:
+            try:
+                events.put(("result", self.call(method, arguments, caller)))
+            except Exception as error:
+                events.put(("error", error))
+
+        try:
+            self._waiting.for_a_call = True
+            # Python waits for it at exit, and so cannot unload the library under it.
+            threading.Thread(target=work, name="octavo", daemon=False).start()
+            while True:
+                kind, value = events.get()
+                if kind == "result":
+                    return value
+                if kind == "error":
+                    raise value
+                verdicts.put(on_chunk is None or on_chunk(json.loads(value)))
+        finally:
+            caller.gave_up = True
+            verdicts.put(False)
+            self._waiting.for_a_call = False

@@ -1,0 +1,88 @@
+"""The inference engine's front. docs/python.md is its manual."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self, Unpack
+
+from . import _requests
+from ._engine import Engine
+from ._options import GenerateOptions, LoadOptions, TranslateOptions
+from ._results import Chunk, Completion, ModelInfo, Translation
+
+Prompt = str | Sequence[int] | Sequence[Mapping[str, Any]]
+
+
+class Model:
+    """A model on a device, ready to run.
+
+    Threads may share one. Their calls take turns, so a batch is the way to run many requests at once. It stays usable
+    after an InputError, after a callback has raised, and after Ctrl-C.
+    """
+
+    def __init__(self, name: str | os.PathLike[str], **options: Unpack[LoadOptions]) -> None:
+        """Loads a Hugging Face folder or hub name, a run folder, a checkpoint or an adapter.
+
+        The options are device, precision, cache_precision, context, cache_tokens, max_sequences and flags.
+        """
+        path = os.fsencode(name)
+        if b"\0" in path:
+            raise ValueError("the model's name holds a null byte")
+        arguments = _requests.options(options, LoadOptions) | {"name": list(path)}
+        self._engine = Engine()
+        info = self._engine.run("load", arguments)
+        self._info = ModelInfo(**info | {"language_pairs": tuple(map(tuple, info["language_pairs"]))})
+
+    @property
+    def info(self) -> ModelInfo:
+        """The device and the precision that were chosen, and what the model can do."""
+        return self._info
+
+    def tokenize(self, text: str) -> list[int]:
+        """With the tokens that the tokenizer puts before a text, such as BOS."""
+        return list(self._engine.call("tokenize", _requests.text("text", text)))
+
+    def detokenize(self, ids: Iterable[int]) -> str:
+        """Special tokens give no text."""
+        return str(self._engine.call("detokenize", _requests.token_ids(ids)))
+
+    def generate(self, prompt: Prompt, **options: Unpack[GenerateOptions]) -> Completion:
+        """Continues a text or token ids, or answers a list of messages.
+
+        The options are max_tokens, stop, temperature, top_k, top_p, min_p, repetition_penalty, presence_penalty,
+        frequency_penalty, seed, beams, length_penalty, prompt_logprobs, chat_variables and on_chunk. The last gets the
+        output as it comes, on the caller's thread, and cancels the rest by returning False.
+        """
+        return self.generate_batch([prompt], **options)[0]
+
+    def generate_batch(self, prompts: Iterable[Prompt], **options: Unpack[GenerateOptions]) -> list[Completion]:
+        """Runs the prompts together, each with the next seed. None runs if one is refused."""
+        arguments = _requests.options(options, GenerateOptions)
+        variables, on_chunk = arguments.pop("chat_variables", {}), arguments.pop("on_chunk", None)
+        listed = _requests.items("prompts", prompts, "a list of prompts")
+        arguments["prompts"] = [_requests.prompt(prompt, variables) for prompt in listed]
+        goes_on = None if on_chunk is None else lambda chunk: on_chunk(Chunk(**chunk)) is not False
+        return [Completion(**fields) for fields in self._engine.run("generate", arguments, goes_on)]
+
+    def translate(self, text: str, **options: Unpack[TranslateOptions]) -> Translation:
+        """Translates a text of any number of lines, and keeps its white space.
+
+        The options are source, target, splitting, beams and length_penalty.
+        """
+        return self.translate_batch([text], **options)[0]
+
+    def translate_batch(self, texts: Iterable[str], **options: Unpack[TranslateOptions]) -> list[Translation]:
+        """Runs the texts together."""
+        arguments = _requests.options(options, TranslateOptions)
+        listed = _requests.items("texts", texts, "a list of texts")
+        arguments["texts"] = [_requests.text("a text", text) for text in listed]
+        return [Translation(**fields) for fields in self._engine.run("translate", arguments)]
+
+    def close(self) -> None:
+        """Frees the model's memory, once any call under way has ended."""
+        self._engine.call("close")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()

@@ -1,0 +1,45 @@
+"""The options of a Model's methods. Their defaults and ranges are the engine's, so only their types are here."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+from ._results import Chunk
+
+FlagValue = str | int | float | bool | os.PathLike[str]
+
+
+class LoadOptions(TypedDict, total=False):
+    device: Literal["auto", "cpu", "cuda"]
+    precision: Literal["auto", "fp8", "bf16", "fp32"]
+    cache_precision: Literal["auto", "fp8", "bf16"]
+    context: int | None
+    cache_tokens: int | None
+    max_sequences: int | None
+    flags: Mapping[str, FlagValue] | None
+
+
+class GenerateOptions(TypedDict, total=False):
+    max_tokens: int
+    stop: str | Sequence[str] | None
+    temperature: float | None
+    top_k: int
+    top_p: float
+    min_p: float
+    repetition_penalty: float
+    presence_penalty: float
+    frequency_penalty: float
+    seed: int
+    beams: int
+    length_penalty: float
+    prompt_logprobs: bool
+    chat_variables: Mapping[str, Any] | None
+    on_chunk: Callable[[Chunk], object] | None
+
+
+class TranslateOptions(TypedDict, total=False):
+    source: str | None
+    target: str | None
+    splitting: Literal["sentences", "paragraphs", "lines", "none"]
+    beams: int
+    length_penalty: float

@@ -1,0 +1,114 @@
+"""Checks the types of a Model's arguments, and gives them the form that the engine reads."""
+
+import json
+import math
+import numbers
+import operator
+import os
+import types
+import typing
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, NoReturn
+
+from ._native import InputError
+
+
+def refuse(name: str, value: object, wanted: str) -> NoReturn:
+    raise TypeError(f"{name} must be {wanted}, not {type(value).__name__}")
+
+
+def text(name: str, value: object) -> str:
+    return value if isinstance(value, str) else refuse(name, value, "a str")
+
+
+def integer(name: str, value: Any, bits: int = 64) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        refuse(name, value, "an int")
+    number = operator.index(value)
+    if abs(number) >= 1 << (bits - 1):
+        raise InputError(f"{name} is {number}, which does not fit in {bits} bits")
+    return number
+
+
+def real(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        refuse(name, value, "a float")
+    if not math.isfinite(value):
+        raise InputError(f"{name} is {value}; give a finite number")
+    return float(value)
+
+
+def items(name: str, value: object, wanted: str) -> list[Any]:
+    """A text or a dict can be iterated too, but never by intent."""
+    if isinstance(value, str | bytes | bytearray | Mapping) or not isinstance(value, Iterable):
+        refuse(name, value, wanted)
+    return list(value.tolist() if hasattr(value, "tolist") else value)
+
+
+def token_ids(value: object) -> list[int]:
+    return [integer("a token id", item, bits=32) for item in items("ids", value, "a list of token ids")]
+
+
+def as_json_object(fields: Mapping[str, Any]) -> str:
+    return json.dumps(dict(fields), ensure_ascii=False, allow_nan=False) if fields else ""
+
+
+def message(value: object) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        refuse("a message", value, "a dict")
+    if "role" not in value:
+        raise InputError("a message has no 'role'; give it one, such as 'user'")
+    extras = dict(value)
+    role = text("a message's role", extras.pop("role"))
+    # Any other content, such as None or a list of parts, reaches the template among the extras.
+    content = extras.pop("content") if isinstance(extras.get("content"), str) else ""
+    return {"role": role, "content": content, "extras": as_json_object(extras)}
+
+
+def prompt(value: object, chat_variables: Mapping[str, Any]) -> object:
+    if isinstance(value, str):
+        return value
+    parts = items("a prompt", value, "a str, a list of token ids or a list of messages")
+    if parts and isinstance(parts[0], Mapping):
+        return {"messages": [message(part) for part in parts], "variables": as_json_object(chat_variables)}
+    if parts and isinstance(parts[0], str | list):
+        raise TypeError("this prompt is a list of prompts; give it to generate_batch")
+    return token_ids(parts)
+
+
+def flag(name: str, value: object) -> list[str]:
+    if isinstance(value, bool | int | float):
+        return [str(value).lower()]
+    return [os.fspath(value)] if isinstance(value, os.PathLike) else [text(f"the flag {name}", value)]
+
+
+def option(name: str, value: Any, annotation: Any) -> Any:
+    if typing.get_origin(annotation) is Literal:
+        if text(name, value) not in (choices := typing.get_args(annotation)):
+            raise InputError(f"{name} is {value!r}; use one of {', '.join(map(repr, choices))}")
+        return value
+    if name == "stop":
+        stops = [value] if isinstance(value, str) else items(name, value, "a str or a list of them")
+        return [text("a stop text", stop) for stop in stops]
+    if name == "on_chunk":
+        return value if callable(value) else refuse(name, value, "a function")
+    if name in ("flags", "chat_variables"):
+        if not isinstance(value, Mapping):
+            refuse(name, value, "a dict")
+        return {text("a flag's name", key): flag(key, value[key]) for key in value} if name == "flags" else value
+    kind = (typing.get_args(annotation) or [annotation])[0]
+    if kind is bool:
+        return value if isinstance(value, bool) else refuse(name, value, "a bool")
+    return integer(name, value) if kind is int else real(name, value) if kind is float else text(name, value)
+
+
+def options(given: Mapping[str, object], declared: type) -> dict[str, Any]:
+    """Less those that are None, where the TypedDict `declared` allows that."""
+    annotations = declared.__annotations__
+    if unknown := given.keys() - annotations.keys():
+        raise TypeError(f"there is no option {min(unknown)!r}; there are {', '.join(annotations)}")
+    return {
+        name: option(name, value, annotations[name])
+        for name, value in given.items()
+        if value is not None or types.NoneType not in typing.get_args(annotations[name])
+    }

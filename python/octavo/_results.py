@@ -1,0 +1,51 @@
+"""What a Model gives."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelInfo:
+    """A loaded model. `language_pairs` holds the source and target of each translation that it was trained on."""
+
+    device: str
+    precision: Literal["fp8", "bf16", "fp32"]
+    context: int
+    vocabulary: int
+    can_chat: bool
+    language_pairs: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chunk:
+    """What is new of the output for the prompt at `index`. The text has only whole characters, so it may be empty."""
+
+    index: int
+    text: str
+    ids: list[int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Completion:
+    """An output, without its prompt.
+
+    `logprobs` has the model's own for each id, before the temperature and the penalties. `prompt_logprobs`, where
+    asked for, starts at the prompt's second id.
+    """
+
+    text: str
+    prompt_ids: list[int]
+    ids: list[int]
+    logprobs: list[float]
+    prompt_logprobs: list[float]
+    finish_reason: Literal["stop", "length", "cancelled"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Translation:
+    """It counts the sentences that were `divided` as too long, or whose translation is `unended` or `omitted`."""
+
+    text: str
+    divided: int
+    unended: int
+    omitted: int

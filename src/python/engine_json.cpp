@@ -1,0 +1,110 @@
+#include "python/engine_json.h"
+
+#include <algorithm>
+#include <array>
+
+namespace octavo::python {
+namespace {
+
+using nlohmann::json;
+
+// Each is in the order of its enum.
+constexpr std::array kDeviceNames{"auto", "cpu", "cuda"};
+constexpr std::array kPrecisionNames{"auto", "fp8", "bf16", "fp32"};
+constexpr std::array kSplittingNames{"sentences", "paragraphs", "lines", "none"};
+constexpr std::array kFinishNames{"stop", "length", "cancelled"};
+
+template <class Field>
+void read_option(const json& given, const char* name, Field& field) {
+  if (given.contains(name)) given.at(name).get_to(field);
+}
+
+template <class Number>
+void read_option(const json& given, const char* name, std::optional<Number>& field) {
+  if (given.contains(name)) field = given.at(name).get<Number>();
+}
+
+/// Python has checked that it is one of the names.
+template <class Enum, size_t count>
+void read_option(const json& given, const char* name, Enum& field, const std::array<const char*, count>& names) {
+  if (!given.contains(name)) return;
+  field = static_cast<Enum>(std::ranges::find(names, given.at(name).get<std::string>()) - names.begin());
+}
+
+}  // namespace
+
+v1::LoadOptions read_load_options(const json& given) {
+  v1::LoadOptions options;
+  read_option(given, "device", options.device, kDeviceNames);
+  read_option(given, "precision", options.precision, kPrecisionNames);
+  read_option(given, "cache_precision", options.cache_precision, kPrecisionNames);
+  read_option(given, "context", options.context);
+  read_option(given, "cache_tokens", options.cache_tokens);
+  read_option(given, "max_sequences", options.max_sequences);
+  read_option(given, "flags", options.flags);
+  return options;
+}
+
+v1::GenerateOptions read_generate_options(const json& given) {
+  v1::GenerateOptions options;
+  read_option(given, "max_tokens", options.max_tokens);
+  read_option(given, "stop", options.stop);
+  read_option(given, "temperature", options.temperature);
+  read_option(given, "top_k", options.top_k);
+  read_option(given, "top_p", options.top_p);
+  read_option(given, "min_p", options.min_p);
+  read_option(given, "repetition_penalty", options.repetition_penalty);
+  read_option(given, "presence_penalty", options.presence_penalty);
+  read_option(given, "frequency_penalty", options.frequency_penalty);
+  read_option(given, "seed", options.seed);
+  read_option(given, "beams", options.beams);
+  read_option(given, "length_penalty", options.length_penalty);
+  read_option(given, "prompt_logprobs", options.prompt_logprobs);
+  return options;
+}
+
+v1::TranslateOptions read_translate_options(const json& given) {
+  v1::TranslateOptions options;
+  read_option(given, "source", options.from);
+  read_option(given, "target", options.to);
+  read_option(given, "splitting", options.splitting, kSplittingNames);
+  read_option(given, "beams", options.beams);
+  read_option(given, "length_penalty", options.length_penalty);
+  return options;
+}
+
+v1::Prompt read_prompt(const json& given) {
+  if (given.is_string()) return given.get<std::string>();
+  if (given.is_array()) return given.get<std::vector<int32_t>>();
+  v1::Chat chat{.variables = given.at("variables")};
+  for (const json& message : given.at("messages")) {
+    chat.messages.push_back({message.at("role"), message.at("content"), message.at("extras")});
+  }
+  return chat;
+}
+
+json as_json(const v1::ModelInfo& info) {
+  json pairs = json::array();
+  for (const auto& [from, to] : info.language_pairs) pairs.push_back(json::array({from, to}));
+  return {{"device", info.device},     {"precision", kPrecisionNames.at(static_cast<size_t>(info.precision))},
+          {"context", info.context},   {"vocabulary", info.vocabulary},
+          {"can_chat", info.can_chat}, {"language_pairs", pairs}};
+}
+
+json as_json(const v1::Completion& completion) {
+  return {{"text", completion.text},
+          {"prompt_ids", completion.prompt_ids},
+          {"ids", completion.ids},
+          {"logprobs", completion.logprobs},
+          {"prompt_logprobs", completion.prompt_logprobs},
+          {"finish_reason", kFinishNames.at(static_cast<size_t>(completion.finish_reason))}};
+}
+
+json as_json(const v1::Translation& translation) {
+  return {{"text", translation.text},
+          {"divided", translation.divided},
+          {"unended", translation.unended},
+          {"omitted", translation.omitted}};
+}
+
+}  // namespace octavo::python
