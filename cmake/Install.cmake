@@ -6,6 +6,9 @@ foreach(name octavo_parquet octavo_mpi)
   endif()
 endforeach()
 
+# Or CMake would pad their search paths with empty entries, which mean the current folder.
+set_target_properties(octavo octavo_api ${modules} PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
+
 if(SKBUILD)
   # A wheel holds no links, so its library has just one name. Arrow comes from the package pyarrow.
   set_property(TARGET octavo_api PROPERTY VERSION)
@@ -19,11 +22,12 @@ endif()
 
 include(GNUInstallDirs)
 set(home ${CMAKE_INSTALL_LIBDIR}/octavo)
-set_target_properties(octavo octavo_api ${modules} PROPERTIES INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(octavo octavo_api ${modules} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS octavo ${modules} DESTINATION ${home})
 install(TARGETS octavo_api EXPORT octavo DESTINATION ${home} INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/octavo TYPE INCLUDE)
 if(TARGET octavo_parquet)
+  set_target_properties(octavo_parquet PROPERTIES INSTALL_RPATH "$ORIGIN;${arrow_wheel}")
   install(FILES ${arrow_libraries} DESTINATION ${home})
 endif()
 

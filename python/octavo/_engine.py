@@ -31,7 +31,9 @@ class Engine:
         try:
             text = json.dumps(arguments, ensure_ascii=False).encode()
         except UnicodeEncodeError as error:
-            raise InputError(f"a text holds the lone surrogate {error.object[error.start]!a}; decode it again") from None
+            raise InputError(
+                f"a text holds the lone surrogate {error.object[error.start]!a}; decode it again"
+            ) from None
         result = ctypes.c_char_p()
         self._call(self._handle, method.encode(), text, ctypes.byref(caller or Caller()), ctypes.byref(result))
         return json.loads(result.value or "")

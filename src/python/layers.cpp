@@ -103,7 +103,7 @@ class LayerPass {
   Tensor rows_at(void* data, int64_t cols) const { return padded_view(data, call_.dtype, call_.rows, cols); }
   Tensor residual() const { return call_.adds_x ? x_ : Tensor{}; }
   InputGrad x_grad() const { return {{rows_at(call_.x_grad, call_.x_cols)}, call_.adds_x ? y_grad_ : Tensor{}}; }
-  LayerNormLinear entrance() const { return {norm(), linear(call_.first)}; }
+  LayerNormLinear entrance() { return {norm(), linear(call_.first)}; }
 
   LayerNorm norm() const {
     const NormViews& views = call_.norm;
@@ -113,14 +113,30 @@ class LayerPass {
             vector(views.bias_grad, DType::f32)};
   }
 
-  Linear linear(const LinearViews& views) const {
-    const auto matrix = [&](void* data, DType dtype) { return padded_view(data, dtype, views.outputs, views.inputs); };
+  Layouts weight_of(const LinearViews& views) {
+    const Tensor weight = padded_view(views.weight, views.weight_dtype, views.outputs, views.inputs);
+    if (call_.casts == Casts::none) return {weight};
+    if (!weight && !views.saves_transposed) return layouts_of(views.cast, call_.casts, views.outputs, views.inputs);
+
+    const Quantizer quantizer = quantizer_of(call_.casts, DType::e4m3, views.cast.scale, Blocks::squares);
+    const auto straight = [&] {
+      return quantizer.place(context_.scratch, views.outputs, views.inputs, {.straight = true});
+    };
+    Layouts layouts = y_grad_ ? Layouts{.scale = quantizer.scale, .blocks = quantizer.blocks} : straight();
+    if (y_grad_ || views.saves_transposed) {
+      Arena& home = views.saves_transposed ? saved_ : context_.scratch;
+      layouts = layouts.with_transposed(quantizer.place(home, views.outputs, views.inputs, {.transposed = true}));
+    }
+    if (weight) context_.with(y_grad_ ? Scaling::frozen : call_.scaling).produce(Cast{weight, layouts});
+    return layouts;
+  }
+
+  Linear linear(const LinearViews& views) {
     return {.inputs = views.inputs,
             .outputs = views.outputs,
-            .weight = call_.casts == Casts::none ? Layouts{matrix(views.weight, call_.dtype)}
-                                                 : layouts_of(views.cast, call_.casts, views.outputs, views.inputs),
+            .weight = weight_of(views),
             .bias = padded_view(views.bias, call_.dtype, 1, views.outputs),
-            .weight_grad = matrix(views.weight_grad, views.weight_grad_dtype),
+            .weight_grad = padded_view(views.weight_grad, views.weight_grad_dtype, views.outputs, views.inputs),
             .bias_grad = padded_view(views.bias_grad, DType::f32, 1, views.outputs),
             .input_quantizer = quantizer_of(call_.casts, DType::e4m3, views.input_scale, Blocks::strips),
             .grad_quantizer = quantizer_of(call_.casts, call_.grad_format, views.grad_scale, Blocks::strips),

@@ -39,15 +39,17 @@ struct WeightCall {
 struct LinearViews {
   int64_t inputs = 0;
   int64_t outputs = 0;
-  void* weight = nullptr;  ///< without FP8
-  CastWeight cast;
+  void* weight = nullptr;  ///< under FP8, null unless this pass is to cast it
+  CastWeight cast;         ///< only its scale, unless the caller has cast it
   void* bias = nullptr;
   Scale* input_scale = nullptr;
   Scale* grad_scale = nullptr;
   void* weight_grad = nullptr;  ///< in the forward pass, any address if there will be one
   float* bias_grad = nullptr;
+  DType weight_dtype = DType::bf16;
   DType weight_grad_dtype = DType::bf16;
   bool adds_weight_grad = false;
+  bool saves_transposed = false;  ///< the forward pass's cast leaves that layout among what is saved
 };
 
 struct NormViews {

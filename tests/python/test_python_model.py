@@ -40,7 +40,9 @@ def test_greedy_output_and_its_log_probabilities_are_those_of_transformers(base,
 
 def test_messages_go_through_the_chat_template(base, model):
     messages = [{"role": "user", "content": "Zoë forgot 灯籠."}]
-    expected = base.tokenizer.apply_chat_template(messages, add_generation_prompt=True, greeting="Hi", return_dict=False)
+    expected = base.tokenizer.apply_chat_template(
+        messages, add_generation_prompt=True, greeting="Hi", return_dict=False
+    )
     assert model.generate(messages, max_tokens=1, chat_variables={"greeting": "Hi"}).prompt_ids == expected
 
 

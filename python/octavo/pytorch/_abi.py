@@ -3,14 +3,17 @@
 import ctypes
 import enum
 import functools
+import struct
 from collections.abc import Callable
 from ctypes import c_bool, c_float, c_int32, c_int64, c_uint8, c_void_p
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from .. import _native
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 DTYPES = {torch.float32: 0, torch.bfloat16: 1}
 E4M3, E5M2 = 3, 4
@@ -36,23 +39,15 @@ class Place(ctypes.Structure):
     )
 
 
-class View(ctypes.Structure):
-    _fields_ = _fields((c_void_p, "data"), (c_uint8, "dtype"), (c_int64, "rows cols stride"))
-
-
-class UpdateScales(ctypes.Structure):
-    _fields_ = _fields((c_void_p, "scales"), (View, "history"), (c_int32, "margin"), (c_uint8, "rule"))
-
-
-class CastWeight(ctypes.Structure):
-    _fields_ = _fields((c_void_p, "scale straight transposed"))
+# The scales; the history's address, dtype, rows, columns and stride; the margin; and the rule.
+UPDATE_SCALES = struct.Struct("P PB3q iB 0q")
 
 
 class WeightCall(ctypes.Structure):
     _fields_ = _fields(
         (c_void_p, "weight"),
         (c_int64, "outputs inputs"),
-        (CastWeight, "out"),
+        (c_void_p, "scale straight transposed"),
         (c_int64, "layout_bytes"),
         (c_int32, "margin"),
         (c_uint8, "dtype casts scaling"),
@@ -63,10 +58,9 @@ class LinearViews(ctypes.Structure):
     _fields_ = _fields(
         (c_int64, "inputs outputs"),
         (c_void_p, "weight"),
-        (CastWeight, "cast"),
-        (c_void_p, "bias input_scale grad_scale weight_grad bias_grad"),
-        (c_uint8, "weight_grad_dtype"),
-        (c_bool, "adds_weight_grad"),
+        (c_void_p, "weight_scale straight transposed bias input_scale grad_scale weight_grad bias_grad"),
+        (c_uint8, "weight_dtype weight_grad_dtype"),
+        (c_bool, "adds_weight_grad saves_transposed"),
     )
 
 
@@ -101,7 +95,7 @@ class LayerCall(ctypes.Structure):
 
 _PARAMETERS = {
     "require": (c_int64, c_uint8),
-    "update_scales": (ctypes.POINTER(Place), ctypes.POINTER(UpdateScales), c_int64),
+    "update_scales": (ctypes.POINTER(Place), ctypes.c_char_p, c_int64),
     "cast_weight": (ctypes.POINTER(Place), ctypes.POINTER(WeightCall)),
     "run_layer": (ctypes.POINTER(Place), ctypes.POINTER(LayerCall)),
 }
@@ -112,38 +106,34 @@ def function(name: str) -> Callable[..., None]:
     return _native.function(f"octavo_{name}", *_PARAMETERS[name])
 
 
-class Queue:
-    """A device's current stream. While entered, that device is the current one."""
+def _call(name: str, device: torch.device, scratch: int | None, size: int, arguments: tuple[object, ...]) -> Place:
+    """On the device's current stream. PyTorch's public calls for the stream and the device are much slower."""
+    is_deterministic, gpu = torch._C._get_deterministic_algorithms(), device.index
+    if gpu is None or device.type != "cuda":
+        function(name)(place := Place(-1, None, scratch, size, is_deterministic), *arguments)
+        return place
+    place = Place(gpu, torch._C._cuda_getCurrentRawStream(gpu), scratch, size, is_deterministic)
+    current = torch._C._cuda_exchangeDevice(gpu)
+    try:
+        function(name)(place, *arguments)
+    finally:
+        if current != gpu:
+            torch._C._cuda_maybeExchangeDevice(current)
+    return place
 
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
-        self._place = Place(gpu=-1, deterministic=torch.are_deterministic_algorithms_enabled())
-        if device.type == "cuda":
-            self._place.gpu, self._place.stream = device.index, torch.cuda.current_stream(device).cuda_stream
-        self._guard = torch.cuda.device(self._place.gpu)
 
-    def __enter__(self) -> "Queue":
-        if self._place.gpu >= 0:
-            self._guard.__enter__()
-        return self
+def measure(name: str, device: torch.device, *arguments: object) -> int:
+    """Runs nothing. Gives the bytes of scratch space that the call needs; it writes other sizes into its arguments."""
+    return int(_call(name, device, None, 0, arguments).scratch_bytes)
 
-    def __exit__(self, *_: object) -> None:
-        if self._place.gpu >= 0:
-            self._guard.__exit__(None, None, None)
 
-    def memory(self, size: int) -> Tensor:
-        return torch.empty(max(size, 1), dtype=torch.uint8, device=self.device)
+def run(name: str, device: torch.device, scratch_bytes: int, *arguments: object) -> None:
+    scratch = memory(scratch_bytes, device) if scratch_bytes else None
+    _call(name, device, ANY_ADDRESS if scratch is None else scratch.data_ptr(), scratch_bytes, arguments)
 
-    def measure(self, name: str, *arguments: object) -> None:
-        """Runs nothing. The call writes the sizes that it needs into its arguments."""
-        self._place.scratch = None
-        function(name)(self._place, *arguments)
 
-    def run(self, name: str, *arguments: object) -> None:
-        """After `measure`, if it needs scratch space."""
-        scratch = self.memory(self._place.scratch_bytes) if self._place.scratch_bytes else None
-        self._place.scratch = address(scratch) or ANY_ADDRESS
-        function(name)(self._place, *arguments)
+def memory(size: int, device: torch.device) -> Tensor:
+    return torch.empty(size or 1, dtype=torch.uint8, device=device)
 
 
 def address(tensor: Tensor | None) -> int | None:
@@ -171,7 +161,7 @@ def padded(cols: int) -> int:
 
 
 def matrix(rows: tuple[int, ...], cols: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    return torch.empty((*rows, padded(cols)), dtype=dtype, device=device)
+    return torch.empty(*rows, padded(cols), dtype=dtype, device=device)
 
 
 def unpadded(tensor: Tensor, cols: int) -> Tensor:
@@ -180,3 +170,9 @@ def unpadded(tensor: Tensor, cols: int) -> Tensor:
 
 def is_capturing(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+
+
+def never_compiled(function: Function) -> Function:
+    """torch.compile leaves it to run as it is."""
+    disable: Callable[[Function], Function] = torch.compiler.disable
+    return disable(function)

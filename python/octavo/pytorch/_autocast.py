@@ -11,6 +11,7 @@ import torch
 from .._arguments import refuse
 from ..common.recipe import DelayedScaling, Float8BlockScaling, Float8CurrentScaling, Recipe
 from . import _updates
+from ._abi import never_compiled
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class autocast(contextlib.ContextDecorator):
     Under DelayedScaling, the ranks of `amax_reduction_group` agree on their scales. By default that is all ranks.
     """
 
-    @torch.compiler.disable
+    @never_compiled
     def __init__(
         self,
         enabled: bool = True,
@@ -75,11 +76,11 @@ class autocast(contextlib.ContextDecorator):
         self._recipe = checked(get_default_recipe() if recipe is None else recipe) if enabled else None
         self._group = amax_reduction_group
 
-    @torch.compiler.disable
+    @never_compiled
     def __enter__(self) -> None:
         _entered.stack.append(Settings(self._recipe, self._group, is_in_backward()))
 
-    @torch.compiler.disable
+    @never_compiled
     def __exit__(self, failure: object, *_: object) -> None:
         ended = _entered.stack.pop()
         # After an exception other ranks may not come to the collective, so the amaxes wait for the next update.

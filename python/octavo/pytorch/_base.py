@@ -12,10 +12,11 @@ from .._arguments import check_choice, check_count, refuse
 from ._abi import NORMS
 from ._autocast import Settings
 from ._devices import Device, home, notice
-from ._kernels import Norm
+from ._layer import Norm
 from ._parallel import after_rows, before_columns
 from ._route import Route
 from ._scaler import Scaler, is_own_state, restore_state, stored_state
+from ._shortcut import Shortcut, forget_shortcuts
 
 Initializer = Callable[[Tensor], object]
 STATE_KEY = "_extra_state"
@@ -43,6 +44,24 @@ class Module(nn.Module):
     tp_group: Any = None
     tp_size = 1
     sequence_parallel = False
+    _default = Settings()  # outside any autocast
+    _shortcut: Shortcut | None = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in self.__dict__ or self.__dict__[name] is not value:
+            forget_shortcuts()
+            self.__dict__.pop("_shortcut", None)
+        super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        forget_shortcuts()
+        super().__delattr__(name)
+
+    def _remember(self, route: Route, x: Tensor, y: Tensor, options: object, default: Settings | None = None) -> None:
+        """For a call that gave just what its route's last layer makes of `x`, if that ran one."""
+        if route.layer is not None and y.dtype == route.dtype and self.tp_size == 1:
+            shortcut = Shortcut(self, route.layer, x, options, route.dtype, default or self._default)
+            self.__dict__["_shortcut"] = shortcut if shortcut.is_sound else None
 
     def _join(self, tp_group: Any, tp_size: int, sequence_parallel: bool) -> None:
         check_count("tp_size", tp_size)
@@ -81,7 +100,6 @@ class Fp8Module(Module):
     """A layer with GEMMs."""
 
     _scalers: tuple[Scaler, ...]
-    _default = Settings()
     fuse_wgrad_accumulation = False
     init_method: Initializer | None = None
     get_rng_state_tracker: Callable[[], Any] | None = None

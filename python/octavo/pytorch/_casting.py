@@ -13,10 +13,10 @@ from . import _updates
 from ._abi import E4M3, E5M2, Casts, LayerCall, Scaling
 from ._autocast import Settings, current_settings, expects_backward, is_hidden_from_autograd, is_in_backward
 from ._devices import announce, notice
-from ._scaler import BACKWARD, FORWARD, GRAD, ROW_BYTES, Scaler, fresh_table
+from ._scaler import BACKWARD, FORWARD, GRAD, INPUT, ROW_BYTES, WEIGHT, Scaler, fresh_table
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Casting:
     recipe: Recipe
     group: Any
@@ -35,41 +35,56 @@ class Casting:
     def margin(self) -> int:
         return self.recipe.margin if isinstance(self.recipe, DelayedScaling) else 0
 
-    def describe(self, call: LayerCall) -> None:
+    @property
+    def mode(self) -> tuple[int, ...]:
+        """All that the kernels are told."""
         recipe = self.recipe
-        call.casts, call.scaling, call.margin = self.casts, self.scaling, self.margin
-        call.grad_format = E5M2 if recipe.fp8_format is Format.HYBRID else E4M3
-        call.fast_forward = not recipe.fp8_gemm_fprop.use_split_accumulator
-        call.fast_input_grad = not recipe.fp8_gemm_dgrad.use_split_accumulator
-        call.fast_weight_grad = not recipe.fp8_gemm_wgrad.use_split_accumulator
+        return (
+            self.casts,
+            self.scaling,
+            self.margin,
+            E5M2 if recipe.fp8_format is Format.HYBRID else E4M3,
+            not recipe.fp8_gemm_fprop.use_split_accumulator,
+            not recipe.fp8_gemm_dgrad.use_split_accumulator,
+            not recipe.fp8_gemm_wgrad.use_split_accumulator,
+        )
+
+    def describe(self, call: LayerCall) -> None:
+        call.casts, call.scaling, call.margin, call.grad_format = self.mode[:4]
+        call.fast_forward, call.fast_input_grad, call.fast_weight_grad = self.mode[4:]
 
     def offset_of(self, scaler: Scaler, row: int) -> int:
         return ROW_BYTES * (3 * self.scalers.index(scaler) + row)
 
-    def copied_scale(self, tables: Tensor | None, scaler: Scaler, row: int) -> int | None:
-        return None if tables is None else tables.data_ptr() + self.offset_of(scaler, row)
-
     def forward_scale(self, scaler: Scaler, row: int) -> int | None:
         if self.scaling == Scaling.RECORD:
             return scaler.table.data_ptr() + ROW_BYTES * row
-        return self.copied_scale(self.tables, scaler, row)
+        return None if self.tables is None else self.tables.data_ptr() + self.offset_of(scaler, row)
 
     def end_forward(self, scaler: Scaler) -> None:
         if not self.is_replay:
             self._end(scaler, FORWARD, self.scaling, self.tables)
 
     def backward_scaling(self) -> int:
-        if not self._still_trains():
-            return Scaling.CURRENT
-        return Scaling.RECORD if all(BACKWARD in scaler.calibrated for scaler in self.scalers) else Scaling.CALIBRATE
+        """Another recipe or a loaded state may have come between the two passes."""
+        scaling = Scaling.RECORD
+        for scaler in self.scalers:
+            if not self.trains or scaler.formats is not self.recipe.fp8_format:
+                return Scaling.CURRENT
+            if BACKWARD not in scaler.calibrated:
+                scaling = Scaling.CALIBRATE
+        return scaling
 
-    def grad_scale(self, tables: Tensor | None, scaler: Scaler, scaling: int) -> int | None:
-        if scaling == Scaling.RECORD:
-            return scaler.table.data_ptr() + ROW_BYTES * GRAD
-        return self.copied_scale(tables, scaler, GRAD)
+    def backward_scales(self, tables: Tensor | None, scaler: Scaler, scaling: int) -> tuple[int | None, ...]:
+        """Of the input, the weight and the gradient."""
+        if tables is None:
+            return None, None, None
+        copied = tables.data_ptr() + self.offset_of(scaler, INPUT)
+        of_grad = scaler.table.data_ptr() if scaling == Scaling.RECORD else copied
+        return copied, copied + ROW_BYTES * WEIGHT, of_grad + ROW_BYTES * GRAD
 
     def end_backward(self, tables: Tensor | None, scaler: Scaler, scaling: int) -> None:
-        if self._still_trains():
+        if scaling != Scaling.CURRENT:
             self._end(scaler, BACKWARD, scaling, tables)
             _updates.after_backward()
 
@@ -78,10 +93,6 @@ class Casting:
         for scaler in self.scalers:
             for rows in (FORWARD, BACKWARD):
                 self._end(scaler, rows, Scaling.FROZEN, None)
-
-    def _still_trains(self) -> bool:
-        """Another recipe or a loaded state may have come between the two passes."""
-        return self.trains and all(scaler.formats is self.recipe.fp8_format for scaler in self.scalers)
 
     def _end(self, scaler: Scaler, rows: range, scaling: int, tables: Tensor | None) -> None:
         if not self.trains or not isinstance(self.recipe, DelayedScaling):
@@ -122,9 +133,11 @@ def _plan(scalers: Sequence[Scaler], device: torch.device, settings: Settings, t
     if not isinstance(recipe, DelayedScaling):
         trains = False
     else:
+        is_calibrated = True
         for scaler in scalers:
             scaler.suit(recipe, device) if trains else scaler.move_to(device)
-        if all(FORWARD in scaler.calibrated and scaler.formats is recipe.fp8_format for scaler in scalers):
+            is_calibrated &= FORWARD in scaler.calibrated and scaler.formats is recipe.fp8_format
+        if is_calibrated:
             tables = torch.cat([scaler.table for scaler in scalers])
             return Casting(
                 recipe, settings.group, scalers, Scaling.RECORD if trains else Scaling.FROZEN, trains, tables
@@ -168,7 +181,9 @@ def casting_for(scalers: Sequence[Scaler], device: torch.device, training: bool,
     if is_in_backward():
         return _replay(scalers, device, settings)
     _updates.forget_backward()
-    casting = _plan(scalers, device, settings, training and expects_backward())
-    if expects_backward():
-        scalers[0].calls.append(_Call(torch.autograd._get_sequence_nr(), is_hidden_from_autograd(), casting))
+    is_hidden = is_hidden_from_autograd()
+    has_backward = is_hidden or torch.is_grad_enabled()
+    casting = _plan(scalers, device, settings, training and has_backward)
+    if has_backward:
+        scalers[0].calls.append(_Call(torch.autograd._get_sequence_nr(), is_hidden, casting))
     return casting

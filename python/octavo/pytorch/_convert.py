@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..common.recipe import Recipe
+from ._abi import never_compiled
 from ._autocast import Settings, checked
 from ._base import STATE_KEY, Fp8Module
 from ._devices import notice
@@ -30,7 +31,7 @@ class Conversion:
 class _Converted(Linear):
     """It stays an instance of its first class too, so that PEFT and a model's own code still know it."""
 
-    @torch.compiler.disable
+    @never_compiled
     def forward(self, input: Tensor, is_first_microbatch: bool | None = None) -> Tensor:
         return self._project(input, is_first_microbatch)[0]
 

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from .._arguments import check_choice, check_count, divided, refuse
+from ._abi import never_compiled
 from ._base import Fp8Module, Initializer, Normalizing, new_parameter, results
 from ._devices import Device
-from ._kernels import Norm
+from ._layer import Norm
 from ._projection import Interleaving, Projection
 from ._route import check_cols, dtype_for
 from ._scaler import Scaler
@@ -65,11 +66,13 @@ class _Projecting(Fp8Module):
         weight: Tensor = getattr(self, self.weight_names[0])
         return weight
 
-    def _bias(self) -> Tensor | None:
+    def _biases(self) -> list[Tensor]:
         parts: list[Tensor] = [getattr(self, name) for name in self.bias_names]
-        if parts[0] is None or not parts[0].numel():
-            return None
-        return parts[0] if len(parts) == 1 else torch.cat(parts)
+        return [] if parts[0] is None or not parts[0].numel() else parts
+
+    def _bias(self) -> Tensor | None:
+        parts = self._biases()
+        return None if not parts else parts[0] if len(parts) == 1 else torch.cat(parts)
 
     def _returned_bias(self, y: Tensor) -> list[Tensor]:
         bias = self._bias() if self.return_bias else None
@@ -78,7 +81,7 @@ class _Projecting(Fp8Module):
     def _projection(self, is_first_microbatch: bool | None, interleaving: Interleaving | None = None) -> Projection:
         return Projection(
             [getattr(self, name) for name in self.weight_names],
-            None if self.return_bias else self._bias(),
+            () if self.return_bias else self._biases(),
             self._scalers[0],
             is_first_microbatch,
             self.fuse_wgrad_accumulation,
@@ -91,13 +94,18 @@ class _Projecting(Fp8Module):
         self, x: Tensor, first: bool | None, norm: Norm | None = None, shows_norm: bool = False
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Gives y, and the GEMM's input: this rank's rows, and all."""
+        if (shortcut := self._shortcut) and shortcut.suits(self, x, first):
+            return shortcut.run(x, self.training), x, x
         dtype, projection = dtype_for(x, self._first_weight()), self._projection(first)
         check_cols("the input", x, projection.inputs)
         route = self._route(x, dtype)
         own, whole, norm = self._enter(route, x, norm, self.parallel_mode == "column", shows_norm)
         if self.parallel_mode != "row" or self.tp_size == 1:
-            return route.linear(whole, projection, norm).to(dtype), own, whole
-        bias, projection.bias = projection.bias, None
+            y = route.linear(whole, projection, norm).to(dtype)
+            if not shows_norm:
+                self._remember(route, x, y, first)
+            return y, own, whole
+        bias, projection.biases = None if self.return_bias else self._bias(), ()
         return self._leave(route.linear(whole, projection, norm), bias).to(dtype), own, whole
 
 
@@ -143,7 +151,7 @@ class Linear(_Projecting):
         self._add_linear(in_features, out_features, bias, parameters_split, dtype=params_dtype, device=device)
         self.reset_parameters()
 
-    @torch.compiler.disable
+    @never_compiled
     def forward(
         self, inp: Tensor, is_first_microbatch: bool | None = None, fp8_output: bool = False, fp8_grad: bool = False
     ) -> Any:
@@ -207,7 +215,7 @@ class LayerNormLinear(_Projecting, Normalizing):
         self.reset_layer_norm_parameters()
         super().reset_parameters()
 
-    @torch.compiler.disable
+    @never_compiled
     def forward(
         self, inp: Tensor, is_first_microbatch: bool | None = None, fp8_output: bool = False, fp8_grad: bool = False
     ) -> Any:

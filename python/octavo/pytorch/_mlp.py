@@ -9,10 +9,10 @@ from torch import Tensor
 
 from .._arguments import check_choice, check_count, divided, refuse
 from . import distributed
-from ._abi import ACTIVATIONS, Kind
+from ._abi import ACTIVATIONS, Kind, never_compiled
 from ._base import Initializer, Normalizing, new_parameter, results
 from ._devices import Device
-from ._kernels import Layer
+from ._layer import Layer
 from ._projection import Projection
 from ._route import check_cols, dtype_for, has_kernels
 from ._scaler import Scaler
@@ -111,19 +111,24 @@ class LayerNormMLP(Normalizing):
     def extra_repr(self) -> str:
         return f"{', '.join(map(str, self.fc2_weight.shape))}, activation={self.activation!r}, bias={self.use_bias}"
 
-    @torch.compiler.disable
+    @never_compiled
     def forward(self, inp: Tensor, is_first_microbatch: bool | None = None, *, _adds_input: bool = False) -> Any:
         if self.checkpoint:
             return distributed.checkpoint(self._run, inp, is_first_microbatch, _adds_input)
         return self._run(inp, is_first_microbatch, _adds_input)
 
     def _run(self, x: Tensor, first: bool | None, adds_x: bool) -> Any:
+        arguments = first, adds_x
+        if (shortcut := self._shortcut) and shortcut.suits(self, x, arguments):
+            return shortcut.run(x, self.training)
         dtype, is_split = dtype_for(x, self.fc1_weight), self.set_parallel_mode and self.tp_size > 1
         up_bias, bias = (self.fc1_bias, self.fc2_bias) if self.use_bias else (None, None)
         late_bias = None if self.return_bias else bias
         options = (first, self.fuse_wgrad_accumulation, self._is_sharded())
-        up = Projection([self.fc1_weight], up_bias, self._scalers[0], *options)
-        down = Projection([self.fc2_weight], None if is_split else late_bias, self._scalers[1], *options)
+        up = Projection([self.fc1_weight], [] if up_bias is None else [up_bias], self._scalers[0], *options)
+        down = Projection(
+            [self.fc2_weight], [] if is_split or late_bias is None else [late_bias], self._scalers[1], *options
+        )
         check_cols("the input", x, up.inputs)
 
         route = self._route(x, dtype)
@@ -133,6 +138,8 @@ class LayerNormMLP(Normalizing):
             layer = Layer(Kind.MLP, down.outputs, norm, [up, down], activation=self.activation)
             layer.adds_x = adds_x and norm is not None and route.dtype == dtype
             y, adds_x = route.run(whole, layer), adds_x and not layer.adds_x
+            if not (adds_x or self.return_bias or self.return_layernorm_output) and route.dtype == dtype:
+                self._remember(route, x, y, arguments)
         else:
             y = route.linear(_activate(self.activation, route.linear(whole, up, norm)), down)
         y = (self._leave(y, late_bias) if is_split else y).to(dtype)

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from .._arguments import check_count
+from ._abi import never_compiled
 from ._base import Module, new_parameter, start_norm
 from ._devices import Device
-from ._kernels import Norm
+from ._layer import Norm
 from ._route import Route, autocast_dtype, check_floats
 
 
@@ -47,14 +48,18 @@ class _Norm(Module):
     def extra_repr(self) -> str:
         return f"{self.normalized_shape}, eps={self.eps}"
 
-    @torch.compiler.disable
+    @never_compiled
     def forward(self, input: Tensor) -> Tensor:
+        if (shortcut := self._shortcut) and shortcut.suits(self, input, None):
+            return shortcut.run(input, self.training)
         shape = self.normalized_shape
         if check_floats("the input", input, self.weight.device).shape[-len(shape) :] != shape:
             raise ValueError(f"the input has the shape {tuple(input.shape)}, which must end in {shape}")
         bias = None if self.bias is None else self.bias.flatten()
         norm = Norm(self._kind, self.eps, self.weight.flatten(), bias, self.zero_centered_gamma)
-        y = Route(autocast_dtype(input) or input.dtype).norm(input.flatten(-len(shape)), norm)
+        route = Route(autocast_dtype(input) or input.dtype)
+        y = route.norm(input.flatten(-len(shape)), norm)
+        self._remember(route, input, y, None)  # of no use for several dimensions, whose weight it has flattened
         return y if len(shape) == 1 else y.view(input.shape)
 
 

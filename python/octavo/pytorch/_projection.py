@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -33,7 +33,7 @@ def _orders(interleaving: Interleaving, device: torch.device) -> tuple[Tensor, T
 
 
 class CastWeight(NamedTuple):
-    straight: Tensor | None
+    straight: Tensor
     transposed: Tensor | None
     tables: Tensor | None  # which hold its scale
     offset: int  # of that scale, in bytes
@@ -42,7 +42,7 @@ class CastWeight(NamedTuple):
 @dataclass
 class Projection:
     weights: Sequence[Tensor]  # parts of the outputs
-    bias: Tensor | None
+    biases: Sequence[Tensor]  # likewise, or none
     scaler: Scaler
     is_first_microbatch: bool | None = None
     has_main_grad: bool = False
@@ -57,61 +57,49 @@ class Projection:
             for weight in self.weights:
                 weight.__dict__["_replaces_main_grad"] = True
 
-    def in_order(self, rows: Tensor) -> Tensor:
-        return rows if self.interleaving is None else rows.index_select(0, _orders(self.interleaving, rows.device)[0])
+    @property
+    def keeps_cast(self) -> bool:
+        """For later micro-batches. Otherwise the layer's own pass casts the weight."""
+        return self.is_first_microbatch is not None and not self.is_sharded
 
-    def joined(self, weights: Sequence[Tensor]) -> Tensor:
-        weight = weights[0] if len(weights) == 1 else torch.cat(list(weights))
-        return self.in_order(weight.t() if self.is_transposed else weight)
+    def joined(self, parts: Sequence[Tensor]) -> Tensor:
+        """The weight or the bias, as the kernels read it."""
+        whole = parts[0] if len(parts) == 1 else torch.cat(list(parts))
+        if self.interleaving is not None:
+            return whole.index_select(0, _orders(self.interleaving, whole.device)[0])
+        return whole.t() if self.is_transposed else whole
 
     def parted(self, grad: Tensor) -> Sequence[Tensor]:
+        """The way back, for a gradient."""
         if self.interleaving is not None:
             grad = grad.index_select(0, _orders(self.interleaving, grad.device)[1])
         if len(self.weights) > 1:
-            return tuple(grad.split([len(weight) for weight in self.weights]))
+            return grad.split_with_sizes([len(weight) for weight in self.weights])
         return [grad.t() if self.is_transposed else grad]
 
-    def cast(
-        self, queue: _abi.Queue, casting: Casting, weights: Sequence[Tensor], wants_transposed: bool
-    ) -> CastWeight:
-        """For the forward pass. Micro-batches after the first reuse its cast while the weight is unchanged."""
-        if self.is_first_microbatch is None or self.is_sharded:
-            self.scaler.cast_weight = None
-            return self._cast_anew(queue, casting, weights, wants_transposed)
+    def kept_cast(self, casting: Casting, weights: Sequence[Tensor]) -> CastWeight:
+        """Micro-batches after the first reuse its cast while the weight is unchanged."""
         versions = [(weight.data_ptr(), 0 if weight.is_inference() else weight._version) for weight in weights]
-        key = (casting.recipe, self.interleaving, versions, casting.expects_backward, _abi.is_capturing(queue.device))
+        is_capturing = _abi.is_capturing(weights[0].device)
+        key = (casting.recipe, self.interleaving, versions, casting.expects_backward, is_capturing)
         kept_key, cast = self.scaler.cast_weight or (None, None)
         if cast is None or kept_key != key or (self.is_first_microbatch and not casting.is_replay):
             cast = self.scaler.cast_weight = None  # frees it first
-            cast = self._cast_anew(queue, casting, weights, casting.expects_backward)
+            cast = self._cast(casting, _abi.ready(self.joined(weights), self.grad_dtype(torch.bfloat16)))
             self.scaler.cast_weight = key, cast
-        return CastWeight(cast.straight, cast.transposed if wants_transposed else None, cast.tables, cast.offset)
+        return cast
 
-    def _cast_anew(self, queue: _abi.Queue, casting: Casting, weights: Sequence[Tensor], both: bool) -> CastWeight:
-        call = self._cast_call(casting, casting.forward_scale(self.scaler, WEIGHT), casting.scaling)
-        straight, transposed = self._run_cast(queue, call, weights, True, both)
+    def _cast(self, casting: Casting, weight: Tensor) -> CastWeight:
+        call = _abi.WeightCall(weight.data_ptr(), self.outputs, self.inputs, casting.forward_scale(self.scaler, WEIGHT))
+        call.margin, call.casts, call.scaling = casting.margin, casting.casts, casting.scaling
+        call.dtype = _abi.DTYPES[weight.dtype]
+        call.straight, call.transposed = _abi.ANY_ADDRESS, _abi.ANY_ADDRESS if casting.expects_backward else None
+        scratch_bytes = _abi.measure("cast_weight", weight.device, call)
+        straight = _abi.memory(call.layout_bytes, weight.device)
+        transposed = _abi.memory(call.layout_bytes, weight.device) if casting.expects_backward else None
+        call.straight, call.transposed = straight.data_ptr(), _abi.address(transposed)
+        _abi.run("cast_weight", weight.device, scratch_bytes, call)
         return CastWeight(straight, transposed, casting.tables, casting.offset_of(self.scaler, WEIGHT))
-
-    def cast_again(self, queue: _abi.Queue, casting: Casting, weights: Sequence[Tensor], scale: int | None) -> Any:
-        """The transposed layout, with the forward pass's scale."""
-        return self._run_cast(queue, self._cast_call(casting, scale, _abi.Scaling.FROZEN), weights, False, True)[1]
-
-    def _cast_call(self, casting: Casting, scale: int | None, scaling: int) -> _abi.WeightCall:
-        return _abi.WeightCall(
-            None, self.outputs, self.inputs, _abi.CastWeight(scale), 0, casting.margin, 0, casting.casts, scaling
-        )
-
-    def _run_cast(
-        self, queue: _abi.Queue, call: _abi.WeightCall, weights: Sequence[Tensor], *wanted: bool
-    ) -> list[Tensor | None]:
-        weight = _abi.ready(self.joined(weights), self.grad_dtype(torch.bfloat16))
-        call.weight, call.dtype = weight.data_ptr(), _abi.DTYPES[weight.dtype]
-        call.out.straight, call.out.transposed = (_abi.ANY_ADDRESS if one else None for one in wanted)
-        queue.measure("cast_weight", call)
-        layouts = [queue.memory(call.layout_bytes) if one else None for one in wanted]
-        call.out.straight, call.out.transposed = map(_abi.address, layouts)
-        queue.run("cast_weight", call)
-        return layouts
 
     def grad_dtype(self, activations: torch.dtype) -> torch.dtype:
         """The narrowest that the kernels have which loses nothing."""

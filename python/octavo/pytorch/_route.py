@@ -13,7 +13,8 @@ from ._abi import DTYPES, Kind
 from ._autocast import Settings
 from ._casting import Casting, casting_for
 from ._devices import announce
-from ._kernels import Layer, Norm
+from ._kernels import run_layer
+from ._layer import Layer, Norm
 from ._projection import Projection, add_to_main_grad
 from ._scaler import Scaler
 
@@ -66,7 +67,9 @@ def check_operands(x: Tensor, norm: Norm | None, projections: Sequence[Projectio
         [("the norm's weight", norm.gain, x.shape[-1]), ("the norm's bias", norm.bias, x.shape[-1])] if norm else []
     )
     for projection in projections:
-        vectors.append(("the bias", projection.bias, projection.outputs))
+        if projection.biases:
+            sizes = [weight.shape[projection.is_transposed] for weight in projection.weights]
+            vectors += [("the bias", bias, size) for bias, size in zip(projection.biases, sizes, strict=True)]
         for weight in projection.weights:
             check_floats("the weight", weight, x.device)
     for name, vector, size in vectors:
@@ -91,6 +94,7 @@ class Route:
 
     dtype: torch.dtype  # that it computes in
     casting: Casting | None = None
+    layer: Layer | None = None  # the last that it ran
 
     @staticmethod
     def of(x: Tensor, dtype: torch.dtype, scalers: Sequence[Scaler], training: bool, default: Settings) -> "Route":
@@ -105,7 +109,8 @@ class Route:
         x = x.to(self.dtype)
         check_operands(x, norm, ())
         if has_kernels(x, self.dtype):
-            return Layer(Kind.NORM, x.shape[-1], norm)(x)
+            self.layer = Layer(Kind.NORM, x.shape[-1], norm)
+            return run_layer(self.layer, x)
         gain = norm.gain.float() + float(norm.is_zero_centered)
         if norm.kind == "RMSNorm":
             return F.rms_norm(x.float(), gain.shape, gain, norm.epsilon).to(self.dtype)
@@ -119,7 +124,7 @@ class Route:
         x = x.to(self.dtype) if norm is None else self.norm(x, norm)
         check_operands(x, None, [projection])
         weights = [_IntoMainGrad.apply(one) if projection.has_main_grad else one for one in projection.weights]
-        bias = None if projection.bias is None else projection.in_order(projection.bias).to(self.dtype)
+        bias = projection.joined(projection.biases).to(self.dtype) if projection.biases else None
         y = F.linear(x, projection.joined(weights).to(self.dtype), bias)
         if self.casting is not None and y.requires_grad:
             y.register_hook(lambda _: _updates.after_backward())  # see Casting.skip
@@ -127,5 +132,5 @@ class Route:
 
     def run(self, x: Tensor, layer: Layer) -> Tensor:
         check_operands(x, layer.norm, layer.projections)
-        layer.casting = self.casting
-        return layer(x.to(self.dtype))
+        self.layer = layer
+        return run_layer(layer, x.to(self.dtype), self.casting)

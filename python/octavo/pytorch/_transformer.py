@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .._arguments import check_choice, check_share, refuse
+from ._abi import never_compiled
 from ._base import Initializer, Module
 from ._devices import Device
 from ._mlp import LayerNormMLP
@@ -152,7 +153,7 @@ class TransformerLayer(Module):
                 hidden_size, layernorm_epsilon, self.sequence_parallel, params_dtype, zero_centered_gamma, device=device
             )
 
-    @torch.compiler.disable
+    @never_compiled
     def forward(
         self,
         hidden_states: Tensor,

@@ -13,7 +13,7 @@ from . import _abi
 from ._scaler import AMAX, FORWARD, ROW_BYTES, Scaler
 
 
-@dataclass
+@dataclass(slots=True)
 class _Due:
     scaler: Scaler
     rows: range
@@ -22,26 +22,29 @@ class _Due:
     captured: bool  # its amax is recorded by a CUDA graph, so its update must be in one too
 
 
+_is_capturing = torch.cuda.is_current_stream_capturing
 _lock = threading.Lock()
 _due: dict[tuple[Scaler, range], _Due] = {}
-_awaits_backward = threading.Event()
+_awaits_backward = False
 
 
 def add(scaler: Scaler, rows: range, recipe: DelayedScaling, group: Any) -> None:
     with _lock:
-        _due[scaler, rows] = _Due(scaler, rows, recipe, group, _abi.is_capturing(scaler.table.device))
+        _due[scaler, rows] = _Due(scaler, rows, recipe, group, scaler.table.is_cuda and _is_capturing())
 
 
 def after_backward() -> None:
     """In a backward pass. One that is nested in another leaves the update to that."""
-    if not _awaits_backward.is_set():
-        _awaits_backward.set()
+    global _awaits_backward
+    if not _awaits_backward:
+        _awaits_backward = True
         torch.autograd.Variable._execution_engine.queue_callback(_end_backward)
 
 
 def forget_backward() -> None:
     """It may have ended with an exception."""
-    _awaits_backward.clear()
+    global _awaits_backward
+    _awaits_backward = False
 
 
 def _end_backward() -> None:
@@ -54,7 +57,7 @@ def run(*, forward_only: bool) -> None:
     with _lock:
         for due in sorted(_due.values(), key=lambda due: (due.scaler.number, due.rows.start)):
             device = due.scaler.table.device
-            if (forward_only and due.rows != FORWARD) or (due.captured and not _abi.is_capturing(device)):
+            if (forward_only and due.rows != FORWARD) or (due.captured and not _is_capturing()):
                 continue
             del _due[due.scaler, due.rows]
             if due.scaler.formats is not None:
@@ -75,17 +78,14 @@ def _share_amaxes(batch: list[_Due], group: Any) -> None:
 
 
 def _update(batch: list[_Due], device: torch.device) -> None:
-    tables = (_abi.UpdateScales * len(batch))()
-    for index, due in enumerate(batch):
+    tables = []
+    for due in batch:
         history, first = due.scaler.history, due.rows.start
-        length = history.shape[1]
-        view = _abi.View(history.data_ptr() + 4 * first * length, 0, len(due.rows), length, length)
+        length, scales = history.shape[1], due.scaler.table.data_ptr() + ROW_BYTES * first
+        view = (history.data_ptr() + 4 * first * length, 0, len(due.rows), length, length)
         rule = _abi.AMAX_RULES[due.recipe.amax_compute_algo]
-        tables[index] = _abi.UpdateScales(
-            due.scaler.table.data_ptr() + ROW_BYTES * first, view, due.recipe.margin, rule
-        )
-    with _abi.Queue(device) as queue:
-        queue.run("update_scales", tables, len(batch))
+        tables.append(_abi.UPDATE_SCALES.pack(scales, *view, due.recipe.margin, rule))
+    _abi.run("update_scales", device, 0, b"".join(tables), len(batch))
 
     # Asking waits for the device. That ends once every tensor has had an amax that is finite and not zero.
     new = [due for due in batch if due.rows not in due.scaler.calibrated]

@@ -9,11 +9,12 @@ import torch.utils.checkpoint
 from torch import Tensor
 
 from .._arguments import refuse
+from ._abi import never_compiled
 
 __all__ = ["CudaRNGStatesTracker", "checkpoint"]
 
 
-@torch.compiler.disable
+@never_compiled
 def checkpoint(
     function: Callable[..., Any],
     *args: Any,

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..._arguments import check_choice, check_count, check_share, divided, refuse
+from .._abi import never_compiled
 from .._base import Module, forked_rng
 from .._route import autocast_dtype, check_floats
 from ..distributed import checkpoint
@@ -65,7 +66,7 @@ class DotProductAttention(Module):
         self.bottom_right_diagonal, self.get_rng_state_tracker = bottom_right_diagonal, get_rng_state_tracker
         self.softmax_scale = key_size**-0.5 if softmax_scale is None else softmax_scale
 
-    @torch.compiler.disable
+    @never_compiled
     def forward(
         self,
         query_layer: Tensor,

@@ -9,14 +9,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..._arguments import check_choice, check_count, divided, refuse
-from .._abi import Kind
+from .._abi import Kind, never_compiled
 from .._base import Initializer, Module, results
 from .._devices import Device
-from .._kernels import CausalHeads, Layer
+from .._layer import CausalHeads, Layer
 from .._linear import LayerNormLinear, Linear
 from .._norms import LayerNorm, RMSNorm
 from .._projection import Interleaving
 from .._route import Route, check_cols, check_floats, dtype_for
+from .._shortcut import hooks_of
 from . import _causal
 from ._core import DotProductAttention
 from ._masks import Mask, Masking, Side, Window
@@ -45,8 +46,7 @@ def _head_norm(kind: str | None, size: int, eps: float, device: Device) -> nn.Mo
 
 def _is_bare(module: nn.Module, kind: type) -> bool:
     """Whether it is still what it was made as, and nobody waits for its call."""
-    hooks = (module._forward_hooks, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks)
-    return type(module) is kind and not any(hooks) and "forward" not in module.__dict__
+    return type(module) is kind and not any(hooks_of(module)) and "forward" not in module.__dict__
 
 
 class MultiheadAttention(Module):
@@ -163,7 +163,7 @@ class MultiheadAttention(Module):
             **gemm,
         )
 
-    @torch.compiler.disable
+    @never_compiled
     def forward(
         self,
         hidden_states: Tensor,
@@ -191,8 +191,22 @@ class MultiheadAttention(Module):
         _adds_input: bool = False,
     ) -> Any:
         """Gives y, then the last bias and the norm's output if they are asked for."""
-        refuse(inference_params=inference_params)
         x, first = hidden_states, is_first_microbatch
+        options = None  # where the call has another tensor, which a shortcut could not follow
+        if (
+            rotary_pos_emb
+            is cu_seqlens_q
+            is attention_mask
+            is core_attention_bias
+            is alibi_slopes
+            is inference_params
+            is None
+        ):
+            masks = attn_mask_type, window_size, bottom_right_diagonal, core_attention_bias_type
+            options = *masks, first, checkpoint_core_attention, _adds_input
+            if (shortcut := self._shortcut) and shortcut.suits(self, x, options):
+                return self._by_batch(shortcut.run, x, self.training)
+        refuse(inference_params=inference_params)
         self._check_rows("hidden_states", x)
         core: dict[str, Any] = {
             "attn_mask_type": attn_mask_type or self.attn_mask_type,
@@ -210,7 +224,7 @@ class MultiheadAttention(Module):
             bias = (core_attention_bias_type, core_attention_bias, alibi_slopes)
             masking = Masking(self.core_attention._band(*core.values()), attention_mask, queries, keys, *bias)
             if heads := self._causal_heads(x, masking, angles):
-                return self._run_as_one(x, heads, first, _adds_input)
+                return self._run_as_one(x, heads, first, _adds_input, options)
 
         q, k, v, normalized = self._project(x, encoder_output, first)
         if self.q_norm is not None and self.k_norm is not None and self.qk_norm_before_rope:
@@ -300,7 +314,13 @@ class MultiheadAttention(Module):
             positions = offsets.places()[1].clamp(0, len(table) - 1)
         return heads._replace(rotary_table=table, positions=positions)
 
-    def _run_as_one(self, x: Tensor, heads: CausalHeads, first: bool | None, adds_x: bool) -> Any:
+    def _by_batch(self, run: Callable[[Tensor, Any], Tensor], x: Tensor, argument: object) -> Tensor:
+        """The kernels want each sequence's rows together."""
+        if self.qkv_format != "sbhd":
+            return run(x, argument)
+        return run(x.transpose(0, 1), argument).transpose(0, 1).contiguous()
+
+    def _run_as_one(self, x: Tensor, heads: CausalHeads, first: bool | None, adds_x: bool, options: object) -> Any:
         entrance = self._entrance()
         order = (
             Interleaving(heads.keys, heads.queries // heads.keys, heads.size) if self.qkv_weight_interleaved else None
@@ -317,8 +337,7 @@ class MultiheadAttention(Module):
         route = Route.of(x, dtype, (qkv.scaler, out.scaler), self.training, entrance._default)
         norm = entrance._norm() if self.input_layernorm else None
         layer = Layer(Kind.ATTENTION, out.outputs, norm, [qkv, out], heads=heads, adds_x=adds_x and norm is not None)
-        if self.qkv_format == "sbhd":
-            y = route.run(x.transpose(0, 1), layer).transpose(0, 1).contiguous()
-        else:
-            y = route.run(x, layer)
+        y = self._by_batch(route.run, x, layer)
+        if options is not None and adds_x == layer.adds_x and not self.proj.return_bias:
+            self._remember(route, x, y, options, entrance._default)
         return results(x + y if adds_x and not layer.adds_x else y, *self.proj._returned_bias(y))

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..._arguments import check_choice, check_count, refuse
+from .._abi import never_compiled
 from .._base import Module
 from .._devices import home
 from .._route import check_floats, check_tensor
@@ -64,7 +65,7 @@ def kernel_table(angles: Tensor, head_size: int) -> Tensor | None:
     return torch.cat((first.cos(), first.sin()), 1)
 
 
-@torch.compiler.disable
+@never_compiled
 def apply_rotary_pos_emb(
     t: Tensor,
     freqs: Tensor,
