@@ -16,14 +16,13 @@ namespace octavo::cli {
 namespace {
 
 std::vector<std::string> mpirun_words(int64_t ranks, Stopping stopping) {
-  // The ranks share out the processors themselves, and a failure has a message of ours.
+  // The ranks share out the processors themselves.
   std::vector<std::string> words{"mpirun",
                                  "-n",
                                  std::to_string(ranks),
                                  "--bind-to",
                                  "none",
                                  "--oversubscribe",
-                                 "--quiet",
                                  "--allow-run-as-root",
                                  "--stdin",
                                  stopping == Stopping::at_once ? "0" : "none",
@@ -48,14 +47,25 @@ void hide_slurm() {
   std::vector<char*> pointers(words.size() + 1);
   for (size_t index = 0; index < words.size(); ++index) pointers[index] = words[index].data();
   hide_slurm();
+  setenv("OMPI_MCA_orte_execute_quiet", "1", 0);  // a failure has a message of ours; Open MPI 5 refuses --quiet
   execvp(pointers.front(), pointers.data());
   reject("--gpus needs Open MPI's mpirun, which cannot be run here; install the package openmpi-bin");
+}
+
+/// Not every mpirun passes a signal on. It gets this one only if it has started no rank yet.
+void ask_ranks_to_stop(pid_t mpirun) {
+  bool has_ranks = false;
+  std::error_code ignored;
+  for (const auto& thread : std::filesystem::directory_iterator(fmt::format("/proc/{}/task", mpirun), ignored)) {
+    std::ifstream children(thread.path() / "children");
+    for (pid_t rank = 0; children >> rank;) has_ranks |= kill(rank, SIGUSR1) == 0;
+  }
+  if (!has_ranks) kill(mpirun, SIGUSR1);
 }
 
 /// mpirun gives its ranks only a second after Ctrl-C, so it gets a process group of its own, and gentler signals.
 int supervise_mpirun(const std::vector<std::string>& words) {
   sigset_t awaited;
-  sigset_t usual;
   sigemptyset(&awaited);
   for (const int number : {SIGINT, SIGTERM, SIGUSR1, SIGCHLD}) sigaddset(&awaited, number);
   if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) {  // or else it runs under nohup
@@ -63,14 +73,14 @@ int supervise_mpirun(const std::vector<std::string>& words) {
     sigaddset(&awaited, SIGHUP);
   }
   std::signal(SIGCHLD, SIG_DFL);
-  sigprocmask(SIG_BLOCK, &awaited, &usual);
+  sigprocmask(SIG_BLOCK, &awaited, nullptr);
   const pid_t child = fork();
   if (child < 0) fail_to("start", "mpirun", errno);
   if (child == 0) {
     setpgid(0, 0);
     prctl(PR_SET_PDEATHSIG, SIGTERM);
     std::signal(SIGTTOU, SIG_IGN);
-    sigprocmask(SIG_SETMASK, &usual, nullptr);
+    sigprocmask(SIG_UNBLOCK, &awaited, nullptr);
     become_mpirun(words);
   }
   using Clock = std::chrono::steady_clock;
@@ -83,14 +93,15 @@ int supervise_mpirun(const std::vector<std::string>& words) {
     if (first_signal == 0) {
       first_signal = number;
       asked = Clock::now();
-      kill(child, SIGUSR1);
+      ask_ranks_to_stop(child);
     } else if (Clock::now() - asked > std::chrono::seconds(1)) {
       kill(child, SIGTERM);
     }
   }
   const int code = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
   if (first_signal != 0) return code == 128 + SIGUSR1 ? 128 + first_signal : code;
-  if (code > 128 && code != 128 + SIGUSR1) fail("a rank was ended by signal {}, and so the job has ended", code - 128);
+  if (code > 128 && code < 128 + NSIG && code != 128 + SIGUSR1)
+    fail("a rank was ended by signal {}, and so the job has ended", code - 128);
   return code;
 }
 

@@ -12,9 +12,9 @@ from objectives import TEXT
 from styles import gpt2, llama
 from tuning import make_tokenizer
 
-os.environ["OCTAVO_SHARE_GPU"] = "1"
+os.environ.update(OCTAVO_SHARE_GPU="1", OMPI_MCA_orte_execute_quiet="1")
 
-MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--quiet"]
+MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
 # No vocabulary divides evenly.
 SPLITTABLE = {
     "llama": llama(64, 8, 4, 96, 341, attention_bias=True, mlp_bias=True, max_position_embeddings=256),

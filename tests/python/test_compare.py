@@ -55,9 +55,12 @@ def test_a_sound_recipe_passes(sound, fp8_device):
     gaps = (losses[1] - losses[0]) / losses[0].mean()
     assert found["loss"]["value"] == pytest.approx(gaps.mean().item())
     assert found["loss"]["noise"] == pytest.approx(2.92 * gaps.std().item() / 3**0.5)
-    # The same weights on the same rows start at the same loss, and another seed does not.
-    first = [metrics(out / "runs" / name)[0]["loss"] for name in ("bf16-seed-0", "delayed-seed-0", "bf16-seed-1")]
-    assert abs(first[1] - first[0]) < 0.003 < abs(first[2] - first[0])
+    # The same weights on the same rows give a loss that follows step by step, and another seed does not.
+    base, twin, other = (
+        torch.tensor([line["loss"] for line in metrics(out / "runs" / name)])
+        for name in ("bf16-seed-0", "delayed-seed-0", "bf16-seed-1")
+    )
+    assert (twin - base).abs().mean() < (other - base).abs().mean() / 5
 
 
 def test_a_margin_that_flushes_gradients_fails_and_the_baseline_is_reused(octavo, sound, tmp_path):

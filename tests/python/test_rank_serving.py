@@ -63,3 +63,12 @@ def test_translations_equal_one_ranks(octavo, fp8_device, tmp_path_factory, prec
     if precision == "fp32":
         data = ["--source", run.parent / "pairs.en", "--target", run.parent / "pairs.de"]
         assert octavo.json("eval", *job, *data, *layout(2))["chrf"] == pytest.approx(100)
+
+
+def test_ranks_stop_even_if_mpirun_passes_no_signal_on(octavo, tmp_path, monkeypatch):
+    for name in ("OMPI_MCA_ess_base_forward_signals", "PRTE_MCA_ess_base_forward_signals"):
+        monkeypatch.setenv(name, "none")
+    model = splittable_model("llama", tmp_path)
+    with Server(octavo, model, *layout(2), launcher=["env", "--block-signal=USR1"]) as server:
+        server.process.terminate()
+        assert server.process.wait(30) == 0, server.log()
