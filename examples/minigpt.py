@@ -113,7 +113,8 @@ def train(shape: Shape, device: str, fp8: bool, graphed: bool) -> bool:
     torch.manual_seed(0)
     model = MiniGpt(shape, device).to(device, torch.bfloat16 if te.is_bf16_available() else torch.float32)
     rate = torch.tensor(shape.rate / 100, device=device)
-    optimizer = torch.optim.AdamW(model.parameters(), rate, betas=(0.9, 0.95), fused=True, capturable=graphed)
+    weights = list(model.parameters())
+    optimizer = torch.optim.AdamW(weights, rate, betas=(0.9, 0.95), fused=True, capturable=graphed)
     data = counting_rows(shape, shape.steps * shape.rows, seed=1).to(device).split(shape.rows)
     rows = data[0].clone()
 
@@ -123,7 +124,7 @@ def train(shape: Shape, device: str, fp8: bool, graphed: bool) -> bool:
             logits = model(rows[:, :-1])
         loss = F.cross_entropy(logits.flatten(0, 1).float(), rows[:, 1:].flatten())
         torch.autograd.backward(loss)
-        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        nn.utils.clip_grad_norm_(weights, 1.0)
         optimizer.step()
         return loss.detach()
 
@@ -149,7 +150,7 @@ def main() -> None:
 
     shape, on_gpu = SMALL if options.small else Shape(), options.device == "cuda"
     if on_gpu:
-        torch.cuda.set_stream(torch.cuda.Stream())  # type: ignore[no-untyped-call]  # graphs cannot use the default
+        torch.cuda.set_stream(torch.cuda.Stream())  # graphs cannot use the default
     elif not options.small:
         print("On a CPU this takes hours; --small takes seconds.", flush=True)
     print(f"{'':12} ms a step  peak MiB    loss  generated right", flush=True)

@@ -60,4 +60,4 @@ install_build_packages() {
   die "$(command -v cmake) is version $version"
 }
 
-install_test_packages() { install_packages libgtest-dev libgmock-dev; }
+install_test_packages() { install_packages libgtest-dev libgmock-dev git; }

@@ -12,7 +12,7 @@ def main() -> NoReturn:
     show_package_libraries()
     program = folder() / "octavo"
     try:
-        os.execv(program, [program, *sys.argv[1:]])
+        os.execv(program, [str(program), *sys.argv[1:]])
     except OSError as error:
         sys.exit(f"error: cannot run {program}: {error.strerror}; install the package again, or run ./quickstart")
 

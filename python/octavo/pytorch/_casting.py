@@ -185,5 +185,5 @@ def casting_for(scalers: Sequence[Scaler], device: torch.device, training: bool,
     has_backward = is_hidden or torch.is_grad_enabled()
     casting = _plan(scalers, device, settings, training and has_backward)
     if has_backward:
-        scalers[0].calls.append(_Call(torch.autograd._get_sequence_nr(), is_hidden, casting))
+        scalers[0].calls.append(_Call(torch._C._autograd._get_sequence_nr(), is_hidden, casting))
     return casting

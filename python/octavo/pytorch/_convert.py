@@ -32,7 +32,7 @@ class _Converted(Linear):
     """It stays an instance of its first class too, so that PEFT and a model's own code still know it."""
 
     @never_compiled
-    def forward(self, input: Tensor, is_first_microbatch: bool | None = None) -> Tensor:
+    def forward(self, input: Tensor, is_first_microbatch: bool | None = None) -> Tensor:  # type: ignore[override]
         return self._project(input, is_first_microbatch)[0]
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
@@ -41,7 +41,7 @@ class _Converted(Linear):
             del destination[prefix + STATE_KEY]
 
 
-class ConvertedLinear(_Converted, nn.Linear):  # type: ignore[misc]
+class ConvertedLinear(_Converted, nn.Linear):
     reset_parameters = nn.Linear.reset_parameters  # type: ignore[assignment]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -101,11 +101,8 @@ def convert(
     default = Settings(None if recipe is None else checked(recipe))
     patterns = [skip] if isinstance(skip, str) else list(skip)
     modules = dict(model.named_modules())
-    heads = (
-        []
-        if head
-        else [m.get_output_embeddings() for m in modules.values() if hasattr(type(m), "get_output_embeddings")]
-    )  # type: ignore[operator]
+    owners: list[Any] = [] if head else [m for m in modules.values() if hasattr(type(m), "get_output_embeddings")]
+    heads = [owner.get_output_embeddings() for owner in owners]
     skips = {
         pattern: [name for name in modules if fnmatch.fnmatchcase(f".{name}.", f"*.{pattern}.*")]
         for pattern in patterns

@@ -107,7 +107,7 @@ class TransformerLayer(Module):
             "params_dtype": params_dtype,
             "device": device,
         }
-        attention = shared | {
+        attention: dict[str, Any] = shared | {
             "hidden_size": hidden_size,
             "num_attention_heads": num_attention_heads,
             "num_gqa_groups": num_gqa_groups,

@@ -46,4 +46,4 @@ def attend_without_padding(qkv: Tensor, heads: tuple[int, int, int], masking: Ma
     order = (~real).flatten().to(torch.uint8).argsort(stable=True)
     starts = F.pad(real.sum(1).cumsum(0), (1, 0)).int()
     mixed = attend(qkv.flatten(0, 1).index_select(0, order), packed_heads(heads, masking, starts, real.shape[1]))
-    return mixed.index_select(0, order.argsort()).unflatten(0, real.shape)
+    return mixed.index_select(0, order.argsort()).view(*real.shape, -1)

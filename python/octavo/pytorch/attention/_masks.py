@@ -102,7 +102,7 @@ def _alibi_slopes(heads: int, device: torch.device) -> Tensor:
     """Heads past the last power of two take every other slope of twice as many."""
     power = 2 ** int(math.log2(heads))
     index = torch.arange(heads, dtype=torch.float32, device=device)
-    return 2 ** (-8 / power * torch.where(index < power, index + 1, index - power + 0.5))
+    return torch.exp2(-8 / power * torch.where(index < power, index + 1, index - power + 0.5))
 
 
 @dataclass

@@ -118,7 +118,7 @@ class MultiheadAttention(Module):
 
         ranks: dict[str, Any] = {"tp_group": tp_group, "tp_size": tp_size, "sequence_parallel": sequence_parallel}
         ranks["get_rng_state_tracker"] = get_rng_state_tracker
-        gemm = ranks | {"bias": bias, "params_dtype": params_dtype, "device": device}
+        gemm: dict[str, Any] = ranks | {"bias": bias, "params_dtype": params_dtype, "device": device}
         gemm["fuse_wgrad_accumulation"] = fuse_wgrad_accumulation
         inward = gemm | {"init_method": init_method, "parallel_mode": "column" if set_parallel_mode else None}
         normalizing = functools.partial(

@@ -12,7 +12,7 @@ from .._abi import is_capturing
 from .._route import check_tensor
 
 Fact = TypeVar("Fact")
-_facts = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_facts = WeakIdKeyDictionary()
 
 
 def read_once(tensor: Tensor, read: Callable[[Tensor], Fact]) -> Fact | None:

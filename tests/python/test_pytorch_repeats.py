@@ -1,0 +1,103 @@
+"""A module repeats its last call's plan. Whatever changes in between, it must give what a fresh copy gives."""
+
+import copy
+import gc
+import pickle
+import weakref
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils import parametrize
+
+import octavo.pytorch as te
+from octavo.common.recipe import Float8CurrentScaling
+
+
+def new_layer(device):
+    torch.manual_seed(0)
+    return te.TransformerLayer(32, 64, 2, hidden_dropout=0, attention_dropout=0, device=device).bfloat16()
+
+
+def outcome(layer, x, **options):
+    layer.zero_grad()
+    torch.manual_seed(1)
+    with te.autocast(recipe=Float8CurrentScaling()):
+        y = layer(x, **options)
+    y.float().square().sum().backward()
+    return [y.detach(), *(weight.grad for weight in layer.parameters())]
+
+
+class Doubled(nn.Module):
+    def forward(self, weight):
+        return 2 * weight
+
+
+def swap_data(layer):
+    layer.layernorm_mlp.fc1_weight.data = -layer.layernorm_mlp.fc1_weight.data
+
+
+CHANGES = {
+    "data": swap_data,
+    "parameter": lambda layer: layer.layernorm_mlp._parameters.update(
+        fc2_weight=nn.Parameter(-layer.layernorm_mlp.fc2_weight.detach())
+    ),
+    "inner module": lambda layer: layer.self_attention.add_module(
+        "proj", te.Linear(32, 32).to(layer.layernorm_mlp.fc1_weight)
+    ),
+    "inner hook": lambda layer: layer.self_attention.proj.register_forward_hook(lambda *seen: -seen[2]),
+    "inner attribute": lambda layer: setattr(layer.self_attention.layernorm_qkv, "eps", 0.5),
+    "activation": lambda layer: setattr(layer.layernorm_mlp, "activation", "relu"),
+    "mask": lambda layer: setattr(layer.self_attention, "attn_mask_type", "no_mask"),
+    "frozen": lambda layer: layer.layernorm_mlp.fc1_weight.requires_grad_(False),
+    "parametrized": lambda layer: parametrize.register_parametrization(layer.layernorm_mlp, "fc2_weight", Doubled()),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_a_change_between_calls_takes_effect(fp8_device, change):
+    x = torch.randn(6, 2, 32, device=fp8_device).bfloat16()
+    used, fresh = new_layer(fp8_device), new_layer(fp8_device)
+    torch.testing.assert_close(outcome(used, x), outcome(used, x))
+    assert None not in (used.self_attention._shortcut, used.layernorm_mlp._shortcut)
+    for layer in (used, fresh):
+        torch.manual_seed(2)
+        change(layer)
+    after = [outcome(used, x), outcome(used, x)]
+    torch.testing.assert_close(after, [outcome(fresh, x)] * 2)
+
+
+@pytest.mark.parametrize(("rows", "options"), [(5, {}), (6, {"window_size": (1, 0)})])
+def test_other_arguments_take_effect(fp8_device, rows, options):
+    x = torch.randn(6, 2, 32, device=fp8_device).bfloat16()
+    used, fresh = new_layer(fp8_device), new_layer(fp8_device)
+    outcome(used, x)
+    torch.testing.assert_close(outcome(used, x[:rows], **options), outcome(fresh, x[:rows], **options))
+
+
+def test_data_of_another_shape_is_still_refused(device):
+    layer, x = te.Linear(16, 16, device=device), torch.randn(3, 16, device=device)
+    layer(x)
+    layer.bias.data = torch.zeros(4, device=device)
+    with pytest.raises(ValueError, match="the bias has the shape"):
+        layer(x)
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda layer: pickle.loads(pickle.dumps(layer))])
+def test_a_copy_uses_its_own_weights(device, copied):
+    layer, x = te.Linear(16, 16, device=device), torch.randn(3, 16, device=device)
+    y, other = layer(x), copied(layer)
+    other.weight.data.neg_()
+    torch.testing.assert_close([other(x), layer(x)], [-y, y])
+
+
+def test_a_used_layer_is_freed_without_the_garbage_collector(fp8_device):
+    layer = new_layer(fp8_device)
+    outcome(layer, torch.randn(6, 2, 32, device=fp8_device).bfloat16())
+    weight = weakref.ref(layer.layernorm_mlp.fc1_weight)
+    gc.disable()
+    try:
+        del layer
+        assert weight() is None
+    finally:
+        gc.enable()
