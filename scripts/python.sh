@@ -23,7 +23,7 @@ require_python() {
 venv_pip() {
   if ! "$venv_python" -c 'import pip' 2>/dev/null; then
     require_python ensurepip python3-venv
-    "$python" -m venv --clear .deps/venv
+    "$python" -m venv --clear "${venv_python%/bin/python}"
   fi
   "$venv_python" -m pip install --quiet --disable-pip-version-check --only-binary :all: "$@" ||
     die "pip could not install what is needed. Check the network and the free space, and run this again"
@@ -37,6 +37,14 @@ install_python_tools() {
     [[ -e .deps/venv/bin/pytest ]] || say "Installing PyTorch and the other references of the tests (5 GB)"
     venv_pip --requirement requirements-dev.txt
   fi
+}
+
+# The version is the least that pyproject.toml allows.
+install_oldest_pytorch() {
+  local version
+  version=$(sed -n 's/^torch = \["torch>=\(.*\)"\]/\1/p' pyproject.toml)
+  [[ -e ${venv_python%python}pytest ]] || say "Installing PyTorch $version (5 GB)"
+  venv_pip --constraint <(grep -v '^torch==' requirements-dev.txt) "torch==$version.0" peft pytest pytest-xdist
 }
 
 # For the tests of the server's page. Ubuntu has Chromium only as a snap, so there Playwright fetches its own.

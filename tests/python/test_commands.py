@@ -2,18 +2,18 @@
 
 import json
 import os
+import re
 
 import pytest
 
-COMMANDS = ["train", "eval", "generate", "translate", "score", "serve", "tokenize", "bench train", "info"]
 
-
-@pytest.mark.parametrize("command", COMMANDS)
-def test_every_command_has_help_with_an_example(octavo, command):
-    assert command in octavo("--help").stdout
-    text = octavo(*command.split(), "--help").stdout
-    assert f"octavo {command}" in text.partition("Example:")[2]
-    assert all(flag in text for flag in ("--json", "--config", "--device", "--precision"))
+def test_every_command_has_help_with_an_example(octavo):
+    commands = re.findall(r"^  (\w+(?: \w+)?)  ", octavo("--help").stdout, re.MULTILINE)
+    assert {"train", "compare", "pipeline", "bench infer", "info"} <= set(commands)
+    for command in commands:
+        text = octavo(*command.split(), "--help").stdout
+        assert f"octavo {command}" in text.partition("Example:")[2], command
+        assert all(flag in text for flag in ("--json", "--config", "--device", "--precision")), command
 
 
 @pytest.mark.parametrize(
