@@ -39,6 +39,8 @@ def on_ranks(fp8_device, tmp_path_factory):
         rank.start()
 
     def run(*job):
+        if fp8_device == "cpu" and torch.__version__ < "2.7" and ("fsdp" in job or keep_no_weight in job):
+            pytest.skip("this PyTorch's FSDP2 does not run on the CPU")
         for pipe, _ in pipes:
             pipe.send(job)
         return [pipe.recv() if pipe.poll(120) else "no answer" for pipe, _ in pipes]
