@@ -3,6 +3,7 @@
 `Model` runs the inference engine, and needs no PyTorch. `octavo.pytorch` has the layers for PyTorch.
 """
 
+import importlib as _importlib
 import typing as _typing
 
 from . import _native
@@ -17,7 +18,9 @@ __version__: str
 if not _typing.TYPE_CHECKING:  # or a type checker would take any name for an attribute
 
     def __getattr__(name):
-        """The version is the library's, which an import alone does not load."""
+        """An import alone loads neither the library nor PyTorch."""
+        if name in ("common", "pytorch"):
+            return _importlib.import_module(f".{name}", __name__)
         if name == "__version__":
             return _native.version()
         raise AttributeError(f"module 'octavo' has no attribute {name!r}")

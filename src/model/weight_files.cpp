@@ -164,9 +164,10 @@ void take_tied_head(TensorFiles& files, const FileTensor& embedding) {
                            embedding.name));
 }
 
-/// Buffers that old files carry.
+/// Buffers that old files carry, and the scaling state of layers that were trained in FP8 under PyTorch.
 bool is_ignorable(std::string_view name) {
-  return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") || name.ends_with("rotary_emb.inv_freq");
+  return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") || name.ends_with("rotary_emb.inv_freq") ||
+         name.ends_with("._extra_state");
 }
 
 void refuse_unused(const TensorFiles& files, const std::optional<Quantization>& quantization) {

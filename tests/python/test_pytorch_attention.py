@@ -112,9 +112,16 @@ def test_the_default_layout_has_the_sequence_first(device, dtype, tolerance):
 
 @TYPES
 @pytest.mark.parametrize("kind", ["padding", "padding_causal"])
-@pytest.mark.parametrize(("key_lengths", "gap"), [((4, 0, 9, 2), 0), ((4, 0, 9, 2), 3), ((6, 2, 1, 8), 0)])
-def test_packed_sequences(device, dtype, tolerance, kind, key_lengths, gap):
-    sides = ((4, 0, 9, 2), key_lengths)
+@pytest.mark.parametrize(
+    ("sides", "gap"),
+    [
+        (((4, 0, 9, 2),) * 2, 0),
+        (((4, 0, 9, 2),) * 2, 3),
+        (((4, 0, 9, 2), (6, 2, 1, 8)), 0),
+        (((3, 70, 0, 2, 33, 1, 5), (2, 66, 4, 3, 9, 1, 7)), 1),
+    ],
+)
+def test_packed_sequences(device, dtype, tolerance, kind, sides, gap):
     starts = [offsets([length + gap for length in lengths]) for lengths in sides]
     inputs = drawn(*(int(one[-1]) + 2 for one in starts), dtype, batch=())
 
@@ -131,6 +138,25 @@ def test_packed_sequences(device, dtype, tolerance, kind, key_lengths, gap):
     given = {"cu_seqlens_q": offsets(sides[0]), "cu_seqlens_kv": offsets(sides[1])}
     given |= {"cu_seqlens_q_padded": starts[0], "cu_seqlens_kv_padded": starts[1]}
     check(device, inputs, expect, tolerance, {"qkv_format": "thd", "attn_mask_type": kind}, **given)
+
+
+def test_short_sequences_are_not_padded_to_a_long_one(device):
+    layer = te.DotProductAttention(2, 16, qkv_format="thd", attn_mask_type="padding")
+    x, starts = torch.randn(1024, 2, 16, device=device, requires_grad=True), offsets([512] + [2] * 256).to(device)
+    kept = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda one: kept.append(one.numel()) or one, lambda one: one):
+        layer(x, x, x, cu_seqlens_q=starts, cu_seqlens_kv=starts)
+    assert sum(kept) < 20 * x.numel()
+
+
+def test_offsets_that_numpy_refills_are_read_again():
+    layer, x = te.DotProductAttention(2, 16, qkv_format="thd", attn_mask_type="padding"), torch.randn(9, 2, 16)
+    starts = offsets((3, 3, 3))
+    layer(x, x, x, cu_seqlens_q=starts, cu_seqlens_kv=starts)
+    starts.numpy()[1:3] = 7, 8
+    torch.testing.assert_close(
+        *(layer(x, x, x, cu_seqlens_q=one, cu_seqlens_kv=one) for one in (starts, starts.clone()))
+    )
 
 
 def test_dropout_on_packed_sequences_drops_weights_within_each(device):

@@ -5,12 +5,14 @@ import pickle
 
 import pytest
 import torch
+import torch.distributed.checkpoint
 import transformers
 from torch import nn
 
 import octavo.pytorch as te
 from octavo.common.recipe import DelayedScaling, Float8CurrentScaling
 from plain_layers import assert_close, distance
+from serving import chat_model
 
 CONFIGS = {
     "llama": transformers.LlamaConfig(
@@ -139,3 +141,20 @@ def test_the_trainer_trains_and_resumes_a_converted_model(fp8_device, family, re
     loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "whole/checkpoint-30")
     for one in (model, loaded):
         assert one.eval()(ROWS.to(one.device)).logits.argmax(-1).cpu().equal((ROWS + 1) % 19)
+
+
+def test_delayed_scales_reach_a_fresh_model_and_the_engine_passes_over_them(octavo, tmp_path):
+    base, rows = chat_model(tmp_path / "model"), torch.tensor([[5, 9, 7, 8]])
+    trained, fresh = base.model.train(), copy.deepcopy(base.model)
+    for model in (trained, fresh):
+        te.convert(model, recipe=DelayedScaling())
+    (3 * trained(ROWS, labels=ROWS).loss).backward()
+    torch.distributed.checkpoint.save(trained.state_dict(), checkpoint_id=tmp_path / "state", no_dist=True)
+    torch.distributed.checkpoint.load(state := fresh.state_dict(), checkpoint_id=tmp_path / "state", no_dist=True)
+    fresh.load_state_dict(state)
+    assert torch.equal(fresh(rows).logits, trained(rows).logits)
+
+    generate = ["generate", "--model", base.folder, "--prompt", "The", "--temperature", 0, "--max-tokens", 3]
+    before = octavo.json(*generate)["ids"]
+    trained.save_pretrained(base.folder)
+    assert octavo.json(*generate)["ids"] == before

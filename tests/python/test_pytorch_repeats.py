@@ -1,10 +1,12 @@
 """A module repeats its last call's plan. Whatever changes in between, it must give what a fresh copy gives."""
 
 import copy
+import functools
 import gc
 import pickle
 import weakref
 
+import accelerate
 import pytest
 import torch
 from torch import nn
@@ -101,3 +103,33 @@ def test_a_used_layer_is_freed_without_the_garbage_collector(fp8_device):
         assert weight() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("kind", [te.Linear, te.LayerNormLinear])
+def test_a_parameter_that_changes_between_the_passes_is_refused(device, kind):
+    layer = kind(32, 32, device=device)
+    y = layer(torch.randn(3, 32, device=device, requires_grad=True))
+    layer.bfloat16()
+    with pytest.raises(RuntimeError, match="has changed"):
+        y.sum().backward()
+
+
+def test_offloaded_and_moved_weights_are_freed():
+    model = nn.Sequential(nn.Linear(16, 16), nn.Linear(16, 16))
+    te.convert(model)
+    accelerate.cpu_offload(model[0], execution_device=torch.device("cpu"))
+    used = []
+    model[0]._old_forward = functools.partial(
+        lambda run, x: used.append(weakref.ref(model[0].weight)) or run(x), model[0]._old_forward
+    )
+    used.append(weakref.ref(model[1].weight))
+    with torch.no_grad():
+        model(torch.randn(3, 16))
+    model[1].to("meta")
+    assert [weight() for weight in used] == [None, None]
+
+
+def test_a_hook_before_a_branch_leaves_the_residual_alone(device):
+    layer, x = new_layer(device), torch.randn(6, 2, 32, device=device).bfloat16()
+    layer.layernorm_mlp.register_forward_pre_hook(lambda _, inputs: (0 * inputs[0],))
+    torch.testing.assert_close(layer(x), x + layer.self_attention(x))

@@ -6,6 +6,7 @@ import functools
 import io
 import logging
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -71,6 +72,36 @@ def test_checkpointing_a_layer_that_is_called_twice_changes_nothing(fp8_device, 
     expected = train(plain, range(4), lambda x: plain(plain(x)), RECIPES[recipe])
     ours = train(saving, range(4), lambda x: CHECKPOINTS[way](saving, CHECKPOINTS[way](saving, x)), RECIPES[recipe])
     assert differing(ours, expected) == []
+
+
+@pytest.mark.parametrize("inner", CHECKPOINTS)
+@pytest.mark.parametrize("outer", CHECKPOINTS)
+def test_nested_checkpoints_change_nothing_on_a_backward_thread(fp8_device, monkeypatch, outer, inner):
+    plain, saving = new_layer(fp8_device), new_layer(fp8_device)
+    expected = train(plain, range(6))
+    with ThreadPoolExecutor(1) as pool:  # as on a GPU
+        monkeypatch.setattr(torch.Tensor, "backward", lambda loss: pool.submit(torch.autograd.backward, loss).result())
+        ours = train(saving, range(6), functools.partial(CHECKPOINTS[outer], CHECKPOINTS[inner], saving))
+    assert differing(ours, expected) == []
+
+
+@pytest.mark.parametrize("way", CHECKPOINTS)
+def test_a_layer_under_no_grad_is_recomputed_in_fp8(fp8_device, way):
+    def grad(checkpoint):
+        teacher, student = new_layer(fp8_device).eval(), new_layer(fp8_device, seed=1)
+
+        def run(x):
+            with torch.no_grad():
+                taught = teacher(x)
+            return student(x) * taught
+
+        for step in range(2):
+            with te.autocast(recipe=DELAYED):
+                y = checkpoint(run, x := batch(step, fp8_device).requires_grad_())
+            y.sum().backward()
+        return x.grad
+
+    assert torch.equal(grad(CHECKPOINTS[way]), grad(lambda run, x: run(x)))
 
 
 @pytest.mark.parametrize("is_inside", [False, True])

@@ -62,6 +62,12 @@ class Recipe:
     def float8_block_scaling(self) -> bool:
         return isinstance(self, Float8BlockScaling)
 
+    def mxfp8(self) -> bool:
+        return False
+
+    def nvfp4(self) -> bool:
+        return False
+
 
 @dataclass
 class DelayedScaling(Recipe):

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
@@ -57,9 +57,14 @@ class Module(nn.Module):
         forget_shortcuts()
         super().__delattr__(name)
 
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        self.__dict__.pop("_shortcut", None)  # or it would keep any parameters that this replaces
+        return super()._apply(*args, **kwargs)  # type: ignore[no-untyped-call]
+
     def _remember(self, route: Route, x: Tensor, y: Tensor, options: object, default: Settings | None = None) -> None:
         """For a call that gave just what its route's last layer makes of `x`, if that ran one."""
-        if route.layer is not None and y.dtype == route.dtype and self.tp_size == 1:
+        is_wrapped = "forward" in self.__dict__  # as by Accelerate, which takes the parameters away after each call
+        if route.layer is not None and y.dtype == route.dtype and self.tp_size == 1 and not is_wrapped:
             shortcut = Shortcut(self, route.layer, x, options, route.dtype, default or self._default)
             self.__dict__["_shortcut"] = shortcut if shortcut.is_sound else None
 
@@ -104,6 +109,9 @@ class Fp8Module(Module):
     init_method: Initializer | None = None
     get_rng_state_tracker: Callable[[], Any] | None = None
     rng_tracker_name: str | None = None
+
+    def _replicate_for_data_parallel(self) -> NoReturn:
+        raise RuntimeError("nn.DataParallel's copies would share one scaling state; start with torchrun, and use DDP")
 
     def get_extra_state(self) -> Tensor:
         return stored_state(self._scalers)

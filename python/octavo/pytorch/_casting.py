@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -102,12 +102,6 @@ class Casting:
         _updates.add(scaler, rows, self.recipe, self.group)
 
 
-class _Call(NamedTuple):
-    number: int  # of the next autograd node
-    is_hidden: bool  # from autograd, by a reentrant checkpoint
-    casting: Casting | None
-
-
 @functools.cache
 def _fresh_tables(formats: Format, count: int, device: torch.device) -> Tensor:
     with torch.inference_mode(False):
@@ -146,24 +140,15 @@ def _plan(scalers: Sequence[Scaler], device: torch.device, settings: Settings, t
     return Casting(recipe, settings.group, scalers, Scaling.CALIBRATE if trains else Scaling.CURRENT, trains, tables)
 
 
-def _original_of(calls: Sequence[_Call]) -> _Call:
-    """A reentrant checkpoint's node is older than the calls in it. Otherwise a node in the region asks, a late one."""
-    node = torch._C._current_autograd_node()
-    number = calls[-1].number if node is None else node._sequence_nr()
-    later = next((call for call in calls if call.number > number), None)
-    if later is not None and later.is_hidden:
-        return later
-    return next((call for call in reversed(calls) if call.number <= number), calls[0])
+def _replay(scalers: Sequence[Scaler], device: torch.device, settings: Settings, has_backward: bool) -> Casting | None:
+    def suits(casting: Casting | None) -> bool:
+        return not settings.in_backward or (casting and casting.recipe) == _recipe_on(device, settings.recipe)
 
-
-def _replay(scalers: Sequence[Scaler], device: torch.device, settings: Settings) -> Casting | None:
-    calls = list(scalers[0].calls)
-    if settings.in_backward:
-        wanted = _recipe_on(device, settings.recipe)
-        calls = [call for call in calls if (call.casting and call.casting.recipe) == wanted]
-    if not calls:
+    original = scalers[0].calls.original(has_backward, suits)
+    if original is None:
         return _plan(scalers, device, settings, trains=False)
-    casting = _original_of(calls).casting
+    casting: Casting | None = original.casting
+    scalers[0].calls.add_repeat(casting, is_hidden_from_autograd())
     if casting is None:
         return None
     if casting.trains:
@@ -178,12 +163,11 @@ def _replay(scalers: Sequence[Scaler], device: torch.device, settings: Settings)
 def casting_for(scalers: Sequence[Scaler], device: torch.device, training: bool, default: Settings) -> Casting | None:
     """None for no FP8. `default` holds outside any autocast."""
     settings = current_settings() or default
-    if is_in_backward():
-        return _replay(scalers, device, settings)
-    _updates.forget_backward()
     is_hidden = is_hidden_from_autograd()
     has_backward = is_hidden or torch.is_grad_enabled()
+    if is_in_backward():
+        return _replay(scalers, device, settings, has_backward)
+    _updates.forget_backward()
     casting = _plan(scalers, device, settings, training and has_backward)
-    if has_backward:
-        scalers[0].calls.append(_Call(torch._C._autograd._get_sequence_nr(), is_hidden, casting))
+    scalers[0].calls.add(casting, is_hidden, has_backward)
     return casting

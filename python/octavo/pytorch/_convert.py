@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..common.recipe import Recipe
+from ..common.recipe import DelayedScaling, Recipe
 from ._abi import never_compiled
 from ._autocast import Settings, checked
 from ._base import STATE_KEY, Fp8Module
@@ -37,7 +37,8 @@ class _Converted(Linear):
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        if self._scalers[0].formats is None:
+        # torch.distributed.checkpoint loads only the keys that a fresh model has.
+        if self._scalers[0].formats is None and not isinstance(self._default.recipe, DelayedScaling):
             del destination[prefix + STATE_KEY]
 
 

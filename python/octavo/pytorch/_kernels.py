@@ -24,6 +24,11 @@ def run_layer(layer: Layer, x: Tensor, casting: Casting | None = None) -> Tensor
     return y
 
 
+def _layouts_of(tensors: Sequence[Tensor | None]) -> list[tuple[Any, ...]]:
+    """Autograd does not notice when a parameter gets new data, and the kernels would read past its end."""
+    return [(one.shape, one.is_contiguous(), one.dtype, one.device) for one in tensors if one is not None]
+
+
 class _VectorGrads:
     """The gradients of the gain and the biases. The kernels add to them in FP32, so they share one zeroed buffer."""
 
@@ -120,13 +125,16 @@ class _Plan:
                 casting.end_forward(linear.projection.scaler)
         if self.has_backward:
             tables = None if casting is None else casting.tables
-            context.save_for_backward(saved, x if self.reads_x else None, y if self.reads_y else None, tables, *kept)
-            context.plan, context.casting = self, casting
+            kept.append(x if self.reads_x else None)
+            context.save_for_backward(saved, y if self.reads_y else None, tables, *kept)
+            context.plan, context.casting, context.layouts = self, casting, _layouts_of(kept)
         return _abi.unpadded(y, call.y_cols)
 
     def backward(self, context: Any, y_grad: Tensor) -> tuple[Tensor | None, ...]:
-        saved, x, y, tables, *kept = context.saved_tensors
-        casting, call = context.casting, self._new_call(kept[: 2 + len(self.documents)])
+        saved, y, tables, *kept = context.saved_tensors
+        if _layouts_of(kept) != context.layouts:
+            raise RuntimeError("a parameter's dtype, shape or device has changed since this layer's forward pass")
+        x, casting, call = kept[-1], context.casting, self._new_call(kept[: 2 + len(self.documents)])
         y_grad = _abi.ready(y_grad, self.dtype)
         x_grad = _abi.matrix(self.rows, call.x_cols, self.dtype, self.device) if self.needs_x_grad else None
         call.x, call.y, call.saved = address(x) or _abi.ANY_ADDRESS, address(y), saved.data_ptr()

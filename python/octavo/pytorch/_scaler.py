@@ -1,6 +1,5 @@
 """The state of delayed scaling for one linear layer, and its stored form."""
 
-import collections
 import itertools
 import struct
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..common.recipe import DelayedScaling, Format
+from ._calls import Calls
 
 # A table has a row for each tensor. Its columns are the fields of the C++ Scale.
 INPUT, WEIGHT, GRAD = range(3)
@@ -34,7 +34,7 @@ class Scaler:
 
     def __init__(self) -> None:
         self.number = next(_numbers)  # gives all ranks one order
-        self.calls: collections.deque[Any] = collections.deque(maxlen=256)  # see _casting.py
+        self.calls = Calls()
         self.cast_weight: Any = None  # see _projection.py
         self.reset()
 
@@ -44,7 +44,7 @@ class Scaler:
         self.calibrated: set[range] = set()  # the directions whose tensors all have a history
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"calls": collections.deque(maxlen=self.calls.maxlen), "cast_weight": None}
+        return self.__dict__ | {"cast_weight": None}
 
     def move_to(self, device: torch.device) -> None:
         if self.table.device != device:

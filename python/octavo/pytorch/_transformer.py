@@ -14,6 +14,7 @@ from ._devices import Device
 from ._mlp import LayerNormMLP
 from ._norms import LayerNorm, RMSNorm
 from ._route import autocast_dtype, check_floats
+from ._shortcut import hooks_of
 from .attention._masks import Mask, Window
 from .attention._multi_head import Angles, MultiheadAttention
 
@@ -215,7 +216,7 @@ class TransformerLayer(Module):
 
     def _add(self, branch: torch.nn.Module, path_rate: float, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         drops = self.training and (self.hidden_dropout or path_rate)
-        is_ours = type(branch) in (MultiheadAttention, LayerNormMLP) and not branch._forward_hooks
+        is_ours = type(branch) in (MultiheadAttention, LayerNormMLP) and not any(hooks_of(branch))
         if is_ours and not drops and not self.apply_residual_connection_post_layernorm:
             y: Tensor = branch(x, *args, **kwargs, _adds_input=True)  # in its last GEMM
             return y

@@ -1,5 +1,7 @@
 """All other attention goes to PyTorch's own fused kernels: with dropout or a bias, across sequences, or not causal."""
 
+import collections
+import itertools
 from typing import NamedTuple
 
 import torch
@@ -48,10 +50,41 @@ def attend(
     return out if real is None else out.masked_fill(~real[0][:, :, None, None], 0)
 
 
-def _spread(real: Offsets, slots: Offsets) -> tuple[Tensor, Tensor]:
-    """For [sequences, longest]: the row of each place, and whether it holds a token."""
-    positions = torch.arange(real.longest, device=real.starts.device)
-    return (slots.starts[:-1, None] + positions).clamp(max=max(real.rows - 1, 0)), positions < real.lengths()[:, None]
+class _Group(NamedTuple):
+    """Sequences that are padded to one length."""
+
+    members: Tensor | slice
+    queries: int
+    keys: int
+
+
+def _groups(queries: Offsets, keys: Offsets, masking: Masking) -> list[_Group]:
+    """By length, where one long sequence would make the padding of many short ones outweigh the work."""
+    whole = [_Group(slice(None), queries.longest, keys.longest)]
+    is_by_place = masking.bias is not None or masking.slopes is not None or masking.band.kind == "arbitrary"
+    if queries.known is None or keys.known is None or is_by_place:
+        return whole
+    lengths = ([end - start for start, end in itertools.pairwise(known)] for known in (queries.known, keys.known))
+    pairs = list(zip(*lengths, strict=True))
+    if queries.count * queries.longest * keys.longest <= 4 * sum(one * other for one, other in pairs):
+        return whole
+    by_size = collections.defaultdict(list)
+    for index, pair in enumerate(pairs):
+        by_size[max(*pair, 16).bit_length()].append(index)
+    return [
+        _Group(
+            torch.tensor(members, device=queries.starts.device),
+            *map(max, zip(*(pairs[i] for i in members), strict=True)),
+        )
+        for members in by_size.values()
+    ]
+
+
+def _spread(real: Offsets, slots: Offsets, members: Tensor | slice, longest: int) -> tuple[Tensor, Tensor]:
+    """For [members, longest]: the row of each place, and whether it holds a token."""
+    positions = torch.arange(longest, device=real.starts.device)
+    rows = (slots.starts[:-1][members, None] + positions).clamp(max=max(real.rows - 1, 0))
+    return rows, positions < real.lengths()[members, None]
 
 
 def attend_packed(q: Tensor, k: Tensor, v: Tensor, masking: Masking, softmax: Softmax) -> Tensor:
@@ -59,15 +92,15 @@ def attend_packed(q: Tensor, k: Tensor, v: Tensor, masking: Masking, softmax: So
     queries, keys = masking.queries.packed(len(q), q.device), masking.keys.packed(len(k), q.device)
     if queries.count != keys.count:
         raise ValueError(f"cu_seqlens_q has {queries.count} sequences, and cu_seqlens_kv {keys.count}")
-    slots = masking.queries.slots(queries)
-    (query_rows, real_queries), (key_rows, real_keys) = _spread(queries, slots), _spread(keys, masking.keys.slots(keys))
-    real = (real_queries, real_queries if queries.is_same(keys) else real_keys)
-    # What lies between the sequences may be NaN, which no mask would hide.
-    sources = ((q, query_rows, real_queries), (k, key_rows, real_keys), (v, key_rows, real_keys))
-    spread = [x[rows].masked_fill(~is_real[:, :, None, None], 0) for x, rows, is_real in sources]
-    out = attend(spread[0], spread[1], spread[2], masking, softmax, real, pads_last=True)
-    if not out.numel():
-        return q.new_zeros(*q.shape[:2], v.shape[2]) + out.sum()
-    sequences, positions = slots.places()
-    is_token = (positions < queries.lengths()[sequences]) & (torch.arange(len(q), device=q.device) < slots.starts[-1])
-    return out[sequences, positions.clamp(max=queries.longest - 1)].masked_fill(~is_token[:, None, None], 0)
+    query_slots, key_slots = masking.queries.slots(queries), masking.keys.slots(keys)
+    out = q.new_zeros(len(q) + 1, q.shape[1], v.shape[2])  # the last row takes the padding
+    for group in _groups(queries, keys, masking):
+        query_rows, real_queries = _spread(queries, query_slots, group.members, group.queries)
+        key_rows, real_keys = _spread(keys, key_slots, group.members, group.keys)
+        real = (real_queries, real_queries if queries.is_same(keys) else real_keys)
+        # What lies between the sequences may be NaN, which no mask would hide.
+        sources = ((q, query_rows, real_queries), (k, key_rows, real_keys), (v, key_rows, real_keys))
+        spread = [x[rows].masked_fill(~is_real[:, :, None, None], 0) for x, rows, is_real in sources]
+        mixed = attend(spread[0], spread[1], spread[2], masking, softmax, real, pads_last=True)
+        out = out.index_copy(0, query_rows.masked_fill(~real_queries, len(q)).flatten(), mixed.flatten(0, 1))
+    return out[:-1]

@@ -108,6 +108,7 @@ class MultiheadAttention(Module):
         size = kv_channels or hidden_size // num_attention_heads
         groups = num_attention_heads if num_gqa_groups is None else num_gqa_groups
         divided("num_attention_heads", num_attention_heads, "num_gqa_groups", groups)
+        self.hidden_size, self.num_attention_heads, self.num_gqa_groups = hidden_size, num_attention_heads, groups
         self.attention_type, self.qkv_format, self.name = attention_type, qkv_format, name
         self.attn_mask_type, self.window_size = attn_mask_type, window_size
         self.bottom_right_diagonal, self.input_layernorm = bottom_right_diagonal, input_layernorm

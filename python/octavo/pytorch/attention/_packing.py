@@ -17,13 +17,15 @@ _facts = WeakIdKeyDictionary()
 
 def read_once(tensor: Tensor, read: Callable[[Tensor], Fact]) -> Fact | None:
     """Reading a GPU's tensor waits for it, so all layers share one reading. A graph's capture allows no new one."""
+    if tensor.is_cpu:  # NumPy may share its memory
+        return read(tensor)
     version = None if tensor.is_inference() else tensor._version
     known: tuple[Any, Fact] | None = _facts.get(tensor)
-    if known is None or known[0] != version or (version is None and tensor.device.type == "cpu"):
-        if is_capturing(tensor.device):
-            return None
-        known = _facts[tensor] = version, read(tensor)
-    return known[1]
+    is_current = known is not None and known[0] == version
+    if not is_capturing(tensor.device) and (not is_current or version is None):
+        known, is_current = (version, read(tensor)), True
+        _facts[tensor] = known
+    return known[1] if known is not None and is_current else None
 
 
 class Offsets:
