@@ -47,10 +47,14 @@ require_program() {
   die "$1 is not installed"
 }
 
-install_build_packages() {
+install_tools_and_libraries() {
   install_packages g++ cmake ninja-build pkg-config ccache libfmt-dev libcli11-dev nlohmann-json3-dev \
     libtomlplusplus-dev libutf8proc-dev libpcre2-dev libxxhash-dev libopenblas-openmp-dev libcurl4-openssl-dev \
     zlib1g-dev libzstd-dev libexpat1-dev libcsv-dev libevent-dev libssl-dev libopenmpi-dev openmpi-bin
+}
+
+install_build_packages() {
+  install_tools_and_libraries
   require_program cmake
   require_program ninja
   local version
