@@ -1,5 +1,5 @@
 # A project of its own, which uses a build of Octavo:
-#   cmake -S examples/cpp -B build-example -Doctavo_DIR="$PWD/build" && cmake --build build-example
+#   cmake -S examples/cpp -B build-example -G Ninja -Doctavo_DIR="$PWD/build" && cmake --build build-example
 cmake_minimum_required(VERSION 3.25)
 project(octavo_example LANGUAGES CXX)
 
