@@ -22,6 +22,10 @@ VARIANTS = {
     "fp8-moments": "--precision fp8 --moment-precision fp8",
     "current": "--precision fp8 --recipe current",
     "block": "--precision fp8 --recipe block",
+    "fast-forward": "--precision fp8 --fast-accumulation forward",
+    "fast-off": "--precision fp8 --fast-accumulation off",
+    "bf16-swiglu": "--precision fp8 --swiglu-precision bf16",
+    "bf16-head": "--precision fp8 --head-precision bf16",
     "careful": "--precision fp8 --fast-accumulation off --swiglu-precision bf16 --head-precision bf16",
 }
 
