@@ -6,6 +6,7 @@
 
 #include <csignal>
 #include <fstream>
+#include <thread>
 
 #include "core/log.h"
 #include "io/descriptor.h"
@@ -14,6 +15,8 @@
 
 namespace octavo::cli {
 namespace {
+
+using Clock = std::chrono::steady_clock;
 
 std::vector<std::string> mpirun_words(int64_t ranks, Stopping stopping) {
   // The ranks share out the processors themselves.
@@ -63,6 +66,22 @@ void ask_ranks_to_stop(pid_t mpirun) {
   if (!has_ranks) kill(mpirun, SIGUSR1);
 }
 
+/// Orphans become children of this process, so it collects all that have ended.
+std::optional<int> status_if_ended(pid_t child) {
+  int status = 0;
+  for (pid_t ended = 0; (ended = waitpid(-1, &status, WNOHANG)) > 0;) {
+    if (ended == child) return status;
+  }
+  return {};
+}
+
+/// A failing mpirun may not wait for the ranks that it kills. Until they end, they hold their cards and the run's lock.
+void await_orphans() {
+  const Clock::time_point deadline = Clock::now() + std::chrono::seconds(10);
+  while (waitpid(-1, nullptr, WNOHANG) >= 0 && Clock::now() < deadline)
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+}
+
 /// mpirun gives its ranks only a second after Ctrl-C, so it gets a process group of its own, and gentler signals.
 int supervise_mpirun(const std::vector<std::string>& words) {
   sigset_t awaited;
@@ -74,6 +93,7 @@ int supervise_mpirun(const std::vector<std::string>& words) {
   }
   std::signal(SIGCHLD, SIG_DFL);
   sigprocmask(SIG_BLOCK, &awaited, nullptr);
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
   const pid_t child = fork();
   if (child < 0) fail_to("start", "mpirun", errno);
   if (child == 0) {
@@ -83,11 +103,10 @@ int supervise_mpirun(const std::vector<std::string>& words) {
     sigprocmask(SIG_UNBLOCK, &awaited, nullptr);
     become_mpirun(words);
   }
-  using Clock = std::chrono::steady_clock;
   Clock::time_point asked;
   int first_signal = 0;
-  int status = 0;
-  while (waitpid(child, &status, WNOHANG) != child) {
+  std::optional<int> status;
+  while (!(status = status_if_ended(child))) {
     const int number = sigwaitinfo(&awaited, nullptr);
     if (number < 0 || number == SIGCHLD) continue;
     if (first_signal == 0) {
@@ -98,7 +117,8 @@ int supervise_mpirun(const std::vector<std::string>& words) {
       kill(child, SIGTERM);
     }
   }
-  const int code = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+  const int code = WIFEXITED(*status) ? WEXITSTATUS(*status) : 128 + WTERMSIG(*status);
+  if (code != 0) await_orphans();
   if (first_signal != 0) return code == 128 + SIGUSR1 ? 128 + first_signal : code;
   if (code > 128 && code < 128 + NSIG && code != 128 + SIGUSR1)
     fail("a rank was ended by signal {}, and so the job has ended", code - 128);
