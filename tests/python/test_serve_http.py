@@ -291,18 +291,18 @@ def test_500_streams_that_are_open_at_once_all_finish(octavo, model, device):
 def test_memory_is_flat_over_ten_times_as_many_streams(octavo, model):
     rng = random.Random(0)
 
-    def memory_after(rounds):
-        for _ in range(rounds):
-            with contextlib.ExitStack() as stack:
-                bodies = [SHORT | {"prompt": rng.choices(range(340), k=20), "max_tokens": 8} for _ in range(500)]
-                for client in open_streams(server, stack, bodies)[:450]:  # the others leave with their answers unread
-                    streamed_text(client)
+    def memory_after_500():
+        with contextlib.ExitStack() as stack:
+            bodies = [SHORT | {"prompt": rng.choices(range(340), k=20), "max_tokens": 8} for _ in range(500)]
+            for client in open_streams(server, stack, bodies)[:450]:  # the others leave with their answers unread
+                streamed_text(client)
         server.wait_until_idle()
         return server.resident_kib()
 
     with Server(octavo, model, "--max-sequences", 500, "--cache-tokens", 8192, "--precision", "fp32") as server:
-        settled = memory_after(2)
-        assert memory_after(20) - settled < 2048  # which is 210 bytes a request
+        sizes = [memory_after_500() for _ in range(25)]
+    # The allocator may keep a burst's freed memory until a later one. Only a leak raises the least size.
+    assert min(sizes[21:]) - min(sizes[:2]) < 2048, sizes  # which is 210 bytes a request
 
 
 def test_the_benchmark_streams_every_token(octavo, tmp_path):
