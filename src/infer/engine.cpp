@@ -107,6 +107,14 @@ Engine::Engine(Backend& backend, const LiveModel& live, const Numerics& numerics
 
 Engine::~Engine() = default;
 
+Memory Engine::least_memory(Backend& backend, const LiveModel& live, const Numerics& numerics,
+                            const EngineSettings& settings) {
+  const Sources sources{ModelSource(live, numerics, backend.info())};
+  EngineShape shape = EngineShape::choose(sources.model.config, sources.model.numerics, settings, backend.info());
+  shape.fit_cache(Cache::page_bytes(sources.model.cached_config(), shape.cache), settings, backend.info(), 0);
+  return sources.plan_memory(backend, shape);
+}
+
 void Engine::refresh() {
   state_->scheduler = state_->new_scheduler();
   state_->model.refresh(state_->source);

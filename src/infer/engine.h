@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "infer/request_runner.h"
+#include "model/memory.h"
 #include "model/model_folder.h"
 #include "parallel/mesh.h"
 
@@ -24,9 +25,9 @@ struct EngineSettings {
 /// A model that is being trained on the same device.
 struct LiveModel {
   const Model* model = nullptr;
-  Tokenizer tokenizer;
-  std::optional<ModelFolder> base;  ///< under adapters
-  double temperature = 1;           ///< divides the logits, and so counts in the log-probabilities too
+  std::optional<Tokenizer> tokenizer;  ///< a plan needs none
+  std::optional<ModelFolder> base;     ///< under adapters
+  double temperature = 1;              ///< divides the logits, and so counts in the log-probabilities too
 };
 
 /// Runs many requests at once on one model.
@@ -40,6 +41,10 @@ class Engine final : public RequestRunner {
   Engine(Backend& backend, const ModelConfig& config, const Numerics& numerics, const EngineSettings& settings);
   Engine(Backend& backend, const LiveModel& live, const Numerics& numerics, const EngineSettings& settings);
   ~Engine() override;
+
+  /// With the smallest cache that it would accept. The live model may lie on dry memory.
+  static Memory least_memory(Backend& backend, const LiveModel& live, const Numerics& numerics,
+                             const EngineSettings& settings);
 
   /// On an idle engine: takes a live model's weights as they are now, and forgets all that it has cached.
   void refresh();

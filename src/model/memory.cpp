@@ -6,16 +6,19 @@
 namespace octavo {
 namespace {
 
-int64_t room_on(const Backend& backend) {
-  // The libraries load their kernels, and graphs are built, after the plan is made.
-  const int64_t reserve = backend.info().gpu ? int64_t{384} << 20 : 0;
-  return std::max<int64_t>(backend.free_memory() - reserve, 0);
-}
+/// The libraries load their kernels, and graphs are built, after the plan is made.
+int64_t reserve_on(const Backend& backend) { return backend.info().gpu ? int64_t{384} << 20 : 0; }
+
+int64_t room_on(const Backend& backend) { return std::max<int64_t>(backend.free_memory() - reserve_on(backend), 0); }
 
 }  // namespace
 
+void Memory::leave_room_for(const Memory& engine, const Backend& backend) {
+  for_engine_ = engine.total() + reserve_on(backend);
+}
+
 int64_t Memory::total() const {
-  int64_t sum = 0;
+  int64_t sum = for_engine_;
   for (size_t use = 0; use < kUses; ++use) sum += size_of(use);
   return sum;
 }
@@ -27,6 +30,7 @@ std::vector<std::pair<std::string_view, int64_t>> Memory::parts() const {
   for (size_t use = 0; use < kUses; ++use) {
     if (size_of(use) > 0) found.emplace_back(kNames.at(use), size_of(use));
   }
+  if (for_engine_ > 0) found.emplace_back("engine", for_engine_);
   return found;
 }
 
@@ -49,7 +53,7 @@ void Memory::require_room(const Backend& backend, std::string_view remedy) const
 
 void Memory::commit(Backend& backend) {
   for (size_t use = 0; use < kUses; ++use) committed_.at(use) = size_of(use);
-  buffer_ = backend.allocate(total());
+  buffer_ = backend.allocate(total() - for_engine_);
   auto* next = static_cast<std::byte*>(buffer_.get());
   for (size_t use = 0; use < kUses; ++use) {
     arenas_.at(use) = Arena(next, committed_.at(use));

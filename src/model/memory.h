@@ -14,6 +14,9 @@ class Memory {
  public:
   Arena& operator[](Use use) { return arenas_.at(static_cast<size_t>(use)); }
 
+  /// Counts the plan of an engine, which will allocate it by itself once this is committed.
+  void leave_room_for(const Memory& engine, const Backend& backend);
+
   int64_t total() const;
   /// Those that are not empty, by name.
   std::vector<std::pair<std::string_view, int64_t>> parts() const;
@@ -34,6 +37,7 @@ class Memory {
 
   std::array<Arena, kUses> arenas_;
   std::array<int64_t, kUses> committed_{};
+  int64_t for_engine_ = 0;
   Buffer buffer_{nullptr, nullptr};
 
   int64_t size_of(size_t use) const { return buffer_ ? committed_.at(use) : arenas_.at(use).peak(); }

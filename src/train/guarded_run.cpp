@@ -7,6 +7,7 @@
 #include "infer/placed_model.h"
 #include "io/checksum.h"
 #include "parallel/world.h"
+#include "train/objectives/rollout_engine.h"
 #include "train/stop_signal.h"
 
 namespace octavo {
@@ -218,7 +219,12 @@ TrainerOptions trainer_options(const TrainSettings& settings, const Origin& orig
   options.dropout = objective.dropout;
   options.label_smoothing = objective.label_smoothing;
   options.reweighs = objective.rows() != RowUse::examples;
-  if (objective.kind == ObjectiveKind::grpo) options.temperature = objective.temperature;
+  if (objective.kind == ObjectiveKind::grpo) {
+    options.temperature = objective.temperature;
+    options.plan_engine = [engine = RolloutEngine(settings, origin, shape)](Backend& device, const Model& model) {
+      return engine.plan(device, model);
+    };
+  }
   if (objective.has_soft_targets()) {
     const ModelSource teacher(origin.teacher().value(), settings.step.teacher_numerics(), backend.info());
     options.teacher = {teacher.config,

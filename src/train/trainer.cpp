@@ -59,6 +59,7 @@ Memory Trainer::measure(Backend& backend, const TrainerOptions& options) {
   Memory memory;
   const Placed dry(options, memory);
   if (!memory.fits(backend)) return memory;  // before the libraries are asked to plan for absurd sizes
+  if (options.plan_engine) memory.leave_room_for(options.plan_engine(backend, dry.model), backend);
   const Context context = dry.model.step_context(backend);
   dry.model.plan(backend);
   if (dry.teacher) dry.teacher->model().plan(backend);

@@ -29,6 +29,7 @@ struct TrainerOptions {
   double temperature = 1;  ///< divides the logits; only with that
   bool inspects = true;    ///< the memory plan leaves room for `inspect_next`
   const Mesh* mesh = &Mesh::alone();
+  std::function<Memory(Backend&, const Model&)> plan_engine;  ///< of one that will sample the model
 };
 
 /// Turns the log-probabilities of a micro-batch's predictions into the gradient of the step's loss in each, in place.

@@ -7,7 +7,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from transformers import AutoModelForCausalLM
 
+from objectives import base_model, flags_for
 from ranks import MPIRUN, rank_processes
 from runs import lines_logged, start, wait_for
 from styles import llama
@@ -53,6 +55,11 @@ def test_ranks_send_what_is_planned(octavo, tmp_path, data, tensor, zero):
         assert (more - few) / 2 == pytest.approx(plan["bytes_sent"], rel=0.05)
 
 
+def resident(pid):
+    status = Path(f"/proc/{pid}/status")
+    return min(1024 * int(status.read_text().partition("RssAnon:")[2].split()[0]) for _ in range(50))
+
+
 @pytest.mark.parametrize(("data", "tensor", "zero"), [(2, 1, 0), (2, 1, 1), (2, 2, 3)])
 def test_ranks_take_the_memory_that_is_planned(octavo, corpus, tmp_path, data, tensor, zero):
     """The system measures it. What the program itself takes drops out of the difference between two sizes."""
@@ -65,18 +72,32 @@ def test_ranks_take_the_memory_that_is_planned(octavo, corpus, tmp_path, data, t
         process = start(octavo, "train", "--model", model, *flags, *job, "--gpus", data * tensor)
         wait_for(process, lambda: lines_logged(run) >= 1)
         ranks = rank_processes(process)
-        taken = [min(resident(rank) for _ in range(50)) for rank in ranks]
+        taken = [resident(rank) for rank in ranks]
         process.kill()
         process.communicate()
         assert len(ranks) == data * tensor
         return plan["memory_bytes"]["total"], taken
 
-    def resident(pid):
-        return 1024 * int(Path(f"/proc/{pid}/status").read_text().partition("RssAnon:")[2].split()[0])
-
     (small, of_small), (large, of_large) = planned_and_taken(32), planned_and_taken(768)
     for less, more in zip(of_small, of_large, strict=True):
         assert more - less == pytest.approx(large - small, rel=0.05)
+
+
+def test_a_dry_run_of_grpo_counts_its_engine(octavo, tmp_path):
+    def planned_and_taken(width):
+        base, run = base_model(tmp_path / str(width)), tmp_path / f"run-{width}"
+        AutoModelForCausalLM.from_config(llama(width, 4, 4, 4 * width, 320)).save_pretrained(base.folder)
+        job = [*flags_for("grpo", base, base, tmp_path), "--reward", "chrf", "--device", "cpu", "--precision", "fp32"]
+        plan = octavo.json(*job, "--dry-run")["planned_gib"] * 2**30
+        process = start(octavo, *job, "--steps", 1000, "--guard", "off", "--out", run)
+        wait_for(process, lambda: lines_logged(run) >= 1)
+        taken = resident(process.pid)
+        process.kill()
+        process.communicate()
+        return plan, taken
+
+    (small, less), (large, more) = planned_and_taken(32), planned_and_taken(768)
+    assert more - less == pytest.approx(large - small, rel=0.05)
 
 
 def test_the_fastest_layout_comes_first_and_each_fits(octavo):

@@ -1,5 +1,6 @@
 #include "train/objectives/objective.h"
 #include "train/objectives/policy_loss.h"
+#include "train/objectives/rollout_engine.h"
 #include "train/objectives/rollouts.h"
 
 namespace octavo {
@@ -49,22 +50,6 @@ Figures figures_of(std::span<const Rollout> rollouts, const Ranks& readers) {
   return {{"reward", reward / count}, {"length", tokens / count}, {"entropy", surprise / tokens}};
 }
 
-std::unique_ptr<Engine> engine_for(const Objective::Parts& parts) {
-  const Model& model = parts.trainer.model();
-  Backend& backend = parts.trainer.backend();
-  Numerics numerics = model.numerics();
-  numerics.weights = numerics.activations;
-  const int64_t samples =
-      ceil_div(parts.job.state.rows_per_step, parts.readers().size()) * parts.settings.objective.rollouts.samples;
-  return std::make_unique<Engine>(
-      backend,
-      LiveModel{&model, parts.job.tokenizer, model.lora() ? parts.origin.weights() : std::nullopt,
-                parts.settings.objective.temperature},
-      numerics,
-      EngineSettings{.context = parts.job.shape.longest + 1,
-                     .sequences = std::clamp<int64_t>(samples, 64, backend.info().gpu ? 2048 : 256)});
-}
-
 class Grpo final : public Objective {
  public:
   explicit Grpo(const Parts& parts)
@@ -74,7 +59,8 @@ class Grpo final : public Objective {
         reward_(Reward::open(settings_.rollouts.reward)) {}
 
   void start(const SavedScales& scales) override {
-    engine_ = engine_for(parts_);
+    engine_ = RolloutEngine(parts_.settings, parts_.origin, job_.shape)
+                  .open(parts_.trainer.backend(), parts_.trainer.model(), job_.tokenizer);
     const Experience sample(draw(job_.state.step + 1), settings_.rollouts.samples, job_.shape, parts_.readers());
     // An advantage stays below the root of the number of samples.
     parts_.trainer.start(sample.batches.front(), scales, std::sqrt(settings_.rollouts.samples) / sample.tokens);
