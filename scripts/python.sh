@@ -39,12 +39,12 @@ install_python_tools() {
   fi
 }
 
-# The version is the least that pyproject.toml allows.
-install_oldest_pytorch() {
-  local version
-  version=$(sed -n 's/^torch = \["torch>=\(.*\)"\]/\1/p' pyproject.toml)
-  [[ -e ${venv_python%python}pytest ]] || say "Installing PyTorch $version (5 GB)"
-  venv_pip --constraint <(grep -v '^torch==' requirements-dev.txt) "torch==$version.0" peft pytest pytest-xdist
+# install_other_pytorch oldest|newest. The oldest is the least that pyproject.toml allows.
+install_other_pytorch() {
+  local torch=(--upgrade torch)
+  [[ $1 == newest ]] || torch=("torch==$(sed -n 's/^torch = \["torch>=\(.*\)"\]/\1/p' pyproject.toml).0")
+  [[ -e ${venv_python%python}pytest ]] || say "Installing the $1 PyTorch (5 GB)"
+  venv_pip --constraint <(grep -v '^torch==' requirements-dev.txt) "${torch[@]}" peft pytest pytest-xdist
 }
 
 # For the tests of the server's page. Ubuntu has Chromium only as a snap, so there Playwright fetches its own.
