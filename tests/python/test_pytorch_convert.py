@@ -149,8 +149,8 @@ def test_delayed_scales_reach_a_fresh_model_and_the_engine_passes_over_them(octa
     for model in (trained, fresh):
         te.convert(model, recipe=DelayedScaling())
     (3 * trained(ROWS, labels=ROWS).loss).backward()
-    torch.distributed.checkpoint.save(trained.state_dict(), checkpoint_id=tmp_path / "state", no_dist=True)
-    torch.distributed.checkpoint.load(state := fresh.state_dict(), checkpoint_id=tmp_path / "state", no_dist=True)
+    torch.distributed.checkpoint.save(trained.state_dict(), checkpoint_id=tmp_path / "state")
+    torch.distributed.checkpoint.load(state := fresh.state_dict(), checkpoint_id=tmp_path / "state")
     fresh.load_state_dict(state)
     assert torch.equal(fresh(rows).logits, trained(rows).logits)
 
