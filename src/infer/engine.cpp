@@ -42,15 +42,19 @@ struct Sources {
     return memory;
   }
 
-  EngineShape fitted_shape(Backend& backend, const EngineSettings& settings, const Ranks& all) const {
-    EngineShape shape = EngineShape::choose(model.config, model.numerics, settings, backend.info());
-    EngineShape cacheless = shape;
-    cacheless.requests.cache_pages = 1;
+  /// `room` is what the cache may take. With none, it is the smallest that works.
+  EngineShape shape_within(int64_t room, const EngineSettings& settings, const DeviceInfo& device) const {
+    EngineShape shape = EngineShape::choose(model.config, model.numerics, settings, device);
     const int64_t page_bytes = Cache::page_bytes(model.cached_config(), shape.cache) +
                                (draft ? Cache::page_bytes(draft->cached_config(), shape.cache) : 0);
-    shape.fit_cache(page_bytes, settings, backend.info(),
-                    -all.largest(-plan_memory(backend, cacheless).room_left(backend)));
+    shape.fit_cache(page_bytes, settings, device, room);
     return shape;
+  }
+
+  EngineShape fitted_shape(Backend& backend, const EngineSettings& settings, const Ranks& all) const {
+    EngineShape cacheless = EngineShape::choose(model.config, model.numerics, settings, backend.info());
+    cacheless.requests.cache_pages = 1;
+    return shape_within(-all.largest(-plan_memory(backend, cacheless).room_left(backend)), settings, backend.info());
   }
 
   Memory committed_memory(Backend& backend, const EngineShape& shape) const {
@@ -110,9 +114,7 @@ Engine::~Engine() = default;
 Memory Engine::least_memory(Backend& backend, const LiveModel& live, const Numerics& numerics,
                             const EngineSettings& settings) {
   const Sources sources{ModelSource(live, numerics, backend.info())};
-  EngineShape shape = EngineShape::choose(sources.model.config, sources.model.numerics, settings, backend.info());
-  shape.fit_cache(Cache::page_bytes(sources.model.cached_config(), shape.cache), settings, backend.info(), 0);
-  return sources.plan_memory(backend, shape);
+  return sources.plan_memory(backend, sources.shape_within(0, settings, backend.info()));
 }
 
 void Engine::refresh() {
