@@ -31,6 +31,7 @@ def weights(run):
 
 
 def saved_steps(run):
+    """Checkpoints are written in the background, so one may appear many steps after its line in the log."""
     return sorted(int(path.name.removeprefix("step-")) for path in (run / "checkpoints").glob("step-*"))
 
 

@@ -9,7 +9,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from model_tools import edit_tensors, read_tensors
-from runs import lines_logged, metrics, snapshot, start, wait_for, weights
+from runs import lines_logged, metrics, saved_steps, snapshot, start, wait_for, weights
 
 
 @pytest.fixture(scope="module")
@@ -114,14 +114,15 @@ def test_it_goes_on_after_a_stop(octavo, sound, tmp_path, how):
     command, earlier, _ = sound
     command = [*command, "--device", "cpu", "--seeds", 1, "--no-repeat", "--save-every", 5, "--out", tmp_path]
     process = start(octavo, *command)
-    wait_for(process, lambda: lines_logged(tmp_path / "runs/delayed-seed-0") >= 12)
+    run = tmp_path / "runs/delayed-seed-0"
+    wait_for(process, lambda: lines_logged(run) >= 12 and saved_steps(run))
     process.send_signal(how)
     process.communicate()
     assert "has not finished" in octavo.refuses("report", tmp_path)
     messages = octavo(*command).stderr
     assert "bf16-seed-0 is up to date" in messages
     assert "Resuming from" in messages
-    assert "cuda" in command or weights(tmp_path / "runs/delayed-seed-0") == weights(earlier / "runs/delayed-seed-0")
+    assert "cuda" in command or weights(run) == weights(earlier / "runs/delayed-seed-0")
 
 
 def test_finished_runs_are_compared_without_training(octavo, sound, tmp_path):

@@ -63,7 +63,7 @@ def test_bad_input_is_reported_once(octavo, job, first, second, cause):
 def test_killing_a_rank_during_a_save_loses_nothing(octavo, job, tmp_path):
     run, flags = tmp_path / "run", ["--steps", 40, "--save-every", 2, "--lr", 1e-3]
     process = start(octavo, *job, *flags, *layout(2, 2, 3))
-    wait_for(process, lambda: lines_logged(run) >= 5)
+    wait_for(process, lambda: saved_steps(run))
     ranks = rank_processes(process)
 
     def is_caught_saving():
@@ -93,6 +93,7 @@ def test_killing_a_rank_during_a_save_loses_nothing(octavo, job, tmp_path):
 
 def test_a_frozen_rank_ends_the_job(octavo, job, tmp_path):
     process = running(octavo, job, tmp_path, "--save-every", 2, "--hang-seconds", 2, *layout(3))
+    wait_for(process, lambda: saved_steps(tmp_path / "run"))
     ranks = rank_processes(process)
     os.kill(ranks[1], signal.SIGSTOP)
     _, log = process.communicate(timeout=PATIENCE)
