@@ -70,9 +70,11 @@ def test_chunks_come_on_the_callers_thread_and_can_cancel(model):
         (lambda _: os.kill(os.getpid(), signal.SIGINT), KeyboardInterrupt),
     ],
 )
-def test_it_goes_on_after_an_exception_or_ctrl_c(model, callback, error):
+def test_it_goes_on_after_an_exception_or_ctrl_c(model, callback, error, request):
     if threading.current_thread() is not threading.main_thread():
         pytest.skip("signals reach only the main thread")
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     before = model.generate(PROMPT, max_tokens=3, temperature=0)
     with pytest.raises(error):
         model.generate(PROMPT, max_tokens=99_000, temperature=0, on_chunk=callback)

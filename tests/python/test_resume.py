@@ -47,7 +47,8 @@ def test_sigkill_at_any_moment_changes_nothing(octavo, device, small_run, corpus
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_saves_and_stops(octavo, small_run, tmp_path, number):
     flags = [*small_run, "--steps", 80, "--device", "cpu"]
-    with start(octavo, *flags, "--out", tmp_path / "stopped", "--json") as process:
+    launcher = ["env", "--default-signal"]  # in case the tests run under nohup
+    with start(octavo, *flags, "--out", tmp_path / "stopped", "--json", launcher=launcher) as process:
         wait_for(process, lambda: lines_logged(tmp_path / "stopped") >= 3)
         process.send_signal(number)
         result = json.loads(process.communicate()[0])
