@@ -1,7 +1,6 @@
 #include "python/layers.h"
 
-#include "nn/attention.h"
-#include "nn/layer_norm_mlp.h"
+#include "nn/transformer_layer.h"
 #include "python/status.h"
 
 namespace octavo::python {
@@ -53,6 +52,7 @@ class LayerPass {
       case LayerKind::mlp: run_mlp(); break;
       case LayerKind::attention: run_attention(); break;
       case LayerKind::mixing: run_mixing(); break;
+      case LayerKind::transformer: run_transformer(); break;
     }
     return saved_.peak();
   }
@@ -60,33 +60,39 @@ class LayerPass {
  private:
   void run_norm() {
     const LayerNorm::Saved saved = LayerNorm::plan(room(), x_);
-    y_grad_ ? norm().backward(context_, saved, y_grad_, x_grad()) : norm().forward(context_, saved, {y_});
+    y_grad_ ? norm(0).backward(context_, saved, y_grad_, x_grad()) : norm(0).forward(context_, saved, {y_});
   }
 
   void run_linear() {
-    const LayerNormLinear layer = entrance();
+    const LayerNormLinear layer = entrance(0);
     const LayerNormLinear::Saved saved = layer.plan(room(), x_);
     y_grad_ ? layer.backward(context_, saved, cast_y_grad(layer.linear), x_grad()) : layer.forward(context_, saved, y_);
   }
 
   void run_mlp() {
-    const LayerNormMLP layer{.up = entrance(),
-                             .activation = call_.activation,
-                             .down = linear(call_.second),
-                             .fused = call_.casts == Casts::tensors && call_.activation == ActivationKind::swiglu};
+    const LayerNormMLP layer = mlp(0);
     const LayerNormMLP::Saved saved = layer.plan(room(), x_);
     if (y_grad_) return layer.backward(context_, saved, cast_y_grad(layer.down), x_grad());
     layer.forward(context_, saved, y_, residual());
   }
 
   void run_attention() {
-    const AttentionViews& views = call_.attention;
-    const Tensor table = Tensor::dense(views.rotary_table, DType::f32, views.rotary_positions, views.heads.size);
-    const Attention layer{entrance(), views.heads, table, linear(call_.second), views.window};
-    const Sequences sequences{Tensor::dense(views.positions, DType::i32, 1, call_.rows), views.documents};
+    const Attention layer = attention();
     const Attention::Saved saved = layer.plan(room(), x_);
-    if (y_grad_) return layer.backward(context_, saved, sequences, cast_y_grad(layer.out), x_grad());
-    layer.forward(context_, saved, sequences, y_, residual());
+    if (y_grad_) return layer.backward(context_, saved, sequences(), cast_y_grad(layer.out), x_grad());
+    layer.forward(context_, saved, sequences(), y_, residual());
+  }
+
+  void run_transformer() {
+    const TransformerLayer layer{attention(), mlp(1)};
+    const TransformerLayer::Saved saved{layer.attention.plan(room(), x_),
+                                        layer.mlp.plan(room(), room().matrix(call_.x_cols))};
+    if (!y_grad_) return layer.forward(context_, saved, sequences(), y_);
+    // TransformerLayer::backward works in place, and y's gradient is the caller's.
+    const Tensor stream = x_grad().out.plain;
+    const Layouts middle_grad = layer.attention.out.output_grad(context_, call_.rows, stream);
+    layer.mlp.backward(context_, saved.mlp, cast_y_grad(layer.mlp.down), {middle_grad, y_grad_});
+    layer.attention.backward(context_, saved.attention, sequences(), middle_grad, {{stream}, stream});
   }
 
   void run_mixing() {
@@ -103,10 +109,29 @@ class LayerPass {
   Tensor rows_at(void* data, int64_t cols) const { return padded_view(data, call_.dtype, call_.rows, cols); }
   Tensor residual() const { return call_.adds_x ? x_ : Tensor{}; }
   InputGrad x_grad() const { return {{rows_at(call_.x_grad, call_.x_cols)}, call_.adds_x ? y_grad_ : Tensor{}}; }
-  LayerNormLinear entrance() { return {norm(), linear(call_.first)}; }
 
-  LayerNorm norm() const {
-    const NormViews& views = call_.norm;
+  Sequences sequences() const {
+    return {Tensor::dense(call_.attention.positions, DType::i32, 1, call_.rows), call_.attention.documents};
+  }
+
+  Attention attention() {
+    const AttentionViews& views = call_.attention;
+    const Tensor table = Tensor::dense(views.rotary_table, DType::f32, views.rotary_positions, views.heads.size);
+    return {entrance(0), views.heads, table, linear(call_.linears[1]), views.window};
+  }
+
+  /// A branch has one norm and two linear layers.
+  LayerNormMLP mlp(size_t branch) {
+    return {.up = entrance(branch),
+            .activation = call_.activation,
+            .down = linear(call_.linears[2 * branch + 1]),
+            .fused = call_.casts == Casts::tensors && call_.activation == ActivationKind::swiglu};
+  }
+
+  LayerNormLinear entrance(size_t branch) { return {norm(branch), linear(call_.linears[2 * branch])}; }
+
+  LayerNorm norm(size_t branch) const {
+    const NormViews& views = call_.norms[branch];
     const auto vector = [&](void* data, DType dtype) { return padded_view(data, dtype, 1, call_.x_cols); };
     return {{views.kind, views.epsilon, vector(views.gain, views.dtype), vector(views.bias, views.dtype)},
             vector(views.gain_grad, DType::f32),

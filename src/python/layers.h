@@ -2,6 +2,8 @@
 
 // The layers of src/nn on PyTorch's memory. Every matrix and vector has its columns padded as an Arena's are.
 
+#include <array>
+
 #include "nn/context.h"
 #include "python/device.h"
 
@@ -9,10 +11,11 @@ namespace octavo::python {
 
 enum class LayerKind : uint8_t {
   norm,
-  linear,     ///< LayerNormLinear, of `first`
-  mlp,        ///< LayerNormMLP
-  attention,  ///< Attention
-  mixing,     ///< the attention op alone, on rows of queries, keys and values
+  linear,       ///< LayerNormLinear
+  mlp,          ///< LayerNormMLP
+  attention,    ///< Attention
+  mixing,       ///< the attention op alone, on rows of queries, keys and values
+  transformer,  ///< TransformerLayer
 };
 
 enum class Casts : uint8_t { none, tensors, blocks };
@@ -81,10 +84,9 @@ struct LayerCall {
   void* y_grad = nullptr;  ///< null in the forward pass
   void* x_grad = nullptr;  ///< optional for a linear layer with no norm
   void* saved = nullptr;
-  int64_t saved_bytes = 0;  ///< written by a dry call
-  NormViews norm;
-  LinearViews first;
-  LinearViews second;
+  int64_t saved_bytes = 0;         ///< written by a dry call
+  std::array<NormViews, 2> norms;  ///< in the order in which they run
+  std::array<LinearViews, 4> linears;
   AttentionViews attention;
   int32_t margin = 0;
   LayerKind kind = LayerKind::linear;
@@ -97,7 +99,7 @@ struct LayerCall {
   bool fast_input_grad = false;
   bool fast_weight_grad = false;
   bool for_backward = false;
-  bool adds_x = false;  ///< to y; for an MLP or attention with a norm
+  bool adds_x = false;  ///< to y; for an MLP or attention with a norm. A transformer layer always does
 };
 
 }  // namespace octavo::python

@@ -232,12 +232,25 @@ def test_packed_sequences_stay_apart_and_start_their_positions_anew(device, leng
     assert_close(ours, outcome(expect, plain.parameters, [x.float()]), tolerance)
 
 
-def test_a_hook_inside_attention_is_called_and_changes_nothing(device):
+@pytest.mark.parametrize("inner", ["self_attention.proj", "self_attention", "layernorm_mlp"])
+def test_a_hook_inside_a_layer_is_called_and_changes_nothing(device, inner):
     pair, x = Pair(CASES["llama layer"], device), torch.randn(BATCH, LENGTH, WIDTH)
     seen = []
-    pair.layer.self_attention.proj.register_forward_hook(lambda _, inputs, y: seen.append(y.shape))
+    pair.layer.get_submodule(inner).register_forward_hook(lambda _, inputs, y: seen.append(y.shape))
     assert_close(pair.ours(x), pair.of(pair.exact, x))
     assert seen == [x.shape]
+
+
+@pytest.mark.parametrize("name", ["gpt layer", "llama layer"])
+def test_a_usual_layer_is_one_node_that_leaves_its_arguments_alone(device, name):
+    kind, options, *rest = CASES[name]
+    pair = Pair((kind, options | {"hidden_size": 32}, *rest), device, dtype=torch.bfloat16)  # so nothing is padded
+    x, grad = (torch.randn(BATCH, LENGTH, 32, device=device).bfloat16() for _ in range(2))
+    before = x.clone(), grad.clone()
+    y = pair.run(pair.layer, x.requires_grad_())
+    assert {node.name() for node, _ in y.grad_fn.next_functions if node} == {"torch::autograd::AccumulateGrad"}
+    y.backward(grad)
+    torch.testing.assert_close((x, grad), before, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("kind", ["hidden_dropout", "attention_dropout", "drop_path_rate"])

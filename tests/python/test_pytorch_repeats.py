@@ -16,9 +16,10 @@ import octavo.pytorch as te
 from octavo.common.recipe import Float8CurrentScaling
 
 
-def new_layer(device):
+def new_layer(device, dropout=0):
+    """With dropout, its two branches run one by one."""
     torch.manual_seed(0)
-    return te.TransformerLayer(32, 64, 2, hidden_dropout=0, attention_dropout=0, device=device).bfloat16()
+    return te.TransformerLayer(32, 64, 2, hidden_dropout=dropout, attention_dropout=0, device=device).bfloat16()
 
 
 def outcome(layer, x, **options):
@@ -48,6 +49,9 @@ CHANGES = {
         "proj", te.Linear(32, 32).to(layer.layernorm_mlp.fc1_weight)
     ),
     "inner hook": lambda layer: layer.self_attention.proj.register_forward_hook(lambda *seen: -seen[2]),
+    "branch's hook": lambda layer: layer.layernorm_mlp.register_forward_hook(lambda *seen: -seen[2]),
+    "branch": lambda layer: layer.add_module("layernorm_mlp", te.LayerNormMLP(32, 16).to(next(layer.parameters()))),
+    "dropout": lambda layer: setattr(layer, "hidden_dropout", 0.5),
     "inner attribute": lambda layer: setattr(layer.self_attention.layernorm_qkv, "eps", 0.5),
     "activation": lambda layer: setattr(layer.layernorm_mlp, "activation", "relu"),
     "mask": lambda layer: setattr(layer.self_attention, "attn_mask_type", "no_mask"),
@@ -56,12 +60,13 @@ CHANGES = {
 }
 
 
+@pytest.mark.parametrize("dropout", [0, 0.1])
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
-def test_a_change_between_calls_takes_effect(fp8_device, change):
+def test_a_change_between_calls_takes_effect(fp8_device, change, dropout):
     x = torch.randn(6, 2, 32, device=fp8_device).bfloat16()
-    used, fresh = new_layer(fp8_device), new_layer(fp8_device)
+    used, fresh = new_layer(fp8_device, dropout), new_layer(fp8_device, dropout)
     torch.testing.assert_close(outcome(used, x), outcome(used, x))
-    assert None not in (used.self_attention._shortcut, used.layernorm_mlp._shortcut)
+    assert all(module._shortcut for module in (used.children() if dropout else [used]))
     for layer in (used, fresh):
         torch.manual_seed(2)
         change(layer)
@@ -69,10 +74,11 @@ def test_a_change_between_calls_takes_effect(fp8_device, change):
     torch.testing.assert_close(after, [outcome(fresh, x)] * 2)
 
 
+@pytest.mark.parametrize("dropout", [0, 0.1])
 @pytest.mark.parametrize(("rows", "options"), [(5, {}), (6, {"window_size": (1, 0)})])
-def test_other_arguments_take_effect(fp8_device, rows, options):
+def test_other_arguments_take_effect(fp8_device, rows, options, dropout):
     x = torch.randn(6, 2, 32, device=fp8_device).bfloat16()
-    used, fresh = new_layer(fp8_device), new_layer(fp8_device)
+    used, fresh = new_layer(fp8_device, dropout), new_layer(fp8_device, dropout)
     outcome(used, x)
     torch.testing.assert_close(outcome(used, x[:rows], **options), outcome(fresh, x[:rows], **options))
 
@@ -127,6 +133,15 @@ def test_offloaded_and_moved_weights_are_freed():
         model(torch.randn(3, 16))
     model[1].to("meta")
     assert [weight() for weight in used] == [None, None]
+
+
+def test_a_layer_lets_go_of_a_branch_that_was_replaced(device):
+    layer, x = new_layer(device), torch.randn(6, 2, 32, device=device).bfloat16()
+    layer(x)
+    weight = weakref.ref(layer.layernorm_mlp.fc1_weight)
+    layer.add_module("layernorm_mlp", te.LayerNormMLP(32, 16, activation="relu").to(x))
+    layer(x)
+    assert weight() is None
 
 
 def test_a_hook_before_a_branch_leaves_the_residual_alone(device):

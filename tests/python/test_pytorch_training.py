@@ -104,6 +104,18 @@ def test_a_layer_under_no_grad_is_recomputed_in_fp8(fp8_device, way):
     assert torch.equal(grad(CHECKPOINTS[way]), grad(lambda run, x: run(x)))
 
 
+@pytest.mark.parametrize("inner", ["layernorm_mlp", "self_attention.proj"])
+def test_a_profilers_hook_may_go_before_the_recomputation(fp8_device, inner):
+    def grad(checkpoint):
+        layer, x = new_layer(fp8_device).float(), batch(0, fp8_device, torch.float32).requires_grad_()
+        with te.autocast(recipe=RECIPES["current"]), layer.get_submodule(inner).register_forward_hook(lambda *_: None):
+            y = checkpoint(layer, x)
+        y.float().square().sum().backward()
+        return x.grad
+
+    assert distance(grad(CHECKPOINTS["reentrant"]), grad(lambda run, x: run(x))) < 1e-3
+
+
 @pytest.mark.parametrize("is_inside", [False, True])
 @pytest.mark.parametrize("way", CHECKPOINTS)
 def test_each_of_several_passes_is_recomputed_with_its_own_scales(fp8_device, way, is_inside):

@@ -20,7 +20,7 @@ E4M3, E5M2 = 3, 4
 PADDING = 16
 ANY_ADDRESS = 1 << 20  # for memory that a call will not touch
 
-Kind = enum.IntEnum("Kind", "NORM LINEAR MLP ATTENTION MIXING", start=0)
+Kind = enum.IntEnum("Kind", "NORM LINEAR MLP ATTENTION MIXING TRANSFORMER", start=0)
 Casts = enum.IntEnum("Casts", "NONE TENSORS BLOCKS", start=0)
 Scaling = enum.IntEnum("Scaling", "RECORD FROZEN CALIBRATE CURRENT", start=0)
 Ability = enum.IntEnum("Ability", "KERNELS FP8 BLOCKS", start=0)
@@ -84,8 +84,8 @@ class LayerCall(ctypes.Structure):
         (c_int64, "rows x_cols y_cols"),
         (c_void_p, "x y y_grad x_grad saved"),
         (c_int64, "saved_bytes"),
-        (NormViews, "norm"),
-        (LinearViews, "first second"),
+        (NormViews * 2, "norms"),
+        (LinearViews * 4, "linears"),
         (AttentionViews, "attention"),
         (c_int32, "margin"),
         (c_uint8, "kind dtype activation casts scaling grad_format"),

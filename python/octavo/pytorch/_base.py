@@ -61,6 +61,13 @@ class Module(nn.Module):
         self.__dict__.pop("_shortcut", None)  # or it would keep any parameters that this replaces
         return super()._apply(*args, **kwargs)  # type: ignore[no-untyped-call]
 
+    def _shortcut_for(self, x: object, options: object) -> Shortcut | None:
+        shortcut = self._shortcut
+        if shortcut is None or shortcut.suits(self, x, options):
+            return shortcut
+        self.__dict__.pop("_shortcut", None)  # or it might keep parameters that an inner module has given up
+        return None
+
     def _remember(self, route: Route, x: Tensor, y: Tensor, options: object, default: Settings | None = None) -> None:
         """For a call that gave just what its route's last layer makes of `x`, if that ran one."""
         is_wrapped = "forward" in self.__dict__  # as by Accelerate, which takes the parameters away after each call

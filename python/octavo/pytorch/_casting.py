@@ -56,14 +56,17 @@ class Casting:
     def offset_of(self, scaler: Scaler, row: int) -> int:
         return ROW_BYTES * (3 * self.scalers.index(scaler) + row)
 
-    def forward_scale(self, scaler: Scaler, row: int) -> int | None:
-        if self.scaling == Scaling.RECORD:
-            return scaler.table.data_ptr() + ROW_BYTES * row
-        return None if self.tables is None else self.tables.data_ptr() + self.offset_of(scaler, row)
+    def forward_scales(self, scaler: Scaler) -> tuple[int | None, int | None]:
+        """Of the input and the weight."""
+        if self.tables is None:
+            return None, None
+        is_live = self.scaling == Scaling.RECORD
+        start = scaler.table.data_ptr() if is_live else self.tables.data_ptr() + self.offset_of(scaler, INPUT)
+        return start, start + ROW_BYTES * WEIGHT
 
-    def end_forward(self, scaler: Scaler) -> None:
+    def end_forward(self) -> None:
         if not self.is_replay:
-            self._end(scaler, FORWARD, self.scaling, self.tables)
+            self._end(FORWARD, self.scaling, self.tables)
 
     def backward_scaling(self) -> int:
         """Another recipe or a loaded state may have come between the two passes."""
@@ -83,23 +86,23 @@ class Casting:
         of_grad = scaler.table.data_ptr() if scaling == Scaling.RECORD else copied
         return copied, copied + ROW_BYTES * WEIGHT, of_grad + ROW_BYTES * GRAD
 
-    def end_backward(self, tables: Tensor | None, scaler: Scaler, scaling: int) -> None:
+    def end_backward(self, tables: Tensor | None, scaling: int) -> None:
         if scaling != Scaling.CURRENT:
-            self._end(scaler, BACKWARD, scaling, tables)
+            self._end(BACKWARD, scaling, tables)
             _updates.after_backward()
 
     def skip(self) -> None:
         """For a call with no rows. Other ranks may have some, and will want to share this layer's amaxes."""
-        for scaler in self.scalers:
-            for rows in (FORWARD, BACKWARD):
-                self._end(scaler, rows, Scaling.FROZEN, None)
+        for rows in (FORWARD, BACKWARD):
+            self._end(rows, Scaling.FROZEN, None)
 
-    def _end(self, scaler: Scaler, rows: range, scaling: int, tables: Tensor | None) -> None:
+    def _end(self, rows: range, scaling: int, tables: Tensor | None) -> None:
         if not self.trains or not isinstance(self.recipe, DelayedScaling):
             return
         if scaling == Scaling.CALIBRATE and tables is not None:
-            scaler.record(rows, tables[3 * self.scalers.index(scaler) :])
-        _updates.add(scaler, rows, self.recipe, self.group)
+            for scaler, table in zip(self.scalers, tables.split(3), strict=True):
+                scaler.record(rows, table)
+        _updates.add(self.scalers, rows, self.recipe, self.group)
 
 
 @functools.cache
@@ -148,6 +151,8 @@ def _replay(scalers: Sequence[Scaler], device: torch.device, settings: Settings,
     if original is None:
         return _plan(scalers, device, settings, trains=False)
     casting: Casting | None = original.casting
+    if casting is not None and casting.scalers != scalers:  # a hook came or went, and the modules run in other groups
+        return _plan(scalers, device, Settings(casting.recipe), trains=False)
     scalers[0].calls.add_repeat(casting, is_hidden_from_autograd())
     if casting is None:
         return None

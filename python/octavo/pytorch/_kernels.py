@@ -16,6 +16,7 @@ from ._abi import Kind, address
 from ._casting import Casting
 from ._layer import Layer
 from ._linear_plan import LinearPlan
+from ._norm_plan import NormPlan
 
 
 def run_layer(layer: Layer, x: Tensor, casting: Casting | None = None) -> Tensor:
@@ -51,45 +52,39 @@ class _Plan:
     """It keeps no Layer, since its Layer keeps it, and a cycle would hold the parameters for the garbage collector."""
 
     def __init__(self, layer: Layer, x: Tensor, casting: Casting | None, needs_x: bool, needs: Sequence[bool]) -> None:
-        cols, norm, heads = x.shape[-1], layer.norm, layer.heads
-        self.device, self.dtype, self.rows, self.norm = x.device, x.dtype, x.shape[:-1], norm
+        cols, heads = x.shape[-1], layer.heads
+        self.device, self.dtype, self.rows = x.device, x.dtype, x.shape[:-1]
         self.has_backward, self.gives_x_grad = needs_x or any(needs), needs_x
-        self.needs_x_grad = needs_x or (any(needs) and (layer.kind != Kind.LINEAR or norm is not None))
-        self.documents = heads[-3:] if heads else ()
+        self.needs_x_grad = needs_x or (any(needs) and (layer.kind != Kind.LINEAR or bool(layer.norms)))
+        self.documents = heads[-3:] if heads and any(map(torch.is_tensor, heads[-3:])) else ()
         call = self.call = _abi.LayerCall(x.numel() // cols, cols, layer.y_cols, dtype=_abi.DTYPES[x.dtype])
         call.kind, call.activation = layer.kind, _abi.ACTIVATIONS[layer.activation]
         call.adds_x, call.for_backward = layer.adds_x, self.has_backward
         if casting is not None:
             casting.describe(call)
-        if norm is not None:
-            # The fast kernels want x's type. BF16 would lose a small gain that is added to one.
-            self.norm_dtype = torch.float32 if norm.is_zero_centered else x.dtype
-            call.norm.kind, call.norm.epsilon = _abi.NORMS[norm.kind], norm.epsilon
-            call.norm.dtype = _abi.DTYPES[self.norm_dtype]
         if heads is not None:
             call.attention = _abi.AttentionViews(*heads[:5], window=heads.window)
             call.attention.rotary_positions = 0 if heads.rotary_table is None else len(heads.rotary_table)
 
+        self.norms = [NormPlan(norm, 2 * at, x.dtype, call.norms[at]) for at, norm in enumerate(layer.norms)]
         self.linears: list[LinearPlan] = []
-        for projection, views in zip(layer.projections, (call.first, call.second), strict=False):
-            self.linears.append(
-                LinearPlan(projection, self.linears[0].weights.stop if self.linears else 2, needs, x.dtype)
-            )
-            self.linears[-1].describe(views, casting is not None, self.needs_x_grad)
-        self.reads_x = norm is not None or not self.linears or (casting is None and bool(call.first.weight_grad))
+        first = of_norms = self.of_norms = 2 * len(layer.norms)
+        for projection, views in zip(layer.projections, call.linears, strict=False):
+            self.linears.append(linear := LinearPlan(projection, first, needs, x.dtype))
+            linear.describe(views, casting is not None, self.needs_x_grad)
+            first = linear.weights.stop
+        self.reads_x = bool(layer.norms) or not self.linears or (casting is None and bool(call.linears[0].weight_grad))
         self.reads_y = layer.kind == Kind.MIXING
-        sizes = [cols * need for need in needs[:2]] + [
-            one.projection.outputs * one.needs_bias_grad for one in self.linears
-        ]
-        vectors = [*layer.operands[:2], *(bias for one in layer.projections for bias in one.biases)]
+        sizes = [cols * need for need in needs[:of_norms]]
+        sizes += [one.projection.outputs * one.needs_bias_grad for one in self.linears]
+        vectors = [*layer.operands[:of_norms], *(bias for one in layer.projections for bias in one.biases)]
         self.vector_grads = _VectorGrads(sizes, {vector.dtype for vector in vectors if vector is not None})
         self.scratch_bytes: dict[object, int] = {}
 
-    def _new_call(self, shared: Sequence[Tensor | None]) -> _abi.LayerCall:
+    def _new_call(self, documents: Sequence[Tensor | None]) -> _abi.LayerCall:
         call = _abi.LayerCall.from_buffer_copy(self.call)
-        call.norm.gain, call.norm.bias = address(shared[0]), address(shared[1])
-        if any(map(torch.is_tensor, shared[2:])):
-            call.attention.starts, call.attention.rotary_table, call.attention.positions = map(address, shared[2:])
+        if documents:
+            call.attention.starts, call.attention.rotary_table, call.attention.positions = map(address, documents)
         return call
 
     def _measured(self, call: _abi.LayerCall, variant: object) -> int:
@@ -101,17 +96,16 @@ class _Plan:
         return self.scratch_bytes[variant]
 
     def forward(self, context: Any, casting: Casting | None, x: Tensor, operands: Sequence[Any]) -> Tensor:
-        gain, bias = operands[:2]
-        if self.norm is not None:
-            gain = _abi.ready(gain.float() + 1 if self.norm.is_zero_centered else gain, self.norm_dtype)
-            bias = None if bias is None else _abi.ready(bias, self.norm_dtype)
-        shared = (gain, bias, *self.documents)
-        call, x = self._new_call(shared), _abi.ready(x, self.dtype)
+        call, x = self._new_call(self.documents), _abi.ready(x, self.dtype)
+        kept: list[Tensor | None] = []
+        for norm, views in zip(self.norms, call.norms, strict=False):
+            kept += norm.forward(views, operands)
+        kept += self.documents
         held: list[Tensor] = []
-        kept, context.places = list(shared), []
-        for linear, views in zip(self.linears, (call.first, call.second), strict=False):
+        places = []
+        for linear, views in zip(self.linears, call.linears, strict=False):
             tensors, offset = linear.forward(views, casting, operands, held)
-            context.places.append((slice(len(kept), len(kept) + len(tensors)), offset))
+            places.append((len(kept), len(tensors), offset))
             kept += tensors
         y = _abi.matrix(self.rows, call.y_cols, self.dtype, self.device)
         call.x, call.y = x.data_ptr(), y.data_ptr()
@@ -121,47 +115,50 @@ class _Plan:
         _abi.run("run_layer", self.device, scratch_bytes, call)
 
         if casting is not None:
-            for linear in self.linears:
-                casting.end_forward(linear.projection.scaler)
+            casting.end_forward()
         if self.has_backward:
             tables = None if casting is None else casting.tables
             kept.append(x if self.reads_x else None)
             context.save_for_backward(saved, y if self.reads_y else None, tables, *kept)
-            context.plan, context.casting, context.layouts = self, casting, _layouts_of(kept)
+            context.plan, context.notes = self, (casting, places, _layouts_of(kept))
         return _abi.unpadded(y, call.y_cols)
 
     def backward(self, context: Any, y_grad: Tensor) -> tuple[Tensor | None, ...]:
         saved, y, tables, *kept = context.saved_tensors
-        if _layouts_of(kept) != context.layouts:
+        casting, places, layouts = context.notes
+        if _layouts_of(kept) != layouts:
             raise RuntimeError("a parameter's dtype, shape or device has changed since this layer's forward pass")
-        x, casting, call = kept[-1], context.casting, self._new_call(kept[: 2 + len(self.documents)])
+        x, of_norms = kept[-1], self.of_norms
+        call = self._new_call(kept[of_norms : of_norms + len(self.documents)])
         y_grad = _abi.ready(y_grad, self.dtype)
         x_grad = _abi.matrix(self.rows, call.x_cols, self.dtype, self.device) if self.needs_x_grad else None
         call.x, call.y, call.saved = address(x) or _abi.ANY_ADDRESS, address(y), saved.data_ptr()
         call.y_grad, call.x_grad = y_grad.data_ptr(), address(x_grad)
-        vectors, (call.norm.gain_grad, call.norm.bias_grad, *bias_grads) = self.vector_grads.new(self.device)
+        vectors, starts = self.vector_grads.new(self.device)
+        for norm, views in zip(self.norms, call.norms, strict=False):
+            norm.backward(views, kept, starts)
         scaling = call.scaling = call.scaling if casting is None else casting.backward_scaling()
 
         held, weight_grads, variant = [], [], [scaling]
-        for linear, views, bias_grad, (place, offset) in zip(
-            self.linears, (call.first, call.second), bias_grads, context.places, strict=False
+        for linear, views, bias_grad, (first, count, offset) in zip(
+            self.linears, call.linears, starts[of_norms:], places, strict=False
         ):
             if casting is not None:
                 scales = casting.backward_scales(tables, linear.projection.scaler, scaling)
                 views.input_scale, views.weight_scale, views.grad_scale = scales
-            held.append(linear.point_at_weight(views, kept[place], offset, casting is not None))
+            held.append(linear.point_at_weight(views, kept[first : first + count], offset, casting is not None))
             weight_grads.append(linear.point_at_grad(views, self.device))
             views.bias_grad = bias_grad
             variant += views.weight_grad_dtype, views.adds_weight_grad
         _abi.run("run_layer", self.device, self._measured(call, tuple(variant)), call)
 
-        gain_grad, norm_bias_grad, *of_biases = self.vector_grads.results(vectors)
+        vector_grads = self.vector_grads.results(vectors)
         x_grad = _abi.unpadded(x_grad, call.x_cols) if x_grad is not None and self.gives_x_grad else None
-        grads = [None, x_grad, gain_grad, norm_bias_grad]
-        for linear, of_bias, of_weight in zip(self.linears, of_biases, weight_grads, strict=True):
+        grads = [None, x_grad, *vector_grads[:of_norms]]
+        for linear, of_bias, of_weight in zip(self.linears, vector_grads[of_norms:], weight_grads, strict=True):
             grads += linear.grads(of_bias, of_weight)
-            if casting is not None:
-                casting.end_backward(tables, linear.projection.scaler, scaling)
+        if casting is not None:
+            casting.end_backward(tables, scaling)
         return tuple(grads)
 
 

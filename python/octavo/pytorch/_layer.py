@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from ._abi import Kind
 from ._projection import Projection
 
 
@@ -37,7 +38,7 @@ class Layer:
 
     kind: int
     y_cols: int
-    norm: Norm | None = None
+    norms: Sequence[Norm] = ()
     projections: Sequence[Projection] = ()
     activation: str = "gelu"
     heads: CausalHeads | None = None
@@ -45,6 +46,13 @@ class Layer:
     plans: dict[Any, Any] = field(default_factory=dict)  # see _kernels.py
 
     def __post_init__(self) -> None:
-        self.operands: list[Tensor | None] = [self.norm.gain, self.norm.bias] if self.norm else [None, None]
+        self.operands: list[Tensor | None] = [vector for norm in self.norms for vector in (norm.gain, norm.bias)]
         for projection in self.projections:
             self.operands += [*projection.biases, *projection.weights]
+        self.scalers = tuple(projection.scaler for projection in self.projections)
+
+
+def transformer_of(attention: Layer, mlp: Layer) -> Layer:
+    """Each has a norm, and is added to its input."""
+    norms, projections = [*attention.norms, *mlp.norms], [*attention.projections, *mlp.projections]
+    return Layer(Kind.TRANSFORMER, mlp.y_cols, norms, projections, mlp.activation, attention.heads)

@@ -94,7 +94,7 @@ class _Projecting(Fp8Module):
         self, x: Tensor, first: bool | None, norm: Norm | None = None, shows_norm: bool = False
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Gives y, and the GEMM's input: this rank's rows, and all."""
-        if (shortcut := self._shortcut) and shortcut.suits(self, x, first):
+        if shortcut := self._shortcut_for(x, first):
             return shortcut.run(x, self.training), x, x
         dtype, projection = dtype_for(x, self._first_weight()), self._projection(first)
         check_cols("the input", x, projection.inputs)

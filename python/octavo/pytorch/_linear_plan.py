@@ -9,7 +9,6 @@ from torch import Tensor
 from . import _abi
 from ._casting import Casting
 from ._projection import Projection, add_to_main_grad, replaces_main_grad
-from ._scaler import INPUT, WEIGHT
 
 
 class LinearPlan:
@@ -43,13 +42,14 @@ class LinearPlan:
             held.append(bias := _abi.ready(projection.joined(operands[self.biases]), self.dtype))
             views.bias = bias.data_ptr()
         if casting is not None:
-            views.input_scale = views.grad_scale = casting.forward_scale(projection.scaler, INPUT)
+            of_input, views.weight_scale = casting.forward_scales(projection.scaler)
+            views.input_scale = views.grad_scale = of_input
             if self.keeps_cast:
                 cast = projection.kept_cast(casting, weights)
                 views.straight = cast.straight.data_ptr()
                 views.weight_scale = None if cast.tables is None else cast.tables.data_ptr() + cast.offset
                 return (cast.transposed if self.is_kept else None, cast.tables), cast.offset
-            views.weight_scale, projection.scaler.cast_weight = casting.forward_scale(projection.scaler, WEIGHT), None
+            projection.scaler.cast_weight = None
         held.append(weight := _abi.ready(projection.joined(weights), self.weight_dtype))
         views.weight = weight.data_ptr()
         return weights if self.is_read_again else (weight,) if casting is None and self.is_kept else (), 0

@@ -12,7 +12,7 @@ from . import distributed
 from ._abi import ACTIVATIONS, Kind, never_compiled
 from ._base import Initializer, Normalizing, new_parameter, results
 from ._devices import Device
-from ._layer import Layer
+from ._layer import Layer, Norm
 from ._projection import Projection
 from ._route import check_cols, dtype_for, has_kernels
 from ._scaler import Scaler
@@ -119,23 +119,17 @@ class LayerNormMLP(Normalizing):
 
     def _run(self, x: Tensor, first: bool | None, adds_x: bool) -> Any:
         arguments = first, adds_x
-        if (shortcut := self._shortcut) and shortcut.suits(self, x, arguments):
+        if shortcut := self._shortcut_for(x, arguments):
             return shortcut.run(x, self.training)
         dtype, is_split = dtype_for(x, self.fc1_weight), self.set_parallel_mode and self.tp_size > 1
-        up_bias, bias = (self.fc1_bias, self.fc2_bias) if self.use_bias else (None, None)
+        bias = self.fc2_bias if self.use_bias else None
         late_bias = None if self.return_bias else bias
-        options = (first, self.fuse_wgrad_accumulation, self._is_sharded())
-        up = Projection([self.fc1_weight], [] if up_bias is None else [up_bias], self._scalers[0], *options)
-        down = Projection(
-            [self.fc2_weight], [] if is_split or late_bias is None else [late_bias], self._scalers[1], *options
-        )
+        up, down = self._projections(first, None if is_split else late_bias)
         check_cols("the input", x, up.inputs)
 
         route = self._route(x, dtype)
         own, whole, norm = self._enter(route, x, self._norm(), is_split, self.return_layernorm_output)
-        fits = (up.outputs, up.inputs) == (down.inputs * (2 if self.activation in _GATED else 1), down.outputs)
-        if fits and self.activation in ACTIVATIONS and has_kernels(x, route.dtype):
-            layer = Layer(Kind.MLP, down.outputs, norm, [up, down], activation=self.activation)
+        if has_kernels(x, route.dtype) and (layer := self._layer_of(norm, up, down)):
             layer.adds_x = adds_x and norm is not None and route.dtype == dtype
             y, adds_x = route.run(whole, layer), adds_x and not layer.adds_x
             if not (adds_x or self.return_bias or self.return_layernorm_output) and route.dtype == dtype:
@@ -145,3 +139,26 @@ class LayerNormMLP(Normalizing):
         y = (self._leave(y, late_bias) if is_split else y).to(dtype)
         returned_bias = [y.new_empty(0) if bias is None else bias.to(dtype)] if self.return_bias else []
         return results(x + y if adds_x else y, *returned_bias, *self._norm_outputs(own, whole, dtype))
+
+    def _projections(self, first: bool | None, last_bias: Tensor | None) -> tuple[Projection, Projection]:
+        options = (first, self.fuse_wgrad_accumulation, self._is_sharded())
+        return (
+            Projection([self.fc1_weight], [self.fc1_bias] if self.use_bias else [], self._scalers[0], *options),
+            Projection([self.fc2_weight], [] if last_bias is None else [last_bias], self._scalers[1], *options),
+        )
+
+    def _layer_of(self, norm: Norm | None, up: Projection, down: Projection) -> Layer | None:
+        """None if the kernels cannot run these as one."""
+        fits = (up.outputs, up.inputs) == (down.inputs * (2 if self.activation in _GATED else 1), down.outputs)
+        if not fits or self.activation not in ACTIVATIONS:
+            return None
+        return Layer(Kind.MLP, down.outputs, [norm] if norm else [], [up, down], self.activation)
+
+    def _as_branch(self, x: Tensor, first: bool | None) -> Layer | None:
+        """The Layer that gives all of its result for rows like x's, if there is one."""
+        if self.checkpoint or self.return_bias or self.return_layernorm_output or self.tp_size > 1:
+            return None
+        dtype_for(x, self.fc1_weight)
+        up, down = self._projections(first, self.fc2_bias if self.use_bias else None)
+        check_cols("the input", x, up.inputs)
+        return self._layer_of(self._norm(), up, down)

@@ -50,7 +50,7 @@ class _Norm(Module):
 
     @never_compiled
     def forward(self, input: Tensor) -> Tensor:
-        if (shortcut := self._shortcut) and shortcut.suits(self, input, None):
+        if shortcut := self._shortcut_for(input, None):
             return shortcut.run(input, self.training)
         shape = self.normalized_shape
         if check_floats("the input", input, self.weight.device).shape[-len(shape) :] != shape:

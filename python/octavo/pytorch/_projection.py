@@ -90,7 +90,7 @@ class Projection:
         return cast
 
     def _cast(self, casting: Casting, weight: Tensor) -> CastWeight:
-        call = _abi.WeightCall(weight.data_ptr(), self.outputs, self.inputs, casting.forward_scale(self.scaler, WEIGHT))
+        call = _abi.WeightCall(weight.data_ptr(), self.outputs, self.inputs, casting.forward_scales(self.scaler)[1])
         call.margin, call.casts, call.scaling = casting.margin, casting.casts, casting.scaling
         call.dtype = _abi.DTYPES[weight.dtype]
         call.straight, call.transposed = _abi.ANY_ADDRESS, _abi.ANY_ADDRESS if casting.expects_backward else None

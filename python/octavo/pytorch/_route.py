@@ -61,11 +61,11 @@ def has_kernels(x: Tensor, dtype: torch.dtype) -> bool:
     return not announce(x.device).kernels and dtype in DTYPES and x.numel() > 0
 
 
-def check_operands(x: Tensor, norm: Norm | None, projections: Sequence[Projection]) -> None:
+def check_operands(x: Tensor, norms: Sequence[Norm], projections: Sequence[Projection]) -> None:
     """Users may replace a parameter, and the kernels trust the shapes that they are given."""
-    vectors = (
-        [("the norm's weight", norm.gain, x.shape[-1]), ("the norm's bias", norm.bias, x.shape[-1])] if norm else []
-    )
+    vectors: list[tuple[str, Tensor | None, int]] = []
+    for norm in norms:
+        vectors += [("the norm's weight", norm.gain, x.shape[-1]), ("the norm's bias", norm.bias, x.shape[-1])]
     for projection in projections:
         if projection.biases:
             sizes = [weight.shape[projection.is_transposed] for weight in projection.weights]
@@ -107,9 +107,9 @@ class Route:
 
     def norm(self, x: Tensor, norm: Norm) -> Tensor:
         x = x.to(self.dtype)
-        check_operands(x, norm, ())
+        check_operands(x, [norm], ())
         if has_kernels(x, self.dtype):
-            self.layer = Layer(Kind.NORM, x.shape[-1], norm)
+            self.layer = Layer(Kind.NORM, x.shape[-1], [norm])
             return run_layer(self.layer, x)
         gain = norm.gain.float() + float(norm.is_zero_centered)
         if norm.kind == "RMSNorm":
@@ -120,9 +120,9 @@ class Route:
     def linear(self, x: Tensor, projection: Projection, norm: Norm | None = None) -> Tensor:
         check_cols("the input", x, projection.inputs)
         if has_kernels(x, self.dtype):
-            return self.run(x, Layer(Kind.LINEAR, projection.outputs, norm, [projection]))
+            return self.run(x, Layer(Kind.LINEAR, projection.outputs, [norm] if norm else [], [projection]))
         x = x.to(self.dtype) if norm is None else self.norm(x, norm)
-        check_operands(x, None, [projection])
+        check_operands(x, (), [projection])
         weights = [_IntoMainGrad.apply(one) if projection.has_main_grad else one for one in projection.weights]
         bias = projection.joined(projection.biases).to(self.dtype) if projection.biases else None
         y = F.linear(x, projection.joined(weights).to(self.dtype), bias)
@@ -131,6 +131,6 @@ class Route:
         return y
 
     def run(self, x: Tensor, layer: Layer) -> Tensor:
-        check_operands(x, layer.norm, layer.projections)
+        check_operands(x, layer.norms, layer.projections)
         self.layer = layer
         return run_layer(layer, x.to(self.dtype), self.casting)

@@ -26,13 +26,17 @@ def hooks_of(module: nn.Module) -> tuple[dict[int, Any], ...]:
     return module._forward_hooks, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks
 
 
+def is_bare(module: nn.Module, kind: type) -> bool:
+    """Whether it is still what it was made as, and nobody waits for its call."""
+    return type(module) is kind and not any(hooks_of(module)) and "forward" not in module.__dict__
+
+
 class Shortcut:
     def __init__(
         self, module: nn.Module, layer: Layer, x: Tensor, options: object, dtype: torch.dtype, default: Settings
     ) -> None:
         modules = list(module.modules())
         self._owner, self._layer, self._dtype, self._kind = weakref.ref(module), layer, dtype, x.device.type
-        self._scalers = [projection.scaler for projection in layer.projections]
         self._default = default
         self._hooks = [hooks for inner in modules[1:] for hooks in hooks_of(inner)]
         tables: list[dict[str, Any]] = [table for one in modules for table in (one._parameters, one._modules)]
@@ -67,5 +71,6 @@ class Shortcut:
         )
 
     def run(self, x: Tensor, training: bool) -> Tensor:
-        casting = casting_for(self._scalers, x.device, training, self._default) if self._scalers else None
+        scalers = self._layer.scalers
+        casting = casting_for(scalers, x.device, training, self._default) if scalers else None
         return run_layer(self._layer, x if x.dtype == self._dtype else x.to(self._dtype), casting)

@@ -11,11 +11,12 @@ from .._arguments import check_choice, check_share, refuse
 from ._abi import never_compiled
 from ._base import Initializer, Module
 from ._devices import Device
+from ._layer import Layer, transformer_of
 from ._mlp import LayerNormMLP
 from ._norms import LayerNorm, RMSNorm
-from ._route import autocast_dtype, check_floats
-from ._shortcut import hooks_of
-from .attention._masks import Mask, Window
+from ._route import Route, autocast_dtype, check_floats
+from ._shortcut import hooks_of, is_bare
+from .attention._masks import Mask, Side, Window
 from .attention._multi_head import Angles, MultiheadAttention
 
 
@@ -183,12 +184,27 @@ class TransformerLayer(Module):
         fast_zero_fill: bool = True,
         pad_between_seqs: bool | None = None,
     ) -> Tensor:
+        band = self_attn_mask_type, window_size, bottom_right_diagonal
+        bias = core_attention_bias_type, core_attention_bias, alibi_slopes
+        options = None  # where the call has another tensor, which a shortcut could not follow
+        if rotary_pos_emb is cu_seqlens_q is attention_mask is bias[1] is bias[2] is inference_params is None:
+            options = band, bias, is_first_microbatch, checkpoint_core_attention
+            if shortcut := self._shortcut_for(hidden_states, options):
+                return self.self_attention._by_batch(shortcut.run, hidden_states, self.training)
+        refuse(inference_params=inference_params)
         x = check_floats("hidden_states", hidden_states)
         x = x.to(autocast_dtype(x) or x.dtype)
+        if not checkpoint_core_attention and self._is_one_layer():
+            self.self_attention._check_rows("hidden_states", x)
+            lengths = cu_seqlens_q, cu_seqlens_q_padded, max_seqlen_q
+            call = attention_mask, band, Side("q", *lengths), Side("kv", *lengths), bias, rotary_pos_emb
+            mlp = self.layernorm_mlp._as_branch(x, is_first_microbatch)
+            if mlp and (attention := self.self_attention._as_layer(x, *call, is_first_microbatch)):
+                return self._run_as_one(hidden_states, x.dtype, transformer_of(attention, mlp), options)
+
         micro_batch = {"is_first_microbatch": is_first_microbatch}
         shared = micro_batch | {
             "checkpoint_core_attention": checkpoint_core_attention,
-            "inference_params": inference_params,
             "rotary_pos_emb": rotary_pos_emb,
             "core_attention_bias_type": core_attention_bias_type,
             "core_attention_bias": core_attention_bias,
@@ -197,7 +213,7 @@ class TransformerLayer(Module):
             "cu_seqlens_q_padded": cu_seqlens_q_padded,
             "max_seqlen_q": max_seqlen_q,
         }
-        own = (attention_mask, None, self_attn_mask_type, window_size, bottom_right_diagonal)
+        own = (attention_mask, None, *band)
         if self.parallel_attention_mlp:
             branch = self.self_attention(x, *own, **shared) + self.layernorm_mlp(x, **micro_batch)
             return x + self._dropped(branch, self.drop_path_rate)
@@ -212,6 +228,29 @@ class TransformerLayer(Module):
             x = self._add(self.inter_attention, 0, x, *other, enc_dec_bottom_right_diagonal, **shared, **keys)
         x = self._add(self.layernorm_mlp, self.drop_path_rate, x, **micro_batch)
         y: Tensor = self.layernorm(x) if self.output_layernorm else x
+        return y
+
+    def _is_one_layer(self) -> bool:
+        """Whether the C++ TransformerLayer can stand for the two modules inside this one."""
+        attention, mlp = self.self_attention, self.layernorm_mlp
+        is_usual = self.layer_type == "encoder" and not (
+            self.parallel_attention_mlp or self.output_layernorm or self.apply_residual_connection_post_layernorm
+        )
+        return (
+            is_usual
+            and not (self.training and (self.hidden_dropout or self.drop_path_rate))
+            and is_bare(attention, MultiheadAttention)
+            and is_bare(mlp, LayerNormMLP)
+            and attention.input_layernorm
+            and not getattr(attention.proj, "return_bias", True)
+            and self.training == attention.training == mlp.training
+        )
+
+    def _run_as_one(self, x: Tensor, dtype: torch.dtype, layer: Layer, options: object) -> Tensor:
+        route = Route.of(x, dtype, layer.scalers, self.training, self._default)
+        y = self.self_attention._by_batch(route.run, x, layer)
+        if options is not None:
+            self._remember(route, x, y, options)
         return y
 
     def _add(self, branch: torch.nn.Module, path_rate: float, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:

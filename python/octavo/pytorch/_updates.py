@@ -1,36 +1,40 @@
 """Moves amaxes into their histories: forward ones as an autocast ends, and the rest as a backward pass does."""
 
 import collections
+import itertools
+import operator
 import threading
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 
 from ..common.recipe import DelayedScaling
 from . import _abi
-from ._scaler import AMAX, FORWARD, ROW_BYTES, Scaler
+from ._scaler import AMAX, BACKWARD, FORWARD, ROW_BYTES, Scaler
 
 
-@dataclass(slots=True)
-class _Due:
-    scaler: Scaler
+class _Due(NamedTuple):
     rows: range
     recipe: DelayedScaling
     group: Any
-    captured: bool  # its amax is recorded by a CUDA graph, so its update must be in one too
+    captured: bool  # the amaxes are recorded by a CUDA graph, so their update must be in one too
 
 
+_Batch = list[tuple[Scaler, _Due]]
 _is_capturing = torch.cuda.is_current_stream_capturing
+_number_of = operator.attrgetter("number")
 _lock = threading.Lock()
-_due: dict[tuple[Scaler, range], _Due] = {}
+_due: dict[range, dict[Scaler, _Due]] = {FORWARD: {}, BACKWARD: {}}
 _awaits_backward = False
 
 
-def add(scaler: Scaler, rows: range, recipe: DelayedScaling, group: Any) -> None:
+def add(scalers: Sequence[Scaler], rows: range, recipe: DelayedScaling, group: Any) -> None:
+    """They are on one device."""
+    due = _Due(rows, recipe, group, scalers[0].table.is_cuda and _is_capturing())
     with _lock:
-        _due[scaler, rows] = _Due(scaler, rows, recipe, group, scaler.table.is_cuda and _is_capturing())
+        _due[rows].update(dict.fromkeys(scalers, due))
 
 
 def after_backward() -> None:
@@ -53,45 +57,43 @@ def _end_backward() -> None:
 
 
 def run(*, forward_only: bool) -> None:
-    batches: dict[tuple[torch.device, Any, bool], list[_Due]] = collections.defaultdict(list)
+    batches: dict[tuple[torch.device, Any, bool], _Batch] = collections.defaultdict(list)
     with _lock:
-        for due in sorted(_due.values(), key=lambda due: (due.scaler.number, due.rows.start)):
-            device = due.scaler.table.device
-            if (forward_only and due.rows != FORWARD) or (due.captured and not _is_capturing()):
-                continue
-            del _due[due.scaler, due.rows]
-            if due.scaler.formats is not None:
-                batches[device, due.group, due.recipe.reduce_amax].append(due)
+        for waiting in [_due[FORWARD]] if forward_only else _due.values():
+            for scaler in sorted(waiting, key=_number_of):
+                if waiting[scaler].captured and not _is_capturing():
+                    continue
+                due = waiting.pop(scaler)
+                if scaler.formats is not None:
+                    batches[scaler.table.device, due.group, due.recipe.reduce_amax].append((scaler, due))
     for (device, group, is_shared), batch in batches.items():
         if is_shared and dist.is_available() and dist.is_initialized() and dist.get_world_size(group) > 1:
             _share_amaxes(batch, group)
         _update(batch, device)
 
 
-def _share_amaxes(batch: list[_Due], group: Any) -> None:
-    tables = [due.scaler.table[due.rows.start : due.rows.stop] for due in batch]
+def _share_amaxes(batch: _Batch, group: Any) -> None:
+    tables = [scaler.table[due.rows.start : due.rows.stop] for scaler, due in batch]
     joined = torch.cat(tables)
     amaxes = joined[:, AMAX].abs().view(torch.int32)  # as whole numbers, among which NaN is the largest
     dist.all_reduce(amaxes, dist.ReduceOp.MAX, group)
     joined[:, AMAX] = amaxes.view(torch.float32)
-    torch._foreach_copy_(tables, list(joined.split([len(due.rows) for due in batch])))
+    torch._foreach_copy_(tables, list(joined.split([len(table) for table in tables])))
 
 
-def _update(batch: list[_Due], device: torch.device) -> None:
-    tables = []
-    for due in batch:
-        history, first = due.scaler.history, due.rows.start
-        length, scales = history.shape[1], due.scaler.table.data_ptr() + ROW_BYTES * first
-        view = (history.data_ptr() + 4 * first * length, 0, len(due.rows), length, length)
-        rule = _abi.AMAX_RULES[due.recipe.amax_compute_algo]
-        tables.append(_abi.UPDATE_SCALES.pack(scales, *view, due.recipe.margin, rule))
+def _update(batch: _Batch, device: torch.device) -> None:
+    tables, new = [], []
+    for scaler, (rows, recipe, _, _) in batch:
+        history, first = scaler.history, rows.start
+        length, scales = history.shape[1], scaler.table.data_ptr() + ROW_BYTES * first
+        start, rule = history.data_ptr() + 4 * first * length, _abi.AMAX_RULES[recipe.amax_compute_algo]
+        tables.append(_abi.UPDATE_SCALES.pack(scales, start, 0, len(rows), length, length, recipe.margin, rule))
+        if rows not in scaler.calibrated:
+            new.append((scaler, rows))
     _abi.run("update_scales", device, 0, b"".join(tables), len(batch))
 
     # Asking waits for the device. That ends once every tensor has had an amax that is finite and not zero.
-    new = [due for due in batch if due.rows not in due.scaler.calibrated]
     if new and not _abi.is_capturing(device):
-        for due, ready in zip(
-            new, torch.stack([due.scaler.has_history(due.rows) for due in new]).tolist(), strict=True
-        ):
-            if ready:
-                due.scaler.calibrated.add(due.rows)
+        ready = torch.stack([scaler.has_history(rows) for scaler, rows in new]).tolist()
+        for scaler, rows in itertools.compress(new, ready):
+            scaler.calibrated.add(rows)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -17,13 +18,15 @@ from .._linear import LayerNormLinear, Linear
 from .._norms import LayerNorm, RMSNorm
 from .._projection import Interleaving
 from .._route import Route, check_cols, check_floats, dtype_for
-from .._shortcut import hooks_of
+from .._shortcut import is_bare
 from . import _causal
 from ._core import DotProductAttention
 from ._masks import Mask, Masking, Side, Window
 from .rope import apply_rotary_pos_emb, check_angles, kernel_table
 
 Angles = Tensor | tuple[Tensor, Tensor] | None
+BandOptions = tuple[str | None, Window, bool | None]  # the mask's type, the window, and bottom_right_diagonal
+BiasOptions = tuple[str, Tensor | None, Tensor | None]  # its type, its values, and ALiBi's slopes
 
 
 class L2Normalization(nn.Module):
@@ -44,9 +47,9 @@ def _head_norm(kind: str | None, size: int, eps: float, device: Device) -> nn.Mo
     return None if kind is None else L2Normalization(eps)
 
 
-def _is_bare(module: nn.Module, kind: type) -> bool:
-    """Whether it is still what it was made as, and nobody waits for its call."""
-    return type(module) is kind and not any(hooks_of(module)) and "forward" not in module.__dict__
+def _pair_of(angles: Angles) -> tuple[Tensor, Tensor] | None:
+    """For the queries, and for the keys."""
+    return angles if isinstance(angles, tuple | None) else (angles, angles)
 
 
 class MultiheadAttention(Module):
@@ -193,40 +196,25 @@ class MultiheadAttention(Module):
     ) -> Any:
         """Gives y, then the last bias and the norm's output if they are asked for."""
         x, first = hidden_states, is_first_microbatch
+        band = attn_mask_type, window_size, bottom_right_diagonal
+        bias = core_attention_bias_type, core_attention_bias, alibi_slopes
         options = None  # where the call has another tensor, which a shortcut could not follow
-        if (
-            rotary_pos_emb
-            is cu_seqlens_q
-            is attention_mask
-            is core_attention_bias
-            is alibi_slopes
-            is inference_params
-            is None
-        ):
-            masks = attn_mask_type, window_size, bottom_right_diagonal, core_attention_bias_type
-            options = *masks, first, checkpoint_core_attention, _adds_input
-            if (shortcut := self._shortcut) and shortcut.suits(self, x, options):
+        if rotary_pos_emb is cu_seqlens_q is attention_mask is bias[1] is bias[2] is inference_params is None:
+            options = band, bias, first, checkpoint_core_attention, _adds_input
+            if shortcut := self._shortcut_for(x, options):
                 return self._by_batch(shortcut.run, x, self.training)
         refuse(inference_params=inference_params)
         self._check_rows("hidden_states", x)
-        core: dict[str, Any] = {
-            "attn_mask_type": attn_mask_type or self.attn_mask_type,
-            "window_size": window_size or self.window_size,
-            "bottom_right_diagonal": self.bottom_right_diagonal
-            if bottom_right_diagonal is None
-            else bottom_right_diagonal,
-        }
         queries = Side("q", cu_seqlens_q, cu_seqlens_q_padded, max_seqlen_q)
         keys = Side("kv", cu_seqlens_kv, cu_seqlens_kv_padded, max_seqlen_kv)
         if self.attention_type == "self" and cu_seqlens_kv is None:
-            keys = Side("kv", cu_seqlens_q, cu_seqlens_q_padded, max_seqlen_q)
-        angles = rotary_pos_emb if isinstance(rotary_pos_emb, tuple | None) else (rotary_pos_emb, rotary_pos_emb)
-        if not checkpoint_core_attention and self._is_one_layer():
-            bias = (core_attention_bias_type, core_attention_bias, alibi_slopes)
-            masking = Masking(self.core_attention._band(*core.values()), attention_mask, queries, keys, *bias)
-            if heads := self._causal_heads(x, masking, angles):
-                return self._run_as_one(x, heads, first, _adds_input, options)
+            keys = replace(queries, name="kv")
+        if not checkpoint_core_attention and (
+            layer := self._as_layer(x, attention_mask, band, queries, keys, bias, rotary_pos_emb, first)
+        ):
+            return self._run_as_one(x, layer, _adds_input, options)
 
+        core, angles = self._band_arguments(*band), _pair_of(rotary_pos_emb)
         q, k, v, normalized = self._project(x, encoder_output, first)
         if self.q_norm is not None and self.k_norm is not None and self.qk_norm_before_rope:
             q, k = self.q_norm(q), self.k_norm(k)
@@ -250,6 +238,13 @@ class MultiheadAttention(Module):
             raise ValueError(
                 f"{name} has the shape {shape}; {self.qkv_format} needs {len(self.qkv_format) - 1} dimensions"
             )
+
+    def _band_arguments(self, kind: str | None, window: Window, bottom_right: bool | None) -> dict[str, Any]:
+        return {
+            "attn_mask_type": kind or self.attn_mask_type,
+            "window_size": window or self.window_size,
+            "bottom_right_diagonal": self.bottom_right_diagonal if bottom_right is None else bottom_right,
+        }
 
     def _entrance(self) -> Any:
         if self.attention_type == "cross":
@@ -285,7 +280,7 @@ class MultiheadAttention(Module):
         if self.attention_type != "self" or self.tp_size > 1 or self.return_layernorm_output or self.q_norm is not None:
             return False
         kinds = (LayerNormLinear if self.input_layernorm else Linear, DotProductAttention, Linear)
-        return all(map(_is_bare, (self._entrance(), self.core_attention, self.proj), kinds))
+        return all(map(is_bare, (self._entrance(), self.core_attention, self.proj), kinds))
 
     def _causal_heads(self, x: Tensor, masking: Masking, angles: tuple[Tensor, Tensor] | None) -> CausalHeads | None:
         """None if the kernels cannot run this call."""
@@ -321,7 +316,23 @@ class MultiheadAttention(Module):
             return run(x, argument)
         return run(x.transpose(0, 1), argument).transpose(0, 1).contiguous()
 
-    def _run_as_one(self, x: Tensor, heads: CausalHeads, first: bool | None, adds_x: bool, options: object) -> Any:
+    def _as_layer(
+        self,
+        x: Tensor,
+        mask: Mask,
+        band: BandOptions,
+        queries: Side,
+        keys: Side,
+        bias: BiasOptions,
+        angles: Angles,
+        first: bool | None,
+    ) -> Layer | None:
+        """None if the C++ Attention cannot run this call."""
+        if not self._is_one_layer():
+            return None
+        masking = Masking(self.core_attention._band(*self._band_arguments(*band).values()), mask, queries, keys, *bias)
+        if (heads := self._causal_heads(x, masking, _pair_of(angles))) is None:
+            return None
         entrance = self._entrance()
         order = (
             Interleaving(heads.keys, heads.queries // heads.keys, heads.size) if self.qkv_weight_interleaved else None
@@ -334,10 +345,13 @@ class MultiheadAttention(Module):
             qkv.inputs,
         ):
             raise ValueError("the weights of this attention no longer have the shapes that it was made with")
-        dtype = dtype_for(x, entrance._first_weight())
-        route = Route.of(x, dtype, (qkv.scaler, out.scaler), self.training, entrance._default)
-        norm = entrance._norm() if self.input_layernorm else None
-        layer = Layer(Kind.ATTENTION, out.outputs, norm, [qkv, out], heads=heads, adds_x=adds_x and norm is not None)
+        norms = [entrance._norm()] if self.input_layernorm else []
+        return Layer(Kind.ATTENTION, out.outputs, norms, [qkv, out], heads=heads)
+
+    def _run_as_one(self, x: Tensor, layer: Layer, adds_x: bool, options: object) -> Any:
+        entrance = self._entrance()
+        route = Route.of(x, dtype_for(x, entrance._first_weight()), layer.scalers, self.training, entrance._default)
+        layer.adds_x = adds_x and bool(layer.norms)
         y = self._by_batch(route.run, x, layer)
         if options is not None and adds_x == layer.adds_x and not self.proj.return_bias:
             self._remember(route, x, y, options, entrance._default)
