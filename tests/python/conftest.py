@@ -5,6 +5,7 @@ import random
 import shutil
 import subprocess
 import tarfile
+import time
 import urllib.request
 from pathlib import Path
 
@@ -13,6 +14,10 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("OCTAVO_BUILD", ROOT / "build")).resolve()
 SHARED_DATA = ROOT.parent / "shared/data"
+
+# Checkpoints and chat templates hold the date. In this zone it is about noon, so no test sees the day change.
+os.environ["TZ"] = f"MID{time.gmtime().tm_hour - 12:+}"
+time.tzset()
 
 # Only the `hub_model` fixture may reach the hub. To all else, and so to a mistyped name, there is just the cache.
 # Workers inherit this process's environment, so the user's own choice travels under another name.
