@@ -22,13 +22,13 @@ def forget_shortcuts() -> None:
     _changes += 1
 
 
-def hooks_of(module: nn.Module) -> tuple[dict[int, Any], ...]:
+def _hooks_of(module: nn.Module) -> tuple[dict[int, Any], ...]:
     return module._forward_hooks, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks
 
 
-def is_bare(module: nn.Module, kind: type) -> bool:
+def is_bare(module: nn.Module, *kinds: type) -> bool:
     """Whether it is still what it was made as, and nobody waits for its call."""
-    return type(module) is kind and not any(hooks_of(module)) and "forward" not in module.__dict__
+    return type(module) in kinds and not any(_hooks_of(module)) and "forward" not in module.__dict__
 
 
 class Shortcut:
@@ -38,7 +38,7 @@ class Shortcut:
         modules = list(module.modules())
         self._owner, self._layer, self._dtype, self._kind = weakref.ref(module), layer, dtype, x.device.type
         self._default = default
-        self._hooks = [hooks for inner in modules[1:] for hooks in hooks_of(inner)]
+        self._hooks = [hooks for inner in modules[1:] for hooks in _hooks_of(inner)]
         tables: list[dict[str, Any]] = [table for one in modules for table in (one._parameters, one._modules)]
         self._tables = [table for table in tables for _ in table]
         self._names = [name for table in tables for name in table]

@@ -15,9 +15,9 @@ from ._layer import Layer, transformer_of
 from ._mlp import LayerNormMLP
 from ._norms import LayerNorm, RMSNorm
 from ._route import Route, autocast_dtype, check_floats
-from ._shortcut import hooks_of, is_bare
+from ._shortcut import is_bare
 from .attention._masks import Mask, Side, Window
-from .attention._multi_head import Angles, MultiheadAttention
+from .attention._multi_head import Angles, MultiheadAttention, shortcut_options
 
 
 class TransformerLayer(Module):
@@ -186,11 +186,10 @@ class TransformerLayer(Module):
     ) -> Tensor:
         band = self_attn_mask_type, window_size, bottom_right_diagonal
         bias = core_attention_bias_type, core_attention_bias, alibi_slopes
-        options = None  # where the call has another tensor, which a shortcut could not follow
-        if rotary_pos_emb is cu_seqlens_q is attention_mask is bias[1] is bias[2] is inference_params is None:
-            options = band, bias, is_first_microbatch, checkpoint_core_attention
-            if shortcut := self._shortcut_for(hidden_states, options):
-                return self.self_attention._by_batch(shortcut.run, hidden_states, self.training)
+        tensors = rotary_pos_emb, cu_seqlens_q, attention_mask, inference_params
+        options = shortcut_options(band, bias, tensors, is_first_microbatch, checkpoint_core_attention)
+        if options and (shortcut := self._shortcut_for(hidden_states, options)):
+            return self.self_attention._by_batch(shortcut.run, hidden_states, self.training)
         refuse(inference_params=inference_params)
         x = check_floats("hidden_states", hidden_states)
         x = x.to(autocast_dtype(x) or x.dtype)
@@ -233,12 +232,10 @@ class TransformerLayer(Module):
     def _is_one_layer(self) -> bool:
         """Whether the C++ TransformerLayer can stand for the two modules inside this one."""
         attention, mlp = self.self_attention, self.layernorm_mlp
-        is_usual = self.layer_type == "encoder" and not (
-            self.parallel_attention_mlp or self.output_layernorm or self.apply_residual_connection_post_layernorm
-        )
         return (
-            is_usual
-            and not (self.training and (self.hidden_dropout or self.drop_path_rate))
+            self.layer_type == "encoder"
+            and not (self.parallel_attention_mlp or self.output_layernorm)
+            and self._adds_directly(self.drop_path_rate)
             and is_bare(attention, MultiheadAttention)
             and is_bare(mlp, LayerNormMLP)
             and attention.input_layernorm
@@ -253,11 +250,14 @@ class TransformerLayer(Module):
             self._remember(route, x, y, options)
         return y
 
-    def _add(self, branch: torch.nn.Module, path_rate: float, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    def _adds_directly(self, path_rate: float) -> bool:
+        """Whether a branch's last GEMM can add the branch's input."""
         drops = self.training and (self.hidden_dropout or path_rate)
-        is_ours = type(branch) in (MultiheadAttention, LayerNormMLP) and not any(hooks_of(branch))
-        if is_ours and not drops and not self.apply_residual_connection_post_layernorm:
-            y: Tensor = branch(x, *args, **kwargs, _adds_input=True)  # in its last GEMM
+        return not drops and not self.apply_residual_connection_post_layernorm
+
+    def _add(self, branch: torch.nn.Module, path_rate: float, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if is_bare(branch, MultiheadAttention, LayerNormMLP) and self._adds_directly(path_rate):
+            y: Tensor = branch(x, *args, **kwargs, _adds_input=True)
             return y
         out = branch(x, *args, **kwargs)
         y, residual = out if isinstance(out, tuple) else (out, x)

@@ -47,6 +47,11 @@ def _head_norm(kind: str | None, size: int, eps: float, device: Device) -> nn.Mo
     return None if kind is None else L2Normalization(eps)
 
 
+def shortcut_options(band: BandOptions, bias: BiasOptions, tensors: tuple[object, ...], *flags: object) -> object:
+    """None where the call has a tensor beside its input, which a shortcut could not follow."""
+    return (band, bias, flags) if all(one is None for one in (*bias[1:], *tensors)) else None
+
+
 def _pair_of(angles: Angles) -> tuple[Tensor, Tensor] | None:
     """For the queries, and for the keys."""
     return angles if isinstance(angles, tuple | None) else (angles, angles)
@@ -198,11 +203,10 @@ class MultiheadAttention(Module):
         x, first = hidden_states, is_first_microbatch
         band = attn_mask_type, window_size, bottom_right_diagonal
         bias = core_attention_bias_type, core_attention_bias, alibi_slopes
-        options = None  # where the call has another tensor, which a shortcut could not follow
-        if rotary_pos_emb is cu_seqlens_q is attention_mask is bias[1] is bias[2] is inference_params is None:
-            options = band, bias, first, checkpoint_core_attention, _adds_input
-            if shortcut := self._shortcut_for(x, options):
-                return self._by_batch(shortcut.run, x, self.training)
+        tensors = rotary_pos_emb, cu_seqlens_q, attention_mask, inference_params
+        options = shortcut_options(band, bias, tensors, first, checkpoint_core_attention, _adds_input)
+        if options and (shortcut := self._shortcut_for(x, options)):
+            return self._by_batch(shortcut.run, x, self.training)
         refuse(inference_params=inference_params)
         self._check_rows("hidden_states", x)
         queries = Side("q", cu_seqlens_q, cu_seqlens_q_padded, max_seqlen_q)
