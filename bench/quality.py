@@ -1,6 +1,6 @@
 """Trains one model on a corpus in several precisions, and compares their validation bits a byte.
 
-python3 bench/quality.py TRAIN VALID [--variants bf16 fp8] [--seeds 3] [--wide]
+python3 bench/quality.py TRAIN VALID [--variants bf16 fp8] [--seeds 3] [--repeats 1] [--wide]
 """
 
 import argparse
@@ -37,9 +37,9 @@ def model_flags(wide: bool, scratch: Path) -> list[object]:
     return ["--model", scratch / "config.json", "--steps", 400, "--lr", 5e-4]
 
 
-def bits_per_byte(options: argparse.Namespace, variant: str, seed: int) -> float:
+def bits_per_byte(options: argparse.Namespace, variant: str, seed: int, repeat: int) -> float:
     with tempfile.TemporaryDirectory() as scratch:
-        out = (options.keep or Path(scratch)) / f"{variant}-{seed}"
+        out = (options.keep or Path(scratch)) / f"{variant}-{seed}-{repeat}"
         command = ["train", *model_flags(options.wide, Path(scratch)), *COMMON.split(), *VARIANTS[variant].split()]
         command += ["--seed", seed, "--data", options.train, "--valid", options.valid, "--out", out]
         return float(run(options.program, *command)["valid_bits_per_byte"])
@@ -51,20 +51,21 @@ def main() -> None:
     parser.add_argument("valid", type=Path)
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=1, help="runs of each seed, which differ on a GPU")
     parser.add_argument("--wide", action="store_true", help="400 steps at width 2,048, in place of `small`")
     parser.add_argument("--keep", type=Path, help="a folder to keep the runs in")
     add_program_option(parser)
     options = parser.parse_args()
 
     with ThreadPoolExecutor(2) as pool:  # one run starts or saves while the other trains
-        seeds = range(options.seeds)
-        runs = {name: [pool.submit(bits_per_byte, options, name, seed) for seed in seeds] for name in options.variants}
+        each_run = [(seed, repeat) for repeat in range(options.repeats) for seed in range(options.seeds)]
+        runs = {name: [pool.submit(bits_per_byte, options, name, *at) for at in each_run] for name in options.variants}
         means: list[float] = []
         for variant, futures in runs.items():
             figures = [future.result() for future in futures]
             means.append(statistics.mean(figures))
             each = " ".join(f"{figure:.4f}" for figure in figures)
-            print(f"{variant:12} {each}  mean {means[-1]:.4f}  {means[-1] / means[0] - 1:+.2%}", flush=True)
+            print(f"{variant:12} {each}  mean {means[-1]:.4f}  {means[-1] / means[0] - 1:+.3%}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,18 @@
 """Trains a translator by every objective, beside baselines of the same steps, and prints their chrF.
 
-python3 bench/translation_stages.py FOLDER --out DIR [--only STAGE...] [--set STAGE:FLAG=VALUE,...]
-                                    [--also STAGE:FLAG=VALUE,...] [--test [FLORES]]
+python3 bench/translation_stages.py FOLDER --out DIR [--only STAGE...] [--set STAGE:FLAG=VALUE,...] [--test [FLORES]]
 
 FOLDER has train, dev and test files in English and one other language. The stages run as a pipeline, so a second call
-repeats only what has changed. `--also` adds a stage's variant; the best on dev stands for them all. `--test` measures
-those, and their gains with an interval from a paired bootstrap.
+repeats only what has changed. Distillation, GRPO and their baselines each try five settings, and the best on dev stands
+for them all. `--only` takes a stage, or one setting such as grpo-2. `--test` measures the best, and their gains with an
+interval from a paired bootstrap.
 """
 
 import argparse
 import json
 import random
 import statistics
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,24 @@ STAGES: dict[str, Flags] = {
     "dpo": {"model": "@teacher", "objective": "dpo", "data": "@pairs", "batch": 128, "steps": 300},
     "cpo": {"model": "@teacher", "objective": "cpo", "data": "@pairs", "batch": 128, "steps": 300},
 }
+SETTINGS: dict[str, list[Flags]] = {
+    "alone": [{}, {"dropout": 0}, {"dropout": 0.05}, {"lr": 4e-3}, {"dropout": 0.05, "lr": 4e-3}],
+    "student": [
+        {},
+        {"dropout": 0},
+        {"dropout": 0, "lr": 4e-3},
+        {"dropout": 0, "lr": 4e-3, "kl-mix": 0.5},
+        {"dropout": 0, "lr": 4e-3, "teacher-beams": 4, "epochs": 6},  # twice the rows, so as many steps
+    ],
+    "tuned": [{}, {"lr": 6e-5}, {"lr": 2e-4}, {"lr": 6e-5, "dropout": 0.1}, {"lr": 6e-5, "both-directions": True}],
+    "grpo": [
+        {},
+        {"lr": 6e-5},
+        {"lr": 2e-4},
+        {"lr": 6e-5, "temperature": 1},
+        {"lr": 6e-5, "temperature": 0.85, "samples": 16, "batch": 128},
+    ],
+}
 BASELINES = {"student": ["alone"]} | {name: ["teacher", "tuned"] for name in ("grpo", "dpo", "cpo")}
 
 
@@ -63,12 +82,22 @@ def files_of(folder: Path, part: str, language: str) -> Flags:
     return {"source": str(folder / f"{part}.en"), "target": str(folder / f"{part}.{language}")}
 
 
+def all_stages(changes: Sequence[tuple[str, Flags]] = ()) -> dict[str, Flags]:
+    stages: dict[str, Flags] = {}
+    for name, flags in STAGES.items():
+        changed = flags | {key: value for stage, change in changes if stage == name for key, value in change.items()}
+        tried = {f"{name}-{number}": changed | own for number, own in enumerate(SETTINGS.get(name, []), 1)}
+        stages |= tried or {name: changed}
+    return stages
+
+
+def family_of(name: str) -> str:
+    return name.partition("-")[0]
+
+
 def write_pipeline(options: argparse.Namespace, language: str) -> Path:
-    stages = {name: dict(flags) for name, flags in STAGES.items() if name in options.only}
-    for name, flags in options.set:
-        stages[name] |= flags
-    for number, (name, flags) in enumerate(options.also, 1):
-        stages[f"{name}-{number}"] = stages[name] | flags
+    only = set(options.only)
+    stages = {name: flags for name, flags in all_stages(options.set).items() if {name, family_of(name)} & only}
     tables = [("", {"out": str(options.out), "precision": options.precision})]
     for name, flags in stages.items():
         data = {} if "data" in flags else files_of(options.folder, "train", language)
@@ -133,9 +162,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--precision", choices=["fp8", "bf16"], default="fp8")
     parser.add_argument("--beams", type=int, default=4)
-    parser.add_argument("--only", nargs="+", choices=STAGES, default=list(STAGES))
+    parser.add_argument("--only", nargs="+", choices=STAGES | all_stages(), default=list(STAGES), metavar="STAGE")
     parser.add_argument("--set", nargs="+", type=change_of, default=[])
-    parser.add_argument("--also", nargs="+", type=change_of, default=[])
     parser.add_argument("--test", type=Path, nargs="?", const=Path())
     add_program_option(parser)
     options = parser.parse_args()
@@ -146,7 +174,7 @@ def main() -> None:
         if "test" not in stage:
             continue
         print(f"{describe(stage['name'] + ', dev', stage['test'])}  trained in {stage['seconds']:.0f} s", flush=True)
-        name = stage["name"].partition("-")[0]
+        name = family_of(stage["name"])
         best[name] = max(best.get(name, stage), stage, key=lambda one: one["test"]["chrf"])
     if options.test is not None:
         test(options, language, best)
