@@ -20,6 +20,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 Weights = dict[str, Tensor]
+Layers = Callable[[Tensor, int], Tensor]  # all of them, on the micro-batch of that number
 
 
 class Preset(NamedTuple):
@@ -41,13 +42,9 @@ PRESETS = {
 class Decoder:
     def __init__(self, preset: Preset) -> None:
         self.preset, self.is_gpt = preset, preset.style == "gpt2"
-        depth, width, mlp, vocabulary = preset.sizes
+        _, width, _, vocabulary = preset.sizes
         self.head_size = width // preset.heads[0]
         self.parameters: list[Tensor] = []
-        matrices: dict[str, tuple[int, ...]] = {"out": (width, width)}
-        matrices |= {"qkv": (width + 2 * preset.heads[1] * self.head_size, width)}
-        matrices |= {"up": (mlp if self.is_gpt else 2 * mlp, width), "down": (width, mlp)}
-        self.layers = [self.weights(matrices | {"first": (width,), "second": (width,)}) for _ in range(depth)]
         self.last = self.weights({"norm": (width,)})
         self.embedding = self.parameter(vocabulary, width)
         self.last["head"] = self.embedding if preset.tied else self.parameter(vocabulary, width)
@@ -98,21 +95,36 @@ class Decoder:
         return F.cross_entropy(logits.float().view(targets.numel(), -1), targets.reshape(-1))
 
 
-def make_step(preset: Preset, compiled: bool) -> Callable[[], Tensor]:
+def plain_layers(model: Decoder, compiled: bool) -> Layers:
+    depth, width, mlp, _ = model.preset.sizes
+    matrices: dict[str, tuple[int, ...]] = {"out": (width, width)}
+    matrices |= {"qkv": (width + 2 * model.preset.heads[1] * model.head_size, width)}
+    matrices |= {"up": (mlp if model.is_gpt else 2 * mlp, width), "down": (width, mlp)}
+    layers = [model.weights(matrices | {"first": (width,), "second": (width,)}) for _ in range(depth)]
+    layer = torch.compile(model.layer, dynamic=False, disable=not compiled)
+
+    def run(x: Tensor, _micro_batch: int) -> Tensor:
+        for weights in layers:
+            x = layer(x, weights)
+        return x
+
+    return run
+
+
+def make_step(preset: Preset, make_layers: Callable[[Decoder, bool], Layers], compiled: bool) -> Callable[[], Tensor]:
     """Each call trains on fresh random tokens, and returns the last loss."""
     model = Decoder(preset)
-    layer = torch.compile(model.layer, dynamic=False, disable=not compiled)
+    layers = make_layers(model, compiled)
     loss_of = torch.compile(model.loss, dynamic=False, disable=not compiled)
     micro_batches, rows, length = preset.step
     optimizer = torch.optim.AdamW(model.parameters, lr=1e-4, fused=True, capturable=compiled)
 
     def step() -> Tensor:
-        for tokens in torch.randint(preset.sizes[3], (micro_batches, rows, length + 1), device=model.embedding.device):
+        batches = torch.randint(preset.sizes[3], (micro_batches, rows, length + 1), device=model.embedding.device)
+        for number, tokens in enumerate(batches):
             x = F.embedding(tokens[:, :-1], model.embedding)
             x = x if model.positions is None else x + model.positions
-            for weights in model.layers:
-                x = layer(x, weights)
-            loss = loss_of(x, tokens[:, 1:])
+            loss = loss_of(layers(x, number), tokens[:, 1:])
             torch.autograd.backward(loss / micro_batches)
         torch.nn.utils.clip_grad_norm_(model.parameters, 1)
         optimizer.step()
@@ -124,8 +136,8 @@ def make_step(preset: Preset, compiled: bool) -> Callable[[], Tensor]:
 
 def as_graph(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
     with torch.Stream():
-        step()
-        step()
+        for _ in range(3):
+            step()
     torch.cuda.synchronize()
     recording = torch.cuda.CUDAGraph()
     with torch.cuda.graph(recording):
@@ -146,14 +158,14 @@ def seconds_a_step(step: Callable[[], Tensor], count: int) -> float:
     return (time.perf_counter() - start) / count
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def measure(description: str | None, make_layers: Callable[[Decoder, bool], Layers]) -> None:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("shape", choices=PRESETS)
     parser.add_argument("--seconds", type=float, default=5)
     options = parser.parse_args()
     preset, gpu = PRESETS[options.shape], torch.cuda.is_available()
     with torch.device("cuda" if gpu else "cpu"):
-        step = make_step(preset, compiled=gpu)
+        step = make_step(preset, make_layers, compiled=gpu)
     with sdpa_kernel(SDPBackend.CUDNN_ATTENTION) if gpu else contextlib.nullcontext():
         if gpu and preset.step[0] == 1:
             step = as_graph(step)
@@ -164,4 +176,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    measure(__doc__, plain_layers)

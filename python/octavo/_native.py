@@ -52,9 +52,9 @@ def version() -> str:
     return str(library().octavo_version().decode())
 
 
-def function(name: str, *parameters: type) -> Callable[..., None]:
+def function(name: str, *parameters: type, holds_gil: bool = False) -> Callable[..., None]:
     """One that returns a status, as one that raises."""
-    entry = library()[name]
+    entry = (ctypes.PyDLL(library()._name) if holds_gil else library())[name]
     entry.argtypes = parameters
 
     def call(*arguments: object) -> None:

@@ -102,8 +102,8 @@ class Backend {
   /// Returns a way to queue the ops of `work` again and again; on a GPU, as one graph. Nothing runs yet.
   virtual Work record(const Work& work) = 0;
 
-  /// From now on, work joins another library's queue: on a GPU, that CUDA stream. Any thread may call it and then run
-  /// ops.
+  /// Until the next `record`, work joins another library's queue: on a GPU, that CUDA stream. Any thread may call it
+  /// and then run ops.
   virtual void queue_on(void* /*stream*/) {}
 
   /// All the peers call it at once. Null where the device's memory is the host's, which MPI then moves.

@@ -26,8 +26,6 @@ class Visit {
 
   Backend& backend() const { return *backend_; }
   Arena& scratch() { return scratch_; }
-  /// Dry if the call is.
-  Arena arena_at(void* memory, int64_t bytes) const { return scratch_.dry() ? Arena() : Arena(memory, bytes); }
 
  private:
   Place& place_;

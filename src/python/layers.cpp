@@ -39,10 +39,10 @@ Layouts layouts_of(const CastWeight& weight, Casts casts, int64_t outputs, int64
 /// One pass through one layer.
 class LayerPass {
  public:
-  LayerPass(Visit& visit, const LayerCall& call)
+  LayerPass(Backend& backend, Arena& scratch, const LayerCall& call)
       : call_(call),
-        context_{visit.backend(), visit.scratch(), call.dtype, call.scaling, call.margin},
-        saved_(visit.arena_at(call.saved, call.saved_bytes)) {}
+        context_{backend, scratch, call.dtype, call.scaling, call.margin},
+        saved_(scratch.dry() ? Arena() : Arena(call.saved, call.saved_bytes)) {}
 
   /// Gives the bytes that are kept for the backward pass.
   int64_t run() {
@@ -193,6 +193,14 @@ void cast_weight(Place& place, WeightCall& call) {
                        layouts_of(call.out, call.casts, call.outputs, call.inputs)});
 }
 
+Backend::Work record_layer(Place& place, const LayerCall& call) {
+  const Visit visit(place);
+  return visit.backend().record([&backend = visit.backend(), place, call] {
+    Arena scratch(place.scratch, place.scratch_bytes);
+    LayerPass(backend, scratch, call).run();
+  });
+}
+
 }  // namespace
 }  // namespace octavo::python
 
@@ -203,6 +211,23 @@ int32_t octavo_cast_weight(octavo::python::Place* place, octavo::python::WeightC
 int32_t octavo_run_layer(octavo::python::Place* place, octavo::python::LayerCall* call) {
   return octavo::python::status_of([&] {
     octavo::python::Visit visit(*place);
-    call->saved_bytes = octavo::python::LayerPass(visit, *call).run();
+    call->saved_bytes = octavo::python::LayerPass(visit.backend(), visit.scratch(), *call).run();
   });
+}
+
+int32_t octavo_record_layer(octavo::python::Place* place, octavo::python::LayerCall* call,
+                            octavo::Backend::Work** recording) {
+  return octavo::python::status_of(
+      [&] { *recording = new octavo::Backend::Work(octavo::python::record_layer(*place, *call)); });
+}
+
+int32_t octavo_replay(octavo::python::Place* place, const octavo::Backend::Work* recording) {
+  return octavo::python::status_of([&] {
+    const octavo::python::Visit visit(*place);
+    (*recording)();
+  });
+}
+
+int32_t octavo_free_recording(octavo::Backend::Work* recording) {
+  return octavo::python::status_of([&] { delete recording; });
 }

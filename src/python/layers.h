@@ -107,4 +107,9 @@ struct LayerCall {
 extern "C" {
 int32_t octavo_cast_weight(octavo::python::Place* place, octavo::python::WeightCall* call);
 int32_t octavo_run_layer(octavo::python::Place* place, octavo::python::LayerCall* call);
+/// Runs nothing. Each replay is that call again, at the same addresses and on the stream of its own place.
+int32_t octavo_record_layer(octavo::python::Place* place, octavo::python::LayerCall* call,
+                            octavo::Backend::Work** recording);
+int32_t octavo_replay(octavo::python::Place* place, const octavo::Backend::Work* recording);
+int32_t octavo_free_recording(octavo::Backend::Work* recording);
 }

@@ -98,15 +98,19 @@ _PARAMETERS = {
     "update_scales": (ctypes.POINTER(Place), ctypes.c_char_p, c_int64),
     "cast_weight": (ctypes.POINTER(Place), ctypes.POINTER(WeightCall)),
     "run_layer": (ctypes.POINTER(Place), ctypes.POINTER(LayerCall)),
+    "record_layer": (ctypes.POINTER(Place), ctypes.POINTER(LayerCall), ctypes.POINTER(c_void_p)),
+    "replay": (ctypes.POINTER(Place), c_void_p),
+    "free_recording": (c_void_p,),
 }
 
 
 @functools.cache
 def function(name: str) -> Callable[..., None]:
-    return _native.function(f"octavo_{name}", *_PARAMETERS[name])
+    """A thread that waits for the whole device fails while a graph is captured, so Python's other threads pause."""
+    return _native.function(f"octavo_{name}", *_PARAMETERS[name], holds_gil=name == "record_layer")
 
 
-def _call(name: str, device: torch.device, scratch: int | None, size: int, arguments: tuple[object, ...]) -> Place:
+def call_on(name: str, device: torch.device, scratch: int | None, size: int, *arguments: object) -> Place:
     """On the device's current stream. PyTorch's public calls for the stream and the device are much slower."""
     is_deterministic, gpu = torch._C._get_deterministic_algorithms(), device.index
     if gpu is None or device.type != "cuda":
@@ -124,12 +128,12 @@ def _call(name: str, device: torch.device, scratch: int | None, size: int, argum
 
 def measure(name: str, device: torch.device, *arguments: object) -> int:
     """Runs nothing. Gives the bytes of scratch space that the call needs; it writes other sizes into its arguments."""
-    return int(_call(name, device, None, 0, arguments).scratch_bytes)
+    return int(call_on(name, device, None, 0, *arguments).scratch_bytes)
 
 
 def run(name: str, device: torch.device, scratch_bytes: int, *arguments: object) -> None:
     scratch = memory(scratch_bytes, device) if scratch_bytes else None
-    _call(name, device, ANY_ADDRESS if scratch is None else scratch.data_ptr(), scratch_bytes, arguments)
+    call_on(name, device, ANY_ADDRESS if scratch is None else scratch.data_ptr(), scratch_bytes, *arguments)
 
 
 def memory(size: int, device: torch.device) -> Tensor:

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 
 import torch
 
+# Old releases of PyTorch cannot tell, and so may always have some.
+_saved_tensor_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", lambda _: True)
+
 
 class _Call(NamedTuple):
     number: int  # of the next autograd node of its thread
@@ -24,6 +27,8 @@ class Calls:
 
     def add(self, casting: Any, is_hidden: bool, has_backward: bool) -> None:
         self._repeats.clear()  # of a pass that ended with an exception
+        if torch.is_grad_enabled() and not _saved_tensor_hooks(True):
+            return  # it is in no checkpoint of either kind
         calls = self._with_backward if has_backward else self._without
         calls.append(_Call(torch._C._autograd._get_sequence_nr(), is_hidden, casting))
 

@@ -3,6 +3,7 @@
 A small model's step is bound by Python. So a Plan works out once all that stays the same from call to call.
 """
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -17,6 +18,7 @@ from ._casting import Casting
 from ._layer import Layer
 from ._linear_plan import LinearPlan
 from ._norm_plan import NormPlan
+from ._replays import MOST_VALUES, Replays
 
 
 def run_layer(layer: Layer, x: Tensor, casting: Casting | None = None) -> Tensor:
@@ -80,6 +82,8 @@ class _Plan:
         vectors = [*layer.operands[:of_norms], *(bias for one in layer.projections for bias in one.biases)]
         self.vector_grads = _VectorGrads(sizes, {vector.dtype for vector in vectors if vector is not None})
         self.scratch_bytes: dict[object, int] = {}
+        is_bound_by_launches = bool(self.linears) and x.numel() <= MOST_VALUES
+        self._run = Replays().run if is_bound_by_launches else functools.partial(_abi.run, "run_layer")
 
     def _new_call(self, documents: Sequence[Tensor | None]) -> _abi.LayerCall:
         call = _abi.LayerCall.from_buffer_copy(self.call)
@@ -112,7 +116,7 @@ class _Plan:
         scratch_bytes = self._measured(call, "forward")
         saved = _abi.memory(call.saved_bytes, self.device)
         call.saved = saved.data_ptr()
-        _abi.run("run_layer", self.device, scratch_bytes, call)
+        self._run(self.device, scratch_bytes, call)
 
         if casting is not None:
             casting.end_forward()
@@ -150,7 +154,7 @@ class _Plan:
             weight_grads.append(linear.point_at_grad(views, self.device))
             views.bias_grad = bias_grad
             variant += views.weight_grad_dtype, views.adds_weight_grad
-        _abi.run("run_layer", self.device, self._measured(call, tuple(variant)), call)
+        self._run(self.device, self._measured(call, tuple(variant)), call)
 
         vector_grads = self.vector_grads.results(vectors)
         x_grad = _abi.unpadded(x_grad, call.x_cols) if x_grad is not None and self.gives_x_grad else None

@@ -131,8 +131,8 @@ class CudaBackend final : public Backend {
     if (is_set("OCTAVO_NO_GRAPHS")) return work;
     cudaGraphExec_t executable = nullptr;
     check(cudaGraphInstantiate(&executable, capture(work).get(), 0), "build a graph");
-    return [graph = std::shared_ptr<CUgraphExec_st>(executable, cudaGraphExecDestroy), stream = stream_] {
-      check(cudaGraphLaunch(graph.get(), stream), "replay a graph");
+    return [this, graph = std::shared_ptr<CUgraphExec_st>(executable, cudaGraphExecDestroy)] {
+      check(cudaGraphLaunch(graph.get(), stream_), "replay a graph");
     };
   }
 
@@ -155,7 +155,9 @@ class CudaBackend final : public Backend {
     return std::visit([&](const auto& alternative) { return cuda::execute_as_one(alternative, queue); }, op);
   }
 
+  /// On our own stream, since another library's may be the default one, which cannot be captured.
   OwnedGraph capture(const Work& work) {
+    queue_on(own_stream_.get());
     check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeThreadLocal), "start recording a graph");
     cudaGraph_t graph = nullptr;
     try {
