@@ -46,6 +46,7 @@ class LayerPass {
 
   /// Gives the bytes that are kept for the backward pass.
   int64_t run() {
+    if (vector_sums_) context_.run(Fill{vector_sums_});
     switch (call_.kind) {
       case LayerKind::norm: run_norm(); break;
       case LayerKind::linear: run_linear(); break;
@@ -54,6 +55,7 @@ class LayerPass {
       case LayerKind::mixing: run_mixing(); break;
       case LayerKind::transformer: run_transformer(); break;
     }
+    if (vector_sums_.dtype != vector_grads_.dtype) context_.run(Cast{vector_sums_, {vector_grads_}});
     return saved_.peak();
   }
 
@@ -110,6 +112,11 @@ class LayerPass {
   Tensor residual() const { return call_.adds_x ? x_ : Tensor{}; }
   InputGrad x_grad() const { return {{rows_at(call_.x_grad, call_.x_cols)}, call_.adds_x ? y_grad_ : Tensor{}}; }
 
+  Tensor sums_at(VectorStart start, int64_t size) const {
+    if (!vector_sums_ || start < 0) return {};
+    return padded_view(static_cast<float*>(vector_sums_.data) + start, DType::f32, 1, size);
+  }
+
   Sequences sequences() const {
     return {Tensor::dense(call_.attention.positions, DType::i32, 1, call_.rows), call_.attention.documents};
   }
@@ -132,10 +139,10 @@ class LayerPass {
 
   LayerNorm norm(size_t branch) const {
     const NormViews& views = call_.norms[branch];
-    const auto vector = [&](void* data, DType dtype) { return padded_view(data, dtype, 1, call_.x_cols); };
-    return {{views.kind, views.epsilon, vector(views.gain, views.dtype), vector(views.bias, views.dtype)},
-            vector(views.gain_grad, DType::f32),
-            vector(views.bias_grad, DType::f32)};
+    const auto vector = [&](void* data) { return padded_view(data, views.dtype, 1, call_.x_cols); };
+    return {{views.kind, views.epsilon, vector(views.gain), vector(views.bias)},
+            sums_at(views.gain_grad, call_.x_cols),
+            sums_at(views.bias_grad, call_.x_cols)};
   }
 
   Layouts weight_of(const LinearViews& views) {
@@ -162,7 +169,7 @@ class LayerPass {
             .weight = weight_of(views),
             .bias = padded_view(views.bias, call_.dtype, 1, views.outputs),
             .weight_grad = padded_view(views.weight_grad, views.weight_grad_dtype, views.outputs, views.inputs),
-            .bias_grad = padded_view(views.bias_grad, DType::f32, 1, views.outputs),
+            .bias_grad = sums_at(views.bias_grad, views.outputs),
             .input_quantizer = quantizer_of(call_.casts, DType::e4m3, views.input_scale, Blocks::strips),
             .grad_quantizer = quantizer_of(call_.casts, call_.grad_format, views.grad_scale, Blocks::strips),
             .fast_forward = call_.fast_forward,
@@ -183,6 +190,11 @@ class LayerPass {
   Tensor x_ = rows_at(call_.x, call_.x_cols);
   Tensor y_ = rows_at(call_.y, call_.y_cols);
   Tensor y_grad_ = rows_at(call_.y_grad, call_.y_cols);
+  Tensor vector_grads_ = padded_view(call_.vector_grads, call_.vector_grads_dtype, 1, call_.vector_grads_size);
+  /// The kernels add to them in FP32.
+  Tensor vector_sums_ = vector_grads_ && vector_grads_.dtype != DType::f32
+                            ? context_.scratch.vector(DType::f32, vector_grads_.cols)
+                            : vector_grads_;
 };
 
 void cast_weight(Place& place, WeightCall& call) {

@@ -39,6 +39,9 @@ struct WeightCall {
   Scaling scaling = Scaling::frozen;
 };
 
+/// Where a gain's or a bias's gradient starts among LayerCall::vector_grads; negative for none.
+using VectorStart = int64_t;
+
 struct LinearViews {
   int64_t inputs = 0;
   int64_t outputs = 0;
@@ -48,7 +51,7 @@ struct LinearViews {
   Scale* input_scale = nullptr;
   Scale* grad_scale = nullptr;
   void* weight_grad = nullptr;  ///< in the forward pass, any address if there will be one
-  float* bias_grad = nullptr;
+  VectorStart bias_grad = -1;
   DType weight_dtype = DType::bf16;
   DType weight_grad_dtype = DType::bf16;
   bool adds_weight_grad = false;
@@ -58,8 +61,8 @@ struct LinearViews {
 struct NormViews {
   void* gain = nullptr;  ///< null for no norm
   void* bias = nullptr;
-  float* gain_grad = nullptr;
-  float* bias_grad = nullptr;
+  VectorStart gain_grad = -1;
+  VectorStart bias_grad = -1;
   float epsilon = 0;
   NormKind kind = NormKind::layer;
   DType dtype = DType::bf16;
@@ -81,8 +84,10 @@ struct LayerCall {
   int64_t y_cols = 0;
   void* x = nullptr;
   void* y = nullptr;
-  void* y_grad = nullptr;  ///< null in the forward pass
-  void* x_grad = nullptr;  ///< optional for a linear layer with no norm
+  void* y_grad = nullptr;        ///< null in the forward pass
+  void* x_grad = nullptr;        ///< optional for a linear layer with no norm
+  void* vector_grads = nullptr;  ///< written
+  int64_t vector_grads_size = 0;
   void* saved = nullptr;
   int64_t saved_bytes = 0;         ///< written by a dry call
   std::array<NormViews, 2> norms;  ///< in the order in which they run
@@ -95,6 +100,7 @@ struct LayerCall {
   Casts casts = Casts::none;
   Scaling scaling = Scaling::frozen;  ///< of the tensors that this pass casts first
   DType grad_format = DType::e5m2;
+  DType vector_grads_dtype = DType::f32;
   bool fast_forward = false;
   bool fast_input_grad = false;
   bool fast_weight_grad = false;

@@ -58,14 +58,17 @@ class LinearViews(ctypes.Structure):
     _fields_ = _fields(
         (c_int64, "inputs outputs"),
         (c_void_p, "weight"),
-        (c_void_p, "weight_scale straight transposed bias input_scale grad_scale weight_grad bias_grad"),
+        (c_void_p, "weight_scale straight transposed bias input_scale grad_scale weight_grad"),
+        (c_int64, "bias_grad"),
         (c_uint8, "weight_dtype weight_grad_dtype"),
         (c_bool, "adds_weight_grad saves_transposed"),
     )
 
 
 class NormViews(ctypes.Structure):
-    _fields_ = _fields((c_void_p, "gain bias gain_grad bias_grad"), (c_float, "epsilon"), (c_uint8, "kind dtype"))
+    _fields_ = _fields(
+        (c_void_p, "gain bias"), (c_int64, "gain_grad bias_grad"), (c_float, "epsilon"), (c_uint8, "kind dtype")
+    )
 
 
 class AttentionViews(ctypes.Structure):
@@ -82,13 +85,15 @@ class AttentionViews(ctypes.Structure):
 class LayerCall(ctypes.Structure):
     _fields_ = _fields(
         (c_int64, "rows x_cols y_cols"),
-        (c_void_p, "x y y_grad x_grad saved"),
+        (c_void_p, "x y y_grad x_grad vector_grads"),
+        (c_int64, "vector_grads_size"),
+        (c_void_p, "saved"),
         (c_int64, "saved_bytes"),
         (NormViews * 2, "norms"),
         (LinearViews * 4, "linears"),
         (AttentionViews, "attention"),
         (c_int32, "margin"),
-        (c_uint8, "kind dtype activation casts scaling grad_format"),
+        (c_uint8, "kind dtype activation casts scaling grad_format vector_grads_dtype"),
         (c_bool, "fast_forward fast_input_grad fast_weight_grad for_backward adds_x"),
     )
 

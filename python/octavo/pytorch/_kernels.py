@@ -33,20 +33,27 @@ def _layouts_of(tensors: Sequence[Tensor | None]) -> list[tuple[Any, ...]]:
 
 
 class _VectorGrads:
-    """The gradients of the gain and the biases. The kernels add to them in FP32, so they share one zeroed buffer."""
+    """The gradients of the gains and the biases, which share one buffer."""
 
     def __init__(self, sizes: Sequence[int], dtypes: set[torch.dtype]) -> None:
         self._sizes, self._padded = sizes, [_abi.padded(size) for size in sizes]
-        *self._starts, self._total = itertools.accumulate(self._padded, initial=0)
-        self._dtype = dtypes.pop() if len(dtypes) == 1 else torch.float32
+        self._dtype = torch.bfloat16 if dtypes == {torch.bfloat16} else torch.float32
 
-    def new(self, device: torch.device) -> tuple[Tensor, list[int | None]]:
-        buffer = torch.zeros(self._total, dtype=torch.float32, device=device)
-        base = buffer.data_ptr()
-        return buffer, [base + 4 * at if size else None for at, size in zip(self._starts, self._sizes, strict=True)]
+    def describe(self, call: _abi.LayerCall, norms: int) -> None:
+        *starts, call.vector_grads_size = itertools.accumulate(self._padded, initial=0)
+        call.vector_grads_dtype = _abi.DTYPES[self._dtype]
+        places = [(views, name) for views in call.norms[:norms] for name in ("gain_grad", "bias_grad")]
+        places += [(views, "bias_grad") for views in call.linears]
+        for (views, name), start, size in zip(places, starts, self._sizes, strict=False):
+            setattr(views, name, start if size else -1)
+
+    def new(self, call: _abi.LayerCall, device: torch.device) -> Tensor:
+        buffer = torch.empty(call.vector_grads_size, dtype=self._dtype, device=device)
+        call.vector_grads = buffer.data_ptr() if call.vector_grads_size else None
+        return buffer
 
     def results(self, buffer: Tensor) -> list[Tensor | None]:
-        parts = zip(buffer.to(self._dtype).split_with_sizes(self._padded), self._sizes, strict=True)
+        parts = zip(buffer.split_with_sizes(self._padded), self._sizes, strict=True)
         return [None if not size else part[:size] if size % _abi.PADDING else part for part, size in parts]
 
 
@@ -81,6 +88,7 @@ class _Plan:
         sizes += [one.projection.outputs * one.needs_bias_grad for one in self.linears]
         vectors = [*layer.operands[:of_norms], *(bias for one in layer.projections for bias in one.biases)]
         self.vector_grads = _VectorGrads(sizes, {vector.dtype for vector in vectors if vector is not None})
+        self.vector_grads.describe(call, len(layer.norms))
         self.scratch_bytes: dict[object, int] = {}
         is_bound_by_launches = bool(self.linears) and x.numel() <= MOST_VALUES
         self._run = Replays().run if is_bound_by_launches else functools.partial(_abi.run, "run_layer")
@@ -138,21 +146,18 @@ class _Plan:
         x_grad = _abi.matrix(self.rows, call.x_cols, self.dtype, self.device) if self.needs_x_grad else None
         call.x, call.y, call.saved = address(x) or _abi.ANY_ADDRESS, address(y), saved.data_ptr()
         call.y_grad, call.x_grad = y_grad.data_ptr(), address(x_grad)
-        vectors, starts = self.vector_grads.new(self.device)
+        vectors = self.vector_grads.new(call, self.device)
         for norm, views in zip(self.norms, call.norms, strict=False):
-            norm.backward(views, kept, starts)
+            norm.backward(views, kept)
         scaling = call.scaling = call.scaling if casting is None else casting.backward_scaling()
 
         held, weight_grads, variant = [], [], [scaling]
-        for linear, views, bias_grad, (first, count, offset) in zip(
-            self.linears, call.linears, starts[of_norms:], places, strict=False
-        ):
+        for linear, views, (first, count, offset) in zip(self.linears, call.linears, places, strict=False):
             if casting is not None:
                 scales = casting.backward_scales(tables, linear.projection.scaler, scaling)
                 views.input_scale, views.weight_scale, views.grad_scale = scales
             held.append(linear.point_at_weight(views, kept[first : first + count], offset, casting is not None))
             weight_grads.append(linear.point_at_grad(views, self.device))
-            views.bias_grad = bias_grad
             variant += views.weight_grad_dtype, views.adds_weight_grad
         self._run(self.device, self._measured(call, tuple(variant)), call)
 

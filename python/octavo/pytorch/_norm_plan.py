@@ -30,8 +30,7 @@ class NormPlan:
             views.bias = bias.data_ptr()
         return gain, bias
 
-    def backward(self, views: _abi.NormViews, kept: Sequence[Any], grads: Sequence[int | None]) -> None:
-        """Both sequences are in the operands' order."""
+    def backward(self, views: _abi.NormViews, kept: Sequence[Any]) -> None:
+        """`kept` is in the operands' order."""
         gain, bias = kept[self.vectors]
         views.gain, views.bias = gain.data_ptr(), _abi.address(bias)
-        views.gain_grad, views.bias_grad = grads[self.vectors]
