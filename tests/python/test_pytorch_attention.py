@@ -144,9 +144,10 @@ def test_short_sequences_are_not_padded_to_a_long_one(device):
     layer = te.DotProductAttention(2, 16, qkv_format="thd", attn_mask_type="padding")
     x, starts = torch.randn(1024, 2, 16, device=device, requires_grad=True), offsets([512] + [2] * 256).to(device)
     kept = []
-    with torch.autograd.graph.saved_tensors_hooks(lambda one: kept.append(one.numel()) or one, lambda one: one):
+    with torch.autograd.graph.saved_tensors_hooks(lambda one: kept.append(one) or one, lambda one: one):
         layer(x, x, x, cu_seqlens_q=starts, cu_seqlens_kv=starts)
-    assert sum(kept) < 20 * x.numel()
+    sizes = {storage.data_ptr(): storage.nbytes() for storage in map(torch.Tensor.untyped_storage, kept)}
+    assert sum(sizes.values()) < 20 * x.nbytes
 
 
 def test_offsets_that_numpy_refills_are_read_again():

@@ -147,4 +147,6 @@ def test_a_layer_lets_go_of_a_branch_that_was_replaced(device):
 def test_a_hook_before_a_branch_leaves_the_residual_alone(device):
     layer, x = new_layer(device), torch.randn(6, 2, 32, device=device).bfloat16()
     layer.layernorm_mlp.register_forward_pre_hook(lambda _, inputs: (0 * inputs[0],))
-    torch.testing.assert_close(layer(x), x + layer.self_attention(x))
+    silenced = new_layer(device)
+    nn.init.zeros_(silenced.layernorm_mlp.fc2_weight)
+    torch.testing.assert_close(layer(x), silenced(x))
