@@ -66,14 +66,13 @@ struct QualityFlags {
     flags.toggle("loss-only", loss_only, "Do not translate, and so give no BLEU and chrF");
     flags.path("save-translations", file, "A file for them, a line each");
     flags.rivals("loss-only", "save-translations");
-    flags.toggle("timed", timed, "Give their speed too, which differs from call to call");
+    flags.toggle("timed", options.timed, "Give their speed too, which differs from call to call");
     add_beam_flags(flags, options.search);
     add_bootstrap_flags(flags, options.scoring);
     add_engine_flags(flags, options.engine);
   }
 
   bool loss_only = false;
-  bool timed = false;
   std::filesystem::path file;
   QualityOptions options;
 };
@@ -157,13 +156,13 @@ int eval_command(Arguments arguments) {
   if (flags.json()) {
     nlohmann::ordered_json json = to_json(result, job.data);
     if (!pairs.empty()) json.update(to_json(quality));
-    if (!pairs.empty() && wanted.timed) json["output_tokens_per_second"] = quality.tokens_per_second;
+    if (!pairs.empty() && wanted.options.timed) json["output_tokens_per_second"] = quality.tokens_per_second;
     json["device"] = backend->info().name;
     json["precision"] = name_of(model.precision().compute);
     print_json(json);
   } else if (!pairs.empty()) {
     print(to_text(quality));
-    if (wanted.timed) print(fmt::format("{:.0f} tokens written a second\n", quality.tokens_per_second));
+    if (wanted.options.timed) print(fmt::format("{:.0f} tokens written a second\n", quality.tokens_per_second));
   }
   return 0;
 }

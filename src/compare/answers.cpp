@@ -12,7 +12,7 @@
 namespace octavo {
 namespace {
 
-constexpr int64_t kShown = 12;
+constexpr size_t kShown = 12;
 constexpr int64_t kUnscoredTokens = 48;
 constexpr int64_t kBatchTokens = 2048;
 constexpr int64_t kBatchDocuments = 256;
@@ -122,9 +122,16 @@ Distributions distributions_of(const Examinee& model, const Exam& exam) {
   return result;
 }
 
+/// Spread over all, since data is often sorted.
+std::vector<size_t> places_to_show(size_t count) {
+  std::vector<size_t> places(std::min(kShown, count));
+  for (size_t i = 0; i < places.size(); ++i) places[i] = i * count / places.size();
+  return places;
+}
+
 void translate(const Examinee& model, const Exam& exam, Answers& answers) {
   const std::span rows(exam.translations);
-  const QualityOptions options{.scoring = {.resamples = 0}};
+  const QualityOptions options{.scoring = {.resamples = 0}, .timed = true};
   const TranslationQuality quality =
       measure_translations(model.backend, model.folder, model.numerics, exam.job.value(), rows, options, model.mesh);
   if (!model.mesh.all.ranks().leads()) return;
@@ -134,7 +141,7 @@ void translate(const Examinee& model, const Exam& exam, Answers& answers) {
       return TranslationQuality{score_pairs(rows.subspan(first, count), some, options.scoring)}.mean(member);
     });
   }
-  for (int64_t i = 0; i < std::min(kShown, std::ssize(rows)); ++i) {
+  for (const size_t i : places_to_show(rows.size())) {
     answers.outputs.push_back({rows[i].source, rows[i].target, quality.translations[i]});
   }
   answers.tokens_per_second = quality.tokens_per_second;
@@ -145,7 +152,7 @@ void generate(const Examinee& model, const Exam& exam, Answers& answers) {
   std::vector<Request> requests;
   int64_t context = 2;
   for (const Question& question : exam.questions) {
-    if (question.references.empty() && std::ssize(asked) >= kShown) continue;
+    if (question.references.empty() && asked.size() >= kShown) continue;
     // An answer that is much longer than the right ones cannot be right.
     int64_t length = question.references.empty() ? kUnscoredTokens : 0;
     for (const std::string& text : question.references)
@@ -156,12 +163,18 @@ void generate(const Examinee& model, const Exam& exam, Answers& answers) {
     requests.push_back({question.prompt, length, exam.end_tokens});
     context = std::max(context, std::ssize(question.prompt) + length);
   }
-  Engine engine(model.backend, model.folder, model.numerics, {.context = context}, model.mesh);
+  const auto new_engine = [&] {
+    return Engine(model.backend, model.folder, model.numerics, {.context = context}, model.mesh);
+  };
+  const auto first = std::span(requests).first(warm_up_count(model.backend, requests.size()));
+  new_engine().run({first.begin(), first.end()});
+  Engine engine = new_engine();
   const ProgressClock clock;
   const std::vector<Update> updates = engine.run(std::move(requests));
   const double seconds = clock.seconds();
   double tokens = 0;
   std::vector<double> right;
+  const std::vector<size_t> shown = places_to_show(updates.size());
   for (size_t i = 0; i < updates.size(); ++i) {
     std::vector<int32_t> ids(updates[i].tokens.size());
     std::ranges::transform(updates[i].tokens, ids.begin(), &Token::id);
@@ -170,7 +183,7 @@ void generate(const Examinee& model, const Exam& exam, Answers& answers) {
     const auto& [prompt, answer, references] = *asked[i];
     const auto matches = [&](const std::string& reference) { return trim(reference) == trim(text); };
     if (!references.empty()) right.push_back(std::ranges::any_of(references, matches) ? 100 : 0);
-    if (std::ssize(answers.outputs) == kShown) continue;
+    if (!std::ranges::binary_search(shown, i)) continue;
     const auto start = std::span(answer).first(std::min<size_t>(answer.size(), kUnscoredTokens));
     answers.outputs.push_back({replace_invalid_utf8(exam.tokenizer.decode(prompt)),
                                references.empty() ? exam.text_of(start) : references.front(), text});

@@ -37,7 +37,7 @@ struct Shown {
 struct Answers {
   /// loss, bleu, chrf, exact_match and choice_accuracy, as the exam allows. All but the first run to 100.
   std::map<std::string, Measured> scores;
-  std::vector<Shown> outputs;  ///< the first few
+  std::vector<Shown> outputs;  ///< a few
   Distributions distributions;
   double tokens_per_second = NAN;  ///< that it generated
 };

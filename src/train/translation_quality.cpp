@@ -49,6 +49,10 @@ TranslationQuality translate_rows(RequestRunner& engine, const Translator& trans
 
 }  // namespace
 
+size_t warm_up_count(const Backend& backend, size_t count) {
+  return std::min<size_t>(count, backend.info().gpu ? 2048 : 1);
+}
+
 std::vector<PairQuality> score_pairs(std::span<const TranslationRow> rows, std::span<const std::string> translations,
                                      ScoreOptions options) {
   std::vector<PairQuality> pairs;
@@ -93,11 +97,15 @@ TranslationQuality measure_translations(Backend& backend, const ModelFolder& fol
                                         const EvaluationJob& job, std::span<const TranslationRow> rows,
                                         const QualityOptions& options, const Mesh& mesh) {
   if (job.translation.pairs.empty()) note("The model is not trained to translate, so it is only prompted to.");
-  Engine engine(backend, folder, numerics, options.engine, mesh);
-  const Translator translator(folder, engine.limits(), job.tokenizer, job.translation);
   TranslationQuality quality;
-  pool_engines(engine, mesh,
-               [&](RequestRunner& all) { quality = translate_rows(all, translator, rows, options.search); });
+  const auto translate = [&](std::span<const TranslationRow> some) {
+    Engine engine(backend, folder, numerics, options.engine, mesh);
+    const Translator translator(folder, engine.limits(), job.tokenizer, job.translation);
+    pool_engines(engine, mesh,
+                 [&](RequestRunner& all) { quality = translate_rows(all, translator, some, options.search); });
+  };
+  if (options.timed) translate(rows.first(warm_up_count(backend, rows.size())));
+  translate(rows);
   if (!mesh.all.ranks().leads()) return quality;
   if (quality.divided > 0)
     warn("translated {} in parts, as too long for the model", format_count(quality.divided, "source"));

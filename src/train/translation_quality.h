@@ -13,7 +13,12 @@ struct QualityOptions {
   EngineSettings engine;
   TranslateOptions search;  ///< its beams and length penalty
   ScoreOptions scoring;     ///< but the units follow the target language
+  bool timed = false;       ///< another engine first translates some rows, to warm up
 };
+
+/// Of so many, how many to answer before the timing starts. A GPU loads the kernels for each size of step at their
+/// first use, which can take several times as long as a short test.
+size_t warm_up_count(const Backend& backend, size_t count);
 
 struct PairQuality {
   LanguagePair pair;

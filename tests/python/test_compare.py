@@ -266,6 +266,8 @@ def test_translations_are_scored_as_eval_scores_them(octavo, translator, tmp_pat
         measured = octavo.json("eval", "--model", run["path"], *data, *flags)
         assert (run["scores"]["chrf"], run["scores"]["bleu"]) == (measured["chrf"], measured["bleu"])
     assert report["outputs"][0]["answers"].keys() == {"bf16", "current", "block"}
+    # The data is sorted by its first word, and the sample reaches from one end to the other.
+    assert {"one", "six"} <= {output["prompt"].split()[0] for output in report["outputs"]}
 
 
 @pytest.mark.parametrize("objective", ["distill", "dpo", "grpo"])
