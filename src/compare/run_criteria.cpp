@@ -155,17 +155,16 @@ Criterion judge_speed(const Candidacy& of) {
   const auto rate = [](const Entry& entry) { return entry.run.value().tokens_per_second(); };
   const double own = median_of(of_each(of.candidate, rate));
   const double base = median_of(of_each(of.baseline, rate));
-  const auto whole = [](double value) { return std::isfinite(value) ? format_count(std::llround(value)) : "–"; };
   const bool is_delayed = of.candidate.entries.front().precision.recipe.kind == RecipeKind::delayed;
   return {.name = "speed",
           .verdict = is_on_gpu(of) && std::isfinite(own / base)
                          ? passes_if(own / base >= of.limits.speedup * (1 - kSpeedNoise))
                          : Verdict::none,
-          .finding = fmt::format(
-              "{} tokens a second against {}: {:.2f} times as fast{}", whole(own), whole(base), own / base,
-              is_on_gpu(of)
-                  ? fmt::format("; the limit is {:.2f}, give or take {:.0f}%.", of.limits.speedup, 100 * kSpeedNoise)
-                  : ". FP8 is emulated on a CPU, so this decides nothing."),
+          .finding = fmt::format("{} tokens a second against {}: {:.2f} times as fast{}", format_rounded(own),
+                                 format_rounded(base), own / base,
+                                 is_on_gpu(of) ? fmt::format("; the limit is {:.2f}, give or take {:.0f}%.",
+                                                             of.limits.speedup, 100 * kSpeedNoise)
+                                               : ". FP8 is emulated on a CPU, so this decides nothing."),
           .brief = fmt::format("{:.2f}×{}", own / base, is_on_gpu(of) ? "" : ", emulated"),
           .value = own / base,
           .limit = of.limits.speedup,

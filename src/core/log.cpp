@@ -84,6 +84,8 @@ std::string format_count(int64_t count) {
   return digits;
 }
 
+std::string format_rounded(double value) { return std::abs(value) < 1e15 ? format_count(std::llround(value)) : "–"; }
+
 std::string format_count(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", format_count(count), noun, count == 1 ? "" : "s");
 }

@@ -34,6 +34,8 @@ void warn(fmt::format_string<Args...> message, Args&&... args) {
 std::string format_bytes(int64_t bytes);
 /// "1,234,567"
 std::string format_count(int64_t count);
+/// As a count, once rounded; "–" for what is too large or no number.
+std::string format_rounded(double value);
 /// "1 step" or "1,024 steps"
 std::string format_count(int64_t count, std::string_view noun);
 /// "1h 02m", "3m 07s" or "12s"

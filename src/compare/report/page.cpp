@@ -23,9 +23,7 @@ std::string decimal(const json& value, int digits) {
   return value.is_number() ? fmt::format("{:.{}f}", number_of(value), digits) : "–";
 }
 
-std::string whole(const json& value) {
-  return std::abs(number_of(value)) < 1e15 ? format_count(std::llround(number_of(value))) : "–";
-}
+std::string whole(const json& value) { return format_rounded(number_of(value)); }
 
 std::string percent(const json& value) {
   return value.is_number() ? fmt::format("{:.3g}%", 100 * number_of(value)) : "–";
