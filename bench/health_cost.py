@@ -2,7 +2,8 @@
 
 python3 bench/health_cost.py TEXT [--shape llama-1b] [--steps 24]
 
-One run has neither. The other has the guard, and measures its health so often that a short run shows the cost.
+Two runs have neither. Two have the guard, and measure their health so often that a short run shows the cost. Those come
+in the middle, so that a card which warms up slows both sides alike.
 """
 
 import argparse
@@ -17,14 +18,16 @@ EVERY = 6
 USUAL_INTERVAL = 100
 
 
-def rates(options: argparse.Namespace, *flags: object) -> dict[int, float]:
-    """Tokens a second, by step, once the card is warm."""
+def times(options: argparse.Namespace, *flags: object) -> list[tuple[int, float]]:
+    """Each step with its seconds a token, once the card is warm."""
     with tempfile.TemporaryDirectory() as out:
         command = ["train", "--model", options.shape, "--data", options.text, "--steps", options.steps, "--out", out]
         result = run(options.program, *command, *flags)
-        print(f"{' '.join(map(str, flags))}: peak {result['peak_gib']:.2f} GiB on {result['device']}", flush=True)
         lines = map(json.loads, (Path(out) / "metrics.jsonl").read_text().splitlines())
-        return {line["step"]: line["tokens_per_second"] for line in lines if line["step"] > 3}
+        steps = [(line["step"], 1 / line["tokens_per_second"]) for line in lines if line["step"] > 3]
+    speed = f"{1 / statistics.median(time for _, time in steps):,.0f} tokens/s"
+    print(f"{' '.join(map(str, flags))}: {speed}, peak {result['peak_gib']:.2f} GiB on {result['device']}", flush=True)
+    return steps
 
 
 def main() -> None:
@@ -35,10 +38,11 @@ def main() -> None:
     add_program_option(parser)
     options = parser.parse_args()
 
-    bare = statistics.median(rates(options, "--guard", "off", "--health-every", 0).values())
-    times = {step: bare / rate for step, rate in rates(options, "--health-every", EVERY).items()}
-    usual = statistics.median(time for step, time in times.items() if step % EVERY != 0)
-    extra = statistics.median(time for step, time in times.items() if step % EVERY == 0) - usual
+    off, on = ("--guard", "off", "--health-every", 0), ("--health-every", EVERY)
+    first, second, third, last = (times(options, *flags) for flags in (off, on, on, off))
+    bare = statistics.mean(time for _, time in first + last)
+    usual = statistics.mean(time for step, time in second + third if step % EVERY != 0) / bare
+    extra = statistics.mean(time for step, time in second + third if step % EVERY == 0) / bare - usual
     print(f"a guarded step takes {usual - 1:+.2%}, and a measured one {extra:+.1%} more")
     print(f"with one in {USUAL_INTERVAL} measured: {usual - 1 + extra / USUAL_INTERVAL:+.2%}")
 
