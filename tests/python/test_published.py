@@ -44,7 +44,7 @@ def test_log_probabilities_match_transformers(octavo, device, hub_model, name):
     [(["--bf16-layers", "c_attn"], 0.02), *((["--recipe", name], 0.03) for name in ("delayed", "current", "block"))],
 )
 def test_fp8_costs_gpt2_the_perplexity_that_the_docs_say(fp8_device, perplexity_of_gpt2, flags, most):
-    """The whole model in FP8 costs about 2%, and so misses that bound on some samples: see docs/performance.md."""
+    """The whole model in FP8 costs about 2%, and so misses that bound on some samples: see docs/quality.md."""
     bf16 = perplexity_of_gpt2(fp8_device, "--precision", "bf16")
     assert perplexity_of_gpt2(fp8_device, "--precision", "fp8", *flags) == pytest.approx(bf16, rel=most)
 
