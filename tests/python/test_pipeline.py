@@ -91,6 +91,12 @@ def test_the_toy_example_survives_a_kill_and_answers_through_deepls_client(octav
         assert client.translate_text(source, target_lang="DE").text == expected
 
 
+def test_the_example_of_a_real_pair_is_sound(octavo, project):
+    shutil.copytree(project / "runs/toy-data", project / "data/en-de")
+    done = octavo("pipeline", "examples/pipeline/en-de.toml", "--dry-run", cwd=project)
+    assert "is sound, with 4 stages" in done.stdout + done.stderr
+
+
 def test_only_stages_whose_inputs_changed_run_again(octavo, project):
     def run(text):
         (project / "p.toml").write_text(text)
