@@ -162,7 +162,7 @@ int eval_command(Arguments arguments) {
     print_json(json);
   } else if (!pairs.empty()) {
     print(to_text(quality));
-    if (wanted.options.timed) print(fmt::format("{:.0f} tokens written a second\n", quality.tokens_per_second));
+    if (wanted.options.timed) print(format_rounded(quality.tokens_per_second) + " tokens written a second\n");
   }
   return 0;
 }
