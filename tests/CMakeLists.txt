@@ -37,3 +37,8 @@ target_link_libraries(test_driver PRIVATE octavo_train)
 # Lets them render chats, and see which tokens are answers.
 add_executable(test_driver_text driver_text/driver.cpp)
 target_link_libraries(test_driver_text PRIVATE octavo_text)
+
+# Lets bench/paged_attention.py time the engine's attention beside other libraries'.
+add_library(paged_attention MODULE ${PROJECT_SOURCE_DIR}/bench/paged_attention.cpp)
+target_link_libraries(paged_attention PRIVATE octavo_infer octavo_backend)
+target_link_options(paged_attention PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
