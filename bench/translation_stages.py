@@ -1,11 +1,13 @@
 """Trains a translator by every objective, beside baselines of the same steps, and prints their chrF.
 
-python3 bench/translation_stages.py FOLDER --out DIR [--only STAGE...] [--set STAGE:FLAG=VALUE,...] [--test [FLORES]]
+python3 bench/translation_stages.py FOLDER --out DIR [--english FILE] [--only STAGE...] [--set STAGE:FLAG=VALUE,...]
+    [--test [FLORES]]
 
 FOLDER has train, dev and test files in English and one other language. The stages run as a pipeline, so a second call
 repeats only what has changed. Distillation, GRPO and their baselines each try five settings, and the best on dev stands
 for them all. `--only` takes a stage, or one setting such as grpo-2. `--test` measures the best, and their gains with an
-interval from a paired bootstrap.
+interval from a paired bootstrap. In three settings the student also learns from the teacher's translations of
+`--english`, which is train.en by default.
 """
 
 import argparse
@@ -21,11 +23,18 @@ from program import add_program_option, run
 Flags = dict[str, object]
 
 STUDENT = Path(__file__).parent.parent / "examples/pipeline/student.json"
-ROWS: Flags = {"seq": 128, "batch": 128, "translation-template": r"{to_code} {source}\n{target}"}
-SMALL: Flags = ROWS | {"model": str(STUDENT), "both-directions": True, "epochs": 12, "lr": 2e-3, "dropout": 0.1}
+SCRATCH: Flags = {
+    "seq": 128,
+    "batch": 128,
+    "translation-template": r"{to_code} {source}\n{target}",
+    "both-directions": True,
+    "final-lr-share": 0,
+    "weight-decay": 0.5,
+}
+SMALL: Flags = SCRATCH | {"model": str(STUDENT), "steps": 8000, "lr": 3e-3, "dropout": 0.1}
 STAGES: dict[str, Flags] = {
-    "teacher": ROWS
-    | {"model": "small", "vocab": 8192, "both-directions": True, "epochs": 15, "dropout": 0.2, "label-smoothing": 0.1},
+    "teacher": SCRATCH
+    | {"model": "small", "vocab": 4096, "epochs": 50, "lr": 2e-3, "dropout": 0.2, "label-smoothing": 0.1},
     "alone": SMALL | {"tokenizer": "@teacher", "label-smoothing": 0.1},
     "student": SMALL | {"objective": "distill", "teacher": "@teacher"},
     "tuned": {"model": "@teacher", "batch": 128, "steps": 300, "lr": 2e-5, "dropout": 0.2, "label-smoothing": 0.1},
@@ -51,21 +60,27 @@ STAGES: dict[str, Flags] = {
     "cpo": {"model": "@teacher", "objective": "cpo", "data": "@pairs", "batch": 128, "steps": 300},
 }
 SETTINGS: dict[str, list[Flags]] = {
-    "alone": [{}, {"dropout": 0}, {"dropout": 0.05}, {"lr": 4e-3}, {"dropout": 0.05, "lr": 4e-3}],
+    "alone": [
+        {},
+        {"weight-decay": 1},
+        {"weight-decay": 0.25},
+        {"dropout": 0.2},
+        {"weight-decay": 1, "both-directions": False},
+    ],
     "student": [
         {},
-        {"dropout": 0},
-        {"dropout": 0, "lr": 4e-3},
-        {"dropout": 0, "lr": 4e-3, "kl-mix": 0.5},
-        {"dropout": 0, "lr": 4e-3, "teacher-beams": 4, "epochs": 6},  # twice the rows, so as many steps
+        {"weight-decay": 1},
+        {"teacher-beams": 4},
+        {"teacher-beams": 4, "weight-decay": 0.25, "dropout": 0.05},
+        {"teacher-beams": 4, "both-directions": False},
     ],
     "tuned": [{}, {"lr": 6e-5}, {"lr": 2e-4}, {"lr": 6e-5, "dropout": 0.1}, {"lr": 6e-5, "both-directions": True}],
     "grpo": [
         {},
-        {"lr": 6e-5},
-        {"lr": 2e-4},
-        {"lr": 6e-5, "temperature": 1},
-        {"lr": 6e-5, "temperature": 0.85, "samples": 16, "batch": 128},
+        {"temperature": 1},
+        {"temperature": 1, "lr": 6e-5},
+        {"temperature": 1.2, "lr": 6e-5},
+        {"temperature": 1, "lr": 6e-5, "samples": 16, "batch": 128},
     ],
 }
 BASELINES = {"student": ["alone"]} | {name: ["teacher", "tuned"] for name in ("grpo", "dpo", "cpo")}
@@ -95,16 +110,28 @@ def family_of(name: str) -> str:
     return name.partition("-")[0]
 
 
+def data_of(flags: Flags, options: argparse.Namespace, language: str) -> Flags:
+    if "data" in flags:
+        return {}
+    files = files_of(options.folder, "train", language)
+    if "teacher-beams" not in flags:
+        return files
+    # The teacher translates --source, so the pairs come in as --data.
+    pairs = options.out / "train.jsonl"
+    sides = (Path(str(file)).read_text(encoding="utf-8").splitlines() for file in files.values())
+    pairs.write_text("".join(json.dumps({"source": a, "target": b}) + "\n" for a, b in zip(*sides, strict=True)))
+    return {"data": str(pairs), "source": str(options.english or files["source"]), "from": "en", "to": language}
+
+
 def write_pipeline(options: argparse.Namespace, language: str) -> Path:
     only = set(options.only)
     stages = {name: flags for name, flags in all_stages(options.set).items() if {name, family_of(name)} & only}
     tables = [("", {"out": str(options.out), "precision": options.precision})]
+    options.out.mkdir(parents=True, exist_ok=True)
     for name, flags in stages.items():
-        data = {} if "data" in flags else files_of(options.folder, "train", language)
-        tables.append(("[[stage]]", {"name": name} | flags | data))
+        tables.append(("[[stage]]", {"name": name} | flags | data_of(flags, options, language)))
     tables.append(("[test]", files_of(options.folder, "dev", language) | {"beams": options.beams}))
     lines = [line for head, flags in tables for line in (head, *(f"{k} = {json.dumps(v)}" for k, v in flags.items()))]
-    options.out.mkdir(parents=True, exist_ok=True)
     file: Path = options.out / "stages.toml"
     file.write_text("\n".join(lines) + "\n")
     return file
@@ -126,8 +153,9 @@ def gain(ours: Path, baseline: Path, references: Path) -> str:
         one, other = (CHRF().corpus_score(lines[part], [right[part]]).score for lines in (first, second))
         return float(one - other)
 
-    whole, parts, rng = gap(slice(None)), [gap(slice(start, None, 40)) for start in range(40)], random.Random(0)
-    means = [statistics.mean(rng.choices(parts, k=len(parts))) - statistics.mean(parts) for _ in range(2000)]
+    count, rng = min(40, len(right)), random.Random(0)
+    whole, parts = gap(slice(None)), [gap(slice(start, None, count)) for start in range(count)]
+    means = [statistics.mean(rng.choices(parts, k=count)) - statistics.mean(parts) for _ in range(2000)]
     cuts = statistics.quantiles(means, n=40)
     return f"{whole:+.2f} ({whole + cuts[0]:+.2f} to {whole + cuts[-1]:+.2f})"
 
@@ -160,6 +188,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--english", type=Path)
     parser.add_argument("--precision", choices=["fp8", "bf16"], default="fp8")
     parser.add_argument("--beams", type=int, default=4)
     parser.add_argument("--only", nargs="+", choices=STAGES | all_stages(), default=list(STAGES), metavar="STAGE")
