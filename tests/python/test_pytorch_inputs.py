@@ -51,6 +51,16 @@ def test_wrong_types_devices_and_shapes_raise(device, name):
 
 
 @EACH
+@pytest.mark.parametrize("fp8", [False, True])
+def test_second_derivatives_raise_and_the_layer_goes_on(device, name, fp8):
+    layer, x = MAKERS[name](device=device), torch.randn(4, 2, 20, device=device, requires_grad=True)
+    run = te.autocast(fp8)(lambda x: layer(x).sum())
+    with pytest.raises(NotImplementedError, match="second derivatives"):
+        torch.autograd.grad(run(x), x, create_graph=True)
+    assert torch.autograd.grad(run(x), x)[0].isfinite().all()
+
+
+@EACH
 def test_a_replaced_parameter_of_another_shape_raises(device, name):
     for key, weight in MAKERS[name]().named_parameters():
         layer = MAKERS[name](device=device)

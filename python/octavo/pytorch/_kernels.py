@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from . import _abi
 from ._abi import Kind, address
@@ -25,6 +24,19 @@ def run_layer(layer: Layer, x: Tensor, casting: Casting | None = None) -> Tensor
     """`x` is BF16 or FP32, and not empty."""
     y: Tensor = _Function.apply((layer, casting, torch.is_grad_enabled()), x, *layer.operands)
     return y
+
+
+def refuse_second_order() -> None:
+    """In a backward pass that autograd cannot follow.
+
+    An error that waited for the second pass would need edges to the layer's inputs, which are not kept. Without them
+    autograd may skip it, and drop the term.
+    """
+    if torch.is_grad_enabled():
+        raise NotImplementedError(
+            "Octavo's layers have no second derivatives, so create_graph=True cannot pass through one. Use PyTorch's "
+            "own layers there; convert leaves those that skip names"
+        )
 
 
 def _layouts_of(tensors: Sequence[Tensor | None]) -> list[tuple[Any, ...]]:
@@ -184,6 +196,5 @@ class _Function(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, y_grad: Tensor) -> Any:
-        if torch.is_grad_enabled():
-            return once_differentiable(context.plan.backward)(context, y_grad)
+        refuse_second_order()
         return context.plan.backward(context, y_grad)

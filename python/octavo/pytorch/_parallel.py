@@ -7,6 +7,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from ._kernels import refuse_second_order
+
 Exchange = Callable[[Tensor, Any], Tensor]
 
 
@@ -43,6 +45,7 @@ class _Exchanged(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
+        refuse_second_order()
         return context.exchange(grad, context.group), None, None, None
 
 

@@ -13,7 +13,7 @@ from ._abi import DTYPES, Kind
 from ._autocast import Settings
 from ._casting import Casting, casting_for
 from ._devices import announce
-from ._kernels import run_layer
+from ._kernels import refuse_second_order, run_layer
 from ._layer import Layer, Norm
 from ._projection import Projection, add_to_main_grad
 from ._scaler import Scaler
@@ -85,6 +85,7 @@ class _IntoMainGrad(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, grad: Tensor) -> Tensor | None:
+        refuse_second_order()
         return add_to_main_grad(context.weight, grad)
 
 
