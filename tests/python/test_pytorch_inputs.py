@@ -126,6 +126,26 @@ def test_bad_masks_are_named(given, error, message):
         te.DotProductAttention(2, 8)(*torch.randn(3, 5, 2, 2, 8), **given)
 
 
+@pytest.mark.parametrize("keys", [5, 7])
+def test_padded_cross_attention_asks_for_two_masks(keys):
+    x, encoded = torch.randn(5, 2, 20), torch.randn(keys, 2, 20)
+    masks = torch.zeros(2, 1, 1, 5).bool(), torch.zeros(2, 1, 1, keys).bool()
+    cross = MAKERS["MultiheadAttention"](attention_type="cross", attn_mask_type="padding", device="cpu")
+    decoder = MAKERS["TransformerLayer"](layer_type="decoder", enc_dec_attn_mask_type="padding", device="cpu")
+    for layer, name in ((cross, "attention_mask"), (decoder, "enc_dec_attn_mask")):
+        with pytest.raises(ValueError, match=r"\(query_mask, key_mask\)"):
+            layer(x, encoder_output=encoded, **{name: masks[1]})
+        assert layer(x, encoder_output=encoded, **{name: masks}).shape == x.shape
+
+
+@pytest.mark.parametrize("kind", ["padding", "padding_causal"])
+def test_a_sequence_that_is_longer_than_its_slot_raises(device, kind):
+    layer = MAKERS["TransformerLayer"](attn_input_format="thd", self_attn_mask_type=kind, device=device)
+    real, slots = torch.tensor([[0, 6, 8], [0, 4, 12]], device=device)
+    with pytest.raises(ValueError, match=r"6 tokens.*room for 4"):
+        layer(torch.randn(12, 20, device=device), cu_seqlens_q=real, cu_seqlens_q_padded=slots)
+
+
 @pytest.mark.parametrize(
     ("offsets", "message"),
     [

@@ -147,7 +147,7 @@ class DotProductAttention(Module):
             return out.transpose(0, 1).contiguous()
         real = None
         if layout == "bshd" and masking.band.has_padding:
-            real = masking.real_tokens(len(q), q.shape[1], k.shape[1], q.device)
+            real = masking.real_tokens(len(q), q.shape[1], k.shape[1], self.attention_type == "cross", q.device)
         if q.shape[:-2] == k.shape[:-2] and self._suits_kernels(q, q.dtype, masking):
             offsets = _causal.shared_offsets(masking, len(q), q.device) if layout == "thd" else None
             if offsets is not None:

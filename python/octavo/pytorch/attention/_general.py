@@ -1,7 +1,6 @@
 """All other attention goes to PyTorch's own fused kernels: with dropout or a bias, across sequences, or not causal."""
 
 import collections
-import itertools
 from typing import NamedTuple
 
 import torch
@@ -64,8 +63,7 @@ def _groups(queries: Offsets, keys: Offsets, masking: Masking) -> list[_Group]:
     is_by_place = masking.bias is not None or masking.slopes is not None or masking.band.kind == "arbitrary"
     if queries.known is None or keys.known is None or is_by_place:
         return whole
-    lengths = ([end - start for start, end in itertools.pairwise(known)] for known in (queries.known, keys.known))
-    pairs = list(zip(*lengths, strict=True))
+    pairs = list(zip(queries.known_lengths, keys.known_lengths, strict=True))
     if queries.count * queries.longest * keys.longest <= 4 * sum(one * other for one, other in pairs):
         return whole
     by_size = collections.defaultdict(list)

@@ -69,6 +69,13 @@ class Side:
         slots = Offsets(f"cu_seqlens_{self.name}_padded", self.cu_seqlens_padded, real.rows, None, real.starts.device)
         if slots.count != real.count:
             raise ValueError(f"cu_seqlens_{self.name} and cu_seqlens_{self.name}_padded differ in length")
+        if real.known_lengths and slots.known_lengths:
+            for length, room in zip(real.known_lengths, slots.known_lengths, strict=True):
+                if length > room:
+                    raise ValueError(
+                        f"cu_seqlens_{self.name} has a sequence of {length} tokens, and cu_seqlens_{self.name}_padded "
+                        f"has room for {room} there"
+                    )
         return real if slots.is_same(real) else slots
 
     def real_tokens(self, mask: Tensor | None, batch: int, length: int, device: torch.device) -> Tensor:
@@ -129,8 +136,15 @@ class Masking:
             notice(f"attention_mask is ignored under attn_mask_type={self.band.kind!r}, as in Transformer Engine.")
             self.mask = None
 
-    def real_tokens(self, batch: int, queries: int, keys: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    def real_tokens(
+        self, batch: int, queries: int, keys: int, is_cross: bool, device: torch.device
+    ) -> tuple[Tensor, Tensor]:
         """Under a padding mask. They are one tensor if the call gives one for both."""
+        if (is_cross or queries != keys) and isinstance(self.mask, Tensor) and self.queries.cu_seqlens is None:
+            raise ValueError(
+                "one padding mask cannot serve the queries and the keys of cross-attention; give attention_mask, or "
+                "enc_dec_attn_mask, the pair (query_mask, key_mask). A mask that is all False hides nothing"
+            )
         masks = self.mask if isinstance(self.mask, tuple | list) else (self.mask, self.mask)
         if len(masks) != 2:
             raise ValueError("attention_mask must be one tensor, or one for the queries and one for the keys")

@@ -41,9 +41,9 @@ class Offsets:
         self.starts = offsets.int().clamp(0, rows)
         self.known = None if is_capturing(device) else read_once(offsets, Tensor.tolist)
         self.longest = min(longest or rows, rows)
+        lengths = self.known_lengths = [end - start for start, end in itertools.pairwise(self.known or ())]
         if self.known is None:
             return
-        lengths = [end - start for start, end in itertools.pairwise(self.known)]
         if self.known[0] != 0 or self.known[-1] > rows or min(lengths, default=0) < 0:
             raise ValueError(f"{name} must start at 0, never fall, and end within the {rows} tokens")
         self.longest = max(lengths, default=0)
