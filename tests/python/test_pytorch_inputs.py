@@ -1,5 +1,6 @@
 """Awkward and bad arguments of octavo.pytorch, and the paths of other cards."""
 
+import copy
 import inspect
 import logging
 import os
@@ -219,11 +220,40 @@ def test_the_manual_lists_each_argument_that_raises_and_each_does():
     assert tried == listed
 
 
-def test_a_layer_made_on_the_meta_device_starts_later(device):
-    layer = MAKERS["TransformerLayer"](device="meta").to_empty(device=device)
+def reset(layer, **options):
     for module in layer.modules():
         if hasattr(module, "reset_parameters"):
-            module.reset_parameters()
+            module.reset_parameters(**options)
+    return layer
+
+
+@EACH
+def test_a_reset_takes_a_layer_off_the_meta_device_unless_it_is_deferred(name):
+    options = {} if name.endswith("Norm") else {"bias": False}
+    torch.manual_seed(0)
+    expected = MAKERS[name](**options)
+    torch.manual_seed(0)
+    layer = reset(MAKERS[name](device="meta", **options), defer_init=True)
+    assert all(weight.is_meta for weight in layer.parameters())
+    torch.testing.assert_close(reset(layer).state_dict(), expected.state_dict())
+    assert not any(getattr(value, "is_meta", False) for module in layer.modules() for value in vars(module).values())
+
+    x = torch.randn(3, 2, 20, device=_devices.home(None))
+    state = copy.deepcopy(randomized(layer).state_dict())
+    torch.testing.assert_close(reset(layer, defer_init=True).state_dict(), state)
+    with te.autocast():
+        layer(x).sum().backward()
+    assert all(weight.grad is not None for weight in layer.parameters())
+
+
+def test_a_reset_restores_the_rotary_frequencies():
+    fresh, rotary = te.RotaryPositionEmbedding(16, 0.5), te.RotaryPositionEmbedding(16, 0.5)
+    rotary.inv_freq.zero_()
+    torch.testing.assert_close([reset(rotary)(5), reset(rotary.to("meta"))(5)], [fresh(5)] * 2)
+
+
+def test_a_layer_made_on_the_meta_device_starts_later(device):
+    layer = reset(MAKERS["TransformerLayer"](device="meta").to_empty(device=device))
     with te.autocast():
         assert layer(torch.randn(3, 2, 20, device=device)).std().item() == pytest.approx(1, abs=0.3)
 

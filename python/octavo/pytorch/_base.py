@@ -45,6 +45,7 @@ class Module(nn.Module):
     tp_size = 1
     sequence_parallel = False
     _default = Settings()  # outside any autocast
+    _scalers: tuple[Scaler, ...] = ()  # one for each of its own GEMMs
     _shortcut: Shortcut | None = None
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -60,6 +61,19 @@ class Module(nn.Module):
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
         self.__dict__.pop("_shortcut", None)  # or it would keep any parameters that this replaces
         return super()._apply(*args, **kwargs)  # type: ignore[no-untyped-call]
+
+    def _materialize(self) -> None:
+        """Gives its own tensors that are on the meta device memory on the default one."""
+
+        def real(tensor: Tensor) -> Tensor:
+            return torch.empty_like(tensor, device=home(None)) if tensor.is_meta else tensor
+
+        if any(tensor.is_meta for tensor in (*self.parameters(recurse=False), *self.buffers(recurse=False))):
+            self._apply(real, recurse=False)
+            absent_biases = {name: real(value) for name, value in vars(self).items() if isinstance(value, Tensor)}
+            vars(self).update(absent_biases)
+            for scaler in self._scalers:
+                scaler.reset()
 
     def _shortcut_for(self, x: object, options: object) -> Shortcut | None:
         shortcut = self._shortcut
@@ -111,7 +125,6 @@ class Module(nn.Module):
 class Fp8Module(Module):
     """A layer with GEMMs."""
 
-    _scalers: tuple[Scaler, ...]
     fuse_wgrad_accumulation = False
     init_method: Initializer | None = None
     get_rng_state_tracker: Callable[[], Any] | None = None

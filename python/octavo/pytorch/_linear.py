@@ -54,6 +54,9 @@ class _Projecting(Fp8Module):
             setattr(self, name, new_parameter(size, **place) if bias else new_parameter(0, **place).detach())
 
     def reset_parameters(self, defer_init: bool = False) -> None:
+        if defer_init:
+            return
+        self._materialize()
         for name in self.weight_names:
             self._start_weight(getattr(self, name), self.init_method, int(self.parallel_mode == "row"))
         for name in self.bias_names if self.use_bias else ():
@@ -149,7 +152,7 @@ class Linear(_Projecting):
         self.get_rng_state_tracker, self.rng_tracker_name = get_rng_state_tracker, rng_tracker_name
         self.init_method, self.parallel_mode, self.name = init_method, parallel_mode, name
         self._add_linear(in_features, out_features, bias, parameters_split, dtype=params_dtype, device=device)
-        self.reset_parameters()
+        self.reset_parameters(defer_init=self._first_weight().is_meta)
 
     @never_compiled
     def forward(
@@ -209,9 +212,12 @@ class LayerNormLinear(_Projecting, Normalizing):
         self.parallel_mode, self.name = parallel_mode, name
         self._add_norm(in_features, normalization, eps, zero_centered_gamma, dtype=params_dtype, device=device)
         self._add_linear(in_features, out_features, bias, parameters_split, dtype=params_dtype, device=device)
-        self.reset_parameters()
+        self.reset_parameters(defer_init=self._first_weight().is_meta)
 
     def reset_parameters(self, defer_init: bool = False) -> None:
+        if defer_init:
+            return
+        self._materialize()
         self.reset_layer_norm_parameters()
         super().reset_parameters()
 

@@ -98,9 +98,12 @@ class LayerNormMLP(Normalizing):
         self.fc1_bias = new_parameter(wide, **place) if bias else new_parameter(0, **place).detach()
         self.fc2_weight = new_parameter(hidden_size, narrow, **place)
         self.fc2_bias = new_parameter(hidden_size, **place) if bias else new_parameter(0, **place).detach()
-        self.reset_parameters()
+        self.reset_parameters(defer_init=self.fc1_weight.is_meta)
 
     def reset_parameters(self, defer_init: bool = False) -> None:
+        if defer_init:
+            return
+        self._materialize()
         self.reset_layer_norm_parameters()
         self._start_weight(self.fc1_weight, self.init_method, 0)
         self._start_weight(self.fc2_weight, self.output_layer_init_method, 1)

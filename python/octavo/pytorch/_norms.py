@@ -40,9 +40,12 @@ class _Norm(Module):
         self.weight = new_parameter(*self.normalized_shape, dtype=dtype or params_dtype, device=device)
         has_bias = self._kind == "LayerNorm"
         self.bias = new_parameter(*self.normalized_shape, dtype=self.weight.dtype, device=device) if has_bias else None
-        self.reset_parameters()
+        self.reset_parameters(defer_init=self.weight.is_meta)
 
     def reset_parameters(self, defer_init: bool | None = None) -> None:
+        if defer_init:
+            return
+        self._materialize()
         start_norm(Norm(self._kind, self.eps, self.weight, self.bias, self.zero_centered_gamma), self.sequence_parallel)
 
     def extra_repr(self) -> str:

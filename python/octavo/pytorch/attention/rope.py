@@ -34,9 +34,19 @@ class RotaryPositionEmbedding(Module):
         check_count("dim", dim)
         self.seq_len_interpolation_factor, self.rotary_base = seq_len_interpolation_factor, rotary_base
         self.pretrained_max_position_embeddings, self.interleaved = pretrained_max_position_embeddings, interleaved
-        size = min(int(dim * rotary_percent), dim)
-        exponents = torch.arange(0, size, 2, dtype=torch.float32, device=home(None)) / size
-        self.register_buffer("inv_freq", 1 / rotary_base**exponents)
+        self._size = min(int(dim * rotary_percent), dim)
+        self.register_buffer("inv_freq", self._frequencies(home(None)))
+
+    def _frequencies(self, device: torch.device) -> Tensor:
+        exponents = torch.arange(0, self._size, 2, dtype=torch.float32, device=device) / self._size
+        frequencies: Tensor = 1 / self.rotary_base**exponents
+        return frequencies
+
+    def reset_parameters(self, defer_init: bool = False) -> None:
+        if defer_init:
+            return
+        self._materialize()
+        self.inv_freq.copy_(self._frequencies(self.inv_freq.device))
 
     def forward(self, max_seq_len: int, offset: int = 0) -> Tensor:
         """FP32 [max_seq_len, 1, 1, dim × rotary_percent]"""
