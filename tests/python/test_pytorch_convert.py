@@ -11,7 +11,7 @@ from torch import nn
 
 import octavo.pytorch as te
 from octavo.common.recipe import DelayedScaling, Float8CurrentScaling
-from plain_layers import assert_close, distance
+from plain_layers import assert_close, distance, randomized
 from serving import chat_model
 
 CONFIGS = {
@@ -90,11 +90,43 @@ def test_what_is_skipped_is_reported_and_left_alone():
         te.convert(model, skip=["gate"])
     report = te.convert(model, skip=["gates"])
     assert report.converted == ("first", "delegates")
-    assert list(report.skipped) == ["attention.out_proj", "own", "wide", "gates.0", "gates.1"]
+    assert list(report.skipped) == ["attention", "attention.out_proj", "own", "wide", "gates.0", "gates.1"]
     assert "wide: its weight is torch.float64" in str(report)
     assert [name for name, module in model.named_modules() if isinstance(module, te.Linear)] == list(report.converted)
     assert model["again"] is model["first"]
     assert te.convert(nn.Linear(2, 2)).converted == ("",)
+
+
+def test_experts_are_reported_as_skipped():
+    sizes = {"vocab_size": 19, "hidden_size": 16, "intermediate_size": 8, "num_hidden_layers": 1}
+    model = transformers.MixtralForCausalLM(transformers.MixtralConfig(**sizes, num_attention_heads=8))
+    report = te.convert(model)
+    holders = {name.rpartition(".")[0] for name, weight in model.named_parameters() if weight.dim() > 1}
+    assert {*report.converted, *report.skipped} == holders - {"model.embed_tokens"}
+    assert "no linear layer" in report.skipped["model.layers.0.mlp.experts"]
+
+
+@pytest.mark.parametrize("skip", [[], ["proj"], ["layernorm_qkv"], ["layernorm_mlp"], ["self_attention"]])
+def test_octavos_own_layers_take_the_recipe_unless_they_are_skipped(fp8_device, skip):
+    torch.manual_seed(0)
+    layer = randomized(te.TransformerLayer(32, 48, 2, hidden_dropout=0, attention_dropout=0, device=fp8_device))
+    expected, x = copy.deepcopy(layer), torch.randn(5, 2, 32, device=fp8_device)
+    names = ["self_attention.layernorm_qkv", "self_attention.proj", "layernorm_mlp"]
+    left = [name for name in names if set(skip) & set(name.split("."))]
+    for module in (expected.get_submodule(name) for name in names if name not in left):
+        module.forward = te.autocast(recipe=Float8CurrentScaling())(module.forward)
+    layer(x)
+    assert list(te.convert(layer, recipe=Float8CurrentScaling(), skip=skip).skipped) == left
+    assert max(distance(layer(x), expected(x)) for _ in range(2)) < 2e-3
+
+
+def test_a_task_head_is_skipped_so_that_its_adapter_loads(tmp_path):
+    peft, config = pytest.importorskip("peft"), CONFIGS["llama"]
+    trained, model = (transformers.LlamaForSequenceClassification(config) for _ in range(2))
+    peft.get_peft_model(trained, peft.LoraConfig(task_type="SEQ_CLS")).save_pretrained(tmp_path)
+    assert list(te.convert(model, recipe=DelayedScaling()).skipped) == ["score"]
+    peft.PeftModel.from_pretrained(model, tmp_path)
+    assert "score" in te.convert(transformers.LlamaForSequenceClassification(config), head=True).converted
 
 
 def test_peft_adapts_a_converted_model(fp8_device):

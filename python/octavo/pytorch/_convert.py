@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
 from ..common.recipe import DelayedScaling, Recipe
 from ._abi import never_compiled
@@ -89,21 +90,43 @@ def _obstacle(layer: Any) -> str | None:
     return None if layer.weight.numel() else "it has no weights"
 
 
+def _is_pretrained(module: nn.Module) -> bool:
+    """Whether it is a model of transformers. A wrapper, such as PEFT's, has the method only by delegation."""
+    return hasattr(type(module), "get_output_embeddings")
+
+
+def _heads_of(model: Any) -> set[nn.Module]:
+    """Of a transformers model: its output embeddings, and whatever its task adds to the base model."""
+    heads = [model.get_output_embeddings()]
+    if (base := getattr(model, "base_model", model)) is not model:
+        heads += [one for one in model.children() if one is not base and not any(map(_is_pretrained, one.modules()))]
+    return {module for head in heads if isinstance(head, nn.Module) for module in head.modules()}
+
+
+def _matrices_of(module: nn.Module) -> list[str]:
+    """The names of its own weights that may be multiplied. An embedding's is only looked up."""
+    if isinstance(module, nn.Embedding | nn.EmbeddingBag | parametrize.ParametrizationList):
+        return []
+    weights = list(module.named_parameters(recurse=False))
+    if parametrize.is_parametrized(module):
+        weights += module.get_submodule("parametrizations").named_parameters()
+    return [name for name, one in weights if not nn.parameter.is_lazy(one) and sum(size > 1 for size in one.shape) > 1]
+
+
 def convert(
     model: nn.Module, *, recipe: Recipe | None = None, skip: Iterable[str] = (), head: bool = False
 ) -> Conversion:
     """Makes the model's linear layers Octavo's, in place. They run in FP8 within an autocast.
 
-    With `recipe` they do outside one too. `skip` has names of modules to leave, or patterns with `*`. The output head
-    of a transformers model is left unless `head` is set, because it loses most in FP8.
+    With `recipe` they do outside one too. `skip` has names of modules to leave, or patterns with `*`. The output and
+    task heads of a transformers model are left unless `head` is set, because they lose most in FP8.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"the model is a {type(model).__name__}, and must be a torch.nn.Module")
     default = Settings(None if recipe is None else checked(recipe))
     patterns = [skip] if isinstance(skip, str) else list(skip)
     modules = dict(model.named_modules())
-    owners: list[Any] = [] if head else [m for m in modules.values() if hasattr(type(m), "get_output_embeddings")]
-    heads = [owner.get_output_embeddings() for owner in owners]
+    heads = set() if head else {one for owner in filter(_is_pretrained, modules.values()) for one in _heads_of(owner)}
     skips = {
         pattern: [name for name in modules if fnmatch.fnmatchcase(f".{name}.", f"*.{pattern}.*")]
         for pattern in patterns
@@ -111,18 +134,25 @@ def convert(
     if unused := [pattern for pattern, names in skips.items() if not names]:
         raise ValueError(f"skip has {unused[0]!r}, and no module of the model has such a name")
 
+    named = set().union(*skips.values())
     converted, skipped = [], {}
     for name, layer in modules.items():
-        if isinstance(layer, Fp8Module):
+        is_linear = isinstance(layer, Fp8Module | nn.Linear) or any(map(_is_conv1d, type(layer).__mro__))
+        if not is_linear:
+            if matrices := ", ".join(_matrices_of(layer)):
+                skipped[name] = f"it is a {type(layer).__name__}, and no linear layer holds its {matrices}"
+        elif name in named:
+            skipped[name] = "skip names it"
+        elif layer in heads:
+            skipped[name] = "it is in the model's head; head=True converts it"
+        elif isinstance(layer, Fp8Module):
             if recipe is not None:
                 layer._default = default
-        elif isinstance(layer, nn.Linear) or any(map(_is_conv1d, type(layer).__mro__)):
-            reason = "it is the output head; head=True converts it" if layer in heads else _obstacle(layer)
-            if reason := "skip names it" if any(name in names for names in skips.values()) else reason:
-                skipped[name] = reason
-            else:
-                _swap(layer, ConvertedLinear if isinstance(layer, nn.Linear) else _converted_conv1d(), default)
-                converted.append(name)
+        elif reason := _obstacle(layer):
+            skipped[name] = reason
+        else:
+            _swap(layer, ConvertedLinear if isinstance(layer, nn.Linear) else _converted_conv1d(), default)
+            converted.append(name)
     report = Conversion(tuple(converted), skipped)
     if skipped:
         notice(str(report))

@@ -239,15 +239,17 @@ class TransformerLayer(Module):
             and is_bare(attention, MultiheadAttention)
             and is_bare(mlp, LayerNormMLP)
             and attention.input_layernorm
-            and not getattr(attention.proj, "return_bias", True)
+            and not getattr(proj := attention.proj, "return_bias", True)
+            and getattr(proj, "_default", None) is mlp._default
             and self.training == attention.training == mlp.training
         )
 
     def _run_as_one(self, x: Tensor, dtype: torch.dtype, layer: Layer, options: object) -> Tensor:
-        route = Route.of(x, dtype, layer.scalers, self.training, self._default)
+        default = self.layernorm_mlp._default
+        route = Route.of(x, dtype, layer.scalers, self.training, default)
         y = self.self_attention._by_batch(route.run, x, layer)
         if options is not None:
-            self._remember(route, x, y, options)
+            self._remember(route, x, y, options, default)
         return y
 
     def _adds_directly(self, path_rate: float) -> bool:

@@ -284,7 +284,8 @@ class MultiheadAttention(Module):
         if self.attention_type != "self" or self.tp_size > 1 or self.return_layernorm_output or self.q_norm is not None:
             return False
         kinds = (LayerNormLinear if self.input_layernorm else Linear, DotProductAttention, Linear)
-        return all(map(is_bare, (self._entrance(), self.core_attention, self.proj), kinds))
+        entrance, proj = self._entrance(), self.proj
+        return all(map(is_bare, (entrance, self.core_attention, proj), kinds)) and entrance._default is proj._default
 
     def _causal_heads(self, x: Tensor, masking: Masking, angles: tuple[Tensor, Tensor] | None) -> CausalHeads | None:
         """None if the kernels cannot run this call."""
