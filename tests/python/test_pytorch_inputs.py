@@ -190,6 +190,13 @@ def test_bad_options_are_refused_at_once(make):
         make()
 
 
+@pytest.mark.parametrize("autocast", [te.autocast, te.fp8_autocast])
+def test_a_recipe_in_the_place_of_a_switch_is_refused(autocast):
+    for given in ([RECIPES["block"]], [recipe.Float8BlockScaling], [True, RECIPES["block"]]):
+        with pytest.raises(TypeError, match="recipe="):
+            autocast(*given)
+
+
 def test_the_manual_lists_each_argument_that_raises_and_each_does():
     table = (ROOT / "docs/pytorch.md").read_text().partition("## What raises")[2].partition("\n## ")[0]
     listed = {name for row in re.findall(r"^\| (`.*?) \|", table, re.MULTILINE) for name in re.findall(r"`(\w+)`", row)}
@@ -215,7 +222,7 @@ def test_the_manual_lists_each_argument_that_raises_and_each_does():
             if function is te.TransformerLayer and name.startswith(("ub_overlap", "ub_bulk")):
                 continue  # they only refine ub_tp_comm_overlap
             with pytest.raises(NotImplementedError, match=name):
-                call(**{name: 5})
+                call(**{name: True if name == "calibrating" else 5})
             tried.add(name)
     assert tried == listed
 

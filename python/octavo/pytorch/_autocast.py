@@ -27,6 +27,7 @@ class _Entered(threading.local):
 
 
 _entered = _Entered()
+_SWITCHES = (True, False, None)
 
 
 def is_in_backward() -> bool:
@@ -72,6 +73,12 @@ class autocast(contextlib.ContextDecorator):
         recipe: Recipe | None = None,
         amax_reduction_group: Any = None,
     ) -> None:
+        if enabled not in _SWITCHES or calibrating not in _SWITCHES:
+            name, value = ("calibrating", calibrating) if enabled in _SWITCHES else ("enabled", enabled)
+            raise TypeError(
+                f"{name} is a {type(value).__name__}, and must be True or False; pass a recipe by name, as in "
+                "autocast(recipe=...) or fp8_autocast(fp8_recipe=...)"
+            )
         refuse(calibrating=calibrating)
         self._recipe = checked(get_default_recipe() if recipe is None else recipe) if enabled else None
         self._group = amax_reduction_group
