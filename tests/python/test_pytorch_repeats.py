@@ -54,7 +54,7 @@ CHANGES = {
     "dropout": lambda layer: setattr(layer, "hidden_dropout", 0.5),
     "inner attribute": lambda layer: setattr(layer.self_attention.layernorm_qkv, "eps", 0.5),
     "activation": lambda layer: setattr(layer.layernorm_mlp, "activation", "relu"),
-    "mask": lambda layer: setattr(layer.self_attention, "attn_mask_type", "no_mask"),
+    "mask": lambda layer: setattr(layer, "self_attn_mask_type", "no_mask"),
     "frozen": lambda layer: layer.layernorm_mlp.fc1_weight.requires_grad_(False),
     "parametrized": lambda layer: parametrize.register_parametrization(layer.layernorm_mlp, "fc2_weight", Doubled()),
 }
@@ -81,6 +81,26 @@ def test_other_arguments_take_effect(fp8_device, rows, options, dropout):
     used, fresh = new_layer(fp8_device, dropout), new_layer(fp8_device, dropout)
     outcome(used, x)
     torch.testing.assert_close(outcome(used, x[:rows], **options), outcome(fresh, x[:rows], **options))
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "values"),
+    [
+        ("encoder", "self_attn_mask_type", ("causal", "no_mask")),
+        ("encoder", "window_size", ((1, 0), None)),
+        ("decoder", "window_size", (None, (1, 0))),
+        ("decoder", "enc_dec_attn_mask_type", ("no_mask", "causal")),
+        ("decoder", "enc_dec_window_size", ((1, 1), None)),
+    ],
+)
+def test_a_mask_that_is_set_on_the_layer_takes_effect(device, kind, name, values):
+    x, options = torch.randn(6, 2, 32, device=device), {"layer_type": kind, "device": device}
+    layer, expected = (te.TransformerLayer(32, 64, 2, **options, **{name: value}).eval() for value in values)
+    layer.load_state_dict(expected.state_dict())
+    assert getattr(layer, name) == values[0]
+    assert not torch.equal(layer(x, encoder_output=x), expected(x, encoder_output=x))
+    setattr(layer, name, values[1])
+    torch.testing.assert_close(layer(x, encoder_output=x), expected(x, encoder_output=x))
 
 
 def test_data_of_another_shape_is_still_refused(device):

@@ -17,7 +17,16 @@ from ._norms import LayerNorm, RMSNorm
 from ._route import Route, autocast_dtype, check_floats
 from ._shortcut import is_bare
 from .attention._masks import Mask, Side, Window
-from .attention._multi_head import Angles, MultiheadAttention, shortcut_options
+from .attention._multi_head import Angles, BandOptions, MultiheadAttention, shortcut_options
+
+
+def _settled(given: BandOptions, kind: str, window: Window, bottom_right: bool | None) -> BandOptions:
+    """A call's options, or else the layer's. None is spelled out, or the attention inside would use its own."""
+    return (
+        given[0] or kind,
+        given[1] or window or (-1, -1),
+        (bottom_right if given[2] is None else given[2]) is not False,
+    )
 
 
 class TransformerLayer(Module):
@@ -92,6 +101,10 @@ class TransformerLayer(Module):
         self.output_layernorm, self.parallel_attention_mlp = output_layernorm, parallel_attention_mlp
         self.apply_residual_connection_post_layernorm = apply_residual_connection_post_layernorm
         self.attn_input_format, self.layer_number, self.name = attn_input_format, layer_number, name
+        self.self_attn_mask_type, self.enc_dec_attn_mask_type = self_attn_mask_type, enc_dec_attn_mask_type
+        self.window_size, self.enc_dec_window_size = window_size, enc_dec_window_size
+        self.bottom_right_diagonal = bottom_right_diagonal
+        self.enc_dec_bottom_right_diagonal = enc_dec_bottom_right_diagonal
 
         shared: dict[str, Any] = {
             "init_method": init_method,
@@ -191,6 +204,7 @@ class TransformerLayer(Module):
         if options and (shortcut := self._shortcut_for(hidden_states, options)):
             return self.self_attention._by_batch(shortcut.run, hidden_states, self.training)
         refuse(inference_params=inference_params)
+        band = _settled(band, self.self_attn_mask_type, self.window_size, self.bottom_right_diagonal)
         x = check_floats("hidden_states", hidden_states)
         x = x.to(autocast_dtype(x) or x.dtype)
         if not checkpoint_core_attention and self._is_one_layer():
@@ -218,13 +232,16 @@ class TransformerLayer(Module):
             return x + self._dropped(branch, self.drop_path_rate)
         x = self._add(self.self_attention, self.drop_path_rate, x, *own, **shared)
         if self.layer_type == "decoder":
-            other = (enc_dec_attn_mask, encoder_output, enc_dec_attn_mask_type, enc_dec_window_size)
+            given = enc_dec_attn_mask_type, enc_dec_window_size, enc_dec_bottom_right_diagonal
+            band = _settled(
+                given, self.enc_dec_attn_mask_type, self.enc_dec_window_size, self.enc_dec_bottom_right_diagonal
+            )
             keys = {
                 "cu_seqlens_kv": cu_seqlens_kv,
                 "cu_seqlens_kv_padded": cu_seqlens_kv_padded,
                 "max_seqlen_kv": max_seqlen_kv,
             }
-            x = self._add(self.inter_attention, 0, x, *other, enc_dec_bottom_right_diagonal, **shared, **keys)
+            x = self._add(self.inter_attention, 0, x, enc_dec_attn_mask, encoder_output, *band, **shared, **keys)
         x = self._add(self.layernorm_mlp, self.drop_path_rate, x, **micro_batch)
         y: Tensor = self.layernorm(x) if self.output_layernorm else x
         return y
