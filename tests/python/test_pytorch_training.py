@@ -138,7 +138,8 @@ def test_each_of_several_passes_is_recomputed_with_its_own_scales(fp8_device, wa
     assert differing(grads(CHECKPOINTS[way]), grads(lambda run, *args: run(*args))) == []
 
 
-def test_checkpoint_rewinds_a_tracker(device):
+@pytest.mark.parametrize("debug", [False, True])
+def test_checkpoint_rewinds_a_tracker(device, debug):
     tracker = te.CudaRNGStatesTracker()
     if device == "cpu" and torch.cuda.is_available():
         pytest.skip("the tracker follows the GPU")
@@ -151,7 +152,8 @@ def test_checkpoint_rewinds_a_tracker(device):
 
     assert (
         differing(
-            grads(functools.partial(te.checkpoint, get_rng_state_tracker=lambda: tracker)), grads(lambda f, x: f(x))
+            grads(functools.partial(te.checkpoint, get_rng_state_tracker=lambda: tracker, debug=debug)),
+            grads(lambda f, x: f(x)),
         )
         == []
     )
@@ -241,6 +243,13 @@ class Explosive:
         return pytest.fail, ("it was unpickled",)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+def test_the_scaling_state_survives_a_cast_of_the_checkpoint(fp8_device, dtype):
+    state, layer = train(new_layer(fp8_device), range(2)), new_layer(fp8_device, 1)
+    layer.load_state_dict({name: one.to(dtype) if "_extra_state" in name else one for name, one in state.items()})
+    assert differing(layer.state_dict(), state) == []
+
+
 def test_transformer_engines_checkpoints_load_and_are_calibrated_anew(fp8_device, caplog):
     source, layer = new_layer(fp8_device, output_layernorm=True), new_layer(fp8_device, 1, output_layernorm=True)
     train(layer, range(2))
@@ -251,7 +260,7 @@ def test_transformer_engines_checkpoints_load_and_are_calibrated_anew(fp8_device
     _devices.notice.cache_clear()
     with caplog.at_level(logging.WARNING):
         layer.load_state_dict(state)
-    assert caplog.text.count("skipped Transformer Engine's _extra_state") == 1
+    assert caplog.text.count("skipped an unknown _extra_state") == 1
     assert "layernorm._extra_state" in state
     assert differing(train(layer, range(2)), train(source, range(2))) == []
 

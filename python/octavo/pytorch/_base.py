@@ -118,7 +118,7 @@ class Module(nn.Module):
         key = prefix + STATE_KEY
         if key in state and not is_own_state(state[key]):
             del state[key]  # from a copy, which load_state_dict made
-            notice("skipped Transformer Engine's _extra_state in a checkpoint; FP8 scales are calibrated anew.")
+            notice("skipped an unknown _extra_state, such as Transformer Engine's; FP8 scales are calibrated anew.")
         super()._load_from_state_dict(state, prefix, *rest)
 
 

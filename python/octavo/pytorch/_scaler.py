@@ -103,15 +103,18 @@ def stored_state(scalers: Sequence[Scaler]) -> Tensor:
 
 
 def is_own_state(state: object) -> bool:
-    is_bytes = isinstance(state, Tensor) and state.dtype == torch.uint8 and state.dim() == 1 and not state.is_meta
-    return is_bytes and isinstance(state, Tensor) and bytes(state[: len(_MARK)].tolist()) == _MARK
+    """It may have been cast with the weights: even BF16 holds each byte exactly."""
+    if not isinstance(state, Tensor) or state.dim() != 1 or state.is_meta:
+        return False
+    return state[: len(_MARK)].tolist() == list(_MARK)
 
 
 def restore_state(scalers: Sequence[Scaler], state: Tensor) -> None:
+    state = state.to("cpu", torch.uint8)
     _, version, count = _HEADER.unpack(bytes(state[: _HEADER.size].tolist()).ljust(_HEADER.size, b"\0"))
     if version > _VERSION:
         raise ValueError(f"its format has version {version}; upgrade Octavo")
-    body = state[_HEADER.size :].to("cpu", copy=True)
+    body = state[_HEADER.size :].clone()
     if count != len(scalers) or len(body) % (12 * count) or len(body) < 12 * count * 7:
         raise ValueError("it is damaged, or of another kind of layer")
     for scaler, values in zip(scalers, body.view(torch.float32).view(count, 3, -1), strict=True):

@@ -30,28 +30,28 @@ def checkpoint(
     It is never reentrant, which gives the same results and works in more cases.
     """
     refuse(distribute_saved_activations=distribute_saved_activations)
-
-    def contexts() -> tuple[Any, Any]:
-        first, again = context_fn()
-        return first, again if get_rng_state_tracker is None else _Rewound(get_rng_state_tracker(), again)
-
-    return torch.utils.checkpoint.checkpoint(function, *args, use_reentrant=False, context_fn=contexts, **kwargs)
+    if get_rng_state_tracker is not None:
+        function = _rewinding(function, get_rng_state_tracker())
+    return torch.utils.checkpoint.checkpoint(function, *args, use_reentrant=False, context_fn=context_fn, **kwargs)
 
 
-class _Rewound:
-    """Sets a tracker back to where it is now, for each recomputation."""
+def _rewinding(function: Callable[..., Any], tracker: Any) -> Callable[..., Any]:
+    """Each call after the first has the first one's random numbers. As a context_fn, this would rule out `debug`."""
+    first_states = None
 
-    def __init__(self, tracker: Any, inner: Any) -> None:
-        self._tracker, self._states, self._inner = tracker, tracker.get_states(), inner
-        self._exits = contextlib.ExitStack()
+    def run(*args: Any, **kwargs: Any) -> Any:
+        nonlocal first_states
+        states = tracker.get_states()
+        if first_states is None:
+            first_states = states
+            return function(*args, **kwargs)
+        tracker.set_states(dict(first_states))
+        try:
+            return function(*args, **kwargs)
+        finally:
+            tracker.set_states(states)
 
-    def __enter__(self) -> None:
-        self._exits.callback(self._tracker.set_states, self._tracker.get_states())
-        self._tracker.set_states(dict(self._states))
-        self._exits.enter_context(self._inner)
-
-    def __exit__(self, *failure: Any) -> bool | None:
-        return self._exits.__exit__(*failure)
+    return run
 
 
 def _generator() -> torch.Generator:
