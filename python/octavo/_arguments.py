@@ -6,6 +6,7 @@ from collections.abc import Collection
 _NO_OVERLAP = "collectives do not overlap GEMMs here"
 _ONE_BLOCK_SHAPE = "blocks are 1 × 128 for activations and gradients, and 128 × 128 for weights"
 _NO_CONTEXT_SPLIT = "there is no context parallelism"
+_SCORE_MODS = ("score_mod", "score_mod_bprop", "score_mod_tensors", "score_mod_bprop_tensors")
 _UB = ("ub_tp_comm_overlap", "ub_overlap_ag", "ub_overlap_rs", "ub_overlap_rs_dgrad", "ub_bulk_dgrad", "ub_bulk_wgrad")
 
 # Transformer Engine's arguments that can only have their default, with the reason. docs/pytorch.md lists them.
@@ -21,6 +22,11 @@ FIXED: dict[str, tuple[object, str]] = {
     "inference_params": (None, "these layers have no cache; octavo.Model generates with one"),
     "softmax_type": ("vanilla", "there are no attention sinks"),
     "return_max_logit": (False, "the kernels do not keep it"),
+    "softcap": (0.0, "the kernels do not cap the scores"),
+    **dict.fromkeys(_SCORE_MODS, (None, "the kernels run no function on the scores; use core_attention_bias")),
+    **dict.fromkeys(("qkv_layer", "kv_layer"), (None, "pass the queries, keys and values apart")),
+    "thd_attention_policies": (None, "all sequences of a call have one mask type and window"),
+    "backward_override": (None, "the backward pass has the forward pass's precision"),
     "activation_params": (None, "no activation here has any"),
     "calibrating": (False, "scales are calibrated in the first FP8 pass"),
     "scaling_factor_compute_algo": (None, "scales are set on the device; use margin"),

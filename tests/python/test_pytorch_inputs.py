@@ -227,6 +227,37 @@ def test_the_manual_lists_each_argument_that_raises_and_each_does():
     assert tried == listed
 
 
+def test_the_defaults_of_later_releases_are_taken():
+    x, late = torch.randn(3, 2, 20), {"softcap": None, "thd_attention_policies": None}
+    late["thd_attention_policy_dispatch"] = "auto"
+    for name in ("MultiheadAttention", "TransformerLayer"):
+        layer = MAKERS[name](softcap=0.0, device="cpu")
+        assert torch.equal(layer(x), layer(x, **late))
+        with pytest.raises(NotImplementedError, match="softcap"):
+            layer(x, softcap=30.0)  # though it could repeat its last call
+    core, heads = te.DotProductAttention(2, 10, softcap=0.0, name="core"), [x.view(3, 2, 2, 10)] * 3
+    late |= dict.fromkeys(["score_mod", "score_mod_bprop", "score_mod_tensors", "qkv_layer", "kv_layer"])
+    assert torch.equal(core(*heads), core(*heads, bf16_backward=True, qkv_interleave_dim=-3, **late))
+    with pytest.raises(NotImplementedError, match="qkv_layer"):
+        core(qkv_layer=torch.stack(heads, -3))
+    assert recipe.DelayedScaling(backward_override=None) == recipe.DelayedScaling()
+
+
+@pytest.mark.parametrize(("capability", "has_bf16"), [(None, True), ((7, 5), False), ((8, 0), True)])
+def test_the_check_for_bf16_gives_its_reason(monkeypatch, capability, has_bf16):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: capability is not None)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    is_available, reason = te.is_bf16_available(return_reason=True)
+    assert te.is_bf16_available() == is_available == (not reason) == has_bf16
+    assert te.get_device_compute_capability() == (capability or (0, 0))
+
+
+@pytest.mark.parametrize("kind", ["RMSNorm", "LayerNorm"])
+def test_the_heads_norms_follow_params_dtype(kind):
+    layer = MAKERS["TransformerLayer"](qk_norm_type=kind, params_dtype=torch.bfloat16)
+    assert {weight.dtype for weight in layer.parameters()} == {torch.bfloat16}
+
+
 def reset(layer, **options):
     for module in layer.modules():
         if hasattr(module, "reset_parameters"):

@@ -41,10 +41,11 @@ class Recipe:
     fp8_gemm_wgrad: MMParams
     fp8_dpa: bool
     fp8_mha: bool
+    backward_override: None
 
     def __post_init__(self) -> None:
         check_choice("fp8_format", self.fp8_format, (Format.HYBRID, Format.E4M3))
-        refuse(fp8_dpa=self.fp8_dpa, fp8_mha=self.fp8_mha)
+        refuse(fp8_dpa=self.fp8_dpa, fp8_mha=self.fp8_mha, backward_override=self.backward_override)
         if not all(
             isinstance(one, MMParams) for one in (self.fp8_gemm_fprop, self.fp8_gemm_dgrad, self.fp8_gemm_wgrad)
         ):
@@ -84,6 +85,7 @@ class DelayedScaling(Recipe):
     fp8_gemm_fprop: MMParams = _FAST
     fp8_gemm_dgrad: MMParams = _FAST
     fp8_gemm_wgrad: MMParams = _FULL
+    backward_override: None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -104,6 +106,7 @@ class Float8CurrentScaling(Recipe):
     fp8_gemm_wgrad: MMParams = _FULL
     fp8_dpa: bool = False
     fp8_mha: bool = False
+    backward_override: None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -124,6 +127,7 @@ class Float8BlockScaling(Recipe):
     fp8_gemm_wgrad: MMParams = _FULL
     fp8_dpa: bool = False
     fp8_mha: bool = False
+    backward_override: None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -5,6 +5,7 @@ from ._autocast import autocast, fp8_autocast, get_default_recipe
 from ._convert import Conversion, convert
 from ._devices import (
     check_fp8_support,
+    get_device_compute_capability,
     is_bf16_available,
     is_fp8_available,
     is_fp8_block_scaling_available,
@@ -39,6 +40,7 @@ __all__ = [
     "fp8",
     "fp8_autocast",
     "get_default_recipe",
+    "get_device_compute_capability",
     "is_bf16_available",
     "is_fp8_available",
     "is_fp8_block_scaling_available",

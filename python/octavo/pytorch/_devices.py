@@ -110,5 +110,16 @@ def is_nvfp4_available(return_reason: bool = False) -> bool | tuple[bool, str]:
     return (False, "Octavo has no NVFP4 recipe") if return_reason else False
 
 
-def is_bf16_available() -> bool:
-    return not torch.cuda.is_available() or torch.cuda.get_device_capability() >= (8, 0)
+@overload
+def is_bf16_available(return_reason: Literal[False] = False) -> bool: ...
+@overload
+def is_bf16_available(return_reason: Literal[True]) -> tuple[bool, str]: ...
+def is_bf16_available(return_reason: bool = False) -> bool | tuple[bool, str]:
+    """On the current GPU. With no GPU it is, on the CPU."""
+    is_old = torch.cuda.is_available() and get_device_compute_capability() < (8, 0)
+    return (not is_old, "BF16 needs compute capability 8.0" if is_old else "") if return_reason else not is_old
+
+
+def get_device_compute_capability(device: Device = None) -> tuple[int, int]:
+    """Of the current GPU by default, and (0, 0) on a machine with none."""
+    return torch.cuda.get_device_capability(device) if torch.cuda.is_available() else (0, 0)

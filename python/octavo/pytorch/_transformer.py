@@ -86,6 +86,8 @@ class TransformerLayer(Module):
         qk_norm_eps: float = 1e-6,
         qk_norm_before_rope: bool = False,
         softmax_type: str = "vanilla",
+        *,
+        softcap: float = 0.0,
     ) -> None:
         super().__init__()
         refuse(ub_tp_comm_overlap=ub_tp_comm_overlap)
@@ -138,6 +140,7 @@ class TransformerLayer(Module):
             "qk_norm_eps": qk_norm_eps,
             "qk_norm_before_rope": qk_norm_before_rope,
             "softmax_type": softmax_type,
+            "softcap": softcap,
         }
         self.self_attention = MultiheadAttention(
             attn_mask_type=self_attn_mask_type,
@@ -196,7 +199,13 @@ class TransformerLayer(Module):
         max_seqlen_kv: int | None = None,
         fast_zero_fill: bool = True,
         pad_between_seqs: bool | None = None,
+        *,
+        softcap: float | None = None,
+        thd_attention_policies: None = None,
+        thd_attention_policy_dispatch: str = "auto",
     ) -> Tensor:
+        if softcap or thd_attention_policies is not None:
+            refuse(softcap=softcap or 0.0, thd_attention_policies=thd_attention_policies)
         band = self_attn_mask_type, window_size, bottom_right_diagonal
         bias = core_attention_bias_type, core_attention_bias, alibi_slopes
         tensors = rotary_pos_emb, cu_seqlens_q, attention_mask, inference_params

@@ -42,10 +42,13 @@ class DotProductAttention(Module):
         softmax_scale: float | None = None,
         softmax_type: str = "vanilla",
         return_max_logit: bool = False,
+        *,
+        softcap: float = 0.0,
+        name: str | None = None,
     ) -> None:
         super().__init__()
         refuse(cp_group=cp_group, cp_global_ranks=cp_global_ranks, cp_stream=cp_stream)
-        refuse(softmax_type=softmax_type, return_max_logit=return_max_logit)
+        refuse(softmax_type=softmax_type, return_max_logit=return_max_logit, softcap=softcap or 0.0)
         check_choice("qkv_format", qkv_format, FORMATS)
         check_choice("attention_type", attention_type, ("self", "cross"))
         check_share("attention_dropout", attention_dropout)
@@ -65,13 +68,14 @@ class DotProductAttention(Module):
         self.attn_mask_type, self.window_size = attn_mask_type, window_size
         self.bottom_right_diagonal, self.get_rng_state_tracker = bottom_right_diagonal, get_rng_state_tracker
         self.softmax_scale = key_size**-0.5 if softmax_scale is None else softmax_scale
+        self.name = name
 
     @never_compiled
     def forward(
         self,
-        query_layer: Tensor,
-        key_layer: Tensor,
-        value_layer: Tensor,
+        query_layer: Tensor | None = None,
+        key_layer: Tensor | None = None,
+        value_layer: Tensor | None = None,
         attention_mask: Mask = None,
         qkv_format: str | None = None,
         cu_seqlens_q: Tensor | None = None,
@@ -92,8 +96,27 @@ class DotProductAttention(Module):
         pad_between_seqs: bool | None = None,
         fp8_output: bool = False,
         num_splits: int | None = 1,
+        *,
+        bf16_backward: bool | None = False,
+        score_mod: None = None,
+        score_mod_bprop: None = None,
+        score_mod_tensors: None = None,
+        score_mod_bprop_tensors: None = None,
+        qkv_layer: None = None,
+        kv_layer: None = None,
+        qkv_interleave_dim: int = -3,
+        softcap: float | None = None,
+        thd_attention_policies: None = None,
+        thd_attention_policy_dispatch: str = "auto",
     ) -> Tensor:
         refuse(inference_params=inference_params, fp8_output=fp8_output)
+        if not (score_mod is score_mod_bprop is score_mod_tensors is score_mod_bprop_tensors is None):
+            refuse(score_mod=score_mod, score_mod_bprop=score_mod_bprop)
+            refuse(score_mod_tensors=score_mod_tensors, score_mod_bprop_tensors=score_mod_bprop_tensors)
+        if qkv_layer is not None or kv_layer is not None:
+            refuse(qkv_layer=qkv_layer, kv_layer=kv_layer)
+        if softcap or thd_attention_policies is not None:
+            refuse(softcap=softcap or 0.0, thd_attention_policies=thd_attention_policies)
         layout = qkv_format or self.qkv_format
         check_choice("qkv_format", layout, FORMATS)
         masking = Masking(
@@ -115,7 +138,7 @@ class DotProductAttention(Module):
         aligned = self.bottom_right_diagonal if bottom_right is None else bottom_right
         return Band.of(kind or self.attn_mask_type, window or self.window_size, aligned)
 
-    def _checked(self, q: Tensor, k: Tensor, v: Tensor, layout: str) -> tuple[Tensor, Tensor, Tensor]:
+    def _checked(self, q: Any, k: Any, v: Any, layout: str) -> tuple[Tensor, Tensor, Tensor]:
         queries, keys, size = self._heads
         expected = {"query_layer": (queries, size), "key_layer": (keys, size), "value_layer": (keys, self._value_size)}
         device = check_floats("query_layer", q).device

@@ -40,10 +40,10 @@ class L2Normalization(nn.Module):
         return F.rms_norm(x.float(), x.shape[-1:], None, self.eps).to(x.dtype)
 
 
-def _head_norm(kind: str | None, size: int, eps: float, device: Device) -> nn.Module | None:
+def _head_norm(kind: str | None, size: int, eps: float, device: Device, dtype: torch.dtype | None) -> nn.Module | None:
     check_choice("qk_norm_type", kind, (None, "L2Normalization", "RMSNorm", "LayerNorm"))
     if kind in ("RMSNorm", "LayerNorm"):
-        return (RMSNorm if kind == "RMSNorm" else LayerNorm)(size, eps, device=device)
+        return (RMSNorm if kind == "RMSNorm" else LayerNorm)(size, eps, device=device, dtype=dtype)
     return None if kind is None else L2Normalization(eps)
 
 
@@ -105,6 +105,8 @@ class MultiheadAttention(Module):
         seq_length: int | None = None,
         micro_batch_size: int | None = None,
         softmax_type: str = "vanilla",
+        *,
+        softcap: float = 0.0,
     ) -> None:
         super().__init__()
         refuse(ub_overlap_ag=ub_overlap_ag, ub_overlap_rs=ub_overlap_rs, ub_overlap_rs_dgrad=ub_overlap_rs_dgrad)
@@ -123,7 +125,7 @@ class MultiheadAttention(Module):
         self.return_layernorm_output = return_layernorm_output and input_layernorm
         self.qkv_weight_interleaved = qkv_weight_interleaved and fuse_qkv_params
         self.rotary_pos_interleaved, self.qk_norm_before_rope = rotary_pos_interleaved, qk_norm_before_rope
-        self.q_norm, self.k_norm = (_head_norm(qk_norm_type, size, qk_norm_eps, device) for _ in range(2))
+        self.q_norm, self.k_norm = (_head_norm(qk_norm_type, size, qk_norm_eps, device, params_dtype) for _ in range(2))
 
         ranks: dict[str, Any] = {"tp_group": tp_group, "tp_size": tp_size, "sequence_parallel": sequence_parallel}
         ranks["get_rng_state_tracker"] = get_rng_state_tracker
@@ -161,6 +163,7 @@ class MultiheadAttention(Module):
             layer_number=layer_number,
             attention_type=attention_type,
             softmax_type=softmax_type,
+            softcap=softcap,
             **ranks,
         )
         self.proj = Linear(
@@ -197,9 +200,14 @@ class MultiheadAttention(Module):
         fast_zero_fill: bool = True,
         pad_between_seqs: bool | None = None,
         *,
+        softcap: float | None = None,
+        thd_attention_policies: None = None,
+        thd_attention_policy_dispatch: str = "auto",
         _adds_input: bool = False,
     ) -> Any:
         """Gives y, then the last bias and the norm's output if they are asked for."""
+        if softcap or thd_attention_policies is not None:
+            refuse(softcap=softcap or 0.0, thd_attention_policies=thd_attention_policies)
         x, first = hidden_states, is_first_microbatch
         band = attn_mask_type, window_size, bottom_right_diagonal
         bias = core_attention_bias_type, core_attention_bias, alibi_slopes
