@@ -3,15 +3,33 @@
 import ctypes
 import json
 import queue
+import re
 import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ._native import InputError, function
+from ._native import Error, InputError, function
+from ._options import LoadOptions
 
 OnChunk = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_char_p)
 Pointer = ctypes.c_void_p
+
+_OWN_OPTIONS = {name.replace("_", "-"): name for name in LoadOptions.__annotations__ if name != "flags"}
+_OTHER_FLAGS = ("step-tokens", "share-prefixes", "draft-tokens", "draft")
+_ARGUMENTS = _OWN_OPTIONS | {flag: f"flags[{flag!r}]" for flag in _OTHER_FLAGS}
+# A command in backticks keeps its flags, and a path its dashes.
+_FLAG = re.compile(rf"`[^`]*`|(?<![^ (])--({'|'.join(_ARGUMENTS)})(?![\w/-])(?: (auto|cpu|cuda|fp8|bf16|fp32)\b)?")
+
+
+def in_python_terms(message: str) -> str:
+    """The engine's messages name the command's flags, where a Model has arguments."""
+
+    def argument(found: re.Match[str]) -> str:
+        flag, value = found.groups()
+        return found[0] if flag is None else _ARGUMENTS[flag] + (f"={value!r}" if value else "")
+
+    return _FLAG.sub(argument, message)
 
 
 class Caller(ctypes.Structure):
@@ -35,7 +53,10 @@ class Engine:
                 f"a text holds the lone surrogate {error.object[error.start]!a}; decode it again"
             ) from None
         result = ctypes.c_char_p()
-        self._call(self._handle, method.encode(), text, ctypes.byref(caller or Caller()), ctypes.byref(result))
+        try:
+            self._call(self._handle, method.encode(), text, ctypes.byref(caller or Caller()), ctypes.byref(result))
+        except Error as error:
+            raise type(error)(in_python_terms(str(error))) from None
         return json.loads(result.value or "")
 
     def run(self, method: str, arguments: object, on_chunk: Callable[[Any], bool] | None = None) -> Any:

@@ -1,6 +1,7 @@
 """The inference engine's front. docs/python.md is its manual."""
 
 import os
+import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self, Unpack
 
@@ -51,12 +52,16 @@ class Model:
         The options are max_tokens, stop, temperature, top_k, top_p, min_p, repetition_penalty, presence_penalty,
         frequency_penalty, seed, beams, length_penalty, prompt_logprobs, chat_variables and on_chunk. The last gets the
         output as it comes, on the caller's thread, and cancels the rest by returning False.
+
+        By default it gives 128 tokens at temperature 0.7 from seed 0, and so repeats. seed=None draws a fresh seed.
         """
         return self.generate_batch([prompt], **options)[0]
 
     def generate_batch(self, prompts: Iterable[Prompt], **options: Unpack[GenerateOptions]) -> list[Completion]:
         """Runs the prompts together, each with the next seed. None runs if one is refused."""
         arguments = _requests.options(options, GenerateOptions)
+        if options.get("seed", 0) is None:
+            arguments["seed"] = secrets.randbits(64)
         variables, on_chunk = arguments.pop("chat_variables", {}), arguments.pop("on_chunk", None)
         listed = _requests.items("prompts", prompts, "a list of prompts")
         arguments["prompts"] = [_requests.prompt(prompt, variables) for prompt in listed]

@@ -29,7 +29,7 @@ class GenerateOptions(TypedDict, total=False):
     repetition_penalty: float
     presence_penalty: float
     frequency_penalty: float
-    seed: int
+    seed: int | None
     beams: int
     length_penalty: float
     prompt_logprobs: bool

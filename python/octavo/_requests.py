@@ -21,11 +21,11 @@ def text(name: str, value: object) -> str:
     return value if isinstance(value, str) else refuse(name, value, "a str")
 
 
-def integer(name: str, value: Any, bits: int = 64) -> int:
+def integer(name: str, value: Any, bits: int = 64, *, may_be_unsigned: bool = False) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         refuse(name, value, "an int")
     number = operator.index(value)
-    if abs(number) >= 1 << (bits - 1):
+    if not -(1 << (bits - 1)) <= number < 1 << (bits if may_be_unsigned else bits - 1):
         raise InputError(f"{name} is {number}, which does not fit in {bits} bits")
     return number
 
@@ -90,6 +90,8 @@ def option(name: str, value: Any, annotation: Any) -> Any:
     if name == "stop":
         stops = [value] if isinstance(value, str) else items(name, value, "a str or a list of them")
         return [text("a stop text", stop) for stop in stops]
+    if name == "seed":
+        return integer(name, value, may_be_unsigned=True)
     if name == "on_chunk":
         return value if callable(value) else refuse(name, value, "a function")
     if name in ("flags", "chat_variables"):

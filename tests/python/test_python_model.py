@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from conftest import ROOT
-from octavo import Error, InputError, Model
+from octavo import Error, InputError, Model, _engine
 from serving import chat_model, word_translator
 
 PROMPT = "The miller counted"
@@ -53,6 +53,25 @@ def test_each_prompt_of_a_batch_takes_the_next_seed_and_threads_take_turns(model
         assert batch == list(pool.map(lambda seed: model.generate(PROMPT, seed=seed, **options).ids, (5, 6, 7)))
     assert batch[0] != batch[1]
     assert model.generate_batch([]) == []
+
+
+def test_a_seed_has_64_bits_and_none_draws_one(model):
+    def ids(**seed):
+        return model.generate(PROMPT, max_tokens=12, temperature=100.0, **seed).ids
+
+    assert ids() == ids(seed=0) != ids(seed=2**63) != ids(seed=2**64 - 1) == ids(seed=-1)
+    assert len({tuple(ids(seed=None)) for _ in range(3)}) > 1
+    with pytest.raises(InputError, match="64 bits"):
+        ids(seed=2**64)
+
+
+def test_errors_name_arguments_in_the_place_of_flags(base):
+    with pytest.raises(InputError, match=r"^cache_tokens is"):
+        Model(base.folder, cache_tokens=1)
+    with pytest.raises(InputError, match=r"^flags\['step-tokens'\] is"):
+        Model(base.folder, flags={"step-tokens": 1})
+    kept = "hub/models--context has none; see `octavo train --device cpu`"
+    assert _engine.in_python_terms(f"{kept}. Pass --device cpu") == f"{kept}. Pass device='cpu'"
 
 
 def test_chunks_come_on_the_callers_thread_and_can_cancel(model):
