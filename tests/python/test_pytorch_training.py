@@ -138,6 +138,28 @@ def test_each_of_several_passes_is_recomputed_with_its_own_scales(fp8_device, wa
     assert differing(grads(CHECKPOINTS[way]), grads(lambda run, *args: run(*args))) == []
 
 
+@pytest.mark.parametrize("inner", [{"enabled": False}, {"recipe": RECIPES["current"]}], ids=["off", "current"])
+@pytest.mark.parametrize("inner_at", [0, 1])
+@pytest.mark.parametrize("way", CHECKPOINTS)
+def test_a_layer_may_run_under_two_autocasts_in_one_checkpoint(fp8_device, way, inner_at, inner):
+    if way != "reentrant" and not hasattr(torch._C._autograd, "_top_saved_tensors_default_hooks"):
+        pytest.skip("this PyTorch does not show where such a checkpoint begins")
+
+    def state(checkpoint):
+        torch.manual_seed(0)
+        layer = randomized(te.Linear(32, 32, device=fp8_device))
+
+        def run(x):
+            for index in range(2):
+                with te.autocast(**inner) if index == inner_at else contextlib.nullcontext():
+                    x = layer(x)
+            return x
+
+        return train(layer, range(3), functools.partial(checkpoint, run))
+
+    torch.testing.assert_close(state(CHECKPOINTS[way]), state(lambda run, x: run(x)))
+
+
 @pytest.mark.parametrize("debug", [False, True])
 def test_checkpoint_rewinds_a_tracker(device, debug):
     tracker = te.CudaRNGStatesTracker()

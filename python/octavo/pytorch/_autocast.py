@@ -6,12 +6,11 @@ import threading
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
 from .._arguments import refuse
 from ..common.recipe import DelayedScaling, Float8BlockScaling, Float8CurrentScaling, Recipe
 from . import _updates
 from ._abi import never_compiled
+from ._passes import current_region, is_in_backward
 
 
 @dataclass(frozen=True)
@@ -19,6 +18,7 @@ class Settings:
     recipe: Recipe | None = None  # None where FP8 is off
     group: Any = None
     in_backward: bool = False  # a recomputation entered this autocast again
+    region: object = None  # the checkpoint that it was entered in
 
 
 class _Entered(threading.local):
@@ -28,19 +28,6 @@ class _Entered(threading.local):
 
 _entered = _Entered()
 _SWITCHES = (True, False, None)
-
-
-def is_in_backward() -> bool:
-    return bool(torch._C._current_graph_task_id() != -1)
-
-
-def is_hidden_from_autograd() -> bool:
-    """As in a reentrant checkpoint: there both kinds of gradient are off, and under no_grad only the backward kind."""
-    return not (torch.is_grad_enabled() or torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
-
-
-def expects_backward() -> bool:
-    return torch.is_grad_enabled() or is_hidden_from_autograd()
 
 
 def current_settings() -> Settings | None:
@@ -85,7 +72,7 @@ class autocast(contextlib.ContextDecorator):
 
     @never_compiled
     def __enter__(self) -> None:
-        _entered.stack.append(Settings(self._recipe, self._group, is_in_backward()))
+        _entered.stack.append(Settings(self._recipe, self._group, is_in_backward(), current_region()))
 
     @never_compiled
     def __exit__(self, failure: object, *_: object) -> None:

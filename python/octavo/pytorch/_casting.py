@@ -11,8 +11,9 @@ from torch import Tensor
 from ..common.recipe import DelayedScaling, Float8BlockScaling, Float8CurrentScaling, Format, Recipe
 from . import _updates
 from ._abi import E4M3, E5M2, Casts, LayerCall, Scaling
-from ._autocast import Settings, current_settings, expects_backward, is_hidden_from_autograd, is_in_backward
+from ._autocast import Settings, current_settings
 from ._devices import announce, notice
+from ._passes import expects_backward, is_hidden_from_autograd, is_in_backward
 from ._scaler import BACKWARD, FORWARD, GRAD, INPUT, ROW_BYTES, WEIGHT, Scaler, fresh_table
 
 
@@ -145,15 +146,15 @@ def _plan(scalers: Sequence[Scaler], device: torch.device, settings: Settings, t
 
 def _replay(scalers: Sequence[Scaler], device: torch.device, settings: Settings, has_backward: bool) -> Casting | None:
     def suits(casting: Casting | None) -> bool:
-        return not settings.in_backward or (casting and casting.recipe) == _recipe_on(device, settings.recipe)
+        return (casting and casting.recipe) == _recipe_on(device, settings.recipe)
 
-    original = scalers[0].calls.original(has_backward, suits)
+    original = scalers[0].calls.original(has_backward, suits if settings.in_backward else None)
     if original is None:
         return _plan(scalers, device, settings, trains=False)
     casting: Casting | None = original.casting
     if casting is not None and casting.scalers != scalers:  # a hook came or went, and the modules run in other groups
         return _plan(scalers, device, Settings(casting.recipe), trains=False)
-    scalers[0].calls.add_repeat(casting, is_hidden_from_autograd())
+    scalers[0].calls.add_repeat(casting, is_hidden_from_autograd(), settings.region)
     if casting is None:
         return None
     if casting.trains:
@@ -174,5 +175,5 @@ def casting_for(scalers: Sequence[Scaler], device: torch.device, training: bool,
         return _replay(scalers, device, settings, has_backward)
     _updates.forget_backward()
     casting = _plan(scalers, device, settings, training and has_backward)
-    scalers[0].calls.add(casting, is_hidden, has_backward)
+    scalers[0].calls.add(casting, is_hidden, has_backward, settings.region)
     return casting

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from . import _abi
-from ._autocast import expects_backward, is_in_backward
 from ._casting import Casting
+from ._passes import expects_backward, is_in_backward
 from ._scaler import WEIGHT, Scaler
 
 
