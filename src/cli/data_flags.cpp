@@ -2,6 +2,7 @@
 
 #include "cli/shared_flags.h"
 #include "core/error.h"
+#include "data/tokenized.h"
 
 namespace octavo::cli {
 
@@ -39,9 +40,11 @@ DataFlags::DataFlags(Flags& flags, DataSettings& settings) : flags_(flags), sett
 void DataFlags::finish(bool may_lack_target) {
   for (const std::string prefix : {"", "valid-"}) {
     if (flags_.given(prefix + "source") == flags_.given(prefix + "target")) continue;
-    if (may_lack_target && prefix.empty()) continue;
+    const bool needs_none = settings_.rows.use == RowUse::prompts || (may_lack_target && prefix.empty());
+    if (needs_none && flags_.given(prefix + "source")) continue;
     reject("--{0}source and --{0}target go together; give both, with a sentence a line in each", prefix);
   }
+  choose_translation(settings_, std::nullopt, false);  // which refuses a malformed template
   for (const std::string& column : columns_) {
     const size_t equals = column.find('=');
     if (equals == 0 || equals >= column.size() - 1) {

@@ -22,6 +22,10 @@ Flag* Flags::find(const std::string& name) {
   return found == flags_.end() ? nullptr : &*found;
 }
 
+void Flags::remove(std::initializer_list<std::string_view> names) {
+  std::erase_if(flags_, [&](const Flag& flag) { return std::ranges::find(names, flag.name) != names.end(); });
+}
+
 void Flags::alternatives(const std::string& first, const std::string& second) {
   find(first)->alternatives.push_back(second);
   find(second)->alternatives.push_back(first);

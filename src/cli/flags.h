@@ -95,6 +95,8 @@ class Flags {
 
   /// Replaces its help.
   void explain(const std::string& name, std::string help) { find(name)->help = std::move(help); }
+  /// For a command that has no use for some of a shared set.
+  void remove(std::initializer_list<std::string_view> names);
   /// Of `settings`.
   void leave_out(const std::string& name) { find(name)->is_setting = false; }
 

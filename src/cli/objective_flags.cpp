@@ -86,6 +86,11 @@ void finish_objective(Flags& flags, TrainSettings& settings) {
   if (objective.rows() != RowUse::examples && settings.data.long_examples == LongExamples::cut) {
     reject("--objective {} cannot cut rows; leave out --long-examples, and raise --seq", name_of(objective.kind));
   }
+  if (objective.rows() == RowUse::preferences && (flags.given("source") || flags.given("valid-source"))) {
+    reject(
+        "--objective {} needs rows with chosen and rejected, which parallel text lacks; make them with `octavo pairs`",
+        name_of(objective.kind));
+  }
   if (!objective.teacher_beams) return;
   if (!flags.given("source")) reject("--teacher-beams translates --source; name a text with a sentence a line");
   if (flags.given("mix"))

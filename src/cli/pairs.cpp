@@ -8,6 +8,7 @@
 #include "cli/shared_flags.h"
 #include "core/log.h"
 #include "data/chat_choice.h"
+#include "io/byte_reader.h"
 #include "io/file.h"
 
 namespace octavo::cli {
@@ -24,6 +25,7 @@ int pairs_command(Arguments arguments) {
   flags.integer("seed", settings.seed, kSeeds, "Of that choice and of the samples");
   DataSettings data{.rows = {.use = RowUse::prompts}};
   DataFlags data_flags(flags, data);
+  flags.remove({"valid", "valid-source", "valid-target", "valid-split", "mix", "cache", "long-examples", "dry-run"});
   TrainedModel model(flags);
   EngineSettings engine_settings;
   add_engine_flags(flags, engine_settings);
@@ -31,10 +33,7 @@ int pairs_command(Arguments arguments) {
   data_flags.finish();
   for (const char* name : {"out", "reward"}) flags.require(name);
   if (data.train.empty()) flags.require("data");
-  for (const char* name : {"valid", "valid-source", "valid-split", "mix", "long-examples", "dry-run"}) {
-    if (flags.given(name)) reject("`octavo pairs` has no use for --{}; leave it out", name);
-  }
-  if (out.extension() != ".jsonl") reject("--out {} is not named as JSON Lines; end it in .jsonl", out.string());
+  if (lowercase_suffix(out) != ".jsonl") reject("--out {} is not named as JSON Lines; end it in .jsonl", out.string());
 
   const ModelFolder folder = model.open_folder();
   const std::unique_ptr<Reward> reward = Reward::open(settings.rollouts.reward);
@@ -49,10 +48,16 @@ int pairs_command(Arguments arguments) {
   const int64_t context = engine_settings.context.value_or(folder.config().context);
   const Items items = Items::read(inputs, ExampleEncoder(tokenizer, translation), context - 1);
   reward->check(items);
+  if (std::filesystem::is_regular_file(out) && !std::filesystem::is_empty(out))
+    reject("--out {} exists; name a new file, or delete that one", out.string());
+  if (out.has_parent_path()) create_folder(out.parent_path());
   OutputFile file(out);
   const std::unique_ptr<Backend> backend = model.open_device();
   Engine engine(*backend, folder, model.precision().numerics(), engine_settings);
   const Pairs pairs = make_pairs(engine, folder, items, *reward, settings);
+  if (2 * pairs.unended > pairs.prompts * settings.rollouts.samples)
+    warn("most answers did not end, and so are left out; raise --max-tokens, which is {}",
+         settings.rollouts.max_tokens);
   if (pairs.count == 0)
     fail("no prompt's samples differ in their reward; raise --temperature or --samples, or check --reward");
   file.write_whole(pairs.lines);

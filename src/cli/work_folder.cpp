@@ -1,6 +1,7 @@
 #include "cli/work_folder.h"
 
 #include <set>
+#include <sstream>
 
 #include "core/error.h"
 #include "core/log.h"
@@ -54,6 +55,18 @@ std::set<fs::path> files_in(const fs::path& path) {
   return files;
 }
 
+/// Those that a shell command names. Its other files may be its outputs.
+std::vector<fs::path> scripts_in(const std::string& command) {
+  std::vector<fs::path> scripts;
+  std::istringstream words(command);
+  std::error_code absent;
+  for (fs::path word; words >> word;) {
+    if ((word.extension() == ".py" || word.extension() == ".sh") && fs::is_regular_file(word, absent))
+      scripts.push_back(word);
+  }
+  return scripts;
+}
+
 }  // namespace
 
 WorkFolder::WorkFolder(const fs::path& path, const Kind& kind)
@@ -91,6 +104,9 @@ std::string WorkFolder::key_of(const std::string& command, const FlagValues& fla
                                ? fs::is_regular_file(value, absent)
                                : (names_files(flag) || names_models(flag)) && !is_preset && fs::exists(value, absent);
       const json other = stand_in ? stand_in(flag, value) : json();
+      if (flag == "reward" && !is_file && other.is_null()) {
+        for (const fs::path& script : scripts_in(value)) inputs["scripts"].push_back(checksum_of(script));
+      }
       inputs[flag].push_back(other.is_null() ? json(is_file ? checksum_of(value) : value) : other);
     }
   }
@@ -99,9 +115,8 @@ std::string WorkFolder::key_of(const std::string& command, const FlagValues& fla
   return checksum.hex();
 }
 
-void WorkFolder::require_own(const std::string& name, const fs::path& output) {
-  const json& entries = record_[kind_.entries];
-  if (output.empty() || !fs::exists(fs::symlink_status(output)) || !entries.value(name, json()).is_null()) return;
+void WorkFolder::require_absent(const fs::path& output) const {
+  if (output.empty() || !fs::exists(fs::symlink_status(output))) return;
   reject("{} exists, and this {} did not make it; move it, or choose another --out", output.string(), kind_.command);
 }
 

@@ -32,8 +32,8 @@ class WorkFolder {
   std::string key_of(const std::string& command, const FlagValues& flags, const StandIn& stand_in = {});
   const std::string& checksum_of(const std::filesystem::path& path);
 
-  /// Refuses an entry's output that exists although the record has never had that entry.
-  void require_own(const std::string& name, const std::filesystem::path& output);
+  /// For an output that the record does not have.
+  void require_absent(const std::filesystem::path& output) const;
   /// Moves a result that is out of date to `replaced/`.
   void set_aside(const std::filesystem::path& output) const;
 

@@ -29,7 +29,7 @@ void add_path(const fs::path& path, Input input, std::vector<Input>& inputs) {
 
 std::unique_ptr<RowReader> open_reader(const Input& input, size_t file, const RowOptions& options) {
   if (input.kind == Input::Kind::rows) return RowReader::open(input.files[file].path, options);
-  return RowReader::open_parallel(input.files[0].path, input.files[1].path, options);
+  return RowReader::open_parallel(input.files[0].path, input.files.size() > 1 ? input.files[1].path : "", options);
 }
 
 /// Nothing if it cannot be read with these options.
@@ -71,12 +71,14 @@ void check_suffixes(const DataPaths& files, const RowOptions& options) {
   if (!given.to.empty() && given.to != named.to) warn("taking {} as {}", files.target.string(), options.to);
 }
 
-TranslationRow reversed(const TranslationRow& row) { return {row.to, row.from, row.target, row.source}; }
+TranslationRow reversed(const TranslationRow& row) {
+  return {row.to, row.from, row.target, row.source, row.has_own_languages, {}, row.other_fields};
+}
 
 /// The files of a folder may list two languages in either order, and the first to do so sets the direction.
 void align_direction(TranslationRow& row, std::vector<LanguagePair>& seen) {
   const LanguagePair pair{row.from, row.to};
-  if (std::ranges::find(seen, pair) != seen.end()) return;
+  if (row.has_own_languages || row.target.empty() || std::ranges::find(seen, pair) != seen.end()) return;
   if (std::ranges::find(seen, pair.reversed()) == seen.end()) return seen.push_back(pair);
   row = reversed(row);
 }
@@ -97,24 +99,28 @@ void Input::refuse_as_output(const fs::path& path, std::string_view flag) const 
   }
 }
 
-std::vector<Input> find_inputs(const DataPaths& named, const DataSettings& settings, std::span<const double> weights) {
-  const size_t count = named.paths.size() + (named.source.empty() ? 0 : 1);
-  if (!weights.empty() && weights.size() != count) {
+void check_naming(const DataPaths& named, const RowOptions& options, std::span<const double> weights) {
+  if (!weights.empty() && weights.size() != named.count()) {
     reject("--mix has {}, and needs {}: one for each path of --data, and then one for --source if it is given",
-           format_count(std::ssize(weights), "weight"), count);
+           format_count(std::ssize(weights), "weight"), named.count());
   }
+  check_suffixes(named, options);
+}
+
+std::vector<Input> find_inputs(const DataPaths& named, const DataSettings& settings, std::span<const double> weights) {
+  check_naming(named, settings.rows, weights);
   std::vector<Input> inputs;
-  for (size_t index = 0; index < count; ++index) {
+  for (size_t index = 0; index < named.count(); ++index) {
     Input input{.options = settings.rows, .both_directions = settings.both_directions};
     if (!weights.empty()) input.weight = weights[index];
     if (index < named.paths.size()) {
       add_path(named.paths[index], std::move(input), inputs);
       continue;
     }
-    input.name = fmt::format("{} and {}", named.source.string(), named.target.string());
+    input.name = named.source.string() + (named.target.empty() ? "" : " and " + named.target.string());
     input.kind = Input::Kind::parallel;
-    check_suffixes(named, settings.rows);
-    input.files = {find_file(named.source), find_file(named.target)};
+    input.files = {find_file(named.source)};
+    if (!named.target.empty()) input.files.push_back(find_file(named.target));
     inputs.push_back(std::move(input));
   }
   for (const Input& input : inputs) {
@@ -123,12 +129,20 @@ std::vector<Input> find_inputs(const DataPaths& named, const DataSettings& setti
   return inputs;
 }
 
+std::string language_named_by(const fs::path& file, const Translation& translation) {
+  const std::string code = canonical_language(language_of_file(file));
+  const auto has_it = [&](const LanguagePair& pair) { return pair.from == code || pair.to == code; };
+  return !main_language(code).empty() || std::ranges::any_of(translation.pairs, has_it) ? code : "";
+}
+
 void assume_trained_languages(Input& input, const Translation& translation) {
-  const LanguagePair given = LanguagePair{input.options.from, input.options.to}.canonical();
   if (!input.has_examples() || translation.pairs.empty()) return;
+  if (input.kind == Input::Kind::parallel && input.files.size() == 1 && input.options.from.empty())
+    input.options.from = language_named_by(input.files[0].path, translation);
+  const LanguagePair given = LanguagePair{input.options.from, input.options.to}.canonical();
   if (const std::optional<DataRow> row = first_row(input, input.options)) {
     const auto* own = std::get_if<TranslationRow>(&*row);
-    if (own == nullptr) return;
+    if (own == nullptr || own->has_own_languages) return;
     const LanguagePair pair{own->from, own->to};
     if (translation.knows(pair)) return;
     std::optional<LanguagePair> meant = translation.meant_by(pair);
@@ -156,7 +170,7 @@ RowCounts read_rows(const Input& input, const std::function<void(DataRow row, co
     while (std::optional<DataRow> row = reader->next()) {
       auto* pair = std::get_if<TranslationRow>(&*row);
       if (pair != nullptr) align_direction(*pair, directions);
-      if (pair == nullptr || !input.both_directions) {
+      if (pair == nullptr || !input.both_directions || pair->target.empty()) {
         take(std::move(*row), *reader);
         continue;
       }

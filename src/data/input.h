@@ -15,7 +15,7 @@ struct Input {
 
   std::string name;
   Kind kind = Kind::text;
-  std::vector<CorpusFile> files;  ///< of parallel text, the source and the target
+  std::vector<CorpusFile> files;  ///< of parallel text, the source and any target
   std::optional<double> weight;   ///< in the mix
   RowOptions options;
   bool both_directions = false;
@@ -26,8 +26,14 @@ struct Input {
   void refuse_as_output(const std::filesystem::path& path, std::string_view flag) const;
 };
 
+/// Refuses weights and languages that do not suit the files' number and names. It opens none.
+void check_naming(const DataPaths& named, const RowOptions& options, std::span<const double> weights);
+
 /// Finds the files. Unless there are weights, all plain text is one input.
 std::vector<Input> find_inputs(const DataPaths& named, const DataSettings& settings, std::span<const double> weights);
+
+/// The canonical code in which a file's name ends, if it is well known or one of the translator's. Else empty.
+std::string language_named_by(const std::filesystem::path& file, const Translation& translation);
 
 /// For data that a translator is measured on: where neither the flags nor the files give the languages, or the files
 /// give no direction, takes those that it was trained on.

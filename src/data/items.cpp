@@ -77,9 +77,13 @@ struct ItemMaker {
 
   Item operator()(const TranslationRow& row) const {
     note_pair(row);
-    const nlohmann::ordered_json fields{{"source", row.source}, {"from", row.from}, {"to", row.to}};
+    const nlohmann::json asked{{"source", row.source}, {"from", row.from}, {"to", row.to}};
+    nlohmann::json fields = nlohmann::json::parse(row.other_fields.empty() ? "{}" : row.other_fields);
+    fields.update(asked);
+    std::vector<std::string> references = row.other_targets;
+    if (!row.target.empty()) references.insert(references.begin(), row.target);
     return asking(encoder.encode_prompt(row),
-                  {fields.dump(), {row.target}, fields.dump(), LanguagePair{row.from, row.to}});
+                  {fields.dump(), std::move(references), asked.dump(), LanguagePair{row.from, row.to}});
   }
 
   template <class Row>

@@ -5,10 +5,10 @@
 #include <utility>
 
 #include "data/formats/chat_rows.h"
-#include "data/formats/direction.h"
 #include "data/formats/language_codes.h"
 #include "data/formats/names.h"
 #include "data/formats/sources.h"
+#include "data/formats/translation_rows.h"
 #include "io/byte_reader.h"
 
 namespace octavo {
@@ -36,27 +36,12 @@ const Format* format_of(const fs::path& path) {
   return found == kFormats.end() ? nullptr : &*found;
 }
 
-std::vector<Value*> texts_by_language(Value& translation) {
-  unpack_json(translation, '{');
-  if (translation.kind != Value::Kind::object) {
-    reject_row(R"(the field {} is {}; make it an object such as {{"en": "...", "de": "..."}}, or name two fields )"
-               "with --columns source=FIELD target=FIELD",
-               quote(translation.name), translation.describe());
-  }
-  std::vector<Value*> texts;
-  texts.reserve(translation.items.size());
-  for (Value& text : translation.items) texts.push_back(&text);
-  return texts;
-}
-
 class Rows final : public RowReader {
  public:
   Rows(std::unique_ptr<RecordSource> source, FieldNames names, const RowOptions& options, std::string name)
       : source_(std::move(source)),
         names_(std::move(names)),
-        direction_(options.from, options.to),
-        from_(options.from),
-        to_(options.to),
+        translations_(options),
         name_(std::move(name)),
         skip_bad_rows_(options.skip_bad_rows) {}
 
@@ -73,7 +58,7 @@ class Rows final : public RowReader {
         if (counts_.bad++ == 0) counts_.first_bad = fmt::format("{}: {}", place(), fault.what());
       }
     }
-    const std::string absence = gave_row_ || counts_.bad > 0 ? "" : direction_.explain_absence();
+    const std::string absence = gave_row_ || counts_.bad > 0 ? "" : translations_.explain_absence();
     if (!absence.empty()) reject("{}: {}", name_, absence);
     return std::nullopt;
   }
@@ -89,7 +74,8 @@ class Rows final : public RowReader {
     if (fields.shape == Shape::prompt) return read_prompt(fields, record_);
     if (fields.shape == Shape::preference) {
       const bool translates = fields[Field::source] != nullptr && fields[Field::prompt] == nullptr;
-      return translates ? read_translations(fields) : read_preference(fields);
+      return translates ? with_place([&] { return translations_.read_preference(fields, record_); })
+                        : read_preference(fields);
     }
     if (fields.shape == Shape::messages) return read_messages(fields);
     if (fields.shape == Shape::text) {
@@ -97,32 +83,17 @@ class Rows final : public RowReader {
       if (trim(text).empty()) return std::nullopt;
       return TextRow{std::move(text)};
     }
-    std::optional<TranslationRow> pair = translate(fields);
+    std::optional<TranslationRow> pair = with_place([&] { return translations_.read(fields, record_); });
     if (pair) return std::move(*pair);
     ++counts_.one_sided;
     return std::nullopt;
   }
 
-  /// Its languages are in the fields `from` and `to`, or else the user's.
-  PreferenceRow read_translations(const RowFields& fields) {
-    const auto language = [&](std::string_view name, const std::string& given) {
-      const auto field = std::ranges::find(record_.items, name, [](const Value& one) { return fold_name(one.name); });
-      if (field != record_.items.end() && !field->is_blank()) return field->take_text();
-      if (given.empty()) reject_row("the row does not name its languages; name them with --from and --to");
-      return given;
-    };
-    TranslationRow chosen{language("from", from_), language("to", to_), fields[Field::source]->take_text(),
-                          fields[Field::chosen]->take_text()};
-    TranslationRow rejected = chosen;
-    rejected.target = fields[Field::rejected]->take_text();
-    return {std::move(chosen), std::move(rejected)};
-  }
-
-  std::optional<TranslationRow> translate(const RowFields& fields) {
+  /// For a fault that skipping rows cannot mend.
+  template <class Read>
+  std::invoke_result_t<Read> with_place(const Read& read) const {
     try {
-      if (fields.shape == Shape::source_target) return direction_.pair(*fields[Field::source], *fields[Field::target]);
-      if (fields.shape == Shape::languages) return direction_.pick(fields.languages);
-      return direction_.pick(texts_by_language(*fields[Field::translation]));
+      return read();
     } catch (const BadRow&) {
       throw;
     } catch (const InputError& error) {
@@ -132,9 +103,7 @@ class Rows final : public RowReader {
 
   std::unique_ptr<RecordSource> source_;
   FieldNames names_;
-  Direction direction_;
-  std::string from_;
-  std::string to_;
+  TranslationRows translations_;
   std::string name_;
   bool skip_bad_rows_;
   bool gave_row_ = false;
@@ -170,9 +139,11 @@ std::unique_ptr<RowReader> RowReader::open_parallel(const fs::path& source, cons
       .skip_bad_rows = options.skip_bad_rows,
       .use = options.use,
   };
-  const std::string name = fmt::format("{} and {}", source.string(), target.string());
+  const std::string name = source.string() + (target.empty() ? "" : " and " + target.string());
   const bool guessed = options.from.empty() || options.to.empty();
   if (settled.from.empty() || settled.to.empty() || (guessed && settled.from == settled.to)) {
+    if (target.empty())
+      reject("the languages of {} and its translation are not known; name them with --from and --to", name);
     reject("the suffixes of {} do not name two languages; name them with --from and --to", name);
   }
   return std::make_unique<Rows>(std::move(lines), FieldNames(settled), settled, name);

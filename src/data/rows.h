@@ -30,10 +30,13 @@ struct ChatRow {
 };
 
 struct TranslationRow {
-  std::string from;  ///< as the user named it, or else as the file does
+  std::string from;  ///< as the row names it, or else the user, or else the file
   std::string to;
   std::string source;
-  std::string target;
+  std::string target;                      ///< empty only in a prompt
+  bool has_own_languages = false;          ///< from its fields `from` and `to`
+  std::vector<std::string> other_targets;  ///< of a prompt
+  std::string other_fields;                ///< likewise: a JSON object, or empty
 };
 
 using AnsweredRow = std::variant<CompletionRow, ChatRow, TranslationRow>;
@@ -81,7 +84,7 @@ bool holds_rows(const std::filesystem::path& path);
 class RowReader {
  public:
   static std::unique_ptr<RowReader> open(const std::filesystem::path& path, const RowOptions& options);
-  /// Line-aligned parallel text. The languages default to the files' suffixes.
+  /// Line-aligned parallel text. The languages default to the files' suffixes. Prompts need no `target`.
   static std::unique_ptr<RowReader> open_parallel(const std::filesystem::path& source,
                                                   const std::filesystem::path& target, const RowOptions& options);
 

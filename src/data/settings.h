@@ -16,6 +16,8 @@ struct DataPaths {
   std::filesystem::path target;
 
   bool empty() const { return paths.empty() && source.empty() && target.empty(); }
+  /// Parallel text counts once.
+  size_t count() const { return paths.size() + (source.empty() ? 0 : 1); }
 };
 
 /// What becomes of an example that is longer than a row.

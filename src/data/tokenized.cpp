@@ -85,7 +85,8 @@ int64_t longest_example(std::span<const TokenizedInput> inputs) {
 Translation choose_translation(const DataSettings& settings, const std::optional<Translation>& own, bool has_chat) {
   const std::string pattern = with_line_breaks(settings.translation_template);
   if (own && (pattern.empty() || pattern == own->pattern)) return *own;
-  if (own) warn("--translation-template replaces the one with which the model learned {}", own->describe_pairs());
+  if (own && !own->pairs.empty())
+    warn("--translation-template replaces the one with which the model learned {}", own->describe_pairs());
   return Translation::with_pattern(pattern, own ? own->chat : has_chat);
 }
 

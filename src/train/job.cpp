@@ -83,6 +83,10 @@ TrainingJob load_items(const TrainSettings& settings, ModelChoice model, Inputs 
                   .valid_items = valid};
   job.state.data_fingerprint = job.data.fingerprint;
   if (valid) job.state.valid_fingerprint = job.valid.emplace(dataset_of(valid)).fingerprint;
+  // Two rewards' values do not compare. A program's folder may move.
+  if (valid && has_reward)
+    job.state.valid_fingerprint +=
+        " " + std::filesystem::path(settings.objective.rollouts.reward.name).filename().string();
   return job;
 }
 
@@ -94,7 +98,7 @@ RunState resumed_state(const CheckpointStore::Found& checkpoint, const RunState&
                   "examples differs");
   }
   if (state.valid_fingerprint != wanted.valid_fingerprint && state.best) {
-    note("The validation text has changed, so the best validation loss starts anew.");
+    note("The validation has changed, so the best validation loss starts anew.");
     state.best.reset();
   }
   state.valid_fingerprint = wanted.valid_fingerprint;

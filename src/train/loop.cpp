@@ -13,9 +13,6 @@ namespace {
 constexpr int64_t kSkipsThatEndARun = 100;
 constexpr int64_t kSkipsThatSpoilAnEnding = 3;
 
-/// How long a validation may delay a stop. Schedulers give only so much time between their signal and a kill.
-constexpr double kStopPatienceSeconds = 2;
-
 }  // namespace
 
 TrainingLoop::TrainingLoop(const Objective::Parts& parts, Objective& objective, const RunFolder& folder,
@@ -40,6 +37,9 @@ TrainSummary TrainingLoop::run(const SavedScales& scales) {
   } catch (const RewardFailure& failure) {
     while (trainer_.in_flight() > 0) finish_step(false);
     save(true);
+    summary_.stop_signal = stop_signal();
+    summary_.stopped = summary_.stop_signal != 0;
+    if (summary_.stopped) return summary_;
     throw RewardFailure(fmt::format("{}. The run is saved in {}; once the program is mended, go on with --resume",
                                     failure.what(), summary_.result.string()));
   } catch (const GuardStop&) {
@@ -155,8 +155,8 @@ void TrainingLoop::report_divergence() const {
 }
 
 std::optional<Evaluation> TrainingLoop::validate() {
-  const std::optional<Evaluation> result = objective_.validate(
-      [this] { return stop_signal() != 0 && world().any(StopSignal::seconds_waiting() > kStopPatienceSeconds); });
+  const std::optional<Evaluation> result =
+      objective_.validate([this] { return stop_signal() != 0 && world().any(StopSignal::is_overdue()); });
   if (result) {
     std::string more = result->figures.empty() ? fmt::format(", {:.4f} bits a byte", result->bits_per_byte) : "";
     for (const auto& [name, value] : result->figures) more += fmt::format(", {} {:.4f}", name, value);

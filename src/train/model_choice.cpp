@@ -73,7 +73,7 @@ Inputs Inputs::find(const TrainSettings& settings) {
   if (data.valid.empty() && !data.valid_split && settings.valid_every)
     warn("--valid-every does nothing without --valid");
   DataPaths paired = data.train;
-  if (paired.target.empty()) paired.source.clear();  // the teacher translates it
+  if (settings.objective.teacher_beams && paired.target.empty()) paired.source.clear();
   Inputs inputs{find_inputs(paired, data, data.mix), find_inputs(data.valid, data, {})};
   keep_apart(inputs.train, inputs.valid);
   return inputs;
@@ -95,6 +95,7 @@ ModelChoice choose_model(TrainSettings& settings, const Origin& origin, const In
       checkpoint ? read_saved_config(checkpoint->folder).translation : origin.translation();
   const Translation translation =
       choose_translation(settings.data, own, !chat_file.empty() || (given && has_own_chat_template(*given)));
+  origin.compare_with_teachers(translation);
   const std::string day = checkpoint ? checkpoint->state.first_day : today();
   const Tokenizer tokenizer =
       with_chat_template(given ? *given : origin.train_tokenizer(inputs.train, translation), chat_file)

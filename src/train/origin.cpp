@@ -30,6 +30,27 @@ fs::path stand_in(const CheckpointStore::Found& checkpoint) {
 
 }  // namespace
 
+void check_start(const TrainSettings& settings, bool has_weights) {
+  if (settings.step.lora_rank && !has_weights) {
+    reject("LoRA adapts trained weights, and {} has none; name a trained model, or leave out --lora-rank",
+           settings.model);
+  }
+  const ObjectiveSettings& objective = settings.objective;
+  if (objective.rows() != RowUse::examples && !has_weights) {
+    reject("--objective {} improves trained weights, and {} has none; name a trained model", name_of(objective.kind),
+           settings.model);
+  }
+  const bool has_own_head =
+      objective.kind == ObjectiveKind::grpo || objective.has_soft_targets() || objective.label_smoothing > 0;
+  if (settings.step.layout.tensor > 1 && has_own_head) {
+    reject(
+        "--tensor-parallel splits the vocabulary, and {} needs all of it on each rank; divide the memory with --zero 3",
+        objective.label_smoothing > 0 ? "--label-smoothing" : fmt::format("--objective {}", name_of(objective.kind)));
+  }
+  if (objective.kind == ObjectiveKind::distill && settings.vocabulary && !has_weights)
+    reject("a student takes its teacher's tokenizer; leave out --vocab");
+}
+
 Origin::Origin(TrainSettings& settings, const ResumePoint& checkpoint)
     : settings_(settings),
       resuming_(checkpoint.has_value()),
@@ -49,26 +70,11 @@ Origin::Origin(TrainSettings& settings, const ResumePoint& checkpoint)
   // A trained head's logits are sharp, and FP8 would cost them about as much as all the layers together.
   Precision& head = settings.step.precision.head;
   if (weights_ && head == Precision::automatic) head = Precision::bf16;
-  if (settings.step.lora_rank && !weights_) {
-    reject("LoRA adapts trained weights, and {} has none; name a trained model, or leave out --lora-rank",
-           settings.model);
-  }
+  check_start(settings, weights_.has_value());
   ObjectiveSettings& objective = settings.objective;
-  if (objective.rows() != RowUse::examples && !weights_) {
-    reject("--objective {} improves trained weights, and {} has none; name a trained model", name_of(objective.kind),
-           settings.model);
-  }
-  const bool has_own_head =
-      objective.kind == ObjectiveKind::grpo || objective.has_soft_targets() || objective.label_smoothing > 0;
-  if (step.layout.tensor > 1 && has_own_head) {
-    reject(
-        "--tensor-parallel splits the vocabulary, and {} needs all of it on each rank; divide the memory with --zero 3",
-        objective.label_smoothing > 0 ? "--label-smoothing" : fmt::format("--objective {}", name_of(objective.kind)));
-  }
   if (objective.kind != ObjectiveKind::distill) return;
   teacher_.emplace(open_model(objective.teacher));
   if (!names_hub_model(objective.teacher)) objective.teacher = fs::absolute(objective.teacher);
-  if (settings.vocabulary) reject("a student takes its teacher's tokenizer; leave out --vocab");
 }
 
 std::optional<Translation> Origin::translation() const {
@@ -97,9 +103,13 @@ void Origin::check_teacher(const Tokenizer& tokenizer, const ModelConfig& config
     reject("--seq is {}, and the teacher has learned positions for {} tokens; lower --seq", config.trained_length,
            other.context);
   }
-  if (config.translation && other.translation && config.translation->pattern != other.translation->pattern) {
+}
+
+void Origin::compare_with_teachers(const Translation& translation) const {
+  if (!settings_.objective.has_soft_targets()) return;
+  const std::optional<Translation>& taught = teacher_.value().config().translation;
+  if (taught && taught->pattern != translation.pattern)
     warn("the teacher was trained with another translation template, and reads the student's");
-  }
 }
 
 void Origin::take_preset(const Preset& preset) {

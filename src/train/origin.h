@@ -8,6 +8,9 @@
 
 namespace octavo {
 
+/// Refuses settings that do not suit a start from trained weights, or from random ones.
+void check_start(const TrainSettings& settings, bool has_weights);
+
 /// What `--model` names in training: a preset, a bare config.json, or a model with weights.
 class Origin {
  public:
@@ -27,6 +30,9 @@ class Origin {
 
   /// What the weights have been taught, if they are a translator's. Else a student prompts as its teacher does.
   std::optional<Translation> translation() const;
+
+  /// Warns if a teacher would have to read prompts unlike its own.
+  void compare_with_teachers(const Translation& translation) const;
 
   /// The tokenizer that the user names, or that the model or its teacher has, if any.
   std::optional<Tokenizer> given_tokenizer() const;

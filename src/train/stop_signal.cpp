@@ -61,8 +61,6 @@ StopSignal::~StopSignal() {
 
 int StopSignal::received() { return first_signal; }
 
-double StopSignal::seconds_waiting() {
-  return first_signal == 0 ? 0 : static_cast<double>(milliseconds() - first_time) / 1e3;
-}
+bool StopSignal::is_overdue() { return first_signal != 0 && milliseconds() - first_time > 2000; }
 
 }  // namespace octavo

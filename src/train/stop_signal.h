@@ -16,8 +16,9 @@ class StopSignal {
 
   /// The signal's number, or 0.
   static int received();
-  /// Since the signal came, or 0.
-  static double seconds_waiting();
+  /// Whether it came so long ago that a validation or a reward must give way. Schedulers give only so much time
+  /// between their signal and a kill.
+  static bool is_overdue();
 
  private:
   static constexpr std::array kSignals{SIGINT, SIGTERM, SIGHUP, SIGUSR1};

@@ -34,13 +34,15 @@ struct Preparation {
 
   /// Refuses a model that cannot fit before the data is tokenized, which may take long.
   TrainingJob checked_job(TrainSettings& settings, Inputs inputs, const ResumePoint& checkpoint) const {
-    if (settings.objective.teacher_beams)
-      inputs.train.push_back(translate_with_teacher(*backend, origin.value().teacher().value(), settings));
     const ModelChoice choice = choose_model(settings, origin.value(), inputs, checkpoint);
     BatchShape least = BatchShape::rows(settings.step.batch.value(), choice.state.sequence);
-    if (inputs.have_examples()) least = {least.tokens, 1, 1, false};  // their lengths are not known yet
+    const bool translates = settings.objective.teacher_beams.has_value();
+    if (inputs.have_examples() || translates) least = {least.tokens, 1, 1, false};  // their lengths are not known yet
     Trainer::plan(*backend, options(settings, choice.config, least));
     note("Model: {}; {}.", choice.config.describe(), format_count(ParameterLayout(choice.config).count(), "parameter"));
+    if (translates)
+      inputs.train.push_back(
+          translate_with_teacher(*backend, origin.value().teacher().value(), settings, inputs.train));
     TrainingJob prepared = prepare_job(settings, choice, std::move(inputs), checkpoint);
     announce(settings, prepared);
     return prepared;

@@ -33,8 +33,9 @@ def chat_model(folder):
 
 
 @functools.cache
+@functools.cache
 def word_translator(octavo, parent):
-    """A run that translates sentences of one or two of the words, both ways."""
+    """A run that translates sentences of one or two of the words, both ways. Tests share it, so none may change it."""
     folder, rng = Path(tempfile.mkdtemp(dir=parent)), random.Random(0)
     sentences = [(rng.choices(list(WORDS), k=rng.randint(1, 2)), rng.choice(["", "!"])) for _ in range(400)]
     for suffix, spell in (("en", str), ("de", WORDS.get)):

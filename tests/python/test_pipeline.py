@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from objectives import reward_program
 from ranks import MPIRUN
 from serving import Server, wait_until
 
@@ -131,6 +132,16 @@ def test_only_stages_whose_inputs_changed_run_again(octavo, project):
         ('name = "prefer"', 'name = "../up"', "cannot be named"),
         ('command = "eval"', 'command = "serve"', "make it train, pairs, export or eval"),
         ('[[stage]]\nname = "measure"', '[[stages]]\nname = "measure"', "no [stages]"),
+        ("prompts = 10", "valid-split = 10", "valid-split"),
+        ('"chrf"', '"my rewards/gone.py"', "there is no command my"),
+        ('data = "@pairs"', 'source = "p.toml"\ntarget = "p.toml"', "parallel text lacks"),
+        ("steps = 2", 'translation-template = "{src} {target}"', "{src}"),
+        ("steps = 2", 'lora-rank = 2\nlora-targets = ["qproj"]', "qproj"),
+        ("steps = 2", 'bf16-layers = ["dwn"]', "dwn"),
+        ("steps = 2", 'model = "tiny"', "tiny has none"),
+        ("steps = 2", 'model = "runs/typo"', "runs/typo"),
+        ("steps = 2", "mix = [1, 2]", "--mix has 2"),
+        ("steps = 40", 'from = "de"\nto = "en"', "is the reverse"),
         ("device", "devise", "and not devise"),
         ('model = "tiny"\n', "", "no earlier stage makes one"),
     ],
@@ -171,6 +182,37 @@ def test_a_folder_that_the_pipeline_did_not_make_stays(octavo, project):
     (project / "it's out/prefer").mkdir(parents=True)
     assert "did not make it" in octavo.refuses("pipeline", "p.toml", cwd=project)
     assert [path.name for path in (project / "it's out").glob("[!.]*")] == ["prefer"]
+
+    (project / "it's out/prefer").rename(project / "it's out/measure")
+    octavo("pipeline", "p.toml", cwd=project)
+    (project / "p.toml").write_text(SHORT[: SHORT.rindex("data =")].replace('"eval"', '"export"'))
+    assert "did not make it" in octavo.refuses("pipeline", "p.toml", cwd=project)
+
+
+def test_a_result_that_was_changed_by_hand_renews_the_stages_after_it(octavo, project):
+    (project / "p.toml").write_text(SHORT)
+    octavo("pipeline", "p.toml", cwd=project)
+    octavo("train", "--resume", "--out", "it's out/first", "--steps", 44, cwd=project)
+    done = octavo("pipeline", "p.toml", "--json", cwd=project)
+    assert "first has changed" in done.stderr
+    assert ran(json.loads(done.stdout)) == ["pairs", "prefer", "measure"]
+
+
+@pytest.mark.parametrize("reward", ["./reward.py", f"{sys.executable} reward.py"])
+def test_a_stage_goes_on_once_its_reward_is_mended_and_starts_again_once_that_is_changed(octavo, project, reward):
+    stage = (
+        'name = "raise"\nobjective = "grpo"\nsource = "runs/toy-data/test.en"\nsteps = 3\nbatch = 1\nmax-tokens = 4\n'
+    )
+    first = SHORT.partition('name = "pairs"')[0]
+    (project / "p.toml").write_text(f'{first}{stage}reward = "{reward}"\n')
+    reward_program(project / "reward.py", "print(1 / (count - 20))")
+    assert "Mend the cause" in octavo.refuses("pipeline", "p.toml", cwd=project, status=1)
+    reward_program(project / "reward.py", "print(count)")
+    assert "Resuming from" in octavo("pipeline", "p.toml", cwd=project).stderr
+    assert ran(octavo.json("pipeline", "p.toml", cwd=project)) == []
+    reward_program(project / "reward.py", "print(-count)")
+    assert ran(octavo.json("pipeline", "p.toml", cwd=project)) == ["raise"]
+    assert (project / "it's out/replaced/1-raise").is_dir()
 
 
 def test_a_teacher_with_another_vocabulary_is_refused_before_anything_runs(octavo, small_run, project):

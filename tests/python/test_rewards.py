@@ -2,13 +2,15 @@
 
 import csv
 import json
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 from objectives import ASKED, PAIRS, base_model, flags_for, metrics, reward_program
-from serving import word_translator
+from serving import wait_until, word_translator
 from tuning import write_rows
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples/reward.py"
@@ -60,19 +62,6 @@ def test_pairs_from_the_example_program_train_as_translations(octavo, translator
     assert plan["data"][0]["samples"][0] == tuning["data"][0]["samples"][0]
 
 
-def test_a_teacher_translates_sources_for_its_student(octavo, translator, tmp_path):
-    source = tmp_path / "text.en"
-    source.write_text("Red Dog!\n\nGreen\n")
-    flags = ["train", "--model", "tiny", "--objective", "distill", "--teacher", translator, "--teacher-beams", 3]
-    done = octavo(*flags, "--source", source, "--dry-run", "--json", "--device", "cpu")
-    assert "The teacher translates" in done.stderr
-    samples = [sample["text"] for sample in json.loads(done.stdout)["data"][0]["samples"]]
-    assert ("Rot Hund!" in samples[0], "Grün" in samples[1], len(samples)) == (True, True, 2)
-    done = octavo(*flags, "--source", source, "--steps", 60, "--batch", 1, "--device", "cpu", "--out", tmp_path / "run")
-    assert "The teacher translates" not in done.stderr
-    assert octavo("translate", "--model", tmp_path / "run", input="Red Dog!\n").stdout == "Rot Hund!\n"
-
-
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
@@ -93,6 +82,44 @@ def test_a_failing_program_stops_the_run_after_a_checkpoint(octavo, base, tmp_pa
     reward_program(program, "print(1)")
     assert "Resuming" in octavo("train", "--resume", "--out", tmp_path / "run").stderr
     assert [(line["loss"], line["grad_norm"]) for line in metrics(tmp_path / "run")[steps:]] == [(0, 0)] * (4 - steps)
+
+
+def test_a_line_too_many_is_noticed_though_it_comes_late(octavo, base, tmp_path):
+    body = "if count == 0: print(1)\nif row['remaining'] == 0: time.sleep(0.001)\nprint(count % 3)"
+    flags = [*flags_for("grpo", base, base, tmp_path), "--reward", reward_program(tmp_path / "reward", body)]
+    message = octavo.refuses(*flags, "--steps", 50, "--device", "cpu", "--out", tmp_path / "run", status=1)
+    assert "more lines than it read" in message
+
+
+def test_a_stop_does_not_wait_for_a_hung_program(octavo, base, tmp_path):
+    body = f"if count == 23: open({str(tmp_path / 'hung')!r}, 'w'), time.sleep(600)\nprint(count % 3)"
+    flags = [*flags_for("grpo", base, base, tmp_path), "--reward", reward_program(tmp_path / "reward", body)]
+    with subprocess.Popen(octavo.command(*flags, "--steps", 4, "--device", "cpu", "--out", tmp_path / "run")) as run:
+        wait_until((tmp_path / "hung").exists)
+        run.terminate()
+        assert run.wait(60) == 128 + signal.SIGTERM
+    assert (tmp_path / "run/checkpoints/step-1").is_dir()
+
+
+@pytest.mark.parametrize("start", ["", "#!/usr/bin/env python3\n"])
+def test_a_python_file_from_windows_runs_though_it_is_executable(octavo, translator, tmp_path, start):
+    program = tmp_path / "reward.py"
+    program.write_text(start + EXAMPLE.read_text(), newline="\r\n")
+    program.chmod(0o755)
+    make_pairs(octavo, translator, tmp_path / "pairs.jsonl", program)
+
+
+def test_pairs_overwrites_nothing(octavo, base, tmp_path):
+    kept = write_rows(tmp_path / "kept.jsonl", PAIRS)
+    flags = ["--data", write_rows(tmp_path / "rows.jsonl", ASKED), "--reward", "chrf", "--out", kept]
+    assert "exists" in octavo.refuses("pairs", "--model", base.folder, *flags)
+
+
+def test_another_reward_has_its_own_best(octavo, base, tmp_path):
+    flags = [*flags_for("grpo", base, base, tmp_path), "--valid", tmp_path / "rows.jsonl", "--out", tmp_path / "run"]
+    octavo(*flags, "--reward", "chrf", "--steps", 1)
+    assert "starts anew" not in octavo(*flags, "--resume", "--steps", 2).stderr
+    assert "starts anew" in octavo(*flags, "--resume", "--steps", 3, "--reward", "exact").stderr
 
 
 def test_a_program_may_answer_only_once_it_has_read_all(octavo, base, tmp_path):

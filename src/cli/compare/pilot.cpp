@@ -120,7 +120,7 @@ class Pilot {
     if (const int signal = StopSignal::received()) throw Stopped{signal};
     const fs::path run = settings_.out / "runs" / name;
     if (const std::string key = key_of(flags); folder_.entry(name) != key) {
-      folder_.require_own(name, run);
+      if (folder_.entry(name).is_null()) folder_.require_absent(run);
       folder_.set_aside(run);
       folder_.entry(name) = key;
       folder_.save();

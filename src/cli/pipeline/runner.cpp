@@ -13,18 +13,29 @@ namespace fs = std::filesystem;
 using nlohmann::json;
 
 StageRunner::StageRunner(const Plan& plan) : plan_(plan), folder_(plan.out, {"pipeline", "stages", kVersion}) {
-  for (const Stage& stage : plan.stages) folder_.require_own(stage.name, plan.output_of(stage));
+  for (const Stage& stage : plan.stages) {
+    if (recorded_output(stage) != plan.output_of(stage)) folder_.require_absent(plan.output_of(stage));
+  }
 }
 
-std::string StageRunner::key_of(const Stage& stage) {
+fs::path StageRunner::recorded_output(const Stage& stage) {
+  const json& entry = folder_.entry(stage.name);
+  const fs::path name = fs::path(entry.is_object() ? entry.value("path", "") : "").filename();
+  return name.stem() == stage.name ? plan_.out / name : fs::path();
+}
+
+std::string StageRunner::key_of(const Stage& stage, RewardCounts reward) {
   return folder_.key_of(stage.command, stage.flags, [&](const std::string& flag, const std::string& value) {
+    if (flag == "reward" && reward == RewardCounts::by_name) return json(value);
     const Stage* other = plan_.referred_by(flag, value);
     return other != nullptr ? folder_.entry(other->name)["output"] : json();
   });
 }
 
 json StageRunner::execute(const Stage& stage) const {
-  const auto [status, output] = run_child(stage.command, plan_.flags_of(stage));
+  FlagValues flags = plan_.flags_of(stage);
+  if (stage.command == "eval") flags["timed"] = {"true"};
+  const auto [status, output] = run_child(stage.command, flags);
   if (status == 0) return parse_json(output, stage.name);
   const std::string message = fmt::format(
       "{}: the stage {} failed with status {}. Mend the cause above, and run the pipeline again to go on from there",
@@ -39,9 +50,39 @@ void StageRunner::test(const Stage& stage, json& entry) {
   test.flags["model"] = {"@" + stage.name};
   const std::string key = key_of(test);
   if (entry["test_key"] == key) return;
-  test.flags["timed"] = {"true"};
   entry["test"] = execute(test);
   entry["test_key"] = key;
+  folder_.save();
+}
+
+void StageRunner::make(const Stage& stage, json& entry) {
+  const fs::path output = plan_.output_of(stage);
+  const ProgressClock clock;
+  const double earlier = entry["seconds"];
+  const auto save = [&] {
+    entry["seconds"] = earlier + clock.seconds();
+    folder_.save();
+  };
+  save();
+  try {
+    const json result = execute(stage);
+    entry.update({{"result", result}, {"output", output.empty() ? "" : folder_.checksum_of(output)}});
+  } catch (const Stopped&) {
+    save();
+    throw;
+  } catch (...) {
+    entry["failed_key"] = key_of(stage, RewardCounts::by_name);
+    save();
+    throw;
+  }
+  save();
+}
+
+void StageRunner::notice_changes(const Stage& stage, json& entry) {
+  const fs::path output = plan_.output_of(stage);
+  if (output.empty() || entry["output"] == folder_.checksum_of(output)) return;
+  warn("{} has changed since its stage made it, and is taken as it is; delete it to make it again", output.string());
+  entry["output"] = folder_.checksum_of(output);
   folder_.save();
 }
 
@@ -50,26 +91,16 @@ nlohmann::ordered_json StageRunner::run(const Stage& stage) {
   const std::string key = key_of(stage);
   const fs::path output = plan_.output_of(stage);
   json& entry = folder_.entry(stage.name);
-  const bool is_same = entry.is_object() && entry["key"] == key;
+  const bool is_same = entry.is_object() &&
+                       (entry["key"] == key || entry.value("failed_key", "") == key_of(stage, RewardCounts::by_name));
   const bool is_done = is_same && entry.contains("result") && (output.empty() || fs::exists(result_in(output)));
   note("== {}{}", stage.name, is_done ? " is up to date" : is_same ? ", resumed" : "");
-  if (!is_done) {
-    if (!is_same || stage.command != "train") folder_.set_aside(output);
-    entry = {{"key", key}, {"seconds", is_same ? entry.value("seconds", 0.0) : 0.0}};
-    folder_.save();
-    const ProgressClock clock;
-    const double earlier = entry["seconds"];
-    try {
-      const json result = execute(stage);
-      entry.update({{"result", result},
-                    {"seconds", earlier + clock.seconds()},
-                    {"output", output.empty() ? "" : folder_.checksum_of(output)}});
-    } catch (...) {
-      entry["seconds"] = earlier + clock.seconds();
-      folder_.save();
-      throw;
-    }
-    folder_.save();
+  if (is_done) {
+    notice_changes(stage, entry);
+  } else {
+    if (!is_same || stage.command != "train") folder_.set_aside(recorded_output(stage));
+    entry = {{"key", key}, {"path", output.filename()}, {"seconds", is_same ? entry.value("seconds", 0.0) : 0.0}};
+    make(stage, entry);
   }
   test(stage, entry);
   nlohmann::ordered_json report{{"name", stage.name},

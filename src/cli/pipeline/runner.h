@@ -17,7 +17,15 @@ class StageRunner {
   nlohmann::ordered_json run(const Stage& stage);
 
  private:
-  std::string key_of(const Stage& stage);
+  /// A stage that failed goes on once its reward program is mended.
+  enum class RewardCounts : uint8_t { by_contents, by_name };
+
+  /// Empty if the stage has not written anything.
+  std::filesystem::path recorded_output(const Stage& stage);
+  std::string key_of(const Stage& stage, RewardCounts reward = RewardCounts::by_contents);
+  void make(const Stage& stage, nlohmann::json& entry);
+  /// To a finished result, so that the stages that use it run again.
+  void notice_changes(const Stage& stage, nlohmann::json& entry);
   nlohmann::json execute(const Stage& stage) const;
   void test(const Stage& stage, nlohmann::json& entry);
 

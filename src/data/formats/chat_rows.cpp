@@ -13,11 +13,6 @@ using Kind = Value::Kind;
 
 constexpr std::string_view kAssistant = "assistant";
 
-Value* find_field(Value& object, std::string_view name) {
-  const auto found = std::ranges::find(object.items, name, [](const Value& field) { return fold_name(field.name); });
-  return found == object.items.end() ? nullptr : &*found;
-}
-
 std::string read_role(Value& field) {
   const std::string role = fold_name(field.take_text());
   return role == "human" ? "user" : role == "gpt" ? std::string(kAssistant) : role;
@@ -95,6 +90,21 @@ bool holds_binary(const Value& value) {
   return value.kind == Kind::binary || std::ranges::any_of(value.items, holds_binary);
 }
 
+/// A prompt may start with a bracket, so a cell has to show more than that. Python's quotes lead to an error.
+bool holds_messages(const Value& field) {
+  if (field.kind != Kind::cell || !field.text.starts_with('[')) return false;
+  const size_t key = field.text.find_first_not_of("[{\"' \n");
+  if (key == std::string::npos || field.text.find('{') > key) return false;
+  return is_one_of(field.text.substr(key, field.text.find_first_of("\"'", key) - key), " role content ");
+}
+
+}  // namespace
+
+Value* find_field(Value& object, std::string_view name) {
+  const auto found = std::ranges::find(object.items, name, [](const Value& field) { return fold_name(field.name); });
+  return found == object.items.end() ? nullptr : &*found;
+}
+
 std::vector<std::string> find_references(const RowFields& fields, Value& record) {
   Value* field = fields[Field::completion];
   for (const char* name : {"reference", "references", "answer", "solution", "target"}) {
@@ -110,15 +120,13 @@ std::vector<std::string> find_references(const RowFields& fields, Value& record)
   return references;
 }
 
-/// A prompt may start with a bracket, so a cell has to show more than that. Python's quotes lead to an error.
-bool holds_messages(const Value& field) {
-  if (field.kind != Kind::cell || !field.text.starts_with('[')) return false;
-  const size_t key = field.text.find_first_not_of("[{\"' \n");
-  if (key == std::string::npos || field.text.find('{') > key) return false;
-  return is_one_of(field.text.substr(key, field.text.find_first_of("\"'", key) - key), " role content ");
+std::string pass_on(const Value& record, std::span<Value* const> left_out) {
+  Value passed{Kind::object};
+  std::ranges::remove_copy_if(record.items, std::back_inserter(passed.items), [&](const Value& field) {
+    return holds_binary(field) || std::ranges::find(left_out, &field) != left_out.end();
+  });
+  return to_json(passed);
 }
-
-}  // namespace
 
 void unpack_json(Value& field, char bracket) {
   if (field.is_text() && trim(field.text).starts_with(bracket)) field = parse_field(field.name, field.text);
@@ -184,9 +192,7 @@ PreferenceRow read_preference(const RowFields& fields) {
 }
 
 PromptRow read_prompt(const RowFields& fields, Value& record) {
-  Value passed{Kind::object};
-  std::ranges::remove_copy_if(record.items, std::back_inserter(passed.items), holds_binary);
-  PromptRow row{.references = find_references(fields, record), .fields = to_json(passed)};
+  PromptRow row{.references = find_references(fields, record), .fields = pass_on(record)};
   const bool has_prompt = fields[Field::prompt] != nullptr && !fields[Field::prompt]->is_blank();
   Value& prompt = *fields[has_prompt ? Field::prompt : Field::messages];
   if (!has_prompt || holds_messages(prompt)) unpack_json(prompt, '[');

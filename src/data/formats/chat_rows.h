@@ -18,6 +18,15 @@ PreferenceRow read_preference(const RowFields& fields);
 /// Of the shape `prompt`. A chat's last message is its reference, if it is the assistant's.
 PromptRow read_prompt(const RowFields& fields, Value& record);
 
+/// A prompt's right answers, from the first of the fields that may hold them.
+std::vector<std::string> find_references(const RowFields& fields, Value& record);
+
+/// For a reward: a JSON object of the record's fields, less binary ones and those `left_out`.
+std::string pass_on(const Value& record, std::span<Value* const> left_out = {});
+
+/// Null if it has none of that name, in any letter case.
+Value* find_field(Value& object, std::string_view name);
+
 /// Parses a field in place if it is text that starts with `bracket`, since a table has no other way to hold JSON.
 void unpack_json(Value& field, char bracket);
 

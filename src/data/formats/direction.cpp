@@ -77,16 +77,8 @@ std::optional<TranslationRow> Direction::pick(std::span<Value* const> texts) {
     reject("the file has the language {} besides {} and {}; choose two with --from and --to", quote(text->name),
            quote(sides_[0].name), quote(sides_[1].name));
   }
-  if (found[0] == nullptr || found[1] == nullptr) return std::nullopt;
-  return pair(*found[0], *found[1]);
-}
-
-std::optional<TranslationRow> Direction::pair(Value& source, Value& target) const {
-  if (sides_[0].name.empty() || sides_[1].name.empty()) {
-    reject("the row has a source and a target, but does not say their languages; name them with --from and --to");
-  }
-  if (source.is_blank() || target.is_blank()) return std::nullopt;
-  return TranslationRow{sides_[0].name, sides_[1].name, source.take_text(), target.take_text()};
+  if (found[0] == nullptr || found[1] == nullptr || found[0]->is_blank() || found[1]->is_blank()) return std::nullopt;
+  return TranslationRow{sides_[0].name, sides_[1].name, found[0]->take_text(), found[1]->take_text()};
 }
 
 std::string Direction::explain_absence() const {

@@ -18,7 +18,6 @@ class Direction {
 
   /// From texts that are named by their languages. Nothing if either side is absent or blank.
   std::optional<TranslationRow> pick(std::span<Value* const> texts);
-  std::optional<TranslationRow> pair(Value& source, Value& target) const;
 
   /// Why no row had both sides, if that is because a language never occurred. Else empty.
   std::string explain_absence() const;

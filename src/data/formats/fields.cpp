@@ -32,6 +32,7 @@ constexpr auto kShapes = std::to_array<ShapeFields>({
 
 constexpr size_t index_of(Field field) { return static_cast<size_t>(field); }
 constexpr std::string_view usual_name(Field field) { return kUsualNames[index_of(field)]; }
+bool is_direction(std::string_view name) { return is_one_of(fold_name(name), " from to "); }
 bool is_filled(const Value* value) { return value != nullptr && !value->is_blank(); }
 
 std::vector<std::string_view> names_of(const Value& record) {
@@ -68,7 +69,9 @@ std::vector<std::string> parts_of(std::string_view name) {
     reject_row(
         "the row is a preference, with 'chosen' and 'rejected', which is for --objective dpo or cpo; to fine-tune "
         "on the chosen answers, use --columns {}=chosen",
-        fields[Field::prompt] != nullptr ? "completion" : "messages");
+        fields[Field::prompt] != nullptr   ? "completion"
+        : fields[Field::source] != nullptr ? "target"
+                                           : "messages");
   }
   if (fields[Field::prompt] != nullptr) {
     reject_row(
@@ -171,8 +174,7 @@ bool FieldNames::is_known(std::string_view name) const {
 }
 
 bool FieldNames::is_needed(std::string_view name) const {
-  return use_ == RowUse::prompts || is_known(name) ||
-         (use_ == RowUse::preferences && is_one_of(fold_name(name), " from to "));
+  return use_ == RowUse::prompts || is_known(name) || is_direction(name);
 }
 
 bool FieldNames::is_part_of_chat(std::string_view name) const {
@@ -187,7 +189,8 @@ bool FieldNames::is_header(std::span<const std::string> cells) const {
     const std::string folded = fold_name(cell);
     const std::optional<Field> usual = field_of(folded, false);
     if (field_of(folded, true) != usual || is_part(folded) || (usual && usual < Field::source)) return true;
-    sides += usual == Field::source || usual == Field::target || usual >= Field::chosen ? 1 : 0;
+    if (use_ == RowUse::prompts && usual == Field::source) return true;
+    sides += usual == Field::source || usual == Field::target || usual >= Field::chosen || is_direction(cell) ? 1 : 0;
     languages += is_language_code(cell) || is_chosen_language(cell) ? 1 : 0;
   }
   return sides >= 2 || languages >= 2;
@@ -258,6 +261,14 @@ RowFields FieldNames::find(Value& record) const {
   return fields;
 }
 
+bool FieldNames::is_source_alone(const RowFields& fields, const Value& record) const {
+  if (fields[Field::source] == nullptr || fields.languages.size() >= 2) return false;
+  for (const Field other : {Field::target, Field::text, Field::translation}) {
+    if (fields[other] != nullptr || !renamed_[index_of(other)].empty()) return false;
+  }
+  return std::ssize(languages_) + std::ranges::count_if(record.items, is_direction, &Value::name) >= 2;
+}
+
 Shape FieldNames::choose_shape(const RowFields& fields, const Value& record, bool renaming) const {
   if (use_ == RowUse::preferences) {
     if (fields[Field::chosen] != nullptr && fields[Field::rejected] != nullptr) return Shape::preference;
@@ -268,6 +279,7 @@ Shape FieldNames::choose_shape(const RowFields& fields, const Value& record, boo
   }
   if (use_ == RowUse::prompts && (is_filled(fields[Field::prompt]) || is_filled(fields[Field::messages])))
     return Shape::prompt;
+  if (use_ == RowUse::prompts && is_source_alone(fields, record)) return Shape::source_target;
   const auto is_renamed = [&](Field field) { return !renamed_[index_of(field)].empty(); };
   const ShapeFields* chosen = nullptr;
   const ShapeFields* wanted = nullptr;
@@ -297,8 +309,8 @@ Shape FieldNames::choose_shape(const RowFields& fields, const Value& record, boo
   if (use_ == RowUse::prompts &&
       (chosen == nullptr || chosen->shape == Shape::text || chosen->shape == Shape::completion)) {
     reject_row(
-        "the row has {}, and needs a prompt, messages or a translation; name its field with --columns prompt=FIELD",
-        list_fields(record));
+        "the row has {}, and needs a prompt, messages or a translation; name its field with --columns prompt=FIELD{}",
+        list_fields(record), fields[Field::source] == nullptr ? "" : ", or its languages with --from and --to");
   }
   if (chosen == nullptr) reject_shapeless(fields, record);
   if (chosen->shape == Shape::text) check_text_is_whole(fields, record, !languages_.empty());

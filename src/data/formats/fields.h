@@ -47,7 +47,7 @@ class FieldNames {
   bool has_renamed() const;
   /// Whether a row could be made of this field.
   bool is_known(std::string_view name) const;
-  /// A reward gets every field of a prompt, and a preference may name its languages.
+  /// A reward gets every field of a prompt, and a translation may name its languages.
   bool is_needed(std::string_view name) const;
   /// Whether a list of objects under this name belongs to one row.
   bool is_part_of_chat(std::string_view name) const;
@@ -62,6 +62,8 @@ class FieldNames {
   void join_parts(Field field, Value& record) const;
   /// A row may lack a system message or a part, unless it has a field that `columns` may have misspelt.
   void check_absence(Field field, std::string_view name, const Value& record) const;
+  /// Many sets have a `source` that says where a row is from, so this takes two languages to go with it.
+  bool is_source_alone(const RowFields& fields, const Value& record) const;
   Shape choose_shape(const RowFields& fields, const Value& record, bool renaming) const;
 
   std::array<std::string, kFieldCount> renamed_;             ///< folded; empty for the usual name

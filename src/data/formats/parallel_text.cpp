@@ -20,26 +20,29 @@ bool has_line_feed(const RowFile& file) {
 
 class ParallelText final : public RecordSource {
  public:
-  ParallelText(const RowFile& source, const RowFile& target) : source_(source), target_(target) {}
+  ParallelText(const RowFile& source, const RowFile& target) : source_(source) {
+    if (!target.path.empty()) target_.emplace(target);
+  }
 
   bool next(Value& record) override {
     do {
       const bool has_source = source_.read();
-      const bool has_target = target_.read();
+      const bool has_target = target_ ? target_->read() : has_source;
       if (!has_source || !has_target) {
-        check_end(has_source ? source_ : target_);
+        if (target_) check_end(has_source ? source_ : *target_, *target_);
         return false;
       }
-    } while (source_.is_blank() && target_.is_blank());
+    } while (source_.is_blank() && (!target_ || target_->is_blank()));
     check_row_text(source_.text);
-    check_row_text(target_.text);
+    if (target_) check_row_text(target_->text);
     record.kind = Value::Kind::object;
-    record.items = {{Value::Kind::text, "source", source_.text}, {Value::Kind::text, "target", target_.text}};
+    record.items = {{Value::Kind::text, "source", source_.text}};
+    if (target_) record.items.push_back({Value::Kind::text, "target", target_->text});
     return true;
   }
 
   std::string place() const override {
-    return fmt::format("{} and {}, line {}", source_.name, target_.name, source_.lines);
+    return fmt::format("{}{}, line {}", source_.name, target_ ? " and " + target_->name : "", source_.lines);
   }
 
  private:
@@ -64,16 +67,16 @@ class ParallelText final : public RecordSource {
   };
 
   /// Blank lines at the end of one file shift no pair.
-  void check_end(Side& longer) const {
+  void check_end(Side& longer, const Side& target) const {
     bool blank = longer.is_blank();
     while (longer.read()) blank = blank && longer.is_blank();
     if (blank) return;
     reject("{} has {} and {} has {}, but parallel files need a line for each other's; align them", source_.name,
-           format_count(source_.lines, "line"), target_.name, format_count(target_.lines, "line"));
+           format_count(source_.lines, "line"), target.name, format_count(target.lines, "line"));
   }
 
   Side source_;
-  Side target_;
+  std::optional<Side> target_;
 };
 
 }  // namespace

@@ -22,7 +22,7 @@ std::unique_ptr<RecordSource> open_tsv(const RowFile& file, const FieldNames& fi
 std::unique_ptr<RecordSource> open_tmx(const RowFile& file, const FieldNames& fields);
 std::unique_ptr<RecordSource> open_parquet(const RowFile& file, const FieldNames& fields);
 
-/// Gives records of `source` and `target`.
+/// Gives records of `source` and `target`, or of the first alone if the second has no path.
 std::unique_ptr<RecordSource> open_parallel_text(const RowFile& source, const RowFile& target);
 
 }  // namespace octavo

@@ -48,6 +48,7 @@ Pairs make_pairs(Engine& engine, const ModelFolder& folder, const Items& items, 
     judge(rollouts, reward);
     for (const Rollout& rollout : rollouts)
       pairs.mean_reward += rollout.reward / static_cast<double>(pairs.prompts * samples);
+    pairs.unended += std::ranges::count(rollouts, false, &Rollout::has_ended);
     for (size_t index = 0; index < some.size(); ++index) {
       const std::string line = line_of(std::span(rollouts).subspan(index * samples, samples));
       pairs.lines += line;

@@ -17,6 +17,7 @@ struct Pairs {
   std::string lines;  ///< of JSON
   int64_t prompts = 0;
   int64_t count = 0;
+  int64_t unended = 0;  ///< samples
   double mean_reward = 0;
 };
 

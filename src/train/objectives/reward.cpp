@@ -34,7 +34,7 @@ class BuiltIn final : public Reward {
       if (!item.task.references.empty()) continue;
       reject(
           "--reward {} needs a reference in every row, and {} has one with none: {:.120}; add a field named reference, "
-          "or name it with --columns completion=FIELD",
+          "name it with --columns completion=FIELD, or give --target",
           name_, items.inputs[item.input].name, item.task.fields);
     }
   }

@@ -1,14 +1,16 @@
 #include "train/objectives/teacher_translations.h"
 
+#include <nlohmann/json.hpp>
+
 #include "core/log.h"
 #include "data/file_search.h"
-#include "data/formats/language_codes.h"
-#include "data/line_stream.h"
 #include "data/token_cache.h"
+#include "data/tokenized.h"
 #include "infer/translation_progress.h"
 #include "infer/translation_queue.h"
 #include "io/checksum.h"
 #include "io/file.h"
+#include "text/utf8.h"
 
 namespace octavo {
 namespace {
@@ -16,10 +18,8 @@ namespace {
 namespace fs = std::filesystem;
 
 LanguagePair pair_of(const Translation& translation, const DataSettings& data) {
-  LanguagePair asked{data.rows.from, data.rows.to};
-  const std::string named = LanguagePair{language_of_file(data.train.source)}.canonical().from;
-  const auto starts_there = [&](const LanguagePair& pair) { return pair.from == named; };
-  if (asked.from.empty() && std::ranges::any_of(translation.pairs, starts_there)) asked.from = named;
+  const LanguagePair asked{data.rows.from.empty() ? language_named_by(data.train.source, translation) : data.rows.from,
+                           data.rows.to.empty() ? language_named_by(data.train.target, translation) : data.rows.to};
   try {
     return translation.resolve(asked);
   } catch (const InputError& error) {
@@ -27,9 +27,20 @@ LanguagePair pair_of(const Translation& translation, const DataSettings& data) {
   }
 }
 
-void translate(Engine& engine, const ModelFolder& teacher, const fs::path& source, const TranslateOptions& options,
-               StagedFile& out) {
-  const std::vector<std::string> lines = read_lines(source);
+std::vector<std::string> read_sources(const DataSettings& data, const LanguagePair& pair) {
+  const Input input{
+      .kind = Input::Kind::parallel,
+      .files = {find_file(data.train.source)},
+      .options = {.from = pair.from, .to = pair.to, .skip_bad_rows = data.rows.skip_bad_rows, .use = RowUse::prompts}};
+  std::vector<std::string> lines;
+  report_left_out(data.train.source, read_rows(input, [&](DataRow row, const RowReader& /*reader*/) {
+                    lines.push_back(std::move(std::get<TranslationRow>(row).source));
+                  }));
+  return lines;
+}
+
+void translate(Engine& engine, const ModelFolder& teacher, std::span<const std::string> lines,
+               const TranslateOptions& options, StagedFile& out) {
   const Translator translator(teacher, engine.limits());
   TranslationQueue queue(engine, translator);
   TranslationProgress progress;
@@ -37,8 +48,9 @@ void translate(Engine& engine, const ModelFolder& teacher, const fs::path& sourc
   translate_each(
       queue, lines.size(), [&](size_t index) { queue.add(lines[index], options); },
       [&](const Translated& result) {
-        // An empty line drops the pair, which is better than teaching a student to run on.
-        const std::string line = (result.unended + result.omitted > 0 ? "" : result.text) + '\n';
+        // An empty target drops the pair, which is better than teaching a student to run on.
+        const std::string target = result.unended + result.omitted > 0 ? "" : replace_invalid_utf8(result.text);
+        const std::string line = nlohmann::json{{"source", lines[done.lines]}, {"target", target}}.dump() + '\n';
         out.write(std::as_bytes(std::span(line)));
         done = {done.lines + 1, queue.output_tokens(),
                 static_cast<double>(done.lines + 1) / static_cast<double>(lines.size())};
@@ -49,34 +61,36 @@ void translate(Engine& engine, const ModelFolder& teacher, const fs::path& sourc
 
 }  // namespace
 
-Input translate_with_teacher(Backend& backend, const ModelFolder& teacher, const TrainSettings& settings) {
+Input translate_with_teacher(Backend& backend, const ModelFolder& teacher, const TrainSettings& settings,
+                             std::span<const Input> others) {
   const DataSettings& data = settings.data;
   const CorpusFile source = find_file(data.train.source);
   const TranslateOptions options{pair_of(trained_translation(teacher), data), Splitting::lines,
                                  settings.objective.teacher_beams.value()};
   const Numerics numerics = settings.step.teacher_numerics();
+  const std::vector<std::string> lines = read_sources(data, options.pair);
   Checksum key;
   key.add(fmt::format("{} {} {} {} {} {} {}", teacher.open_weights().fingerprint(), teacher.tokenizer().fingerprint(),
                       checksum_of_file(source.path), options.pair.from, options.pair.to, options.beams,
                       name_of(settings.step.precision.compute)));
-  const fs::path target = choose_cache_folder(data.cache) / "translations-v1" / (key.hex() + ".txt");
+  const fs::path target = choose_cache_folder(data.cache) / "translations-v1" / (key.hex() + ".jsonl");
   if (!fs::exists(target)) {
+    for (const Input& other : others) {  // whose faults should not wait for the translation
+      if (other.has_examples()) read_rows(other, [](const DataRow& /*row*/, const RowReader& /*reader*/) {});
+    }
     note("The teacher translates {} from {} to {}, with {}.", source.path, options.pair.from, options.pair.to,
          format_count(options.beams, "beam"));
     create_folder(target.parent_path());
     StagedFile file(target);
     Engine engine(backend, teacher, numerics, {});
-    translate(engine, teacher, source.path, options, file);
+    translate(engine, teacher, lines, options, file);
     file.commit();
   }
-  Input input{.name = "the teacher's translations of " + source.path,
-              .kind = Input::Kind::parallel,
-              .files = {source, find_file(target)},
-              .options = data.rows,
-              .both_directions = data.both_directions};
-  input.options.from = options.pair.from;
-  input.options.to = options.pair.to;
-  return input;
+  return {.name = "the teacher's translations of " + source.path,
+          .kind = Input::Kind::rows,
+          .files = {find_file(target)},
+          .options = {.from = options.pair.from, .to = options.pair.to, .skip_bad_rows = data.rows.skip_bad_rows},
+          .both_directions = data.both_directions};
 }
 
 }  // namespace octavo

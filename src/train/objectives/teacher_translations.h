@@ -6,6 +6,8 @@
 namespace octavo {
 
 /// Sequence-level distillation: the sources, and what the teacher makes of them. Those are kept in the cache.
-Input translate_with_teacher(Backend& backend, const ModelFolder& teacher, const TrainSettings& settings);
+/// `others` are read through first.
+Input translate_with_teacher(Backend& backend, const ModelFolder& teacher, const TrainSettings& settings,
+                             std::span<const Input> others);
 
 }  // namespace octavo

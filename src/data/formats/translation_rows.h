@@ -1,0 +1,33 @@
+#pragma once
+
+#include "data/formats/direction.h"
+#include "data/formats/fields.h"
+
+namespace octavo {
+
+/// Makes translations of one file's records.
+class TranslationRows {
+ public:
+  explicit TranslationRows(const RowOptions& options);
+
+  /// Of the shapes `source_target`, `languages` and `translation`. Nothing if it lacks a side that it needs.
+  std::optional<TranslationRow> read(const RowFields& fields, Value& record);
+  /// Of the shape `preference`, with a `source`.
+  PreferenceRow read_preference(const RowFields& fields, Value& record) const;
+
+  /// See Direction.
+  std::string explain_absence() const { return direction_.explain_absence(); }
+
+ private:
+  bool as_prompts() const { return use_ == RowUse::prompts; }
+  /// With its languages alone, which are in the fields `from` and `to`, or else the user's.
+  TranslationRow start_row(Value& record) const;
+  std::optional<TranslationRow> read_sides(const RowFields& fields, Value& record) const;
+
+  Direction direction_;
+  std::string from_;
+  std::string to_;
+  RowUse use_;
+};
+
+}  // namespace octavo
