@@ -29,6 +29,14 @@ std::vector<nlohmann::json> EventLog::read() const {
   return events;
 }
 
+bool EventLog::is_open() const {
+  bool is_open = false;
+  for (const nlohmann::json& event : read()) {
+    if (event["event"] != "reset") is_open = event["event"] != "finish";
+  }
+  return is_open;
+}
+
 Fallback EventLog::fallback() const {
   Fallback fallback;
   for (const nlohmann::json& event : read()) {

@@ -29,6 +29,8 @@ class EventLog {
 
   /// Oldest first. Refuses a newer format.
   std::vector<nlohmann::json> read() const;
+  /// Whether the run has started, and not finished since.
+  bool is_open() const;
   /// That is in force.
   Fallback fallback() const;
   /// The steps after which the run went on under another `course`.

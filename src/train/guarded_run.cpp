@@ -136,16 +136,17 @@ class GuardedRun {
     SavedScales scales;
     world().patiently([&] { scales = set_weights(trainer, settings, run_.origin, checkpoint_); });
     if (!has_begun_) begin(trainer);
-    const bool has_steps = job_.state.step < job_.rates.steps;
-    if (has_steps) {
+    const bool has_work = job_.state.step < job_.rates.steps || world().any(world().leads() && events_.is_open());
+    if (has_work) {
       events_.add_start({job_.state.step, job_.rates.steps, run_.backend.info(), settings.step.precision,
                          trainer.memory().total(), course_of(settings, job_.rates), run_.mesh.shape});
     }
-    TrainSummary summary = TrainingLoop(parts, *objective, run_.folder.value(), events_, run_.control).run(scales);
+    TrainSummary summary =
+        TrainingLoop(parts, *objective, run_.folder.value(), events_, run_.control).run(scales, has_work);
     summary.precision = settings.step.precision.compute;
     if (run_.settings.step.precision.compute == Precision::fp8) summary.guard_flags = fallback_.flags();
     summary.peak_bytes = world().largest(std::max(run_.backend.used_memory(), trainer.memory().total()));
-    if (has_steps) events_.add_end(summary.state.step, !summary.stopped, summary.peak_bytes);
+    if (has_work) events_.add_end(summary.state.step, !summary.stopped, summary.peak_bytes);
     return summary;
   }
 

@@ -30,10 +30,16 @@ TrainingLoop::TrainingLoop(const Objective::Parts& parts, Objective& objective, 
   if (world().leads()) metrics_.emplace(folder, job_.state.step);
 }
 
-TrainSummary TrainingLoop::run(const SavedScales& scales) {
+TrainSummary TrainingLoop::run(const SavedScales& scales, bool has_work) {
   try {
     objective_.start(scales);
-    take_steps();
+    if (job_.state.step < job_.rates.steps) {
+      take_steps();
+    } else if (job_.valid && has_work) {
+      catch_up_validation();
+    } else if (job_.valid) {
+      validate();
+    }
   } catch (const RewardFailure& failure) {
     while (trainer_.in_flight() > 0) finish_step(false);
     save(true);
@@ -66,7 +72,18 @@ void TrainingLoop::take_steps() {
     // Without a pause, the next step is prepared while this one runs.
     if (stop_signal() != 0 || is_asked_to_stop_ || save_is_due(step) || validation_is_due(step)) pause_after(step);
   }
-  if (job_.valid && job_.state.step == job_.rates.steps) validate();  // a finished run that is started again
+}
+
+void TrainingLoop::catch_up_validation() {
+  const std::optional<Evaluation> validation = validate();
+  if (!validation) {
+    summary_.stop_signal = stop_signal();
+    summary_.stopped = true;
+    summary_.result = folder_.checkpoints().path_of(summary_.state.step);
+    return;
+  }
+  if (metrics_) metrics_->complete(summary_.state.step, *validation);
+  if (keep_if_best(validation)) save(true);
 }
 
 int TrainingLoop::stop_signal() const {
@@ -77,8 +94,9 @@ void TrainingLoop::pause_after(int64_t step) {
   const bool is_best = finish_step(validation_is_due(step));
   const bool is_last = step == job_.rates.steps;
   if (is_last && skipped_in_a_row_ >= std::min(kSkipsThatSpoilAnEnding, step)) report_divergence();
-  if (!is_last) summary_.stop_signal = stop_signal();
-  summary_.stopped = !is_last && (summary_.stop_signal != 0 || is_asked_to_stop_);
+  const bool is_done = is_last && (!job_.valid || summary_.validation);
+  if (!is_done) summary_.stop_signal = stop_signal();
+  summary_.stopped = !is_done && (summary_.stop_signal != 0 || is_asked_to_stop_);
   // While steps are being skipped, new checkpoints would only push out the sound ones.
   const bool ends_run = is_last || summary_.stopped;
   if (ends_run || is_best || (save_is_due(step) && skipped_in_a_row_ == 0)) save(ends_run);
@@ -131,10 +149,15 @@ bool TrainingLoop::finish_step(bool with_validation) {
   if (control_.on_step && !control_.on_step(step, job_.rates.steps, validation)) is_asked_to_stop_ = true;
   count_skip(step);
   guard_.add(step, state);
+  return keep_if_best(validation);
+}
+
+bool TrainingLoop::keep_if_best(const std::optional<Evaluation>& validation) {
+  RunState& state = summary_.state;
   if (!validation || !std::isfinite(validation->loss) || (state.best && state.best->loss <= validation->loss)) {
     return false;
   }
-  state.best = {step.step, validation->loss};
+  state.best = {state.step, validation->loss};
   return true;
 }
 

@@ -19,7 +19,7 @@ struct TrainSummary {
   std::optional<Evaluation> validation;  ///< the last one
   int64_t tokens = 0;                    ///< in this process
   double step_seconds = 0;               ///< likewise, without validation and saving
-  bool stopped = false;                  ///< before its last step
+  bool stopped = false;                  ///< before the end of its last validation
   int stop_signal = 0;                   ///< that did so, if one did
   Precision precision = Precision::fp8;  ///< that it ended in
   std::string guard_flags;               ///< what the guard has changed, as flags
@@ -48,8 +48,9 @@ class TrainingLoop {
   TrainingLoop(const Objective::Parts& parts, Objective& objective, const RunFolder& folder, const EventLog& events,
                const TrainControl& control);
 
-  /// Throws a GuardStop where the run cannot go on as it is. The caller handles the signals.
-  TrainSummary run(const SavedScales& scales);
+  /// Throws a GuardStop where the run cannot go on as it is. The caller handles the signals. A run that has
+  /// finished before has no work, and its records stay as they are.
+  TrainSummary run(const SavedScales& scales, bool has_work);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -67,6 +68,10 @@ class TrainingLoop {
   void pause_after(int64_t step);
   /// Collects the oldest step and logs it. Returns whether it set a new best validation loss.
   bool finish_step(bool with_validation);
+  /// For a run that was stopped after its last step.
+  void catch_up_validation();
+  /// Returns whether it is the best so far.
+  bool keep_if_best(const std::optional<Evaluation>& validation);
   void count_skip(const StepResult& step);
   [[noreturn]] void report_divergence() const;
   /// Gives nothing if a signal cuts it short.

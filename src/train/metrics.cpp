@@ -25,10 +25,17 @@ void add_scalars(const Health& health, Figures& scalars) {
   scalars.emplace_back("fp8/most_underflow", std::ranges::max(health.tensors, {}, &TensorHealth::underflow).underflow);
 }
 
+void add_scalars(const Evaluation& validation, Figures& scalars) {
+  scalars.emplace_back("valid_loss", validation.loss);
+  if (validation.figures.empty()) scalars.emplace_back("valid_bits_per_byte", validation.bits_per_byte);
+  for (const auto& [name, value] : validation.figures) scalars.emplace_back("valid_" + name, value);
+}
+
 }  // namespace
 
 MetricsLog::MetricsLog(const RunFolder& folder, int64_t last_step)
-    : file_(cut_log(folder.metrics(), last_step)),
+    : path_(cut_log(folder.metrics(), last_step)),
+      file_(path_),
       health_(cut_log(folder.health(), last_step)),
       tensorboard_(folder.tensorboard()) {}
 
@@ -39,11 +46,7 @@ void MetricsLog::add(const StepResult& step, double flops, const std::optional<E
                   {"tokens_per_second", static_cast<double>(step.tokens) / step.seconds},
                   {"tflops", flops / step.seconds / 1e12}};
   figures.insert(figures.end(), step.figures.begin(), step.figures.end());
-  if (validation) {
-    figures.emplace_back("valid_loss", validation->loss);
-    if (validation->figures.empty()) figures.emplace_back("valid_bits_per_byte", validation->bits_per_byte);
-    for (const auto& [name, value] : validation->figures) figures.emplace_back("valid_" + name, value);
-  }
+  if (validation) add_scalars(*validation, figures);
   nlohmann::ordered_json line{{"step", step.step}};
   for (const auto& [name, value] : figures) line[name] = value;
   if (step.skipped) line["skipped"] = true;
@@ -54,6 +57,20 @@ void MetricsLog::add(const StepResult& step, double flops, const std::optional<E
   }
   if (!events_) events_.emplace(tensorboard_, step.step);
   events_->add(step.step, figures);
+}
+
+void MetricsLog::complete(int64_t step, const Evaluation& validation) {
+  std::string text = read_file(path_);
+  const size_t start = text.rfind('\n', text.size() - 2) + 1;
+  auto line = nlohmann::ordered_json::parse(text.substr(start), nullptr, false);
+  if (!line.is_object() || line["step"] != step || line.contains("valid_loss")) return;
+  Figures figures;
+  add_scalars(validation, figures);
+  for (const auto& [name, value] : figures) line[name] = value;
+  text.resize(start);
+  write_file_atomically(path_, text + line.dump() + "\n");
+  file_ = AppendFile(path_);
+  events_.emplace(tensorboard_, step + 1).add(step, figures);
 }
 
 nlohmann::ordered_json figures_in_log(const TensorHealth& tensor) {

@@ -19,10 +19,14 @@ class MetricsLog {
   /// `flops` is the step's work.
   void add(const StepResult& step, double flops, const std::optional<Evaluation>& validation);
 
+  /// Gives the last line, which is of `step`, the validation that a stop has cut short. One that it has stays.
+  void complete(int64_t step, const Evaluation& validation);
+
   /// Call before a checkpoint, so that no checkpoint is ahead of the log.
   void sync() { file_.sync(); }
 
  private:
+  std::filesystem::path path_;
   AppendFile file_;
   std::filesystem::path health_;
   std::filesystem::path tensorboard_;

@@ -8,7 +8,9 @@ import time
 
 import pytest
 
-from runs import curve, lines_logged, metrics, saved_steps, snapshot, start, wait_for, weights
+from objectives import reward_program
+from runs import curve, lines_logged, metrics, read_log, saved_steps, snapshot, start, wait_for, weights
+from serving import word_translator
 
 NUMERICS = {
     "fp32-updates": ["--optimizer-precision", "fp32"],
@@ -71,6 +73,34 @@ def test_a_signal_cuts_a_long_validation_short(octavo, small_run, corpus, tmp_pa
         assert "Saving before stopping" in process.communicate()[1]
     assert saved_steps(tmp_path / "run") == [2]
     assert not any("valid_loss" in line for line in metrics(tmp_path / "run"))
+
+
+def test_a_run_that_is_stopped_in_its_last_validation_finishes_as_the_whole_run(octavo, tmp_path_factory, tmp_path):
+    translator = word_translator(octavo, tmp_path_factory.getbasetemp())
+    slow = tmp_path / "slow"
+    waits = f"if row['source'] == 'Green' and os.path.exists({str(slow)!r}):\n    open({str(slow)!r}, 'w').write('x')\n"
+    waits += f"    while os.path.exists({str(slow)!r}): time.sleep(0.01)"
+    reward = reward_program(tmp_path / "reward", f"import os\n{waits}\nprint(len(row['completion']))")
+    (tmp_path / "train.en").write_text("Red\n")
+    (tmp_path / "valid.en").write_text("Green\n" + "Dog\n" * 600)
+    flags = ["train", "--model", translator, "--objective", "grpo", "--reward", reward, "--steps", 2, "--batch", 1]
+    flags += ["--source", tmp_path / "train.en", "--valid-source", tmp_path / "valid.en", "--device", "cpu", "--resume"]
+    run, whole = tmp_path / "run", tmp_path / "whole"
+    for _ in range(2):
+        slow.write_text("")
+        with start(octavo, *flags, "--out", run, "--json") as process:
+            wait_for(process, slow.read_text)
+            process.terminate()
+            time.sleep(2.1)  # which a validation is given
+            slow.unlink()
+            result = json.loads(process.communicate()[0])
+        assert (process.returncode, result["finished"], result["steps"]) == (128 + signal.SIGTERM, False, 2)
+        assert "has not finished" in octavo.refuses("generate", "--model", run)
+    results = [octavo.json(*flags, "--out", out) for out in (run, whole)]
+    assert results[0]["best"] == results[1]["best"] == {"step": 2, "valid_loss": metrics(run)[-1]["valid_loss"]}
+    assert curve(run) == curve(whole)
+    assert snapshot(run / "checkpoints") == snapshot(whole / "checkpoints")
+    assert [event["event"] for event in read_log(run / "events.jsonl")] == ["start", "stop"] * 2 + ["start", "finish"]
 
 
 def test_a_resume_takes_what_it_leaves_out_from_the_run(octavo, small_run, corpus, tmp_path):
