@@ -10,6 +10,7 @@
 #include "core/log.h"
 #include "io/file.h"
 #include "io/staged_folder.h"
+#include "io/temporary.h"
 #include "train/run_folder.h"
 
 namespace octavo::cli {
@@ -22,13 +23,19 @@ volatile std::sig_atomic_t stop_signal = 0;
 struct StoppedBySignal {};
 
 void require_unused(const fs::path& out) {
-  if (fs::exists(out) && !fs::is_empty(out)) reject("--out {} is not empty; name a new folder", out.string());
+  if (!fs::exists(out)) return;
+  for (const fs::directory_entry& entry : fs::directory_iterator(out)) {
+    if (!entry.path().filename().string().starts_with(kTemporaryPrefix))
+      reject("--out {} is not empty; name a new folder", out.string());
+  }
 }
 
 /// Returns the size of the weights. A signal throws StoppedBySignal, so that the unfinished folder is removed.
 int64_t write_export(const ModelFolder& source, ExportFormat format, const fs::path& out) {
   for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int number) { stop_signal = number; });
-  StagedFolder staged(fs::weakly_canonical(fs::absolute(out)));
+  // A folder that exists is kept: it has its permissions, and may be a mount or a shell's working folder.
+  const bool fills = fs::exists(out);
+  StagedFolder staged(fills ? out / "model" : fs::weakly_canonical(fs::absolute(out)));
   const int64_t bytes_a_line = int64_t{1} << (log_is_terminal() ? 24 : 31);
   int64_t written = 0;
   export_model(source, format, staged.path(), [&](int64_t done, int64_t total) {
@@ -39,7 +46,7 @@ int64_t write_export(const ModelFolder& source, ExportFormat format, const fs::p
     written = done;
   });
   require_unused(out);
-  staged.commit();
+  fills ? staged.commit_into_parent("config.json") : staged.commit();
   return written;
 }
 
@@ -60,6 +67,8 @@ int export_command(Arguments arguments) {
   if (!flags.parse(arguments)) return 0;
   flags.require("model");
   flags.require("out");
+  if (unused.precision.compute == Precision::fp8 && !flags.given("format"))
+    warn("--precision does nothing here, and the weights are written in BF16; for FP8, pass --format fp8");
 
   require_creatable_folder(out, "--out");
   require_unused(out);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <string>
@@ -64,6 +65,17 @@ void StagedFolder::commit() {
   }
   sync_path(folder_of(target_));
   discard(staged_);  // after a swap, this is the old folder
+}
+
+void StagedFolder::commit_into_parent(const fs::path& last) {
+  std::vector<fs::path> files(fs::directory_iterator(staged_), {});
+  for (const fs::path& file : files) sync_path(file);
+  std::ranges::partition(files, [&](const fs::path& file) { return file.filename() != last; });
+  for (const fs::path& file : files) {
+    const fs::path moved = folder_of(target_) / file.filename();
+    if (std::rename(file.c_str(), moved.c_str()) != 0) fail_to("write", moved, errno);
+    sync_path(folder_of(target_));
+  }
 }
 
 void remove_folder_atomically(const fs::path& path) {

@@ -18,6 +18,8 @@ class StagedFolder {
 
   /// Syncs everything in the folder and gives it the target's name, in place of any folder of that name.
   void commit();
+  /// Moves the files into the target's parent instead, which thus stays the same folder. `last` appears after the rest.
+  void commit_into_parent(const std::filesystem::path& last);
 
  private:
   std::filesystem::path target_;

@@ -21,6 +21,7 @@ from model_tools import (
     save_random_model,
     spread_blocks,
 )
+from runs import snapshot
 from styles import STRETCHED, STYLES, llama
 
 CONFIGS = STYLES | {
@@ -173,9 +174,14 @@ def test_a_large_model_is_sharded(octavo, source, tmp_path):
     assert generate(octavo, tmp_path / "shards") == generate(octavo, tmp_path / "whole")
 
 
-def test_only_an_empty_folder_is_replaced(octavo, source, tmp_path):
-    (tmp_path / "out").mkdir()
-    export(octavo, source, "bf16", tmp_path / "out")
+def test_only_an_empty_folder_is_filled(octavo, source, tmp_path):
+    (tmp_path / "out").mkdir(mode=0o700)
+    folder = (tmp_path / "out").stat()
+    done = octavo("export", "--model", source, "--precision", "fp8", "--out", ".", cwd=tmp_path / "out")
+    assert "pass --format fp8" in done.stderr
+    assert (tmp_path / "out").stat()[:2] == folder[:2]  # its mode and inode
+    export(octavo, source, "bf16", tmp_path / "new")
+    assert snapshot(tmp_path / "out") == snapshot(tmp_path / "new")
     before = (tmp_path / "out/config.json").read_text()
     assert "not empty" in octavo.refuses("export", "--model", source, "--format", "fp8", "--out", tmp_path / "out")
     assert "is a file" in octavo.refuses("export", "--model", source, "--out", tmp_path / "out/config.json")
