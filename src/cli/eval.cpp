@@ -77,14 +77,22 @@ struct QualityFlags {
   QualityOptions options;
 };
 
+void check_translations_file(const std::filesystem::path& path, std::span<const Input> inputs) {
+  std::error_code absent;
+  if (std::filesystem::is_directory(path, absent))
+    reject("--save-translations {} is a folder; name a file", path.string());
+  for (const Input& input : inputs) input.refuse_as_output(path, "--save-translations");
+  constexpr std::array kOfModelsAndRuns{".json", ".jsonl", ".safetensors", ".jinja", ".toml"};
+  if (std::filesystem::exists(path, absent) &&
+      std::ranges::find(kOfModelsAndRuns, path.extension()) != kOfModelsAndRuns.end()) {
+    reject("--save-translations {} exists and is no plain text; name another file", path.string());
+  }
+}
+
 /// It is opened before the work, which a bad path would waste.
 void open_translations_file(const std::filesystem::path& path, const EvaluationJob& job,
                             std::optional<OutputFile>& file) {
   if (job.translated_inputs.empty()) reject("--save-translations needs translations among the data; leave it out");
-  std::error_code absent;
-  if (std::filesystem::is_directory(path, absent))
-    reject("--save-translations {} is a folder; name a file", path.string());
-  for (const Input& input : job.translated_inputs) input.refuse_as_output(path, "--save-translations");
   file.emplace(path);
 }
 
@@ -124,6 +132,7 @@ int eval_command(Arguments arguments) {
 
   const ModelFolder folder = model.open_folder();
   std::vector<Input> inputs = find_inputs(data.valid.empty() ? data.train : data.valid, data, {});
+  if (!wanted.file.empty()) check_translations_file(wanted.file, inputs);
   const std::unique_ptr<Backend> backend = model.open_device();
   const Mesh mesh = mesh_for(folder.config(), layout, *backend);
   const EvaluationJob job =

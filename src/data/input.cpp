@@ -130,16 +130,17 @@ std::vector<Input> find_inputs(const DataPaths& named, const DataSettings& setti
 }
 
 std::string language_named_by(const fs::path& file, const Translation& translation) {
-  const std::string code = canonical_language(language_of_file(file));
+  const std::string spelled = language_of_file(file);
+  const std::string code = canonical_language(spelled);
   const auto has_it = [&](const LanguagePair& pair) { return pair.from == code || pair.to == code; };
-  return !main_language(code).empty() || std::ranges::any_of(translation.pairs, has_it) ? code : "";
+  return !main_language(code).empty() || std::ranges::any_of(translation.pairs, has_it) ? spelled : "";
 }
 
 void assume_trained_languages(Input& input, const Translation& translation) {
   if (!input.has_examples() || translation.pairs.empty()) return;
   if (input.kind == Input::Kind::parallel && input.files.size() == 1 && input.options.from.empty())
     input.options.from = language_named_by(input.files[0].path, translation);
-  const LanguagePair given = LanguagePair{input.options.from, input.options.to}.canonical();
+  LanguagePair given{input.options.from, input.options.to};
   if (const std::optional<DataRow> row = first_row(input, input.options)) {
     const auto* own = std::get_if<TranslationRow>(&*row);
     if (own == nullptr || own->has_own_languages) return;
@@ -152,11 +153,13 @@ void assume_trained_languages(Input& input, const Translation& translation) {
     return;
   }
   if (!given.from.empty() && !given.to.empty()) return;
-  std::vector<LanguagePair> fitting;
-  std::ranges::copy_if(translation.pairs, std::back_inserter(fitting), [&](const LanguagePair& pair) {
-    return (given.from.empty() || given.from == pair.from) && (given.to.empty() || given.to == pair.to) &&
-           first_row(input, with_languages(input.options, pair));
-  });
+  if (input.kind == Input::Kind::parallel) {
+    if (given.from.empty()) given.from = language_named_by(input.files[0].path, translation);
+    if (given.to.empty() && input.files.size() > 1) given.to = language_named_by(input.files[1].path, translation);
+  }
+  std::vector<LanguagePair> fitting = translation.covered_by(given);
+  std::erase_if(fitting,
+                [&](const LanguagePair& pair) { return !first_row(input, with_languages(input.options, pair)); });
   // Of one pair in both directions, the first is the one in which its own files were given.
   if (fitting.size() == 2 && fitting[0] == fitting[1].reversed()) fitting.pop_back();
   if (fitting.size() == 1) take_as_trained(input, fitting[0]);

@@ -32,7 +32,7 @@ void check_naming(const DataPaths& named, const RowOptions& options, std::span<c
 /// Finds the files. Unless there are weights, all plain text is one input.
 std::vector<Input> find_inputs(const DataPaths& named, const DataSettings& settings, std::span<const double> weights);
 
-/// The canonical code in which a file's name ends, if it is well known or one of the translator's. Else empty.
+/// The code in which a file's name ends, if it is well known or one of the translator's. Else empty.
 std::string language_named_by(const std::filesystem::path& file, const Translation& translation);
 
 /// For data that a translator is measured on: where neither the flags nor the files give the languages, or the files

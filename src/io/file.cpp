@@ -1,6 +1,7 @@
 #include "io/file.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -32,6 +33,17 @@ void sync_file(const Descriptor& file, const fs::path& path) {
 void sync_and_close(Descriptor& file, const fs::path& path) {
   sync_file(file, path);
   if (close(file.release()) != 0 && errno != EINTR) fail_to("write", path, errno);
+}
+
+/// Standard output or standard error, if `path` leads to where that goes.
+std::optional<int> stream_behind(const fs::path& path) {
+  struct stat named {};
+  if (stat(path.c_str(), &named) != 0) return std::nullopt;
+  for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
+    struct stat open {};
+    if (fstat(stream, &open) == 0 && open.st_dev == named.st_dev && open.st_ino == named.st_ino) return stream;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -96,7 +108,11 @@ void StagedFile::commit() {
 OutputFile::OutputFile(fs::path path) : path_(std::move(path)) {
   std::error_code absent;
   const fs::file_status own = fs::symlink_status(path_, absent);
-  if (fs::exists(own) && !fs::is_regular_file(own)) {
+  if (const std::optional<int> stream = stream_behind(path_)) {
+    // Opening it again would write from the start, over what has been printed.
+    file_ = Descriptor(fcntl(*stream, F_DUPFD_CLOEXEC, 0));
+    is_stream_ = true;
+  } else if (fs::exists(own) && !fs::is_regular_file(own)) {
     file_ = Descriptor::for_writing(path_, 0);
   } else {
     staged_.emplace(path_);
@@ -109,7 +125,8 @@ void OutputFile::write_whole(std::string_view text) {
     staged_->write(bytes);
     return staged_->commit();
   }
-  if (ftruncate(file_.get(), 0) != 0 && errno != EINVAL) fail_to("write", path_, errno);  // EINVAL: it is no plain file
+  // EINVAL: it is no plain file.
+  if (!is_stream_ && ftruncate(file_.get(), 0) != 0 && errno != EINVAL) fail_to("write", path_, errno);
   if (const int code = write_all(file_, bytes)) fail_to("write", path_, code);
   sync_and_close(file_, path_);
 }

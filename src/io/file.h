@@ -74,6 +74,7 @@ class OutputFile {
   std::filesystem::path path_;
   std::optional<StagedFile> staged_;
   Descriptor file_;
+  bool is_stream_ = false;  ///< standard output or error, which is added to
 };
 
 void write_file_atomically(const std::filesystem::path& path, std::string_view text);

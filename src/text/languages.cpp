@@ -73,11 +73,23 @@ const Language* find_language(std::string_view code) {
   return found == kLanguages.end() ? nullptr : &*found;
 }
 
+std::string plain_code(std::string_view code) {
+  std::string plain;
+  for (const unsigned char letter : code) plain += letter == '_' ? '-' : static_cast<char>(std::tolower(letter));
+  return plain;
+}
+
+std::string_view find_script(std::string_view subtags, char separator) {
+  while (!subtags.empty()) {
+    if (const std::string_view subtag = take_word(subtags, separator); subtag.size() == 4) return subtag;
+  }
+  return {};
+}
+
 }  // namespace
 
 std::string canonical_language(std::string_view code) {
-  std::string plain;
-  for (const unsigned char letter : code) plain += letter == '_' ? '-' : static_cast<char>(std::tolower(letter));
+  std::string plain = plain_code(code);
   std::string_view rest = plain;
   const Language* language = find_language(take_word(rest, '-'));
   if (language == nullptr) return plain;
@@ -98,6 +110,23 @@ std::string language_name(std::string_view code) {
   name += " (";
   for (const unsigned char letter : subtags) name += static_cast<char>(std::toupper(letter));
   return name + ')';
+}
+
+std::string named_script(std::string_view code) {
+  const std::string plain = plain_code(code);
+  std::string_view subtags = plain;
+  const Language* language = find_language(take_word(subtags, '-'));
+  const std::string_view script = find_script(subtags, '-');
+  if (!script.empty() || language == nullptr || language->code != "zh") return std::string(script);
+  if (lists("tw hk mo", subtags)) return "hant";
+  return lists("cn sg", subtags) ? "hans" : "";
+}
+
+std::string script_of(std::string_view code) {
+  std::string named = named_script(code);
+  const Language* language = find_language(take_word(code, '-'));
+  if (!named.empty() || language == nullptr) return named;
+  return std::string(find_script(language->usual_subtags, ' '));
 }
 
 bool has_no_spaces(std::string_view code) { return lists("ja zh yue", take_word(code, '-')); }

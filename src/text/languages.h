@@ -12,6 +12,12 @@ std::string canonical_language(std::string_view code);
 /// "German" or "German (CH)" for a canonical code, and the code itself for a language that is not in the table.
 std::string language_name(std::string_view code);
 
+/// "latn" for `sr-Latn` and "hant" for `zh-TW`. Empty if the code, as it is spelled, leaves the script open.
+std::string named_script(std::string_view code);
+
+/// The named script of a canonical code, or else its language's usual one. Empty if there is neither.
+std::string script_of(std::string_view code);
+
 /// Whether the language of a canonical code is Japanese or Chinese, with no spaces between words or sentences.
 bool has_no_spaces(std::string_view code);
 

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "text/completion.h"
 #include "text/languages.h"
+#include "text/nfc.h"
 
 namespace octavo {
 namespace {
@@ -43,11 +44,40 @@ std::string expand(std::string_view pattern, const ValueOf& value_of) {
   return text;
 }
 
-/// Whether the two differ only in that one names a region or a script.
-bool may_mean(const std::string& asked, const std::string& known) {
-  if (asked.empty() || asked == known || known.starts_with(asked + '-')) return true;
-  // A region has two letters or three digits. In Chinese it implies a script.
-  return asked.starts_with(known + '-') && asked.size() <= known.size() + 4 && known != "zh";
+/// Whether `known` is the language of a code as the user spelled it, with at most a region or a script added.
+bool covers(const std::string& spelled, const std::string& known) {
+  const std::string asked = canonical_language(spelled);
+  if (asked.empty() || asked == known) return true;
+  const std::string script = named_script(spelled);
+  const std::string own = script_of(known);
+  if (!script.empty() && !own.empty() && script != own) return false;
+  const std::string language = asked.substr(0, asked.find('-')) + '-';
+  return known.starts_with(asked + '-') || (asked == language + own && known.starts_with(language));
+}
+
+/// The same, or with the region left out.
+bool may_mean(const std::string& spelled, const std::string& known) {
+  if (covers(spelled, known)) return true;
+  const std::string asked = canonical_language(spelled);
+  const std::string language = asked.substr(0, asked.find('-'));
+  const std::string script = named_script(spelled);
+  if (script.empty()) return known == language;
+  return script == script_of(known) && (known == language || known == language + '-' + script);
+}
+
+/// Those that fit on both sides, and of them only those with the most exact sides.
+template <class Fits>
+std::vector<LanguagePair> closest(const std::vector<LanguagePair>& pairs, const LanguagePair& asked, const Fits& fits) {
+  const LanguagePair pair = asked.canonical();
+  std::vector<LanguagePair> fitting;
+  int best = 0;
+  for (const LanguagePair& known : pairs) {
+    const int exact = (known.from == pair.from ? 1 : 0) + (known.to == pair.to ? 1 : 0);
+    if (!fits(asked.from, known.from) || !fits(asked.to, known.to) || exact < best) continue;
+    if (exact > std::exchange(best, exact)) fitting.clear();
+    fitting.push_back(known);
+  }
+  return fitting;
 }
 
 }  // namespace
@@ -68,29 +98,17 @@ bool Translation::knows(const LanguagePair& pair) const {
   return std::ranges::find(pairs, pair.canonical()) != pairs.end();
 }
 
+std::vector<LanguagePair> Translation::covered_by(const LanguagePair& pair) const {
+  return closest(pairs, pair, covers);
+}
+
 std::optional<LanguagePair> Translation::meant_by(const LanguagePair& pair) const {
-  LanguagePair asked = pair.canonical();
-  if (knows(asked)) return asked;
-  const auto covers = [](const std::string& code, const std::string& known) {
-    return known == code || known.starts_with(code + '-');
-  };
-  const auto fits = [&](const LanguagePair& known) {
-    return covers(asked.from, known.from) && covers(asked.to, known.to);
-  };
-  if (std::ranges::count_if(pairs, fits) != 1) return std::nullopt;
-  return *std::ranges::find_if(pairs, fits);
+  const std::vector<LanguagePair> fitting = covered_by(pair);
+  return fitting.size() == 1 ? std::optional(fitting.front()) : std::nullopt;
 }
 
 LanguagePair Translation::resolve(const LanguagePair& asked) const {
-  const LanguagePair pair = asked.canonical();
-  std::vector<LanguagePair> fitting;
-  int best = 0;
-  for (const LanguagePair& known : pairs) {
-    const int exact = (known.from == pair.from ? 1 : 0) + (known.to == pair.to ? 1 : 0);
-    if (!may_mean(pair.from, known.from) || !may_mean(pair.to, known.to) || exact < best) continue;
-    if (exact > std::exchange(best, exact)) fitting.clear();
-    fitting.push_back(known);
-  }
+  const std::vector<LanguagePair> fitting = closest(pairs, asked, may_mean);
   if (fitting.size() == 1) return fitting.front();
   if (!fitting.empty()) reject("the model translates {}; name the source and the target language", describe_pairs());
   reject("the model is not trained to translate{}{}, only {}; choose among those",
@@ -126,7 +144,7 @@ Translation::Filled Translation::fill(const LanguagePair& pair, std::string_view
   if (!places_target && lead.empty() && !head.ends_with('\n')) lead = " ";
 
   const auto value_of = [&](std::string_view field) {
-    if (field == kSource) return std::string(source);
+    if (field == kSource) return to_nfc(source);
     if (field == "{from}") return name_of(pair.from);
     if (field == "{to}") return name_of(pair.to);
     if (field == "{from_code}") return canonical_language(pair.from);

@@ -36,7 +36,9 @@ struct Translation {
   static Translation with_pattern(std::string_view pattern, bool chat);
 
   bool knows(const LanguagePair& pair) const;
-  /// The pair itself if it is known. Else the one known pair that it may mean, where `en` may stand for `en-gb`.
+  /// The closest known pairs. A code may be empty, and `en` may stand for `en-gb`, but no script for another.
+  std::vector<LanguagePair> covered_by(const LanguagePair& pair) const;
+  /// The same, if there is just one.
   std::optional<LanguagePair> meant_by(const LanguagePair& pair) const;
   /// The one known pair that a request means. A code may be empty, and `en-gb` may stand for `en` as well. Refuses any
   /// other, and lists those that are known.
@@ -46,7 +48,8 @@ struct Translation {
   std::string describe_pairs() const;
   std::string name_of(std::string_view code) const;
 
-  /// The pattern filled in, up to where the translation starts. `lead` is the space that belongs to the answer.
+  /// The pattern filled in, with the source in NFC, up to where the translation starts. `lead` is the space that
+  /// belongs to the answer.
   struct Filled {
     std::string text;
     std::string lead;

@@ -90,6 +90,33 @@ def test_saved_translations_go_through_a_link_or_a_pipe(octavo, model, tmp_path)
         assert pipe.read() == (tmp_path / "real").read_text() == "Rot.\n"
 
 
+def test_saved_translations_add_to_what_is_printed(octavo, model, tmp_path):
+    rows = write_rows(tmp_path / "rows.jsonl", [{"translation": {"en": "Red.", "de": "Rot."}}])
+    (tmp_path / "log").write_text("earlier\n")
+    command = octavo.command("eval", *model, "--data", rows, "--save-translations", "/dev/stdout", "--json")
+    with (tmp_path / "log").open("a") as log:
+        subprocess.run(command, stdout=log, check=True)
+    *texts, result = (tmp_path / "log").read_text().splitlines()
+    assert (texts, json.loads(result)["chrf"]) == (["earlier", "Rot."], 100)
+
+
+def test_saved_translations_replace_no_data_and_no_part_of_a_model(octavo, model, tmp_path):
+    rows = write_rows(tmp_path / "rows.jsonl", [{"translation": {"en": "Red.", "de": "Rot."}}])
+    text = tmp_path / "text.txt"
+    text.write_text(lines(ENGLISH))
+    command = ["eval", *model, "--data", rows, text, "--save-translations"]
+    assert "part of the data" in octavo.refuses(*command, text)
+    assert "no plain text" in octavo.refuses(*command, model[1] / "model/config.json")
+
+
+@pytest.mark.parametrize("names", [("test.ja", "test.ref"), ("test.src", "test.en")])
+def test_one_files_suffix_chooses_the_direction(octavo, model, tmp_path, names):
+    for name, text in zip(names, ("赤犬。", "Red Dog."), strict=True):
+        (tmp_path / name).write_text(text)
+    result = octavo.json("eval", *model, "--source", names[0], "--target", names[1], cwd=tmp_path)
+    assert [(pair["from"], pair["to"], pair["chrf"]) for pair in result["pairs"]] == [("ja", "en", 100)]
+
+
 def test_splitting_can_be_turned_off(octavo, to_german):
     whole = octavo("generate", *to_german[1:-2], "--prompt", "de Red. Sea. Dog. Blue.\n", "--temperature", 0, "--json")
     done = octavo(*to_german, "--no-split", input="Red. Sea. Dog. Blue.\n")

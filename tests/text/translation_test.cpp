@@ -56,6 +56,31 @@ TEST(TranslationPairs, AreResolvedWhereOnlyOneFits) {
   EXPECT_THAT([&] { translation.resolve({"", "zh-Hant"}); }, rejects("translate to zh-Hant, only de to en"));
 }
 
+TEST(TranslationPairs, NoScriptStandsForAnother) {
+  const auto means = [](const char* asked, const char* known) {
+    Translation translation;
+    translation.add({"en", known});
+    try {
+      return translation.resolve({"", asked}).to == known;
+    } catch (const InputError&) {
+      return false;
+    }
+  };
+  using Codes = std::pair<const char*, const char*>;
+  for (const auto& [asked, known] :
+       {Codes{"ZH-HANS", "zh-hant"}, {"zh-CN", "zh-tw"}, {"zh-TW", "zh"}, {"sr-Cyrl", "sr-latn"}, {"sr-Latn", "sr"}})
+    EXPECT_FALSE(means(asked, known)) << asked;
+  for (const auto& [asked, known] :
+       {Codes{"ZH-HANT", "zh-tw"}, {"zh_TW", "zh-hant"}, {"zh", "zh-hant"}, {"zh-SG", "zh"}, {"en-US", "en-gb"}})
+    EXPECT_TRUE(means(asked, known)) << asked;
+}
+
+TEST(TranslationPrompts, TrainOnASourceInTheFormThatIsTranslated) {
+  const TranslationPrompts prompts(train_bpe(std::vector<std::string>{"a"}, 257), Translation::with_pattern("", false));
+  EXPECT_EQ(prompts.example({"de", "en"}, "Gru\u0308n", "Green").ids,
+            prompts.example({"de", "en"}, "Gr\u00fcn", "Green").ids);
+}
+
 TEST(TranslationPrompts, SpecialTokensCountOnlyInTheTemplate) {
   const TranslationPrompts prompts(train_bpe(std::vector<std::string>{"a"}, 257),
                                    Translation::with_pattern("{source}<|endoftext|>{target}", false));
