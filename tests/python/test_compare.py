@@ -142,7 +142,7 @@ def test_two_models_are_measured_as_transformers_measures_them(octavo, small_run
     head = read_tensors(folders[0])["lm_head.weight"]
     edit_tensors(
         folders[1] / "model.safetensors",
-        {"lm_head.weight": head + 0.3 * torch.randn(head.shape, generator=torch.Generator().manual_seed(0))},
+        {"lm_head.weight": head + 0.6 * torch.randn(head.shape, generator=torch.Generator().manual_seed(0))},
     )
     lines = (corpus / "valid.txt").read_text(encoding="utf-8").splitlines()
     rows = [{"prompt": line.rsplit(" ", 1)[0], "completion": " " + line.rsplit(" ", 1)[1]} for line in lines]
