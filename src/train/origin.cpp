@@ -5,6 +5,7 @@
 #include "core/log.h"
 #include "data/sample.h"
 #include "io/file.h"
+#include "model/adapter.h"
 #include "model/family.h"
 #include "model/hub_model.h"
 #include "text/bpe_trainer.h"
@@ -132,6 +133,12 @@ void Origin::take_files(const ResumePoint& checkpoint) {
     lineage_ = Lineage::of(*weights_, name);
     if (settings_.vocabulary && !checkpoint) warn("--vocab is not used, since {} has its own tokenizer", name.string());
     settings_.vocabulary.reset();
+    if (settings_.step.lora_rank && !checkpoint && fs::exists(weights_->path() / kAdapterConfig)) {
+      warn(
+          "{} is an adapter, and PEFT cannot load one that is trained over another; for that, start from a merged "
+          "model",
+          name.string());
+    }
   }
   if (!names_hub_model(settings_.model)) settings_.model = fs::absolute(settings_.model);
   settings_.step.default_sizes(8, config_.usual_length(1024), 1);

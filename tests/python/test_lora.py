@@ -111,6 +111,13 @@ def test_an_adapter_is_refused_over_other_weights_until_its_record_goes(octavo, 
     assert octavo.json(*command)["prompt_ids"]
 
 
+def test_an_adapter_over_an_adapter_is_warned_of(octavo, train, tmp_path):
+    save_random_model(STYLES["llama"], tmp_path / "base")
+    assert "PEFT" not in octavo(*train, "--steps", 1).stderr
+    again = ["train", "--model", tmp_path / "run/adapter", *train[3:-2], "--dry-run"]
+    assert "start from a merged model" in octavo(*again).stderr
+
+
 def test_it_has_its_own_defaults_and_a_smaller_plan(octavo, rows, tmp_path):
     save_random_model(STYLES["llama"], tmp_path / "base")
     dry = ["train", "--model", tmp_path / "base", "--data", rows, "--dry-run"]
