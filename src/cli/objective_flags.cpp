@@ -8,6 +8,7 @@ namespace octavo::cli {
 namespace {
 
 using enum ObjectiveKind;
+using namespace std::string_view_literals;
 
 struct Owned {
   std::vector<const char*> flags;
@@ -71,7 +72,10 @@ void finish_objective(Flags& flags, TrainSettings& settings) {
   for (const auto& [names, owners] : owned_flags()) {
     if (std::ranges::find(owners, objective.kind) != owners.end()) continue;
     for (const char* name : names) {
-      if (flags.given(name))
+      // The run.toml of an earlier stage has these two as 0.
+      const bool is_off = (name == "dropout"sv && objective.dropout == 0) ||
+                          (name == "label-smoothing"sv && objective.label_smoothing == 0);
+      if (flags.given(name) && !is_off)
         reject("--{} is for --objective {}, and this run's is {}; change one", name, name_of(owners[0]),
                name_of(objective.kind));
       flags.leave_out(name);

@@ -72,10 +72,9 @@ Inputs Inputs::find(const TrainSettings& settings) {
   }
   if (data.valid.empty() && !data.valid_split && settings.valid_every)
     warn("--valid-every does nothing without --valid");
-  DataPaths paired = data.train;
-  if (settings.objective.teacher_beams && paired.target.empty()) paired.source.clear();
-  Inputs inputs{find_inputs(paired, data, data.mix), find_inputs(data.valid, data, {})};
+  Inputs inputs{find_inputs(data.train, data, data.mix), find_inputs(data.valid, data, {})};
   keep_apart(inputs.train, inputs.valid);
+  if (settings.objective.teacher_beams && data.train.target.empty()) inputs.train.pop_back();  // --source alone
   return inputs;
 }
 

@@ -41,8 +41,7 @@ struct Preparation {
     Trainer::plan(*backend, options(settings, choice.config, least));
     note("Model: {}; {}.", choice.config.describe(), format_count(ParameterLayout(choice.config).count(), "parameter"));
     if (translates)
-      inputs.train.push_back(
-          translate_with_teacher(*backend, origin.value().teacher().value(), settings, inputs.train));
+      inputs.train.push_back(translate_with_teacher(*backend, origin.value().teacher().value(), settings, inputs));
     TrainingJob prepared = prepare_job(settings, choice, std::move(inputs), checkpoint);
     announce(settings, prepared);
     return prepared;

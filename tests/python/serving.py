@@ -33,7 +33,6 @@ def chat_model(folder):
 
 
 @functools.cache
-@functools.cache
 def word_translator(octavo, parent):
     """A run that translates sentences of one or two of the words, both ways. Tests share it, so none may change it."""
     folder, rng = Path(tempfile.mkdtemp(dir=parent)), random.Random(0)

@@ -33,6 +33,10 @@ def test_a_teacher_translates_sources_for_its_student(octavo, student, tmp_path)
     assert ("Rot Hund!" in samples[0], "Grün" in samples[1], len(samples)) == (True, True, 2)
     done = octavo(*student, "--source", source, "--steps", 60, "--batch", 1, "--out", tmp_path / "run")
     assert "The teacher translates" not in done.stderr
+    (tmp_path / "text.de").write_text("Rot Hund!\n\nGrün\n")
+    valid = ["--valid-source", source, "--valid-target", tmp_path / "text.de"]
+    again = octavo(*student, "--source", source, *valid, "--precision", "bf16", "--dry-run").stderr
+    assert ("The teacher translates" in again, "both trained and validated on" in again) == (False, True)
     assert octavo("translate", "--model", tmp_path / "run", input="Red Dog!\n").stdout == "Rot Hund!\n"
 
 
@@ -44,6 +48,7 @@ def test_a_teacher_starts_only_on_sound_files_of_its_language(octavo, student, t
     for files, words in (
         (["one.fr"], "en to de"),
         (["two.en", "--target", "one.de"], "align them"),
+        (["two.en", "--valid-source", "two.en", "--valid-target", "one.de"], "align them"),
         (["text.en"], "line 2: invalid UTF-8"),
     ):
         message = octavo.refuses(*student, "--source", *files, "--dry-run", cwd=tmp_path)
@@ -103,6 +108,52 @@ def test_a_tables_language_codes_are_not_taken_for_its_header(octavo, translator
     table.write_text("source,from,to\nRed,en,de\nHund,de,en\n")
     assert set(lines_for_reward(octavo, translator, tmp_path, "--data", table)) == {"Red", "Hund"}
     assert "'source', 'from' and 'to'" in octavo.refuses("train", "--model", translator, "--data", table, "--dry-run")
+
+
+@pytest.mark.parametrize(
+    ("table", "references"),
+    [
+        ('source,references\nRed,"[""Rot"", ""rot""]"\n', ["Rot", "rot"]),
+        ("source\nRed\n", None),
+        ("Source,Company memory\n\nen,de\nRed,Rot\n", ["Rot"]),
+    ],
+)
+def test_a_table_of_prompts_is_read_from_its_header(octavo, translator, tmp_path, table, references):
+    (tmp_path / "rows.csv").write_text(table)
+    lines = lines_for_reward(octavo, translator, tmp_path, "--data", tmp_path / "rows.csv")
+    assert {source: line.get("references") for source, line in lines.items()} == {"Red": references}
+
+
+def test_a_source_that_may_say_where_a_row_is_from_is_not_translated_unasked(octavo, translator, tmp_path):
+    flags = ["train", "--model", translator, "--objective", "grpo", "--reward", "exact", "--dry-run", "--data"]
+    (tmp_path / "rows.csv").write_text("question,answer,source\nRed,Rot,Dog\n")
+    rows = write_rows(tmp_path / "rows.jsonl", [{"question": "Red", "answer": "Rot", "source": "Dog"}])
+    for data in (rows, tmp_path / "rows.csv"):
+        assert "--columns prompt=FIELD" in octavo.refuses(*flags, data)
+        assert "Dog" in samples_in(octavo.json(*flags, data, "--columns", "source=source"))[0]
+
+
+def test_the_flags_of_other_objectives_may_be_off(octavo, translator):
+    flags = ["train", "--model", translator, "--objective", "grpo", "--reward", "chrf", "--dry-run"]
+    flags += ["--source", translator.parent / "pairs.en", "--target", translator.parent / "pairs.de"]
+    octavo(*flags, "--dropout", 0, "--label-smoothing", 0)
+    assert "--dropout is for" in octavo.refuses(*flags, "--dropout", 0.1)
+
+
+def test_a_rows_languages_are_never_guessed_by_halves(octavo, translator, tmp_path):
+    flags = ["train", "--model", translator, "--from", "en", "--to", "de", "--dry-run", "--data", tmp_path / "a.jsonl"]
+    pair = {"source": "Red", "target": "Rot"}
+    for row, words in (
+        (pair | {"from": "de"}, "from de to de"),
+        (pair | {"from": "English", "to": "French"}, "write its code"),
+        (pair | {"target": ["Rot"]}, "'target' is a list"),
+    ):
+        write_rows(flags[-1], [row])
+        assert words in octavo.refuses(*flags)
+    write_rows(flags[-1], [pair | {"from": "en", "to": "kab"}])
+    assert "kab: Rot" in samples_in(octavo.json(*flags))[0]
+    write_rows(flags[-1], [{"from": "it", "to": "es"}])
+    assert "English: it\nGerman: es" in samples_in(octavo.json(*flags, "--columns", "source=from", "target=to"))[0]
 
 
 def test_examples_keep_their_own_languages_but_not_other_uses_of_those_fields(octavo, translator, tmp_path):

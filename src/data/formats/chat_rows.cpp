@@ -112,6 +112,8 @@ std::vector<std::string> find_references(const RowFields& fields, Value& record)
   }
   std::vector<std::string> references;
   if (field == nullptr) return references;
+  const bool is_packed = field->text.starts_with("[\"") || field->text.starts_with("['");  // as in a table's cell
+  if (is_packed && fold_name(field->name) == "references") unpack_json(*field, '[');
   for (Value& item : field->kind == Kind::list ? std::span(field->items) : std::span(field, 1)) {
     const Value* text = item.kind == Kind::object ? find_field(item, "content") : &item;
     if (text != nullptr && (text->is_text() || text->kind == Kind::literal) && !text->is_blank())

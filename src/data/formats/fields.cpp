@@ -34,6 +34,12 @@ constexpr size_t index_of(Field field) { return static_cast<size_t>(field); }
 constexpr std::string_view usual_name(Field field) { return kUsualNames[index_of(field)]; }
 bool is_direction(std::string_view name) { return is_one_of(fold_name(name), " from to "); }
 bool is_filled(const Value* value) { return value != nullptr && !value->is_blank(); }
+bool holds_text(const Value* value) { return is_filled(value) && value->kind != Value::Kind::literal; }
+
+/// Beside these alone, a `source` is a text to translate.
+bool goes_with_source(std::string_view name) {
+  return is_direction(name) || is_one_of(fold_name(name), " id reference references ");
+}
 
 std::vector<std::string_view> names_of(const Value& record) {
   std::vector<std::string_view> names;
@@ -87,7 +93,6 @@ std::vector<std::string> parts_of(std::string_view name) {
 
 /// A field named `text` may be just one side of an example.
 void check_text_is_whole(const RowFields& fields, const Value& record, bool translating) {
-  const auto holds_text = [](const Value* value) { return is_filled(value) && value->kind != Value::Kind::literal; };
   const auto refuse = [&](std::string_view side, std::string_view columns) {
     reject_row("the row has {}, so its text may be {}; choose with --columns {} or --columns text=text",
                list_fields(record), side, columns);
@@ -189,11 +194,14 @@ bool FieldNames::is_header(std::span<const std::string> cells) const {
     const std::string folded = fold_name(cell);
     const std::optional<Field> usual = field_of(folded, false);
     if (field_of(folded, true) != usual || is_part(folded) || (usual && usual < Field::source)) return true;
-    if (use_ == RowUse::prompts && usual == Field::source) return true;
     sides += usual == Field::source || usual == Field::target || usual >= Field::chosen || is_direction(cell) ? 1 : 0;
     languages += is_language_code(cell) || is_chosen_language(cell) ? 1 : 0;
   }
-  return sides >= 2 || languages >= 2;
+  return sides >= 2 || languages >= 2 || (may_be_header(cells) && std::ranges::any_of(cells, goes_with_source));
+}
+
+bool FieldNames::may_be_header(std::span<const std::string> cells) const {
+  return use_ == RowUse::prompts && std::ranges::find(cells, usual_name(Field::source), fold_name) != cells.end();
 }
 
 bool FieldNames::has_renamed() const { return !std::ranges::all_of(renamed_, &std::string::empty); }
@@ -266,7 +274,12 @@ bool FieldNames::is_source_alone(const RowFields& fields, const Value& record) c
   for (const Field other : {Field::target, Field::text, Field::translation}) {
     if (fields[other] != nullptr || !renamed_[index_of(other)].empty()) return false;
   }
-  return std::ssize(languages_) + std::ranges::count_if(record.items, is_direction, &Value::name) >= 2;
+  const int64_t directions = std::ranges::count_if(record.items, is_direction, &Value::name);
+  if (std::ssize(languages_) + directions < 2) return false;
+  if (directions == 2 || !renamed_[index_of(Field::source)].empty()) return true;
+  return std::ranges::none_of(record.items, [&](const Value& field) {
+    return &field != fields[Field::source] && holds_text(&field) && !goes_with_source(field.name);
+  });
 }
 
 Shape FieldNames::choose_shape(const RowFields& fields, const Value& record, bool renaming) const {
@@ -310,7 +323,10 @@ Shape FieldNames::choose_shape(const RowFields& fields, const Value& record, boo
       (chosen == nullptr || chosen->shape == Shape::text || chosen->shape == Shape::completion)) {
     reject_row(
         "the row has {}, and needs a prompt, messages or a translation; name its field with --columns prompt=FIELD{}",
-        list_fields(record), fields[Field::source] == nullptr ? "" : ", or its languages with --from and --to");
+        list_fields(record),
+        fields[Field::source] == nullptr
+            ? ""
+            : ", or to translate its source, give --columns source=source with --from and --to");
   }
   if (chosen == nullptr) reject_shapeless(fields, record);
   if (chosen->shape == Shape::text) check_text_is_whole(fields, record, !languages_.empty());

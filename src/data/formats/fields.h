@@ -43,6 +43,8 @@ class FieldNames {
 
   /// Whether a table's row of these cells names fields.
   bool is_header(std::span<const std::string> cells) const;
+  /// Whether it does so if no other row does. A title may start with "Source" too.
+  bool may_be_header(std::span<const std::string> cells) const;
   /// Whether `columns` names any field, so that a table needs a header.
   bool has_renamed() const;
   /// Whether a row could be made of this field.
@@ -62,7 +64,8 @@ class FieldNames {
   void join_parts(Field field, Value& record) const;
   /// A row may lack a system message or a part, unless it has a field that `columns` may have misspelt.
   void check_absence(Field field, std::string_view name, const Value& record) const;
-  /// Many sets have a `source` that says where a row is from, so this takes two languages to go with it.
+  /// Many sets have a `source` that says where a row is from, so this takes two languages and no doubt about which
+  /// field is the text.
   bool is_source_alone(const RowFields& fields, const Value& record) const;
   Shape choose_shape(const RowFields& fields, const Value& record, bool renaming) const;
 

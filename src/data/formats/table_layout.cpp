@@ -92,13 +92,16 @@ std::optional<TableLayout> find_header(const RowFile& file, const FieldNames& fi
   const Sample* best = nullptr;
   const TableRow* header = nullptr;
   // A lone word may be a title, so it yields to a wider header below it.
-  const auto rank = [](const TableRow& row) { return std::tuple(!is_wide(row), row.line, -std::ssize(row.cells)); };
+  const auto rank = [&](const TableRow& row) {
+    return std::tuple(!is_wide(row), !fields.is_header(row.cells), row.line, -std::ssize(row.cells));
+  };
   const auto is_known = [&](const std::string& cell) { return fields.is_known(cell); };
   for (const Sample& sample : samples) {
     for (size_t index = 0; index < sample.rows.size(); ++index) {
       const TableRow& row = sample.rows[index];
       if (sample.dialect.separator != '\t' && trim(row.text).find('\t') != std::string_view::npos) continue;
-      if ((header != nullptr && rank(row) >= rank(*header)) || !fields.is_header(row.cells)) continue;
+      if (!fields.is_header(row.cells) && !fields.may_be_header(row.cells)) continue;
+      if (header != nullptr && rank(row) >= rank(*header)) continue;
       // Among rows, one usual word is no proof.
       const bool among_rows = !stands_out(sample, index) || (header != nullptr && row.line > header->line);
       if (among_rows && std::ranges::count_if(row.cells, is_known) < 2) continue;

@@ -1,8 +1,11 @@
 #include "data/formats/translation_rows.h"
 
+#include <algorithm>
+
 #include "data/formats/chat_rows.h"
 #include "data/formats/language_codes.h"
 #include "data/formats/names.h"
+#include "text/languages.h"
 
 namespace octavo {
 namespace {
@@ -27,40 +30,51 @@ std::vector<Value*> sides_of(const RowFields& fields) {
   return {fields[Field::source], fields[Field::target]};
 }
 
+/// The text of the field `from` or `to`, unless `columns` has another use for it.
+std::string_view own_language(const RowFields& fields, Value& record, std::string_view name) {
+  const Value* field = find_field(record, name);
+  if (field == nullptr || !field->is_text() || std::ranges::find(fields.named, field) != fields.named.end()) return {};
+  return trim(field->text);
+}
+
 }  // namespace
 
 TranslationRows::TranslationRows(const RowOptions& options)
     : direction_(options.from, options.to), from_(options.from), to_(options.to), use_(options.use) {}
 
-TranslationRow TranslationRows::start_row(Value& record) const {
-  TranslationRow row{from_, to_};
-  for (const auto& [name, language] : {std::pair{"from", &row.from}, {"to", &row.to}}) {
-    const Value* field = find_field(record, name);
-    if (field == nullptr || !field->is_text() || field->is_blank()) continue;
-    // Other sets keep times or origins there. `pairs` writes whatever its model calls a language.
-    if (use_ != RowUse::preferences && !is_language_code(trim(field->text))) continue;
-    *language = tidy_language(field->text);
-    row.has_own_languages = true;
+void TranslationRows::add_languages(const RowFields& fields, Value& record, TranslationRow& row) const {
+  const std::string_view from = own_language(fields, record, "from");
+  const std::string_view to = own_language(fields, record, "to");
+  // Other sets keep times or origins there. `pairs` writes whatever its model calls a language.
+  row.has_own_languages =
+      use_ == RowUse::preferences ? !(from.empty() && to.empty()) : is_language_code(from) || is_language_code(to);
+  row.from = row.has_own_languages && !from.empty() ? tidy_language(from) : from_;
+  row.to = row.has_own_languages && !to.empty() ? tidy_language(to) : to_;
+  for (const std::string_view name : {from, to}) {
+    if (use_ != RowUse::preferences && is_language_name(fold_name(name)))
+      reject_row("the row names the language {}; write its code, such as en, or remove the field", quote(name));
   }
   if (row.from.empty() || row.to.empty())
     reject("the row has a source, but does not say its languages; name them with --from and --to");
-  return row;
+  if (from.empty() != to.empty() && row.has_own_languages && canonical_language(row.from) == canonical_language(row.to))
+    reject_row("the row names one language, and so goes from {0} to {0}; give it both 'from' and 'to'", row.from);
 }
 
 std::optional<TranslationRow> TranslationRows::read_sides(const RowFields& fields, Value& record) const {
-  TranslationRow row = start_row(record);
   Value* target = fields[Field::target];
   if (fields[Field::source]->is_blank()) return std::nullopt;
-  row.source = fields[Field::source]->take_text();
+  TranslationRow row{.source = fields[Field::source]->take_text()};
   if (target != nullptr && !target->is_blank() && !(as_prompts() && target->kind == Value::Kind::list)) {
     row.target = target->take_text();
-    return row;
+  } else if (as_prompts()) {
+    row.other_targets = find_references(fields, record);
   }
-  if (!as_prompts()) return std::nullopt;
-  const std::vector<std::string> references = find_references(fields, record);
-  if (references.empty()) return target == nullptr ? std::optional(std::move(row)) : std::nullopt;
-  row.target = references.front();
-  row.other_targets.assign(references.begin() + 1, references.end());
+  if (!row.other_targets.empty()) {
+    row.target = std::move(row.other_targets.front());
+    row.other_targets.erase(row.other_targets.begin());
+  }
+  if (row.target.empty() && target != nullptr) return std::nullopt;
+  add_languages(fields, record, row);
   return row;
 }
 
@@ -74,8 +88,8 @@ std::optional<TranslationRow> TranslationRows::read(const RowFields& fields, Val
 }
 
 PreferenceRow TranslationRows::read_preference(const RowFields& fields, Value& record) const {
-  TranslationRow chosen = start_row(record);
-  chosen.source = fields[Field::source]->take_text();
+  TranslationRow chosen{.source = fields[Field::source]->take_text()};
+  add_languages(fields, record, chosen);
   TranslationRow rejected = chosen;
   chosen.target = fields[Field::chosen]->take_text();
   rejected.target = fields[Field::rejected]->take_text();

@@ -20,8 +20,8 @@ class TranslationRows {
 
  private:
   bool as_prompts() const { return use_ == RowUse::prompts; }
-  /// With its languages alone, which are in the fields `from` and `to`, or else the user's.
-  TranslationRow start_row(Value& record) const;
+  /// They are in the fields `from` and `to`, or else the user's.
+  void add_languages(const RowFields& fields, Value& record, TranslationRow& row) const;
   std::optional<TranslationRow> read_sides(const RowFields& fields, Value& record) const;
 
   Direction direction_;

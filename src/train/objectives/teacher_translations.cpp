@@ -39,6 +39,20 @@ std::vector<std::string> read_sources(const DataSettings& data, const LanguagePa
   return lines;
 }
 
+/// Their faults should not wait for the translation.
+void check_rows(const Inputs& inputs, const LanguagePair& pair) {
+  const auto ignore = [](const DataRow& /*row*/, const RowReader& /*reader*/) {};
+  for (const Input& input : inputs.train) {
+    if (input.has_examples()) read_rows(input, ignore);
+  }
+  for (Input input : inputs.valid) {
+    if (input.kind != Input::Kind::parallel) continue;
+    input.options.from = pair.from;  // its own may follow only from the training data
+    input.options.to = pair.to;
+    read_rows(input, ignore);
+  }
+}
+
 void translate(Engine& engine, const ModelFolder& teacher, std::span<const std::string> lines,
                const TranslateOptions& options, StagedFile& out) {
   const Translator translator(teacher, engine.limits());
@@ -62,26 +76,25 @@ void translate(Engine& engine, const ModelFolder& teacher, std::span<const std::
 }  // namespace
 
 Input translate_with_teacher(Backend& backend, const ModelFolder& teacher, const TrainSettings& settings,
-                             std::span<const Input> others) {
+                             const Inputs& others) {
   const DataSettings& data = settings.data;
   const CorpusFile source = find_file(data.train.source);
   const TranslateOptions options{pair_of(trained_translation(teacher), data), Splitting::lines,
                                  settings.objective.teacher_beams.value()};
-  const Numerics numerics = settings.step.teacher_numerics();
   const std::vector<std::string> lines = read_sources(data, options.pair);
   Checksum key;
-  key.add(fmt::format("{} {} {} {} {} {} {}", teacher.open_weights().fingerprint(), teacher.tokenizer().fingerprint(),
-                      checksum_of_file(source.path), options.pair.from, options.pair.to, options.beams,
-                      name_of(settings.step.precision.compute)));
+  key.add(fmt::format("{} {} {} {} {} {}", teacher.open_weights().fingerprint(), teacher.tokenizer().fingerprint(),
+                      checksum_of_file(source.path), options.pair.from, options.pair.to, options.beams));
   const fs::path target = choose_cache_folder(data.cache) / "translations-v1" / (key.hex() + ".jsonl");
   if (!fs::exists(target)) {
-    for (const Input& other : others) {  // whose faults should not wait for the translation
-      if (other.has_examples()) read_rows(other, [](const DataRow& /*row*/, const RowReader& /*reader*/) {});
-    }
+    check_rows(others, options.pair);
     note("The teacher translates {} from {} to {}, with {}.", source.path, options.pair.from, options.pair.to,
          format_count(options.beams, "beam"));
     create_folder(target.parent_path());
     StagedFile file(target);
+    // Whatever the student's precision is, so that runs which differ only in that get the same data.
+    const Numerics numerics{
+        .activations = DType::bf16, .weights = DType::bf16, .fp8_blocks = backend.info().why_no_fp8.empty()};
     Engine engine(backend, teacher, numerics, {});
     translate(engine, teacher, lines, options, file);
     file.commit();
