@@ -131,6 +131,8 @@ def test_a_source_that_may_say_where_a_row_is_from_is_not_translated_unasked(oct
     for data in (rows, tmp_path / "rows.csv"):
         assert "--columns prompt=FIELD" in octavo.refuses(*flags, data)
         assert "Dog" in samples_in(octavo.json(*flags, data, "--columns", "source=source"))[0]
+    (tmp_path / "rows.csv").write_text("id,references\n1,Rot\n")
+    assert "'id' and 'references'" in octavo.refuses(*flags, tmp_path / "rows.csv")
 
 
 def test_the_flags_of_other_objectives_may_be_off(octavo, translator):
@@ -146,6 +148,7 @@ def test_a_rows_languages_are_never_guessed_by_halves(octavo, translator, tmp_pa
     for row, words in (
         (pair | {"from": "de"}, "from de to de"),
         (pair | {"from": "English", "to": "French"}, "write its code"),
+        (pair | {"from": "en.", "to": "de"}, "write its code"),
         (pair | {"target": ["Rot"]}, "'target' is a list"),
     ):
         write_rows(flags[-1], [row])

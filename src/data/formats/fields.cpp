@@ -201,7 +201,10 @@ bool FieldNames::is_header(std::span<const std::string> cells) const {
 }
 
 bool FieldNames::may_be_header(std::span<const std::string> cells) const {
-  return use_ == RowUse::prompts && std::ranges::find(cells, usual_name(Field::source), fold_name) != cells.end();
+  const auto is_side = [](const std::string& cell) {
+    return is_one_of(fold_name(cell), " source reference references ");
+  };
+  return use_ == RowUse::prompts && std::ranges::any_of(cells, is_side);
 }
 
 bool FieldNames::has_renamed() const { return !std::ranges::all_of(renamed_, &std::string::empty); }

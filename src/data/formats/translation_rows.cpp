@@ -30,6 +30,11 @@ std::vector<Value*> sides_of(const RowFields& fields) {
   return {fields[Field::source], fields[Field::target]};
 }
 
+/// Beside a well-known code, a rare one such as `kab` counts too.
+bool may_be_code(std::string_view name) {
+  return fold_language(name).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") == std::string::npos;
+}
+
 /// The text of the field `from` or `to`, unless `columns` has another use for it.
 std::string_view own_language(const RowFields& fields, Value& record, std::string_view name) {
   const Value* field = find_field(record, name);
@@ -51,7 +56,8 @@ void TranslationRows::add_languages(const RowFields& fields, Value& record, Tran
   row.from = row.has_own_languages && !from.empty() ? tidy_language(from) : from_;
   row.to = row.has_own_languages && !to.empty() ? tidy_language(to) : to_;
   for (const std::string_view name : {from, to}) {
-    if (use_ != RowUse::preferences && is_language_name(fold_name(name)))
+    if (use_ != RowUse::preferences &&
+        (is_language_name(fold_name(name)) || (row.has_own_languages && !may_be_code(name))))
       reject_row("the row names the language {}; write its code, such as en, or remove the field", quote(name));
   }
   if (row.from.empty() || row.to.empty())
