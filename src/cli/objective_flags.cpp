@@ -8,17 +8,17 @@ namespace octavo::cli {
 namespace {
 
 using enum ObjectiveKind;
-using namespace std::string_view_literals;
 
 struct Owned {
   std::vector<const char*> flags;
   std::vector<ObjectiveKind> owners;
+  bool is_off = false;  ///< so any objective takes it, as from the run.toml of an earlier stage
 };
 
-std::vector<Owned> owned_flags() {
+std::vector<Owned> owned_flags(const ObjectiveSettings& settings) {
   return {{{"teacher", "kl-mix", "ce-share", "teacher-beams"}, {distill}},
-          {{"dropout"}, {language_model, distill}},
-          {{"label-smoothing"}, {language_model}},
+          {{"dropout"}, {language_model, distill}, settings.dropout == 0},
+          {{"label-smoothing"}, {language_model}, settings.label_smoothing == 0},
           {{"temperature"}, {distill, grpo}},
           {{"preference-beta"}, {dpo, cpo}},
           {{"reward", "reward-timeout", "samples", "max-tokens", "reuse", "clip-ratio", "importance-cap"}, {grpo}}};
@@ -69,12 +69,9 @@ void add_objective_flags(Flags& flags, ObjectiveSettings& settings) {
 
 void finish_objective(Flags& flags, TrainSettings& settings) {
   const ObjectiveSettings& objective = settings.objective;
-  for (const auto& [names, owners] : owned_flags()) {
+  for (const auto& [names, owners, is_off] : owned_flags(objective)) {
     if (std::ranges::find(owners, objective.kind) != owners.end()) continue;
     for (const char* name : names) {
-      // The run.toml of an earlier stage has these two as 0.
-      const bool is_off = (name == "dropout"sv && objective.dropout == 0) ||
-                          (name == "label-smoothing"sv && objective.label_smoothing == 0);
       if (flags.given(name) && !is_off)
         reject("--{} is for --objective {}, and this run's is {}; change one", name, name_of(owners[0]),
                name_of(objective.kind));

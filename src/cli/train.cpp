@@ -27,9 +27,7 @@ nlohmann::ordered_json to_json(const TrainSummary& summary, const TrainSettings&
   if (!summary.guard_flags.empty()) result["guard"] = summary.guard_flags;
   if (!state.lora.empty()) result["adapter"] = summary.stopped ? summary.result : settings.out / "adapter";
   if (summary.validation) {
-    result["valid_loss"] = summary.validation->loss;
-    if (summary.validation->figures.empty()) result["valid_bits_per_byte"] = summary.validation->bits_per_byte;
-    for (const auto& [name, value] : summary.validation->figures) result["valid_" + name] = value;
+    for (const auto& [name, value] : summary.validation->as_validation()) result[name] = value;
   }
   if (state.best) result["best"] = {{"step", state.best->step}, {"valid_loss", state.best->loss}};
   return result;

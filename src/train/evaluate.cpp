@@ -9,6 +9,13 @@
 
 namespace octavo {
 
+Figures Evaluation::as_validation() const {
+  Figures named{{"valid_loss", loss}};
+  if (figures.empty()) named.emplace_back("valid_bits_per_byte", bits_per_byte);
+  for (const auto& [name, value] : figures) named.emplace_back("valid_" + name, value);
+  return named;
+}
+
 void require_positions(const ModelConfig& config, int64_t length) {
   if (length > config.most_positions()) {
     reject("--seq is {}, and the model has learned positions for {} tokens; lower --seq", length, config.context);

@@ -11,6 +11,9 @@ struct Evaluation {
   int64_t tokens = 0;
   double bits_per_byte = 0;  ///< comparable across tokenizers; NaN where the loss is no cross-entropy
   Figures figures;
+
+  /// Under the names that a run's log and its result give them, such as `valid_loss`.
+  Figures as_validation() const;
 };
 
 /// Predicts each of the data's trained tokens once, `rows` rows at a time on each rank. Gives nothing if `give_up`,

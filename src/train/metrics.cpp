@@ -25,12 +25,6 @@ void add_scalars(const Health& health, Figures& scalars) {
   scalars.emplace_back("fp8/most_underflow", std::ranges::max(health.tensors, {}, &TensorHealth::underflow).underflow);
 }
 
-void add_scalars(const Evaluation& validation, Figures& scalars) {
-  scalars.emplace_back("valid_loss", validation.loss);
-  if (validation.figures.empty()) scalars.emplace_back("valid_bits_per_byte", validation.bits_per_byte);
-  for (const auto& [name, value] : validation.figures) scalars.emplace_back("valid_" + name, value);
-}
-
 }  // namespace
 
 MetricsLog::MetricsLog(const RunFolder& folder, int64_t last_step)
@@ -46,7 +40,7 @@ void MetricsLog::add(const StepResult& step, double flops, const std::optional<E
                   {"tokens_per_second", static_cast<double>(step.tokens) / step.seconds},
                   {"tflops", flops / step.seconds / 1e12}};
   figures.insert(figures.end(), step.figures.begin(), step.figures.end());
-  if (validation) add_scalars(*validation, figures);
+  if (validation) std::ranges::move(validation->as_validation(), std::back_inserter(figures));
   nlohmann::ordered_json line{{"step", step.step}};
   for (const auto& [name, value] : figures) line[name] = value;
   if (step.skipped) line["skipped"] = true;
@@ -64,8 +58,7 @@ void MetricsLog::complete(int64_t step, const Evaluation& validation) {
   const size_t start = text.rfind('\n', text.size() - 2) + 1;
   auto line = nlohmann::ordered_json::parse(text.substr(start), nullptr, false);
   if (!line.is_object() || line["step"] != step || line.contains("valid_loss")) return;
-  Figures figures;
-  add_scalars(validation, figures);
+  const Figures figures = validation.as_validation();
   for (const auto& [name, value] : figures) line[name] = value;
   text.resize(start);
   write_file_atomically(path_, text + line.dump() + "\n");

@@ -30,9 +30,17 @@ std::vector<Value*> sides_of(const RowFields& fields) {
   return {fields[Field::source], fields[Field::target]};
 }
 
-/// Beside a well-known code, a rare one such as `kab` counts too.
-bool may_be_code(std::string_view name) {
-  return fold_language(name).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") == std::string::npos;
+/// Whether `from` and `to` are languages, since other sets keep times or origins there. Beside a well-known code, a
+/// rare one such as `kab` counts too.
+bool are_languages(std::string_view from, std::string_view to) {
+  const bool has_code = is_language_code(from) || is_language_code(to);
+  for (const std::string_view name : {from, to}) {
+    const std::string folded = fold_language(name);
+    const bool may_be_code = folded.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") == std::string::npos;
+    if (is_language_name(folded) || (has_code && !may_be_code))
+      reject_row("the row names the language {}; write its code, such as en, or remove the field", quote(name));
+  }
+  return has_code;
 }
 
 /// The text of the field `from` or `to`, unless `columns` has another use for it.
@@ -48,21 +56,16 @@ TranslationRows::TranslationRows(const RowOptions& options)
     : direction_(options.from, options.to), from_(options.from), to_(options.to), use_(options.use) {}
 
 void TranslationRows::add_languages(const RowFields& fields, Value& record, TranslationRow& row) const {
-  const std::string_view from = own_language(fields, record, "from");
-  const std::string_view to = own_language(fields, record, "to");
-  // Other sets keep times or origins there. `pairs` writes whatever its model calls a language.
-  row.has_own_languages =
-      use_ == RowUse::preferences ? !(from.empty() && to.empty()) : is_language_code(from) || is_language_code(to);
-  row.from = row.has_own_languages && !from.empty() ? tidy_language(from) : from_;
-  row.to = row.has_own_languages && !to.empty() ? tidy_language(to) : to_;
-  for (const std::string_view name : {from, to}) {
-    if (use_ != RowUse::preferences &&
-        (is_language_name(fold_name(name)) || (row.has_own_languages && !may_be_code(name))))
-      reject_row("the row names the language {}; write its code, such as en, or remove the field", quote(name));
-  }
+  std::string_view from = own_language(fields, record, "from");
+  std::string_view to = own_language(fields, record, "to");
+  // `pairs` writes whatever its model calls a language.
+  if (use_ != RowUse::preferences && !are_languages(from, to)) from = to = {};
+  row.has_own_languages = !from.empty() || !to.empty();
+  row.from = from.empty() ? from_ : tidy_language(from);
+  row.to = to.empty() ? to_ : tidy_language(to);
   if (row.from.empty() || row.to.empty())
     reject("the row has a source, but does not say its languages; name them with --from and --to");
-  if (from.empty() != to.empty() && row.has_own_languages && canonical_language(row.from) == canonical_language(row.to))
+  if (from.empty() != to.empty() && canonical_language(row.from) == canonical_language(row.to))
     reject_row("the row names one language, and so goes from {0} to {0}; give it both 'from' and 'to'", row.from);
 }
 
