@@ -13,7 +13,9 @@ from torch import nn
 from torch.nn.utils import parametrize
 
 import octavo.pytorch as te
-from octavo.common.recipe import Float8CurrentScaling
+from octavo.common.recipe import DelayedScaling, Float8CurrentScaling
+
+CURRENT = Float8CurrentScaling()
 
 
 def new_layer(device, dropout=0):
@@ -22,10 +24,10 @@ def new_layer(device, dropout=0):
     return te.TransformerLayer(32, 64, 2, hidden_dropout=dropout, attention_dropout=0, device=device).bfloat16()
 
 
-def outcome(layer, x, **options):
+def outcome(layer, x, recipe=CURRENT, **options):
     layer.zero_grad()
     torch.manual_seed(1)
-    with te.autocast(recipe=Float8CurrentScaling()):
+    with te.autocast(enabled=recipe is not None, recipe=recipe):
         y = layer(x, **options)
     y.float().square().sum().backward()
     return [y.detach(), *(weight.grad for weight in layer.parameters())]
@@ -101,6 +103,46 @@ def test_a_mask_that_is_set_on_the_layer_takes_effect(device, kind, name, values
     assert not torch.equal(layer(x, encoder_output=x), expected(x, encoder_output=x))
     setattr(layer, name, values[1])
     torch.testing.assert_close(layer(x, encoder_output=x), expected(x, encoder_output=x))
+
+
+def give_data(name, change):
+    return lambda layer: setattr(getattr(layer, name), "data", change(getattr(layer, name).data))
+
+
+def move_scales(layer):
+    """The old memory stays, with other scales."""
+    state, layer.__dict__["old"] = layer.get_extra_state(), [scaler.table for scaler in layer._scalers]
+    for scaler in layer._scalers:
+        scaler.table.fill_(3)
+        scaler.reset()
+    layer.set_extra_state(state)
+
+
+MOVES = {
+    "new weight": give_data("fc1_weight", torch.neg),
+    "new bias": give_data("fc2_bias", lambda bias: bias + 1),
+    "new gain": give_data("layer_norm_weight", torch.neg),
+    "transposed in place": give_data("fc2_weight", torch.t),
+    "changed in place": lambda layer: [weight.data.add_(0.25) for weight in layer.parameters()],
+    "new scales": move_scales,
+}
+
+
+@pytest.mark.parametrize("recipe", [None, DelayedScaling(amax_history_len=2)], ids=["bf16", "delayed"])
+@pytest.mark.parametrize("copies", [False, True], ids=["in place", "copies"])
+@pytest.mark.parametrize("move", MOVES.values(), ids=MOVES)
+def test_parameters_and_scales_are_read_where_they_now_are(fp8_device, move, copies, recipe):
+    """The kernels read a copy of a zero-centred gain."""
+    torch.manual_seed(0)
+    used = te.LayerNormMLP(32, 32, zero_centered_gamma=copies, device=fp8_device).bfloat16()
+    used.layer_norm_weight.data.normal_()
+    x = torch.randn(6, 32, device=fp8_device).bfloat16()
+    for _ in range(3):
+        outcome(used, x, recipe)
+    move(used)
+    assert used._shortcut
+    fresh = copy.deepcopy(used)
+    torch.testing.assert_close(*([outcome(layer, x, recipe) for _ in range(2)] for layer in (used, fresh)))
 
 
 def test_data_of_another_shape_is_still_refused(device):

@@ -57,6 +57,12 @@ class Casting:
     def offset_of(self, scaler: Scaler, row: int) -> int:
         return ROW_BYTES * (3 * self.scalers.index(scaler) + row)
 
+    def forward_tables(self) -> list[int]:
+        """The addresses that `forward_scales` depends on."""
+        if self.scaling == Scaling.RECORD:
+            return [scaler.table.data_ptr() for scaler in self.scalers]
+        return [] if self.tables is None else [self.tables.data_ptr()]
+
     def forward_scales(self, scaler: Scaler) -> tuple[int | None, int | None]:
         """Of the input and the weight."""
         if self.tables is None:

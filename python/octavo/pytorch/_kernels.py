@@ -15,8 +15,7 @@ from . import _abi
 from ._abi import Kind, address
 from ._casting import Casting
 from ._layer import Layer
-from ._linear_plan import LinearPlan
-from ._norm_plan import NormPlan
+from ._operands import Operands, layouts_of
 from ._replays import MOST_VALUES, Replays
 
 
@@ -37,11 +36,6 @@ def refuse_second_order() -> None:
             "Octavo's layers have no second derivatives, so create_graph=True cannot pass through one. Use PyTorch's "
             "own layers there; convert leaves those that skip names"
         )
-
-
-def _layouts_of(tensors: Sequence[Tensor | None]) -> list[tuple[Any, ...]]:
-    """Autograd does not notice when a parameter gets new data, and the kernels would read past its end."""
-    return [(one.shape, one.is_contiguous(), one.dtype, one.device) for one in tensors if one is not None]
 
 
 class _VectorGrads:
@@ -77,7 +71,6 @@ class _Plan:
         self.device, self.dtype, self.rows = x.device, x.dtype, x.shape[:-1]
         self.has_backward, self.gives_x_grad = needs_x or any(needs), needs_x
         self.needs_x_grad = needs_x or (any(needs) and (layer.kind != Kind.LINEAR or bool(layer.norms)))
-        self.documents = heads[-3:] if heads and any(map(torch.is_tensor, heads[-3:])) else ()
         call = self.call = _abi.LayerCall(x.numel() // cols, cols, layer.y_cols, dtype=_abi.DTYPES[x.dtype])
         call.kind, call.activation = layer.kind, _abi.ACTIVATIONS[layer.activation]
         call.adds_x, call.for_backward = layer.adds_x, self.has_backward
@@ -87,13 +80,9 @@ class _Plan:
             call.attention = _abi.AttentionViews(*heads[:5], window=heads.window)
             call.attention.rotary_positions = 0 if heads.rotary_table is None else len(heads.rotary_table)
 
-        self.norms = [NormPlan(norm, 2 * at, x.dtype, call.norms[at]) for at, norm in enumerate(layer.norms)]
-        self.linears: list[LinearPlan] = []
-        first = of_norms = self.of_norms = 2 * len(layer.norms)
-        for projection, views in zip(layer.projections, call.linears, strict=False):
-            self.linears.append(linear := LinearPlan(projection, first, needs, x.dtype))
-            linear.describe(views, casting is not None, self.needs_x_grad)
-            first = linear.weights.stop
+        self.operands = Operands(layer, call, casting is not None, needs, self.needs_x_grad, x.dtype)
+        self.linears = self.operands.linears
+        of_norms = self.of_norms = 2 * len(layer.norms)
         self.reads_x = bool(layer.norms) or not self.linears or (casting is None and bool(call.linears[0].weight_grad))
         self.reads_y = layer.kind == Kind.MIXING
         sizes = [cols * need for need in needs[:of_norms]]
@@ -105,12 +94,6 @@ class _Plan:
         is_bound_by_launches = bool(self.linears) and x.numel() <= MOST_VALUES
         self._run = Replays().run if is_bound_by_launches else functools.partial(_abi.run, "run_layer")
 
-    def _new_call(self, documents: Sequence[Tensor | None]) -> _abi.LayerCall:
-        call = _abi.LayerCall.from_buffer_copy(self.call)
-        if documents:
-            call.attention.starts, call.attention.rotary_table, call.attention.positions = map(address, documents)
-        return call
-
     def _measured(self, call: _abi.LayerCall, variant: object) -> int:
         if variant not in self.scratch_bytes:
             scratch_bytes = _abi.measure("run_layer", self.device, call)
@@ -120,17 +103,8 @@ class _Plan:
         return self.scratch_bytes[variant]
 
     def forward(self, context: Any, casting: Casting | None, x: Tensor, operands: Sequence[Any]) -> Tensor:
-        call, x = self._new_call(self.documents), _abi.ready(x, self.dtype)
-        kept: list[Tensor | None] = []
-        for norm, views in zip(self.norms, call.norms, strict=False):
-            kept += norm.forward(views, operands)
-        kept += self.documents
-        held: list[Tensor] = []
-        places = []
-        for linear, views in zip(self.linears, call.linears, strict=False):
-            tensors, offset = linear.forward(views, casting, operands, held)
-            places.append((len(kept), len(tensors), offset))
-            kept += tensors
+        pointed, x = self.operands.for_forward(casting, operands), _abi.ready(x, self.dtype)
+        call = _abi.LayerCall.from_buffer_copy(pointed.call)
         y = _abi.matrix(self.rows, call.y_cols, self.dtype, self.device)
         call.x, call.y = x.data_ptr(), y.data_ptr()
         scratch_bytes = self._measured(call, "forward")
@@ -142,33 +116,26 @@ class _Plan:
             casting.end_forward()
         if self.has_backward:
             tables = None if casting is None else casting.tables
-            kept.append(x if self.reads_x else None)
-            context.save_for_backward(saved, y if self.reads_y else None, tables, *kept)
-            context.plan, context.notes = self, (casting, places, _layouts_of(kept))
+            read = x if self.reads_x else None
+            context.save_for_backward(saved, y if self.reads_y else None, tables, read, *pointed.kept)
+            context.plan, context.notes = self, (casting, pointed.places, [*layouts_of([read]), *pointed.layouts])
         return _abi.unpadded(y, call.y_cols)
 
     def backward(self, context: Any, y_grad: Tensor) -> tuple[Tensor | None, ...]:
-        saved, y, tables, *kept = context.saved_tensors
+        saved, y, tables, x, *kept = context.saved_tensors
         casting, places, layouts = context.notes
-        if _layouts_of(kept) != layouts:
+        if layouts_of([x, *kept]) != layouts:
             raise RuntimeError("a parameter's dtype, shape or device has changed since this layer's forward pass")
-        x, of_norms = kept[-1], self.of_norms
-        call = self._new_call(kept[of_norms : of_norms + len(self.documents)])
+        call, _held = self.operands.for_backward(casting, tables, kept, places)
+        scaling, of_norms = call.scaling, self.of_norms
         y_grad = _abi.ready(y_grad, self.dtype)
         x_grad = _abi.matrix(self.rows, call.x_cols, self.dtype, self.device) if self.needs_x_grad else None
         call.x, call.y, call.saved = address(x) or _abi.ANY_ADDRESS, address(y), saved.data_ptr()
         call.y_grad, call.x_grad = y_grad.data_ptr(), address(x_grad)
         vectors = self.vector_grads.new(call, self.device)
-        for norm, views in zip(self.norms, call.norms, strict=False):
-            norm.backward(views, kept)
-        scaling = call.scaling = call.scaling if casting is None else casting.backward_scaling()
 
-        held, weight_grads, variant = [], [], [scaling]
-        for linear, views, (first, count, offset) in zip(self.linears, call.linears, places, strict=False):
-            if casting is not None:
-                scales = casting.backward_scales(tables, linear.projection.scaler, scaling)
-                views.input_scale, views.weight_scale, views.grad_scale = scales
-            held.append(linear.point_at_weight(views, kept[first : first + count], offset, casting is not None))
+        weight_grads, variant = [], [scaling]
+        for linear, views in zip(self.linears, call.linears, strict=False):
             weight_grads.append(linear.point_at_grad(views, self.device))
             variant += views.weight_grad_dtype, views.adds_weight_grad
         self._run(self.device, self._measured(call, tuple(variant)), call)

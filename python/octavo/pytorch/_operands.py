@@ -1,0 +1,99 @@
+"""Points a layer's call at its parameters and scales."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ._abi import LayerCall, address
+from ._casting import Casting
+from ._layer import Layer
+from ._linear_plan import LinearPlan
+from ._norm_plan import NormPlan
+
+Place = tuple[slice, int]  # of a projection's tensors among those kept, and its scale's offset
+
+
+def layouts_of(tensors: Sequence[Tensor | None]) -> list[tuple[Any, ...]]:
+    """Autograd does not notice when a parameter gets new data, and the kernels would read past its end."""
+    return [(one.shape, one.is_contiguous(), one.dtype, one.device) for one in tensors if one is not None]
+
+
+class Forward(NamedTuple):
+    call: LayerCall  # to be copied, and not changed
+    held: Sequence[Tensor]  # that the call reads
+    kept: Sequence[Tensor | None]  # for the backward pass
+    places: Sequence[Place]
+    layouts: Sequence[tuple[Any, ...]]  # of `kept`
+
+
+class Operands:
+    """Their shapes and dtypes stay the same for as long as their Layer serves. Their memory may change."""
+
+    def __init__(
+        self, layer: Layer, call: LayerCall, is_fp8: bool, needs: Sequence[bool], needs_x_grad: bool, dtype: torch.dtype
+    ) -> None:
+        """Fills what stays the same in `call`."""
+        heads = layer.heads
+        self._call, self._scalers = call, layer.scalers if is_fp8 else ()
+        self._documents = heads[-3:] if heads and any(map(torch.is_tensor, heads[-3:])) else ()
+        self._norms = [NormPlan(norm, 2 * at, dtype, call.norms[at]) for at, norm in enumerate(layer.norms)]
+        self.linears: list[LinearPlan] = []
+        first = 2 * len(layer.norms)
+        for projection, views in zip(layer.projections, call.linears, strict=False):
+            self.linears.append(linear := LinearPlan(projection, first, needs, dtype))
+            linear.describe(views, is_fp8, needs_x_grad)
+            first = linear.weights.stop
+        self._keeps_casts = any(linear.keeps_cast for linear in self.linears)
+        self._last: tuple[object, Forward] | None = None
+
+    def for_forward(self, casting: Casting | None, operands: Sequence[Tensor | None]) -> Forward:
+        """The last result serves again while nothing has moved, unless it points at a copy of a parameter."""
+        given = [operand for operand in operands if operand is not None]
+        key = casting and casting.forward_tables(), *map(Tensor.data_ptr, given), *map(Tensor.is_contiguous, given)
+        last = self._last
+        if last is not None and last[0] == key:
+            for scaler in self._scalers:
+                scaler.cast_weight = None
+            return last[1]
+        forward = self._new_forward(casting, operands)
+        is_in_place = set(map(id, (*forward.held, *forward.kept))) <= set(map(id, (None, *given)))
+        self._last = (key, forward) if is_in_place and not self._keeps_casts else None
+        return forward
+
+    def for_backward(
+        self, casting: Casting | None, tables: Tensor | None, kept: Sequence[Tensor | None], places: Sequence[Place]
+    ) -> tuple[LayerCall, list[Tensor | None]]:
+        """Also gives what the call reads, for the caller to hold."""
+        of_norms, held = 2 * len(self._norms), []
+        call = self._new_call(kept[of_norms : of_norms + len(self._documents)])
+        scaling = call.scaling = call.scaling if casting is None else casting.backward_scaling()
+        for norm, views in zip(self._norms, call.norms, strict=False):
+            norm.backward(views, kept)
+        for linear, views, (place, offset) in zip(self.linears, call.linears, places, strict=False):
+            if casting is not None:
+                scales = casting.backward_scales(tables, linear.projection.scaler, scaling)
+                views.input_scale, views.weight_scale, views.grad_scale = scales
+            held.append(linear.point_at_weight(views, kept[place], offset, casting is not None))
+        return call, held
+
+    def _new_forward(self, casting: Casting | None, operands: Sequence[Tensor | None]) -> Forward:
+        call = self._new_call(self._documents)
+        kept: list[Tensor | None] = []
+        for norm, views in zip(self._norms, call.norms, strict=False):
+            kept += norm.forward(views, operands)
+        kept += self._documents
+        held: list[Tensor] = []
+        places = []
+        for linear, views in zip(self.linears, call.linears, strict=False):
+            tensors, offset = linear.forward(views, casting, operands, held)
+            places.append((slice(len(kept), len(kept) + len(tensors)), offset))
+            kept += tensors
+        return Forward(call, held, kept, places, layouts_of(kept))
+
+    def _new_call(self, documents: Sequence[Tensor | None]) -> LayerCall:
+        call = LayerCall.from_buffer_copy(self._call)
+        if documents:
+            call.attention.starts, call.attention.rotary_table, call.attention.positions = map(address, documents)
+        return call
