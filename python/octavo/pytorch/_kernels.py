@@ -81,8 +81,7 @@ class _Plan:
             call.attention.rotary_positions = 0 if heads.rotary_table is None else len(heads.rotary_table)
 
         self.operands = Operands(layer, call, casting is not None, needs, self.needs_x_grad, x.dtype)
-        self.linears = self.operands.linears
-        of_norms = self.of_norms = 2 * len(layer.norms)
+        self.linears, of_norms = self.operands.linears, self.operands.of_norms
         self.reads_x = bool(layer.norms) or not self.linears or (casting is None and bool(call.linears[0].weight_grad))
         self.reads_y = layer.kind == Kind.MIXING
         sizes = [cols * need for need in needs[:of_norms]]
@@ -127,7 +126,7 @@ class _Plan:
         if layouts_of([x, *kept]) != layouts:
             raise RuntimeError("a parameter's dtype, shape or device has changed since this layer's forward pass")
         call, _held = self.operands.for_backward(casting, tables, kept, places)
-        scaling, of_norms = call.scaling, self.of_norms
+        scaling, of_norms = call.scaling, self.operands.of_norms
         y_grad = _abi.ready(y_grad, self.dtype)
         x_grad = _abi.matrix(self.rows, call.x_cols, self.dtype, self.device) if self.needs_x_grad else None
         call.x, call.y, call.saved = address(x) or _abi.ANY_ADDRESS, address(y), saved.data_ptr()

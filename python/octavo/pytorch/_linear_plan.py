@@ -49,7 +49,6 @@ class LinearPlan:
                 views.straight = cast.straight.data_ptr()
                 views.weight_scale = None if cast.tables is None else cast.tables.data_ptr() + cast.offset
                 return (cast.transposed if self.is_kept else None, cast.tables), cast.offset
-            projection.scaler.cast_weight = None
         held.append(weight := _abi.ready(projection.joined(weights), self.weight_dtype))
         views.weight = weight.data_ptr()
         return weights if self.is_read_again else (weight,) if casting is None and self.is_kept else (), 0

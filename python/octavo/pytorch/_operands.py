@@ -12,7 +12,7 @@ from ._layer import Layer
 from ._linear_plan import LinearPlan
 from ._norm_plan import NormPlan
 
-Place = tuple[slice, int]  # of a projection's tensors among those kept, and its scale's offset
+_Part = tuple[slice, int]  # of a projection's tensors among those kept, and its scale's offset
 
 
 def layouts_of(tensors: Sequence[Tensor | None]) -> list[tuple[Any, ...]]:
@@ -24,7 +24,7 @@ class Forward(NamedTuple):
     call: LayerCall  # to be copied, and not changed
     held: Sequence[Tensor]  # that the call reads
     kept: Sequence[Tensor | None]  # for the backward pass
-    places: Sequence[Place]
+    places: Sequence[_Part]
     layouts: Sequence[tuple[Any, ...]]  # of `kept`
 
 
@@ -36,26 +36,27 @@ class Operands:
     ) -> None:
         """Fills what stays the same in `call`."""
         heads = layer.heads
-        self._call, self._scalers = call, layer.scalers if is_fp8 else ()
+        self._call = call
         self._documents = heads[-3:] if heads and any(map(torch.is_tensor, heads[-3:])) else ()
         self._norms = [NormPlan(norm, 2 * at, dtype, call.norms[at]) for at, norm in enumerate(layer.norms)]
         self.linears: list[LinearPlan] = []
-        first = 2 * len(layer.norms)
+        first = self.of_norms = 2 * len(layer.norms)
         for projection, views in zip(layer.projections, call.linears, strict=False):
             self.linears.append(linear := LinearPlan(projection, first, needs, dtype))
             linear.describe(views, is_fp8, needs_x_grad)
             first = linear.weights.stop
         self._keeps_casts = any(linear.keeps_cast for linear in self.linears)
+        self._casts_anew = [one.projection.scaler for one in self.linears if is_fp8 and not one.keeps_cast]
         self._last: tuple[object, Forward] | None = None
 
     def for_forward(self, casting: Casting | None, operands: Sequence[Tensor | None]) -> Forward:
         """The last result serves again while nothing has moved, unless it points at a copy of a parameter."""
+        for scaler in self._casts_anew:
+            scaler.cast_weight = None
         given = [operand for operand in operands if operand is not None]
         key = casting and casting.forward_tables(), *map(Tensor.data_ptr, given), *map(Tensor.is_contiguous, given)
         last = self._last
         if last is not None and last[0] == key:
-            for scaler in self._scalers:
-                scaler.cast_weight = None
             return last[1]
         forward = self._new_forward(casting, operands)
         is_in_place = set(map(id, (*forward.held, *forward.kept))) <= set(map(id, (None, *given)))
@@ -63,11 +64,11 @@ class Operands:
         return forward
 
     def for_backward(
-        self, casting: Casting | None, tables: Tensor | None, kept: Sequence[Tensor | None], places: Sequence[Place]
+        self, casting: Casting | None, tables: Tensor | None, kept: Sequence[Tensor | None], places: Sequence[_Part]
     ) -> tuple[LayerCall, list[Tensor | None]]:
         """Also gives what the call reads, for the caller to hold."""
-        of_norms, held = 2 * len(self._norms), []
-        call = self._new_call(kept[of_norms : of_norms + len(self._documents)])
+        held = []
+        call = self._new_call(kept[self.of_norms : self.of_norms + len(self._documents)])
         scaling = call.scaling = call.scaling if casting is None else casting.backward_scaling()
         for norm, views in zip(self._norms, call.norms, strict=False):
             norm.backward(views, kept)
