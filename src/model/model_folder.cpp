@@ -6,6 +6,7 @@
 #include "core/log.h"
 #include "io/file.h"
 #include "io/json.h"
+#include "model/folder_kind.h"
 #include "model/hub_model.h"
 #include "model/presets.h"
 #include "model/stored_codes.h"
@@ -65,6 +66,10 @@ fs::path ModelFolder::locate(const fs::path& name) {
            name.string(), (name / "checkpoints").string());
   }
   if (fs::exists(name / "config.json") || fs::exists(name / kAdapterConfig)) return name;
+  if (is_folder_of(FolderKind::pipeline, name))
+    reject("{0} is a pipeline's folder; name one of its stages, as in {0}/NAME", name.string());
+  if (is_folder_of(FolderKind::comparison, name))
+    reject("{0} is a comparison's folder; name one of its runs, as in {0}/runs/NAME", name.string());
   if (fs::is_directory(name)) reject("{} has no config.json; name a model's folder or a run folder", name.string());
   if (fs::exists(name))
     reject("{} is a file, and has no weights; name a model's folder or a run folder", name.string());

@@ -5,6 +5,7 @@
 #include "core/log.h"
 #include "io/file.h"
 #include "io/staged_folder.h"
+#include "model/folder_kind.h"
 #include "parallel/world.h"
 
 namespace octavo {
@@ -13,8 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 
 FileLock lock_folder(const fs::path& path) {
-  if (fs::exists(path / "model.safetensors") || fs::exists(path / kAdapterConfig))
-    reject("--out {} is a model's folder; name a new one", path.string());
+  require_own_folder(FolderKind::run, path);
   create_folder(path);
   std::optional<FileLock> lock = FileLock::try_acquire(path / ".lock");
   if (!lock) reject("another run is using {}; wait for it, stop it, or choose another --out", path.string());

@@ -98,6 +98,13 @@ def test_the_example_of_a_real_pair_is_sound(octavo, project):
     assert "is sound, with 4 stages" in done.stdout + done.stderr
 
 
+@pytest.mark.parametrize("flag", ["--device", "--precision"])
+def test_a_bad_flag_is_not_blamed_on_the_file(octavo, project, flag):
+    message = octavo.refuses("pipeline", "examples/pipeline/toy.toml", flag, "bad", cwd=project)
+    assert flag in message
+    assert "toy.toml" not in message
+
+
 def test_only_stages_whose_inputs_changed_run_again(octavo, project):
     def run(text):
         (project / "p.toml").write_text(text)

@@ -114,6 +114,35 @@ def test_a_used_folder_is_refused_without_resume(octavo, small_run, run):
     assert snapshot(run) == before
 
 
+@pytest.mark.parametrize(
+    ("kind", "file"),
+    [
+        ("run", "run.toml"),
+        ("model", "model.safetensors.index.json"),
+        ("model", "adapter_config.json"),
+        ("pipeline", "pipeline.json"),
+        ("comparison", "comparison.json"),
+    ],
+)
+def test_no_command_writes_into_a_folder_of_another_kind(octavo, small_run, corpus, tmp_path, kind, file):
+    out, plan = tmp_path / "out", tmp_path / "plan.toml"
+    out.mkdir()
+    (out / file).write_text("{}")
+    plan.write_text(f'[[stage]]\nname = "first"\nmodel = "tiny"\ndata = "{corpus}/train.txt"\nsteps = 1\n')
+    commands = {
+        "run": [*small_run, "--steps", 1, "--resume"],
+        "pipeline": ["pipeline", plan],
+        "comparison": ["compare", *small_run[1:], "--steps", 1],
+    }
+    for own in commands.keys() - {kind}:
+        assert f"a {kind}'s folder, since it has {file}; give this {own}" in octavo.refuses(
+            *commands[own], "--out", out
+        )
+    assert [path.name for path in out.iterdir()] == [file]
+    if kind in ("pipeline", "comparison"):
+        assert f"a {kind}'s folder; name one of its" in octavo.refuses("generate", "--model", out)
+
+
 def test_a_folder_that_is_no_run_is_refused_even_with_resume(octavo, flags, run, tmp_path):
     (tmp_path / "other/checkpoints/step-1").mkdir(parents=True)
     assert "no Octavo run" in octavo.refuses(*flags, "--out", tmp_path / "other")

@@ -11,6 +11,7 @@
 #include "core/log.h"
 #include "io/file.h"
 #include "io/json.h"
+#include "model/folder_kind.h"
 #include "parallel/world.h"
 #include "text/characters.h"
 
@@ -123,9 +124,7 @@ int compare_command(Arguments arguments) {
   if (!operands.empty()) options.baselines.push_back(operands.front());
   if (operands.size() > 1) options.candidates.push_back(operands.back());
   flags.require("out");
-  if (RunRecord::exists_in(settings.out) || fs::exists(settings.out / "config.json")) {
-    reject("--out {} holds a run or a model; give the comparison a folder of its own", settings.out.string());
-  }
+  require_own_folder(FolderKind::comparison, settings.out);
   if (flags.given("choices")) options.exam.choices = read_choices(options.choices);
 
   const bool trains = operands.empty() && options.candidates.empty();

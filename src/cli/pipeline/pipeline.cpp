@@ -4,6 +4,7 @@
 #include "cli/pipeline/runner.h"
 #include "cli/shared_flags.h"
 #include "core/log.h"
+#include "model/folder_kind.h"
 #include "train/stop_signal.h"
 
 namespace octavo::cli {
@@ -55,6 +56,16 @@ std::string table_of(const ordered_json& stages) {
   return table;
 }
 
+/// Before the stages take them, since an error there names a line of the file.
+void check_device_flags(FlagValues overrides) {
+  Flags flags("pipeline", "", "");
+  DeviceChoice device{};
+  PrecisionSettings precision;
+  add_device_flags(flags, device, precision);
+  overrides.erase("out");
+  flags.read(overrides);
+}
+
 int run_stages(const Plan& plan, ordered_json& report, bool as_json) {
   StageRunner runner(plan);
   const StopSignal handlers;
@@ -93,7 +104,9 @@ int pipeline_command(Arguments arguments) {
   for (const auto& [name, value] : given) {
     if (flags.given(name)) overrides[name] = {value};
   }
+  check_device_flags(overrides);
   const Plan plan = Plan::read(files.front(), overrides);
+  require_own_folder(FolderKind::pipeline, plan.out);
   ordered_json report{{"out", plan.out}, {"stages", ordered_json::array()}};
   if (dry_run) {
     for (const Stage& stage : plan.stages)
