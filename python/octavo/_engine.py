@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import logging
 import queue
 import re
 import threading
@@ -13,9 +14,10 @@ from ._native import Error, InputError, function
 from ._options import LoadOptions
 
 OnChunk = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_char_p)
+OnLog = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_bool)
 Pointer = ctypes.c_void_p
 
-_OWN_OPTIONS = {name.replace("_", "-"): name for name in LoadOptions.__annotations__ if name != "flags"}
+_OWN_OPTIONS = {name.replace("_", "-"): name for name in LoadOptions.__annotations__.keys() - {"flags", "on_log"}}
 _OTHER_FLAGS = ("step-tokens", "share-prefixes", "draft-tokens", "draft")
 _ARGUMENTS = _OWN_OPTIONS | {flag: f"flags[{flag!r}]" for flag in _OTHER_FLAGS}
 # A command in backticks keeps its flags, and a path its dashes.
@@ -32,12 +34,20 @@ def in_python_terms(message: str) -> str:
     return _FLAG.sub(argument, message)
 
 
+def log_entry(line: bytes, is_progress: bool) -> tuple[int, str]:
+    """Its level in the logging module, and its text."""
+    whole = in_python_terms(line.decode(errors="replace"))
+    text = whole.removeprefix("warning: ")
+    return logging.WARNING if text != whole else logging.DEBUG if is_progress else logging.INFO, text
+
+
 class Caller(ctypes.Structure):
-    _fields_ = (("gave_up", ctypes.c_int32), ("on_chunk", OnChunk))
+    _fields_ = (("gave_up", ctypes.c_int32), ("on_chunk", OnChunk), ("on_log", OnLog))
 
 
 class Engine:
-    def __init__(self) -> None:
+    def __init__(self, on_log: Callable[[int, str], object] | None) -> None:
+        self._on_log = on_log
         self._call = function("octavo_engine_call", Pointer, ctypes.c_char_p, ctypes.c_char_p, Pointer, Pointer)
         self._handle = Pointer()
         function("octavo_engine_new", Pointer)(ctypes.byref(self._handle))
@@ -62,8 +72,8 @@ class Engine:
     def run(self, method: str, arguments: object, on_chunk: Callable[[Any], bool] | None = None) -> Any:
         """For one that takes long.
 
-        It gets a thread, and this one only waits and runs `on_chunk`. Python would not see Ctrl-C during a C function,
-        and ctypes would swallow what a callback raises. It also leaves this thread's current GPU as it is.
+        It gets a thread, and this one only waits and runs the callbacks. Python would not see Ctrl-C during a C
+        function, and ctypes would swallow what a callback raises. It also leaves this thread's current GPU as it is.
         """
         if getattr(self._waiting, "for_a_call", False):
             raise InputError("a callback cannot run the model that called it; wait until that call has returned")
@@ -75,6 +85,8 @@ class Engine:
             return verdicts.get()
 
         caller = Caller(on_chunk=OnChunk(hand_over) if on_chunk else OnChunk())
+        if self._on_log:
+            caller.on_log = OnLog(lambda *line: events.put(("log", line)))
 
         def work() -> None:
             try:
@@ -92,7 +104,10 @@ class Engine:
                     return value
                 if kind == "error":
                     raise value
-                verdicts.put(on_chunk is None or on_chunk(json.loads(value)))
+                if kind == "chunk":
+                    verdicts.put(on_chunk is None or on_chunk(json.loads(value)))
+                elif self._on_log:
+                    self._on_log(*log_entry(*value))
         finally:
             caller.gave_up = True
             verdicts.put(False)

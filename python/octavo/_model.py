@@ -23,13 +23,14 @@ class Model:
     def __init__(self, name: str | os.PathLike[str], **options: Unpack[LoadOptions]) -> None:
         """Loads a Hugging Face folder or hub name, a run folder, a checkpoint or an adapter.
 
-        The options are device, precision, cache_precision, context, cache_tokens, max_sequences and flags.
+        The options are device, precision, cache_precision, context, cache_tokens, max_sequences, flags and on_log. The
+        last gets each line of the model's log with its level, in place of standard error, as Logger.log would.
         """
         path = os.fsencode(name)
         if b"\0" in path:
             raise ValueError("the model's name holds a null byte")
         arguments = _requests.options(options, LoadOptions) | {"name": list(path)}
-        self._engine = Engine()
+        self._engine = Engine(arguments.pop("on_log", None))
         info = self._engine.run("load", arguments)
         self._info = ModelInfo(**info | {"language_pairs": tuple(map(tuple, info["language_pairs"]))})
 

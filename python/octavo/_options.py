@@ -17,6 +17,7 @@ class LoadOptions(TypedDict, total=False):
     cache_tokens: int | None
     max_sequences: int | None
     flags: Mapping[str, FlagValue] | None
+    on_log: Callable[[int, str], object] | None
 
 
 class GenerateOptions(TypedDict, total=False):

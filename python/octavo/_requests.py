@@ -92,7 +92,7 @@ def option(name: str, value: Any, annotation: Any) -> Any:
         return [text("a stop text", stop) for stop in stops]
     if name == "seed":
         return integer(name, value, may_be_unsigned=True)
-    if name == "on_chunk":
+    if name in ("on_chunk", "on_log"):
         return value if callable(value) else refuse(name, value, "a function")
     if name in ("flags", "chat_variables"):
         if not isinstance(value, Mapping):

@@ -12,6 +12,11 @@
 namespace octavo {
 namespace {
 
+const LogSink*& thread_sink() {
+  thread_local const LogSink* sink = nullptr;
+  return sink;
+}
+
 /// Standard error, and whether its last line is a progress line that is still open.
 class Console {
  public:
@@ -23,10 +28,11 @@ class Console {
 
   bool is_terminal() {
     const std::lock_guard lock(mutex_);
-    return !sink_ && isatty(STDERR_FILENO) != 0;
+    return !sink_ && thread_sink() == nullptr && isatty(STDERR_FILENO) != 0;
   }
 
   void write(std::string_view line, bool is_progress) {
+    if (thread_sink() != nullptr) return (*thread_sink())(line, is_progress);
     const bool replaceable = is_progress && is_terminal();
     const std::lock_guard lock(mutex_);
     if (sink_) return sink_(line, is_progress);
@@ -59,6 +65,10 @@ Console& console() {
 }  // namespace
 
 void set_log_sink(LogSink sink) { console().set_sink(std::move(sink)); }
+
+ThreadLogSink::ThreadLogSink(LogSink sink) : sink_(std::move(sink)) { thread_sink() = sink_ ? &sink_ : nullptr; }
+
+ThreadLogSink::~ThreadLogSink() { thread_sink() = nullptr; }
 
 bool log_is_terminal() { return console().is_terminal(); }
 

@@ -10,4 +10,16 @@ using LogSink = std::function<void(std::string_view line, bool is_progress)>;
 /// Takes the log in place of standard error, unless it is empty. It gets one line at a time.
 void set_log_sink(LogSink sink);
 
+/// Takes this thread's lines while it lasts, ahead of any other sink, unless it is empty. They do not nest.
+class ThreadLogSink {
+ public:
+  explicit ThreadLogSink(LogSink sink);
+  ~ThreadLogSink();
+  ThreadLogSink(const ThreadLogSink&) = delete;
+  ThreadLogSink& operator=(const ThreadLogSink&) = delete;
+
+ private:
+  LogSink sink_;
+};
+
 }  // namespace octavo

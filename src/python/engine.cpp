@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "core/error.h"
+#include "core/log_sink.h"
 #include "python/engine_json.h"
 #include "python/status.h"
 
@@ -34,6 +35,11 @@ using nlohmann::json;
 
 void end_if_given_up(OctavoCaller& caller) {
   if (std::atomic_ref(caller.gave_up).load() != 0) fail("the call was given up");
+}
+
+LogSink sink_of(const OctavoCaller& caller) {
+  if (caller.on_log == nullptr) return nullptr;
+  return [&caller](std::string_view line, bool is_progress) { caller.on_log(std::string(line).c_str(), is_progress); };
 }
 
 template <class Result>
@@ -73,6 +79,7 @@ json translate_texts(v1::Model& model, const json& arguments, OctavoCaller& call
 }
 
 json run_method(OctavoEngine& engine, std::string_view method, const json& arguments, OctavoCaller& caller) {
+  const ThreadLogSink log(sink_of(caller));
   if (method == "load") return load_engine(engine, arguments, caller);
   if (method == "close") {
     engine.hold(nullptr);

@@ -1,5 +1,6 @@
 """`octavo.Model`, against transformers and the command."""
 
+import logging
 import os
 import signal
 import subprocess
@@ -72,6 +73,27 @@ def test_errors_name_arguments_in_the_place_of_flags(base):
         Model(base.folder, flags={"step-tokens": 1})
     kept = "hub/models--context has none; see `octavo train --device cpu`"
     assert _engine.in_python_terms(f"{kept}. Pass --device cpu") == f"{kept}. Pass device='cpu'"
+
+
+def test_on_log_takes_one_models_lines_from_standard_error(base, capfd):
+    lines = []
+
+    def on_log(level, text):
+        lines.append((level, text, threading.get_ident()))
+
+    with Model(base.folder, device="cpu", context=32, flags={"draft-tokens": 2}, on_log=on_log) as model:
+        model.generate(PROMPT, max_tokens=1)
+        assert capfd.readouterr().err == ""
+        with Model(base.folder, device="cpu", context=32):
+            shown = capfd.readouterr().err
+    assert [text for level, text, _ in lines if level == logging.INFO] == shown.splitlines() != []
+    assert (
+        logging.WARNING,
+        "flags['draft-tokens'] does nothing without flags['draft']",
+        threading.get_ident(),
+    ) in lines
+    with pytest.raises(ZeroDivisionError):
+        Model(base.folder, device="cpu", on_log=lambda *_: 1 / 0)
 
 
 def test_chunks_come_on_the_callers_thread_and_can_cancel(model):
