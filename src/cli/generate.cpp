@@ -22,7 +22,8 @@ struct GenerateFlags {
     flags.text("prompt", prompt, "The text to continue, taken as it is");
     flags.toggle("chat", chat, "Answer the prompt through the model's chat template; with none, chat line by line");
     flags.text("system", system, "With --chat, the system message");
-    flags.integer("max-tokens", max_tokens, kSizes, "The most tokens to add; 128, or 1,024 in a chat line by line");
+    flags.integer("max-tokens", max_tokens, kSizes,
+                  "The most tokens to add; 128, or 1,024 in a chat line by line, as far as the context goes");
     flags.texts("stop", stop, "End just before any of these texts");
     flags.toggle("prompt-logprobs", wanted.score_prompt, "With --json, also score the prompt from its second token on");
     flags.section("Decoding");
@@ -58,12 +59,14 @@ struct GenerateFlags {
   Request wanted{.sampling = {.temperature = usual_temperature(1)}};
 };
 
-/// The context that holds the request, or as much of it as the model can.
-int64_t context_for(const Request& request, const ModelConfig& config) {
-  const int64_t wanted = std::ssize(request.prompt) + request.max_tokens;
+/// The context that holds the request, or as much of it as the model can. A length that nobody asked for gives way.
+int64_t context_for(Request& request, bool is_length_asked_for, const ModelConfig& config) {
   const int64_t most = config.context + 1;  // the last token drawn is never read
+  const int64_t room = most - std::ssize(request.prompt);
+  if (!is_length_asked_for && room > 0) request.max_tokens = std::min(request.max_tokens, room);
+  const int64_t wanted = std::ssize(request.prompt) + request.max_tokens;
   if (wanted <= most || config.learned_positions) return std::min(wanted, most);
-  warn("the prompt and --max-tokens pass the model's context of {} tokens, and the text gets worse beyond it",
+  warn("the prompt and its continuation may pass the model's context of {} tokens, and the text gets worse beyond it",
        config.context);
   return wanted;
 }
@@ -160,7 +163,8 @@ int generate_command(Arguments arguments) {
   // With no prompt yet, this shows that the model can chat.
   Request request = options.apply(options.chat ? conversation.ask(by_lines ? "Hello" : options.prompt, INT64_MAX)
                                                : prompter.continuation(options.prompt));
-  if (!by_lines && !settings.context) settings.context = context_for(request, folder.config());
+  if (!by_lines && !settings.context)
+    settings.context = context_for(request, options.max_tokens.has_value(), folder.config());
   if (!settings.sequences) settings.sequences = request.beams;
 
   const std::unique_ptr<Backend> backend = model.open_device();

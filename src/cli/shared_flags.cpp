@@ -126,6 +126,7 @@ void add_step_flags(Flags& flags, StepSettings& step) {
 }
 
 TrainedModel::TrainedModel(Flags& flags) : flags_(flags) {
+  flags.section("Options");
   flags.path("model", path_, "A model's folder or hub name, a run folder, a checkpoint or an adapter");
   add_device_flags(flags, device_, precision_);
   precision_.recipe.kind = RecipeKind::current;

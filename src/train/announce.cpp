@@ -9,10 +9,16 @@ std::string describe_data(const Dataset& data, int64_t length) {
   const int64_t tokens = data.total(&InputReport::tokens);
   if (!data.has_examples()) return format_count(tokens, "token");
   const int64_t rows = data.loader.sizes().rows;
-  return fmt::format("{}; {}, {} trained, in {} that are {:.1f}% full",
+  return fmt::format("{}; {}, {} trained, in {}, {:.1f}% full",
                      format_count(data.total(&InputReport::examples), "example"), format_count(tokens, "token"),
                      format_count(data.total(&InputReport::trained_tokens)), format_count(rows, "row"),
                      100 * static_cast<double>(tokens) / static_cast<double>(rows * length));
+}
+
+/// "1 epoch" or "2.5 epochs"
+std::string format_amount(double amount, std::string_view noun) {
+  const std::string digits = fmt::format("{:.3g}", amount);
+  return fmt::format("{} {}{}", digits, noun, digits == "1" ? "" : "s");
 }
 
 }  // namespace
@@ -23,13 +29,13 @@ void announce(const TrainSettings& settings, const TrainingJob& job) {
   const double epochs = static_cast<double>(job.rates.steps) * static_cast<double>(state.rows_per_step) /
                         static_cast<double>(data.loader.sizes().training_rows * settings.objective.reuse);
   const char* noun = job.start == Start::rewards ? "prompt" : job.items ? "pair" : "row";
-  note("Data: {}. {} of {}{}, which is {:.3g} epochs.",
+  note("Data: {}. {} of {}{}, which is {}.",
        job.items ? format_count(data.loader.sizes().rows, noun) : describe_data(data, state.sequence),
        format_count(job.rates.steps, "step"), format_count(state.rows_per_step, noun),
-       job.items ? "" : " of " + format_count(state.sequence, "token"), epochs);
+       job.items ? "" : " of " + format_count(state.sequence, "token"), format_amount(epochs, "epoch"));
   for (size_t input = 0; input < settings.data.mix.size(); ++input) {
-    note("Mix: the run goes through {} {:.3g} times.", data.inputs[input].name,
-         epochs * data.loader.passes_over(input));
+    note("Mix: the run goes through {} {}.", data.inputs[input].name,
+         format_amount(epochs * data.loader.passes_over(input), "time"));
   }
   if (settings.data.valid_split) {
     note("Held out {}, and left out {} more that show their sources.",

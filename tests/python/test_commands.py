@@ -149,6 +149,15 @@ def test_a_short_prompt_fits_the_plan_for_a_long_text(octavo, device, small_run,
     assert len(octavo.json("generate", *flags)["prompt_ids"]) == 120
 
 
+def test_only_a_length_that_was_asked_for_passes_the_context(octavo, small_run, tmp_path):
+    octavo(*small_run, "--steps", 1, "--out", tmp_path)
+    context = json.loads((tmp_path / "model/config.json").read_text())["max_position_embeddings"]
+    command = ["generate", "--model", tmp_path, "--prompt", "#" * (context - 4), "--json"]
+    usual, asked = octavo(*command), octavo(*command, "--max-tokens", 9)
+    assert (len(json.loads(usual.stdout)["ids"]), "context" in usual.stderr.partition("warning")[2]) == (5, False)
+    assert (len(json.loads(asked.stdout)["ids"]), "context" in asked.stderr.partition("warning")[2]) == (9, True)
+
+
 def test_the_profile_accounts_for_the_step_s_flops(octavo, device):
     flags = ["bench", "train", "--shape", "tiny", "--batch", 2, "--steps", 1, "--profile", "--device", device]
     result = octavo.json(*flags)
