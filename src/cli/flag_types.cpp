@@ -81,6 +81,7 @@ Flag& Flags::real(std::string name, std::optional<double>& target, Range<double>
 
 Flag& Flags::reals(std::string name, std::vector<double>& target, Range<double> range, std::string help) {
   const auto set = [&target, range](const Values& values) {
+    target.clear();
     for (const std::string& value : values) target.push_back(parse_number(value, range));
   };
   return add({std::move(name), std::move(help), "X", Flag::Arity::many, set,
@@ -95,6 +96,7 @@ Flag& Flags::text(std::string name, std::string& target, std::string help) {
 
 Flag& Flags::texts(std::string name, std::vector<std::string>& target, std::string help) {
   const auto set = [&target](const Values& values) {
+    target.clear();
     for (const std::string& value : values) target.push_back(nonempty(value));
   };
   return add({std::move(name), std::move(help), "TEXT", Flag::Arity::many, set,
@@ -109,6 +111,7 @@ Flag& Flags::path(std::string name, fs::path& target, std::string help) {
 
 Flag& Flags::paths(std::string name, std::vector<fs::path>& target, std::string help) {
   const auto set = [&target](const Values& values) {
+    target.clear();
     for (const std::string& value : values) target.emplace_back(nonempty(value));
   };
   const auto get = [&target] {

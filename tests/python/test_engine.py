@@ -128,8 +128,7 @@ def test_a_sweep_draws_a_curve_for_each_precision(octavo, fp8_device, tmp_path):
     result = octavo.json("bench", "infer", *flags, "--sweep", "--bounds", 60000, "--chart", tmp_path / "chart.svg")
     assert [curve["precision"] for curve in result["curves"]] == ["FP8", "BF16"]
     for curve in result["curves"]:
-        assert curve["bounds"][0]["output_tokens_per_second"] == max(
-            p["output_tokens_per_second"] for p in curve["points"]
-        )
+        best = max(point["output_tokens_per_second"] for point in curve["points"])
+        assert curve["bounds"] == [{"ms": 60000, "output_tokens_per_second": best}]
     circles = ET.parse(tmp_path / "chart.svg").findall("{*}circle")
     assert len(circles) == sum(len(curve["points"]) for curve in result["curves"])
