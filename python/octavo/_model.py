@@ -29,9 +29,9 @@ class Model:
         path = os.fsencode(name)
         if b"\0" in path:
             raise ValueError("the model's name holds a null byte")
-        arguments = _requests.options(options, LoadOptions) | {"name": list(path)}
+        arguments = _requests.options(options, LoadOptions)
         self._engine = Engine(arguments.pop("on_log", None))
-        info = self._engine.run("load", arguments)
+        info = self._engine.run("load", arguments | {"name": list(path)})
         self._info = ModelInfo(**info | {"language_pairs": tuple(map(tuple, info["language_pairs"]))})
 
     @property
