@@ -14,9 +14,10 @@ from ._native import Error, InputError, function
 from ._options import LoadOptions
 
 OnChunk = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_char_p)
-OnLog = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_bool)
+OnLog = ctypes.CFUNCTYPE(None, ctypes.c_int32, ctypes.c_char_p)
 Pointer = ctypes.c_void_p
 
+_LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING)  # of each LineKind
 _OWN_OPTIONS = {name.replace("_", "-"): name for name in LoadOptions.__annotations__.keys() - {"flags", "on_log"}}
 _OTHER_FLAGS = ("step-tokens", "share-prefixes", "draft-tokens", "draft")
 _ARGUMENTS = _OWN_OPTIONS | {flag: f"flags[{flag!r}]" for flag in _OTHER_FLAGS}
@@ -32,13 +33,6 @@ def in_python_terms(message: str) -> str:
         return found[0] if flag is None else _ARGUMENTS[flag] + (f"={value!r}" if value else "")
 
     return _FLAG.sub(argument, message)
-
-
-def log_entry(line: bytes, is_progress: bool) -> tuple[int, str]:
-    """Its level in the logging module, and its text."""
-    whole = in_python_terms(line.decode(errors="replace"))
-    text = whole.removeprefix("warning: ")
-    return logging.WARNING if text != whole else logging.DEBUG if is_progress else logging.INFO, text
 
 
 class Caller(ctypes.Structure):
@@ -107,7 +101,7 @@ class Engine:
                 if kind == "chunk":
                     verdicts.put(on_chunk is None or on_chunk(json.loads(value)))
                 elif self._on_log:
-                    self._on_log(*log_entry(*value))
+                    self._on_log(_LEVELS[value[0]], in_python_terms(value[1].decode(errors="replace")))
         finally:
             caller.gave_up = True
             verdicts.put(False)

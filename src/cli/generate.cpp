@@ -60,12 +60,11 @@ struct GenerateFlags {
 };
 
 /// The context that holds the request, or as much of it as the model can. A length that nobody asked for gives way.
-int64_t context_for(Request& request, bool is_length_asked_for, const ModelConfig& config) {
+int64_t context_for(const Request& request, bool is_length_asked_for, const ModelConfig& config) {
   const int64_t most = config.context + 1;  // the last token drawn is never read
-  const int64_t room = most - std::ssize(request.prompt);
-  if (!is_length_asked_for && room > 0) request.max_tokens = std::min(request.max_tokens, room);
   const int64_t wanted = std::ssize(request.prompt) + request.max_tokens;
-  if (wanted <= most || config.learned_positions) return std::min(wanted, most);
+  const bool gives_way = !is_length_asked_for && std::ssize(request.prompt) < most;
+  if (wanted <= most || gives_way || config.learned_positions) return std::min(wanted, most);
   warn("the prompt and its continuation may pass the model's context of {} tokens, and the text gets worse beyond it",
        config.context);
   return wanted;
@@ -94,6 +93,10 @@ struct Speaker {
   bool json;
 
   std::string operator()(Request request) const {
+    if (!options.max_tokens) {
+      const int64_t room = engine.limits().room_after(std::ssize(request.prompt), request.beams);
+      request.max_tokens = std::clamp<int64_t>(room, 1, request.max_tokens);
+    }
     fit_to_context(request, engine.limits());
     std::string unprinted = options.chat ? "" : options.prompt;  // until the prompt is known to be good
     const std::span<const int32_t> continued = options.chat ? std::span<const int32_t>() : request.prompt;
@@ -125,9 +128,6 @@ void chat_by_lines(const Speaker& speak, Conversation& conversation) {
     if (line.empty() || line == "/clear") continue;
     try {
       Request request = speak.options.apply(conversation.ask(line, context - std::min(wanted, context / 2)));
-      if (!speak.options.max_tokens) {
-        request.max_tokens = std::clamp<int64_t>(context - std::ssize(request.prompt), 1, wanted);
-      }
       conversation.add(line, speak(std::move(request)));
     } catch (const InputError& error) {
       if (!typed) reject("standard input, line {}: {}", lines, error.what());

@@ -5,6 +5,7 @@
 #include "cli/shared_flags.h"
 #include "compare/report/page.h"
 #include "io/file.h"
+#include "model/folder_kind.h"
 
 namespace octavo::cli {
 namespace {
@@ -16,7 +17,7 @@ nlohmann::json report_in(const fs::path& folder) {
     reject("{} is no folder; name the --out of `octavo train` or `octavo compare`", folder.string());
   if (RunRecord::exists_in(folder)) return nlohmann::json::parse(report_text(report_of(RunRecord::read(folder))));
   if (fs::exists(folder / "report.json")) return read_report(folder / "report.json");
-  if (fs::exists(folder / "comparison.json")) {
+  if (is_folder_of(FolderKind::comparison, folder)) {
     reject("the comparison in {} has not finished; run it again, or name one of the runs in {}", folder.string(),
            (folder / "runs").string());
   }

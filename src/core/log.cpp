@@ -31,12 +31,13 @@ class Console {
     return !sink_ && thread_sink() == nullptr && isatty(STDERR_FILENO) != 0;
   }
 
-  void write(std::string_view line, bool is_progress) {
-    if (thread_sink() != nullptr) return (*thread_sink())(line, is_progress);
-    const bool replaceable = is_progress && is_terminal();
+  void write(LineKind kind, std::string_view line) {
+    if (thread_sink() != nullptr) return (*thread_sink())(kind, line);
+    const bool replaceable = kind == LineKind::progress && is_terminal();
     const std::lock_guard lock(mutex_);
-    if (sink_) return sink_(line, is_progress);
+    if (sink_) return sink_(kind, line);
     std::string text = line_is_open_ ? "\r\x1b[K" : "";
+    if (kind == LineKind::warning) text += "warning: ";
     // With wrapping off, a line wider than the terminal can still be replaced.
     text += replaceable ? fmt::format("\x1b[?7l{}\x1b[?7h", line) : fmt::format("{}\n", line);
     line_is_open_ = replaceable;
@@ -72,9 +73,11 @@ ThreadLogSink::~ThreadLogSink() { thread_sink() = nullptr; }
 
 bool log_is_terminal() { return console().is_terminal(); }
 
-void log_line(std::string_view line) { console().write(line, false); }
+void log_line(std::string_view line) { console().write(LineKind::note, line); }
 
-void log_progress(std::string_view line) { console().write(line, true); }
+void log_warning(std::string_view line) { console().write(LineKind::warning, line); }
+
+void log_progress(std::string_view line) { console().write(LineKind::progress, line); }
 
 void keep_progress_line() { console().end_line(); }
 

@@ -12,6 +12,9 @@ namespace octavo {
 /// Writes one line to standard error, below any progress line.
 void log_line(std::string_view line);
 
+/// The same, marked as a warning.
+void log_warning(std::string_view line);
+
 /// Shows a line that the next one replaces on a terminal, and an ordinary line elsewhere.
 void log_progress(std::string_view line);
 
@@ -27,7 +30,7 @@ void note(fmt::format_string<Args...> message, Args&&... args) {
 
 template <class... Args>
 void warn(fmt::format_string<Args...> message, Args&&... args) {
-  log_line("warning: " + fmt::format(message, std::forward<Args>(args)...));
+  log_warning(fmt::format(message, std::forward<Args>(args)...));
 }
 
 /// "1.50 GiB"

@@ -5,7 +5,10 @@
 
 namespace octavo {
 
-using LogSink = std::function<void(std::string_view line, bool is_progress)>;
+enum class LineKind { progress, note, warning };
+
+/// A warning comes without its "warning: ".
+using LogSink = std::function<void(LineKind kind, std::string_view line)>;
 
 /// Takes the log in place of standard error, unless it is empty. It gets one line at a time.
 void set_log_sink(LogSink sink);

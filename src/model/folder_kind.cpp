@@ -26,7 +26,7 @@ struct Mark {
 // A config.json alone marks nothing, since it may only be a shape to train.
 constexpr std::array kMarks{Mark{FolderKind::run, "run", "run.toml"},
                             Mark{FolderKind::run, "run", "metrics.jsonl"},
-                            Mark{FolderKind::model, "model", "model.safetensors"},
+                            Mark{FolderKind::model, "model", kWeightsFile},
                             Mark{FolderKind::model, "model", kWeightIndex},
                             Mark{FolderKind::model, "model", kAdapterConfig},
                             Mark{FolderKind::pipeline, "pipeline", "pipeline.json"},

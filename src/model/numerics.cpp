@@ -38,7 +38,7 @@ void PrecisionSettings::resolve(const DeviceInfo& device, bool training) {
   const bool asked_for_fp8 = compute == Precision::fp8;
   if (compute == Precision::automatic) compute = Precision::fp8;
   if (compute == Precision::fp8 && !device.why_no_fp8.empty()) {
-    note("{}Falling back to BF16: {}.", asked_for_fp8 ? "warning: " : "", device.why_no_fp8);
+    (asked_for_fp8 ? log_warning : log_line)(fmt::format("Falling back to BF16: {}.", device.why_no_fp8));
     compute = Precision::bf16;
   }
   if (compute == Precision::fp8 && recipe.kind == RecipeKind::block && !device.why_no_blocks.empty()) {

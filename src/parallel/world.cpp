@@ -82,7 +82,7 @@ void join_world() {
   own.on_machine = neighbours->rank();
   share_the_processors(neighbours->size());
   allow_sharing_a_gpu(own.ranks.rank());
-  if (!own.ranks.leads()) set_log_sink([](std::string_view /*line*/, bool /*is_progress*/) {});
+  if (!own.ranks.leads()) set_log_sink([](LineKind /*kind*/, std::string_view /*line*/) {});
   own.watchdog.emplace(own.mpi->split(0));
 }
 

@@ -39,7 +39,9 @@ void end_if_given_up(OctavoCaller& caller) {
 
 LogSink sink_of(const OctavoCaller& caller) {
   if (caller.on_log == nullptr) return nullptr;
-  return [&caller](std::string_view line, bool is_progress) { caller.on_log(std::string(line).c_str(), is_progress); };
+  return [&caller](LineKind kind, std::string_view line) {
+    caller.on_log(static_cast<int32_t>(kind), std::string(line).c_str());
+  };
 }
 
 template <class Result>

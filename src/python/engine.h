@@ -11,9 +11,9 @@ struct OctavoEngine;
 
 /// The caller's side of one call.
 struct OctavoCaller {
-  int32_t gave_up;                                     ///< any thread may set it, and the call then fails soon
-  int32_t (*on_chunk)(const char* chunk);              ///< returns whether that request goes on; may be null
-  void (*on_log)(const char* line, bool is_progress);  ///< null for standard error
+  int32_t gave_up;                                 ///< any thread may set it, and the call then fails soon
+  int32_t (*on_chunk)(const char* chunk);          ///< returns whether that request goes on; may be null
+  void (*on_log)(int32_t kind, const char* line);  ///< takes a LineKind; null for standard error
 };
 
 const char* octavo_version();
