@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
+
 #include "core/log.h"
 #include "text/utf8.h"
 
@@ -13,46 +15,80 @@ using nlohmann::ordered_json;
 /// Of a longer stretch, only this much of each end is shown.
 constexpr size_t kShownBytes = 300;
 
-/// Special tokens included.
-std::string spell(const Tokenizer& tokenizer, std::span<const int32_t> ids) {
-  std::string text;
-  for (const int32_t id : ids) text += tokenizer.token_text(id);
-  return replace_invalid_utf8(text);
-}
+constexpr std::string_view kLegend =
+    "The loss falls on the tokens in ⟦brackets⟧. Special tokens are shown as they are spelled. The same characters as\n"
+    "ordinary text have a backslash before them, and so have typed brackets and backslashes.\n\n";
 
-std::string with_escapes(std::string text) {
-  if (text.size() > 3 * kShownBytes) {
-    const size_t head = character_start(text, kShownBytes);
-    text.replace(head, character_start(text, text.size() - kShownBytes) - head, " … ");
-  }
-  std::string line;
-  for (const unsigned char byte : text) {
-    if (byte >= ' ') {
-      line += static_cast<char>(byte);
-    } else {
-      line += byte == '\n' ? "\\n" : fmt::format("\\x{:02x}", byte);
+/// Spells examples so that a special token and the same characters typed as text look different.
+class Speller {
+ public:
+  explicit Speller(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {
+    for (int32_t id = 0; id < tokenizer.size(); ++id) {
+      if (is_special(id)) escaped_.push_back(tokenizer.token_text(id));
     }
   }
-  return line;
-}
 
-std::string marked_text(const Tokenizer& tokenizer, const MarkedIds& sample) {
-  std::string text;
-  for (size_t first = 0, end = 0; first < sample.ids.size(); first = end) {
-    while (end < sample.ids.size() && sample.is_answer[end] == sample.is_answer[first]) ++end;
-    const std::string stretch = with_escapes(spell(tokenizer, std::span(sample.ids).subspan(first, end - first)));
-    text += sample.is_answer[first] ? "⟦" + stretch + "⟧" : stretch;
+  bool is_special(int32_t id) const { return tokenizer_.is_added(id) && tokenizer_.decode({&id, 1}).empty(); }
+
+  /// Special tokens included.
+  std::string plain(std::span<const int32_t> ids) const {
+    std::string text;
+    for (const int32_t id : ids) text += tokenizer_.token_text(id);
+    return replace_invalid_utf8(text);
   }
-  return text;
-}
 
-std::string text_of(const Tokenizer& tokenizer, std::string_view title, const Dataset& data) {
+  /// On one line, as the legend says.
+  std::string marked(const MarkedIds& sample) const {
+    std::string text;
+    for (size_t first = 0, end = 0; first < sample.ids.size(); first = end) {
+      while (end < sample.ids.size() && sample.is_answer[end] == sample.is_answer[first]) ++end;
+      const std::string part = stretch(std::span(sample.ids).subspan(first, end - first));
+      text += sample.is_answer[first] ? "⟦" + part + "⟧" : part;
+    }
+    return text;
+  }
+
+ private:
+  std::string stretch(std::span<const int32_t> ids) const {
+    std::string text;
+    std::vector<bool> typed;  // for each byte
+    for (const int32_t id : ids) {
+      text += tokenizer_.token_text(id);
+      typed.resize(text.size(), !is_special(id));
+    }
+    std::string line;
+    const auto show = [&](size_t first, size_t end) {
+      for (size_t at = first; at < end; ++at) {
+        const auto starts_here = [&](const std::string& one) { return text.compare(at, one.size(), one) == 0; };
+        if (typed[at] && std::ranges::any_of(escaped_, starts_here)) line += '\\';
+        if (const auto byte = static_cast<uint8_t>(text[at]); byte < ' ') {
+          line += byte == '\n' ? "\\n" : fmt::format("\\x{:02x}", byte);
+        } else {
+          line += text[at];
+        }
+      }
+    };
+    const bool is_long = text.size() > 3 * kShownBytes;
+    show(0, is_long ? character_start(text, kShownBytes) : text.size());
+    if (is_long) {
+      line += " … ";
+      show(character_start(text, text.size() - kShownBytes), text.size());
+    }
+    return replace_invalid_utf8(line);
+  }
+
+  const Tokenizer& tokenizer_;
+  std::vector<std::string> escaped_{"\\", "⟦", "⟧"};
+};
+
+std::string text_of(const Speller& speller, std::string_view title, const Dataset& data) {
   std::string text;
   for (const InputReport& input : data.inputs) {
     text += fmt::format("{} {}: {}{}, {} trained", title, input.name,
                         input.has_examples ? format_count(input.examples, "example") + ", " : "",
                         format_count(input.tokens, "token"), format_count(input.trained_tokens));
-    for (const auto& [count, what] : {std::pair(input.left_out.bad, "bad"),
+    for (const auto& [count, what] : {std::pair(input.rendered_chats, "read as a chat"),
+                                      {input.left_out.bad, "bad"},
                                       {input.left_out.one_sided, "one-sided"},
                                       {input.too_long, "too long"},
                                       {input.held_out, "held out"},
@@ -60,23 +96,30 @@ std::string text_of(const Tokenizer& tokenizer, std::string_view title, const Da
       if (count > 0) text += fmt::format("; {} {}", format_count(count), what);
     }
     text += '\n';
-    for (const MarkedIds& sample : input.samples) text += fmt::format("  {}\n", marked_text(tokenizer, sample));
+    for (const MarkedIds& sample : input.samples) text += fmt::format("  {}\n", speller.marked(sample));
     text += '\n';
   }
   return text;
 }
 
-ordered_json json_of(const Tokenizer& tokenizer, const Dataset& data) {
+ordered_json json_of(const Speller& speller, const Dataset& data) {
   ordered_json inputs = ordered_json::array();
   for (const InputReport& input : data.inputs) {
     ordered_json samples = ordered_json::array();
     for (const MarkedIds& sample : input.samples) {
-      samples.push_back({{"ids", sample.ids}, {"trained", sample.is_answer}, {"text", spell(tokenizer, sample.ids)}});
+      std::vector<bool> special;
+      for (const int32_t id : sample.ids) special.push_back(speller.is_special(id));
+      samples.push_back({{"ids", sample.ids},
+                         {"trained", sample.is_answer},
+                         {"special", special},
+                         {"text", speller.plain(sample.ids)},
+                         {"shown", speller.marked(sample)}});
     }
     inputs.push_back({{"name", input.name},
                       {"examples", input.examples},
                       {"tokens", input.tokens},
                       {"trained_tokens", input.trained_tokens},
+                      {"read_as_chats", input.rendered_chats},
                       {"bad_rows", input.left_out.bad},
                       {"one_sided_rows", input.left_out.one_sided},
                       {"long_examples", input.too_long},
@@ -90,14 +133,16 @@ ordered_json json_of(const Tokenizer& tokenizer, const Dataset& data) {
 }  // namespace
 
 std::string DryRun::to_text() const {
-  std::string text = "The loss falls on the tokens in ⟦brackets⟧.\n\n" + text_of(tokenizer, "Data", data);
-  if (valid != nullptr) text += text_of(tokenizer, "Validation", *valid);
+  const Speller speller(tokenizer);
+  std::string text = std::string(kLegend) + text_of(speller, "Data", data);
+  if (valid != nullptr) text += text_of(speller, "Validation", *valid);
   return text + fmt::format("Memory plan: {}.\n", memory.describe());
 }
 
 ordered_json DryRun::to_json() const {
-  return {{"data", json_of(tokenizer, data)},
-          {"valid", valid != nullptr ? json_of(tokenizer, *valid) : ordered_json::array()},
+  const Speller speller(tokenizer);
+  return {{"data", json_of(speller, data)},
+          {"valid", valid != nullptr ? json_of(speller, *valid) : ordered_json::array()},
           {"rows", data.loader.sizes().rows},
           {"longest_document", shape.longest},
           {"most_documents", shape.documents},

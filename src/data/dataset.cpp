@@ -89,6 +89,7 @@ class Selection {
     checksum_.add(std::as_bytes(words));
     ++report.examples;
     if (!example.is_text) ++report.answered;
+    if (example.is_rendered_chat) ++report.rendered_chats;
     report.tokens += length;
     report.trained_tokens += std::ranges::count_if(words, is_answer_word);
     if (measuring()) report.trained_bytes += answer_bytes(marked_ids(words));
@@ -119,6 +120,10 @@ class Selection {
       }
       if (report.held_out + report.overlapping > 0) reject("--valid-split leaves nothing of {}; lower it", report.name);
       reject("{} has no examples; check its rows, and any --from, --to and --columns", report.name);
+    }
+    if (report.rendered_chats > 0 && !is_held_out) {
+      note("{}: {} read as a chat, so the chat template's markers there are special tokens.", report.name,
+           format_count(report.rendered_chats, "text row") + (report.rendered_chats == 1 ? " is" : " are each"));
     }
     if (report.too_long == 0) return;
     const std::string fate = options_.long_examples == LongExamples::drop

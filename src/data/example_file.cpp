@@ -7,6 +7,8 @@ namespace octavo {
 namespace {
 
 constexpr int32_t kAnswerBit = INT32_MIN;
+constexpr int32_t kTextBit = 1;
+constexpr int32_t kRenderedChatBit = 2;
 constexpr int64_t kHeaderWords = 5;
 constexpr int64_t kCheckedAtOnce = int64_t{1} << 16;
 
@@ -54,7 +56,8 @@ RowSummary read_summary(Fields fields) {
 
 void write_example(const Example& example, TokenFileWriter& out) {
   const MarkedIds& tokens = example.tokens;
-  Words words{static_cast<int32_t>(tokens.ids.size()), example.is_text ? 1 : 0,
+  Words words{static_cast<int32_t>(tokens.ids.size()),
+              (example.is_text ? kTextBit : 0) | (example.is_rendered_chat ? kRenderedChatBit : 0),
               static_cast<int32_t>(example.others.size())};
   put_number(example.source, words);
   for (size_t i = 0; i < tokens.ids.size(); ++i)
@@ -106,13 +109,14 @@ void ExampleFile::for_each(const std::function<void(const StoredExample&)>& visi
     stream_.read_again(at, header);
     Fields fields{header};
     const size_t tokens = fields.word();
-    const bool is_text = fields.word() != 0;
+    const int32_t kind = fields.word();
     others.resize(fields.word());
     words.resize(tokens + 2 * others.size());
     stream_.read_again(at + kHeaderWords, words);
     Fields hashes{std::span(words).subspan(tokens)};
     for (uint64_t& hash : others) hash = hashes.number();
-    visit({at + kHeaderWords, std::span(words).first(tokens), is_text, fields.number(), others});
+    visit({at + kHeaderWords, std::span(words).first(tokens), (kind & kTextBit) != 0, (kind & kRenderedChatBit) != 0,
+           fields.number(), others});
   }
 }
 

@@ -28,6 +28,7 @@ struct StoredExample {
   int64_t start = 0;               ///< of its first token
   std::span<const int32_t> words;  ///< a token each, valid during the visit
   bool is_text = false;
+  bool is_rendered_chat = false;
   uint64_t source = 0;
   std::span<const uint64_t> others;
 };

@@ -12,7 +12,7 @@ namespace octavo {
 namespace {
 
 /// Any change to the layout, or to the examples that a file gives, needs a new name here.
-constexpr const char* kFolderName = "examples-v1";
+constexpr const char* kFolderName = "examples-v2";
 
 constexpr size_t kBatchBytesPerThread = size_t{1} << 19;
 

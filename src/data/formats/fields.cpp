@@ -9,9 +9,9 @@
 namespace octavo {
 namespace {
 
-constexpr std::array<std::string_view, kFieldCount> kUsualNames{"text",        "prompt", "completion", "messages",
-                                                                "translation", "source", "target",     "system",
-                                                                "tools",       "chosen", "rejected"};
+constexpr std::array<std::string_view, kFieldCount> kUsualNames{
+    "text",   "prompt", "completion",           "messages", "translation", "source", "target",
+    "system", "tools",  "chat_template_kwargs", "chosen",   "rejected"};
 
 /// As the name of a column, these codes more often mean something else.
 constexpr std::string_view kDoubtfulLanguages = " id no nr to ts ";
@@ -126,7 +126,7 @@ std::string suggest_columns(std::span<const std::string_view> names) {
 
 FieldNames::FieldNames(const RowOptions& options) : use_(options.use) {
   std::vector<std::string_view> renamable(kUsualNames.begin(), kUsualNames.end());
-  std::erase(renamable, usual_name(Field::tools));
+  for (const Field fixed : {Field::tools, Field::chat_template_kwargs}) std::erase(renamable, usual_name(fixed));
   for (const auto& [usual, name] : options.columns) {
     const auto found = std::ranges::find(renamable, fold_name(replace_invalid_utf8(usual)));
     const std::string folded = fold_name(replace_invalid_utf8(name));

@@ -14,8 +14,21 @@
 
 namespace octavo {
 
-/// `columns` can rename all but `tools`.
-enum class Field { text, prompt, completion, messages, translation, source, target, system, tools, chosen, rejected };
+/// `columns` can rename all but `tools` and `chat_template_kwargs`.
+enum class Field {
+  text,
+  prompt,
+  completion,
+  messages,
+  translation,
+  source,
+  target,
+  system,
+  tools,
+  chat_template_kwargs,
+  chosen,
+  rejected
+};
 constexpr size_t kFieldCount = static_cast<size_t>(Field::rejected) + 1;
 
 enum class Shape { text, completion, messages, translation, source_target, languages, preference, prompt };
