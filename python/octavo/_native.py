@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import mmap
 import os
 import sys
 from collections.abc import Callable
@@ -36,8 +37,22 @@ def show_package_libraries() -> None:
     os.environ["OCTAVO_LIBRARY_PATH"] = ":".join(dict.fromkeys(filter(None, given + found)))
 
 
+def require_address_space() -> None:
+    """As OpenBLAS loads, it maps 128 MiB for each thread, and retries for ever where `ulimit -v` forbids that."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    threads = min(os.cpu_count() or 1, int(asked) if asked.isdecimal() and int(asked) > 0 else 128)
+    mebibytes = 128 * threads + 256  # with the libraries themselves
+    try:
+        for part in [mmap.mmap(-1, 128 << 20, flags=mmap.MAP_PRIVATE) for _ in range(mebibytes // 128)]:
+            part.close()
+    except OSError:
+        remedy = "raise `ulimit -v` or `-d`, or lower OMP_NUM_THREADS"
+        raise Error(f"Octavo's library needs {mebibytes} MiB of virtual memory to load; {remedy}") from None
+
+
 @functools.cache
 def library() -> ctypes.CDLL:
+    require_address_space()
     show_package_libraries()
     try:
         loaded = ctypes.CDLL(str(folder() / "liboctavo.so"))
