@@ -2,9 +2,24 @@
 
 #include "cli/shared_flags.h"
 #include "core/error.h"
+#include "data/text_decoder.h"
 #include "data/tokenized.h"
 
 namespace octavo::cli {
+
+void add_encoding_flag(Flags& flags, std::string& encoding) {
+  Flag& flag =
+      flags.text("encoding", encoding, "Of text with no byte-order mark, such as windows-1252; UTF-8 by default");
+  flag.placeholder = "NAME";
+  flag.set = [store = flag.set](const std::vector<std::string>& values) {
+    try {
+      const TextDecoder known(values[0]);
+    } catch (const InputError&) {
+      reject("is '{}', and must be an encoding that `iconv -l` lists, such as windows-1252", values[0]);
+    }
+    store(values);
+  };
+}
 
 DataFlags::DataFlags(Flags& flags, DataSettings& settings) : flags_(flags), settings_(settings) {
   flags.section("Data");
@@ -22,6 +37,7 @@ DataFlags::DataFlags(Flags& flags, DataSettings& settings) : flags_(flags), sett
   for (const char* other : {"valid", "valid-source", "valid-target"}) flags.rivals("valid-split", other);
   flags.reals("mix", settings.mix, {1e-6, 1e6}, "The share of the rows for each --data path, and then for --source")
       .placeholder = "W";
+  add_encoding_flag(flags, settings.rows.encoding);
   flags.path("cache", settings.cache, "Where tokenized text is kept; by default ~/.cache/octavo");
   flags.toggle("dry-run", dry_run_, "Only show the data as the model will see it, and the memory plan").is_setting =
       false;

@@ -5,6 +5,9 @@
 
 namespace octavo::cli {
 
+/// For every command that reads the user's text.
+void add_encoding_flag(Flags& flags, std::string& encoding);
+
 /// The flags that say what data there is, and how to read it.
 class DataFlags {
  public:

@@ -1,8 +1,10 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
+#include "cli/data_flags.h"
 #include "cli/output.h"
 #include "cli/shared_flags.h"
+#include "data/text_decoder.h"
 #include "io/descriptor.h"
 
 namespace octavo::cli {
@@ -23,11 +25,17 @@ int tokenize_command(Arguments arguments) {
   Flags flags("tokenize", "Print the token ids of the text on standard input.",
               "echo \"It was a dark night\" | octavo tokenize --model runs/books");
   flags.path("model", model, "A tokenizer.json, a model's folder, a run folder or a checkpoint");
+  std::string encoding;
+  add_encoding_flag(flags, encoding);
   UnusedDevice unused(flags);
   if (!flags.parse(arguments)) return 0;
   flags.require("model");
 
-  const std::vector<int32_t> ids = load_tokenizer(model).encode(read_standard_input());
+  const Tokenizer tokenizer = load_tokenizer(model);
+  const std::string bytes = read_standard_input();
+  // Without the flag every byte is tokenized, a byte-order mark or a NUL too.
+  const std::vector<int32_t> ids =
+      tokenizer.encode(encoding.empty() ? bytes : decode_text(bytes, encoding, "standard input"));
   if (flags.json()) {
     print_json({{"ids", ids}});
     return 0;

@@ -62,8 +62,8 @@ ChoiceQuestion question_in(const json& row) {
 
 }  // namespace
 
-std::vector<ChoiceQuestion> read_choices(const std::filesystem::path& file) {
-  LineReader reader(file, false);
+std::vector<ChoiceQuestion> read_choices(const std::filesystem::path& file, std::string_view encoding) {
+  LineReader reader(file, false, encoding);
   std::vector<ChoiceQuestion> questions;
   const auto add = [&](const std::string& place, const std::function<json()>& row) {
     try {
@@ -76,7 +76,7 @@ std::vector<ChoiceQuestion> read_choices(const std::filesystem::path& file) {
   };
   if (trim(reader.peek()).starts_with('[')) {
     std::string text;
-    for (TextReader whole(file); whole.read(text);) {
+    for (TextReader whole(file, 0, encoding); whole.read(text);) {
     }
     for (const json& row : parse_json(text, file.string()))
       add(fmt::format("{}, question {}", file.string(), questions.size() + 1), [&] { return row; });

@@ -14,6 +14,6 @@ struct ChoiceQuestion {
 };
 
 /// JSON Lines or a JSON list, of `prompt`, `choices` and `answer`. docs/compare.md has their other names.
-std::vector<ChoiceQuestion> read_choices(const std::filesystem::path& file);
+std::vector<ChoiceQuestion> read_choices(const std::filesystem::path& file, std::string_view encoding = {});
 
 }  // namespace octavo

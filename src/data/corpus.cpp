@@ -21,8 +21,8 @@ constexpr int64_t kFewestPassages = 16;
 /// Passages are no shorter than this unless the whole sample is.
 constexpr int64_t kShortPassageBytes = 64;
 
-bool has_visible_text(const CorpusFile& file) {
-  TextReader reader(file.path);
+bool has_visible_text(const CorpusFile& file, std::string_view encoding) {
+  TextReader reader(file.path, 0, encoding);
   for (std::string block; reader.read(block); block.clear()) {
     for (std::string_view rest = block; !rest.empty();) {
       if (!is_white_space(take_character(rest))) return true;
@@ -32,18 +32,18 @@ bool has_visible_text(const CorpusFile& file) {
 }
 
 /// Stops once it has more than `limit` bytes, so that the caller can tell whether the file goes on.
-std::string read_beyond(const CorpusFile& file, int64_t offset, int64_t limit) {
-  TextReader reader(file.path, offset);
+std::string read_beyond(const CorpusFile& file, int64_t offset, int64_t limit, std::string_view encoding = {}) {
+  TextReader reader(file.path, offset, encoding);
   std::string text;
   while (std::ssize(text) <= limit && reader.read(text)) {
   }
   return text;
 }
 
-std::optional<std::vector<std::string>> read_whole(std::span<const CorpusFile> files, int64_t room) {
+std::optional<std::vector<std::string>> read_whole(const Corpus& corpus, int64_t room) {
   std::vector<std::string> texts;
-  for (const CorpusFile& file : files) {
-    std::string text = read_beyond(file, 0, room);
+  for (const CorpusFile& file : corpus.files()) {
+    std::string text = read_beyond(file, 0, room, corpus.encoding());
     room -= std::ssize(text);
     if (room < 0) return std::nullopt;
     if (!text.empty()) texts.push_back(std::move(text));
@@ -74,10 +74,10 @@ void add_passage(std::span<const CorpusFile> files, int64_t offset, int64_t room
 bool is_compressed(const CorpusFile& file) { return without_compression(file.path) != file.path; }
 
 /// For files that can be read only from their start.
-std::vector<std::string> sample_in_one_pass(std::span<const CorpusFile> files, int64_t max_bytes) {
+std::vector<std::string> sample_in_one_pass(const Corpus& corpus, int64_t max_bytes) {
   Lottery lottery(max_bytes);
-  for (const CorpusFile& file : files) {
-    TextReader reader(file.path);
+  for (const CorpusFile& file : corpus.files()) {
+    TextReader reader(file.path, 0, corpus.encoding());
     bool inside = false;
     for (std::string block; reader.read(block); block.clear()) {
       lottery.offer(std::string(trim_passage(block, std::exchange(inside, true), kPassageBytes)));
@@ -90,12 +90,13 @@ std::vector<std::string> sample_in_one_pass(std::span<const CorpusFile> files, i
 
 }  // namespace
 
-Corpus::Corpus(std::vector<CorpusFile> files) : files_(std::move(files)) {
+Corpus::Corpus(std::vector<CorpusFile> files, std::string encoding)
+    : files_(std::move(files)), encoding_(std::move(encoding)) {
   for (const CorpusFile& file : files_) bytes_ += file.bytes;
 }
 
 void Corpus::require_text(std::string_view name) const {
-  if (std::ranges::any_of(files_, has_visible_text)) return;
+  if (std::ranges::any_of(files_, [&](const CorpusFile& file) { return has_visible_text(file, encoding_); })) return;
   reject("{} is empty, or holds only white space; name files with text in them", name);
 }
 
@@ -103,9 +104,9 @@ std::vector<std::string> Corpus::sample(int64_t max_bytes) const {
   if (max_bytes <= 0) return {};
   // UTF-32 with CRLF takes at most eight times the bytes of its normalized text.
   if (bytes_ / 8 <= max_bytes) {
-    if (auto whole = read_whole(files_, max_bytes)) return std::move(*whole);
+    if (auto whole = read_whole(*this, max_bytes)) return std::move(*whole);
   }
-  if (std::ranges::any_of(files_, is_compressed)) return sample_in_one_pass(files_, max_bytes);
+  if (!encoding_.empty() || std::ranges::any_of(files_, is_compressed)) return sample_in_one_pass(*this, max_bytes);
   const int64_t passages =
       std::max(ceil_div(max_bytes, kPassageBytes), std::min(kFewestPassages, ceil_div(max_bytes, kShortPassageBytes)));
   std::vector<std::string> texts;

@@ -16,12 +16,14 @@ struct CorpusFile {
 class Corpus {
  public:
   /// Files are checked as text only when they are read.
-  explicit Corpus(std::vector<CorpusFile> files);
+  explicit Corpus(std::vector<CorpusFile> files, std::string encoding = {});
 
   /// Refuses, under this name, a corpus of nothing but white space.
   void require_text(std::string_view name) const;
 
   const std::vector<CorpusFile>& files() const { return files_; }
+  /// See TextDecoder.
+  const std::string& encoding() const { return encoding_; }
   /// As stored, before encodings and line ends are normalized.
   int64_t bytes() const { return bytes_; }
 
@@ -31,6 +33,7 @@ class Corpus {
 
  private:
   std::vector<CorpusFile> files_;
+  std::string encoding_;
   int64_t bytes_ = 0;
 };
 

@@ -124,7 +124,7 @@ std::vector<Input> find_inputs(const DataPaths& named, const DataSettings& setti
     inputs.push_back(std::move(input));
   }
   for (const Input& input : inputs) {
-    if (!input.has_examples()) Corpus(input.files).require_text(input.name);
+    if (!input.has_examples()) input.corpus().require_text(input.name);
   }
   return inputs;
 }

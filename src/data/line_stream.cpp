@@ -22,7 +22,8 @@ std::string without_returns(std::string_view line) {
 
 }  // namespace
 
-LineStream::LineStream(int descriptor, std::string name) : descriptor_(descriptor), name_(std::move(name)) {
+LineStream::LineStream(int descriptor, std::string name, std::string_view encoding)
+    : descriptor_(descriptor), name_(std::move(name)), decoder_(encoding) {
   decoder_.keep_returns();
   struct stat status {};
   if (fstat(descriptor, &status) != 0) reject_unreadable(name_, errno);
@@ -91,8 +92,8 @@ std::optional<double> LineStream::share() const {
   return std::min(1.0, given * static_cast<double>(read_bytes_) / static_cast<double>(file_bytes_));
 }
 
-std::vector<std::string> read_lines(const std::filesystem::path& path) {
-  TextReader reader(path);
+std::vector<std::string> read_lines(const std::filesystem::path& path, std::string_view encoding) {
+  TextReader reader(path, 0, encoding);
   reader.keep_returns();
   std::string whole;
   while (reader.read(whole)) {

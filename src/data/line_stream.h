@@ -13,7 +13,7 @@ namespace octavo {
 class LineStream {
  public:
   /// Does not own the descriptor.
-  LineStream(int descriptor, std::string name);
+  LineStream(int descriptor, std::string name, std::string_view encoding = {});
 
   /// The next line, without its end. Nothing at the end of the text, or if the line has not come and `waits` is false.
   /// A line that is not text or is too long is an InputError, once all before it have been given.
@@ -44,6 +44,6 @@ class LineStream {
 };
 
 /// All the lines of a file, counted in the same way. It may be compressed.
-std::vector<std::string> read_lines(const std::filesystem::path& path);
+std::vector<std::string> read_lines(const std::filesystem::path& path, std::string_view encoding = {});
 
 }  // namespace octavo

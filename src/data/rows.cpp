@@ -122,7 +122,7 @@ std::unique_ptr<RowReader> RowReader::open(const fs::path& path, const RowOption
            path.string());
   }
   FieldNames names(options);
-  std::unique_ptr<RecordSource> source = format->open({path, options.skip_bad_rows}, names);
+  std::unique_ptr<RecordSource> source = format->open({path, options.skip_bad_rows, options.encoding}, names);
   return std::make_unique<Rows>(std::move(source), std::move(names), options, path);
 }
 
@@ -131,8 +131,8 @@ std::unique_ptr<RowReader> RowReader::open_parallel(const fs::path& source, cons
   for (const fs::path& path : {source, target}) {
     if (holds_rows(path)) reject("{} holds rows, not a sentence on each line; name it with --data", path.string());
   }
-  std::unique_ptr<RecordSource> lines =
-      open_parallel_text({source, options.skip_bad_rows}, {target, options.skip_bad_rows});
+  std::unique_ptr<RecordSource> lines = open_parallel_text({source, options.skip_bad_rows, options.encoding},
+                                                           {target, options.skip_bad_rows, options.encoding});
   const RowOptions settled{
       .from = options.from.empty() ? language_of_file(source) : options.from,
       .to = options.to.empty() ? language_of_file(target) : options.to,

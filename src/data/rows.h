@@ -69,6 +69,7 @@ struct RowOptions {
   std::string to;
   bool skip_bad_rows = false;
   RowUse use = RowUse::examples;
+  std::string encoding;  ///< of plain text too; see TextDecoder
 };
 
 struct RowCounts {

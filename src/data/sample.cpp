@@ -48,7 +48,7 @@ std::vector<std::string> sample_text(std::span<const Input> inputs, const Transl
       });
       lottery.finish(texts);
     } else {
-      std::ranges::move(Corpus(input.files).sample(room), std::back_inserter(texts));
+      std::ranges::move(input.corpus().sample(room), std::back_inserter(texts));
     }
   }
   return texts;

@@ -10,11 +10,12 @@
 namespace octavo {
 
 std::vector<ScoredSentence> read_scored_files(const std::filesystem::path& hypotheses,
-                                              std::span<const std::filesystem::path> references) {
+                                              std::span<const std::filesystem::path> references,
+                                              std::string_view encoding) {
   std::vector<std::filesystem::path> paths{hypotheses};
   paths.insert(paths.end(), references.begin(), references.end());
   std::vector<std::vector<std::string>> files(paths.size());
-  std::ranges::transform(paths, files.begin(), read_lines);
+  std::ranges::transform(paths, files.begin(), [&](const auto& path) { return read_lines(path, encoding); });
 
   const size_t shortest = std::ranges::min_element(files, {}, &std::vector<std::string>::size) - files.begin();
   const size_t count = files[shortest].size();

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
+#include <utility>
 
 #include "core/error.h"
+#include "data/formats/names.h"
 #include "text/utf8.h"
 
 namespace octavo {
@@ -11,123 +14,113 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr std::string_view kNotText = "a NUL byte, so this is binary or damaged, not text; repair it or leave it out";
+struct Mark {
+  std::string_view bytes;
+  std::string_view encoding;
+  size_t unit_bytes;
+};
 
-constexpr bool is_high_surrogate(char32_t unit) { return unit >= 0xd800 && unit < 0xdc00; }
-constexpr bool is_low_surrogate(char32_t unit) { return unit >= 0xdc00 && unit < 0xe000; }
+/// UTF-32's little-endian mark begins with UTF-16's, so it comes first.
+constexpr auto kMarks = std::to_array<Mark>({
+    {"\xff\xfe\0\0"sv, "UTF-32LE", 4},
+    {"\0\0\xfe\xff"sv, "UTF-32BE", 4},
+    {"\xff\xfe", "UTF-16LE", 2},
+    {"\xfe\xff", "UTF-16BE", 2},
+    {"\xef\xbb\xbf", "UTF-8", 1},
+});
 
-/// Says why a block of a file is not UTF-8 text at the offset `fault`.
-std::string diagnose(std::string_view bytes, size_t fault) {
-  // Spaces, line ends and Latin letters have a zero high byte in UTF-16, and few characters have a zero low byte.
-  std::array<size_t, 2> zeros{};
-  for (size_t at = 0; at < bytes.size(); ++at) zeros[at % 2] += bytes[at] == '\0' ? 1 : 0;
-  const auto [fewer, more] = std::ranges::minmax(zeros);
-  if (more > 1 && more > bytes.size() / 32 && fewer <= more / 16) {
-    return fmt::format("this looks like UTF-16 without a byte-order mark; convert it with `iconv -f UTF-16{} -t UTF-8`",
-                       zeros[1] > zeros[0] ? "LE" : "BE");
-  }
-  if (bytes[fault] == '\0' || more > 1) return std::string(kNotText);
-  return fmt::format(
-      "invalid UTF-8 (byte {:#04x}); convert the file from its encoding, as with `iconv -f WINDOWS-1252 -t UTF-8`, or "
-      "drop the bad bytes with `iconv -c -f UTF-8 -t UTF-8`",
-      static_cast<uint8_t>(bytes[fault]));
-}
+constexpr std::string_view kNotText =
+    "a NUL byte, so this is binary or damaged, not text; repair it or leave it out, or for UTF-16 data without a "
+    "byte-order mark pass `--encoding utf-16le`";
 
 }  // namespace
 
-void TextDecoder::find_encoding() {
-  // UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-  static constexpr auto kEncodings = std::to_array<Encoding>({
-      {"\xff\xfe\0\0"sv, "UTF-32", 4, false},
-      {"\0\0\xfe\xff"sv, "UTF-32", 4, true},
-      {"\xff\xfe", "UTF-16", 2, false},
-      {"\xfe\xff", "UTF-16", 2, true},
-      {"\xef\xbb\xbf", "UTF-8", 1, false},
-      {"", "UTF-8", 1, false},
-  });
-  const auto may_come = [&](const Encoding& one) {
-    return one.mark.size() > raw_.size() && one.mark.starts_with(raw_);
-  };
-  if (!at_end_ && std::ranges::any_of(kEncodings, may_come)) return;
-  encoding_ = &*std::ranges::find_if(kEncodings, [&](const Encoding& one) { return raw_.starts_with(one.mark); });
-  raw_.erase(0, encoding_->mark.size());
+TextDecoder::TextDecoder(std::string_view encoding) { open(encoding); }
+
+void TextDecoder::open(std::string_view encoding) {
+  encoding_ = encoding.empty() ? "UTF-8" : replace_invalid_utf8(encoding);
+  converter_.reset();
+  if (is_one_of(fold_name(encoding_), " utf-8 utf8 ")) return;
+  iconv_t converter = iconv_open("UTF-8", encoding_.c_str());
+  if (reinterpret_cast<intptr_t>(converter) == -1) {
+    reject("the encoding {} is unknown; name one that `iconv -l` lists, such as windows-1252", quote(encoding_));
+  }
+  converter_.reset(converter);
+}
+
+void TextDecoder::read_mark() {
+  const auto may_come = [&](const Mark& one) { return one.bytes.size() > raw_.size() && one.bytes.starts_with(raw_); };
+  if (!at_end_ && std::ranges::any_of(kMarks, may_come)) return;
+  has_begun_ = true;
+  const auto mark = std::ranges::find_if(kMarks, [&](const Mark& one) { return raw_.starts_with(one.bytes); });
+  if (mark == kMarks.end()) return;
+  open(mark->encoding);
+  mark_bytes_ = mark->bytes.size();
+  unit_bytes_ = mark->unit_bytes;
+  raw_.erase(0, mark_bytes_);
 }
 
 void TextDecoder::add(std::string_view bytes, bool at_end) {
   raw_ += bytes;
   at_end_ = at_end;
-  if (encoding_ == nullptr) find_encoding();
+  if (!has_begun_) read_mark();
 }
 
 void TextDecoder::restart(std::string_view bytes) {
   raw_ = bytes;
-  if (encoding_->unit_bytes == 1) raw_.erase(raw_.begin(), std::ranges::find_if_not(raw_, is_continuation_byte));
-  if (encoding_->unit_bytes == 2 && raw_.size() >= 2 && is_low_surrogate(unit_at(0))) raw_.erase(0, 2);
+  may_be_inside_character_ = true;
+}
+
+TextDecoder::Stop TextDecoder::convert(std::string_view& bytes, std::string& text) {
+  if (!converter_) {
+    const size_t valid = find_invalid_utf8(bytes).value_or(bytes.size());
+    text += bytes.substr(0, valid);
+    bytes.remove_prefix(valid);
+    return bytes.empty() ? Stop::none : bytes.size() < kLongestCharacter ? Stop::incomplete : Stop::invalid;
+  }
+  // Some encodings hold a letter back for an accent that may follow, until a call with no input.
+  for (bool flushes = false;;) {
+    std::array<char, 1 << 14> block;
+    char* in = const_cast<char*>(bytes.data());  // NOLINT(*-const-cast): iconv only reads it
+    char* out = block.data();
+    size_t in_left = bytes.size();
+    size_t out_left = block.size();
+    const bool stopped = iconv(converter_.get(), flushes ? nullptr : &in, &in_left, &out, &out_left) == SIZE_MAX;
+    const int cause = stopped ? errno : 0;
+    text.append(block.data(), out);
+    bytes.remove_prefix(bytes.size() - in_left);
+    if (cause == E2BIG) continue;
+    if (stopped) return cause == EINVAL ? Stop::incomplete : Stop::invalid;
+    if (!at_end_ || std::exchange(flushes, true)) return Stop::none;
+  }
 }
 
 void TextDecoder::decode(std::string& text) {
-  if (encoding_ == nullptr) return;
+  if (!has_begun_ || !fault_.empty()) return;
   const size_t from = text.size();
-  if (encoding_->unit_bytes > 1) {
-    decode_wide(text);
-  } else if (marks_faults_) {
-    decode_marking_faults(text);
-  } else {
-    decode_utf8(text);
+  const bool marks = marks_faults_ && !converter_;
+  std::string_view rest = raw_;
+  for (Stop stop = convert(rest, text); stop == Stop::invalid || (stop == Stop::incomplete && at_end_);
+       stop = convert(rest, text)) {
+    const bool is_cut_off =
+        may_be_inside_character_ && text.size() == from && raw_.size() - rest.size() + unit_bytes_ < kLongestCharacter;
+    if (!is_cut_off && !marks) {
+      fault_ = fmt::format(
+          "invalid {}{} (byte {:#04x}); save the file as UTF-8, or for data name its encoding, as in `--encoding "
+          "windows-1252`",
+          stop == Stop::incomplete && converter_ ? "or truncated " : "", encoding_, static_cast<uint8_t>(rest.front()));
+      break;
+    }
+    if (!is_cut_off) text += '\0';
+    rest.remove_prefix(std::min(unit_bytes_, rest.size()));
+  }
+  may_be_inside_character_ = false;
+  raw_.erase(0, raw_.size() - rest.size());
+  if (const size_t nul = marks ? std::string::npos : text.find('\0', from); nul != std::string::npos) {
+    text.resize(nul);
+    fault_ = kNotText;
   }
   normalize(text, from);
-}
-
-void TextDecoder::decode_utf8(std::string& text) {
-  const size_t nul = raw_.find('\0');
-  const size_t valid = std::min(nul, find_invalid_utf8(raw_).value_or(raw_.size()));
-  const bool may_go_on = !at_end_ && valid != nul && raw_.size() - valid < kLongestCharacter;
-  text.append(raw_, 0, valid);
-  if (valid < raw_.size() && !may_go_on) fault_ = diagnose(raw_, valid);
-  raw_.erase(0, valid);
-}
-
-void TextDecoder::decode_marking_faults(std::string& text) {
-  size_t valid = 0;
-  while (valid < raw_.size()) {
-    valid += find_invalid_utf8(std::string_view(raw_).substr(valid)).value_or(raw_.size() - valid);
-    if (raw_.size() - valid < (at_end_ ? 1 : kLongestCharacter)) break;
-    raw_[valid++] = '\0';
-  }
-  text.append(raw_, 0, valid);
-  raw_.erase(0, valid);
-}
-
-char32_t TextDecoder::unit_at(size_t at) const {
-  char32_t unit = 0;
-  for (size_t i = 0; i < encoding_->unit_bytes; ++i) {
-    unit = unit << 8 | static_cast<uint8_t>(raw_[at + (encoding_->big_endian ? i : encoding_->unit_bytes - 1 - i)]);
-  }
-  return unit;
-}
-
-void TextDecoder::decode_wide(std::string& text) {
-  const auto invalid = [&] {
-    return fmt::format("invalid or truncated {0}; drop the bad bytes with `iconv -c -f {0} -t UTF-8`", encoding_->name);
-  };
-  size_t at = 0;
-  while (at + encoding_->unit_bytes <= raw_.size()) {
-    char32_t character = unit_at(at);
-    size_t length = encoding_->unit_bytes;
-    if (length == 2 && is_high_surrogate(character)) {
-      length = 4;
-      if (at + length > raw_.size()) break;
-      const char32_t low = unit_at(at + 2);
-      if (is_low_surrogate(low)) character = 0x10000 + ((character - 0xd800) << 10) + (low - 0xdc00);
-    }
-    if (character == 0) fault_ = kNotText;
-    if (character > 0x10ffff || is_high_surrogate(character) || is_low_surrogate(character)) fault_ = invalid();
-    if (!fault_.empty()) return;
-    append_utf8(character, text);
-    at += length;
-  }
-  raw_.erase(0, at);
-  if (at_end_ && !raw_.empty()) fault_ = invalid();
 }
 
 void TextDecoder::normalize(std::string& text, size_t from) {
@@ -141,6 +134,16 @@ void TextDecoder::normalize(std::string& text, size_t from) {
     text.resize(kept);
   }
   line_ += std::ranges::count(std::string_view(text).substr(from), '\n');
+}
+
+std::string decode_text(std::string_view bytes, std::string_view encoding, std::string_view name) {
+  TextDecoder decoder(encoding);
+  decoder.keep_returns();
+  decoder.add(bytes, true);
+  std::string text;
+  decoder.decode(text);
+  if (!decoder.fault().empty()) reject("{}, line {}: {}", name, decoder.line(), decoder.fault());
+  return text;
 }
 
 }  // namespace octavo

@@ -11,12 +11,13 @@ constexpr size_t kBlockBytes = size_t{1} << 16;
 
 }  // namespace
 
-TextReader::TextReader(const std::filesystem::path& path, int64_t offset) : file_(path) {
+TextReader::TextReader(const std::filesystem::path& path, int64_t offset, std::string_view encoding)
+    : file_(path), decoder_(encoding) {
   const std::string start = read_longest_character();
   decoder_.add(start, start.size() < TextDecoder::kLongestCharacter);
-  if (offset <= std::ssize(decoder_.encoding().mark)) return;
+  if (offset <= static_cast<int64_t>(decoder_.mark_bytes())) return;
   from_start_ = false;
-  file_.seek(offset - offset % static_cast<int64_t>(decoder_.encoding().unit_bytes));
+  file_.seek(offset - offset % static_cast<int64_t>(decoder_.unit_bytes()));
   decoder_.restart(read_longest_character());
 }
 

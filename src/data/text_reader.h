@@ -10,12 +10,12 @@
 namespace octavo {
 
 /// Streams a text file as valid UTF-8 with LF line ends and no byte-order mark, however it was saved or compressed.
-/// A file that is not text, or whose encoding would have to be guessed, is an InputError that names the line.
+/// A file that is not text in its encoding is an InputError that names the line.
 class TextReader {
  public:
   /// Starts at the character nearest to the byte `offset`. In a compressed file that counts unpacked bytes, all of
-  /// which are read.
-  explicit TextReader(const std::filesystem::path& path, int64_t offset = 0);
+  /// which are read. A text with a named encoding (see TextDecoder) can be read only from its start.
+  explicit TextReader(const std::filesystem::path& path, int64_t offset = 0, std::string_view encoding = {});
 
   /// Appends the whole characters of the next 64 KiB of the file. False if there were no more.
   bool read(std::string& text);

@@ -114,6 +114,7 @@ TokenStream TokenStream::open(const Corpus& corpus, const CacheRecipe& recipe, c
   Checksum key;
   key.add(recipe.key);
   key.add(version.hex());
+  key.add(corpus.encoding());
   const fs::path entry = cache_folder / recipe.folder / key.hex();
   try {
     return {entry / kFileName, open_or_build(corpus, version, recipe, entry)};

@@ -30,7 +30,8 @@ struct Chunk {
 /// Cuts files into chunks that encode as the whole files do.
 class Chunker {
  public:
-  Chunker(const Corpus& corpus, const Tokenizer& tokenizer) : files_(corpus.files()), tokenizer_(tokenizer) {}
+  Chunker(const Corpus& corpus, const Tokenizer& tokenizer)
+      : files_(corpus.files()), encoding_(corpus.encoding()), tokenizer_(tokenizer) {}
 
   /// Empty at the end of the corpus.
   std::vector<Chunk> next_batch(size_t bytes) {
@@ -46,7 +47,7 @@ class Chunker {
 
  private:
   Chunk next_chunk() {
-    if (!reader_) reader_.emplace(files_.front().path);
+    if (!reader_) reader_.emplace(files_.front().path, 0, encoding_);
     for (size_t wanted = kChunkBytes;; wanted *= 2) {
       while (text_.size() <= wanted) {
         if (!reader_->read(text_)) return finish_file();
@@ -72,6 +73,7 @@ class Chunker {
   }
 
   std::span<const CorpusFile> files_;  ///< those not yet finished
+  std::string encoding_;
   const Tokenizer& tokenizer_;
   std::optional<TextReader> reader_;
   std::string text_;

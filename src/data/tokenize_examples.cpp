@@ -122,7 +122,7 @@ ExampleFile open_examples(const Input& input, const ExampleEncoder& encoder,
                           const std::filesystem::path& cache_folder) {
   const CacheRecipe recipe{kFolderName, key_of(input, encoder), INT32_MAX,
                            [&](TokenFileWriter& out) { return Builder(input, encoder, out).run(); }};
-  return ExampleFile(TokenStream::open(Corpus(input.files), recipe, cache_folder));
+  return ExampleFile(TokenStream::open(input.corpus(), recipe, cache_folder));
 }
 
 }  // namespace octavo

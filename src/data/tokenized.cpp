@@ -41,7 +41,7 @@ std::vector<TokenizedInput> tokenize_inputs(std::span<const Input> inputs, const
       }
       if (input.both_directions && summary.pairs.empty()) warn("{} has no translations to reverse", input.name);
     } else {
-      next.text = std::make_shared<TokenStream>(TokenStream::open(Corpus(input.files), tokenizer, cache_folder));
+      next.text = std::make_shared<TokenStream>(TokenStream::open(input.corpus(), tokenizer, cache_folder));
     }
   }
   return tokenized;

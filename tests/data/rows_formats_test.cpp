@@ -125,7 +125,11 @@ TEST_F(Memories, TheDeclaredEncodingCountsUnlessItIsAnotherFormOfUnicode) {
   expect_rows(read("a.tmx", declared("ISO-8859-1", "\xe4")), {"en-US>de-DE: a | ä"});
   expect_rows(read("a.tmx", declared("windows-1252", "\x80\xe4")), {"en-US>de-DE: a | €ä"});
   expect_rows(read("a.tmx", declared("UTF-16", "ä")), {"en-US>de-DE: a | ä"});
-  expect_parts(refusal("a.tmx", declared("Shift_JIS", "a")), {"line 1", "iconv"});
+  expect_rows(read("a.tmx", declared("Shift_JIS", "\x8a\x43")), {"en-US>de-DE: a | 海"});
+  expect_parts(refusal("a.tmx", declared("Klingon", "a")), {"a.tmx, line 1", "'Klingon' is unknown"});
+  options.encoding = "koi8-r";
+  expect_rows(read("a.tmx", declared("UTF-8", "\xd1")), {"en-US>de-DE: a | я"});
+  expect_rows(read("a.tmx", declared("ISO-8859-1", "\xe4")), {"en-US>de-DE: a | ä"});
 }
 
 TEST_F(Memories, EntitiesAreSmallAndOfThisFile) {

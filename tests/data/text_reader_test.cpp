@@ -26,8 +26,8 @@ std::string stored(const std::basic_string<Unit>& text, bool big_endian) {
 
 class ReadingText : public FolderTest {
  protected:
-  std::string read(std::string_view bytes, int64_t offset = 0) const {
-    TextReader reader(put(at("a.txt"), bytes), offset);
+  std::string read(std::string_view bytes, int64_t offset = 0, std::string_view encoding = {}) const {
+    TextReader reader(put(at("a.txt"), bytes), offset, encoding);
     std::string text;
     while (reader.read(text)) {
     }
@@ -48,6 +48,19 @@ TEST_F(ReadingText, EveryWayOfSavingGivesTheCleanText) {
   EXPECT_EQ(read("a"), "a");
 }
 
+TEST_F(ReadingText, ANamedEncodingCountsUnlessAMarkDeclaresAnother) {
+  EXPECT_EQ(read("\x80 caf\xe9\r\n", 0, "windows-1252"), "€ café\n");
+  EXPECT_EQ(read(stored(u"é海🌊"s, true), 0, "utf-16be"), "é海🌊");
+  EXPECT_EQ(read("\ufeffé", 0, "windows-1252"), "é");
+  EXPECT_EQ(read("a", 0, "windows-1258"), "a") << "which waits for an accent after each letter";
+  for (size_t length = 65'536; length < 65'542; ++length) {
+    const std::string start(length, 'a');
+    EXPECT_TRUE(read(start + "\x8a\x43z", 0, "Shift_JIS") == start + "海z") << length;
+  }
+  EXPECT_THAT([&] { read("a\n\x81", 0, "windows-1252"); }, rejects("line 2", "invalid windows-1252", "0x81"));
+  EXPECT_THAT([&] { read("a", 0, "klingon"); }, rejects("'klingon' is unknown"));
+}
+
 TEST_F(ReadingText, CharactersAndLineEndsMayStraddleBlocks) {
   for (size_t length = 65'528; length < 65'544; ++length) {
     const std::string start(length, 'a');
@@ -63,11 +76,11 @@ TEST_F(ReadingText, AnOffsetInsideACharacterSkipsIt) {
 }
 
 TEST_F(ReadingText, FaultsAreRefusedByLine) {
-  EXPECT_THAT([&] { read("one\r\ntwo\rcaf\xe9 noir"); }, rejects("a.txt, line 3", "0xe9", "iconv -f WINDOWS-1252"));
+  EXPECT_THAT([&] { read("one\r\ntwo\rcaf\xe9 noir"); }, rejects("a.txt, line 3", "0xe9", "--encoding windows-1252"));
   EXPECT_THAT([&] { read("one\ncut \xf0\x9f"); }, rejects("line 2", "invalid UTF-8"));
   EXPECT_THAT([&] { read("one\ntwo\0 three"s); }, rejects("line 2", "binary"));
-  EXPECT_THAT([&] { read(stored(u"one two"s, false)); }, rejects("line 1", "iconv -f UTF-16LE"));
-  EXPECT_THAT([&] { read(stored(u"één twee"s, true)); }, rejects("line 1", "iconv -f UTF-16BE"));
+  EXPECT_THAT([&] { read(stored(u"one two"s, false)); }, rejects("line 1", "--encoding utf-16le"));
+  EXPECT_THAT([&] { read(stored(u"één twee"s, true)); }, rejects("line 1", "UTF-16"));
   EXPECT_THAT([&] { read(stored(u"\ufeffa\nb\xd800z"s, false)); }, rejects("line 2", "UTF-16"));
   EXPECT_THAT([&] { read(stored(u"\ufeffa"s, false) + 'b'); }, rejects("truncated UTF-16"));
   EXPECT_THAT([&] { read(stored(U"\ufeff\x110000"s, true)); }, rejects("UTF-32"));

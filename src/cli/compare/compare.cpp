@@ -125,7 +125,7 @@ int compare_command(Arguments arguments) {
   if (operands.size() > 1) options.candidates.push_back(operands.back());
   flags.require("out");
   require_own_folder(FolderKind::comparison, settings.out);
-  if (flags.given("choices")) options.exam.choices = read_choices(options.choices);
+  if (flags.given("choices")) options.exam.choices = read_choices(options.choices, settings.data.rows.encoding);
 
   const bool trains = operands.empty() && options.candidates.empty();
   if (trains) {

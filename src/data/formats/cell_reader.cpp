@@ -37,7 +37,7 @@ void split_line(std::string_view line, char separator, std::vector<std::string>&
 }
 
 CellReader::CellReader(const RowFile& file, Dialect dialect)
-    : lines_(file.path, file.skip_bad_rows), dialect_(dialect) {
+    : lines_(file.path, file.skip_bad_rows, file.encoding), dialect_(dialect) {
   csv_init(&parser_, CSV_STRICT);
   csv_set_delim(&parser_, dialect.separator);
   csv_set_space_func(&parser_, dialect.padded ? is_padding : is_nothing);

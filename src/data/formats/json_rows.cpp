@@ -31,7 +31,7 @@ bool pass_and_find_rows(JsonCursor& cursor) {
 /// If the file is one object that is no row, but holds an array of objects, the offset of that array.
 std::optional<int64_t> find_wrapped_rows(const RowFile& file, const FieldNames& fields) {
   constexpr size_t kMostNamed = 8;
-  JsonCursor cursor(file.path, file.skip_bad_rows);
+  JsonCursor cursor(file.path, file.skip_bad_rows, file.encoding);
   if (cursor.next_after(kSpace) != '{') return std::nullopt;
   cursor.skip(1);
   std::vector<std::string> arrays;
@@ -85,7 +85,7 @@ bool holds_columns(const Value& record, const FieldNames& fields) {
 class JsonRows final : public RecordSource {
  public:
   JsonRows(const RowFile& file, const FieldNames& fields, bool named_as_lines)
-      : name_(file.path), fields_(fields), cursor_(file.path, file.skip_bad_rows) {
+      : name_(file.path), fields_(fields), cursor_(file.path, file.skip_bad_rows, file.encoding) {
     by_line_ = named_as_lines && !spans_lines(cursor_.peek());
     if (const std::optional<int64_t> offset = by_line_ ? std::nullopt : find_wrapped_rows(file, fields)) {
       wrapped_ = true;

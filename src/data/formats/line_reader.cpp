@@ -6,7 +6,8 @@
 
 namespace octavo {
 
-LineReader::LineReader(const std::filesystem::path& path, bool mark_faults) : reader_(path) {
+LineReader::LineReader(const std::filesystem::path& path, bool mark_faults, std::string_view encoding)
+    : reader_(path, 0, encoding) {
   if (mark_faults) reader_.mark_faults();
 }
 

@@ -14,7 +14,7 @@ namespace octavo {
 class LineReader {
  public:
   /// With `mark_faults`, invalid text is left for check_row_text to find, and so costs only its row.
-  LineReader(const std::filesystem::path& path, bool mark_faults);
+  LineReader(const std::filesystem::path& path, bool mark_faults, std::string_view encoding = {});
 
   /// Before any reading: makes carriage returns part of a line.
   void keep_returns() { reader_.keep_returns(); }

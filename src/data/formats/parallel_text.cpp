@@ -9,7 +9,7 @@ namespace octavo {
 namespace {
 
 bool has_line_feed(const RowFile& file) {
-  TextReader reader(file.path);
+  TextReader reader(file.path, 0, file.encoding);
   if (file.skip_bad_rows) reader.mark_faults();
   reader.keep_returns();
   for (std::string text; reader.read(text); text.clear()) {
@@ -47,7 +47,7 @@ class ParallelText final : public RecordSource {
 
  private:
   struct Side {
-    explicit Side(const RowFile& file) : name(file.path), reader(file.path, file.skip_bad_rows) {
+    explicit Side(const RowFile& file) : name(file.path), reader(file.path, file.skip_bad_rows, file.encoding) {
       // Corpora are aligned by LF, so a stray CR in a sentence must not shift the pairs after it.
       if (has_line_feed(file)) reader.keep_returns();
     }

@@ -10,7 +10,7 @@ void reject_long_row() { reject_row("the row is longer than {} MiB; split it", k
 void check_row_text(std::string_view text) {
   if (text.size() > kMaxRowBytes) reject_long_row();
   if (text.find('\0') != std::string_view::npos) {
-    reject_row("invalid UTF-8 or a NUL byte; convert the file from its encoding with `iconv -t UTF-8`");
+    reject_row("invalid UTF-8 or a NUL byte; name the file's encoding, as in `--encoding windows-1252`");
   }
 }
 

@@ -13,6 +13,7 @@ namespace octavo {
 struct RowFile {
   std::filesystem::path path;
   bool skip_bad_rows;
+  std::string encoding;
 };
 
 std::unique_ptr<RecordSource> open_json(const RowFile& file, const FieldNames& fields);

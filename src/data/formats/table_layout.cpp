@@ -39,7 +39,7 @@ Sample take_sample(const RowFile& file, Dialect dialect, int64_t below_line) {
 /// From Excel's first line "sep=;".
 std::optional<char> declared_separator(const RowFile& file) {
   std::string line;
-  LineReader(file.path, file.skip_bad_rows).read_line(line);
+  LineReader(file.path, file.skip_bad_rows, file.encoding).read_line(line);
   std::erase(line, '"');
   if (line.size() < 5 || line[4] <= '\0' || line.find_first_not_of(std::string{line[4], ' '}, 4) != std::string::npos) {
     return std::nullopt;

@@ -25,7 +25,7 @@ std::string_view attribute(const char** attributes, std::string_view name) {
 
 class TmxRows final : public RecordSource, XmlReader {
  public:
-  explicit TmxRows(const RowFile& file) : XmlReader(file.path), name_(file.path) {}
+  explicit TmxRows(const RowFile& file) : XmlReader(file.path, file.encoding), name_(file.path) {}
 
   bool next(Value& record) override {
     while (ready_.empty()) {

@@ -1,64 +1,43 @@
 #include "data/formats/xml_reader.h"
 
-#include <iconv.h>
-
-#include <algorithm>
-#include <cerrno>
 #include <new>
 
 #include "data/formats/names.h"
 #include "data/formats/record.h"
-#include "text/utf8.h"
 
 namespace octavo {
 namespace {
 
-constexpr size_t kBlockBytes = size_t{1} << 16;
 constexpr size_t kLongestDeclaration = 256;
 constexpr size_t kMaxTagBytes = size_t{4} << 20;
 constexpr size_t kMaxEntityBytes = 256;
 
 /// Editors save a file in another form of Unicode and leave its declaration, so that counts only for other encodings.
-/// Without a byte-order mark, the library also tells UTF-16 by its first character.
-bool needs_own_decoding(const std::filesystem::path& path) {
+std::string encoding_of(const std::filesystem::path& path, std::string_view named) {
   std::string start(kLongestDeclaration, '\0');
   start.resize(ByteReader(path).read(start));
-  if (start.starts_with(std::string{'<', '\0'}) || start.starts_with(std::string{'\0', '<'})) return true;
-  if (!start.starts_with("<?xml")) return false;
-  const std::string declaration = fold_name(replace_invalid_utf8(start.substr(0, start.find("?>"))));
-  return declaration.find("encoding") != std::string::npos && declaration.find("utf") == std::string::npos;
-}
-
-/// Describes an encoding of one byte a character, such as windows-1252.
-int describe_encoding(void* /*unused*/, const char* name, XML_Encoding* encoding) {
-  iconv_t converter = iconv_open("WCHAR_T", name);
-  if (reinterpret_cast<intptr_t>(converter) == -1) return XML_STATUS_ERROR;
-  bool single_bytes = true;
-  for (int code = 0; code < 256; ++code) {
-    char byte = static_cast<char>(code);
-    int character = -1;  // wchar_t is signed only on some processors
-    char* in = &byte;
-    char* out = reinterpret_cast<char*>(&character);
-    size_t in_left = 1;
-    size_t out_left = sizeof(character);
-    const bool failed = iconv(converter, &in, &in_left, &out, &out_left) == static_cast<size_t>(-1);
-    single_bytes = single_bytes && !(failed && errno == EINVAL);
-    iconv(converter, nullptr, nullptr, &out, &out_left);  // some hold a letter back, for an accent that may follow
-    encoding->map[code] = character;
+  const std::unique_ptr<XML_ParserStruct, decltype(&XML_ParserFree)> parser(XML_ParserCreate("UTF-8"), XML_ParserFree);
+  if (!parser) throw std::bad_alloc();
+  std::string declared;
+  XML_SetUserData(parser.get(), &declared);
+  XML_SetXmlDeclHandler(parser.get(), [](void* found, const char* /*version*/, const char* encoding, int /*alone*/) {
+    if (encoding != nullptr) *static_cast<std::string*>(found) = encoding;
+  });
+  XML_Parse(parser.get(), start.data(), static_cast<int>(start.size()), 0);
+  if (declared.empty() || fold_name(declared).starts_with("utf")) return std::string(named);
+  try {
+    const TextDecoder known(declared);
+  } catch (const InputError& error) {
+    reject("{}, line 1: {}", path.string(), error.what());
   }
-  iconv_close(converter);
-  return single_bytes ? XML_STATUS_OK : XML_STATUS_ERROR;
+  return declared;
 }
 
 }  // namespace
 
-XmlReader::XmlReader(const std::filesystem::path& path) : name_(path) {
-  if (needs_own_decoding(path)) {
-    declared_.emplace(path);
-  } else {
-    unicode_.emplace(path);
-  }
-  parser_.reset(XML_ParserCreate(unicode_ ? "UTF-8" : nullptr));
+XmlReader::XmlReader(const std::filesystem::path& path, std::string_view encoding)
+    : name_(path), reader_(path, 0, encoding_of(path, encoding)) {
+  parser_.reset(XML_ParserCreate("UTF-8"));
   if (!parser_) throw std::bad_alloc();
   set_handlers();
 }
@@ -79,7 +58,6 @@ void XmlReader::guarded(void* reader, const Handler& handler) {
 void XmlReader::set_handlers() {
   XML_Parser parser = parser_.get();
   XML_SetUserData(parser, this);
-  XML_SetUnknownEncodingHandler(parser, describe_encoding, nullptr);
   XML_SetStartElementHandler(parser, [](void* reader, const char* element, const char** attributes) {
     guarded(reader, [&](XmlReader& self) {
       if (++self.depth_ > kMaxRowDepth)
@@ -116,20 +94,12 @@ void XmlReader::set_handlers() {
 bool XmlReader::advance() {
   if (at_end_) return false;
   std::string block;
-  if (unicode_) {
-    unicode_->read(block);
-  } else {
-    block.resize(kBlockBytes);
-    block.resize(declared_->read(block));
-  }
+  reader_.read(block);
   at_end_ = block.empty();
   bytes_since_event_ += block.size();
   const XML_Status status = XML_Parse(parser_.get(), block.data(), static_cast<int>(block.size()), at_end_ ? 1 : 0);
   if (error_) std::rethrow_exception(error_);
   const XML_Error code = XML_GetErrorCode(parser_.get());
-  if (code == XML_ERROR_UNKNOWN_ENCODING) {
-    refuse("the declared encoding is not read; convert the file with `iconv -t UTF-8`, and declare that");
-  }
   if (status != XML_STATUS_OK) {
     refuse(fmt::format("invalid XML ({}); repair the file, or export it again",
                        at_end_ ? "it ends early" : XML_ErrorString(code)));

@@ -7,19 +7,18 @@
 #include <exception>
 #include <filesystem>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 
 #include "data/text_reader.h"
-#include "io/byte_reader.h"
 
 namespace octavo {
 
 /// Streams an XML file to a subclass. It opens no other file, and bounds nesting, tags and entities.
 class XmlReader {
  public:
-  explicit XmlReader(const std::filesystem::path& path);
+  /// `encoding` is for a file that declares none but a form of Unicode.
+  XmlReader(const std::filesystem::path& path, std::string_view encoding);
   XmlReader(const XmlReader&) = delete;
   XmlReader& operator=(const XmlReader&) = delete;
   virtual ~XmlReader() = default;
@@ -47,8 +46,7 @@ class XmlReader {
   static void guarded(void* reader, const Handler& handler);
 
   std::string name_;
-  std::optional<TextReader> unicode_;
-  std::optional<ByteReader> declared_;  ///< in its place, for a file that declares another encoding
+  TextReader reader_;
   std::unique_ptr<XML_ParserStruct, decltype(&XML_ParserFree)> parser_{nullptr, XML_ParserFree};
   std::exception_ptr error_;
   size_t depth_ = 0;
