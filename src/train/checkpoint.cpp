@@ -30,7 +30,9 @@ json to_json(const RunState& state) {
            {"sequence", state.sequence},
            {"rows_per_step", state.rows_per_step},
            {"data_fingerprint", state.data_fingerprint},
-           {"valid_fingerprint", state.valid_fingerprint}};
+           {"valid_fingerprint", state.valid_fingerprint},
+           {"data_rules", state.data_rules}};
+  if (state.steps_per_epoch) out["steps_per_epoch"] = *state.steps_per_epoch;
   if (state.loss) out["loss"] = *state.loss;
   if (state.best) out["best"] = {{"step", state.best->step}, {"loss", state.best->loss}};
   if (!state.first_day.empty()) out["first_day"] = state.first_day;
@@ -55,7 +57,9 @@ RunState from_json(const json& in) {
                  .lora = in.value("lora", ""),
                  .base_fingerprint = in.value("base_fingerprint", ""),
                  .data_fingerprint = in.at("data_fingerprint"),
-                 .valid_fingerprint = in.at("valid_fingerprint")};
+                 .valid_fingerprint = in.at("valid_fingerprint"),
+                 .data_rules = in.value("data_rules", int64_t{1})};
+  if (in.contains("steps_per_epoch")) state.steps_per_epoch = in["steps_per_epoch"].get<double>();
   if (in.contains("loss")) state.loss = in["loss"].get<double>();
   if (in.contains("best")) state.best = {in["best"].at("step"), in["best"].at("loss")};
   if (in.contains("asked_vocabulary")) state.asked_vocabulary = in["asked_vocabulary"].get<int64_t>();

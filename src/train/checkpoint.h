@@ -40,6 +40,9 @@ struct RunState {
   std::string base_fingerprint;  ///< of the frozen weights, or of DPO's reference
   std::string data_fingerprint;
   std::string valid_fingerprint;  ///< a change only forgets `best`
+  /// Of the rules by which files became its examples. A run that began under older ones goes on under the present.
+  int64_t data_rules = 1;
+  std::optional<double> steps_per_epoch;  ///< as first planned, once the examples have changed under the run
 };
 
 /// A file of the checkpoint is missing, cut short or altered.
