@@ -29,8 +29,6 @@ std::string explain(int code) {
     case EROFS: return "the file system is read-only; use a folder on another one";
     case ELOOP: return "its symbolic links form a loop; repair or remove them";
     case EMFILE: return "too many files are open; raise `ulimit -n`";
-    case ENOLCK:
-    case ENOSYS: return cause + "; use another file system, or mount this one with support for flock";
     default: return cause + "; check the path and its disk";
   }
 }
@@ -46,6 +44,7 @@ Descriptor Descriptor::for_reading(const std::filesystem::path& path) {
 }
 
 Descriptor Descriptor::for_writing(const std::filesystem::path& path, int flags) {
+  occupy_standard_streams();  // a program that embeds Octavo may close one at any time
   Descriptor file(open(path.c_str(), flags | O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
   if (file.get() < 0) fail_to("write", path, errno);
   return file;
@@ -53,6 +52,14 @@ Descriptor Descriptor::for_writing(const std::filesystem::path& path, int flags)
 
 Descriptor::~Descriptor() {
   if (number_ >= 0) close(number_);
+}
+
+void occupy_standard_streams() {
+  for (;;) {
+    Descriptor null(open("/dev/null", O_RDWR));
+    if (null.get() < 0 || null.get() > STDERR_FILENO) return;
+    null.release();
+  }
 }
 
 void reject_unreadable(const std::filesystem::path& path, int code) {

@@ -29,6 +29,10 @@ class Descriptor {
   int number_;
 };
 
+/// Opens /dev/null as each standard stream that is closed. Otherwise the next file to be opened would take the stream's
+/// number, and receive all that is printed.
+void occupy_standard_streams();
+
 /// Throws an InputError with the cause and the remedy for the errno value `code`.
 [[noreturn]] void reject_unreadable(const std::filesystem::path& path, int code);
 

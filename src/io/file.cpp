@@ -8,6 +8,7 @@
 #include <cstdio>
 
 #include "core/error.h"
+#include "io/staged_folder.h"
 #include "io/temporary.h"
 
 namespace octavo {
@@ -86,10 +87,9 @@ void FileWriter::write(std::span<const std::byte> bytes) {
 
 void FileWriter::finish() { sync_and_close(file_, path_); }
 
-StagedFile::StagedFile(fs::path target)
-    : target_(std::move(target)),
-      staged_(temporary_beside(target_)),
-      file_(open(staged_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
+StagedFile::StagedFile(fs::path target) : target_(std::move(target)), staged_(temporary_beside(target_)) {
+  occupy_standard_streams();
+  file_ = Descriptor(open(staged_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (file_.get() < 0) fail_to("write", target_, errno);
 }
 
@@ -115,6 +115,7 @@ OutputFile::OutputFile(fs::path path) : path_(std::move(path)) {
   } else if (fs::exists(own) && !fs::is_regular_file(own)) {
     file_ = Descriptor::for_writing(path_, 0);
   } else {
+    remove_abandoned(folder_of(path_));
     staged_.emplace(path_);
   }
 }

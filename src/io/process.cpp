@@ -30,6 +30,7 @@ namespace {
 Process::Process(const std::vector<std::string>& command) {
   std::vector<char*> words(command.size() + 1);
   for (size_t index = 0; index < command.size(); ++index) words[index] = const_cast<char*>(command[index].c_str());
+  occupy_standard_streams();
   std::array<int, 2> in{-1, -1};
   std::array<int, 2> out{-1, -1};
   const bool has_pipes = pipe2(in.data(), O_CLOEXEC) == 0 && pipe2(out.data(), O_CLOEXEC) == 0;

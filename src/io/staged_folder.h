@@ -2,6 +2,8 @@
 
 #include <filesystem>
 
+#include "io/owner.h"
+
 namespace octavo {
 
 /// A folder that appears whole or not at all. Until commit() it is a hidden sibling, which the destructor removes.
@@ -24,6 +26,7 @@ class StagedFolder {
  private:
   std::filesystem::path target_;
   std::filesystem::path staged_;
+  Heartbeat heartbeat_;
 };
 
 /// No half-deleted folder is ever seen under this name. A missing folder is no error.
@@ -32,5 +35,8 @@ void remove_folder_atomically(const std::filesystem::path& path);
 /// Removes the hidden temporaries that a killed process left in `parent`, and puts back a folder that it had moved
 /// aside but not yet replaced. The caller holds the folder's lock, or this would take a live process's files.
 void remove_leftovers(const std::filesystem::path& parent);
+
+/// The same for a folder that has no lock: it removes only the temporaries of processes that have ended.
+void remove_abandoned(const std::filesystem::path& parent);
 
 }  // namespace octavo

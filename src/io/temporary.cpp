@@ -1,8 +1,6 @@
 #include "io/temporary.h"
 
-#include <fmt/core.h>
-
-#include <random>
+#include "io/owner.h"
 
 namespace octavo {
 
@@ -11,9 +9,7 @@ std::filesystem::path folder_of(const std::filesystem::path& path) {
 }
 
 std::filesystem::path temporary_beside(const std::filesystem::path& path) {
-  // Process ids repeat between the containers and hosts that may share a folder.
-  std::random_device random;
-  return folder_of(path) / fmt::format("{}{:08x}{:08x}", kTemporaryPrefix, random(), random());
+  return folder_of(path) / (std::string(kTemporaryPrefix) + owner_tag());
 }
 
 }  // namespace octavo

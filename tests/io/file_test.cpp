@@ -78,6 +78,17 @@ TEST_F(Files, ALockExcludesOthersUntilItEnds) {
   EXPECT_TRUE(FileLock::try_acquire(at("lock")));
 }
 
+TEST_F(Files, AClaimFromAnotherMachineHoldsWhileItBeats) {
+  const std::filesystem::path claim = put(at(".octavo-claim-lock-0@elsewhere-7-7"), "");
+  {
+    const Heartbeat beating(claim);
+    EXPECT_FALSE(FileLock::try_acquire(at("lock")));
+  }
+  std::filesystem::last_write_time(claim, std::filesystem::last_write_time(claim) - std::chrono::hours(1));
+  EXPECT_TRUE(FileLock::try_acquire(at("lock")));
+  EXPECT_THAT(names_in(folder()), ElementsAre("lock"));
+}
+
 TEST_F(Files, ChecksumsAreXxh3HoweverTheBytesAreCut) {
   EXPECT_EQ(Checksum().hex(), "99aa06d3014798d86001c324468d497f");
   Checksum pieces;
@@ -122,6 +133,28 @@ TEST_F(Folders, LeftoversGoAndNothingElse) {
   remove_leftovers(folder());
   remove_leftovers(at("absent"));
   EXPECT_THAT(names_in(folder()), ElementsAre(".hidden.tmp", "step-1"));
+}
+
+TEST_F(Folders, OnlyThoseOfAnEndedProcessAreAbandoned) {
+  const StagedFolder live(at("model"));
+  put(at(".octavo-tmp-0123/a"), "");
+  put(at(".octavo-tmp-0@elsewhere-7-7"), "");
+  remove_abandoned(folder());
+  EXPECT_THAT(names_in(folder()),
+              ::testing::UnorderedElementsAre(live.path().filename(), ".octavo-tmp-0@elsewhere-7-7"));
+}
+
+TEST_F(Folders, AMoveThatStoppedBeforeItsLastFileIsTakenBack) {
+  {
+    StagedFolder staged(at("model"));
+    for (const char* name : {"a", "b", "last"}) put(staged.path() / name, "");
+    put(at("last/in the way"), "");
+    EXPECT_THROW(staged.commit_into_parent("last"), Error);
+    std::filesystem::rename(staged.path(), at(".octavo-tmp-0123"));  // as if its process had been killed
+  }
+  put(at("mine"), "");
+  remove_abandoned(folder());
+  EXPECT_THAT(names_in(folder()), ElementsAre("last", "mine"));
 }
 
 TEST_F(Folders, OneMovedAsideComesBackUnlessItWasReplaced) {
