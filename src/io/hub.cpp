@@ -79,11 +79,14 @@ HubRepo::HubRepo(HubName name)
   if (settings_.offline) use_cache_alone("HF_HUB_OFFLINE is set; unset it to download a model");
 }
 
-bool HubRepo::fetch(const std::string& file) {
+bool HubRepo::fetch(const std::string& file, const std::function<void()>& before_download) {
   if (const std::optional<HubFile> remote = look_up(file); remote && !is_cached(file)) {
+    if (before_download) before_download();
     const FileLock lock = cache_.lock_blob(remote->etag);
     if (is_cached(file)) return true;
-    if (!fs::exists(cache_.blob(remote->etag))) download(http_, *remote, cache_.blob(remote->etag));
+    const fs::path blob = cache_.blob(remote->etag);
+    if (std::error_code absent; fs::file_size(blob, absent) != static_cast<uintmax_t>(remote->size))
+      download(http_, *remote, blob);
     cache_.link(remote->etag, commit_, file);
   }
   return is_cached(file);
@@ -99,7 +102,8 @@ std::optional<HubFile> HubRepo::look_up(const std::string& file) {
   const HubReply reply = ask(file);
   const bool found = reply.is_success() || is_redirect(reply);
   if (!found && !is_absent_file(reply)) {
-    if (reached_ && reply.is_transient()) fail("cannot fetch {} of {}: {}", file, name_.repo, explain(reply));
+    const bool has_no_other_way = reached_ || (reply.status == 429 && !has_recorded_revision());
+    if (has_no_other_way && reply.is_transient()) fail("cannot fetch {} of {}: {}", file, name_.repo, explain(reply));
     if (reached_) reject("cannot fetch {} of {}: {}", file, name_.repo, explain(reply));
     use_cache_alone(explain(reply));
     warn("taking {} from the cache, since {}", name_.repo, explain(reply));
@@ -121,12 +125,11 @@ std::optional<HubFile> HubRepo::look_up(const std::string& file) {
 }
 
 HubReply HubRepo::ask(const std::string& file) {
-  for (int attempt = 1;; ++attempt) {
+  for (Retries retries(kMostAttempts);;) {
     HubReply reply = http_.head(path_of(file), false);
     if (is_redirect(reply) && reply.header("x-linked-size").empty()) reply = http_.head(path_of(file), true);
     // With no network at all, a mistyped path or a cached model must not wait.
-    if (!reply.is_transient() || attempt == kMostAttempts || (!reached_ && !reply.fault.empty())) return reply;
-    back_off(attempt);
+    if (!reply.is_transient() || (!reached_ && !reply.fault.empty()) || !retries.wait_after(reply)) return reply;
   }
 }
 
@@ -139,6 +142,10 @@ std::string HubRepo::explain(const HubReply& reply) const {
   const std::string code = reply.header("x-error-code");
   const char* log_in = settings_.token.empty() ? "set HF_TOKEN to a token that may read it"
                                                : "check that HF_TOKEN or your saved token is valid, and may read it";
+  if (reply.status == 429) {
+    return fmt::format("the hub is limiting requests ({}); try again later{}", reply.describe(),
+                       settings_.token.empty() ? ", or set HF_TOKEN for a higher limit" : "");
+  }
   if (reply.is_transient()) {
     return fmt::format("the hub cannot be reached ({}); check the network and HF_ENDPOINT", reply.describe());
   }

@@ -30,8 +30,9 @@ class HubRepo {
  public:
   explicit HubRepo(HubName name);
 
-  /// Puts a file of the repository into folder(). Returns false if there is no such file.
-  bool fetch(const std::string& file);
+  /// Puts a file of the repository into folder(). Returns false if there is no such file. `before_download`
+  /// may throw to prevent one.
+  bool fetch(const std::string& file, const std::function<void()>& before_download = {});
   /// The same answer, without the download.
   bool has(const std::string& file);
 

@@ -9,6 +9,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "io/file.h"
+#include "io/owner.h"
 
 namespace octavo {
 namespace {
@@ -33,8 +34,29 @@ std::string sha256_of_file(const fs::path& path) {
 }
 
 /// The etag of a small file is whatever the server makes it, so only its size is checked.
-bool matches_etag(const HubFile& file, const fs::path& path) {
-  return file.etag.size() != 64 || sha256_of_file(path) == file.etag;
+bool has_sha256(const HubFile& file) { return file.etag.size() == 64; }
+
+int64_t size_or_zero(const fs::path& path) {
+  std::error_code absent;
+  const uintmax_t size = fs::file_size(path, absent);
+  return absent ? 0 : static_cast<int64_t>(size);
+}
+
+/// Starts a file of this process's own from the longest that an earlier download left. It copies, because
+/// huggingface_hub may be appending to `shared` at this moment where flock does not keep it out.
+fs::path take_over_partial(const HubFile& file, const fs::path& blob, const fs::path& shared) {
+  const std::string prefix = blob.filename().string() + ".octavo-";
+  std::vector<fs::path> earlier(fs::directory_iterator(blob.parent_path()), {});
+  std::erase_if(earlier, [&](const fs::path& path) { return !path.filename().string().starts_with(prefix); });
+  fs::path longest = shared;
+  for (const fs::path& path : earlier) {
+    if (size_or_zero(path) > size_or_zero(longest)) longest = path;
+  }
+  fs::path own = blob.parent_path() / (prefix + owner_tag() + ".incomplete");
+  std::error_code ignored;  // the hub has whatever cannot be copied
+  if (has_sha256(file)) fs::copy_file(longest, own, ignored);
+  for (const fs::path& path : earlier) fs::remove(path, ignored);
+  return own;
 }
 
 /// A file that grows to its size, over as many requests as that takes.
@@ -54,16 +76,14 @@ class Partial {
 
   void complete(HubHttp& http) {
     note("{} {} ({}).", size_ > 0 ? "Resuming" : "Downloading", file_.name, format_bytes(file_.size));
-    for (int failures = 0; size_ < file_.size;) {
+    for (Retries retries(kMostFailures); size_ < file_.size;) {
       const int64_t before = size_;
       const HubReply reply = request(http);
       if (size_ > before) {
-        failures = 0;
-      } else if (++failures == kMostFailures || !(reply.is_transient() || reply.is_success())) {
+        retries = Retries(kMostFailures);
+      } else if (!(reply.is_transient() || reply.is_success()) || !retries.wait_after(reply)) {
         fail("the download of {} stopped at {} of {} ({}); run the command again to resume it", file_.name,
              format_bytes(size_), format_bytes(file_.size), reply.describe());
-      } else {
-        back_off(failures);
       }
     }
     out_.sync();
@@ -110,17 +130,21 @@ class Partial {
 }  // namespace
 
 void download(HubHttp& http, const HubFile& file, const fs::path& blob) {
-  const fs::path path = blob.string() + ".incomplete";
+  const fs::path shared = blob.string() + ".incomplete";
+  const int64_t shared_size = size_or_zero(shared);
+  const fs::path path = take_over_partial(file, blob, shared);
   Partial partial(file, path);
   // What an earlier process left may be damaged, and that is no reason to give up.
   for (bool resumed = partial.size() > 0;; resumed = false) {
     partial.complete(http);
     keep_progress_line();
-    if (matches_etag(file, path)) break;
+    if (!has_sha256(file) || sha256_of_file(path) == file.etag) break;
     partial.restart();
     if (!resumed) fail("{} arrived damaged: it fails its SHA-256; try again, and check any proxy or mirror", file.name);
   }
   fs::rename(path, blob);
+  // One that has grown meanwhile has a writer.
+  if (std::error_code ignored; shared_size > 0 && size_or_zero(shared) == shared_size) fs::remove(shared, ignored);
 }
 
 }  // namespace octavo

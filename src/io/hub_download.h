@@ -11,8 +11,8 @@ struct HubFile {
   int64_t size = 0;
 };
 
-/// Makes `blob` appear whole and checked, showing progress. What arrives is kept in BLOB.incomplete, which a later
-/// call goes on from. The caller holds the blob's lock.
+/// Makes `blob` appear whole and checked, showing progress. What arrives is kept beside it in a file of this process's
+/// own, which a later call goes on from. The caller holds the blob's lock.
 void download(HubHttp& http, const HubFile& file, const std::filesystem::path& blob);
 
 }  // namespace octavo

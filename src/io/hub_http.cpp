@@ -3,15 +3,22 @@
 #include <curl/curl.h>
 
 #include <cctype>
+#include <charconv>
+#include <sstream>
 #include <thread>
 
 #include "core/error.h"
+#include "core/log.h"
+#include "io/descriptor.h"
 
 namespace octavo {
 namespace {
 
 constexpr long kConnectSeconds = 10;
 constexpr long kMostRedirects = 10;
+/// The hub counts requests in windows of five minutes, and other jobs may use up the next one too.
+constexpr int64_t kLongestWait = 600;
+constexpr int kMostWaits = 10;
 
 struct Transfer {
   CURL* curl;
@@ -51,6 +58,14 @@ size_t take_body(char* data, size_t /*one*/, size_t size, Transfer* transfer) {
   }
 }
 
+/// From `"name";r=0;t=55`. Zero if there is none.
+int64_t parameter_of(std::string_view limit, std::string_view key) {
+  const size_t at = limit.find(key);
+  int64_t value = 0;
+  if (at != std::string_view::npos) std::from_chars(limit.data() + at + key.size(), limit.data() + limit.size(), value);
+  return value;
+}
+
 }  // namespace
 
 std::string HubReply::header(const std::string& name) const {
@@ -58,7 +73,24 @@ std::string HubReply::header(const std::string& name) const {
   return found == headers.end() ? "" : found->second;
 }
 
-std::string HubReply::describe() const { return fault.empty() ? fmt::format("HTTP {}", status) : fault; }
+int64_t HubReply::asked_wait() const {
+  int64_t seconds = std::max<int64_t>(retry_after, 0);
+  if (status != 429) return seconds;
+  std::string header_text = header("ratelimit");
+  std::erase(header_text, ' ');
+  std::istringstream limits(header_text);
+  // Each limit gives the requests that remain, and the time until it is renewed.
+  for (std::string limit; std::getline(limits, limit, ',');) {
+    if (parameter_of(limit, ";r=") == 0) seconds = std::max(seconds, parameter_of(limit, ";t="));
+  }
+  return seconds;
+}
+
+std::string HubReply::describe() const {
+  if (!fault.empty()) return fault;
+  if (asked_wait() == 0) return fmt::format("HTTP {}", status);
+  return fmt::format("HTTP {}, with a wait of {}", status, format_duration(static_cast<double>(asked_wait())));
+}
 
 HubHttp::HubHttp(const HubSettings& settings) : settings_(settings), curl_(curl_easy_init(), curl_easy_cleanup) {
   if (!curl_) fail("libcurl cannot start; check its installation");
@@ -87,6 +119,7 @@ HubReply HubHttp::get(const std::string& path, int64_t offset, const Sink& sink)
 HubReply HubHttp::perform(const std::string& path, const Sink& sink) {
   CURL* curl = curl_.get();
   Transfer transfer{curl, sink};
+  occupy_standard_streams();
   curl_easy_setopt(curl, CURLOPT_URL, (settings_.endpoint + path).c_str());
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "octavo");
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
@@ -107,6 +140,9 @@ HubReply HubHttp::perform(const std::string& path, const Sink& sink) {
   const CURLcode code = curl_easy_perform(curl);
   if (transfer.thrown) std::rethrow_exception(transfer.thrown);
   transfer.reply.status = status_of(curl);
+  curl_off_t retry_after = 0;
+  curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &retry_after);
+  transfer.reply.retry_after = retry_after;
   if (code != CURLE_OK) transfer.reply.fault = curl_easy_strerror(code);
   if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE) {
     transfer.reply.fault += "; SSL_CERT_FILE names the certificates to trust";
@@ -121,6 +157,21 @@ std::string escape_url(std::string_view text) {
   return escaped.get();
 }
 
-void back_off(int failures) { std::this_thread::sleep_for(std::chrono::milliseconds(250 << failures)); }
+bool Retries::wait_after(const HubReply& reply) {
+  const int64_t asked = reply.asked_wait();
+  if (reply.status != 429 && asked == 0) {
+    if (++failures_ >= most_failures_) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(250 << failures_));
+    return true;
+  }
+  if (asked > kLongestWait || waits_ == kMostWaits) return false;
+  const int64_t seconds = asked > 0 ? asked : std::min(1 << waits_, 8);
+  ++waits_;
+  keep_progress_line();
+  note("The hub is limiting requests (HTTP {}). Waiting {}.", reply.status,
+       format_duration(static_cast<double>(seconds)));
+  std::this_thread::sleep_for(std::chrono::seconds(seconds));
+  return true;
+}
 
 }  // namespace octavo

@@ -13,12 +13,15 @@ struct HubReply {
   std::string fault;   ///< of the connection; empty if the answer came whole
   /// By lower-case name. The hub's own, which start with "x-", outlast a redirect.
   std::map<std::string, std::string> headers;
+  int64_t retry_after = 0;  ///< seconds
 
   /// Empty if there is none.
   std::string header(const std::string& name) const;
   bool is_success() const { return fault.empty() && status / 100 == 2; }
   /// Whether the same request may do better in a moment.
   bool is_transient() const { return !fault.empty() || status == 408 || status == 429 || status >= 500; }
+  /// The seconds that Retry-After or RateLimit asks for, or zero.
+  int64_t asked_wait() const;
   /// "HTTP 503", or the fault.
   std::string describe() const;
 };
@@ -46,7 +49,18 @@ class HubHttp {
 /// Makes `text` one part of a URL's path.
 std::string escape_url(std::string_view text);
 
-/// Sleeps before a request is tried again: for half a second, and twice as long after each further failure.
-void back_off(int failures);
+/// The pauses between the tries of one request.
+class Retries {
+ public:
+  explicit Retries(int most_failures) : most_failures_(most_failures) {}
+
+  /// Sleeps as long as the hub asks, or else longer after each failure. Returns false, at once, to give up.
+  bool wait_after(const HubReply& reply);
+
+ private:
+  int most_failures_;
+  int failures_ = 0;
+  int waits_ = 0;  ///< that the hub has asked for, which are no failures
+};
 
 }  // namespace octavo

@@ -2,6 +2,7 @@
 
 import hashlib
 import threading
+import time
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
@@ -24,6 +25,9 @@ class MockHub:
         self.gated = False
         self.faults = []  # of the next downloads of weights: a status, ("cut", bytes), "damage" or "no-range"
         self.headers = {}  # that replace the hub's own
+        self.limits = {}  # by method and file: the seconds of a 429 from the first request on, and what makes its headers
+        self.limit_ends = {}
+        self.amid_weights = lambda: None  # runs once half of an answer has been sent
         self.hub, self.storage = (self.serve() for _ in range(2))
         self.url = f"http://127.0.0.1:{self.hub.server_port}"
 
@@ -59,7 +63,11 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header(name, str(value))
         self.end_headers()
         if self.command == "GET":
-            self.wfile.write(body[:cut])
+            body = body[:cut]
+            self.wfile.write(body[: len(body) // 2])
+            if self.server is self.server.mock.storage:
+                self.server.mock.amid_weights()
+            self.wfile.write(body[len(body) // 2 :])
 
     def do_GET(self):
         mock = self.server.mock
@@ -72,6 +80,9 @@ class Handler(BaseHTTPRequestHandler):
         mock.requests.append(request)
         if request.to_storage:
             return self.send_weights(mock.revisions[repo, revision][1][file], offset)
+        limit = mock.limits.get(key := (self.command, file))
+        if limit and time.time() < mock.limit_ends.setdefault(key, time.time() + limit[0]):
+            return self.answer(429, limit[1](), b"too many requests")
         if repo == "renamed":
             return self.answer(307, {"Location": f"/owner/model/resolve/{rest}"})
         if (repo, "main") not in mock.revisions or (mock.token and request.token != f"Bearer {mock.token}"):
