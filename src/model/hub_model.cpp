@@ -2,10 +2,12 @@
 
 #include <map>
 #include <mutex>
+#include <utility>
 
 #include "core/error.h"
 #include "io/hub.h"
 #include "model/adapter.h"
+#include "model/model_folder.h"
 #include "model/presets.h"
 #include "model/quantization.h"
 #include "model/weight_index.h"
@@ -15,16 +17,29 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Returns false if there is no tokenizer.
-bool fetch_tokenizer_files(HubRepo& repo) {
+/// Without its chat templates. Returns false if there is no tokenizer.
+bool fetch_bare_tokenizer(HubRepo& repo) {
   if (!repo.fetch("tokenizer.json")) {
     if (!repo.fetch("merges.txt") || !repo.fetch("vocab.json")) return false;
     for (const char* file : {"added_tokens.json", "config.json"}) repo.fetch(file);
   }
-  for (const char* file : {"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
-                           "additional_chat_templates/tool_use.jinja"})
-    repo.fetch(file);
+  for (const char* file : {"tokenizer_config.json", "special_tokens_map.json"}) repo.fetch(file);
   return true;
+}
+
+bool fetch_tokenizer_files(HubRepo& repo) {
+  if (!fetch_bare_tokenizer(repo)) return false;
+  for (const char* file : {"chat_template.jinja", "additional_chat_templates/tool_use.jinja"}) repo.fetch(file);
+  return true;
+}
+
+void check_tokenizer(HubRepo& repo, TokenizerUse use) {
+  if (use == TokenizerUse::none) return;
+  if (fetch_bare_tokenizer(repo)) {
+    load_tokenizer_for(read_config(repo.folder() / "config.json"), repo.folder());
+  } else if (use == TokenizerUse::needed) {
+    repo.refuse_missing("tokenizer.json");
+  }
 }
 
 [[noreturn]] void refuse_weightless(HubRepo& repo, const char* wanted, std::initializer_list<const char*> pickles) {
@@ -35,45 +50,55 @@ bool fetch_tokenizer_files(HubRepo& repo) {
 }
 
 /// Returns false if the model has neither a whole file nor an index.
-bool fetch_weights(HubRepo& repo) {
-  if (repo.fetch(kWeightsFile)) return true;
+bool fetch_weights(HubRepo& repo, TokenizerUse use) {
+  const auto check_once = [&] { check_tokenizer(repo, std::exchange(use, TokenizerUse::none)); };
+  if (repo.fetch(kWeightsFile, check_once)) return true;
   if (!repo.fetch(kWeightIndex)) return false;
   for (const std::string& shard : read_shard_names(repo.folder() / kWeightIndex)) {
-    if (!repo.fetch(shard)) repo.refuse_missing(shard);
+    if (!repo.fetch(shard, check_once)) repo.refuse_missing(shard);
   }
   return true;
 }
 
-/// The configs come first, so that a model that will be refused costs no download.
-void fetch_model_files(HubRepo& repo) {
+/// The configs and the tokenizer come first, so that a model that will be refused costs no download.
+void fetch_model_files(HubRepo& repo, TokenizerUse use) {
   const bool has_config = repo.fetch("config.json");
   if (has_config) {
     repo.fetch("hf_quant_config.json");
     read_config(repo.folder() / "config.json");
     read_quantization(repo.folder());
   }
-  if (!has_config || !fetch_weights(repo)) {
+  if (!has_config || !fetch_weights(repo, use)) {
     if (!repo.fetch(kAdapterConfig)) {
       if (!has_config) repo.refuse_missing("config.json");
       refuse_weightless(repo, kWeightsFile, {"pytorch_model.bin", "pytorch_model.bin.index.json"});
     }
     read_adapter(repo.folder());
     if (!repo.fetch(kAdapterWeights)) refuse_weightless(repo, kAdapterWeights, {"adapter_model.bin"});
-    repo.fetch(kMergedConfig);
+    for (const char* file : {kMergedConfig, kBaseRecord}) repo.fetch(file);
   }
   repo.fetch("generation_config.json");
   fetch_tokenizer_files(repo);
   repo.record_revision();
 }
 
-/// An adapter's config leads to its base's tokenizer.
-void fetch_tokenizer_or_base(HubRepo& repo) {
-  if (!fetch_tokenizer_files(repo) && !repo.fetch(kAdapterConfig)) repo.refuse_missing("tokenizer.json");
-  // The commit on record may have the whole model, which must stay in use offline.
+/// The commit on record may have the whole model, which must stay in use offline.
+void record_partial_fetch(const HubRepo& repo) {
   if (!repo.has_recorded_revision()) repo.record_revision();
 }
 
-fs::path fetch(const fs::path& name, void (*fetch_files)(HubRepo&)) {
+/// An adapter's config leads to its base's tokenizer.
+void fetch_tokenizer_or_base(HubRepo& repo) {
+  if (!fetch_tokenizer_files(repo) && !repo.fetch(kAdapterConfig)) repo.refuse_missing("tokenizer.json");
+  record_partial_fetch(repo);
+}
+
+void fetch_config(HubRepo& repo) {
+  if (!repo.fetch("config.json") && !repo.fetch(kMergedConfig)) repo.refuse_missing("config.json");
+  record_partial_fetch(repo);
+}
+
+fs::path fetch(const fs::path& name, const std::function<void(HubRepo&)>& fetch_files) {
   static std::mutex mutex;
   static std::map<fs::path, HubRepo> repos;
   const std::lock_guard lock(mutex);
@@ -97,9 +122,13 @@ bool names_hub_model(const fs::path& name) {
   return parse_hub_name(name.string()).has_value();
 }
 
-fs::path fetch_hub_model(const fs::path& name) { return fetch(name, fetch_model_files); }
+fs::path fetch_hub_model(const fs::path& name, TokenizerUse use) {
+  return fetch(name, [use](HubRepo& repo) { fetch_model_files(repo, use); });
+}
 
 fs::path fetch_hub_tokenizer(const fs::path& name) { return fetch(name, fetch_tokenizer_or_base); }
+
+fs::path fetch_hub_config(const fs::path& name) { return fetch(name, fetch_config); }
 
 void refuse_unknown_model(const fs::path& name, std::string_view cause) {
   reject("there is no model at {}{}{}. Name a model's folder, a run folder, a hub model, or for training a preset ({})",

@@ -6,8 +6,8 @@
 #include "core/log.h"
 #include "io/file.h"
 #include "io/json.h"
+#include "io/replaced.h"
 #include "model/folder_kind.h"
-#include "model/hub_model.h"
 #include "model/presets.h"
 #include "model/stored_codes.h"
 #include "model/weight_index.h"
@@ -57,9 +57,37 @@ fs::path locate_tokenizer(const fs::path& name) {
   return fs::exists(name / "run.toml") ? ModelFolder::locate(name) : name;
 }
 
+/// Where the weights that were at `name` may be now. A run's last checkpoint is pruned once the run goes on, but its
+/// weights are those of the final model or adapter.
+std::vector<fs::path> later_places_of(const fs::path& name) {
+  std::error_code unreadable;
+  fs::path path = fs::weakly_canonical(fs::absolute(name) / "", unreadable);
+  if (!path.has_filename()) path = path.parent_path();
+  if (fs::exists(path / "run.toml", unreadable)) path /= "model";
+  std::vector<fs::path> places = replaced_versions_of(path);
+  if (path.parent_path().filename() != "checkpoints") return places;
+  for (const char* result : {"model", "adapter"}) {
+    const fs::path final = path.parent_path().parent_path() / result;
+    if (fs::exists(final, unreadable)) places.push_back(final);
+    std::ranges::move(replaced_versions_of(final), std::back_inserter(places));
+  }
+  return places;
+}
+
+/// Older models have them there, and transformers and vLLM read them where there is no generation_config.json.
+nlohmann::json sampling_keys_in(const fs::path& config_file) {
+  const nlohmann::json config = read_json(config_file);
+  nlohmann::json settings = nlohmann::json::object();
+  for (const char* key : {"do_sample", "temperature", "top_k", "top_p", "min_p", "typical_p", "repetition_penalty",
+                          "no_repeat_ngram_size", "suppress_tokens", "begin_suppress_tokens", "bad_words_ids"}) {
+    if (config.contains(key) && !config[key].is_null()) settings[key] = config[key];
+  }
+  return settings;
+}
+
 }  // namespace
 
-fs::path ModelFolder::locate(const fs::path& name) {
+fs::path ModelFolder::locate(const fs::path& name, TokenizerUse use) {
   if (fs::exists(name / "run.toml")) {
     if (fs::exists(name / "model")) return name / "model";
     reject("the run in {} has not finished, so it has no model yet; resume it, or name a checkpoint in {}",
@@ -76,16 +104,35 @@ fs::path ModelFolder::locate(const fs::path& name) {
   if (find_preset(name.string()) != nullptr) {
     reject("{} is a preset, and has no weights; train it first, and name its run folder", name.string());
   }
-  if (names_hub_model(name)) return fetch_hub_model(name);
+  if (names_hub_model(name)) return fetch_hub_model(name, use);
   refuse_unknown_model(name);
 }
 
-ModelFolder::ModelFolder(const fs::path& name) : folders_{locate(name)} {
+fs::path ModelFolder::find_weights(const fs::path& name, const std::string& fingerprint, size_t depth) {
+  if (fingerprint.empty() || names_hub_model(name)) return name;
+  const std::vector<fs::path> places = later_places_of(name);
+  const auto has_them = [&](const fs::path& folder) {
+    try {
+      return ModelFolder(folder, TokenizerUse::none, depth).open_weights().fingerprint() == fingerprint;
+    } catch (const InputError&) {
+      return false;
+    }
+  };
+  if (places.empty() || has_them(name)) return name;
+  const auto found = std::ranges::find_if(places, has_them);
+  return found == places.end() ? name : *found;
+}
+
+ModelFolder::ModelFolder(const fs::path& name, TokenizerUse use, size_t depth) : folders_{locate(name, use)} {
   while (is_adapter(folders_.back())) {
-    if (folders_.size() > kMostAdapters) refuse_loop(name);
+    if (++depth > kMostAdapters) refuse_loop(name);
     const fs::path merged_config = folders_.back() / kMergedConfig;
     if (config_file_.empty() && fs::exists(merged_config)) config_file_ = merged_config;
-    folders_.push_back(open_base(weights_.adapters.emplace_back(open_adapter(folders_.back())), locate));
+    if (holds_tokenizer(folders_.back())) use = TokenizerUse::none;
+    const Adapter& adapter = weights_.adapters.emplace_back(open_adapter(folders_.back()));
+    folders_.push_back(open_base(adapter, [&](const fs::path& named) {
+      return locate(find_weights(named, adapter.base_fingerprint, depth), use);
+    }));
   }
   const fs::path& base = folders_.back();
   if (fs::exists(base / kAdapterConfig)) {
@@ -96,6 +143,10 @@ ModelFolder::ModelFolder(const fs::path& name) : folders_{locate(name)} {
   config_ = read_config(config_file_);
   weights_.quantization = read_quantization(base);
   weights_.files = find_weight_files(base);
+  read_generation_settings();
+}
+
+void ModelFolder::read_generation_settings() {
   for (const fs::path& folder : folders_) {
     const fs::path file = folder / "generation_config.json";
     if (!fs::exists(file)) continue;
@@ -105,20 +156,15 @@ ModelFolder::ModelFolder(const fs::path& name) : folders_{locate(name)} {
       if (std::find(ends.begin(), ends.end(), id) == ends.end()) ends.push_back(id);
     }
     generation_settings_ = json.dump();
-    break;
+    return;
   }
+  generation_settings_ = sampling_keys_in(config_file_).dump();
 }
 
 bool ModelFolder::has_tokenizer() const { return std::ranges::any_of(folders_, holds_tokenizer); }
 
 Tokenizer ModelFolder::tokenizer() const {
-  const fs::path& folder = *std::find_if(folders_.begin(), folders_.end() - 1, holds_tokenizer);
-  Tokenizer tokenizer = Tokenizer::load(folder);
-  if (tokenizer.size() > config_.vocabulary) {
-    reject("{}: the tokenizer has {} ids and the model only {}; use the tokenizer that belongs to it", folder.string(),
-           tokenizer.size(), config_.vocabulary);
-  }
-  return tokenizer;
+  return load_tokenizer_for(config_, *std::find_if(folders_.begin(), folders_.end() - 1, holds_tokenizer));
 }
 
 WeightFiles ModelFolder::open_weights() const {
@@ -151,6 +197,15 @@ Tokenizer load_tokenizer(const fs::path& name) {
     path = open_base(read_adapter(path), locate_tokenizer);
   }
   return Tokenizer::load(path);
+}
+
+Tokenizer load_tokenizer_for(const ModelConfig& config, const fs::path& folder) {
+  Tokenizer tokenizer = Tokenizer::load(folder);
+  if (tokenizer.size() > config.vocabulary) {
+    reject("{}: the tokenizer has {} ids and the model only {}; use the tokenizer that belongs to it", folder.string(),
+           tokenizer.size(), config.vocabulary);
+  }
+  return tokenizer;
 }
 
 std::string generation_json(const ModelConfig& config, std::string_view settings) {

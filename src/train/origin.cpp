@@ -74,6 +74,10 @@ Origin::Origin(TrainSettings& settings, const ResumePoint& checkpoint)
   check_start(settings, weights_.has_value());
   ObjectiveSettings& objective = settings.objective;
   if (objective.kind != ObjectiveKind::distill) return;
+  if (checkpoint) {  // whose objective ends in its teacher's fingerprint
+    const std::string& saved = checkpoint->state.objective;
+    objective.teacher = ModelFolder::with_weights(objective.teacher, saved.substr(saved.find(' ') + 1));
+  }
   teacher_.emplace(open_model(objective.teacher));
   if (!names_hub_model(objective.teacher)) objective.teacher = fs::absolute(objective.teacher);
 }
@@ -123,13 +127,15 @@ void Origin::take_preset(const Preset& preset) {
 }
 
 void Origin::take_files(const ResumePoint& checkpoint) {
+  if (checkpoint) settings_.model = ModelFolder::with_weights(settings_.model, checkpoint->state.base_fingerprint);
   // DPO's reference is the starting model itself.
   const bool may_be_gone = checkpoint && (settings_.objective.kind != ObjectiveKind::dpo || settings_.step.lora_rank);
   const fs::path name = may_be_gone && !fs::exists(settings_.model) ? stand_in(*checkpoint) : fs::path(settings_.model);
   if (fs::is_regular_file(name) && name.extension() != ".safetensors") {
     config_ = read_config(name);
   } else {
-    config_ = weights_.emplace(open_model(name)).config();
+    const TokenizerUse use = settings_.tokenizer.empty() ? TokenizerUse::needed : TokenizerUse::none;
+    config_ = weights_.emplace(open_model(name, use)).config();
     lineage_ = Lineage::of(*weights_, name);
     if (settings_.vocabulary && !checkpoint) warn("--vocab is not used, since {} has its own tokenizer", name.string());
     settings_.vocabulary.reset();

@@ -121,10 +121,10 @@ void RunFolder::begin(int64_t step, const std::string& settings_toml) const {
   write_file_atomically(file, settings_toml);
 }
 
-ModelFolder open_model(const fs::path& name) {
-  verify_checkpoint_model(ModelFolder::locate(name));
+ModelFolder open_model(const fs::path& name, TokenizerUse use) {
+  verify_checkpoint_model(ModelFolder::locate(name, use));
   warn_if_stale(name);
-  ModelFolder folder(name);
+  ModelFolder folder(name, use);
   folder.open_weights();  // refuses broken files before any time is spent
   return folder;
 }

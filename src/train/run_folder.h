@@ -46,6 +46,6 @@ class RunFolder {
 };
 
 /// Opens a trained model. Checks a checkpoint's files, and warns of a run that has gone on since its model was written.
-ModelFolder open_model(const std::filesystem::path& name);
+ModelFolder open_model(const std::filesystem::path& name, TokenizerUse use = TokenizerUse::needed);
 
 }  // namespace octavo

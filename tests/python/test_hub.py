@@ -4,14 +4,19 @@ import hashlib
 import json
 import os
 import subprocess
+import threading
+import time
+from email.utils import formatdate
 
 import huggingface_hub
 import pytest
 import torch
 from safetensors.torch import save
 
+import flockless
 from mock_hub import MockHub
 from model_tools import byte_tokenizer, generate, save_random_model
+from runs import start, wait_for
 from styles import STYLES
 
 NAME = "owner/model"
@@ -192,10 +197,75 @@ def test_a_damaged_download_never_enters_the_cache(octavo, hub, blob, expected):
     assert generate(octavo, NAME) == expected
 
 
-def test_processes_share_one_download(octavo, hub, source):
-    runs = [subprocess.Popen(octavo.command("info", "--model", NAME), stdout=subprocess.DEVNULL) for _ in range(3)]
+@pytest.mark.parametrize("flock", [None, *flockless.BODIES])
+def test_processes_share_one_download(octavo, hub, source, blob, tmp_path, flock):
+    def until_all_want_them():
+        for _ in range(1000):
+            if sum((request.method, request.file) == ("HEAD", WEIGHTS) for request in hub.requests) < 3:
+                time.sleep(0.01)
+        time.sleep(0.2)
+
+    hub.amid_weights = until_all_want_them
+    options = {"stdout": subprocess.DEVNULL, "env": flock and flockless.environment(flock, tmp_path)}
+    runs = [subprocess.Popen(octavo.command("info", "--model", NAME), **options) for _ in range(3)]
     assert [run.wait() for run in runs] == [0, 0, 0]
     assert sorted(request.file for request in hub.downloads()) == sorted(files_of(source))
+    assert blob.read_bytes() == (source / WEIGHTS).read_bytes()
+    assert list(blob.parent.glob("*.incomplete")) == []
+
+
+def test_another_programs_download_and_ours_never_share_a_file(octavo, hub, source, blob):
+    data = (source / WEIGHTS).read_bytes()
+    blob.parent.mkdir(parents=True)
+    with blob.with_suffix(".incomplete").open("ab", buffering=0) as theirs:
+        theirs.write(data[:1000])
+        hub.amid_weights = lambda: theirs.write(data[1000:2000])
+        octavo("info", "--model", NAME)
+        theirs.write(data[2000:])
+    assert offsets(hub) == [1000]
+    assert blob.read_bytes() == blob.with_suffix(".incomplete").read_bytes() == data
+
+
+def test_a_killed_download_resumes(octavo, hub, source, blob):
+    killed = threading.Event()
+    hub.amid_weights = killed.wait
+    half = (source / WEIGHTS).stat().st_size // 2
+    with start(octavo, "info", "--model", NAME) as process:
+        wait_for(process, lambda: any(file.stat().st_size == half for file in blob.parent.glob(blob.name + "*")))
+        process.kill()
+    killed.set()
+    octavo("info", "--model", NAME)
+    assert offsets(hub) == [0, half]
+    assert list(blob.parent.glob(blob.name + "*")) == [blob]
+
+
+@pytest.mark.parametrize(
+    ("asked", "headers"),
+    [
+        (("HEAD", "config.json"), lambda: {"Retry-After": 2}),
+        (("HEAD", WEIGHTS), lambda: {"RateLimit": '"api";r=9;t=900, "resolvers";r=0;t=2'}),
+        (("GET", WEIGHTS), lambda: {"Retry-After": 1, "RateLimit": '"resolvers";r=0;t=2'}),
+        (("HEAD", "config.json"), lambda: {"Retry-After": formatdate(time.time() + 4, usegmt=True)}),
+    ],
+    ids=["seconds", "limits", "both", "date"],
+)
+def test_a_429_is_waited_out(octavo, hub, source, blob, asked, headers):
+    hub.limits[asked] = 2, headers
+    assert "limiting requests" in octavo("info", "--model", NAME).stderr
+    assert sum((request.method, request.file) == asked and not request.to_storage for request in hub.requests) == 2
+    assert blob.read_bytes() == (source / WEIGHTS).read_bytes()
+
+
+def test_too_long_a_wait_is_not_begun(octavo, hub, expected):
+    limits = {("HEAD", "config.json"): (7200, lambda: {"Retry-After": 7200})}
+    hub.limits = limits
+    message = octavo.refuses("info", "--model", NAME, status=1)
+    assert all(words in message for words in ["limiting requests", "2h", "HF_TOKEN"]), message
+    assert len(hub.requests) == 1
+    hub.limits = {}
+    octavo("info", "--model", NAME)
+    hub.limits = limits
+    assert generate(octavo, NAME) == expected
 
 
 @pytest.mark.parametrize("saved", [False, True])
@@ -264,6 +334,25 @@ def test_a_model_that_cannot_be_used_costs_no_large_download(octavo, hub, source
     message = octavo.refuses("info", "--model", NAME)
     assert all(word in message for word in words), message
     assert all(request.file.endswith(".json") for request in hub.downloads())
+
+
+@pytest.mark.parametrize(("fault", "words"), [("WordPiece", "WordPiece"), (None, "has no tokenizer.json")])
+def test_the_tokenizer_is_checked_before_the_weights_are_downloaded(octavo, hub, source, corpus, fault, words):
+    files = files_of(source)
+    tokenizer = json.loads(files.pop("tokenizer.json"))
+    tokenizer["model"]["type"] = fault
+    hub.publish(NAME, files | ({"tokenizer.json": json.dumps(tokenizer).encode()} if fault else {}))
+    train = ["train", "--model", NAME, "--data", corpus / "valid.txt", "--seq", 8, "--batch", 1, "--dry-run"]
+    assert words in octavo.refuses("generate", "--model", NAME, "--prompt", "The")
+    assert words in octavo.refuses(*train)
+    assert offsets(hub) == []
+    octavo(*train, "--tokenizer", source)
+    assert offsets(hub) == [0]
+
+
+def test_a_plan_needs_only_the_config(octavo, hub):
+    assert octavo.json("plan", "--model", NAME, "--seq", 16)["layouts"]
+    assert [request.file for request in hub.downloads()] == ["config.json"]
 
 
 @pytest.mark.parametrize("header", ["X-Repo-Commit", "ETag"])
