@@ -71,10 +71,12 @@ int export_command(Arguments arguments) {
     warn("--precision does nothing here, and the weights are written in BF16; for FP8, pass --format fp8");
 
   require_creatable_folder(out, "--out");
+  remove_abandoned(fs::weakly_canonical(fs::absolute(out) / ".."));
+  remove_abandoned(out);
   require_unused(out);
   int64_t bytes = 0;
   try {
-    bytes = write_export(open_model(model), format, out);
+    bytes = write_export(open_model(model, TokenizerUse::if_any), format, out);
   } catch (const StoppedBySignal&) {
     note("Stopped, and nothing is written.");
     return 128 + stop_signal;

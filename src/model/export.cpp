@@ -23,19 +23,11 @@ int64_t largest_shard() {
   return bytes;
 }
 
-void check_format(const ModelFolder& source, const WeightFiles& weights, ExportFormat format) {
-  if (!is_fp8(format)) return;
+void warn_of_ragged_blocks(const WeightFiles& weights) {
   for (const WeightFiles::Entry& entry : weights.entries()) {
-    if (!entry.in_block) continue;
-    if (entry.weight.transposed) {
-      reject(
-          "{} is a {} model, whose Conv1D layers transformers would load from FP8 without their scales; use --format "
-          "bf16, which Octavo itself runs in FP8",
-          source.path().string(), source.config().family);
-    }
     const std::vector<int64_t>& shape = entry.matrix.tensor.shape;
     const auto is_ragged = [](int64_t size) { return size > kExportBlock && size % kExportBlock != 0; };
-    if (format != ExportFormat::fp8_block || std::ranges::none_of(shape, is_ragged)) continue;
+    if (!entry.in_block || std::ranges::none_of(shape, is_ragged)) continue;
     warn(
         "{} is {}, which blocks of {} do not divide, so transformers may refuse this export; --format fp8 takes any "
         "width",
@@ -67,8 +59,9 @@ json quantization_config(ExportFormat format) {
 /// The source's own, with the keys that either version of transformers would miss.
 std::string exported_config(const ModelFolder& source, ExportFormat format) {
   json config = read_json(source.config_file());
-  for (const char* key : {"dtype", "torch_dtype", "rope_theta", "rope_parameters", "rope_scaling", "architectures",
-                          "quantization_config", "compression_config", "auto_map", "_name_or_path"}) {
+  for (const char* key :
+       {"dtype", "torch_dtype", "rope_theta", "rope_parameters", "rope_scaling", "architectures", "quantization_config",
+        "compression_config", "auto_map", "_name_or_path", "transformers_version"}) {
     config.erase(key);
   }
   const json known = json::parse(config_json(source.config(), plain_type(format)));
@@ -113,10 +106,35 @@ void export_weights(const WeightFiles& weights, ExportFormat format, const fs::p
 
 }  // namespace
 
+void check_export_format(const ModelConfig& config, ExportFormat format, std::string_view name) {
+  if (!is_fp8(format)) return;
+  const std::vector<StoredWeight> weights = family_of(config).weights(config);
+  for (const StoredWeight& weight : weights) {
+    if (weight.transposed) {
+      reject(
+          "{} is a {} model, whose Conv1D layers transformers would load from FP8 without their scales; use --format "
+          "bf16, which Octavo itself runs in FP8",
+          name, config.family);
+    }
+    // vLLM fuses the same matrices as Octavo, and its validate_fp8_block_shape lets only the last end within a block.
+    const auto follows = [&](const StoredWeight& other) {
+      return other.parameter == weight.parameter && other.first > weight.first;
+    };
+    if (format == ExportFormat::fp8_block && weight.count % kExportBlock != 0 &&
+        std::ranges::any_of(weights, follows)) {
+      reject(
+          "{} cannot be exported as fp8-block: {} has {} outputs, and vLLM refuses a fused layer whose parts are no "
+          "multiples of {}; use --format fp8, which takes any width",
+          name, weight.name, weight.count, kExportBlock);
+    }
+  }
+}
+
 void export_model(const ModelFolder& source, ExportFormat format, const fs::path& folder,
                   const ExportProgress& progress) {
+  check_export_format(source.config(), format, source.path().string());
   const WeightFiles weights = source.open_weights();
-  check_format(source, weights, format);
+  if (format == ExportFormat::fp8_block) warn_of_ragged_blocks(weights);
   if (source.has_tokenizer()) {
     source.tokenizer().save(folder);
   } else {

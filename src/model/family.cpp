@@ -11,6 +11,10 @@ namespace {
 constexpr const char* kTrainedLength = "octavo_trained_length";
 constexpr const char* kTranslation = "octavo_translation";
 
+/// Without a version, or with an older one, transformers takes any large tokenizer for Mistral's faulty one, and tells
+/// users to set `fix_mistral_regex`, which changes their ids.
+constexpr const char* kTransformersVersion = "5.0.0";
+
 std::optional<Family> find_family(std::string_view model_type) {
   for (const Family& family : {llama_family(), mistral_family(), qwen2_family(), qwen3_family(), gpt2_family()}) {
     if (family.model_type == model_type) return family;
@@ -87,6 +91,7 @@ ModelConfig read_config(const std::filesystem::path& file) {
 std::string config_json(const ModelConfig& config, DType weights) {
   const char* dtype = weights == DType::f32 ? "float32" : "bfloat16";
   nlohmann::json content{{"model_type", config.family},
+                         {"transformers_version", kTransformersVersion},
                          {"dtype", dtype},
                          {"torch_dtype", dtype},
                          {"vocab_size", config.vocabulary},

@@ -63,8 +63,13 @@ Quantization read_compressed_tensors(const ConfigFields& fields) {
 }
 
 Quantization read_modelopt(const ConfigFields& fields) {
-  expect(fields, "quant_algo", {"FP8", ""});  // with none, only the keys and values are quantized
-  return {.scale_names = {"weight_scale"}, .blocks = {ScaleBlock{}}, .input_scales = true, .cache_scales = true};
+  // With none, only the keys and values are quantized.
+  expect(fields, "quant_algo", {"FP8", "FP8_PER_CHANNEL_PER_TOKEN", "FP8_PB_WO", "fp8_pb_wo", ""});
+  const std::string algorithm = fields.text("quant_algo", "");
+  ScaleBlock block;
+  if (algorithm == "FP8_PER_CHANNEL_PER_TOKEN") block = {.rows = 1};
+  if (algorithm == "FP8_PB_WO" || algorithm == "fp8_pb_wo") block = {128, 128};
+  return {.scale_names = {"weight_scale"}, .blocks = {block}, .input_scales = true, .cache_scales = true};
 }
 
 Quantization read_method(const ConfigFields& fields) {
@@ -72,9 +77,10 @@ Quantization read_method(const ConfigFields& fields) {
     if (fields.is_set(key) && !fields.has("quant_method")) fields.refuse(key, kOnlyFp8);
   }
   if (!fields.has("quant_method") && fields.has("quant_algo")) return read_modelopt(fields);
-  expect(fields, "quant_method", {"fp8", "compressed-tensors", "modelopt"});
+  expect(fields, "quant_method", {"fp8", "compressed-tensors", "modelopt", "fbgemm_fp8"});
   const std::string method = fields.text("quant_method");
   if (method == "fp8") return read_fp8(fields);
+  if (method == "fbgemm_fp8") return {.scale_names = {"weight_scale"}, .blocks = {{.rows = 1}}, .input_scales = true};
   return method == "modelopt" ? read_modelopt(fields) : read_compressed_tensors(fields);
 }
 
@@ -91,6 +97,7 @@ std::optional<Quantization> read_key(const fs::path& file, const std::string& ke
 
 /// A side of one may be left out, since a lone scale is often a scalar, and those of the rows a vector.
 bool same_but_for_ones(std::vector<int64_t> stored, std::vector<int64_t> wanted) {
+  if (stored.size() == 4 && stored[1] == 1 && stored[3] == 1) stored = {stored[0], stored[2]};  // ModelOpt's blocks
   if (stored.size() >= wanted.size()) return stored == wanted;
   std::erase(stored, 1);
   std::erase(wanted, 1);
@@ -128,7 +135,9 @@ std::optional<Quantization> read_quantization(const fs::path& folder) {
 
 BlockScales take_scales(const Quantization& quantization, const FileTensor& weight, TensorFiles& files) {
   const std::string module = weight.name.substr(0, weight.name.rfind('.') + 1);
-  if (quantization.input_scales) files.take(module + "input_scale");
+  for (const char* name : {"input_scale", "input_scale_ub"}) {
+    if (quantization.input_scales) files.take(module + name);
+  }
   for (const std::string& name : quantization.scale_names) {
     if (const std::optional<FileTensor> stored = files.take(module + name)) {
       return read_scales(quantization, weight, *stored);

@@ -1,6 +1,7 @@
 """What `export` writes, as transformers sees it."""
 
 import copy
+import logging
 import os
 import resource
 import shutil
@@ -8,6 +9,7 @@ import shutil
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, FineGrainedFP8Config, GenerationConfig, Qwen3Config
+from transformers.testing_utils import CaptureLogger
 
 from model_tools import (
     TEMPLATE,
@@ -21,12 +23,14 @@ from model_tools import (
     save_random_model,
     spread_blocks,
 )
-from runs import snapshot
+from runs import snapshot, start, wait_for
 from styles import STRETCHED, STYLES, llama
 
 CONFIGS = STYLES | {
     "whole-blocks": llama(256, 2, 1, 384, 0, Qwen3Config),
-    "part-blocks": llama(192, 3, 1, 330, 0),  # which transformers divides evenly, and not as the format does
+    "part-blocks": llama(
+        192, 2, 2, 256, 0, head_dim=64
+    ),  # which transformers divides evenly, and not as the format does
 }
 TOKENS = torch.arange(40, 100)[None]
 
@@ -78,8 +82,11 @@ def test_bf16_holds_the_same_model(octavo, tmp_path, style):
     torch.testing.assert_close(load(tmp_path / "out")(TOKENS).logits, model(TOKENS).logits, rtol=0, atol=1e-5)
 
 
-@pytest.mark.parametrize("kind", ["fp8", "fp8-block"])
-@pytest.mark.parametrize("style", [style for style in CONFIGS if "gpt2" not in style])
+@pytest.mark.parametrize(
+    ("style", "kind"),
+    [(style, "fp8") for style in CONFIGS if "gpt2" not in style]
+    + [(style, "fp8-block") for style in CONFIGS if "blocks" in style],
+)
 def test_fp8_loads_and_is_close_to_the_source(octavo, tmp_path, style, kind):
     model = save_random_model(CONFIGS[style], tmp_path / "source")
     out = tmp_path / "out"
@@ -108,7 +115,7 @@ def test_fp8_loads_and_is_close_to_the_source(octavo, tmp_path, style, kind):
 
 
 def test_a_matrix_of_several_pieces_with_an_empty_row(octavo, tmp_path):
-    config = llama(128, 2, 1, 33280, 0)
+    config = llama(128, 2, 2, 33280, 0)
     config.num_hidden_layers = 1
     save_random_model(config, tmp_path / "source")
     name = "model.layers.0.mlp.up_proj.weight"
@@ -128,10 +135,27 @@ def test_what_transformers_would_not_load_is_announced(octavo, tmp_path):
         message = octavo.refuses("export", "--model", tmp_path / "gpt2", "--format", kind, "--out", tmp_path / "out")
         assert "Conv1D" in message
         assert "--format bf16" in message
-    model = save_random_model(llama(64, 4, 2, 576, 0), tmp_path / "ragged")
+    model = save_random_model(llama(576, 2, 2, 128, 0, head_dim=64), tmp_path / "ragged")
     warning = export(octavo, tmp_path / "ragged", "fp8-block", tmp_path / "out").stderr
-    assert all(word in warning for word in ["warning", "[576, 64]", "--format fp8 "]), warning
+    assert all(word in warning for word in ["warning", "[128, 576]", "--format fp8 "]), warning
     assert largest_error(generate(octavo, tmp_path / "out"), model) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        (llama(192, 3, 1, 256, 0), "q_proj.weight has 192"),
+        (llama(128, 2, 1, 256, 0), "k_proj.weight has 64"),
+        (llama(128, 2, 2, 192, 0), "gate_proj.weight has 192"),
+    ],
+)
+def test_blocks_that_vllm_would_refuse_are_refused(octavo, tmp_path, config, words):
+    save_random_model(config, tmp_path / "source")
+    message = octavo.refuses(
+        "export", "--model", tmp_path / "source", "--format", "fp8-block", "--out", tmp_path / "out"
+    )
+    assert all(word in message for word in [words, "vLLM", "--format fp8,"]), message
+    assert [path.name for path in tmp_path.iterdir()] == ["source"]
 
 
 @pytest.fixture(scope="module")
@@ -164,6 +188,69 @@ def test_the_tokenizer_and_the_settings_are_kept(octavo, source, tmp_path):
     assert tokenizer("Zoë").input_ids == AutoTokenizer.from_pretrained(source)("Zoë").input_ids
 
 
+def made_from(octavo, source, corpus, folder):
+    """Every kind of model that Octavo writes."""
+    train = ["train", "--model", source, "--data", corpus / "valid.txt", "--steps", 1, "--batch", 1, "--seq", 8]
+    octavo(*train, "--device", "cpu", "--out", folder / "full")
+    octavo(*train, "--device", "cpu", "--lora-rank", 1, "--out", folder / "lora")
+    export(octavo, source, "fp8", folder / "fp8")
+    export(octavo, folder / "lora/adapter", "bf16", folder / "merged")
+    return [folder / name for name in ("full/model", "full/checkpoints/step-1", "lora/model", "fp8", "merged")]
+
+
+@pytest.mark.parametrize("file", ["generation_config.json", "config.json"])
+def test_whatever_is_made_from_a_model_samples_as_it_does(octavo, source, corpus, tmp_path, file):
+    settings = {"do_sample": True, "temperature": 0.6, "top_k": 20, "top_p": 0.9, "min_p": 0.1}
+    settings |= {"repetition_penalty": 1.1, "suppress_tokens": [7]}
+    edit_json(source / file, **settings)
+    if file == "config.json":
+        (source / "generation_config.json").unlink()
+    for made in [*made_from(octavo, source, corpus, tmp_path), tmp_path / "lora/adapter"]:
+        found = GenerationConfig.from_pretrained(made)
+        assert {key: getattr(found, key) for key in settings} == settings, made
+
+
+def test_transformers_takes_no_large_tokenizer_for_mistrals(octavo, corpus, tmp_path):
+    source = tmp_path / "source"
+    model = save_random_model(llama(4, 1, 1, 4, 0, tie_word_embeddings=True), source)
+    model.resize_token_embeddings(100_300, mean_resizing=False)
+    model.save_pretrained(source)
+    edit_json(source / "config.json", transformers_version=None)
+    tokenizer = read_json(source / "tokenizer.json")
+    tokenizer["model"]["vocab"] |= {"<|endoftext|>": 256} | {f"word{index}": index for index in range(257, 100_300)}
+    edit_json(source / "tokenizer.json", **tokenizer)
+
+    def is_told_to_fix(folder):
+        with CaptureLogger(logging.getLogger("transformers.tokenization_utils_tokenizers")) as log:
+            AutoTokenizer.from_pretrained(folder)
+        return "fix_mistral_regex" in log.out
+
+    assert is_told_to_fix(source)
+    assert [made for made in made_from(octavo, source, corpus, tmp_path) if is_told_to_fix(made)] == []
+
+
+@pytest.mark.parametrize("fills", [False, True], ids=["new", "empty"])
+def test_a_rerun_removes_what_a_killed_export_left_and_spares_a_live_one(octavo, source, tmp_path, fills):
+    # Reading its tokenizer from a pipe holds an export just after it has made its hidden folder.
+    held = shutil.copytree(source, tmp_path / "held")
+    (held / "tokenizer.json").unlink()
+    os.mkfifo(held / "tokenizer.json")
+    out = tmp_path / "exports/out"
+    (out if fills else out.parent).mkdir(parents=True)
+
+    def hidden():
+        return list(out.parent.rglob(".octavo-*"))
+
+    with start(octavo, "export", "--model", held, "--out", out) as process:
+        wait_for(process, hidden)
+        export(octavo, source, "bf16", out.parent / "other")
+        assert (process.poll(), len(hidden())) == (None, 1)
+        process.kill()
+    export(octavo, source, "bf16", out)
+    assert hidden() == []
+    assert snapshot(out) == snapshot(out.parent / "other")
+
+
 def test_a_large_model_is_sharded(octavo, source, tmp_path):
     export(octavo, source, "fp8", tmp_path / "whole")
     export(octavo, source, "fp8", tmp_path / "shards", env=os.environ | {"OCTAVO_SHARD_BYTES": "40000"})
@@ -190,6 +277,7 @@ def test_only_an_empty_folder_is_filled(octavo, source, tmp_path):
 
 @pytest.mark.parametrize(("kind", "value"), [("bf16", torch.inf), ("fp8", torch.nan), ("fp8-block", -torch.inf)])
 def test_weights_that_are_not_finite_leave_nothing(octavo, source, tmp_path, kind, value):
+    save_random_model(CONFIGS["whole-blocks"], source)
     name = "model.layers.1.mlp.down_proj.weight"
     weight = read_tensors(source)[name].clone()
     weight[-1, -1] = value

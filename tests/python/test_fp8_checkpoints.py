@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 import torch
+from transformers import FbgemmFp8Config
 
 from model_tools import (
     PROMPT,
@@ -39,13 +40,17 @@ def fp8(scheme, **more):
     return {"quant_method": "fp8", "activation_scheme": scheme, "ignored_layers": ["lm_head", KEPT], **more}
 
 
-# Each has a config, what shares a scale, the scale's name, and the other scales of a layer.
+FBGEMM = FbgemmFp8Config(modules_to_not_convert=["lm_head", KEPT]).to_dict()
+# Each has a config or ModelOpt's algorithm, what shares a scale, the scale's name, and the other scales of a layer.
 FORMATS = {
     "dynamic": (compressed_tensors("channel", True), "row", "weight_scale", []),
     "block": (fp8("dynamic", fmt="e4m3", weight_block_size=[128, 128]), "block", "weight_scale_inv", []),
     "static": (compressed_tensors("tensor", False), (1,), "weight_scale", ["input_scale"]),
     "per-tensor": (fp8("static"), (), "weight_scale", ["input_scale"]),
-    "modelopt": (None, (), "weight_scale", ["input_scale"]),
+    "modelopt": ("FP8", (), "weight_scale", ["input_scale"]),
+    "modelopt-channels": ("FP8_PER_CHANNEL_PER_TOKEN", "row", "weight_scale", []),
+    "modelopt-blocks": ("fp8_pb_wo", "block", "weight_scale", []),
+    "fbgemm": (FBGEMM, "row", "weight_scale", []),
     "compressed-blocks": (compressed_tensors("block", True, block_structure=[128, 128]), "block", "weight_scale", []),
 }
 
@@ -82,15 +87,17 @@ def quantize(source, tmp_path):
             stored, spread = scales_of(layer.weight.data, sharing, dtype)
             codes = (layer.weight.data / spread).to(torch.float8_e4m3fn)
             layer.weight.data = codes.float() * spread
+            if name.startswith("modelopt-"):
+                stored = stored[:, 0] if sharing == "row" else stored[:, None, :, None]
             tensors |= {f"{path}.weight": codes, f"{path}.{scale_name}": stored}
             tensors |= {f"{path}.{other}": torch.full(sharing, 0.02) for other in others}
             if name == "modelopt" and path.endswith(("k_proj", "v_proj")):
                 tensors[f"{path}.{path[-6]}_scale"] = torch.tensor(1.0)
         edit_tensors(folder / "model.safetensors", tensors)
-        if config:
+        if isinstance(config, dict):
             edit_json(folder / "config.json", quantization_config=config)
         else:
-            settings = {"quant_algo": "FP8", "kv_cache_quant_algo": "FP8", "exclude_modules": ["lm_head", KEPT]}
+            settings = {"quant_algo": config, "kv_cache_quant_algo": "FP8", "exclude_modules": ["lm_head", KEPT]}
             (folder / "hf_quant_config.json").write_text(json.dumps({"quantization": settings}))
         return folder, model
 
