@@ -1,13 +1,15 @@
 #include "cli/work_folder.h"
 
 #include <set>
-#include <sstream>
 
+#include "cli/reward_sources.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "io/checksum.h"
 #include "io/file.h"
 #include "io/json.h"
+#include "io/replaced.h"
+#include "io/staged_folder.h"
 #include "model/presets.h"
 #include "text/characters.h"
 
@@ -55,22 +57,12 @@ std::set<fs::path> files_in(const fs::path& path) {
   return files;
 }
 
-/// Those that a shell command names. Its other files may be its outputs.
-std::vector<fs::path> scripts_in(const std::string& command) {
-  std::vector<fs::path> scripts;
-  std::istringstream words(command);
-  std::error_code absent;
-  for (fs::path word; words >> word;) {
-    if ((word.extension() == ".py" || word.extension() == ".sh") && fs::is_regular_file(word, absent))
-      scripts.push_back(word);
-  }
-  return scripts;
-}
-
 }  // namespace
 
 WorkFolder::WorkFolder(const fs::path& path, const Kind& kind)
-    : path_(path), kind_(kind), lock_(lock(path, kind.command)), record_(read_record(path, kind)) {}
+    : path_(path), kind_(kind), lock_(lock(path, kind.command)), record_(read_record(path, kind)) {
+  remove_abandoned(path);
+}
 
 json WorkFolder::entries_in(const fs::path& path, const Kind& kind) { return read_record(path, kind)[kind.entries]; }
 
@@ -79,13 +71,27 @@ void WorkFolder::save() const {
                         record_.dump(2, ' ', false, json::error_handler_t::replace) + "\n");
 }
 
+void WorkFolder::require_outside(const fs::path& input) const {
+  const fs::path inside = fs::weakly_canonical(path_).lexically_relative(fs::weakly_canonical(result_in(input)));
+  if (!inside.empty() && *inside.begin() != "..") {
+    reject("--out {} lies in {}, which is an input; choose a folder outside it", path_.string(), input.string());
+  }
+}
+
+std::string WorkFolder::checksum_of_dependency(const fs::path& path) const {
+  require_outside(path);
+  Checksum checksum;
+  for (const fs::path& file : files_in(result_in(path))) {
+    if (file.parent_path().filename() == "__pycache__") continue;  // which running a program changes
+    checksum.add(file.lexically_relative(path).string() + checksum_of_file(file));
+  }
+  return checksum.hex();
+}
+
 const std::string& WorkFolder::checksum_of(const fs::path& path) {
   std::string& known = checksums_[path];
   if (!known.empty()) return known;
-  const fs::path inside = fs::weakly_canonical(path_).lexically_relative(fs::weakly_canonical(result_in(path)));
-  if (!inside.empty() && *inside.begin() != "..") {
-    reject("--out {} lies in {}, which is an input; choose a folder outside it", path_.string(), path.string());
-  }
+  require_outside(path);
   Checksum checksum;
   // A file's name says its format or its language, and the folder that holds it says nothing.
   for (const fs::path& file : files_in(result_in(path)))
@@ -95,6 +101,7 @@ const std::string& WorkFolder::checksum_of(const fs::path& path) {
 
 std::string WorkFolder::key_of(const std::string& command, const FlagValues& flags, const StandIn& stand_in) {
   json inputs{{"command", command}};
+  std::string sources;
   for (const auto& [flag, values] : flags) {
     if (is_one_of(flag, kIncidentalFlags)) continue;
     for (const std::string& value : values) {
@@ -104,6 +111,11 @@ std::string WorkFolder::key_of(const std::string& command, const FlagValues& fla
                                ? fs::is_regular_file(value, absent)
                                : (names_files(flag) || names_models(flag)) && !is_preset && fs::exists(value, absent);
       const json other = stand_in ? stand_in(flag, value) : json();
+      if (flag == "depends") {
+        sources += other.is_null() ? checksum_of_dependency(value) : other.dump();
+        continue;
+      }
+      if (flag == "reward" && other.is_null()) sources += checksum_of_sources(value);
       if (flag == "reward" && !is_file && other.is_null()) {
         for (const fs::path& script : scripts_in(value)) inputs["scripts"].push_back(checksum_of(script));
       }
@@ -112,7 +124,14 @@ std::string WorkFolder::key_of(const std::string& command, const FlagValues& fla
   }
   Checksum checksum;
   checksum.add(inputs.dump(-1, ' ', false, json::error_handler_t::replace));
-  return checksum.hex();
+  if (sources.empty()) return checksum.hex();
+  Checksum of_sources;
+  of_sources.add(sources);
+  return checksum.hex() + "+" + of_sources.hex();
+}
+
+bool WorkFolder::matches(const json& recorded, const std::string& key) {
+  return recorded == key || recorded == key.substr(0, key.find('+'));
 }
 
 void WorkFolder::require_absent(const fs::path& output) const {
@@ -121,17 +140,11 @@ void WorkFolder::require_absent(const fs::path& output) const {
 }
 
 void WorkFolder::set_aside(const fs::path& output) const {
-  if (output.empty() || !fs::exists(fs::symlink_status(output))) return;
-  create_folder(path_ / "replaced");
-  fs::path aside;
-  for (int copy = 1; aside.empty() || fs::exists(aside); ++copy)
-    aside = path_ / "replaced" / fmt::format("{}-{}", copy, output.filename().string());
-  fs::rename(output, aside);
-  note("Its earlier result is kept as {}.", aside.string());
+  if (!output.empty()) keep_as_replaced(output, path_);
 }
 
 bool names_files(std::string_view flag) {
-  return is_one_of(flag, " data valid source target valid-source valid-target chat-template ");
+  return is_one_of(flag, " data valid source target valid-source valid-target chat-template depends ");
 }
 
 bool names_models(std::string_view flag) { return is_one_of(flag, " model teacher tokenizer draft "); }

@@ -28,8 +28,11 @@ class WorkFolder {
 
   /// Gives what stands for a flag's value in a key, or null for the usual.
   using StandIn = std::function<nlohmann::json(const std::string& flag, const std::string& value)>;
-  /// A checksum of the flags that decide a command's result, and of the files that they name.
+  /// A checksum of the flags that decide a command's result, and of the files that they name. After a `+` comes one
+  /// of a reward program's sources and of the files under `depends`, if there are any.
   std::string key_of(const std::string& command, const FlagValues& flags, const StandIn& stand_in = {});
+  /// Whether a recorded key is `key`. One that was recorded without its sources' part is judged by the rest.
+  static bool matches(const nlohmann::json& recorded, const std::string& key);
   const std::string& checksum_of(const std::filesystem::path& path);
 
   /// For an output that the record does not have.
@@ -38,6 +41,9 @@ class WorkFolder {
   void set_aside(const std::filesystem::path& output) const;
 
  private:
+  void require_outside(const std::filesystem::path& input) const;
+  std::string checksum_of_dependency(const std::filesystem::path& path) const;
+
   std::filesystem::path path_;
   Kind kind_;
   FileLock lock_;

@@ -149,6 +149,7 @@ def test_only_stages_whose_inputs_changed_run_again(octavo, project):
         ("steps = 2", 'model = "runs/typo"', "runs/typo"),
         ("steps = 2", "mix = [1, 2]", "--mix has 2"),
         ("steps = 40", 'from = "de"\nto = "en"', "is the reverse"),
+        ("steps = 2", 'depends = ["gone.txt"]', "depends is gone.txt, which does not exist"),
         ("device", "devise", "and not devise"),
         ('model = "tiny"\n', "", "no earlier stage makes one"),
     ],
@@ -220,6 +221,70 @@ def test_a_stage_goes_on_once_its_reward_is_mended_and_starts_again_once_that_is
     reward_program(project / "reward.py", "print(-count)")
     assert ran(octavo.json("pipeline", "p.toml", cwd=project)) == ["raise"]
     assert (project / "it's out/replaced/1-raise").is_dir()
+
+
+@pytest.fixture(scope="module")
+def policy(octavo, small_run, tmp_path_factory):
+    out = tmp_path_factory.mktemp("policy")
+    octavo(*small_run, "--steps", 1, "--out", out)
+    return out
+
+
+@pytest.fixture
+def rewarded(octavo, policy, tmp_path):
+    """Runs a stage whose reward imports a module, which imports a package. Gives whether the stage ran."""
+    (tmp_path / "code/rules").mkdir(parents=True)
+    (tmp_path / "code/notebooks").mkdir()
+    (tmp_path / "code/helper.py").write_text("from rules.length import SCALE\n")
+    (tmp_path / "code/rules/length.py").write_text("SCALE = 1\n")
+    reward_program(tmp_path / "code/reward.py", "import helper\nprint(count * helper.SCALE)")
+    (tmp_path / "rows.jsonl").write_text('{"prompt": "The"}\n')
+
+    def run(reward="code/reward.py", more=""):
+        stage = f'name = "raise"\nobjective = "grpo"\nmodel = "{policy}"\ndata = "rows.jsonl"\nreward = "{reward}"\n'
+        (tmp_path / "p.toml").write_text(f"[[stage]]\n{stage}steps = 1\nbatch = 1\nmax-tokens = 2\n{more}")
+        return ran(octavo.json("pipeline", "p.toml", "--out", "out", "--device", "cpu", cwd=tmp_path)) == ["raise"]
+
+    return run
+
+
+@pytest.mark.parametrize("reward", ["code/reward.py", "python3 'code/reward.py'", "cd code && python3 -u -m reward"])
+def test_a_stage_runs_again_after_an_edit_to_what_its_reward_imports(rewarded, tmp_path, reward):
+    assert rewarded(reward)
+    (tmp_path / "code/log.txt").write_text("an output")
+    (tmp_path / "code/notebooks/plot.py").write_text("print()\n")
+    assert not rewarded(reward)
+    for module in ("helper.py", "rules/length.py"):
+        with (tmp_path / "code" / module).open("a") as file:
+            file.write("SCALE *= -2\n")
+        assert rewarded(reward)
+
+
+def test_a_stage_runs_again_after_an_edit_to_a_file_that_it_lists(rewarded, tmp_path):
+    (tmp_path / "words.txt").write_text("one")
+    depends = 'depends = ["words.txt", "code"]\n'
+    assert rewarded(more=depends)
+    assert not rewarded(more=depends)
+    (tmp_path / "words.txt").write_text("two")
+    assert rewarded(more=depends)
+
+
+def test_a_record_without_the_sources_keeps_its_stage_and_gains_them(rewarded, tmp_path):
+    rewarded()
+    record = json.loads((tmp_path / "out/pipeline.json").read_text())
+    record["stages"]["raise"]["key"] = record["stages"]["raise"]["key"].partition("+")[0]
+    (tmp_path / "out/pipeline.json").write_text(json.dumps(record))
+    assert not rewarded()
+    (tmp_path / "code/helper.py").write_text("SCALE = -10\n")
+    assert rewarded()
+
+
+def test_an_export_that_will_be_refused_costs_no_training(octavo, project):
+    config = {"model_type": "llama", "hidden_size": 64, "num_attention_heads": 2, "intermediate_size": 128}
+    (project / "narrow.json").write_text(json.dumps(config))
+    stage = '[[stage]]\nname = "ship"\ncommand = "export"\nformat = "fp8-block"\n'
+    (project / "p.toml").write_text(SHORT.replace('"tiny"', '"narrow.json"') + stage)
+    assert "vLLM refuses" in octavo.refuses("pipeline", "p.toml", "--dry-run", cwd=project)
 
 
 def test_a_teacher_with_another_vocabulary_is_refused_before_anything_runs(octavo, small_run, project):

@@ -29,7 +29,7 @@ class Pilot {
   /// Refuses FP8's own flags before a baseline has taken its time.
   void check() {
     FlagValues flags = in_fp8(options_.recipes.front(), 0);
-    if (folder_.entry(name_of_run(options_.recipes.front(), 0)) == key_of(flags)) return;
+    if (WorkFolder::matches(folder_.entry(name_of_run(options_.recipes.front(), 0)), key_of(flags))) return;
     note("== checking the flags and the data");
     flags["dry-run"] = {"true"};
     flags["out"] = {settings_.out / "runs" / ".check"};
@@ -97,8 +97,8 @@ class Pilot {
   fs::path reusable(const std::string& name, const FlagValues& flags) {
     for (const fs::path other : options_.baselines) {
       const fs::path run = other / "runs" / name;
-      if (WorkFolder::entries_in(other, comparison_folder())[name] == key_of(flags) && RunRecord::exists_in(run) &&
-          RunRecord::read(run).ending() == "finish") {
+      if (WorkFolder::matches(WorkFolder::entries_in(other, comparison_folder())[name], key_of(flags)) &&
+          RunRecord::exists_in(run) && RunRecord::read(run).ending() == "finish") {
         note("== {} is taken from {}", name, other.string());
         return run;
       }
@@ -121,7 +121,7 @@ class Pilot {
     const fs::path run = settings_.out / "runs" / name;
     if (const std::string key = key_of(flags); folder_.entry(name) != key) {
       if (folder_.entry(name).is_null()) folder_.require_absent(run);
-      folder_.set_aside(run);
+      if (!WorkFolder::matches(folder_.entry(name), key)) folder_.set_aside(run);
       folder_.entry(name) = key;
       folder_.save();
     }

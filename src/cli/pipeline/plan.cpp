@@ -109,6 +109,7 @@ const Stage* Plan::referred_by(std::string_view flag, std::string_view value) co
 
 FlagValues Plan::flags_of(const Stage& stage) const {
   FlagValues flags = stage.flags;
+  flags.erase("depends");
   for (auto& [flag, values] : flags) {
     for (std::string& value : values) {
       if (const Stage* other = referred_by(flag, value)) value = output_of(*other);

@@ -29,7 +29,7 @@ struct Plan {
   std::filesystem::path output_of(const Stage& stage) const;
   /// Null unless the value refers to one.
   const Stage* referred_by(std::string_view flag, std::string_view value) const;
-  /// With those replaced by their outputs, and its own `out`.
+  /// Its command's: with those replaced by their outputs, with its own `out`, and without `depends`.
   FlagValues flags_of(const Stage& stage) const;
 };
 

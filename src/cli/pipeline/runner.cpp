@@ -1,5 +1,7 @@
 #include "cli/pipeline/runner.h"
 
+#include <utility>
+
 #include "cli/child_command.h"
 #include "core/error.h"
 #include "core/log.h"
@@ -26,9 +28,8 @@ fs::path StageRunner::recorded_output(const Stage& stage) {
 
 std::string StageRunner::key_of(const Stage& stage, RewardCounts reward) {
   return folder_.key_of(stage.command, stage.flags, [&](const std::string& flag, const std::string& value) {
-    if (flag == "reward" && reward == RewardCounts::by_name) return json(value);
-    const Stage* other = plan_.referred_by(flag, value);
-    return other != nullptr ? folder_.entry(other->name)["output"] : json();
+    if (const Stage* other = plan_.referred_by(flag, value)) return folder_.entry(other->name)["output"];
+    return (flag == "reward" || flag == "depends") && reward == RewardCounts::by_name ? json(value) : json();
   });
 }
 
@@ -91,11 +92,12 @@ nlohmann::ordered_json StageRunner::run(const Stage& stage) {
   const std::string key = key_of(stage);
   const fs::path output = plan_.output_of(stage);
   json& entry = folder_.entry(stage.name);
-  const bool is_same = entry.is_object() &&
-                       (entry["key"] == key || entry.value("failed_key", "") == key_of(stage, RewardCounts::by_name));
+  const bool is_same = entry.is_object() && (WorkFolder::matches(entry["key"], key) ||
+                                             entry.value("failed_key", "") == key_of(stage, RewardCounts::by_name));
   const bool is_done = is_same && entry.contains("result") && (output.empty() || fs::exists(result_in(output)));
   note("== {}{}", stage.name, is_done ? " is up to date" : is_same ? ", resumed" : "");
   if (is_done) {
+    if (std::exchange(entry["key"], key) != key) folder_.save();
     notice_changes(stage, entry);
   } else {
     if (!is_same || stage.command != "train") folder_.set_aside(recorded_output(stage));

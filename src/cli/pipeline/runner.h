@@ -17,7 +17,7 @@ class StageRunner {
   nlohmann::ordered_json run(const Stage& stage);
 
  private:
-  /// A stage that failed goes on once its reward program is mended.
+  /// A stage that failed goes on once its reward program, or a file that it depends on, is mended.
   enum class RewardCounts : uint8_t { by_contents, by_name };
 
   /// Empty if the stage has not written anything.

@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/train_flags.h"
 #include "cli/work_folder.h"
+#include "model/export.h"
 #include "model/hub_model.h"
 #include "model/linear_names.h"
 #include "parallel/world.h"
@@ -25,6 +26,7 @@ void check_input(const Plan& plan, const Stage& stage, const std::string& flag, 
     const Stage* other = plan.referred_by(flag, value);
     if (other == nullptr)
       reject("{} is {}, and no earlier stage has that name; add the stage, or mend the name", flag, value);
+    if (flag == "depends" && other->command != "eval") return;
     if (takes_model ? other->makes_model() : other->command == "pairs") return;
     reject("{} is {}, which makes no {}; name another stage", flag, value, takes_model ? "model" : "data");
   }
@@ -96,6 +98,16 @@ void check_training(const Plan& plan, const Stage& stage) {
   if (world().size() > 1) settings.step.layout.shape();
 }
 
+/// So that no training runs for an export that will be refused.
+void check_export(const Plan& plan, const Stage& stage) {
+  const std::optional<ModelConfig> config = config_of(plan, stage);
+  if (!config || !stage.flags.contains("format")) return;
+  const std::string& format = stage.flags.at("format").front();
+  if (format == "bf16") return;
+  check_export_format(*config, format == "fp8" ? ExportFormat::fp8 : ExportFormat::fp8_block,
+                      stage.flags.at("model").front());
+}
+
 }  // namespace
 
 void check_stage(const Plan& plan, const Stage& stage) {
@@ -116,6 +128,7 @@ void check_stage(const Plan& plan, const Stage& stage) {
     arguments.emplace_back("--check");
     (stage.command == "pairs" ? pairs_command : stage.command == "export" ? export_command : eval_command)(arguments);
   }
+  if (stage.command == "export") check_export(plan, stage);
   if (flags.contains("reward")) Reward::open({flags.at("reward").front()});
   if (stage.command == "pairs" && !flags.contains("reward")) reject("it needs a reward, such as reward = \"chrf\"");
   if (stage.command == "train" || stage.command == "export") return;
