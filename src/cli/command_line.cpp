@@ -6,6 +6,8 @@
 
 #include "cli/output.h"
 #include "core/error.h"
+#include "core/log.h"
+#include "text/characters.h"
 
 namespace octavo::cli {
 namespace {
@@ -48,9 +50,24 @@ CLI::Option* declare(CLI::App& app, const Flag& flag) {
   const std::string help = help_with_default(flag);
   if (flag.arity == Flag::Arity::none) return app.add_flag("--" + flag.name, help)->take_last();
   CLI::Option* option = app.add_option("--" + flag.name, help)->type_name(flag.placeholder);
-  // The last of a repeated flag wins, so that a script can put its user's flags after its own.
   if (flag.arity == Flag::Arity::one) return option->take_last();
   return option->expected(1, CLI::detail::expected_max_vector_size)->allow_extra_args()->take_all();
+}
+
+/// The last value of a setting wins, so that a script can put its user's flags after its own. But whoever names two
+/// inputs means both to be used.
+std::string only_value(const std::string& command, const Flag& flag, const std::vector<std::string>& given) {
+  const auto other = std::ranges::find_if(given, [&](const std::string& value) { return value != given.back(); });
+  if (other == given.end()) return given.back();
+  const bool is_shape = is_one_of(command.substr(0, command.find(' ')), " train compare plan ");
+  if (is_one_of(flag.name, " source target valid-source valid-target hyp config ") ||
+      (flag.name == "model" && !is_shape)) {
+    reject("--{} is given twice, as {} and as {}, and `octavo {}` takes only one; leave one out", flag.name, *other,
+           given.back(), command);
+  }
+  // It shows no value, which may be a key.
+  warn("--{} is given more than once, and only its last value counts", flag.name);
+  return given.back();
 }
 
 }  // namespace
@@ -79,7 +96,8 @@ std::optional<std::map<std::string, std::vector<std::string>>> read_command_line
     std::vector<std::string> given = options[i]->results();
     if (given.empty()) continue;
     std::transform(given.begin(), given.end(), given.begin(), unmarked);
-    values[flags[i].name] = flags[i].arity == Flag::Arity::many ? given : std::vector{given.back()};
+    values[flags[i].name] =
+        flags[i].arity == Flag::Arity::many ? given : std::vector{only_value(usage.command, flags[i], given)};
   }
   return values;
 }

@@ -1,6 +1,7 @@
 #include "cli/flags.h"
 
 #include <algorithm>
+#include <set>
 
 #include "cli/command_line.h"
 #include "cli/toml_file.h"
@@ -89,6 +90,7 @@ void Flags::read(const FlagValues& values) {
 
 void Flags::read_defaults(const std::filesystem::path& file) {
   const std::map<std::string, std::string> before = given_;
+  std::set<std::string> keys;  // TOML takes amax_history and amax-history for two
   for (TomlEntry& entry : read_toml(file)) {
     std::replace(entry.key.begin(), entry.key.end(), '_', '-');
     const std::string source = fmt::format("{}, line {}", file.string(), entry.line);
@@ -96,6 +98,7 @@ void Flags::read_defaults(const std::filesystem::path& file) {
     if (flag == nullptr) {
       reject("{}: `octavo {}` has no flag {}; remove it, or see --help for the names", source, command_, entry.key);
     }
+    if (!keys.insert(entry.key).second) reject("{}: {} is given twice; remove one", source, entry.key);
     const auto was_given = [&](const std::string& name) { return before.contains(name); };
     if (!was_given(flag->name) && std::ranges::none_of(flag->alternatives, was_given))
       assign(*flag, entry.values, source);

@@ -1,12 +1,15 @@
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <vector>
 
 #include "cli/commands.h"
 #include "cli/failure.h"
+#include "cli/load_timer.h"
 #include "cli/output.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "io/descriptor.h"
 #include "parallel/world.h"
 
 namespace octavo::cli {
@@ -50,7 +53,8 @@ int dispatch(Arguments arguments) {
   for (const Command& command : kCommands) {
     const bool has_two_words = arguments.size() > 1 && command.name == first + " " + arguments[1];
     if (!has_two_words && command.name != first) continue;
-    if (command.uses_ranks) join_world();
+    const bool wants_help = std::ranges::count(arguments, "--help") + std::ranges::count(arguments, "-h") > 0;
+    if (command.uses_ranks && !wants_help) join_world();
     const int status = command.run(arguments.subspan(has_two_words ? 2 : 1));
     leave_world();
     return status;
@@ -78,6 +82,8 @@ int report(std::string_view message, int status) {
 }  // namespace octavo::cli
 
 int main(int count, char** words) {
+  octavo::cli::stop_load_timer();
+  octavo::occupy_standard_streams();
   // A closed pipe or a limit on file size must come back as an error, and not end a run before it has saved.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);

@@ -30,6 +30,9 @@ def test_every_command_has_help_with_an_example(octavo):
         (["train", "--steps", 1, "--epochs", 1], "cannot be given with"),
         (["generate", "--model", "tiny"], "preset"),
         (["generate", "--model", "nowhere"], "no model at nowhere"),
+        (["serve", "--model", "A", "--model", "B"], "--model is given twice, as A and as B"),
+        (["train", "--source", "a.en", "--target", "a.de", "--source=b.en"], "as a.en and as b.en"),
+        (["train", "--config", "a.toml", "--config", "b.toml"], "--config is given twice"),
         (["bench", "train", "--shape", "huge"], "llama-8b-quarter"),
     ],
 )
@@ -94,6 +97,16 @@ def test_data_on_the_command_line_replaces_that_of_a_config_file(octavo, tmp_pat
 def test_a_bad_config_file_is_refused_by_line(octavo, tmp_path, line):
     (tmp_path / "flags.toml").write_text(f"seed = 1\n{line}\n")
     assert "flags.toml, line 2" in octavo.refuses("train", "--config", tmp_path / "flags.toml")
+
+
+def test_no_repeated_flag_is_dropped_in_silence(octavo, tmp_path):
+    bench = ["bench", "train", "--shape", "tiny", "--steps", 1, "--seq", 8, "--json"]
+    done = octavo(*bench, "--batch", 2, "--batch", 1, "--seq=8", "--recompute", "--recompute=false")
+    assert json.loads(done.stdout) | {"batch": 1, "recompute": False} == json.loads(done.stdout)
+    assert re.findall(r"warning: (\S+) is given more than once", done.stderr) == ["--batch", "--recompute"]
+    assert "secret" not in octavo("serve", "--api-key", "secret1", "--api-key", "secret2", "--check").stderr
+    (tmp_path / "flags.toml").write_text("amax_history = 4\namax-history = 8\n")
+    assert "amax-history is given twice" in octavo.refuses(*bench, "--config", tmp_path / "flags.toml")
 
 
 def test_values_are_taken_as_typed(octavo, small_run, corpus, tmp_path):
