@@ -47,7 +47,8 @@ DataFlags::DataFlags(Flags& flags, DataSettings& settings) : flags_(flags), sett
   flags.choice("long-examples", settings.long_examples, {{"drop", LongExamples::drop}, {"cut", LongExamples::cut}},
                "What to do with those longer than --seq");
   flags.path("chat-template", settings.chat_template, "A Jinja file to use in place of the model's own");
-  flags.text("from", settings.rows.from, "The source language; by default the files say").placeholder = "L";
+  flags.text("from", settings.rows.from, "The source language; by default the files and the model say").placeholder =
+      "L";
   flags.text("to", settings.rows.to, "The target language").placeholder = "L";
   flags.toggle("both-directions", settings.both_directions, "Take each translation in reverse too");
   flags.text("translation-template", settings.translation_template, R"(The prompt, as in "{from}: {source}\n{to}:")");

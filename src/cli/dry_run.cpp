@@ -95,6 +95,9 @@ std::string text_of(const Speller& speller, std::string_view title, const Datase
                                       {input.overlapping, "with a held-out source"}}) {
       if (count > 0) text += fmt::format("; {} {}", format_count(count), what);
     }
+    if (input.held_out_files > 0)
+      text += fmt::format("; {} left out", format_count(input.held_out_files, "held-out file"));
+    if (!input.directions.empty()) text += "; " + Translation{.pairs = input.directions}.describe_pairs();
     text += '\n';
     for (const MarkedIds& sample : input.samples) text += fmt::format("  {}\n", speller.marked(sample));
     text += '\n';
@@ -115,6 +118,8 @@ ordered_json json_of(const Speller& speller, const Dataset& data) {
                          {"text", speller.plain(sample.ids)},
                          {"shown", speller.marked(sample)}});
     }
+    ordered_json directions = ordered_json::array();
+    for (const LanguagePair& pair : input.directions) directions.push_back(ordered_json::array({pair.from, pair.to}));
     inputs.push_back({{"name", input.name},
                       {"examples", input.examples},
                       {"tokens", input.tokens},
@@ -125,6 +130,8 @@ ordered_json json_of(const Speller& speller, const Dataset& data) {
                       {"long_examples", input.too_long},
                       {"held_out", input.held_out},
                       {"overlapping", input.overlapping},
+                      {"held_out_files", input.held_out_files},
+                      {"directions", directions},
                       {"samples", samples}});
   }
   return inputs;

@@ -55,6 +55,8 @@ std::string plan_text(TrainSettings& settings, bool as_json) {
   const DryRun shown{job.tokenizer, job.data, job.valid ? &*job.valid : nullptr, job.shape, memory};
   if (!as_json) return shown.to_text();
   nlohmann::ordered_json result = shown.to_json();
+  result["seq"] = job.state.sequence;
+  result["batch"] = settings.step.batch.value();
   result["steps"] = job.rates.steps;
   result["lr"] = job.rates.peak;
   result["warmup"] = job.rates.warmup;

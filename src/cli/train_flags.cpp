@@ -1,11 +1,14 @@
 #include "cli/train_flags.h"
 
+#include <algorithm>
+
 #include "cli/objective_flags.h"
 #include "cli/shared_flags.h"
 #include "cli/toml_file.h"
 #include "model/family.h"
 #include "model/hub_model.h"
 #include "model/presets.h"
+#include "text/characters.h"
 #include "train/run_folder.h"
 
 namespace octavo::cli {
@@ -61,6 +64,22 @@ void add_train_flags(Flags& flags, TrainSettings& settings) {
   flags.rivals("save-every", "save-minutes");
 }
 
+/// The settings that make a run's examples. Files count by their names, since they may move.
+Fields example_settings(const Flags& flags) {
+  Fields fields = flags.settings();
+  std::erase_if(fields, [](const auto& field) {
+    return !is_one_of(field.first,
+                      " data source target valid-split mix encoding columns long-examples chat-template from to "
+                      "both-directions translation-template ");
+  });
+  const auto keep_name = [](std::string& path) { path = (std::filesystem::path(path) / "").parent_path().filename(); };
+  for (auto& [name, value] : fields) {
+    if (name == "data") std::ranges::for_each(std::get<std::vector<std::string>>(value), keep_name);
+    if (is_one_of(name, " source target chat-template ")) keep_name(std::get<std::string>(value));
+  }
+  return fields;
+}
+
 }  // namespace
 
 TrainFlags::TrainFlags(TrainSettings& settings)
@@ -77,7 +96,14 @@ void TrainFlags::finish() {
   if (!dry_run() || settings_.resume) flags_.require("out");
   settings_.keeps_rows_per_step = !flags_.given("accumulate") && !flags_.given("global-batch");
   const std::filesystem::path saved = RunFolder::settings_in(settings_.out);
-  if (settings_.resume && std::filesystem::exists(saved)) flags_.read_defaults(saved);
+  if (settings_.resume && std::filesystem::exists(saved)) {
+    flags_.read_defaults(saved);
+    TrainSettings own;
+    TrainFlags as_saved(own);
+    as_saved.flags_.read_defaults(saved);
+    settings_.keeps_data_flags = example_settings(as_saved.flags_) == example_settings(flags_);
+    settings_.planned_epochs = own.epochs;
+  }
   flags_.require("model");
   finish_objective(flags_, settings_);
   data_.finish(settings_.objective.teacher_beams.has_value());

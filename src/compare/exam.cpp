@@ -102,9 +102,12 @@ Exam::Exam(const ModelFolder& folder, const ExamSettings& settings)
   DataPaths paths = data.valid.empty() ? data.train : data.valid;
   if (paths.target.empty()) paths.source.clear();
   if (paths.empty()) return;
-  if (data.rows.use != RowUse::examples && take_items(*this, folder, find_inputs(paths, data, {}), settings)) return;
+  const auto find = [&] {
+    return data.valid.empty() ? find_inputs(paths, data, {}) : find_measured_inputs(paths, data);
+  };
+  if (data.rows.use != RowUse::examples && take_items(*this, folder, find(), settings)) return;
   data.rows.use = RowUse::examples;
-  const EvaluationJob& own = job.emplace(prepare_evaluation(folder, find_inputs(paths, data, {}), data, {}));
+  const EvaluationJob& own = job.emplace(prepare_evaluation(folder, find(), data, {}));
   take_examples(*this, own, settings.most_examples);
   if (!is_held_out) return;
   translations = translation_rows(own);

@@ -16,14 +16,16 @@ class Selection {
  public:
   Selection(const Tokenizer& tokenizer, const DatasetOptions& options) : tokenizer_(tokenizer), options_(options) {}
 
-  void add_text(const TokenizedInput& input) {
+  /// Beside examples, rows vary in length anyway, so a short text makes one short row.
+  void add_text(const TokenizedInput& input, bool beside_examples) {
     const TokenStream& text = *input.text;
     if (measuring() && text.size() < 2) {
       reject("the text to evaluate is a single token, so there is nothing to predict; add more");
     }
-    if (!measuring() && text.size() <= options_.length) {
+    const int64_t length = beside_examples ? std::clamp<int64_t>(text.size() - 1, 1, options_.length) : options_.length;
+    if (!measuring() && text.size() <= length) {
       reject("the training text {} has {} tokens, and one row needs {}; add more text, or lower --seq", input.name,
-             text.size(), options_.length + 1);
+             text.size(), length + 1);
     }
     MarkedIds sample{std::vector<int32_t>(std::min(text.size(), kTextSampleTokens))};
     text.read(0, sample.ids);
@@ -31,22 +33,27 @@ class Selection {
     sample.is_answer.front() = false;
     InputReport& report = reports_.emplace_back();
     report.name = input.name;
+    report.held_out_files = input.held_out_files;
     report.tokens = text.size();
     report.trained_tokens = text.size() - 1;
     report.trained_bytes = text.text_bytes();
     report.samples.push_back(std::move(sample));
-    add_source(text_rows(input.text, options_.length), input.weight);
+    add_source(text_rows(input.text, length), input.weight);
     checksum_.add(text.fingerprint());
   }
 
   void add_examples(const TokenizedInput& input, size_t index) {
-    InputReport report{.name = input.name, .has_examples = true, .left_out = input.examples->summary().left_out};
+    InputReport report{.name = input.name,
+                       .has_examples = true,
+                       .left_out = input.examples->summary().left_out,
+                       .held_out_files = input.held_out_files,
+                       .directions = summarize({&input, 1}).pairs};
     pool_.start_file(input.examples);
     input.examples->for_each([&](const StoredExample& example) {
       if (is_wanted(example, index, report)) add_example(example, report);
     });
-    check(report);
-    if (report.examples > 0 || report.too_long > 0) reports_.push_back(std::move(report));
+    if (!options_.is_trial) check(report);
+    if (report.examples + report.too_long + report.overlapping > 0) reports_.push_back(std::move(report));
     if (input.weight) pack_pool(input.weight);  // without weights, a row may hold examples of any input
   }
 
@@ -70,23 +77,36 @@ class Selection {
     return false;
   }
 
+  /// What is kept of it, which may be nothing.
+  std::span<const int32_t> fitted(const StoredExample& example) const {
+    if (example.is_text || std::ssize(example.words) - 1 <= options_.length) return example.words;
+    const std::span<const int32_t> start = example.words.first(options_.length + 1);
+    const bool is_kept = options_.long_examples == LongExamples::cut && std::ranges::any_of(start, is_answer_word);
+    return is_kept ? start : start.first(0);
+  }
+
   void add_example(const StoredExample& example, InputReport& report) {
-    std::span<const int32_t> words = example.words;
-    if (!example.is_text && std::ssize(words) - 1 > options_.length) {
-      ++report.too_long;
-      report.longest = std::max<int64_t>(report.longest, std::ssize(words) - 1);
-      words = words.first(options_.length + 1);
-      if (options_.long_examples == LongExamples::drop || std::ranges::none_of(words, is_answer_word)) {
-        ++report.dropped;
-        return;
-      }
-    }
+    const std::span<const int32_t> words = fitted(example);
     const int64_t length = std::ssize(words) - 1;
+    if (!words.empty()) {
+      checksum_.add(std::as_bytes(std::span(&length, 1)));
+      checksum_.add(std::as_bytes(words));
+    }
+    if (options_.validated != nullptr && options_.validated->is_shown_by(example)) {
+      ++report.overlapping;
+      if (!options_.validated->covers_training()) return;
+    }
+    if (words.size() < example.words.size()) {
+      ++report.too_long;
+      report.longest = std::max<int64_t>(report.longest, std::ssize(example.words) - 1);
+    }
+    if (words.empty()) {
+      ++report.dropped;
+      return;
+    }
     for (int64_t first = 0; first < length; first += options_.length) {
       pool_.add(example.start + first, std::min(options_.length, length - first));
     }
-    checksum_.add(std::as_bytes(std::span(&length, 1)));
-    checksum_.add(std::as_bytes(words));
     ++report.examples;
     if (!example.is_text) ++report.answered;
     if (example.is_rendered_chat) ++report.rendered_chats;
@@ -114,7 +134,8 @@ class Selection {
                                    ? fmt::format("the longest has {} tokens, and the model has positions for {}",
                                                  report.longest, options_.positions)
                                    : fmt::format("--seq {} keeps all", report.longest);
-    if (report.examples == 0 && !is_held_out) {
+    const bool is_all_validated = options_.validated != nullptr && report.overlapping > 0 && report.too_long == 0;
+    if (report.examples == 0 && !is_held_out && !is_all_validated) {
       if (report.too_long > 0) {
         reject("{} has {}, and no other; {}", report.name, long_ones, remedy);
       }
@@ -157,9 +178,12 @@ Dataset Dataset::select(std::span<const TokenizedInput> inputs, const Tokenizer&
                         const DatasetOptions& options) {
   const bool only_held_out = options.use == DatasetOptions::Use::measuring && options.held_out != nullptr;
   Selection selection(tokenizer, options);
+  const bool has_examples =
+      std::ranges::any_of(inputs, [](const TokenizedInput& one) { return one.examples != nullptr; });
   for (size_t index = 0; index < inputs.size(); ++index) {
     if (inputs[index].examples) selection.add_examples(inputs[index], index);
-    if (inputs[index].text && !only_held_out) selection.add_text(inputs[index]);
+    if (inputs[index].text && !only_held_out)
+      selection.add_text(inputs[index], has_examples && options.use == DatasetOptions::Use::training);
   }
   return selection.finish(inputs);
 }

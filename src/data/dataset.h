@@ -20,8 +20,10 @@ struct InputReport {
   int64_t dropped = 0;  ///< of those; the others are cut
   int64_t longest = 0;  ///< of those
   int64_t held_out = 0;
-  int64_t overlapping = 0;         ///< left out because they show a held-out source
-  std::vector<MarkedIds> samples;  ///< its first few examples, or the start of its text
+  int64_t overlapping = 0;  ///< that show a held-out source
+  int64_t held_out_files = 0;
+  std::vector<LanguagePair> directions;  ///< canonical
+  std::vector<MarkedIds> samples;        ///< its first few examples, or the start of its text
 };
 
 struct DatasetOptions {
@@ -31,15 +33,17 @@ struct DatasetOptions {
   int64_t length = 0;             ///< of a row
   int64_t positions = INT64_MAX;  ///< the longest row that the model could take
   LongExamples long_examples = LongExamples::drop;
-  uint64_t seed = 0;                  ///< of the packing
-  const HeldOut* held_out = nullptr;  ///< which training leaves out, and to which measuring keeps
+  uint64_t seed = 0;                        ///< of the packing
+  const HeldOut* held_out = nullptr;        ///< which training leaves out, and to which measuring keeps
+  const ValidSources* validated = nullptr;  ///< which training leaves out too
+  bool is_trial = false;                    ///< of a length, so that the inputs are not checked and nothing is printed
 };
 
 /// Plain text and examples, as rows of one length.
 struct Dataset {
   RowLoader loader;
   std::vector<InputReport> inputs;
-  std::string fingerprint;  ///< of the tokens and the weights, and not of the files' names or formats
+  std::string fingerprint;  ///< of the tokens and the weights, whatever the files' names and formats or `validated`
 
   /// Warns of examples that are too long, and refuses data of which nothing is left.
   static Dataset select(std::span<const TokenizedInput> inputs, const Tokenizer& tokenizer,

@@ -15,7 +15,6 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "data/rows.h"
 #include "io/byte_reader.h"
 #include "io/descriptor.h"
 
@@ -27,11 +26,15 @@ namespace fs = std::filesystem;
 constexpr std::array kTextSuffixes{"", ".txt", ".text", ".md", ".markdown", ".rst"};
 constexpr std::array kArchiveSuffixes{".tgz", ".xz", ".bz2", ".lz4", ".zip", ".7z", ".tar"};
 constexpr std::array kDocumentSuffixes{".pdf", ".doc", ".docx", ".odt", ".rtf", ".epub", ".xls", ".xlsx", ".ods"};
+constexpr std::array kXliffSuffixes{".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".mxliff"};
+constexpr std::array kGettextSuffixes{".po", ".pot", ".mo"};
 /// Files that describe a data set, less their suffixes.
 constexpr std::array kPaperwork{"readme",       "license",       "licence",      "notice",   "citation", "changelog",
                                 "dataset_info", "dataset_infos", "dataset_dict", "metadata", "state",    "config"};
 
 constexpr int64_t kSkippedNamesShown = 3;
+/// A folder may have millions, and a run that finds its tokens in the cache should open few of them.
+constexpr size_t kMostTextsOpened = 1000;
 
 bool is_among(std::string word, std::span<const char* const> words) {
   for (char& letter : word) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
@@ -51,6 +54,10 @@ void refuse_other_formats(const fs::path& path) {
   if (has_suffix(path, std::array{".arrow"}))
     reject("{} is an Arrow file; save its rows as Parquet or JSON Lines", name);
   if (has_suffix(path, kArchiveSuffixes)) reject("{} is an archive, or not in gzip or zstd; unpack it first", name);
+  if (has_suffix(path, kXliffSuffixes) || has_suffix(path, kGettextSuffixes)) {
+    reject("{} is {} file, which Octavo does not read; export its translations as TMX or CSV", name,
+           has_suffix(path, kXliffSuffixes) ? "an XLIFF" : "a gettext PO");
+  }
   if (has_suffix(path, kDocumentSuffixes)) reject("{} is not plain text; save it as a .txt file in UTF-8", name);
 }
 
@@ -80,6 +87,8 @@ bool is_run_or_cache(const fs::path& folder) {
 
 class FolderSearch {
  public:
+  explicit FolderSearch(const RowOptions& options) : options_(options) {}
+
   FoundFiles run(const fs::path& path, const struct stat& status) {
     if (is_run_or_cache(path)) reject("{} is a run folder or a cache; name a folder of data", path.string());
     add_folder(path, status);
@@ -131,7 +140,9 @@ class FolderSearch {
       if (is_run_or_cache(path)) return note("skipped {}, which is a run folder or a cache", path.string());
       add_folder(path, status);
     } else if (S_ISREG(status.st_mode) && named_as_data) {
-      (holds_rows(path) ? rows_ : texts_).push_back(readable_file(path, status));
+      const bool may_open = texts_.size() < kMostTextsOpened && has_suffix(path, std::array{".txt"});
+      const bool has_rows = holds_rows(path) || (may_open && is_text_table(path, options_));
+      (has_rows ? rows_ : texts_).push_back(readable_file(path, status));
     } else {
       skip(path);
     }
@@ -141,6 +152,7 @@ class FolderSearch {
     if (++skipped_ <= kSkippedNamesShown) skipped_names_ += (skipped_ > 1 ? ", " : "") + path.string();
   }
 
+  const RowOptions& options_;
   std::vector<CorpusFile> texts_;
   std::vector<CorpusFile> rows_;
   std::set<std::pair<dev_t, ino_t>> visited_;
@@ -151,10 +163,10 @@ class FolderSearch {
 
 }  // namespace
 
-FoundFiles find_files(const fs::path& path) {
+FoundFiles find_files(const fs::path& path, const RowOptions& options) {
   const struct stat status = status_of(path);
-  if (S_ISDIR(status.st_mode)) return FolderSearch().run(path, status);
-  return {{find_file(path)}, holds_rows(path)};
+  if (S_ISDIR(status.st_mode)) return FolderSearch(options).run(path, status);
+  return {{find_file(path)}, holds_rows(path) || is_text_table(path, options)};
 }
 
 CorpusFile find_file(const fs::path& path) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "data/corpus.h"
+#include "data/rows.h"
 
 namespace octavo {
 
@@ -18,7 +19,7 @@ struct FoundFiles {
 
 /// The named file, or in order the files under the named folder: those with rows or those with plain text, whichever
 /// have more bytes. Warns of what it skips, and refuses a path that gives no file.
-FoundFiles find_files(const std::filesystem::path& path);
+FoundFiles find_files(const std::filesystem::path& path, const RowOptions& options = {});
 
 /// One side of parallel text.
 CorpusFile find_file(const std::filesystem::path& path);

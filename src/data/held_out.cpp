@@ -6,6 +6,15 @@
 #include "core/log.h"
 
 namespace octavo {
+namespace {
+
+template <class Sources>
+bool shows_any(const StoredExample& example, const Sources& sources) {
+  const auto is_held = [&](uint64_t text) { return sources.contains(text); };
+  return is_held(example.source) || std::ranges::any_of(example.others, is_held);
+}
+
+}  // namespace
 
 HeldOut::HeldOut(std::span<const TokenizedInput> inputs, int64_t count) {
   bool leaves_some = false;
@@ -26,14 +35,26 @@ HeldOut::HeldOut(std::span<const TokenizedInput> inputs, int64_t count) {
   }
 }
 
-bool HeldOut::is_shown_by(const StoredExample& example) const {
-  const auto is_held = [&](uint64_t text) { return places_.contains(text); };
-  return is_held(example.source) || std::ranges::any_of(example.others, is_held);
-}
+bool HeldOut::is_shown_by(const StoredExample& example) const { return shows_any(example, places_); }
 
 bool HeldOut::holds(size_t input, const StoredExample& example) const {
   const auto found = places_.find(example.source);
   return found != places_.end() && found->second == std::pair(input, example.start);
 }
+
+ValidSources::ValidSources(std::span<const TokenizedInput> valid, std::span<const TokenizedInput> train) {
+  for (const TokenizedInput& input : valid) {
+    if (input.examples)
+      input.examples->for_each([&](const StoredExample& example) { sources_.insert(example.source); });
+  }
+  covers_training_ = !sources_.empty() && std::ranges::all_of(train, [&](const TokenizedInput& input) {
+    bool covered = input.examples != nullptr;
+    if (covered)
+      input.examples->for_each([&](const StoredExample& example) { covered = covered && is_shown_by(example); });
+    return covered;
+  });
+}
+
+bool ValidSources::is_shown_by(const StoredExample& example) const { return shows_any(example, sources_); }
 
 }  // namespace octavo

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <unordered_set>
 
 #include "data/tokenized.h"
 
@@ -21,6 +22,20 @@ class HeldOut {
 
  private:
   std::map<uint64_t, std::pair<size_t, int64_t>> places_;  ///< by source, the input and the start
+};
+
+/// The sources of the examples that --valid names, which training leaves out by the same rule.
+class ValidSources {
+ public:
+  ValidSources(std::span<const TokenizedInput> valid, std::span<const TokenizedInput> train);
+
+  bool is_shown_by(const StoredExample& example) const;
+  /// Then the user is measuring the training data itself, and none of it is left out.
+  bool covers_training() const { return covers_training_; }
+
+ private:
+  std::unordered_set<uint64_t> sources_;
+  bool covers_training_ = false;
 };
 
 }  // namespace octavo

@@ -6,6 +6,8 @@
 #include "core/log.h"
 #include "data/file_search.h"
 #include "data/formats/language_codes.h"
+#include "data/formats/language_names.h"
+#include "data/splits.h"
 #include "text/languages.h"
 
 namespace octavo {
@@ -13,12 +15,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void add_path(const fs::path& path, Input input, std::vector<Input>& inputs) {
-  FoundFiles found = find_files(path);
+enum class Purpose : uint8_t { training, measuring };
+
+void add_path(const fs::path& path, Purpose purpose, Input input, std::vector<Input>& inputs) {
+  FoundFiles found = find_files(path, input.options);
+  if (purpose == Purpose::training) {
+    input.held_out_files = leave_out_held_out_splits(path, found.files);
+  } else {
+    keep_held_out_split(path, found.files);
+  }
   const auto text = std::ranges::find(inputs, Input::Kind::text, &Input::kind);
   if (!found.hold_rows && !input.weight && text != inputs.end()) {
     if (!text->name.ends_with(" and more")) text->name += " and more";
     std::ranges::move(found.files, std::back_inserter(text->files));
+    text->held_out_files += input.held_out_files;
     return;
   }
   input.name = path.string();
@@ -27,29 +37,62 @@ void add_path(const fs::path& path, Input input, std::vector<Input>& inputs) {
   inputs.push_back(std::move(input));
 }
 
-std::unique_ptr<RowReader> open_reader(const Input& input, size_t file, const RowOptions& options) {
+/// Parallel text has one reader for its two files.
+size_t count_readers(const Input& input) { return input.kind == Input::Kind::rows ? input.files.size() : 1; }
+
+std::unique_ptr<RowReader> open_reader(const Input& input, size_t file, const std::optional<LanguagePair>& assumed) {
+  RowOptions options = input.options;
+  if (assumed) {
+    options.languages_are_assumed = options.from.empty() && options.to.empty();
+    options.from = assumed->from;
+    options.to = assumed->to;
+  }
   if (input.kind == Input::Kind::rows) return RowReader::open(input.files[file].path, options);
   return RowReader::open_parallel(input.files[0].path, input.files.size() > 1 ? input.files[1].path : "", options);
 }
 
-/// Nothing if it cannot be read with these options.
-std::optional<DataRow> first_row(const Input& input, const RowOptions& options) {
+/// Nothing if it cannot be read so.
+std::optional<DataRow> first_row(const Input& input, size_t file, const std::optional<LanguagePair>& assumed) {
   try {
-    return open_reader(input, 0, options)->next();
+    return open_reader(input, file, assumed)->next();
   } catch (const InputError&) {
     return std::nullopt;
   }
 }
 
-RowOptions with_languages(RowOptions options, const LanguagePair& pair) {
-  options.from = pair.from;
-  options.to = pair.to;
-  return options;
+/// For a file that names its languages, the translator's pair that they stand for.
+std::optional<LanguagePair> trained_form(const LanguagePair& pair, bool may_turn, const Translation& translation) {
+  const auto meant_by = [&](const LanguagePair& asked) -> std::optional<LanguagePair> {
+    if (std::optional<LanguagePair> meant = translation.meant_by(asked)) return meant;
+    // A model may have learned its languages under their names.
+    const auto found = std::ranges::find(translation.pairs, asked.canonical(), [](const LanguagePair& known) {
+      return LanguagePair{as_language_code(known.from), as_language_code(known.to)}.canonical();
+    });
+    return found == translation.pairs.end() ? std::nullopt : std::optional(*found);
+  };
+  if (translation.knows(pair)) return std::nullopt;
+  const std::optional<LanguagePair> meant = meant_by(pair);
+  return meant || !may_turn ? meant : meant_by(pair.reversed());
 }
 
-void take_as_trained(Input& input, const LanguagePair& pair) {
-  note("Taking {} as {} to {}, as in training.", input.name, pair.from, pair.to);
-  input.options = with_languages(input.options, pair);
+/// Nothing where the flags and the file say all, or the translator has no one pair that fits.
+std::optional<LanguagePair> trained_languages(const Input& input, size_t file, const Translation& translation) {
+  LanguagePair given{input.options.from, input.options.to};
+  if (const std::optional<DataRow> row = first_row(input, file, std::nullopt)) {
+    const auto* own = std::get_if<TranslationRow>(&*row);
+    if (own == nullptr || own->has_own_languages) return std::nullopt;
+    return trained_form({own->from, own->to}, input.kind == Input::Kind::rows && given == LanguagePair{}, translation);
+  }
+  if (!given.from.empty() && !given.to.empty()) return std::nullopt;
+  if (input.kind == Input::Kind::parallel) {
+    if (given.from.empty()) given.from = language_named_by(input.files[0].path, translation);
+    if (given.to.empty() && input.files.size() > 1) given.to = language_named_by(input.files[1].path, translation);
+  }
+  std::vector<LanguagePair> fitting = translation.covered_by(given);
+  std::erase_if(fitting, [&](const LanguagePair& pair) { return !first_row(input, file, pair); });
+  // Of one pair in both directions, the first is the one in which its own files were given.
+  if (fitting.size() == 2 && fitting[0] == fitting[1].reversed()) fitting.pop_back();
+  return fitting.size() == 1 ? std::optional(fitting[0]) : std::nullopt;
 }
 
 /// "de" for de-CH. Empty for what is not a well-known language.
@@ -75,15 +118,58 @@ TranslationRow reversed(const TranslationRow& row) {
   return {row.to, row.from, row.target, row.source, row.has_own_languages, {}, row.other_fields};
 }
 
-/// The files of a folder may list two languages in either order, and the first to do so sets the direction.
-void align_direction(TranslationRow& row, std::vector<LanguagePair>& seen) {
-  const LanguagePair pair{row.from, row.to};
-  if (row.has_own_languages || row.target.empty() || std::ranges::find(seen, pair) != seen.end()) return;
-  if (std::ranges::find(seen, pair.reversed()) == seen.end()) return seen.push_back(pair);
-  row = reversed(row);
+/// The files of a folder may list two languages in either order and under any of their codes, and the first to do so
+/// sets the direction.
+class FirstDirections {
+ public:
+  void align(TranslationRow& row) {
+    if (row.has_own_languages || row.target.empty()) return;
+    if (LanguagePair pair{row.from, row.to}; pair != last_) {
+      const LanguagePair canonical = pair.canonical();
+      last_ = std::move(pair);
+      turns_last_ = !has(canonical) && has(canonical.reversed());
+      if (!turns_last_ && !has(canonical)) seen_.push_back(canonical);
+    }
+    if (turns_last_) row = reversed(row);
+  }
+
+ private:
+  bool has(const LanguagePair& pair) const { return std::ranges::find(seen_, pair) != seen_.end(); }
+
+  std::vector<LanguagePair> seen_;
+  LanguagePair last_;
+  bool turns_last_ = false;
+};
+
+std::vector<Input> find_for(Purpose purpose, const DataPaths& named, const DataSettings& settings,
+                            std::span<const double> weights) {
+  check_naming(named, settings.rows, weights);
+  std::vector<Input> inputs;
+  for (size_t index = 0; index < named.count(); ++index) {
+    Input input{.options = settings.rows, .both_directions = settings.both_directions};
+    if (!weights.empty()) input.weight = weights[index];
+    if (index < named.paths.size()) {
+      add_path(named.paths[index], purpose, std::move(input), inputs);
+      continue;
+    }
+    input.name = named.source.string() + (named.target.empty() ? "" : " and " + named.target.string());
+    input.kind = Input::Kind::parallel;
+    input.files = {find_file(named.source)};
+    if (!named.target.empty()) input.files.push_back(find_file(named.target));
+    inputs.push_back(std::move(input));
+  }
+  for (const Input& input : inputs) {
+    if (!input.has_examples()) input.corpus().require_text(input.name);
+  }
+  return inputs;
 }
 
 }  // namespace
+
+bool Input::has_tables() const {
+  return kind == Kind::rows &&
+         std::ranges::any_of(files, [](const CorpusFile& file) { return may_be_table(file.path); });
+}
 
 int64_t Input::bytes() const {
   int64_t total = 0;
@@ -108,25 +194,18 @@ void check_naming(const DataPaths& named, const RowOptions& options, std::span<c
 }
 
 std::vector<Input> find_inputs(const DataPaths& named, const DataSettings& settings, std::span<const double> weights) {
-  check_naming(named, settings.rows, weights);
-  std::vector<Input> inputs;
-  for (size_t index = 0; index < named.count(); ++index) {
-    Input input{.options = settings.rows, .both_directions = settings.both_directions};
-    if (!weights.empty()) input.weight = weights[index];
-    if (index < named.paths.size()) {
-      add_path(named.paths[index], std::move(input), inputs);
-      continue;
-    }
-    input.name = named.source.string() + (named.target.empty() ? "" : " and " + named.target.string());
-    input.kind = Input::Kind::parallel;
-    input.files = {find_file(named.source)};
-    if (!named.target.empty()) input.files.push_back(find_file(named.target));
-    inputs.push_back(std::move(input));
-  }
-  for (const Input& input : inputs) {
-    if (!input.has_examples()) input.corpus().require_text(input.name);
-  }
-  return inputs;
+  return find_for(Purpose::training, named, settings, weights);
+}
+
+std::vector<Input> find_measured_inputs(const DataPaths& named, const DataSettings& settings) {
+  return find_for(settings.valid_split ? Purpose::training : Purpose::measuring, named, settings, {});
+}
+
+void require_translations(const RowOptions& options, bool has_translations) {
+  if (has_translations || (options.from.empty() && options.to.empty())) return;
+  reject(
+      "--from and --to name the languages of translations, and the data has none; leave them out, give parallel text "
+      "with --source and --target, or name a table's two sides with --columns source=FIELD target=FIELD");
 }
 
 std::string language_named_by(const fs::path& file, const Translation& translation) {
@@ -137,42 +216,32 @@ std::string language_named_by(const fs::path& file, const Translation& translati
 }
 
 void assume_trained_languages(Input& input, const Translation& translation) {
-  if (!input.has_examples() || translation.pairs.empty()) return;
+  if (!input.has_examples() || translation.pairs.empty() || !input.assumed.empty()) return;
   if (input.kind == Input::Kind::parallel && input.files.size() == 1 && input.options.from.empty())
     input.options.from = language_named_by(input.files[0].path, translation);
-  LanguagePair given{input.options.from, input.options.to};
-  if (const std::optional<DataRow> row = first_row(input, input.options)) {
-    const auto* own = std::get_if<TranslationRow>(&*row);
-    if (own == nullptr || own->has_own_languages) return;
-    const LanguagePair pair{own->from, own->to};
-    if (translation.knows(pair)) return;
-    std::optional<LanguagePair> meant = translation.meant_by(pair);
-    const bool may_turn = input.kind == Input::Kind::rows && given == LanguagePair{};
-    if (!meant && may_turn) meant = translation.meant_by(pair.reversed());
-    if (meant) take_as_trained(input, *meant);
-    return;
+  std::vector<LanguagePair> noted;
+  for (size_t file = 0; file < count_readers(input); ++file) {
+    const std::optional<LanguagePair> pair = trained_languages(input, file, translation);
+    if (!pair) continue;
+    input.assumed[file] = *pair;
+    if (std::ranges::find(noted, *pair) != noted.end()) continue;
+    noted.push_back(*pair);
+    note("Taking {} as {} to {}, as the model was trained.",
+         count_readers(input) == 1 ? input.name : input.files[file].path, pair->from, pair->to);
   }
-  if (!given.from.empty() && !given.to.empty()) return;
-  if (input.kind == Input::Kind::parallel) {
-    if (given.from.empty()) given.from = language_named_by(input.files[0].path, translation);
-    if (given.to.empty() && input.files.size() > 1) given.to = language_named_by(input.files[1].path, translation);
-  }
-  std::vector<LanguagePair> fitting = translation.covered_by(given);
-  std::erase_if(fitting,
-                [&](const LanguagePair& pair) { return !first_row(input, with_languages(input.options, pair)); });
-  // Of one pair in both directions, the first is the one in which its own files were given.
-  if (fitting.size() == 2 && fitting[0] == fitting[1].reversed()) fitting.pop_back();
-  if (fitting.size() == 1) take_as_trained(input, fitting[0]);
 }
 
 RowCounts read_rows(const Input& input, const std::function<void(DataRow row, const RowReader& reader)>& take) {
   RowCounts total;
-  std::vector<LanguagePair> directions;
-  for (size_t file = 0; file < (input.kind == Input::Kind::rows ? input.files.size() : 1); ++file) {
-    const std::unique_ptr<RowReader> reader = open_reader(input, file, input.options);
+  FirstDirections directions;
+  for (size_t file = 0; file < count_readers(input); ++file) {
+    const auto assumed = input.assumed.find(file);
+    const bool is_assumed = assumed != input.assumed.end();
+    const std::unique_ptr<RowReader> reader =
+        open_reader(input, file, is_assumed ? std::optional(assumed->second) : std::nullopt);
     while (std::optional<DataRow> row = reader->next()) {
       auto* pair = std::get_if<TranslationRow>(&*row);
-      if (pair != nullptr) align_direction(*pair, directions);
+      if (pair != nullptr && !is_assumed) directions.align(*pair);
       if (pair == nullptr || !input.both_directions || pair->target.empty()) {
         take(std::move(*row), *reader);
         continue;

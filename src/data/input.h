@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <span>
 
 #include "data/corpus.h"
@@ -19,9 +20,12 @@ struct Input {
   std::optional<double> weight;   ///< in the mix
   RowOptions options;
   bool both_directions = false;
+  std::map<size_t, LanguagePair> assumed;  ///< by file, the languages that a translator's training gives it
+  int64_t held_out_files = 0;              ///< that were found in it, and are left out
 
   bool has_examples() const { return kind != Kind::text; }
   Corpus corpus() const { return Corpus(files, options.encoding); }
+  bool has_tables() const;
   int64_t bytes() const;
   /// Refuses, in the name of `flag`, to have one of its files overwritten.
   void refuse_as_output(const std::filesystem::path& path, std::string_view flag) const;
@@ -30,14 +34,22 @@ struct Input {
 /// Refuses weights and languages that do not suit the files' number and names. It opens none.
 void check_naming(const DataPaths& named, const RowOptions& options, std::span<const double> weights);
 
-/// Finds the files. Unless there are weights, all plain text is one input.
+/// Finds the files to train on, which are not those of a folder's validation and test splits. Unless there are
+/// weights, all plain text is one input.
 std::vector<Input> find_inputs(const DataPaths& named, const DataSettings& settings, std::span<const double> weights);
+
+/// Finds the files to measure a model on: those of a folder's held-out split, or with `valid_split` those that training
+/// took its held-out examples from.
+std::vector<Input> find_measured_inputs(const DataPaths& named, const DataSettings& settings);
+
+/// Refuses --from and --to for data in which they would choose nothing.
+void require_translations(const RowOptions& options, bool has_translations);
 
 /// The code in which a file's name ends, if it is well known or one of the translator's. Else empty.
 std::string language_named_by(const std::filesystem::path& file, const Translation& translation);
 
-/// For data that a translator is measured on: where neither the flags nor the files give the languages, or the files
-/// give no direction, takes those that it was trained on.
+/// For data that a translator is trained further or measured on: where neither the flags nor the files give the
+/// languages, or the files give no direction, takes those that it was trained on.
 void assume_trained_languages(Input& input, const Translation& translation);
 
 /// Streams the rows of an input with examples, each translation followed by its reverse if that is asked for. The

@@ -3,54 +3,87 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "core/log.h"
+#include "data/splits.h"
+#include "io/checksum.h"
 
 namespace octavo {
 namespace {
 
-using FileId = std::pair<dev_t, ino_t>;
+/// Knows files by their contents, and reads only those whose sizes match.
+class FileSet {
+ public:
+  explicit FileSet(std::span<const Input> inputs) {
+    for (const Input& input : inputs) {
+      for (const CorpusFile& file : input.files) {
+        ids_.insert(id_of(file));
+        unread_.emplace(file.bytes, file.path);
+        sizes_.insert(file.bytes);
+      }
+    }
+  }
 
-FileId id_of(const CorpusFile& file) {
-  struct stat status {};
-  stat(file.path.c_str(), &status);
-  return {status.st_dev, status.st_ino};
-}
+  bool contains(const CorpusFile& file) {
+    if (!sizes_.contains(file.bytes)) return false;
+    if (ids_.contains(id_of(file))) return true;
+    while (auto same_size = unread_.extract(file.bytes)) checksums_.insert(checksum_of_file(same_size.mapped()));
+    return checksums_.contains(checksum_of_file(file.path));
+  }
 
-/// Whether its name starts with one of these words, as in test.jsonl or test-00000-of-00001.parquet.
-bool is_named(const CorpusFile& file, std::initializer_list<std::string_view> words) {
-  const std::string name = std::filesystem::path(file.path).filename();
-  return std::ranges::find(words, name.substr(0, name.find_first_of(".-_"))) != words.end();
-}
+ private:
+  using FileId = std::pair<dev_t, ino_t>;
 
-void warn_of_test_files(const Input& input) {
-  const auto test = std::ranges::find_if(input.files, [](const CorpusFile& file) {
-    return is_named(file, {"test", "valid", "validation", "val", "dev", "eval"});
-  });
-  if (test == input.files.end()) return;
-  if (std::ranges::none_of(input.files, [](const CorpusFile& file) { return is_named(file, {"train"}); })) return;
-  warn("{} is trained on too; if it is a test set, name the training files alone with --data", test->path);
-}
+  static FileId id_of(const CorpusFile& file) {
+    struct stat status {};
+    stat(file.path.c_str(), &status);
+    return {status.st_dev, status.st_ino};
+  }
+
+  std::set<FileId> ids_;
+  std::set<int64_t> sizes_;
+  std::multimap<int64_t, std::string> unread_;  ///< by size
+  std::set<std::string> checksums_;
+};
 
 }  // namespace
 
-void keep_apart(std::span<Input> train, std::span<const Input> valid) {
-  std::set<FileId> measured;
-  for (const Input& input : valid) {
-    for (const CorpusFile& file : input.files) measured.insert(id_of(file));
-  }
-  const auto is_measured = [&](const CorpusFile& file) { return !measured.empty() && measured.contains(id_of(file)); };
+int64_t keep_apart(std::vector<Input>& train, std::span<const Input> valid) {
+  if (valid.empty()) return 0;
+  FileSet measured(valid);
+  const auto is_measured = [&](const CorpusFile& file) { return measured.contains(file); };
+  int64_t total = 0;
   for (Input& input : train) {
-    if (std::ranges::all_of(input.files, is_measured)) {
-      warn("{} is both trained and validated on, so the validation loss will flatter the model", input.name);
-    } else if (input.kind != Input::Kind::parallel) {
-      const auto count = static_cast<int64_t>(std::erase_if(input.files, is_measured));
-      if (count > 0)
-        note("Training leaves out the {} of {} that --valid names.", format_count(count, "file"), input.name);
-      warn_of_test_files(input);
+    const bool is_all = input.kind != Input::Kind::parallel && std::ranges::all_of(input.files, is_measured);
+    if (input.kind == Input::Kind::parallel || (is_all && input.has_examples())) continue;
+    if (is_all && std::ranges::count_if(train, [](const Input& one) { return !one.files.empty(); }) == 1) {
+      warn_of_no_holding_out();
+      continue;
     }
+    const auto count = static_cast<int64_t>(std::erase_if(input.files, is_measured));
+    if (count > 0) note("Training leaves out the {} of {} that --valid has.", format_count(count, "file"), input.name);
+    input.held_out_files += count;
+    total += count;
   }
+  std::erase_if(train, [](const Input& input) { return input.files.empty(); });
+  return total;
+}
+
+void warn_of_named_splits(std::span<const std::filesystem::path> paths, std::span<const std::filesystem::path> valid) {
+  if (std::ranges::find(paths, Split::train, split_named_by) == paths.end()) return;
+  for (const std::filesystem::path& path : paths) {
+    if (split_named_by(path) <= Split::train || std::ranges::find(valid, path) != valid.end()) continue;
+    warn("--data names {}, so it is trained on; if it is to be held out, leave it out or name its folder",
+         path.string());
+  }
+}
+
+void warn_of_no_holding_out() {
+  warn(
+      "all of the data is both trained and validated on, so the validation loss is a training loss; to hold some out, "
+      "give --valid other data, or use --valid-split");
 }
 
 }  // namespace octavo

@@ -73,9 +73,8 @@ class Rows final : public RowReader {
     if (fields.shape == Shape::completion) return as_row(read_completion(fields));
     if (fields.shape == Shape::prompt) return read_prompt(fields, record_);
     if (fields.shape == Shape::preference) {
-      const bool translates = fields[Field::source] != nullptr && fields[Field::prompt] == nullptr;
-      return translates ? with_place([&] { return translations_.read_preference(fields, record_); })
-                        : read_preference(fields);
+      if (fields[Field::source] == nullptr || fields[Field::prompt] != nullptr) return read_preference(fields);
+      return counted(with_place([&] { return translations_.read_preference(fields, record_); }));
     }
     if (fields.shape == Shape::messages) return read_messages(fields);
     if (fields.shape == Shape::text) {
@@ -83,8 +82,12 @@ class Rows final : public RowReader {
       if (trim(text).empty()) return std::nullopt;
       return TextRow{std::move(text)};
     }
-    std::optional<TranslationRow> pair = with_place([&] { return translations_.read(fields, record_); });
-    if (pair) return std::move(*pair);
+    return counted(with_place([&] { return translations_.read(fields, record_); }));
+  }
+
+  template <class Row>
+  std::optional<DataRow> counted(std::optional<Row> translation) {
+    if (translation) return std::move(*translation);
     ++counts_.one_sided;
     return std::nullopt;
   }
@@ -115,14 +118,29 @@ class Rows final : public RowReader {
 
 bool holds_rows(const fs::path& path) { return format_of(path) != nullptr; }
 
+bool may_be_table(const fs::path& path) {
+  const Format* format = format_of(path);
+  return format == nullptr || format->open == open_csv || format->open == open_tsv;
+}
+
+bool is_text_table(const fs::path& path, const RowOptions& options) {
+  const FieldNames names(options);
+  try {
+    return starts_as_table({path, true, options.encoding}, names, !options.from.empty() || !options.to.empty());
+  } catch (const InputError&) {
+    return false;  // reading it as text will name the fault
+  }
+}
+
 std::unique_ptr<RowReader> RowReader::open(const fs::path& path, const RowOptions& options) {
   const Format* format = format_of(path);
-  if (format == nullptr) {
+  if (format == nullptr && !is_text_table(path, options)) {
     reject("{} is not named as a file of rows; end its name in .jsonl, .json, .csv, .tsv, .tmx or .parquet",
            path.string());
   }
   FieldNames names(options);
-  std::unique_ptr<RecordSource> source = format->open({path, options.skip_bad_rows, options.encoding}, names);
+  const auto open_records = format == nullptr ? open_tsv : format->open;
+  std::unique_ptr<RecordSource> source = open_records({path, options.skip_bad_rows, options.encoding}, names);
   return std::make_unique<Rows>(std::move(source), std::move(names), options, path);
 }
 
@@ -134,8 +152,8 @@ std::unique_ptr<RowReader> RowReader::open_parallel(const fs::path& source, cons
   std::unique_ptr<RecordSource> lines = open_parallel_text({source, options.skip_bad_rows, options.encoding},
                                                            {target, options.skip_bad_rows, options.encoding});
   const RowOptions settled{
-      .from = options.from.empty() ? language_of_file(source) : options.from,
-      .to = options.to.empty() ? language_of_file(target) : options.to,
+      .from = options.from.empty() ? language_of_file(source, target) : options.from,
+      .to = options.to.empty() ? language_of_file(target, source) : options.to,
       .skip_bad_rows = options.skip_bad_rows,
       .use = options.use,
   };

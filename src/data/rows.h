@@ -69,17 +69,24 @@ struct RowOptions {
   std::string to;
   bool skip_bad_rows = false;
   RowUse use = RowUse::examples;
-  std::string encoding;  ///< of plain text too; see TextDecoder
+  std::string encoding;                ///< of plain text too; see TextDecoder
+  bool languages_are_assumed = false;  ///< `from` and `to` are what a model was trained on, and not the user's
 };
 
 struct RowCounts {
   int64_t bad = 0;        ///< skipped under `skip_bad_rows`
-  int64_t one_sided = 0;  ///< translations that lack one of the two languages, which are always dropped
+  int64_t one_sided = 0;  ///< translations that lack a language or are not those asked for; always dropped
   std::string first_bad;  ///< its place and cause
 };
 
 /// Whether the suffix is that of a format with rows, compressed or not.
 bool holds_rows(const std::filesystem::path& path);
+
+/// Whether the suffix is that of CSV or TSV, or of no format with rows.
+bool may_be_table(const std::filesystem::path& path);
+
+/// Whether a file that is not named as rows starts as a table does. Spreadsheets save tables with tabs as .txt.
+bool is_text_table(const std::filesystem::path& path, const RowOptions& options);
 
 /// Streams rows in constant memory. It prints nothing. Bad input is an InputError that names the file and the line.
 class RowReader {

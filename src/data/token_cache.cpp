@@ -94,6 +94,14 @@ TokenFile open_or_build(const Corpus& corpus, const CorpusVersion& version, cons
   return build(corpus, version, recipe, path);
 }
 
+fs::path entry_name(const Corpus& corpus, const CorpusVersion& version, const CacheRecipe& recipe) {
+  Checksum key;
+  key.add(recipe.key);
+  key.add(version.hex());
+  key.add(corpus.encoding());
+  return fs::path(recipe.folder) / key.hex();
+}
+
 }  // namespace
 
 fs::path default_cache_folder() {
@@ -111,11 +119,7 @@ std::filesystem::path choose_cache_folder(const std::filesystem::path& named) {
 
 TokenStream TokenStream::open(const Corpus& corpus, const CacheRecipe& recipe, const fs::path& cache_folder) {
   const CorpusVersion version(corpus);
-  Checksum key;
-  key.add(recipe.key);
-  key.add(version.hex());
-  key.add(corpus.encoding());
-  const fs::path entry = cache_folder / recipe.folder / key.hex();
+  const fs::path entry = cache_folder / entry_name(corpus, version, recipe);
   try {
     return {entry / kFileName, open_or_build(corpus, version, recipe, entry)};
   } catch (const InputError&) {
@@ -123,6 +127,15 @@ TokenStream TokenStream::open(const Corpus& corpus, const CacheRecipe& recipe, c
   } catch (const Error& error) {
     fail("{} (--cache DIR moves the token cache)", error.what());
   }
+}
+
+std::optional<TokenStream> TokenStream::find(const Corpus& corpus, const CacheRecipe& recipe,
+                                             const fs::path& cache_folder) {
+  if (!is_present(cache_folder / recipe.folder)) return std::nullopt;
+  const fs::path path = cache_folder / entry_name(corpus, CorpusVersion(corpus), recipe) / kFileName;
+  std::optional<TokenFile> file = open_if_whole(path);
+  if (!file) return std::nullopt;
+  return TokenStream(path, std::move(*file));
 }
 
 TokenStream TokenStream::open(const Corpus& corpus, const Tokenizer& tokenizer, const fs::path& cache_folder) {

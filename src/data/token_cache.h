@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -32,6 +33,9 @@ class TokenStream {
  public:
   /// Maps the ids from the cache, after writing them or waiting for another process to, if they are not there.
   static TokenStream open(const Corpus& corpus, const CacheRecipe& recipe, const std::filesystem::path& cache_folder);
+  /// The same if they are there whole, and else nothing.
+  static std::optional<TokenStream> find(const Corpus& corpus, const CacheRecipe& recipe,
+                                         const std::filesystem::path& cache_folder);
   /// Plain text as one run of ids: each file's, followed by the end token where the tokenizer has one.
   static TokenStream open(const Corpus& corpus, const Tokenizer& tokenizer, const std::filesystem::path& cache_folder);
 

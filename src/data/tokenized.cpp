@@ -21,7 +21,8 @@ void report_left_out(const std::string& name, const RowCounts& counts) {
   if (counts.bad > 0)
     warn("{}: skipped {}. The first: {}", name, format_count(counts.bad, "bad row"), counts.first_bad);
   if (counts.one_sided > 0) {
-    warn("{}: dropped {} with text in only one of the two languages", name, format_count(counts.one_sided, "row"));
+    warn("{}: dropped {} with text in only one of the two languages, or in another direction", name,
+         format_count(counts.one_sided, "row"));
   }
 }
 
@@ -30,10 +31,12 @@ std::vector<TokenizedInput> tokenize_inputs(std::span<const Input> inputs, const
   std::optional<ExampleEncoder> encoder;
   std::vector<TokenizedInput> tokenized;
   for (const Input& input : inputs) {
-    TokenizedInput& next = tokenized.emplace_back(TokenizedInput{input.name, input.weight});
+    TokenizedInput& next = tokenized.emplace_back(
+        TokenizedInput{.name = input.name, .weight = input.weight, .held_out_files = input.held_out_files});
     if (input.has_examples()) {
       if (!encoder) encoder.emplace(tokenizer, translation);
-      next.examples = std::make_shared<ExampleFile>(open_examples(input, *encoder, cache_folder));
+      const bool may_chat = has_chat_template(tokenizer) || translation.chat;
+      next.examples = std::make_shared<ExampleFile>(open_examples(input, *encoder, may_chat, cache_folder));
       const RowSummary& summary = next.examples->summary();
       report_left_out(input.name, summary.left_out);
       if (summary.has_chats && !has_chat_template(tokenizer)) {
@@ -71,15 +74,20 @@ RowSummary summarize(std::span<const TokenizedInput> inputs) {
   return all;
 }
 
-int64_t longest_example(std::span<const TokenizedInput> inputs) {
-  int64_t longest = 0;
+std::set<int64_t> example_lengths(std::span<const TokenizedInput> inputs) {
+  std::set<int64_t> lengths;
   for (const TokenizedInput& input : inputs) {
     if (!input.examples) continue;
     input.examples->for_each([&](const StoredExample& example) {
-      if (!example.is_text) longest = std::max<int64_t>(longest, std::ssize(example.words) - 1);
+      if (!example.is_text || example.is_rendered_chat) lengths.insert(std::ssize(example.words) - 1);
     });
   }
-  return longest;
+  return lengths;
+}
+
+int64_t longest_example(std::span<const TokenizedInput> inputs) {
+  const std::set<int64_t> lengths = example_lengths(inputs);
+  return lengths.empty() ? 0 : *lengths.rbegin();
 }
 
 Translation choose_translation(const DataSettings& settings, const std::optional<Translation>& own, bool has_chat) {

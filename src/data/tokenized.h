@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 
 #include "data/example_file.h"
 #include "data/input.h"
@@ -13,6 +14,7 @@ struct TokenizedInput {
   std::optional<double> weight;
   std::shared_ptr<const TokenStream> text;
   std::shared_ptr<const ExampleFile> examples;
+  int64_t held_out_files = 0;
 };
 
 void report_left_out(const std::string& name, const RowCounts& counts);
@@ -30,7 +32,10 @@ std::vector<TokenizedInput> tokenize_for_measuring(std::vector<Input> inputs, co
 /// Of all the inputs together, less the counts.
 RowSummary summarize(std::span<const TokenizedInput> inputs);
 
-/// The length of a row that holds any of their examples whole, apart from those that may be split.
+/// The lengths of row that their examples need to stay whole. Those of plain `text` rows are not among them.
+std::set<int64_t> example_lengths(std::span<const TokenizedInput> inputs);
+
+/// The greatest of those, or 0.
 int64_t longest_example(std::span<const TokenizedInput> inputs);
 
 /// The model's own way to translate, unless the user gives a template, or else the default for its tokenizer.

@@ -131,9 +131,13 @@ std::string script_of(std::string_view code) {
 
 bool has_no_spaces(std::string_view code) { return lists("ja zh yue", take_word(code, '-')); }
 
-bool is_language_name(std::string_view word) {
+std::string_view language_with_name(std::string_view word) {
   const auto same = [](unsigned char own, unsigned char letter) { return std::tolower(own) == letter; };
-  return std::ranges::any_of(kLanguages, [&](const Language& one) { return std::ranges::equal(one.name, word, same); });
+  const auto found =
+      std::ranges::find_if(kLanguages, [&](const Language& one) { return std::ranges::equal(one.name, word, same); });
+  return found == kLanguages.end() ? "" : found->code;
 }
+
+bool is_language_name(std::string_view word) { return !language_with_name(word).empty(); }
 
 }  // namespace octavo

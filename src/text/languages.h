@@ -21,7 +21,10 @@ std::string script_of(std::string_view code);
 /// Whether the language of a canonical code is Japanese or Chinese, with no spaces between words or sentences.
 bool has_no_spaces(std::string_view code);
 
-/// Whether a word in lower case is the English name of a language in the table.
+/// The code of the language in the table whose English name a word in lower case is. Empty if there is none.
+std::string_view language_with_name(std::string_view word);
+
+/// Whether there is one.
 bool is_language_name(std::string_view word);
 
 }  // namespace octavo

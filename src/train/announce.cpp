@@ -1,6 +1,7 @@
 #include "train/announce.h"
 
 #include "core/log.h"
+#include "data/leaks.h"
 
 namespace octavo {
 namespace {
@@ -33,16 +34,21 @@ void announce(const TrainSettings& settings, const TrainingJob& job) {
        job.items ? format_count(data.loader.sizes().rows, noun) : describe_data(data, state.sequence),
        format_count(job.rates.steps, "step"), format_count(state.rows_per_step, noun),
        job.items ? "" : " of " + format_count(state.sequence, "token"), format_amount(epochs, "epoch"));
-  for (size_t input = 0; input < settings.data.mix.size(); ++input) {
-    note("Mix: the run goes through {} {}.", data.inputs[input].name,
-         format_amount(epochs * data.loader.passes_over(input), "time"));
+  for (size_t source = 0; const InputReport& input : data.inputs) {
+    if (settings.data.mix.empty() || (input.has_examples && input.examples == 0)) continue;
+    note("Mix: the run goes through {} {}.", input.name,
+         format_amount(epochs * data.loader.passes_over(source++), "time"));
   }
   if (settings.data.valid_split) {
     note("Held out {}, and left out {} more that show their sources.",
          format_count(data.total(&InputReport::held_out), "example"),
          format_count(data.total(&InputReport::overlapping)));
+  } else if (!job.holds_out) {
+    warn_of_no_holding_out();
+  } else if (const int64_t overlapping = data.total(&InputReport::overlapping); overlapping > 0) {
+    note("Left out {} whose text is in the validation data.", format_count(overlapping, "overlapping example"));
   }
-  if (job.config.translation) note("Translation: {}.", job.config.translation->describe_pairs());
+  if (!job.directions.empty()) note("Translation: {}.", Translation{.pairs = job.directions}.describe_pairs());
   note("Schedule for {}: rate {:.3g}, {} of warm-up, weight decay {:g}.", defaults_for(job.start).name, job.rates.peak,
        format_count(job.rates.warmup, "step"), settings.step.adam.weight_decay);
 }

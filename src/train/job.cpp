@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "core/log.h"
-#include "data/chat_choice.h"
+#include "train/job_data.h"
+#include "train/resumed_state.h"
+#include "train/row_length.h"
 
 namespace octavo {
 namespace {
@@ -13,96 +15,30 @@ constexpr int64_t kMostSteps = INT32_MAX;
 constexpr int64_t kFewStepsInAnEpoch = 16;
 constexpr int64_t kFewSteps = 30;
 
-/// Makes the saved model prompt and stop as it is about to be taught.
-void adapt_to_examples(ModelChoice& model, const RowSummary& summary) {
-  if (summary.has_chats) model.tokenizer = with_some_chat_template(model.tokenizer);
-  for (const LanguagePair& pair : summary.pairs) model.translation.add(pair);
-  if (!summary.pairs.empty()) model.config.translation = model.translation;
-
-  std::vector<int32_t>& ends = model.config.end_tokens;
-  const auto stop_at = [&](std::optional<int32_t> token) {
-    if (token && std::ranges::find(ends, *token) == ends.end()) ends.push_back(*token);
-  };
-  stop_at(model.tokenizer.end_token());
-  if (summary.has_chats || (!summary.pairs.empty() && model.translation.chat)) {
-    stop_at(ChatTemplate::of(model.tokenizer).value().end_of_turn());
+/// A run that began under older rules read all of its rows then, so those that are now found bad must not stop it.
+JobData read_job_data(TrainSettings& settings, const ModelChoice& choice, Inputs inputs,
+                      const ResumePoint& checkpoint) {
+  bool& skips = settings.data.rows.skip_bad_rows;
+  if (checkpoint && checkpoint->state.data_rules < kDataRules && !skips && inputs.have_examples()) {
+    try {
+      return {settings, choice, inputs};
+    } catch (const InputError&) {
+      note("This run began under an older Octavo, which accepted more rows, so it goes on with --skip-bad-rows.");
+    }
+    skips = true;
+    for (std::vector<Input>* part : {&inputs.train, &inputs.valid}) {
+      for (Input& input : *part) input.options.skip_bad_rows = true;
+    }
   }
+  return {settings, choice, std::move(inputs)};
 }
 
-TrainingJob load_data(const DataSettings& data, ModelChoice model, Inputs inputs) {
-  const std::filesystem::path cache = choose_cache_folder(data.cache);
-  const std::vector<TokenizedInput> train = tokenize_inputs(inputs.train, model.tokenizer, model.translation, cache);
-  if (std::ranges::any_of(train, [](const TokenizedInput& input) { return input.examples != nullptr; })) {
-    adapt_to_examples(model, summarize(train));
-  }
-  std::optional<HeldOut> held_out;
-  if (data.valid_split) held_out.emplace(train, *data.valid_split);
-  DatasetOptions options{.length = model.state.sequence,
-                         .positions = model.config.most_positions(),
-                         .long_examples = data.long_examples,
-                         .seed = static_cast<uint64_t>(model.state.seed),
-                         .held_out = held_out ? &*held_out : nullptr};
-  TrainingJob job{model.tokenizer, model.config, Dataset::select(train, model.tokenizer, options), {}, model.state};
-  job.state.data_fingerprint = job.data.fingerprint;
-  if (model.has_weights) job.start = job.data.total(&InputReport::answered) > 0 ? Start::fine_tuning : Start::more_text;
-  if (!job.state.lora.empty()) job.start = Start::lora;
-  job.lineage = model.lineage;
-  if (inputs.valid.empty() && !held_out) return job;
-
-  options.use = DatasetOptions::Use::measuring;
-  options.seed = 0;
-  const std::vector<TokenizedInput> valid =
-      held_out ? train : tokenize_for_measuring(std::move(inputs.valid), model.tokenizer, model.translation, cache);
-  job.state.valid_fingerprint = job.valid.emplace(Dataset::select(valid, model.tokenizer, options)).fingerprint;
-  return job;
-}
-
-TrainingJob load_items(const TrainSettings& settings, ModelChoice model, Inputs inputs) {
-  const ExampleEncoder encoder(model.tokenizer, model.translation);
-  for (std::vector<Input>* part : {&inputs.train, &inputs.valid}) {
-    for (Input& input : *part) assume_trained_languages(input, model.translation);
-  }
-  const auto items = std::make_shared<Items>(Items::read(inputs.train, encoder, model.state.sequence));
-  std::shared_ptr<Items> valid;
-  if (settings.data.valid_split) valid = std::make_shared<Items>(items->hold_out(*settings.data.valid_split));
-  if (!inputs.valid.empty()) valid = std::make_shared<Items>(Items::read(inputs.valid, encoder, model.state.sequence));
-  const bool has_reward = settings.objective.kind == ObjectiveKind::grpo;
-  if (has_reward) {
-    const std::unique_ptr<Reward> reward = Reward::open(settings.objective.rollouts.reward);
-    reward->check(*items);
-    if (valid) reward->check(*valid);
-  }
-  adapt_to_examples(model, items->summary);
-  TrainingJob job{.tokenizer = model.tokenizer,
-                  .config = model.config,
-                  .data = dataset_of(items),
-                  .state = model.state,
-                  .start = has_reward ? Start::rewards : Start::preferences,
-                  .lineage = model.lineage,
-                  .items = items,
-                  .valid_items = valid};
-  job.state.data_fingerprint = job.data.fingerprint;
-  if (valid) job.state.valid_fingerprint = job.valid.emplace(dataset_of(valid)).fingerprint;
-  // Two rewards' values do not compare. A program's folder may move.
-  if (valid && has_reward)
-    job.state.valid_fingerprint +=
-        " " + std::filesystem::path(settings.objective.rollouts.reward.name).filename().string();
-  return job;
-}
-
-RunState resumed_state(const CheckpointStore::Found& checkpoint, const RunState& wanted) {
-  RunState state = checkpoint.state;
-  if (state.data_fingerprint != wanted.data_fingerprint) {
-    refuse_resume(checkpoint,
-                  "it was trained on other data: its text, the order of its files, or a flag that makes or mixes its "
-                  "examples differs");
-  }
-  if (state.valid_fingerprint != wanted.valid_fingerprint && state.best) {
-    note("The validation has changed, so the best validation loss starts anew.");
-    state.best.reset();
-  }
-  state.valid_fingerprint = wanted.valid_fingerprint;
-  return state;
+/// Whether it has what the first rules read differently, beside splits and tables.
+bool has_correctable_rows(const TrainingJob& job, bool has_chats) {
+  return has_chats || !job.directions.empty() || std::ranges::any_of(job.data.inputs, [&](const InputReport& input) {
+           return input.rendered_chats + input.left_out.bad > 0 ||
+                  (input.overlapping > 0 && (job.items || input.examples == 0));
+         });
 }
 
 void fit_batch_to_data(StepSettings& step, TrainingJob& job) {
@@ -115,9 +51,11 @@ int64_t count_steps(TrainSettings& settings, const TrainingJob& job) {
   if (settings.steps) return *settings.steps;
   const bool asked = settings.epochs.has_value();
   const double epochs = settings.epochs.emplace(settings.epochs.value_or(defaults_for(job.start).epochs));
-  const double exact = epochs * static_cast<double>(settings.objective.reuse) *
-                       static_cast<double>(job.data.loader.sizes().training_rows) /
-                       static_cast<double>(job.state.rows_per_step);
+  const std::optional<double>& planned = job.state.steps_per_epoch;
+  const double exact = planned ? std::max(std::round(epochs * *planned), 1.0)
+                               : epochs * static_cast<double>(settings.objective.reuse) *
+                                     static_cast<double>(job.data.loader.sizes().training_rows) /
+                                     static_cast<double>(job.state.rows_per_step);
   if (exact > kMostSteps) reject("--epochs comes to {:.3g} steps, and a run may have {}; lower it", exact, kMostSteps);
   if (!job.data.has_examples()) return std::max<int64_t>(static_cast<int64_t>(exact), 1);
   const auto steps = static_cast<int64_t>(std::ceil(exact));  // so that no example is passed over
@@ -170,13 +108,42 @@ BatchShape shape_of_items(const TrainingJob& job, const ObjectiveSettings& objec
   return {std::min(rows * sequence, documents * longest), longest, documents, false};
 }
 
+BatchShape shape_for(const TrainingJob& job, const TrainSettings& settings) {
+  const int64_t rows = settings.step.batch.value();
+  return job.items ? shape_of_items(job, settings.objective, rows) : shape_of(job, rows);
+}
+
+bool fits_in_memory(const JobData& data, const TrainSettings& settings, const MemoryCheck& check_memory) {
+  try {
+    TrainingJob job = data.trial();
+    job.state.planned_steps = kMostSteps;  // so that the shape is that of any order of the rows
+    check_memory(job.config, shape_for(job, settings));
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 TrainingJob prepare_job(TrainSettings& settings, const ModelChoice& choice, Inputs inputs,
-                        const ResumePoint& checkpoint) {
-  TrainingJob job = settings.objective.rows() == RowUse::examples ? load_data(settings.data, choice, std::move(inputs))
-                                                                  : load_items(settings, choice, std::move(inputs));
-  if (checkpoint) job.state = resumed_state(*checkpoint, job.state);
+                        const ResumePoint& checkpoint, const MemoryCheck& check_memory) {
+  const bool has_correctable_files = inputs.held_out_files > 0 || std::ranges::any_of(inputs.train, &Input::has_tables);
+  JobData data = read_job_data(settings, choice, std::move(inputs), checkpoint);
+  if (settings.step.has_default_sequence && !checkpoint) {
+    lengthen_rows(settings.step, data.lengths(), choice.longest_row, settings.objective.rows() == RowUse::examples,
+                  [&] { return fits_in_memory(data, settings, check_memory); });
+  }
+  const bool has_chats = data.has_chats();
+  const bool has_translations = data.has_translations();
+  TrainingJob job = std::move(data).finish();
+  if (checkpoint) {
+    job.state =
+        resumed_state(*checkpoint, job, settings, has_correctable_files || has_correctable_rows(job, has_chats));
+  } else {
+    require_translations(settings.data.rows, has_translations);
+  }
+  job.state.data_rules = kDataRules;
   if (choice.has_weights && job.data.has_examples() && choice.has_default_batch) fit_batch_to_data(settings.step, job);
 
   const int64_t steps = job.state.planned_steps = count_steps(settings, job);
@@ -192,8 +159,7 @@ TrainingJob prepare_job(TrainSettings& settings, const ModelChoice& choice, Inpu
              format_count(job.state.rows_per_step, "row"), readers);
     }
   }
-  const int64_t rows = settings.step.batch.value();
-  job.shape = job.items ? shape_of_items(job, settings.objective, rows) : shape_of(job, rows);
+  job.shape = shape_for(job, settings);
   if (!settings.save_every) settings.save_minutes = settings.save_minutes.value_or(10);
   if (job.valid)
     settings.valid_every = settings.valid_every.value_or(std::clamp<int64_t>(ceil_div(steps, 10), 10, 1000));

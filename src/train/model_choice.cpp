@@ -5,6 +5,7 @@
 #include "core/log.h"
 #include "data/chat_choice.h"
 #include "data/leaks.h"
+#include "data/packing.h"
 #include "data/tokenized.h"
 #include "model/family.h"
 
@@ -47,6 +48,14 @@ void check_same_shape(const CheckpointStore::Found& checkpoint, const ModelConfi
   }
 }
 
+int64_t longest_row_for(const TrainSettings& settings, const Origin& origin, const ModelConfig& config) {
+  constexpr int64_t kContextOfPresets = 8192;  // those with rotary positions have none of their own
+  const bool has_context = config.learned_positions || find_preset(settings.model) == nullptr;
+  const int64_t longest = std::min(has_context ? config.context : kContextOfPresets, kLongestPiece);
+  if (!settings.objective.has_soft_targets()) return longest;
+  return std::min(longest, origin.teacher().value().config().most_positions());
+}
+
 std::string describe_lora(const StepSettings& step) {
   std::string flags = fmt::format("--lora-rank {} --lora-alpha {}", step.lora_rank.value(), step.lora_alpha.value());
   if (!step.lora_targets.empty()) flags += " --lora-targets";
@@ -72,8 +81,10 @@ Inputs Inputs::find(const TrainSettings& settings) {
   }
   if (data.valid.empty() && !data.valid_split && settings.valid_every)
     warn("--valid-every does nothing without --valid");
-  Inputs inputs{find_inputs(data.train, data, data.mix), find_inputs(data.valid, data, {})};
-  keep_apart(inputs.train, inputs.valid);
+  Inputs inputs{find_inputs(data.train, data, data.mix), find_measured_inputs(data.valid, data)};
+  for (const Input& input : inputs.train) inputs.held_out_files += input.held_out_files;
+  inputs.held_out_files += keep_apart(inputs.train, inputs.valid);
+  warn_of_named_splits(data.train.paths, data.valid.paths);
   if (settings.objective.teacher_beams && data.train.target.empty()) inputs.train.pop_back();  // --source alone
   return inputs;
 }
@@ -111,6 +122,8 @@ ModelChoice choose_model(TrainSettings& settings, const Origin& origin, const In
                      origin.has_default_batch()};
   choice.config.translation = own && !own->pairs.empty() ? own : std::nullopt;
   choice.lineage = origin.lineage();
+  choice.learned = origin.translation().value_or(Translation());
+  choice.longest_row = longest_row_for(settings, origin, choice.config);
   if (settings.step.lora_rank) {
     choice.state.lora = describe_lora(settings.step);
     choice.lineage.fingerprint = origin.weights().value().open_weights().fingerprint();

@@ -8,6 +8,7 @@ namespace octavo {
 struct Inputs {
   std::vector<Input> train;
   std::vector<Input> valid;
+  int64_t held_out_files = 0;  ///< that `train` leaves out
 
   static Inputs find(const TrainSettings& settings);
 
@@ -23,6 +24,8 @@ struct ModelChoice {
   bool has_weights = false;
   bool has_default_batch = false;
   Lineage lineage;
+  Translation learned;      ///< before this run began, which gives files their direction
+  int64_t longest_row = 0;  ///< that rows may grow to
 };
 
 /// Loads or trains the tokenizer. Refuses a checkpoint of another shape.

@@ -24,6 +24,8 @@ std::unique_ptr<Backend> StepSettings::open_device() {
 }
 
 void StepSettings::default_sizes(int64_t rows, int64_t length, int64_t micro_batches) {
+  has_default_batch = !batch;
+  has_default_sequence = !sequence;
   // A preset's accumulation goes with its batch. Whoever sets the batch gets steps of that size.
   accumulate = accumulate.value_or(batch ? 1 : micro_batches);
   batch = batch.value_or(rows);

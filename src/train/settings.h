@@ -23,6 +23,8 @@ struct StepSettings {
   std::optional<int64_t> sequence;
   std::optional<int64_t> accumulate;
   std::optional<int64_t> global_batch;  ///< the rows of a step on all ranks together
+  bool has_default_batch = false;       ///< the user left it out
+  bool has_default_sequence = false;    ///< likewise
   LayoutSettings layout;
   bool recompute = false;
   bool recompute_mlp = false;
@@ -79,8 +81,10 @@ struct TrainSettings {
   std::optional<double> learning_rate;
   std::optional<int64_t> warmup;
   double final_rate_share = 0.1;
-  bool keeps_rows_per_step = false;  ///< on a resume: the user has not set them anew
-  bool has_weight_decay = false;     ///< the user has set the one in `step`
+  bool keeps_rows_per_step = false;      ///< on a resume: the user has not set them anew
+  bool keeps_data_flags = true;          ///< likewise, those that make its examples
+  std::optional<double> planned_epochs;  ///< on a resume: the run's own
+  bool has_weight_decay = false;         ///< the user has set the one in `step`
 
   std::optional<int64_t> valid_every;
   std::optional<int64_t> save_every;  ///< in steps; without it, the clock decides

@@ -9,6 +9,18 @@
 namespace octavo {
 namespace {
 
+/// The length of rows may follow from the free memory, which differs among ranks, so all take the leader's.
+void share_sizes(StepSettings& step) {
+  std::array<int64_t, 4> sizes{step.sequence.value(), step.batch.value(), step.accumulate.value(),
+                               step.recompute ? 1 : 0};
+  world().broadcast(std::as_writable_bytes(std::span(sizes)));
+  if (!std::exchange(step.has_default_sequence, false) || sizes[0] == step.sequence) return;
+  step.sequence = sizes[0];
+  step.batch = sizes[1];
+  step.accumulate = sizes[2];
+  if (sizes[3] != 0 && !std::exchange(step.recompute, true)) step.recompute_layers.reset();
+}
+
 /// All that a run has before it allocates.
 struct Preparation {
   Preparation(TrainSettings& settings, const ResumePoint& checkpoint) {
@@ -20,7 +32,12 @@ struct Preparation {
     backend = settings.step.open_device();
     mesh = Mesh::connect(settings.step.layout.shape(), *backend);
     if (mesh.shape.size() > 1) note("Ranks: {}.", mesh.shape.describe());
-    world().leader_first([&] { job = checked_job(settings, std::move(inputs.value()), checkpoint); });
+    const auto prepare = [&] { job = checked_job(settings, std::move(inputs.value()), checkpoint); };
+    world().on_leader(prepare);  // which fills the cache
+    share_sizes(settings.step);
+    world().patiently([&] {
+      if (!world().leads()) prepare();
+    });
     const RunState& state = job.value().state;
     const std::string own = fmt::format("{} {} {} {}", state.data_fingerprint, state.valid_fingerprint,
                                         state.planned_steps, state.rows_per_step);
@@ -42,7 +59,10 @@ struct Preparation {
     note("Model: {}; {}.", choice.config.describe(), format_count(ParameterLayout(choice.config).count(), "parameter"));
     if (translates)
       inputs.train.push_back(translate_with_teacher(*backend, origin.value().teacher().value(), settings, inputs));
-    TrainingJob prepared = prepare_job(settings, choice, std::move(inputs), checkpoint);
+    TrainingJob prepared = prepare_job(settings, choice, std::move(inputs), checkpoint,
+                                       [&](const ModelConfig& config, const BatchShape& shape) {
+                                         Trainer::plan(*backend, options(settings, config, shape));
+                                       });
     announce(settings, prepared);
     return prepared;
   }

@@ -177,6 +177,26 @@ TEST_F(Datasets, AnEntryInVersionOneIsReadAsItIs) {
   const std::vector<std::string> entries = names_in(fixture / "cache/examples-v1");
   ASSERT_EQ(names_in(at("c/examples-v1")), entries);
   EXPECT_THAT(names_in(at("c/examples-v1") / entries.front()), ElementsAre("tokens.bin")) << "a build leaves its lock";
+  EXPECT_FALSE(fs::exists(at("c/examples-v2")));
+}
+
+TEST_F(Datasets, AnEntryInVersionOneIsPassedOverWhereTheRulesHaveChanged) {
+  add("a.csv", "en,de\na,b\n");
+  add("b.jsonl", R"({"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]})");
+  add("c.jsonl", R"({"text": "a"})");
+  const auto count_rebuilt = [&] {
+    fs::remove_all(at("c"));
+    tokenize();
+    fs::rename(at("c/examples-v2"), at("c/examples-v1"));
+    tokenize();
+    return std::ranges::count_if(fs::directory_iterator(at("c/examples-v2")),
+                                 [](const auto& one) { return one.is_directory(); });
+  };
+  EXPECT_EQ(count_rebuilt(), 2);
+  tokenizer_ = tokenizer_.with_chat_template(
+      "{% for m in messages %}{{ m.role + m.content + eos_token }}{% endfor %}{% if add_generation_prompt "
+      "%}assistant{% endif %}");
+  EXPECT_EQ(count_rebuilt(), 3) << "a text may be a rendered chat";
 }
 
 }  // namespace

@@ -39,7 +39,7 @@ TEST_F(Tables, TheFileShowsWhetherQuotesBetweenTabsAreText) {
   expect_rows(rows("\"a\tb\nc\td\"\n"), {"\"a | b", "c | d\""});
   expect_rows(rows("\"a\"\tb\n"), {"\"a\" | b"});
   expect_rows(rows("\"a, b\"\tc\nd, e\tf\n"), {"\"a, b\" | c", "d, e | f"});
-  expect_rows(rows("\"a, b\"\tc\n"), {"a, b | c"});
+  expect_rows(rows("\"a, b\"\tc\n"), {"\"a, b\" | c"});
   expect_rows(rows("\"a\"\tb\n\"\"\"c\"\"\"\td\n"), {"a | b", "\"c\" | d"});
   expect_rows(rows("\"a\nb\"\t\"c\td\"\n"), {"a\nb | c\td"});
   expect_rows(read("a.tsv", "\"prompt\"\t\"completion\"\n\"a\"\t\"b\"\n"), {"a | b"});
@@ -53,8 +53,8 @@ TEST_F(Tables, TwoUnnamedColumnsAreSourceAndTarget) {
   expect_rows(read("a.csv", "\"No, he, too\",Nein\ntext,Wortlaut\n"), rows);
   expect_rows(read("a.csv", "Yes;Ja\nOh, no;Ach\n"), {"en>de: Yes | Ja", "en>de: Oh, no | Ach"});
   expect_parts(refusal("a.csv", "a, b;c\nd;e, f\n"), {"commas or semicolons"});
-  expect_parts(refusal("a.csv", "Our words\nEnglish;German\nYes;Ja\n"),
-               {"line 2", "'English' and 'German'", "--columns"});
+  expect_parts(refusal("a.csv", "Our words\nEnglish;Wolof\nYes;Waaw\n"),
+               {"line 2", "'English' and 'Wolof'", "--columns"});
   expect_parts(refusal("a.csv", "question,answer\na,b\n"), {"line 1", "'question' and 'answer'", "--columns"});
   expect_parts(refusal("a.tsv", "a\tb\tc\n"), {"line 1", "'a', 'b' and 'c'"});
   expect_parts(refusal("a.tsv", "Well, then\nOh, dear\n"), {"line 1", "no header"});
@@ -63,11 +63,42 @@ TEST_F(Tables, TwoUnnamedColumnsAreSourceAndTarget) {
 
 TEST_F(Tables, AnUnknownHeaderIsNoPair) {
   options = {.from = "en", .to = "de"};
-  expect_parts(refusal("a.csv", "Exported 2024;\n;\nGerman;English\nJa;Yes\n"), {"line 3", "'German' and 'English'"});
-  expect_parts(refusal("a.csv", "Exported,May\nPolish,Czech\nTak,Ano\n"), {"line 2", "'Polish' and 'Czech'"});
-  expect_parts(refusal("a.csv", "My list,,\nid,English,German\n1,Yes,Ja\n"), {"line 2", "'id', 'English' and"});
+  expect_parts(refusal("a.csv", "Exported 2024;\n;\nZiel;Quelle\nJa;Yes\n"), {"line 3", "'Ziel' and 'Quelle'"});
+  expect_parts(refusal("a.csv", "Exported,May\nPolish,Czech\nTak,Ano\n"), {"no row has text", "'Polish' and 'Czech'"});
+  expect_parts(refusal("a.csv", "Kijerumani,Kiingereza\nJa.,Yes.\nNein.,No.\n"), {"line 1", "'Kijerumani' and"});
   expect_parts(refusal("a.csv", "German text,English text\nJa,Yes\n"), {"line 1", "--columns"});
   expect_rows(read("a.tsv", "I speak English\tAnswer me!\n"), {"en>de: I speak English | Answer me!"});
+}
+
+TEST_F(Tables, AHeaderMayNameItsLanguages) {
+  expect_rows(read("a.csv", "My list,,\nid,English (UK),Deutsch\n1,Yes,Ja\n"), {"en-GB>de: Yes | Ja"});
+  expect_rows(read("a.csv", "英语,Chinese (Traditional)\nYes,是\n"), {"en>zh-Hant: Yes | 是"});
+  expect_rows(read("a.csv", "eng,ind\nYes,Ya\n"), {"eng>ind: Yes | Ya"});
+  expect_rows(read("a.csv", "ind,en,de,French\n0,Yes,Ja,to do\n"), {"en>de: Yes | Ja"});
+  options = {.from = "en", .to = "de"};
+  expect_rows(read("a.csv", "Französisch,ALLEMAND,inglés\nOui,Ja,Yes\n"), {"en>de: Yes | Ja"});
+  expect_rows(read("a.csv", "en,de\nGerman,Deutsch\n"), {"en>de: German | Deutsch"});
+}
+
+TEST_F(Tables, ALaterHeaderGovernsTheRowsBelowIt) {
+  expect_rows(read("a.csv", "en,de\na,b\n\ufeffDE,English\nd,c\nid,de,en\n1,f,e\n"),
+              {"en>de: a | b", "en>de: c | d", "en>de: e | f"});
+  expect_rows(read("a.csv", "prompt,completion\na,b\ncompletion,prompt\nd,c\n"), {"a | b", "c | d"});
+  expect_rows(read("a.csv", "l1,l2,en,de\nen,de,a,b\n"), {"en>de: a | b"});
+  expect_rows(read("a.csv", "en,de\nwe,wir\nit,es\n"), {"en>de: we | wir", "en>de: it | es"});
+  options.skip_bad_rows = true;
+  expect_parts(refusal("a.csv", "en,de\nYes.,Ja.\nen,fr\nYes.,Oui.\n"), {"line 3", "'en' and 'fr'", "another table"});
+}
+
+TEST_F(Tables, ATextFileIsATableIfItStartsAsOne) {
+  const auto is_table = [&](std::string_view text) { return is_text_table(put(at("a.txt"), text), options); };
+  expect_rows(read("a.txt", "Our words\n\nEnglish\tGerman\nYes\tJa\n"), {"en>de: Yes | Ja"});
+  expect_rows(read("a.txt", "prompt;completion\na;b\n"), {"a | b"});
+  for (const char* prose : {"text\nand more\n", "English, German\nand more, too\n", "Yes\tJa\n", "\tIt was.\n\tSo.\n"})
+    EXPECT_FALSE(is_table(prose)) << prose;
+  options = {.from = "en", .to = "de"};
+  expect_rows(read("a.txt", "Yes\tJa\n"), {"en>de: Yes | Ja"});
+  EXPECT_FALSE(is_table("\tIt was.\n\tSo.\n"));
 }
 
 TEST_F(Tables, ARowOfAnotherWidthIsRefused) {

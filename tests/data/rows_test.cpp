@@ -282,6 +282,8 @@ TEST_F(Parallel, SuffixesNameTheLanguages) {
   expect_rows(pairs("a", "b", {"x.en-de.EN.txt.gz", "pt_br.TXT"}), {"en>pt_BR: a | b"});
   EXPECT_THAT([&] { pairs("a", "b", {"a.src", "a.tgt"}); }, rejects("a.src", "a.tgt", "--from and --to"));
   EXPECT_THAT([&] { pairs("a", "b", {"a.en", "b.en"}); }, rejects("two languages", "--from and --to", "b.en"));
+  expect_rows(pairs("a", "b", {"a.eng", "a.kab"}), {"eng>kab: a | b"});
+  EXPECT_THAT([&] { pairs("a", "b", {"a.eng", "a.ref"}); }, rejects("two languages"));
   options.to = "nds";
   expect_rows(pairs("a", "b"), {"en>nds: a | b"});
 }

@@ -27,6 +27,18 @@ size_t TableRow::width() const {
   return count;
 }
 
+bool TableRow::has_only_labels() const {
+  constexpr size_t kLongestLabel = 48;
+  constexpr int64_t kMostWords = 4;
+  return std::ranges::all_of(cells, [](const std::string& cell) {
+    const std::string_view label = trim(cell);
+    if (label.empty()) return true;
+    if (label.size() > kLongestLabel || std::ranges::count(label, ' ') >= kMostWords) return false;
+    const char32_t last = last_character(label);
+    return is_letter(last) || is_attached(last) || is_digit(last) || last == ')';
+  });
+}
+
 void split_line(std::string_view line, char separator, std::vector<std::string>& cells) {
   cells.clear();
   for (size_t start = 0; start <= line.size() && cells.size() <= kMaxRowValues;) {

@@ -28,6 +28,8 @@ struct TableRow {
 
   /// The cells up to the last that is not blank.
   size_t width() const;
+  /// Whether each cell is a few words with no full stop, as in a header or a glossary.
+  bool has_only_labels() const;
 };
 
 /// Cuts a table into rows of cells, and passes over those that are blank.

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "data/formats/language_codes.h"
+#include "data/formats/language_names.h"
 #include "data/formats/names.h"
 
 namespace octavo {
@@ -15,10 +16,14 @@ std::string list_languages(std::span<Value* const> texts) {
   return quote_all(names);
 }
 
+std::string folded_code(std::string_view name) { return fold_language(as_language_code(name)); }
+
 }  // namespace
 
-Direction::Direction(const std::string& from, const std::string& to)
-    : sides_{{{from, fold_language(from)}, {to, fold_language(to)}}}, chosen_(!from.empty() && !to.empty()) {}
+Direction::Direction(const RowOptions& options)
+    : sides_{{{options.from, folded_code(options.from)}, {options.to, folded_code(options.to)}}},
+      chosen_(!options.from.empty() && !options.to.empty()),
+      assumed_(options.languages_are_assumed) {}
 
 std::array<Value*, 2> Direction::match(std::span<Value* const> texts) const {
   std::array<Value*, 2> found{};
@@ -28,7 +33,7 @@ std::array<Value*, 2> Direction::match(std::span<Value* const> texts) const {
       if (found[side] != nullptr || wanted.empty()) continue;
       for (Value* text : texts) {
         if (text == found[1 - side] || text->kind == Value::Kind::null) continue;
-        const std::string language = fold_language(text->name);
+        const std::string language = folded_code(text->name);
         if (exact ? language != wanted : !is_variant(language, wanted)) continue;
         if (found[side] != nullptr) {
           reject_row("both {} and {} are {}; name one exactly with --{}, or remove one", quote(found[side]->name),
@@ -48,7 +53,7 @@ void Direction::learn(std::span<Value* const> texts) {
     reject("the row has the languages {}; choose two with --from and --to", list_languages(offered));
   }
   if (offered.size() < 2) return;
-  if (fold_language(offered[0]->name) == fold_language(offered[1]->name)) {
+  if (folded_code(offered[0]->name) == folded_code(offered[1]->name)) {
     reject_row("the row has the language {} twice; give it two languages", quote(offered[0]->name));
   }
   const std::array<Value*, 2> found = match(offered);
@@ -58,7 +63,7 @@ void Direction::learn(std::span<Value* const> texts) {
   }
   for (size_t side = 0; side < 2; ++side) {
     if (sides_[side].name.empty())
-      sides_[side] = {tidy_language(offered[side]->name), fold_language(offered[side]->name)};
+      sides_[side] = {tidy_language(as_language_code(offered[side]->name)), folded_code(offered[side]->name)};
   }
 }
 
@@ -66,7 +71,10 @@ std::optional<TranslationRow> Direction::pick(std::span<Value* const> texts) {
   for (const Value* text : texts) {
     if (trim(text->name).empty()) reject_row("a text has no language; name it");
   }
-  if (example_.empty()) example_ = list_languages(texts);
+  if (example_.empty()) {
+    example_ = list_languages(texts);
+    if (assumed_ && texts.size() <= 2) chosen_ = false;  // the model only put the file's own two in order
+  }
   const auto is_known = [&] { return !sides_[0].name.empty() && !sides_[1].name.empty(); };
   if (!is_known()) learn(texts);
   const std::array<Value*, 2> found = match(texts);

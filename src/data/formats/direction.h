@@ -14,7 +14,7 @@ namespace octavo {
 /// choose it throws an InputError, with no place, that is no BadRow.
 class Direction {
  public:
-  Direction(const std::string& from, const std::string& to);
+  explicit Direction(const RowOptions& options);
 
   /// From texts that are named by their languages. Nothing if either side is absent or blank.
   std::optional<TranslationRow> pick(std::span<Value* const> texts);
@@ -33,7 +33,8 @@ class Direction {
   void learn(std::span<Value* const> texts);
 
   std::array<Side, 2> sides_;
-  bool chosen_;          ///< both, by the user
+  bool chosen_;  ///< both, by the user
+  bool assumed_;
   std::string example_;  ///< the languages of the first row
 };
 

@@ -1,8 +1,10 @@
 #include "data/formats/fields.h"
 
 #include <algorithm>
+#include <set>
 
 #include "data/formats/language_codes.h"
+#include "data/formats/language_names.h"
 #include "data/formats/names.h"
 #include "text/utf8.h"
 
@@ -14,7 +16,7 @@ constexpr std::array<std::string_view, kFieldCount> kUsualNames{
     "system", "tools",  "chat_template_kwargs", "chosen",   "rejected"};
 
 /// As the name of a column, these codes more often mean something else.
-constexpr std::string_view kDoubtfulLanguages = " id no nr to ts ";
+constexpr std::string_view kDoubtfulLanguages = " id no nr to ts bel cat ind lat mal mar nor tel ";
 
 struct ShapeFields {
   Shape shape;
@@ -87,7 +89,7 @@ std::vector<std::string> parts_of(std::string_view name) {
   }
   reject_row(
       "the row has {}, and needs text, prompt and completion, messages, translation, source and target, or two "
-      "language codes; name its fields with --columns, as in `--columns {}`, or its languages with --from and --to",
+      "languages; name its fields with --columns, as in `--columns {}`, or its languages with --from and --to",
       list_fields(record), suggest_columns(names_of(record)));
 }
 
@@ -148,7 +150,7 @@ FieldNames::FieldNames(const RowOptions& options) : use_(options.use) {
   }
   for (const std::string& language : {options.from, options.to}) {
     if (find_invalid_utf8(language)) reject("--from or --to is not valid UTF-8; give a language code such as en");
-    if (!language.empty()) languages_.push_back(fold_language(language));
+    if (!language.empty()) languages_.push_back(fold_language(as_language_code(language)));
   }
 }
 
@@ -163,9 +165,11 @@ std::optional<Field> FieldNames::field_of(std::string_view folded, bool renaming
 }
 
 bool FieldNames::is_chosen_language(std::string_view name) const {
-  const std::string folded = fold_language(name);
+  if (languages_.empty()) return false;
+  const std::string code = as_language_code(name);
+  const std::string folded = fold_language(code);
   return std::ranges::any_of(languages_, [&](const std::string& language) {
-    return folded == language || ((folded.size() == 3 || is_language_code(name)) && is_variant(folded, language));
+    return folded == language || ((folded.size() == 3 || is_language_code(code)) && is_variant(folded, language));
   });
 }
 
@@ -175,11 +179,16 @@ bool FieldNames::is_language(std::string_view name) const {
 
 bool FieldNames::is_known(std::string_view name) const {
   const std::string folded = fold_name(name);
-  return field_of(folded, true) || field_of(folded, false) || is_part(folded) || is_language(name);
+  return field_of(folded, true) || field_of(folded, false) || is_part(folded) || is_language(name) ||
+         !language_named(name).empty();
+}
+
+std::string FieldNames::meaning_of(std::string_view name) const {
+  return is_known(name) ? fold_language(as_language_code(name)) : "";
 }
 
 bool FieldNames::is_needed(std::string_view name) const {
-  return use_ == RowUse::prompts || is_known(name) || is_direction(name);
+  return use_ == RowUse::prompts || is_known(name) || is_direction(name) || is_language_code(name);
 }
 
 bool FieldNames::is_part_of_chat(std::string_view name) const {
@@ -190,12 +199,17 @@ bool FieldNames::is_part_of_chat(std::string_view name) const {
 bool FieldNames::is_header(std::span<const std::string> cells) const {
   size_t languages = 0;
   size_t sides = 0;
+  std::set<std::string> named;  // "German,Deutsch" is a pair
   for (const std::string& cell : cells) {
     const std::string folded = fold_name(cell);
     const std::optional<Field> usual = field_of(folded, false);
     if (field_of(folded, true) != usual || is_part(folded) || (usual && usual < Field::source)) return true;
     sides += usual == Field::source || usual == Field::target || usual >= Field::chosen || is_direction(cell) ? 1 : 0;
-    languages += is_language_code(cell) || is_chosen_language(cell) ? 1 : 0;
+    if (const std::string code = language_named(cell); !code.empty()) {
+      languages += named.insert(code).second ? 1 : 0;
+    } else {
+      languages += is_language_code(cell) || is_chosen_language(cell) ? 1 : 0;
+    }
   }
   return sides >= 2 || languages >= 2 || (may_be_header(cells) && std::ranges::any_of(cells, goes_with_source));
 }
@@ -246,6 +260,18 @@ void FieldNames::join_parts(Field field, Value& record) const {
   record.items.push_back(std::move(joined));
 }
 
+void FieldNames::add_likely_languages(Value& record, RowFields& fields) const {
+  const auto add_if = [&](const auto& is_likely) {
+    for (Value& value : record.items) {
+      if (is_likely(value.name) && !is_language(value.name)) fields.languages.push_back(&value);
+    }
+    std::ranges::sort(fields.languages);  // into the record's order
+  };
+  if (fields.languages.size() < 2) add_if([](std::string_view name) { return !language_named(name).empty(); });
+  const auto has_three_letters = [](std::string_view name) { return trim(name).size() == 3 && is_language_code(name); };
+  if (fields.languages.size() == 1 && has_three_letters(fields.languages.front()->name)) add_if(has_three_letters);
+}
+
 RowFields FieldNames::find(Value& record) const {
   if (record.kind != Value::Kind::object) {
     reject_row(R"(the row is {}; make it an object, such as {{"text": "..."}})", record.describe());
@@ -264,6 +290,7 @@ RowFields FieldNames::find(Value& record) const {
       fields.languages.push_back(&value);
     }
   }
+  add_likely_languages(record, fields);
   const auto shaping = std::span(renamed_).first(index_of(Field::system));
   fields.shape = choose_shape(fields, record, renaming && !std::ranges::all_of(shaping, &std::string::empty));
   const std::string& system = renamed_[index_of(Field::system)];

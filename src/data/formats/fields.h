@@ -62,6 +62,8 @@ class FieldNames {
   bool has_renamed() const;
   /// Whether a row could be made of this field.
   bool is_known(std::string_view name) const;
+  /// The same for all names of one field, such as German and de. Empty for one that is not known.
+  std::string meaning_of(std::string_view name) const;
   /// A reward gets every field of a prompt, and a translation may name its languages.
   bool is_needed(std::string_view name) const;
   /// Whether a list of objects under this name belongs to one row.
@@ -71,6 +73,8 @@ class FieldNames {
   std::optional<Field> field_of(std::string_view folded, bool renaming) const;
   bool is_language(std::string_view name) const;
   bool is_chosen_language(std::string_view name) const;
+  /// Adds those that count only for want of others: names of languages, and codes that are words too.
+  void add_likely_languages(Value& record, RowFields& fields) const;
   /// Whether `columns` is meant for this record.
   bool renames(const Value& record) const;
   bool is_part(std::string_view folded) const;

@@ -21,9 +21,13 @@ constexpr std::string_view kTwoLetterCodes =
 
 /// Nearly any three letters are a code of ISO 639-3, src and ref among them, so only common ones count alone.
 constexpr std::string_view kThreeLetterCodes =
-    " afr amh ara ben bul ceb ces cmn cym dan deu ell eng epo est eus fas fil fin fra fre ger gle glg guj hau heb hin"
-    " hrv hun hye isl ita jpn kat kaz khm kor lav lit mkd msa mya nld nno nob pes pol por ron rus slk slv spa sqi srp"
-    " swa swe swh tam tgl tha tur ukr urd uzb vie yue zho zul ";
+    " afr amh ara arb aze bel ben bul cat ceb ces cmn cym dan deu ell eng epo est eus fas fil fin fra fre ger gle glg"
+    " guj hau heb hin hrv hun hye ind isl ita jpn kat kaz khm kor lat lav lit lvs mal mar mkd mlt msa mya nep nld nno"
+    " nob nor npi pes pol por ron rus slk slv spa sqi srp swa swe swh tam tel tgl tha tur ukr urd uzb vie yue zho zsm"
+    " zul ";
+
+/// Suffixes of three letters that say what a file is for, and not its language.
+constexpr std::string_view kOtherSuffixes = " src tgt trg ref hyp out sys tok bpe spm raw txt dat dev val tst new old ";
 
 constexpr std::string_view kJoiners = "-_";
 
@@ -46,6 +50,13 @@ std::string main_language(std::string_view folded) { return canonical_language(f
 
 std::string_view subtags_of(std::string_view folded) {
   return folded.substr(std::min(folded.find('-'), folded.size()));
+}
+
+std::string last_part_of(const std::filesystem::path& path) {
+  std::filesystem::path file = without_compression(path).filename();
+  if (lowercase_suffix(file) == ".txt") file.replace_extension();
+  const std::string name = replace_invalid_utf8(file.string());
+  return name.substr(name.rfind('.') + 1);
 }
 
 }  // namespace
@@ -89,12 +100,12 @@ bool is_variant(std::string_view one, std::string_view other) {
   return longer.size() > shorter.size() && longer.starts_with(shorter) && longer[shorter.size()] == '-';
 }
 
-std::string language_of_file(const std::filesystem::path& path) {
-  std::filesystem::path file = without_compression(path).filename();
-  if (lowercase_suffix(file) == ".txt") file.replace_extension();
-  const std::string name = replace_invalid_utf8(file.string());
-  const std::string last = name.substr(name.rfind('.') + 1);
-  return is_language_code(last) ? tidy_language(last) : "";
+std::string language_of_file(const std::filesystem::path& path, const std::filesystem::path& partner) {
+  const std::string last = last_part_of(path);
+  if (is_language_code(last)) return tidy_language(last);
+  const std::string other = last_part_of(partner);
+  const bool is_rare_code = last.size() == 3 && is_letters(last) && !is_one_of(fold_name(last), kOtherSuffixes);
+  return is_rare_code && other.size() == 3 && is_language_code(other) ? fold_name(last) : "";
 }
 
 }  // namespace octavo

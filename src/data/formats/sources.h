@@ -23,6 +23,9 @@ std::unique_ptr<RecordSource> open_tsv(const RowFile& file, const FieldNames& fi
 std::unique_ptr<RecordSource> open_tmx(const RowFile& file, const FieldNames& fields);
 std::unique_ptr<RecordSource> open_parquet(const RowFile& file, const FieldNames& fields);
 
+/// For a file whose name does not say so: whether it has a table's header or, where `wants_pairs`, tabs in each line.
+bool starts_as_table(const RowFile& file, const FieldNames& fields, bool wants_pairs);
+
 /// Gives records of `source` and `target`, or of the first alone if the second has no path.
 std::unique_ptr<RecordSource> open_parallel_text(const RowFile& source, const RowFile& target);
 

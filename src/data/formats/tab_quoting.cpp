@@ -20,7 +20,6 @@ class Evidence {
       note(as_text_, row);
     } else if (row.text.find('"') == std::string::npos) {
       all_quoted_ = false;
-      like_excel_ = like_excel_ && row.text.find(',') == std::string::npos;
     } else if (first && named_) {
       as_quoting_ = kEnoughEvidence;
     } else {
@@ -32,7 +31,7 @@ class Evidence {
 
   bool shows_quoting(const RowFile& file) const {
     if (as_text_ != as_quoting_) return as_quoting_ > as_text_;
-    if (as_text_ + either_ == 0) return like_excel_ || all_quoted_;
+    if (as_text_ + either_ == 0) return all_quoted_ && rows_ > 1;
     reject(
         "{}, line {}: the file does not show whether its quotes enclose cells or are text; save it as CSV with "
         "commas, or as JSON Lines",
@@ -55,13 +54,12 @@ class Evidence {
       if (!fits_as_text(row.text)) return note(as_quoting_, row);
       return note(row.cells.size() == columns_ ? either_ : as_text_, row);
     }
-    // No cell needed its quotes. Some programs quote every cell, and Excel just those with a comma.
+    // No cell needed its quotes. Some programs quote every cell.
     split_line(row.text, '\t', written_);
     for (const std::string& cell : written_) {
       const bool quoted = cell.starts_with('"');
       if (cell == "\"\"") return note(as_quoting_, row);
       all_quoted_ = all_quoted_ && (quoted || cell.empty());
-      like_excel_ = like_excel_ && quoted == (cell.find(',') != std::string::npos);
     }
   }
 
@@ -82,7 +80,6 @@ class Evidence {
   int64_t either_ = 0;
   int64_t first_line_ = 0;
   bool all_quoted_ = true;
-  bool like_excel_ = true;
 };
 
 }  // namespace

@@ -5,19 +5,21 @@
 #include <span>
 #include <tuple>
 
+#include "data/formats/language_names.h"
 #include "data/formats/names.h"
-#include "text/languages.h"
 
 namespace octavo {
 namespace {
 
 constexpr size_t kSampleRows = 32;
+constexpr int64_t kRareLabels = 8;  ///< fewer than one row in so many
 constexpr size_t kSampleBytes = size_t{1} << 20;
 
 /// A first row with one of these, or with a language's name, is more likely a header than a pair.
 constexpr std::string_view kHeaderWords =
     " source target src tgt trg input output question answer instruction response original translated reference"
-    " sentence sentences text content label deutsch ";
+    " sentence sentences text content label quelle ziel quelltext ausgangstext zieltext übersetzung frage antwort cible"
+    " traduction réponse origen destino traducción traduzione tradução vertaling оригинал перевод 原文 译文 訳文 ";
 
 /// The first rows, as one separator cuts them.
 struct Sample {
@@ -134,7 +136,7 @@ const TableRow& likeliest_header(std::span<const Sample> samples) {
   const std::vector<std::string_view> names(row.cells.begin(), row.cells.end());
   reject(
       "{}, line {}: the columns are {}, and no header names text, prompt and completion, messages, source and target, "
-      "or two language codes; add such a header, or name the columns with --columns, as in `--columns {}`",
+      "or two languages; add such a header, or name the columns with --columns, as in `--columns {}`",
       file.path.string(), row.line, quote_all(names), suggest_columns(names));
 }
 
@@ -150,7 +152,7 @@ bool is_column_name(const std::string& cell) {
   for (size_t at = name.find_first_not_of(kGaps); at != std::string::npos; ++words) {
     const size_t end = name.find_first_of(kGaps, at);
     const std::string_view word = std::string_view(name).substr(at, end - at);
-    usual += is_one_of(word, kHeaderWords) || is_language_name(word) ? 1 : 0;
+    usual += is_one_of(word, kHeaderWords) || !language_named(word).empty() ? 1 : 0;
     at = name.find_first_not_of(kGaps, end);
   }
   return usual > 0 && 2 * usual >= words;
@@ -160,6 +162,16 @@ bool is_column_name(const std::string& cell) {
 void check_unknown_header(const RowFile& file, const Sample& sample) {
   const TableRow& first = first_wide_row(sample);
   if (std::ranges::any_of(first.cells, is_column_name)) reject_header(file, first);
+  // No list has every language's words for a header, but labels above sentences are one in any language.
+  const std::span<const TableRow> below(&first + 1, sample.rows.data() + sample.rows.size());
+  if (first.has_only_labels() && below.size() >= 2 &&
+      kRareLabels * std::ranges::count_if(below, &TableRow::has_only_labels) < std::ssize(below)) {
+    reject(
+        "{}, line {}: {} look like a header that Octavo does not know; replace it with the columns' language codes, "
+        "such as en and de, or if it is a pair, put such a header above it",
+        file.path.string(), first.line,
+        quote_all(std::vector<std::string_view>(first.cells.begin(), first.cells.end())));
+  }
   // A title may have two cells too.
   for (size_t index = 1; index < sample.rows.size(); ++index) {
     const TableRow& row = sample.rows[index];

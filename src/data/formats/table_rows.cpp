@@ -1,6 +1,8 @@
 // CSV and TSV.
 
 #include <algorithm>
+#include <set>
+#include <span>
 #include <utility>
 
 #include "core/log.h"
@@ -10,19 +12,22 @@
 namespace octavo {
 namespace {
 
+std::string_view without_mark(std::string_view cell) {
+  constexpr std::string_view kMark = "\ufeff";
+  return cell.starts_with(kMark) ? cell.substr(kMark.size()) : cell;
+}
+
 class TableRows final : public RecordSource {
  public:
   TableRows(const RowFile& file, const FieldNames& fields, char usual)
-      : name_(file.path), layout_(find_layout(file, fields, usual)), reader_(file, layout_.dialect) {
-    names_ = layout_.names.empty() ? std::vector<std::string>{"source", "target"} : layout_.names;
-    width_ = TableRow{.cells = names_}.width();
-    last_is_needed_ = fields.is_known(names_[width_ - 1]);
+      : name_(file.path), fields_(fields), layout_(find_layout(file, fields, usual)), reader_(file, layout_.dialect) {
+    use_names(layout_.names.empty() ? std::vector<std::string>{"source", "target"} : layout_.names);
   }
 
   bool next(Value& record) override {
     do {
       if (!reader_.next(row_)) return false;
-    } while (row_.line <= layout_.header_line || repeats_header());
+    } while (row_.line <= layout_.header_line || passes_header());
     check_row();
     record.kind = Value::Kind::object;
     record.items.clear();
@@ -36,13 +41,50 @@ class TableRows final : public RecordSource {
   std::string place() const override { return fmt::format("{}, line {}", name_, row_.line); }
 
  private:
-  /// As where files were joined, perhaps with their byte-order marks.
-  bool repeats_header() const {
-    constexpr std::string_view kMark = "\ufeff";
-    const auto same = [&](std::string_view cell, std::string_view name) {
-      return trim(cell.starts_with(kMark) ? cell.substr(kMark.size()) : cell) == trim(name);
+  void use_names(std::vector<std::string> names) {
+    names_ = std::move(names);
+    width_ = TableRow{.cells = names_}.width();
+    last_is_needed_ = fields_.is_known(names_[width_ - 1]);
+    first_count_ = 0;
+  }
+
+  std::set<std::string> meanings_of(std::span<const std::string> cells) const {
+    std::set<std::string> meanings;
+    for (const std::string& cell : cells) meanings.insert(fields_.meaning_of(cell));
+    meanings.erase("");
+    return meanings;
+  }
+
+  /// Where files were joined, a header comes again, perhaps with a byte-order mark or its columns in another order.
+  bool passes_header() {
+    const bool follows_labels = std::exchange(has_labels_, row_.has_only_labels());
+    const auto is_repeated = [](std::string_view cell, std::string_view name) {
+      return trim(without_mark(cell)) == trim(name);
     };
-    return std::ranges::equal(row_.cells, layout_.names, same);
+    if (!layout_.names.empty() && std::ranges::equal(row_.cells, names_, is_repeated)) return true;
+    if (!has_labels_) return false;
+    std::vector<std::string> cells = row_.cells;
+    cells.front() = std::string(without_mark(cells.front()));
+    const std::set<std::string> meanings = meanings_of(cells);
+    if (meanings.size() < 2 || !fields_.is_header(cells)) return false;
+    const auto is_name = [&](const std::string& cell) {
+      return trim(cell).empty() || fields_.is_known(cell) || std::ranges::find(names_, cell) != names_.end();
+    };
+    // In a row of the table's width, two codes beside other text are values.
+    if (cells.size() == names_.size() && !std::ranges::all_of(cells, is_name)) return false;
+    if (meanings == meanings_of(names_)) {
+      use_names(std::move(cells));
+      return true;
+    }
+    if (follows_labels && !has_name_of_column(meanings)) return false;  // in a glossary, "it,es" is a pair
+    reject(
+        "{}: {} look like the header of another table; give the rows from there a file of their own, or remove the "
+        "line",
+        place(), quote_all(std::vector<std::string_view>(cells.begin(), cells.end())));
+  }
+
+  bool has_name_of_column(const std::set<std::string>& meanings) const {
+    return std::ranges::any_of(meanings_of(names_), [&](const std::string& one) { return meanings.contains(one); });
   }
 
   void check_row() {
@@ -65,13 +107,15 @@ class TableRows final : public RecordSource {
   }
 
   std::string name_;
+  FieldNames fields_;
   TableLayout layout_;
   CellReader reader_;
   std::vector<std::string> names_;
-  size_t width_;  ///< up to the last column with a name
+  size_t width_ = 0;  ///< up to the last column with a name
   TableRow row_;
   size_t first_count_ = 0;
-  bool last_is_needed_;
+  bool last_is_needed_ = false;
+  bool has_labels_ = true;  ///< the last row
 };
 
 }  // namespace

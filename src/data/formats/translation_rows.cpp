@@ -4,6 +4,7 @@
 
 #include "data/formats/chat_rows.h"
 #include "data/formats/language_codes.h"
+#include "data/formats/language_names.h"
 #include "data/formats/names.h"
 #include "text/languages.h"
 
@@ -53,7 +54,11 @@ std::string_view own_language(const RowFields& fields, Value& record, std::strin
 }  // namespace
 
 TranslationRows::TranslationRows(const RowOptions& options)
-    : direction_(options.from, options.to), from_(options.from), to_(options.to), use_(options.use) {}
+    : direction_(options),
+      from_(options.from),
+      to_(options.to),
+      are_assumed_(options.languages_are_assumed),
+      use_(options.use) {}
 
 void TranslationRows::add_languages(const RowFields& fields, Value& record, TranslationRow& row) const {
   std::string_view from = own_language(fields, record, "from");
@@ -67,6 +72,16 @@ void TranslationRows::add_languages(const RowFields& fields, Value& record, Tran
     reject("the row has a source, but does not say its languages; name them with --from and --to");
   if (from.empty() != to.empty() && canonical_language(row.from) == canonical_language(row.to))
     reject_row("the row names one language, and so goes from {0} to {0}; give it both 'from' and 'to'", row.from);
+}
+
+bool TranslationRows::is_asked_for(std::string_view from, std::string_view to) const {
+  const auto fits = [](std::string_view own, std::string_view asked) {
+    if (asked.empty() || own == asked) return true;
+    const std::string folded = fold_language(own);
+    const std::string wanted = fold_language(as_language_code(asked));
+    return folded == wanted || is_variant(folded, wanted);
+  };
+  return are_assumed_ || (fits(from, from_) && fits(to, to_));
 }
 
 std::optional<TranslationRow> TranslationRows::read_sides(const RowFields& fields, Value& record) const {
@@ -84,7 +99,9 @@ std::optional<TranslationRow> TranslationRows::read_sides(const RowFields& field
   }
   if (row.target.empty() && target != nullptr) return std::nullopt;
   add_languages(fields, record, row);
-  return row;
+  if (is_asked_for(row.from, row.to)) return row;
+  if (row.target.empty() || !is_asked_for(row.to, row.from)) return std::nullopt;
+  return TranslationRow{row.to, row.from, row.target, row.source, row.has_own_languages};
 }
 
 std::optional<TranslationRow> TranslationRows::read(const RowFields& fields, Value& record) {
@@ -96,13 +113,14 @@ std::optional<TranslationRow> TranslationRows::read(const RowFields& fields, Val
   return row;
 }
 
-PreferenceRow TranslationRows::read_preference(const RowFields& fields, Value& record) const {
+std::optional<PreferenceRow> TranslationRows::read_preference(const RowFields& fields, Value& record) const {
   TranslationRow chosen{.source = fields[Field::source]->take_text()};
   add_languages(fields, record, chosen);
+  if (!is_asked_for(chosen.from, chosen.to)) return std::nullopt;
   TranslationRow rejected = chosen;
   chosen.target = fields[Field::chosen]->take_text();
   rejected.target = fields[Field::rejected]->take_text();
-  return {std::move(chosen), std::move(rejected)};
+  return PreferenceRow{std::move(chosen), std::move(rejected)};
 }
 
 }  // namespace octavo

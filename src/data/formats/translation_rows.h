@@ -12,8 +12,8 @@ class TranslationRows {
 
   /// Of the shapes `source_target`, `languages` and `translation`. Nothing if it lacks a side that it needs.
   std::optional<TranslationRow> read(const RowFields& fields, Value& record);
-  /// Of the shape `preference`, with a `source`.
-  PreferenceRow read_preference(const RowFields& fields, Value& record) const;
+  /// Of the shape `preference`, with a `source`. Nothing if it does not go as the user says.
+  std::optional<PreferenceRow> read_preference(const RowFields& fields, Value& record) const;
 
   /// See Direction.
   std::string explain_absence() const { return direction_.explain_absence(); }
@@ -22,11 +22,14 @@ class TranslationRows {
   bool as_prompts() const { return use_ == RowUse::prompts; }
   /// They are in the fields `from` and `to`, or else the user's.
   void add_languages(const RowFields& fields, Value& record, TranslationRow& row) const;
+  /// Whether the user's languages, if any, allow this direction.
+  bool is_asked_for(std::string_view from, std::string_view to) const;
   std::optional<TranslationRow> read_sides(const RowFields& fields, Value& record) const;
 
   Direction direction_;
   std::string from_;
   std::string to_;
+  bool are_assumed_;
   RowUse use_;
 };
 

@@ -1,0 +1,161 @@
+#include "train/job_data.h"
+
+#include <algorithm>
+
+#include "data/chat_choice.h"
+#include "data/leaks.h"
+
+namespace octavo {
+namespace {
+
+/// Makes the saved model prompt and stop as it is about to be taught.
+void adapt_to_examples(ModelChoice& model, const RowSummary& summary) {
+  if (summary.has_chats) model.tokenizer = with_some_chat_template(model.tokenizer);
+  for (const LanguagePair& pair : summary.pairs) model.translation.add(pair);
+  if (!summary.pairs.empty()) model.config.translation = model.translation;
+
+  std::vector<int32_t>& ends = model.config.end_tokens;
+  const auto stop_at = [&](std::optional<int32_t> token) {
+    if (token && std::ranges::find(ends, *token) == ends.end()) ends.push_back(*token);
+  };
+  stop_at(model.tokenizer.end_token());
+  if (summary.has_chats || (!summary.pairs.empty() && model.translation.chat)) {
+    stop_at(ChatTemplate::of(model.tokenizer).value().end_of_turn());
+  }
+}
+
+bool any_has_examples(std::span<const TokenizedInput> inputs) {
+  return std::ranges::any_of(inputs, [](const TokenizedInput& input) { return input.examples != nullptr; });
+}
+
+}  // namespace
+
+JobData::JobData(const TrainSettings& settings, ModelChoice model, Inputs inputs)
+    : settings_(settings), model_(std::move(model)) {
+  settings.objective.rows() == RowUse::examples ? read_examples(std::move(inputs)) : read_items(std::move(inputs));
+}
+
+void JobData::read_examples(Inputs inputs) {
+  const DataSettings& data = settings_.data;
+  for (Input& input : inputs.train) {
+    // Naming both languages is how a translator is taught a new pair, such as en beside its en-gb.
+    if (input.options.from.empty() || input.options.to.empty()) assume_trained_languages(input, model_.learned);
+  }
+  const std::filesystem::path cache = choose_cache_folder(data.cache);
+  train_ = tokenize_inputs(inputs.train, model_.tokenizer, model_.translation, cache);
+  summary_ = summarize(train_);
+  if (any_has_examples(train_)) adapt_to_examples(model_, summary_);
+  if (data.valid_split) held_out_.emplace(train_, *data.valid_split);
+  valid_ = tokenize_for_measuring(std::move(inputs.valid), model_.tokenizer, model_.translation, cache);
+  if (any_has_examples(valid_)) validated_.emplace(valid_, train_);
+}
+
+void JobData::read_items(Inputs inputs) {
+  const ExampleEncoder encoder(model_.tokenizer, model_.translation);
+  for (std::vector<Input>* part : {&inputs.train, &inputs.valid}) {
+    for (Input& input : *part) assume_trained_languages(input, model_.learned);
+  }
+  summary_ = items_.emplace(Items::read(inputs.train, encoder)).summary;
+  if (!inputs.valid.empty()) valid_items_ = Items::read(inputs.valid, encoder);
+  adapt_to_examples(model_, summary_);
+}
+
+std::set<int64_t> JobData::lengths() const {
+  std::set<int64_t> lengths = example_lengths(train_);
+  if (any_has_examples(train_)) lengths.merge(example_lengths(valid_));
+  // A prompt is of use only with room for its answer.
+  const ObjectiveSettings& objective = settings_.objective;
+  const int64_t room =
+      objective.kind == ObjectiveKind::grpo ? std::min(objective.rollouts.max_tokens, model_.state.sequence / 2) : 0;
+  for (const std::optional<Items>* items : {&items_, &valid_items_}) {
+    if (!*items) continue;
+    for (const Item& item : (*items)->all)
+      lengths.insert(std::max(item.length(), std::min(item.length() + room, model_.longest_row)));
+  }
+  return lengths;
+}
+
+bool JobData::has_translations() const {
+  return !summary_.pairs.empty() || !summarize(valid_).pairs.empty() ||
+         (valid_items_ && !valid_items_->summary.pairs.empty());
+}
+
+TrainingJob JobData::trial() const {
+  return items_ ? select_items(*items_, valid_items_, true) : select_examples(true);
+}
+
+TrainingJob JobData::finish() && {
+  return items_ ? select_items(std::move(*items_), std::move(valid_items_), false) : select_examples(false);
+}
+
+TrainingJob JobData::job_of(Dataset data) const {
+  TrainingJob job{.tokenizer = model_.tokenizer,
+                  .config = model_.config,
+                  .data = std::move(data),
+                  .state = model_.state,
+                  .lineage = model_.lineage,
+                  .directions = summary_.pairs};
+  job.config.trained_length = job.state.sequence = settings_.step.sequence.value();
+  job.config.context = std::max(job.config.context, job.state.sequence);
+  job.state.rows_per_step = settings_.step.rows_per_step();
+  job.state.data_fingerprint = job.data.fingerprint;
+  return job;
+}
+
+TrainingJob JobData::select_examples(bool is_trial) const {
+  DatasetOptions options{.length = settings_.step.sequence.value(),
+                         .positions = model_.config.most_positions(),
+                         .long_examples = settings_.data.long_examples,
+                         .seed = static_cast<uint64_t>(model_.state.seed),
+                         .held_out = held_out_ ? &*held_out_ : nullptr,
+                         .validated = validated_ ? &*validated_ : nullptr,
+                         .is_trial = is_trial};
+  TrainingJob job = job_of(Dataset::select(train_, model_.tokenizer, options));
+  if (model_.has_weights)
+    job.start = job.data.total(&InputReport::answered) > 0 ? Start::fine_tuning : Start::more_text;
+  if (!job.state.lora.empty()) job.start = Start::lora;
+  if (valid_.empty() && !held_out_) return job;
+
+  job.holds_out = !validated_ || !validated_->covers_training();
+  options.use = DatasetOptions::Use::measuring;
+  options.seed = 0;
+  options.validated = nullptr;
+  job.state.valid_fingerprint =
+      job.valid.emplace(Dataset::select(held_out_ ? train_ : valid_, model_.tokenizer, options)).fingerprint;
+  return job;
+}
+
+TrainingJob JobData::select_items(Items train, std::optional<Items> valid, bool is_trial) const {
+  const ObjectiveSettings& objective = settings_.objective;
+  const auto items = std::make_shared<Items>(std::move(train));
+  items->drop_long(settings_.step.sequence.value(), is_trial);
+  std::optional<std::string> fingerprint;  // as of examples, it does not depend on --valid
+  bool holds_out = true;
+  if (valid) {
+    fingerprint = dataset_of(items).fingerprint;
+    holds_out = items->leave_out(*valid);
+    valid->drop_long(settings_.step.sequence.value(), is_trial);
+  } else if (settings_.data.valid_split) {
+    valid = items->hold_out(*settings_.data.valid_split);
+  }
+  const bool has_reward = objective.kind == ObjectiveKind::grpo;
+  if (has_reward && !is_trial) {
+    const std::unique_ptr<Reward> reward = Reward::open(objective.rollouts.reward);
+    reward->check(*items);
+    if (valid) reward->check(*valid);
+  }
+  TrainingJob job = job_of(dataset_of(items));
+  job.start = has_reward ? Start::rewards : Start::preferences;
+  job.items = items;
+  job.holds_out = holds_out;
+  job.state.data_fingerprint = fingerprint.value_or(job.data.fingerprint);
+  if (!valid) return job;
+  job.valid_items = std::make_shared<Items>(std::move(*valid));
+  job.state.valid_fingerprint = job.valid.emplace(dataset_of(job.valid_items)).fingerprint;
+  // Two rewards' values do not compare. A program's folder may move.
+  if (has_reward)
+    job.state.valid_fingerprint += " " + std::filesystem::path(objective.rollouts.reward.name).filename().string();
+  return job;
+}
+
+}  // namespace octavo

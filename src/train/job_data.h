@@ -1,0 +1,43 @@
+#pragma once
+
+#include <set>
+
+#include "train/job.h"
+
+namespace octavo {
+
+/// A run's data, read and tokenized, before the length of its rows is settled.
+class JobData {
+ public:
+  /// Keeps a reference to `settings`.
+  JobData(const TrainSettings& settings, ModelChoice model, Inputs inputs);
+
+  /// The lengths of row that its examples need, for training and for validation. None if it trains on plain text alone.
+  std::set<int64_t> lengths() const;
+  /// Of both.
+  bool has_translations() const;
+  bool has_chats() const { return summary_.has_chats; }
+
+  /// The job for the sizes that the settings have now, less its schedule and its shape. A trial prints nothing.
+  TrainingJob trial() const;
+  TrainingJob finish() &&;
+
+ private:
+  void read_examples(Inputs inputs);
+  void read_items(Inputs inputs);
+  TrainingJob job_of(Dataset data) const;
+  TrainingJob select_examples(bool is_trial) const;
+  TrainingJob select_items(Items train, std::optional<Items> valid, bool is_trial) const;
+
+  const TrainSettings& settings_;
+  ModelChoice model_;
+  RowSummary summary_;  ///< of the training data
+  std::vector<TokenizedInput> train_;
+  std::vector<TokenizedInput> valid_;
+  std::optional<HeldOut> held_out_;
+  std::optional<ValidSources> validated_;
+  std::optional<Items> items_;  ///< in their place, for preferences and prompts
+  std::optional<Items> valid_items_;
+};
+
+}  // namespace octavo
