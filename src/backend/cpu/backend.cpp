@@ -31,6 +31,7 @@ class CpuBackend final : public Backend {
   CpuBackend() {
     keep_blas_on_one_thread();
     const int threads = omp_get_max_threads();
+    reserve_blas_buffers(threads);
     info_.name = fmt::format("CPU ({} thread{})", threads, threads == 1 ? "" : "s");
     info_.memory = host_memory().total;
   }

@@ -25,11 +25,17 @@ struct Product {
   bool accumulate = false;
 };
 
+/// OpenBLAS has buffers for only so many callers at once.
+constexpr int kMostThreads = 64;
+
 /// Runs on the calling thread alone, provided that it is called within parallel_for.
 void multiply(const Product& product);
 
 /// Stops OpenBLAS from starting threads of its own, whose number would change the rounding.
 void keep_blas_on_one_thread();
+
+/// Has OpenBLAS map a buffer for each thread now. Where `ulimit -v` leaves no room for one, it would retry for ever.
+void reserve_blas_buffers(int threads);
 
 std::string blas_version();
 

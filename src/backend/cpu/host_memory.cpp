@@ -58,7 +58,19 @@ HostMemory host_memory(const fs::path& root) {
   const int64_t physical = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   HostMemory memory{physical, figure_in(root / "proc/meminfo", "MemAvailable:").value_or(physical / 1024) * 1024};
   for (const GroupNames& names : kVersions) apply_limits(root, names, memory);
+  memory.available = std::min(memory.available, address_space_left().value_or(INT64_MAX));
   return memory;
+}
+
+std::optional<int64_t> address_space_left() {
+  std::optional<int64_t> left;
+  for (const auto& [resource, key] : {std::pair{RLIMIT_AS, "VmSize:"}, {RLIMIT_DATA, "VmData:"}}) {
+    rlimit limit{};
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur > INT64_MAX) continue;
+    const int64_t taken = figure_in("/proc/self/status", key).value_or(0) * 1024;
+    left = std::clamp<int64_t>(static_cast<int64_t>(limit.rlim_cur) - taken, 0, left.value_or(INT64_MAX));
+  }
+  return left;
 }
 
 int64_t peak_resident_memory() {

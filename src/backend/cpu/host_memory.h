@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 
 namespace octavo::cpu {
 
@@ -13,6 +14,9 @@ struct HostMemory {
 
 /// `root` holds /proc and /sys.
 HostMemory host_memory(const std::filesystem::path& root = "/");
+
+/// What this process may still map under `ulimit -v` and `ulimit -d`. Nothing where neither is set.
+std::optional<int64_t> address_space_left();
 
 /// The most that this process has had resident.
 int64_t peak_resident_memory();

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backend/cpu/blas.h"
 #include "backend/cpu/blocks.h"
 
 namespace octavo::cpu {
@@ -50,8 +51,7 @@ std::vector<float> load_all(const Tensor& tensor, int64_t size) {
 }
 
 void parallel_for(int64_t count, const std::function<void(int64_t)>& task) {
-  // OpenBLAS has buffers for only so many callers at once.
-#pragma omp parallel for schedule(dynamic) num_threads(std::min(omp_get_max_threads(), 64))
+#pragma omp parallel for schedule(dynamic) num_threads(std::min(omp_get_max_threads(), kMostThreads))
   for (int64_t index = 0; index < count; ++index) task(index);
 }
 
