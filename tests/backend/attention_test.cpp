@@ -12,6 +12,7 @@ struct AttentionCase {
   int64_t rows;  ///< more than the lengths add up to makes the documents packed
   int64_t window = 0;
   int64_t wider_grads = 0;  ///< extra columns in the stride of the gradients
+  int64_t grad_shift = 0;   ///< columns by which the output's gradient is out of alignment
 
   bool packed() const { return rows != std::accumulate(lengths.begin(), lengths.end(), 0); }
   int64_t cols() const { return heads.query_cols() + 2 * heads.key_cols(); }
@@ -101,6 +102,11 @@ TEST_P(AttentionTest, MatchesTheDefinitionInBothDirections) {
                                   {DType::bf16, {2, 1, 32}, {3, 1100, 17, 0}, 1130},
                                   {DType::bf16, {1, 1, 64}, {1030, 90}, 1121, 33},
                                   {DType::bf16, {2, 1, 16}, {30, 1041}, 1080, 0, 64},
+                                  // cuDNN takes the forward pass alone.
+                                  {DType::bf16, {4, 2, 32}, {40, 40, 40}, 120, 0, 0, 1},
+                                  {DType::bf16, {2, 1, 16}, {30, 1041}, 1080, 0, 0, 1},
+                                  // More documents than cuDNN can launch.
+                                  {DType::bf16, {1, 1, 8}, std::vector<int32_t>(65536, 2), 131072},
                                   {DType::f32, {2, 1, 14}, {45, 3}, 50, 4},
                                   {DType::f32, {6, 2, 14}, {5, 37, 0}, 50},
                                   {DType::f32, {1, 1, 256}, {1, 1}, 2}}) {
@@ -122,7 +128,8 @@ TEST_P(AttentionTest, MatchesTheDefinitionInBothDirections) {
                                   bench.empty(c.dtype, c.rows, q.cols),
                                   bench.empty(DType::f32, 1, c.rows * c.heads.queries),
                                   c.window};
-    const CausalAttentionBackward backward{forward, bench.random(c.dtype, c.rows, q.cols), q_grad, k_grad, v_grad};
+    const Tensor grad = bench.random(c.dtype, c.rows, c.grad_shift + q.cols).slice_cols(c.grad_shift, q.cols);
+    const CausalAttentionBackward backward{forward, grad, q_grad, k_grad, v_grad};
     bench.run(forward);
     bench.run(backward);
 

@@ -32,6 +32,17 @@ __global__ void zero_tail(const Documents documents, const Tensor tensor) {
   }
 }
 
+/// From cuDNN's order for documents of equal length to the plain kernels'.
+__global__ void order_log_sums(const __grid_constant__ CausalAttention op, const Tensor by_row) {
+  const int64_t index = global_thread();
+  if (index >= by_row.cols) return;
+  const int64_t heads = op.heads.queries;
+  const int64_t length = op.documents.longest;
+  const int64_t row = index / heads;
+  element<float>(by_row, index) =
+      element<float>(op.log_sums, (row / length * heads + index % heads) * length + row % length);
+}
+
 template <class Attention>
 void run_fused(const Attention& op, const Documents& documents, std::initializer_list<Tensor> outputs,
                const Queue& queue) {
@@ -54,6 +65,14 @@ bool takes_band(const CausalAttention& op, const Queue& queue) {
   return suits_band_attention(op) && (is_short || !queue.cudnn.accepts(op));
 }
 
+/// Where cuDNN has run the forward pass of equal documents, and refuses the backward one.
+void run_plainly_after_cudnn(CausalAttentionBackward op, const Queue& queue) {
+  const Tensor by_row = queue.scratch.vector(DType::f32, op.forward.q.rows * op.forward.heads.queries);
+  launch(queue, order_log_sums, blocks_for(by_row.cols), op.forward, by_row);
+  op.forward.log_sums = by_row;
+  run_plain_attention(op, queue);
+}
+
 }  // namespace
 
 void execute(const CausalAttention& op, const Queue& queue) {
@@ -63,12 +82,14 @@ void execute(const CausalAttention& op, const Queue& queue) {
 }
 
 void execute(const CausalAttentionBackward& op, const Queue& queue) {
-  if (takes_band(op.forward, queue) && Fast::suits({op.grad, op.q_grad, op.k_grad, op.v_grad})) {
-    return run_band_attention(op, queue);
-  }
-  if (!queue.cudnn.accepts(op)) return run_plain_attention(op, queue);
+  const CausalAttention& forward = op.forward;
+  const bool suits_band = suits_band_attention(forward) && Fast::suits({op.grad, op.q_grad, op.k_grad, op.v_grad});
+  if (suits_band && takes_band(forward, queue)) return run_band_attention(op, queue);
+  if (!queue.cudnn.accepts(forward)) return run_plain_attention(op, queue);
   if (suits_hopper_attention(op, queue)) return run_hopper_attention(op, queue);
-  run_fused(op, op.forward.documents, {op.q_grad, op.k_grad, op.v_grad}, queue);
+  if (queue.cudnn.accepts(op)) return run_fused(op, forward.documents, {op.q_grad, op.k_grad, op.v_grad}, queue);
+  if (forward.documents.starts == nullptr) return run_plainly_after_cudnn(op, queue);
+  suits_band ? run_band_attention(op, queue) : run_plain_attention(op, queue);
 }
 
 }  // namespace octavo::cuda
