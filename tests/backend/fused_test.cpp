@@ -60,6 +60,20 @@ class FusedTest : public OnEachDevice {
   }
 };
 
+TEST_P(FusedTest, AnOverflowInSwigluStaysNotFiniteUntilTheScalesAreUpdated) {
+  const FusedCase c{256, 256, 128, 256};
+  Bench bench(backend());
+  Gemm gemm = gemm_of(bench, c, 2 * c.cols);
+  gemm.out = bench.empty(DType::bf16, c.rows, 2 * c.cols);
+  gemm.a.scales = bench.of(DType::f32, 1, {1e25F});  // gates and values stay finite, and their products do not
+  const Activation next{.out = cast_to(bench, DType::e4m3, c.rows, c.cols)};
+  bench.run(GemmThen<Activation>{gemm, next});
+  const float inverse = bench.get(next.out.scale).inverse;
+  EXPECT_TRUE(std::ranges::any_of(bench.read(next.out.fp8), [&](float code) { return std::isnan(code * inverse); }));
+  bench.run(UpdateScales{next.out.scale, bench.of(DType::f32, 1, {1, 1})});
+  EXPECT_FLOAT_EQ(bench.get(next.out.scale).inverse, 1 / 24.0F);
+}
+
 TEST_P(FusedTest, Swiglu) {
   for (const bool keeps_bf16 : {false, true}) {
     check(1e-3, [&](Bench& bench, const FusedCase& c) {

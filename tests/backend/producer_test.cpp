@@ -260,7 +260,7 @@ TEST_P(ProducerTest, CrossEntropyBackward) {
   });
 }
 
-TEST_P(ProducerTest, AmaxKeepsInfinityAndNanThatSaturationHides) {
+TEST_P(ProducerTest, AnInfinityStaysInTheAmaxAndIsCastToNan) {
   for (const DType dtype : {DType::bf16, DType::f32}) {
     Bench bench(backend());
     Floats values(size_t{300} * 200, 1);
@@ -268,7 +268,8 @@ TEST_P(ProducerTest, AmaxKeepsInfinityAndNanThatSaturationHides) {
     values[777] = -INFINITY;
     bench.run(Cast{bench.of(dtype, 300, values), out});
     EXPECT_EQ(bench.get(out.scale).amax, INFINITY);
-    EXPECT_EQ(bench.read(out.fp8)[777], -448);
+    EXPECT_TRUE(std::isnan(bench.read(out.fp8)[777]));
+    EXPECT_EQ(bench.read(out.fp8)[778], 1);
     values[50000] = NAN;
     bench.run(Cast{bench.of(dtype, 300, values), out});
     EXPECT_TRUE(std::isnan(bench.read(out.fp8)[50000]));

@@ -31,6 +31,14 @@ void store_fp8(const std::vector<uint8_t>& block, int64_t block_stride, int64_t 
   }
 }
 
+/// The cast has saturated them, which would hide an overflow.
+void mark_infinities(std::span<const float> values, uint8_t* codes) {
+  constexpr uint8_t kNan = 0x7f;  // in both formats
+  for (size_t col = 0; col < values.size(); ++col) {
+    if (!is_finite(values[col])) codes[col] = kNan;
+  }
+}
+
 void produce_blocks(const Layouts& out, const Extent& extent, const std::function<void(int64_t, Row, Row)>& make) {
   std::vector<float> values(extent.rows * extent.cols);
   const Tensor exact = Tensor::dense(values.data(), DType::f32, extent.rows, extent.cols);
@@ -84,8 +92,12 @@ void produce(const Layouts& out, const Extent& extent, const std::function<void(
         std::fill(values.begin(), values.end(), 0.0F);
       }
       if (out.plain) store_row(values, out.plain, row);
-      if (fp8) store_floats(values, fp8.dtype, &codes[(row - first) * padded(cols)], out.scale->multiplier);
-      if (out.record_amax) amaxes[block] = absolute_max(values, amaxes[block]);
+      if (fp8 || out.record_amax) amaxes[block] = absolute_max(values, amaxes[block]);
+      if (fp8) {
+        uint8_t* row_codes = &codes[(row - first) * padded(cols)];
+        store_floats(values, fp8.dtype, row_codes, out.scale->multiplier);
+        if (!is_finite(amaxes[block])) mark_infinities(values, row_codes);
+      }
       if (!out.column_sums) continue;
       for (int64_t col = 0; col < cols; ++col) sums[block * cols + col] += values[col];
     }

@@ -4,6 +4,7 @@
 
 #include "backend/cuda/band_attention.h"
 #include "backend/cuda/fragments.cuh"
+#include "backend/cuda/grid.cuh"
 
 namespace octavo::cuda {
 namespace {
@@ -36,7 +37,7 @@ struct Band {
   const Reach* reaches;  ///< with room for whole fragments
   float scale;
 
-  __device__ static int top() { return (blockIdx.y * kWarps + threadIdx.x / kWarp) * kFragmentRows; }
+  __device__ static int top() { return (block_y() * kWarps + threadIdx.x / kWarp) * kFragmentRows; }
   __device__ int group() const { return static_cast<int>(op.heads.queries) / static_cast<int>(op.heads.keys); }
   __device__ HeadView head(int index) const {
     return {index * op.heads.size, static_cast<int>(op.heads.size), op.documents.starts[op.documents.count]};
@@ -198,7 +199,7 @@ Band prepare(const CausalAttention& op, const Queue& queue) {
 }
 
 dim3 grid_for(const CausalAttention& op, int64_t heads) {
-  return {static_cast<unsigned>(heads), blocks_for(op.q.rows, kWarps * kFragmentRows)};
+  return folded_grid(static_cast<unsigned>(heads), blocks_for(op.q.rows, kWarps * kFragmentRows));
 }
 
 }  // namespace

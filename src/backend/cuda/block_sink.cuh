@@ -104,7 +104,7 @@ class BlockSink {
   }
 
   __device__ static void write_rows(const Target& target, Shared& tile, float square) {
-    const Destination to{target.fp8, target.block_scales, target.blocks, blockIdx.y, blockIdx.x};
+    const Destination to{target.fp8, target.block_scales, target.blocks, block_y(), blockIdx.x};
     const int run = threadIdx.x % kRunsInStrip;
     const int swapped = run / (kRunsInStrip / 2);  // half of the lanes start with their second pack, in other banks
 #pragma unroll 2
@@ -119,7 +119,7 @@ class BlockSink {
 
   /// A thread takes a run of rows in four columns.
   __device__ static void write_columns(const Target& target, Shared& tile, float square) {
-    const Destination to{target.fp8_transposed, target.transposed_block_scales, target.blocks, blockIdx.x, blockIdx.y};
+    const Destination to{target.fp8_transposed, target.transposed_block_scales, target.blocks, blockIdx.x, block_y()};
     const int group = threadIdx.x / kRunsInStrip;
     uint32_t pairs[2][kRun];
     uint32_t amaxes[2] = {};

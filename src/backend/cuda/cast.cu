@@ -50,7 +50,7 @@ __global__ void scatter_add(const __grid_constant__ ScatterAdd op) {
   const int32_t id = element<int32_t>(op.ids, row_at(first));
   if (id < 0 || (first > 0 && element<int32_t>(op.ids, row_at(first - 1)) == id)) return;
 
-  const int64_t col = (int64_t{blockIdx.y} * kWarp + lane()) * kPack;
+  const int64_t col = (int64_t{block_y()} * kWarp + lane()) * kPack;
   const int64_t loaded_col = col < op.x.cols ? col : 0;
   Pack total = load_pack<Access>(op.table, id, loaded_col);
   // A frequent token has hundreds of rows. The lanes look up 32 at once, so that the loads need not wait in turn.
@@ -70,7 +70,7 @@ __global__ void scatter_add(const __grid_constant__ ScatterAdd op) {
 __global__ void transpose(const Tensor x, const Tensor out) {
   __shared__ TransposedTile tile;
   const int pack = threadIdx.x % kPacksAcross;
-  const int64_t first_row = int64_t{blockIdx.y} * kTile;
+  const int64_t first_row = int64_t{block_y()} * kTile;
   const int64_t first_col = int64_t{blockIdx.x} * kTile;
   const int64_t col = min(first_col + pack * kPack, x.cols - kPack);
 #pragma unroll
@@ -114,7 +114,7 @@ void cast_to_blocks(const Tensor& exact, const Target& target, const Queue& queu
 
 void execute(const Transpose& op, const Queue& queue) {
   const Tensor x = with_padding(op.x);
-  launch(queue, transpose, {blocks_for(x.cols, kTile), blocks_for(x.rows, kTile)}, x, with_padding(op.out));
+  launch(queue, transpose, folded_grid(blocks_for(x.cols, kTile), blocks_for(x.rows, kTile)), x, with_padding(op.out));
 }
 
 void execute(const Gather& op, const Queue& queue) {
@@ -124,7 +124,7 @@ void execute(const Gather& op, const Queue& queue) {
 }
 
 void execute(const ScatterAdd& op, const Queue& queue) {
-  const dim3 grid{blocks_for(op.x.rows, kWarps), blocks_for(op.x.cols, kWarp * kPack)};
+  const dim3 grid = folded_grid(blocks_for(op.x.rows, kWarps), blocks_for(op.x.cols, kWarp * kPack));
   launch(queue, Fast::suits({op.x, op.table}) ? scatter_add<Fast> : scatter_add<General>, grid, op);
 }
 

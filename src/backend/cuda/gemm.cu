@@ -1,6 +1,6 @@
 #include "backend/cuda/access.cuh"
+#include "backend/cuda/grid.cuh"
 #include "backend/cuda/hopper/serving_gemm.h"
-#include "backend/cuda/launch.cuh"
 #include "backend/cuda/vendor/cublas_lt.h"
 
 namespace octavo::cuda {
@@ -15,7 +15,7 @@ __global__ void add_bias(const Tensor out, const Tensor bias) {
 
 __global__ void apply_row_scales(const Tensor product, const __grid_constant__ Gemm op) {
   const int64_t row = blockIdx.x;
-  const int64_t col = int64_t{blockIdx.y} * kThreads + threadIdx.x;
+  const int64_t col = int64_t{block_y()} * kThreads + threadIdx.x;
   if (col >= op.out.cols) return;
   float value = load_one(product, row, col) * element<float>(op.a.scales, row) * element<float>(op.b.scales, col);
   if (op.addend.data != nullptr) value += load_one(op.addend, row, col);
@@ -32,7 +32,8 @@ void run_and_scale_rows(const Gemm& op, const Queue& queue) {
                     .fast_accumulation = op.fast_accumulation,
                     .factor = op.factor},
                    queue.stream, queue.scratch);
-  launch(queue, apply_row_scales, {static_cast<unsigned>(op.out.rows), blocks_for(op.out.cols)}, product, op);
+  launch(queue, apply_row_scales, folded_grid(static_cast<unsigned>(op.out.rows), blocks_for(op.out.cols)), product,
+         op);
 }
 
 void copy(const Tensor& from, const Tensor& to, const Queue& queue) {

@@ -120,7 +120,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     if (target.plain.data != nullptr)
       *reinterpret_cast<Fast::Raw*>(address<uint16_t>(target.plain, row, col)) = Fast::pack(out);
     for (int i = 0; i < kPack; ++i) amax = sticky_max(amax, fabsf(out[i]));
-    store_codes<Fast>(target.fp8, row, col, encode<__NV_E4M3>(out, scale.multiplier));
+    store_codes<Fast>(target.fp8, row, col, encode<__NV_E4M3>(scaled_for_cast(out, scale.multiplier), 1));
   });
   if (target.record_amax) record_amax(amax, scale.amax, target.scale);
 }

@@ -45,7 +45,7 @@ __device__ inline void write_tile_sums(const Pack& sums, const Tensor& tile_sums
   if (threadIdx.x >= kTile || col >= tile_sums.cols) return;
   float total = 0;
   for (int part = 0; part < kQuadsInPass; ++part) total += shared[part][threadIdx.x];
-  *address<float>(tile_sums, blockIdx.y, col) = total;
+  *address<float>(tile_sums, block_y(), col) = total;
 }
 
 template <class Sink, int kStored>
@@ -65,7 +65,8 @@ __global__ void __launch_bounds__(kThreads, Access::kFast ? 2 : 1)
   auto& shared = *reinterpret_cast<TileMemory<Sink, kStored>*>(shared_memory);
 
   const int pack = threadIdx.x % kPacksAcross;
-  const int64_t first_row = int64_t{blockIdx.y} * kTile;
+  const int64_t first_row = int64_t{block_y()} * kTile;
+  if (first_row >= extent.rows) return;
   const int64_t first_col = int64_t{blockIdx.x} * kTile;
   const int64_t col = first_col + pack * kPack;
   const int64_t live_rows = extent.live_rows != nullptr ? min(extent.rows, int64_t{*extent.live_rows}) : extent.rows;

@@ -21,7 +21,10 @@ __global__ void update(const __grid_constant__ Tables tables) {
   Scale& scale = op.scales[blockIdx.x];
   const float amax = scale.amax;
   __syncthreads();
-  if (threadIdx.x == 0) scale.amax = 0;
+  if (threadIdx.x == 0) {
+    scale.amax = 0;
+    if (!is_finite(scale.inverse)) scale.inverse = 1.0F / scale.multiplier;  // see Caster::finish
+  }
   if (!is_finite(amax)) return;
   float* history = static_cast<float*>(op.history.data) + blockIdx.x * op.history.stride;
   float highest = amax;

@@ -1,5 +1,5 @@
 #include "backend/cuda/access.cuh"
-#include "backend/cuda/launch.cuh"
+#include "backend/cuda/grid.cuh"
 #include "backend/cuda/targets.h"
 
 namespace octavo::cuda {
@@ -60,7 +60,7 @@ dim3 prepare_targets(std::span<Target> targets, const Extent& extent, const Queu
     cols = std::max({cols, target.fp8.cols, target.fp8_transposed.rows});
     if (target.column_sums) target.tile_sums = queue.scratch.matrix(DType::f32, down, extent.cols);
   }
-  return {blocks_for(cols, kTile), down};
+  return folded_grid(blocks_for(cols, kTile), down);
 }
 
 void finish_targets(std::span<const Target> targets, const Queue& queue) {

@@ -11,6 +11,13 @@ __device__ inline float sticky_max(float a, float b) {
   return result;
 }
 
+/// The cast would saturate an infinity, so this makes it NaN. A finite value saturates even if its product overflows.
+__device__ inline Pack scaled_for_cast(Pack values, float multiplier) {
+#pragma unroll
+  for (int i = 0; i < kPack; ++i) values[i] = fmaf(values[i], multiplier, values[i] * 0.0F);
+  return values;
+}
+
 template <class Access>
 __device__ void store_codes(const Tensor& fp8, int64_t row, int64_t col, uint2 codes) {
   if (row >= fp8.rows || col >= fp8.cols) return;
@@ -83,9 +90,9 @@ class TensorSink {
     if (target.scale == nullptr) return;
 #pragma unroll
     for (int i = 0; i < kPack; ++i) amax_ = sticky_max(amax_, fabsf(values[i]));
-    codes_[r] =
-        target.format == DType::e5m2 ? encode<__NV_E5M2>(values, multiplier_) : encode<__NV_E4M3>(values, multiplier_);
-    store_codes<Access>(target.fp8, int64_t{blockIdx.y} * kTile + quad * kQuad + r,
+    const Pack scaled = scaled_for_cast(values, multiplier_);
+    codes_[r] = target.format == DType::e5m2 ? encode<__NV_E5M2>(scaled, 1) : encode<__NV_E4M3>(scaled, 1);
+    store_codes<Access>(target.fp8, int64_t{block_y()} * kTile + quad * kQuad + r,
                         int64_t{blockIdx.x} * kTile + pack * kPack, codes_[r]);
   }
 
@@ -95,7 +102,7 @@ class TensorSink {
 
   __device__ void finish(const Target& target, const Shared& tile) const {
     if (target.fp8_transposed.data != nullptr) {
-      tile.write(target.fp8_transposed, int64_t{blockIdx.y} * kTile, int64_t{blockIdx.x} * kTile);
+      tile.write(target.fp8_transposed, int64_t{block_y()} * kTile, int64_t{blockIdx.x} * kTile);
     }
     if (target.record_amax) record_amax(amax_, seen_, target.scale);
   }

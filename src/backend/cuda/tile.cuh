@@ -3,7 +3,7 @@
 // How a producer's threads share a tile: each takes one pack of four rows at a time.
 
 #include "backend/cuda/codes.cuh"
-#include "backend/cuda/launch.cuh"
+#include "backend/cuda/grid.cuh"
 #include "backend/cuda/targets.h"
 
 namespace octavo::cuda {

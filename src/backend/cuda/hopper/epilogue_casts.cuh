@@ -23,8 +23,12 @@ class Caster {
     return kFormat == DType::e5m2 ? encode<__NV_E5M2>(scaled, 1) : encode<__NV_E4M3>(scaled, 1);
   }
 
+  /// `cast` has no instruction to spare for an infinity, and saturates it. So it spoils the inverse scale instead, and
+  /// with that every product of this tensor, until UpdateScales mends it.
   __device__ void finish(const Layouts& out) const {
-    if (out.record_amax) record_amax(sticky_max(amaxes_[0], amaxes_[1]) / multiplier, 0, out.scale);
+    const float amax = sticky_max(amaxes_[0], amaxes_[1]);
+    if (amax == INFINITY && out.scale != nullptr) out.scale->inverse = NAN;
+    if (out.record_amax) record_amax(amax / multiplier, 0, out.scale);
   }
 
   const float multiplier;
