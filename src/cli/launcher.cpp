@@ -4,6 +4,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <csignal>
 #include <fstream>
 #include <thread>
@@ -36,12 +38,15 @@ std::vector<std::string> mpirun_words(int64_t ranks, Stopping stopping) {
   return words;
 }
 
-/// Within an allocation, mpirun would spread the ranks over all of its machines.
+/// Within an allocation, mpirun would spread the ranks over all of its machines. In a shell that srun has started, they
+/// would also find the address of Slurm's PMI server beside mpirun's.
 void hide_slurm() {
   std::vector<std::string> names;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
-    if (text.starts_with("SLURM_")) names.emplace_back(text.substr(0, text.find('=')));
+    const auto starts = [&](std::string_view prefix) { return text.starts_with(prefix); };
+    if (std::ranges::any_of(std::array{"SLURM_", "PMI_", "PMIX_SERVER_", "PMIX_NAMESPACE=", "PMIX_RANK="}, starts))
+      names.emplace_back(text.substr(0, text.find('=')));
   }
   for (const std::string& name : names) unsetenv(name.c_str());
 }

@@ -5,6 +5,7 @@
 
 #include "core/log.h"
 #include "core/log_sink.h"
+#include "ops/fault_probe.h"
 
 namespace octavo {
 namespace {
@@ -53,6 +54,9 @@ void Watchdog::watch(const std::stop_token& stop) {
       if (message->empty()) continue;
       std::this_thread::sleep_for(4 * kTick);  // the leader may be about to fail in the same way
       print_and_end(message->substr(1), message->front());
+    }
+    if (const std::optional<std::string> fault = FaultProbe::poll()) {
+      end_job(*fault + ". Every checkpoint is whole, and --resume continues from the last", 1);
     }
     const int64_t limit = limit_seconds;
     if (silent_ticks > limit * kTicksInASecond) {

@@ -10,7 +10,7 @@ namespace octavo {
 /// A thread on each rank that ends the job, with one message, when any rank fails or hangs.
 ///
 /// A frozen process is found by its silence, since each rank signals to the next several times a second. One that runs
-/// but is stuck is found because no exchange starts any more.
+/// but is stuck is found because no exchange starts any more. A failed collective is found by polling FaultProbe.
 class Watchdog {
  public:
   static constexpr int64_t kUsualSeconds = 600;

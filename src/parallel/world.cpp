@@ -1,9 +1,11 @@
 #include "parallel/world.h"
 
 #include <omp.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
+#include <filesystem>
 
 #include "core/log_sink.h"
 #include "core/module.h"
@@ -27,12 +29,25 @@ Membership& membership() {
   return instance;
 }
 
+std::optional<int64_t> number_in(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr ? std::optional<int64_t>(std::strtoll(value, nullptr, 10)) : std::nullopt;
+}
+
+/// `srun -n 8 --pty bash` gives its first task a terminal. What is typed there has the variables of 8 tasks, and runs
+/// once. A later srun from that shell passes SLURM_PTY_PORT on, but its tasks read from a pipe.
+bool is_in_slurm_shell() {
+  const int64_t task = number_in("SLURM_TASK_PID").value_or(0);
+  std::error_code ignored;
+  return number_in("SLURM_PTY_PORT") && number_in("SLURM_PROCID").value_or(0) == 0 && task != getpid() &&
+         !std::filesystem::is_fifo(fmt::format("/proc/{}/fd/0", task), ignored);
+}
+
 int64_t launched_processes() {
   if (is_child_of_a_rank()) return 1;
-  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-    if (const char* value = std::getenv(name)) return std::strtoll(value, nullptr, 10);
-  }
-  return 1;
+  if (const std::optional<int64_t> size = number_in("OMPI_COMM_WORLD_SIZE")) return *size;
+  if (is_in_slurm_shell()) return 1;
+  return number_in("PMI_SIZE").value_or(number_in("SLURM_STEP_NUM_TASKS").value_or(1));
 }
 
 void share_the_processors(int64_t ranks) {
@@ -69,6 +84,8 @@ void join_world() {
   }
   setenv(kInsideARank, "1", 1);
   setenv("NCCL_RUNTIME_CONNECT", "0", 0);  // or it would take some of its buffers after memory has been planned
+  // Or two communicators on two streams could start in different orders on two GPUs, and wait for each other.
+  setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
   own.mpi.reset(reinterpret_cast<decltype(&octavo_mpi_1)>(entry.function)());
   if (!own.mpi) fail("this MPI lacks MPI_THREAD_MULTIPLE; use Open MPI 4.1 or later");
   if (own.mpi->size() != launched) {
