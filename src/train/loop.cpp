@@ -23,7 +23,7 @@ TrainingLoop::TrainingLoop(const Objective::Parts& parts, Objective& objective, 
       trainer_(parts.trainer),
       objective_(objective),
       control_(control),
-      guard_(settings_, job_, folder, events, trainer_.backend().info()),
+      guard_(parts, folder, events),
       progress_(job_.rates.steps, trainer_.backend().info()),
       checkpoints_(trainer_, job_, folder.checkpoints(), settings_.keep),
       summary_{.state = job_.state, .device = trainer_.backend().info().name} {
@@ -33,6 +33,7 @@ TrainingLoop::TrainingLoop(const Objective::Parts& parts, Objective& objective, 
 TrainSummary TrainingLoop::run(const SavedScales& scales, bool has_work) {
   try {
     objective_.start(scales);
+    guard_.start(objective_);
     if (job_.state.step < job_.rates.steps) {
       take_steps();
     } else if (job_.valid && has_work) {

@@ -1,5 +1,6 @@
 """The guard: its alarms, its ladder, and what survives a resume."""
 
+import functools
 import json
 import math
 import random
@@ -172,6 +173,41 @@ def test_when_bf16_fails_too_the_run_ends_with_a_diagnosis(octavo, base, tuning,
     assert saved_steps(tmp_path)[-1] == 30
     assert not (tmp_path / "model").exists()
     assert "guard" not in octavo.json(*flags, "--lr", 1e-4)
+
+
+@pytest.mark.parametrize("first_steps", [0, 30], ids=["at the start", "after a resume"])
+def test_early_damage_is_not_taken_for_the_normal_loss(octavo, base, tuning, tmp_path, first_steps):
+    """The loss stays below that of a model that knows nothing, and far above where it began."""
+    flags = ["train", "--model", base, *tuning, "--precision", "bf16", "--warmup", 0, "--steps", first_steps + 40]
+    flags += ["--resume", "--out", tmp_path]
+    if first_steps:
+        octavo(*flags, "--lr", 1e-4, "--stop-at", first_steps)
+    assert "the loss has left its course" in octavo.refuses(*flags, "--lr", 0.1, status=1)
+    assert not (tmp_path / "model").exists()
+
+
+def test_an_easy_first_batch_is_not_taken_for_the_normal_loss(octavo, base, corpus, fp8_device, tmp_path):
+    rng, known = random.Random(0), (corpus / "train.txt").read_text(encoding="utf-8").splitlines()[0].split(" ", 2)
+    flags = ["train", "--model", base, "--data", tmp_path / "rows.jsonl", "--seq", 32, "--batch", 1, "--lr", 1e-6]
+    flags += ["--device", fp8_device, "--resume"]
+    rows = [{"prompt": " ".join(known[:2]), "completion": f" {rng.getrandbits(64):016x}"} for _ in range(16)]
+
+    @functools.cache
+    def losses_with(easy):
+        chosen = [row | {"completion": " " + known[2]} if at in easy else row for at, row in enumerate(rows)]
+        (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in chosen))
+        out = tmp_path / "-".join(map(str, easy))
+        octavo(*flags, "--steps", 15, "--stop-at", 5, "--out", out)
+        octavo(*flags, "--out", out)
+        assert alarms(out) == []
+        return [line["loss"] for line in metrics(out)]
+
+    easy = range(16)
+    while len(easy) > 1:  # looks for the row that the shuffle puts first
+        half = easy[: len(easy) // 2]
+        easy = half if losses_with(half)[0] < 5 else easy[len(half) :]
+    first, *others = losses_with(easy)
+    assert 1.5 * first < min(others)
 
 
 def test_a_run_that_only_warns_keeps_the_checkpoint_from_before_the_damage(octavo, base, tuning, tmp_path):

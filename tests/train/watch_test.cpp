@@ -10,7 +10,7 @@ using ::testing::ElementsAre;
 
 /// The first alarm, where `make` fills in each step.
 std::optional<Alarm> first_alarm(int64_t steps, const std::function<void(StepResult&)>& make, bool fp8 = true) {
-  Watch watch({.fp8 = fp8, .guessing_loss = 9, .last_step = INT64_MAX});
+  Watch watch({.fp8 = fp8, .last_step = INT64_MAX});
   for (int64_t step = 1; step <= steps; ++step) {
     StepResult result{.step = step,
                       .loss = 2 + 7 * std::exp(-static_cast<double>(step) / 50) + 0.05 * random_normal(1, step)};
@@ -41,6 +41,45 @@ TEST(Watch, LetsASpikePassButNotAJump) {
   EXPECT_EQ(step_of(first_alarm(1000, rise_for(40))), 510);
   EXPECT_EQ(step_of(first_alarm(1000, rise_for(40), false)), 0);
   EXPECT_EQ(step_of(first_alarm(1000, rise_for(500), false)), 550);
+}
+
+/// The step of the first alarm in a fine-tune with these losses, whose settings may change after a step.
+int64_t alarm_in_tuning(std::optional<double> headroom, const std::function<double(int64_t)>& loss_at,
+                        int64_t change = 0) {
+  Watch watch({.headroom = headroom, .last_step = INT64_MAX});
+  for (int64_t step = 1; step <= 300; ++step) {
+    if (watch.add({.step = step, .loss = loss_at(step) + 0.02 * random_normal(1, step)})) return step;
+    if (step == change) watch.restart_course();
+  }
+  return 0;
+}
+
+TEST(Watch, TakesNoEarlyDamageForTheLevel) {
+  for (const int64_t first : {2, 4, 9, 15, 20, 25}) {
+    const auto damaged = [=](int64_t step) { return step < first ? 2 : 2.7; };
+    EXPECT_EQ(alarm_in_tuning(0.1, damaged), first + 9);
+    if (first > 3) {
+      EXPECT_EQ(alarm_in_tuning({}, damaged), first + 9);
+    }
+  }
+  EXPECT_EQ(alarm_in_tuning(0.1, [](int64_t step) { return step == 1 ? 2.0 : step % 2 == 0 ? 5 : 11; }), 11);
+}
+
+TEST(Watch, TakesNoEasyFirstBatchForTheLevel) {
+  EXPECT_EQ(alarm_in_tuning(2.5, [](int64_t step) { return step == 1 ? 0.5 : 3; }), 0);
+  EXPECT_EQ(alarm_in_tuning({}, [](int64_t step) { return step == 1 ? 0.5 : 3; }), 0);
+}
+
+TEST(Watch, TellsAnotherLossFromDamageAfterAChangeOfSettings) {
+  EXPECT_EQ(alarm_in_tuning(
+                0, [](int64_t step) { return step <= 100 ? 2.0 : 5; }, 100),
+            0);
+  EXPECT_EQ(alarm_in_tuning(
+                0, [](int64_t step) { return step <= 101 ? 2.0 : 2.8; }, 100),
+            0);
+  EXPECT_EQ(alarm_in_tuning(
+                0, [](int64_t step) { return step <= 101 ? 2.0 : 5; }, 100),
+            111);
 }
 
 TEST(Watch, SeesASlowRise) {

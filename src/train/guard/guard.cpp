@@ -13,12 +13,19 @@ namespace {
 
 constexpr int64_t kUneasyInterval = 5;
 
-Watch watch_for(const TrainSettings& settings, const TrainingJob& job, const RunFolder& folder,
+std::optional<double> headroom_of(const Objective::Parts& parts, Objective& objective) {
+  if (parts.job.state.step > int64_t{LossCourse::kMemory}) return INFINITY;  // the first step is forgotten
+  if (!parts.origin.weights()) return 0;  // random weights find all batches equally hard
+  return objective.headroom();
+}
+
+Watch watch_for(const Objective::Parts& parts, std::optional<double> headroom, const RunFolder& folder,
                 const EventLog& events) {
-  Watch watch({.fp8 = settings.step.precision.compute == Precision::fp8,
-               .guessing_loss = std::log(job.config.vocabulary),
+  const TrainingJob& job = parts.job;
+  Watch watch({.fp8 = parts.settings.step.precision.compute == Precision::fp8,
+               .headroom = headroom,
                .last_step = job.rates.steps});
-  if (settings.guard.mode == GuardMode::off || !world().leads()) return watch;
+  if (!world().leads()) return watch;
   const std::set<int64_t> changes = events.changes_of_course();
   read_log(folder.metrics(), [&](const nlohmann::json& line) {
     const int64_t step = line["step"];
@@ -48,13 +55,18 @@ int64_t usual_interval(int64_t steps, const DeviceInfo& device) {
 
 }  // namespace
 
-Guard::Guard(const TrainSettings& settings, const TrainingJob& job, const RunFolder& folder, const EventLog& events,
-             const DeviceInfo& device)
-    : mode_(settings.guard.mode),
+Guard::Guard(const Objective::Parts& parts, const RunFolder& folder, const EventLog& events)
+    : parts_(parts),
+      mode_(parts.settings.guard.mode),
+      folder_(folder),
       events_(events),
-      watch_(watch_for(settings, job, folder, events)),
-      is_uneasy_(leader_is_uneasy(watch_)),
-      interval_(settings.guard.health_every.value_or(usual_interval(job.rates.steps, device))) {
+      interval_(parts.settings.guard.health_every.value_or(
+          usual_interval(parts.job.rates.steps, parts.trainer.backend().info()))) {}
+
+void Guard::start(Objective& objective) {
+  const TrainingJob& job = parts_.job;
+  if (mode_ != GuardMode::off) watch_ = watch_for(parts_, headroom_of(parts_, objective), folder_, events_);
+  is_uneasy_ = leader_is_uneasy(watch_);
   if (job.state.step > 0 && !is_uneasy_) unconfirmed_ = job.state.step;
 }
 

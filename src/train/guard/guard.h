@@ -1,7 +1,7 @@
 #pragma once
 
 #include "train/event_log.h"
-#include "train/job.h"
+#include "train/objectives/objective.h"
 #include "train/run_folder.h"
 
 namespace octavo {
@@ -17,9 +17,11 @@ struct GuardStop {
 /// alarms. All ranks make each call, and take the leader's view.
 class Guard {
  public:
-  /// Keeps a reference to `events`.
-  Guard(const TrainSettings& settings, const TrainingJob& job, const RunFolder& folder, const EventLog& events,
-        const DeviceInfo& device);
+  /// Keeps references to all.
+  Guard(const Objective::Parts& parts, const RunFolder& folder, const EventLog& events);
+
+  /// Call it before the first step, once the objective has started.
+  void start(Objective& objective);
 
   /// Call it once for each step, in order.
   bool inspects(int64_t step);
@@ -35,10 +37,12 @@ class Guard {
   bool is_calm() const { return !has_passed_damage_ && !is_uneasy_; }
   void raise(const Alarm& alarm, const RunState& state);
 
+  Objective::Parts parts_;
   GuardMode mode_;
+  const RunFolder& folder_;
   const EventLog& events_;
-  Watch watch_;
-  bool is_uneasy_;
+  Watch watch_{{}};
+  bool is_uneasy_ = false;
   int64_t interval_;
   int64_t last_inspected_ = 0;
   bool has_passed_damage_ = false;           ///< with only a warning

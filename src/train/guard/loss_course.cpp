@@ -13,8 +13,13 @@ constexpr double kDeviations = 4;
 constexpr double kShare = 0.2;
 constexpr double kNats = 0.3;
 
-constexpr double kNatsAfterChange = 2;
+constexpr size_t kStepsToGuessHeadroom = 3;
+
+// A higher rate undoes some of what a lower one has gained.
+constexpr double kMarginsAfterChange = 3;
 constexpr size_t kStepsToSettle = 50;
+
+double least_margin(double level) { return std::max(kShare * std::abs(level), kNats); }
 
 void push(std::deque<double>& values, double value, size_t most) {
   values.push_back(value);
@@ -41,20 +46,35 @@ double ninth_decile(const std::deque<double>& values) {
 double LossCourse::level() const { return median_of({recent_.begin(), recent_.end()}); }
 
 bool LossCourse::add(double loss) {
-  if (!ceiling_) ceiling_ = (1 + 2 * kShare) * std::max(loss, guessing_) + kNats;
   if (pending_.size() < kMemory) pending_.push_back(loss);
-  if (loss > *ceiling_) return false;
+  if (!has_own_level_) anchor(loss);
+  if (loss > ceiling_) return false;
   for (const double passed : pending_) take(passed);
   pending_.clear();
   return true;
 }
 
 void LossCourse::restart() {
-  if (!ceiling_) return;
-  const double roomy = *ceiling_ + std::abs(*ceiling_) + kNatsAfterChange;
-  *this = LossCourse(guessing_);
-  ceiling_ = roomy;
-  unsettled_ = kStepsToSettle;
+  if (count_ == 0) return;
+  LossCourse next(0);
+  next.start_ = std::isfinite(ceiling_) ? ceiling_ - margin_ : ceiling_;
+  next.margin_ = unsettled_ > 0 && excursions_.empty() ? margin_ : kMarginsAfterChange * margin_;
+  next.unsettled_ = kStepsToSettle;
+  *this = next;
+}
+
+void LossCourse::anchor(double loss) {
+  if (count_ < (headroom_ ? 1 : kStepsToGuessHeadroom)) start_ = std::max(start_, loss + headroom_.value_or(0));
+  if (unsettled_ > 0) {
+    margin_ = std::max(margin_, kMarginsAfterChange * least_margin(start_));
+  } else if (headroom_ || count_ == 0) {
+    margin_ = least_margin(start_);
+  } else {
+    std::deque<double> seen = recent_;
+    seen.insert(seen.end(), pending_.begin(), pending_.end());
+    margin_ = std::max(least_margin(start_), kDeviations * noise_of(seen));
+  }
+  ceiling_ = start_ + margin_;
 }
 
 void LossCourse::take(double loss) {
@@ -64,9 +84,12 @@ void LossCourse::take(double loss) {
   if (count_ % kStepsInLevel != 0 || count_ <= unsettled_) return;
   push(levels_, level(), kMemory / kStepsInLevel);
   if (excursions_.empty()) return;
+  // Or a rise within the first steps would become the level.
+  if (!has_own_level_ && unsettled_ == 0) levels_.front() = std::min(levels_.front(), start_);
   const double lowest = std::ranges::min(levels_);
-  ceiling_ =
-      lowest + std::max({kDeviations * noise_of(recent_), kShare * std::abs(lowest), kNats, ninth_decile(excursions_)});
+  margin_ = std::max({kDeviations * noise_of(recent_), least_margin(lowest), ninth_decile(excursions_)});
+  ceiling_ = lowest + margin_;
+  has_own_level_ = true;
 }
 
 }  // namespace octavo

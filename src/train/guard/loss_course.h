@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <deque>
 #include <optional>
@@ -13,8 +14,10 @@ class LossCourse {
   /// It remembers so many steps.
   static constexpr size_t kMemory = 1000;
 
-  /// `guessing` is the loss of a model that knows nothing.
-  explicit LossCourse(double guessing) : guessing_(guessing) {}
+  /// No update has touched the first loss, so it is the first level. But its batch may be an easy one: `headroom` is
+  /// how much higher the same weights' loss is on the batches that follow. Where that is not known, the first three
+  /// losses and their noise stand in. An infinite one is for a course that is joined midway.
+  explicit LossCourse(std::optional<double> headroom) : headroom_(headroom) {}
 
   /// Returns whether it keeps to the course. One that does not becomes part of the course once a later one does.
   bool add(double loss);
@@ -26,10 +29,15 @@ class LossCourse {
   double level() const;
 
  private:
+  /// Sets the ceiling that holds until the losses have given a level of their own.
+  void anchor(double loss);
   void take(double loss);
 
-  double guessing_;
-  std::optional<double> ceiling_;
+  std::optional<double> headroom_;
+  double start_ = -INFINITY;  ///< the level of the first weights, or of those at a change of settings
+  double ceiling_ = INFINITY;
+  double margin_ = 0;  ///< of the ceiling above its level
+  bool has_own_level_ = false;
   size_t count_ = 0;
   size_t unsettled_ = 0;  ///< so many first losses set no level
   std::vector<double> pending_;

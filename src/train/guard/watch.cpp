@@ -83,7 +83,7 @@ Alarm faults_in(const Health& health, double worst_error) {
   return alarm;
 }
 
-Watch::Watch(const Options& options) : options_(options), course_(options.guessing_loss) {}
+Watch::Watch(const Options& options) : options_(options), course_(options.headroom) {}
 
 void Watch::recall(double loss) {
   if (std::isfinite(loss)) (off_course_ <<= 1)[0] = !course_.add(loss);

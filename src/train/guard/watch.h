@@ -30,7 +30,7 @@ class Watch {
  public:
   struct Options {
     bool fp8 = true;
-    double guessing_loss = INFINITY;  ///< see LossCourse
+    std::optional<double> headroom;  ///< see LossCourse
     int64_t last_step = 0;
   };
 

@@ -18,6 +18,17 @@ class NextTokens final : public Objective {
     parts_.trainer.start(batches.empty() ? Batch::filler() : batches.front(), scales);
   }
 
+  std::optional<double> headroom() override {
+    constexpr int64_t kMeasuredSteps = 8;
+    // No alarm is raised in a run of one or two steps.
+    if (parts_.job.rates.steps < 3) return {};
+    const double first = measure(1);
+    double highest = first;
+    for (int64_t step = 2; step <= std::min(kMeasuredSteps, parts_.job.rates.steps); ++step)
+      highest = std::max(highest, measure(step));
+    return std::isfinite(highest) ? std::optional(highest - first) : std::nullopt;
+  }
+
   Submitted submit(int64_t step) override {
     const std::vector<Batch> batches = batches_of(step);
     parts_.trainer.submit(step, parts_.job.rates.at(step), batches);
@@ -31,14 +42,25 @@ class NextTokens final : public Objective {
   }
 
  private:
+  /// The mean loss on a step's first micro-batch of each rank.
+  double measure(int64_t step) const {
+    const Trainer& trainer = parts_.trainer;
+    const std::vector<Batch> batches = batches_of(step);
+    const Batch batch = batches.empty() ? Batch::filler() : batches.front();
+    double total = trainer.pass().measure(trainer.model().validation_context(trainer.backend()), batch);
+    auto tokens = static_cast<double>(std::ranges::count(batch.weights, 1.0F));
+    parts_.readers().sum_each({&total, &tokens});
+    return total / tokens;
+  }
+
   std::vector<Batch> batches_of(int64_t step) const {
     const TrainingJob& job = parts_.job;
     const int64_t rows = parts_.settings.step.batch.value();
     std::vector<Batch> batches;
+    const int64_t first = std::max<int64_t>(job.first_row_of(step), 0);  // past steps may have had fewer rows
     const int64_t all = job.state.rows_per_step;
     for (int64_t row = rows * parts_.readers().rank(); row < all; row += rows * parts_.readers().size()) {
-      batches.push_back(
-          job.data.loader.shuffled(job.first_row_of(step) + row, std::min(rows, all - row), job.state.seed));
+      batches.push_back(job.data.loader.shuffled(first + row, std::min(rows, all - row), job.state.seed));
     }
     return batches;
   }

@@ -31,6 +31,9 @@ class Objective {
 
   /// Once they are set, and before the first step.
   virtual void start(const SavedScales& scales) = 0;
+  /// With no step in flight: how far the loss of the present weights on the run's first few batches rises above that on
+  /// the very first. Gives nothing where that is too dear to measure.
+  virtual std::optional<double> headroom() { return {}; }
   virtual Submitted submit(int64_t step) = 0;
   /// With no step in flight. Gives nothing if `give_up`, which is asked now and then, says so.
   virtual std::optional<Evaluation> validate(const std::function<bool()>& give_up) = 0;

@@ -93,6 +93,9 @@ class Preferences final : public Objective {
 
   void start(const SavedScales& scales) override { rehearse(job_.state.step + 1, scales); }
 
+  /// Against its own reference, the first model's loss is log 2 on every pair.
+  std::optional<double> headroom() override { return has_reference() ? std::optional(0.0) : std::nullopt; }
+
   Submitted submit(int64_t step) override {
     const Packed packed(parts_, items_of(job_, step));
     Tally tally = new_tally(packed);
