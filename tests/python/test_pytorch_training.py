@@ -142,9 +142,6 @@ def test_each_of_several_passes_is_recomputed_with_its_own_scales(fp8_device, wa
 @pytest.mark.parametrize("inner_at", [0, 1])
 @pytest.mark.parametrize("way", CHECKPOINTS)
 def test_a_layer_may_run_under_two_autocasts_in_one_checkpoint(fp8_device, way, inner_at, inner):
-    if way != "reentrant" and not hasattr(torch._C._autograd, "_top_saved_tensors_default_hooks"):
-        pytest.skip("this PyTorch does not show where such a checkpoint begins")
-
     def state(checkpoint):
         torch.manual_seed(0)
         layer = randomized(te.Linear(32, 32, device=fp8_device))

@@ -10,7 +10,7 @@ from .._arguments import refuse
 from ..common.recipe import DelayedScaling, Float8BlockScaling, Float8CurrentScaling, Recipe
 from . import _updates
 from ._abi import never_compiled
-from ._passes import current_region, is_in_backward
+from ._passes import is_in_backward
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,6 @@ class Settings:
     recipe: Recipe | None = None  # None where FP8 is off
     group: Any = None
     in_backward: bool = False  # a recomputation entered this autocast again
-    region: object = None  # the checkpoint that it was entered in
 
 
 class _Entered(threading.local):
@@ -72,7 +71,7 @@ class autocast(contextlib.ContextDecorator):
 
     @never_compiled
     def __enter__(self) -> None:
-        _entered.stack.append(Settings(self._recipe, self._group, is_in_backward(), current_region()))
+        _entered.stack.append(Settings(self._recipe, self._group, is_in_backward()))
 
     @never_compiled
     def __exit__(self, failure: object, *_: object) -> None:

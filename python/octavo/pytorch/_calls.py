@@ -1,74 +1,101 @@
-"""A layer's recent calls, among which a recomputation finds the one that it repeats."""
+"""Lets a recomputation find the calls that it repeats.
 
-import collections
-from collections.abc import Callable
+Each activation checkpoint gets a tape of the calls within it, which lives as long as its part of the graph. PyTorch has
+no call that lists the checkpoints of a thread, so they are read from its stack.
+"""
+
+import sys
+from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
+import torch.utils.checkpoint
+from torch.autograd.function import BackwardCFunction
 
-from ._passes import current_region, saved_tensor_hooks
+from ._passes import saved_tensor_hooks
 
-
-class _Call(NamedTuple):
-    number: int  # of the next autograd node of its thread
-    is_hidden: bool  # from autograd, by a reentrant checkpoint
-    has_inner_autocast: bool  # which began within its checkpoint, so that a recomputation enters it again
-    casting: Any
-
-
-def _this_call(casting: Any, is_hidden: bool, autocast_region: object) -> _Call:
-    is_inner = autocast_region is not None and autocast_region == current_region()
-    return _Call(torch._C._autograd._get_sequence_nr(), is_hidden, is_inner, casting)
+_OF_CHECKPOINTS = vars(torch.utils.checkpoint)
+_OF_FUNCTIONS = vars(torch.autograd.function)
+_OF_ENGINE = vars(torch.autograd.graph)
 
 
 class Calls:
-    def __init__(self) -> None:
-        self._with_backward: collections.deque[_Call] = collections.deque(maxlen=256)
-        self._without: collections.deque[_Call] = collections.deque(maxlen=16)  # as under no_grad
-        self._repeats: dict[int, list[_Call]] = {}  # by the backward pass that made them, while it lasts
+    """Stands for one linear layer on the tapes."""
+
+    is_untracked = False  # it has run in FP8 in what may be a checkpoint of an unknown kind
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Calls, ()
 
-    def add(self, casting: Any, is_hidden: bool, has_backward: bool, autocast_region: object) -> None:
-        self._repeats.clear()  # of a pass that ended with an exception
-        if torch.is_grad_enabled() and not saved_tensor_hooks(True):
-            return  # it is in no checkpoint of either kind
-        calls = self._with_backward if has_backward else self._without
-        calls.append(_this_call(casting, is_hidden, autocast_region))
 
-    def add_repeat(self, casting: Any, is_hidden: bool, autocast_region: object) -> None:
-        """A checkpoint within a reentrant one repeats it in turn. Its nodes have the backward thread's numbers."""
-        task = torch._C._current_graph_task_id()
-        if task not in self._repeats:
-            torch.autograd.Variable._execution_engine.queue_callback(lambda: self._forget(task))
-        self._repeats.setdefault(task, []).append(_this_call(casting, is_hidden, autocast_region))
+class Tape:
+    def __init__(self) -> None:
+        self._castings: dict[Calls, list[Any]] = {}
+        self._run: object = None
+        self._repeated: dict[Calls, int] = {}
 
-    def _forget(self, task: int) -> None:
-        self._repeats.pop(task, None)
+    def __contains__(self, layer: Calls) -> bool:
+        return layer in self._castings
 
-    def original(self, has_backward: bool, suits: Callable[[Any], bool] | None) -> _Call | None:
-        """A reentrant checkpoint's node is older than the calls in it. Otherwise a late node of the region asks.
+    def add(self, layer: Calls, casting: Any) -> None:
+        self._castings.setdefault(layer, []).append(casting)
 
-        `suits` knows the castings of the autocast that the recomputation has entered, if it has entered one.
-        """
-        task = torch._C._current_graph_task_id()
-        enclosing = [calls for other, calls in self._repeats.items() if other != task]
-        usual = [call for call in self._with_backward if has_backward or call.is_hidden]
-        known = enclosing[-1] if enclosing else usual if has_backward else sorted([*usual, *self._without], key=_number)
-        if suits is None:
-            calls = [call for call in known if not call.has_inner_autocast] or known
-        else:
-            calls = [call for call in known if suits(call.casting)]
-        if not calls:
-            return None
-        node = torch._C._current_autograd_node()
-        number = calls[-1].number if node is None else node._sequence_nr()
-        later = next((call for call in calls if call.number > number), None)
-        if later is not None and later.is_hidden:
-            return later
-        return next((call for call in reversed(calls) if call.number <= number), calls[0])
+    def next(self, layer: Calls, run: object) -> Any:
+        """`run` tells one recomputation from the next. A backward pass that works in chunks repeats the last call."""
+        if run != self._run:
+            self._run, self._repeated = run, {}
+        castings, count = self._castings[layer], self._repeated.get(layer, 0)
+        self._repeated[layer] = count + 1
+        return castings[min(count, len(castings) - 1)]
 
 
-def _number(call: _Call) -> int:
-    return call.number
+class Surroundings(NamedTuple):
+    recording: list[Tape]  # of the checkpoints that have begun since any recomputation did
+    has_backward: bool  # false if the outermost reentrant one of them is not in autograd's graph
+    repeated: Tape | None = None  # of the checkpoint that is being recomputed
+    run: object = None
+
+
+def _tape_of(owner: object) -> Tape:
+    attributes = vars(owner)
+    tape: Tape = attributes.get("_octavo_tape") or attributes.setdefault("_octavo_tape", Tape())
+    return tape
+
+
+def _context_in(forward: FrameType) -> Any:
+    """The first argument of an autograd function's `forward`, or of a decorator around it."""
+    names = forward.f_code.co_varnames
+    first = forward.f_locals.get(names[0]) if names else None
+    return first[0] if isinstance(first, tuple) and first else first
+
+
+def _hooked_checkpoint() -> object:
+    """The innermost that is not reentrant. A composable one begins in a module's hook, and so is not on the stack."""
+    hooks = saved_tensor_hooks(True)
+    if not isinstance(hooks, tuple) or getattr(hooks[0], "__globals__", None) is not _OF_CHECKPOINTS:
+        return None
+    names = hooks[0].__code__.co_freevars
+    return hooks[0].__closure__[names.index("frame")].cell_contents if "frame" in names else None
+
+
+def surroundings() -> Surroundings:
+    owners = [] if (hooked := _hooked_checkpoint()) is None else [hooked]
+    has_backward, source, run = True, torch._C._current_autograd_node(), torch._C._current_graph_task_id()
+    inner = sys._getframe(1)
+    while (frame := inner.f_back) is not None:
+        module = frame.f_globals
+        if module is _OF_CHECKPOINTS:
+            if frame.f_code.co_name == "unpack_hook":
+                source, run = frame.f_locals["frame"], frame.f_locals["gid"]
+                break
+            if "gen" in frame.f_code.co_varnames and (steps := frame.f_locals.get("gen")) is not None:
+                owner = steps.gi_frame.f_locals["new_frame"]
+                owners += [] if owner is hooked else [owner]
+        elif module is _OF_FUNCTIONS:
+            if "cls" in frame.f_code.co_varnames and isinstance(context := _context_in(inner), BackwardCFunction):
+                owners.append(context)
+                has_backward = bool(context.next_functions)
+        elif module is _OF_ENGINE and frame.f_code.co_name == "_engine_run_backward":
+            break
+        inner = frame
+    return Surroundings(list(map(_tape_of, owners)), has_backward, getattr(source, "_octavo_tape", None), run)

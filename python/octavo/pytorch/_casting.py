@@ -12,8 +12,9 @@ from ..common.recipe import DelayedScaling, Float8BlockScaling, Float8CurrentSca
 from . import _updates
 from ._abi import E4M3, E5M2, Casts, LayerCall, Scaling
 from ._autocast import Settings, current_settings
+from ._calls import surroundings
 from ._devices import announce, notice
-from ._passes import expects_backward, is_hidden_from_autograd, is_in_backward
+from ._passes import expects_backward, is_hidden_from_autograd, is_in_backward, may_be_in_checkpoint
 from ._scaler import BACKWARD, FORWARD, GRAD, INPUT, ROW_BYTES, WEIGHT, Scaler, fresh_table
 
 
@@ -27,6 +28,8 @@ class Casting:
     tables: Tensor | None  # a copy of each scaler's table, which outlasts an update; None under block scales
     is_replay: bool = False
     expects_backward: bool = field(default_factory=expects_backward)
+    # Where the scale of each weight lies that was cast for several micro-batches: tables, and an offset in bytes.
+    weight_scales: dict[Scaler, tuple[Tensor, int]] = field(default_factory=dict)
 
     @property
     def casts(self) -> int:
@@ -150,36 +153,61 @@ def _plan(scalers: Sequence[Scaler], device: torch.device, settings: Settings, t
     return Casting(recipe, settings.group, scalers, Scaling.CALIBRATE if trains else Scaling.CURRENT, trains, tables)
 
 
-def _replay(scalers: Sequence[Scaler], device: torch.device, settings: Settings, has_backward: bool) -> Casting | None:
-    def suits(casting: Casting | None) -> bool:
-        return (casting and casting.recipe) == _recipe_on(device, settings.recipe)
+def _joined(originals: Sequence[Casting], scalers: Sequence[Scaler]) -> Casting:
+    """A hook has come or gone since the first pass, so the modules run in other groups."""
+    parts = [
+        casting.tables.split(3)[casting.scalers.index(scaler)]
+        for casting, scaler in zip(originals, scalers, strict=True)
+        if casting.tables is not None
+    ]
+    weight_scales = {scaler: scale for casting in originals for scaler, scale in casting.weight_scales.items()}
+    tables = torch.cat(parts) if parts else None
+    return replace(originals[0], scalers=scalers, tables=tables, weight_scales=weight_scales)
 
-    original = scalers[0].calls.original(has_backward, suits if settings.in_backward else None)
-    if original is None:
-        return _plan(scalers, device, settings, trains=False)
-    casting: Casting | None = original.casting
-    if casting is not None and casting.scalers != scalers:  # a hook came or went, and the modules run in other groups
-        return _plan(scalers, device, Settings(casting.recipe), trains=False)
-    scalers[0].calls.add_repeat(casting, is_hidden_from_autograd(), settings.region)
+
+def _replay(originals: Sequence[Any], scalers: Sequence[Scaler], has_backward: bool) -> Casting | None:
+    casting: Casting | None = originals[0]
     if casting is None:
         return None
-    if casting.trains:
+    if casting.trains and not has_backward:
+        raise RuntimeError(
+            "a layer in training mode ran under no_grad in a reentrant checkpoint, which hides that, so the call has "
+            "changed its DelayedScaling scales. Use te.checkpoint or use_reentrant=False, or put the layer in eval mode"
+        )
+    if casting.scalers != scalers:
+        casting = _joined(originals, scalers)
+    if casting.trains and is_in_backward():
         _updates.after_backward()
     if casting.tables is None or casting.scaling in (Scaling.RECORD, Scaling.FROZEN):
         return replace(casting, scaling=Scaling.FROZEN, is_replay=True)
-    return replace(
-        casting, tables=_fresh_tables(casting.recipe.fp8_format, len(scalers), device).clone(), is_replay=True
-    )
+    tables = _fresh_tables(casting.recipe.fp8_format, len(scalers), casting.tables.device).clone()
+    return replace(casting, tables=tables, is_replay=True)
 
 
 def casting_for(scalers: Sequence[Scaler], device: torch.device, training: bool, default: Settings) -> Casting | None:
     """None for no FP8. `default` holds outside any autocast."""
-    settings = current_settings() or default
-    is_hidden = is_hidden_from_autograd()
-    has_backward = is_hidden or torch.is_grad_enabled()
-    if is_in_backward():
-        return _replay(scalers, device, settings, has_backward)
-    _updates.forget_backward()
-    casting = _plan(scalers, device, settings, training and has_backward)
-    scalers[0].calls.add(casting, is_hidden, has_backward, settings.region)
+    settings, in_backward = current_settings() or default, is_in_backward()
+    if not in_backward:
+        _updates.forget_backward()
+        if not may_be_in_checkpoint():
+            return _plan(scalers, device, settings, training and torch.is_grad_enabled())
+
+    recording, has_backward, repeated, run = surroundings()
+    has_backward = torch.is_grad_enabled() or (has_backward and is_hidden_from_autograd())
+    if repeated is not None and all(scaler.calls in repeated for scaler in scalers):
+        originals = [repeated.next(scaler.calls, run) for scaler in scalers]
+        casting = _replay(originals, scalers, has_backward)
+    else:
+        if in_backward and scalers[0].calls.is_untracked:
+            raise RuntimeError(
+                "a layer is recomputed by a kind of checkpoint that Octavo cannot follow, so the FP8 scales of its "
+                "first pass are not known. Use te.checkpoint or torch.utils.checkpoint.checkpoint"
+            )
+        casting = _plan(scalers, device, settings, training and has_backward and not in_backward)
+        originals = [casting] * len(scalers)
+        if casting is not None and has_backward and not recording and not in_backward:
+            scalers[0].calls.is_untracked = True
+    for tape in recording:
+        for scaler, original in zip(scalers, originals, strict=True):
+            tape.add(scaler.calls, original)
     return casting

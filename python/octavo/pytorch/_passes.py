@@ -1,4 +1,4 @@
-"""Which pass of autograd a thread is in, and which activation checkpoint."""
+"""Which pass of autograd a thread is in, and whether in an activation checkpoint."""
 
 import torch
 
@@ -19,7 +19,6 @@ def expects_backward() -> bool:
     return torch.is_grad_enabled() or is_hidden_from_autograd()
 
 
-def current_region() -> object:
-    """Tells the innermost checkpoint from those around it. None outside any, or where that is not known."""
-    hooks, is_hidden = saved_tensor_hooks(True), is_hidden_from_autograd()
-    return (hooks, is_hidden) if is_hidden or isinstance(hooks, tuple) else None
+def may_be_in_checkpoint() -> bool:
+    """Every autograd function turns forward-mode gradients off, and so does inference mode."""
+    return bool(saved_tensor_hooks(True)) or not torch._C._is_fwd_grad_enabled()

@@ -82,16 +82,28 @@ class Projection:
         versions = [(weight.data_ptr(), 0 if weight.is_inference() else weight._version) for weight in weights]
         is_capturing = _abi.is_capturing(weights[0].device)
         key = (casting.recipe, self.interleaving, versions, casting.expects_backward, is_capturing)
+        cast: CastWeight | None
         kept_key, cast = self.scaler.cast_weight or (None, None)
+        if casting.is_replay and (scale := casting.weight_scales.get(self.scaler)):
+            # A later first micro-batch may have cast the weight with another scale.
+            if cast is not None and kept_key == key and cast.tables is scale[0]:
+                return cast
+            return self._cast(casting, weights, scale)
         if cast is None or kept_key != key or (self.is_first_microbatch and not casting.is_replay):
             cast = self.scaler.cast_weight = None  # frees it first
-            cast = self._cast(casting, _abi.ready(self.joined(weights), self.grad_dtype(torch.bfloat16)))
+            cast = self._cast(casting, weights)
             self.scaler.cast_weight = key, cast
+        if cast.tables is not None:
+            casting.weight_scales[self.scaler] = cast.tables, cast.offset
         return cast
 
-    def _cast(self, casting: Casting, weight: Tensor) -> CastWeight:
-        call = _abi.WeightCall(weight.data_ptr(), self.outputs, self.inputs, casting.forward_scales(self.scaler)[1])
-        call.margin, call.casts, call.scaling = casting.margin, casting.casts, casting.scaling
+    def _cast(self, casting: Casting, weights: Sequence[Tensor], scale: tuple[Tensor, int] | None = None) -> CastWeight:
+        """With the casting's own scale, unless one is given."""
+        weight = _abi.ready(self.joined(weights), self.grad_dtype(torch.bfloat16))
+        address = casting.forward_scales(self.scaler)[1] if scale is None else scale[0].data_ptr() + scale[1]
+        call = _abi.WeightCall(weight.data_ptr(), self.outputs, self.inputs, address)
+        call.margin, call.casts = casting.margin, casting.casts
+        call.scaling = casting.scaling if scale is None else _abi.Scaling.FROZEN
         call.dtype = _abi.DTYPES[weight.dtype]
         call.straight, call.transposed = _abi.ANY_ADDRESS, _abi.ANY_ADDRESS if casting.expects_backward else None
         scratch_bytes = _abi.measure("cast_weight", weight.device, call)
@@ -99,7 +111,7 @@ class Projection:
         transposed = _abi.memory(call.layout_bytes, weight.device) if casting.expects_backward else None
         call.straight, call.transposed = straight.data_ptr(), _abi.address(transposed)
         _abi.run("cast_weight", weight.device, scratch_bytes, call)
-        return CastWeight(straight, transposed, casting.tables, casting.offset_of(self.scaler, WEIGHT))
+        return CastWeight(straight, transposed, *(scale or (casting.tables, casting.offset_of(self.scaler, WEIGHT))))
 
     def grad_dtype(self, activations: torch.dtype) -> torch.dtype:
         """The narrowest that the kernels have which loses nothing."""
