@@ -25,7 +25,7 @@ class MockHub:
         self.gated = False
         self.faults = []  # of the next downloads of weights: a status, ("cut", bytes), "damage" or "no-range"
         self.headers = {}  # that replace the hub's own
-        self.limits = {}  # by method and file: the seconds of a 429 from the first request on, and what makes its headers
+        self.limits = {}  # by method and file: how many seconds a 429 lasts, and what makes its headers
         self.limit_ends = {}
         self.amid_weights = lambda: None  # runs once half of an answer has been sent
         self.hub, self.storage = (self.serve() for _ in range(2))

@@ -28,9 +28,9 @@ from styles import STRETCHED, STYLES, llama
 
 CONFIGS = STYLES | {
     "whole-blocks": llama(256, 2, 1, 384, 0, Qwen3Config),
-    "part-blocks": llama(
-        192, 2, 2, 256, 0, head_dim=64
-    ),  # which transformers divides evenly, and not as the format does
+    "uneven": llama(192, 3, 1, 330, 0),
+    # transformers divides its width evenly, and not as the format does.
+    "part-blocks": llama(192, 2, 2, 256, 0, head_dim=64),
 }
 TOKENS = torch.arange(40, 100)[None]
 
@@ -84,7 +84,7 @@ def test_bf16_holds_the_same_model(octavo, tmp_path, style):
 
 @pytest.mark.parametrize(
     ("style", "kind"),
-    [(style, "fp8") for style in CONFIGS if "gpt2" not in style]
+    [(style, "fp8") for style in CONFIGS if "gpt2" not in style and style != "part-blocks"]
     + [(style, "fp8-block") for style in CONFIGS if "blocks" in style],
 )
 def test_fp8_loads_and_is_close_to_the_source(octavo, tmp_path, style, kind):

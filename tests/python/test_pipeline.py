@@ -281,7 +281,7 @@ def test_a_record_without_the_sources_keeps_its_stage_and_gains_them(rewarded, t
 
 def test_an_export_that_will_be_refused_costs_no_training(octavo, project):
     config = {"model_type": "llama", "hidden_size": 64, "num_attention_heads": 2, "intermediate_size": 128}
-    (project / "narrow.json").write_text(json.dumps(config))
+    (project / "narrow.json").write_text(json.dumps(config | {"num_hidden_layers": 1}))
     stage = '[[stage]]\nname = "ship"\ncommand = "export"\nformat = "fp8-block"\n'
     (project / "p.toml").write_text(SHORT.replace('"tiny"', '"narrow.json"') + stage)
     assert "vLLM refuses" in octavo.refuses("pipeline", "p.toml", "--dry-run", cwd=project)
