@@ -42,17 +42,19 @@ bool HeldOut::holds(size_t input, const StoredExample& example) const {
   return found != places_.end() && found->second == std::pair(input, example.start);
 }
 
-ValidSources::ValidSources(std::span<const TokenizedInput> valid, std::span<const TokenizedInput> train) {
+ValidSources::ValidSources(std::span<const TokenizedInput> valid, std::span<const TokenizedInput> train,
+                           bool has_same_files) {
   for (const TokenizedInput& input : valid) {
     if (input.examples)
       input.examples->for_each([&](const StoredExample& example) { sources_.insert(example.source); });
   }
-  covers_training_ = !sources_.empty() && std::ranges::all_of(train, [&](const TokenizedInput& input) {
-    bool covered = input.examples != nullptr;
-    if (covered)
-      input.examples->for_each([&](const StoredExample& example) { covered = covered && is_shown_by(example); });
+  const auto is_covered = [&](const TokenizedInput& input) {
+    if (!input.examples) return false;
+    bool covered = true;
+    input.examples->for_each([&](const StoredExample& example) { covered = covered && is_shown_by(example); });
     return covered;
-  });
+  };
+  covers_training_ = has_same_files || (!sources_.empty() && std::ranges::all_of(train, is_covered));
 }
 
 bool ValidSources::is_shown_by(const StoredExample& example) const { return shows_any(example, sources_); }

@@ -27,7 +27,8 @@ class HeldOut {
 /// The sources of the examples that --valid names, which training leaves out by the same rule.
 class ValidSources {
  public:
-  ValidSources(std::span<const TokenizedInput> valid, std::span<const TokenizedInput> train);
+  /// `has_same_files` says that `valid` has every file of `train`.
+  ValidSources(std::span<const TokenizedInput> valid, std::span<const TokenizedInput> train, bool has_same_files);
 
   bool is_shown_by(const StoredExample& example) const;
   /// Then the user is measuring the training data itself, and none of it is left out.

@@ -50,25 +50,22 @@ class FileSet {
 
 }  // namespace
 
-int64_t keep_apart(std::vector<Input>& train, std::span<const Input> valid) {
-  if (valid.empty()) return 0;
+KeptApart keep_apart(std::vector<Input>& train, std::span<const Input> valid) {
+  if (valid.empty()) return {};
   FileSet measured(valid);
   const auto is_measured = [&](const CorpusFile& file) { return measured.contains(file); };
-  int64_t total = 0;
+  const auto is_all_measured = [&](const Input& input) { return std::ranges::all_of(input.files, is_measured); };
+  if (std::ranges::all_of(train, is_all_measured)) return {.is_all_validated = true};
+  KeptApart kept;
   for (Input& input : train) {
-    const bool is_all = input.kind != Input::Kind::parallel && std::ranges::all_of(input.files, is_measured);
-    if (input.kind == Input::Kind::parallel || (is_all && input.has_examples())) continue;
-    if (is_all && std::ranges::count_if(train, [](const Input& one) { return !one.files.empty(); }) == 1) {
-      warn_of_no_holding_out();
-      continue;
-    }
+    if (input.kind == Input::Kind::parallel || (input.has_examples() && is_all_measured(input))) continue;
     const auto count = static_cast<int64_t>(std::erase_if(input.files, is_measured));
     if (count > 0) note("Training leaves out the {} of {} that --valid has.", format_count(count, "file"), input.name);
     input.held_out_files += count;
-    total += count;
+    kept.files += count;
   }
   std::erase_if(train, [](const Input& input) { return input.files.empty(); });
-  return total;
+  return kept;
 }
 
 void warn_of_named_splits(std::span<const std::filesystem::path> paths, std::span<const std::filesystem::path> valid) {
@@ -78,12 +75,6 @@ void warn_of_named_splits(std::span<const std::filesystem::path> paths, std::spa
     warn("--data names {}, so it is trained on; if it is to be held out, leave it out or name its folder",
          path.string());
   }
-}
-
-void warn_of_no_holding_out() {
-  warn(
-      "all of the data is both trained and validated on, so the validation loss is a training loss; to hold some out, "
-      "give --valid other data, or use --valid-split");
 }
 
 }  // namespace octavo

@@ -1,7 +1,6 @@
 #include "train/announce.h"
 
 #include "core/log.h"
-#include "data/leaks.h"
 
 namespace octavo {
 namespace {
@@ -44,7 +43,10 @@ void announce(const TrainSettings& settings, const TrainingJob& job) {
          format_count(data.total(&InputReport::held_out), "example"),
          format_count(data.total(&InputReport::overlapping)));
   } else if (!job.holds_out) {
-    warn_of_no_holding_out();
+    warn(
+        "all of the data is both trained and validated on, so the validation loss is a training loss; to hold some "
+        "out, "
+        "give --valid other data, or use --valid-split");
   } else if (const int64_t overlapping = data.total(&InputReport::overlapping); overlapping > 0) {
     note("Left out {} whose text is in the validation data.", format_count(overlapping, "overlapping example"));
   }

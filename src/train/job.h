@@ -21,7 +21,7 @@ struct TrainingJob {
   std::shared_ptr<const Items> items;  ///< the rows of `data`, where they are preferences or prompts
   std::shared_ptr<const Items> valid_items;
   std::vector<LanguagePair> directions;  ///< in which it trains to translate
-  bool holds_out = true;                 ///< or else every example of `data` is validated on
+  bool holds_out = true;                 ///< or else all of `data` is validated on
 
   int64_t first_row_of(int64_t step) const { return state.rows_seen + (step - 1 - state.step) * state.rows_per_step; }
 };

@@ -47,7 +47,7 @@ void JobData::read_examples(Inputs inputs) {
   if (any_has_examples(train_)) adapt_to_examples(model_, summary_);
   if (data.valid_split) held_out_.emplace(train_, *data.valid_split);
   valid_ = tokenize_for_measuring(std::move(inputs.valid), model_.tokenizer, model_.translation, cache);
-  if (any_has_examples(valid_)) validated_.emplace(valid_, train_);
+  if (!valid_.empty()) validated_.emplace(valid_, train_, inputs.is_all_validated);
 }
 
 void JobData::read_items(Inputs inputs) {

@@ -83,7 +83,9 @@ Inputs Inputs::find(const TrainSettings& settings) {
     warn("--valid-every does nothing without --valid");
   Inputs inputs{find_inputs(data.train, data, data.mix), find_measured_inputs(data.valid, data)};
   for (const Input& input : inputs.train) inputs.held_out_files += input.held_out_files;
-  inputs.held_out_files += keep_apart(inputs.train, inputs.valid);
+  const KeptApart kept = keep_apart(inputs.train, inputs.valid);
+  inputs.held_out_files += kept.files;
+  inputs.is_all_validated = kept.is_all_validated;
   warn_of_named_splits(data.train.paths, data.valid.paths);
   if (settings.objective.teacher_beams && data.train.target.empty()) inputs.train.pop_back();  // --source alone
   return inputs;

@@ -8,7 +8,8 @@ namespace octavo {
 struct Inputs {
   std::vector<Input> train;
   std::vector<Input> valid;
-  int64_t held_out_files = 0;  ///< that `train` leaves out
+  bool is_all_validated = false;  ///< `valid` has every file of `train`
+  int64_t held_out_files = 0;     ///< that `train` leaves out
 
   static Inputs find(const TrainSettings& settings);
 

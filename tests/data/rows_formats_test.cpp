@@ -84,7 +84,9 @@ TEST_F(Tables, ALaterHeaderGovernsTheRowsBelowIt) {
   expect_rows(read("a.csv", "en,de\na,b\n\ufeffDE,English\nd,c\nid,de,en\n1,f,e\n"),
               {"en>de: a | b", "en>de: c | d", "en>de: e | f"});
   expect_rows(read("a.csv", "prompt,completion\na,b\ncompletion,prompt\nd,c\n"), {"a | b", "c | d"});
-  expect_rows(read("a.csv", "l1,l2,en,de\nen,de,a,b\n"), {"en>de: a | b"});
+  expect_rows(read("a.csv", "en,de,note\na,b,x\nde,en,remark\nd,c,y\n"), {"en>de: a | b", "en>de: c | d"});
+  expect_rows(read("a.csv", "l1,l2,en,de\nen,de,a.,b.\nen,de,c,d\nen,de,German,Deutsch\n"),
+              {"en>de: a. | b.", "en>de: c | d", "en>de: German | Deutsch"});
   expect_rows(read("a.csv", "en,de\nwe,wir\nit,es\n"), {"en>de: we | wir", "en>de: it | es"});
   options.skip_bad_rows = true;
   expect_parts(refusal("a.csv", "en,de\nYes.,Ja.\nen,fr\nYes.,Oui.\n"), {"line 3", "'en' and 'fr'", "another table"});
@@ -93,6 +95,7 @@ TEST_F(Tables, ALaterHeaderGovernsTheRowsBelowIt) {
 TEST_F(Tables, ATextFileIsATableIfItStartsAsOne) {
   const auto is_table = [&](std::string_view text) { return is_text_table(put(at("a.txt"), text), options); };
   expect_rows(read("a.txt", "Our words\n\nEnglish\tGerman\nYes\tJa\n"), {"en>de: Yes | Ja"});
+  expect_rows(read("a.txt", "en\tde\n\tJa\nNo\t\nOh\tAch\n"), {"en>de: Oh | Ach"});
   expect_rows(read("a.txt", "prompt;completion\na;b\n"), {"a | b"});
   for (const char* prose : {"text\nand more\n", "English, German\nand more, too\n", "Yes\tJa\n", "\tIt was.\n\tSo.\n"})
     EXPECT_FALSE(is_table(prose)) << prose;

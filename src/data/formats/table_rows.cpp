@@ -67,23 +67,32 @@ class TableRows final : public RecordSource {
     cells.front() = std::string(without_mark(cells.front()));
     const std::set<std::string> meanings = meanings_of(cells);
     if (meanings.size() < 2 || !fields_.is_header(cells)) return false;
-    const auto is_name = [&](const std::string& cell) {
-      return trim(cell).empty() || fields_.is_known(cell) || std::ranges::find(names_, cell) != names_.end();
-    };
-    // In a row of the table's width, two codes beside other text are values.
-    if (cells.size() == names_.size() && !std::ranges::all_of(cells, is_name)) return false;
-    if (meanings == meanings_of(names_)) {
+    const auto is_known = [&](const std::string& cell) { return fields_.is_known(cell); };
+    const bool has_twins = std::ranges::count_if(cells, is_known) > std::ssize(meanings);  // as German and Deutsch
+    // Two codes may also be values, in columns that are not read.
+    if (meanings == meanings_of(names_) && !has_twins && has_name_in_read_column(cells)) {
       use_names(std::move(cells));
       return true;
     }
-    if (follows_labels && !has_name_of_column(meanings)) return false;  // in a glossary, "it,es" is a pair
+    const auto is_name = [&](const std::string& cell) {
+      return trim(cell).empty() || fields_.is_known(cell) || std::ranges::find(names_, cell) != names_.end();
+    };
+    if (cells.size() == names_.size() && (has_twins || !std::ranges::all_of(cells, is_name))) return false;
+    if (follows_labels && !shares_a_name(meanings)) return false;  // in a glossary, "it,es" is a pair
     reject(
         "{}: {} look like the header of another table; give the rows from there a file of their own, or remove the "
         "line",
         place(), quote_all(std::vector<std::string_view>(cells.begin(), cells.end())));
   }
 
-  bool has_name_of_column(const std::set<std::string>& meanings) const {
+  bool has_name_in_read_column(std::span<const std::string> cells) const {
+    for (size_t column = 0; column < std::min(cells.size(), names_.size()); ++column) {
+      if (fields_.is_known(names_[column]) && fields_.is_known(cells[column])) return true;
+    }
+    return cells.size() != names_.size();
+  }
+
+  bool shares_a_name(const std::set<std::string>& meanings) const {
     return std::ranges::any_of(meanings_of(names_), [&](const std::string& one) { return meanings.contains(one); });
   }
 

@@ -31,13 +31,14 @@ bool starts_as_table(const RowFile& file, const FieldNames& fields, bool wants_p
   for (std::string_view rest = reader.peek(); !rest.empty() && lines.size() < kFirstLines;) {
     const std::string_view line = rest.substr(0, rest.find('\n'));
     rest.remove_prefix(std::min(line.size() + 1, rest.size()));
-    if (!trim(line).empty()) lines.push_back(trim(line));
+    if (!trim(line).empty()) lines.push_back(line);
   }
   if (lines.empty()) return false;
   const auto has_tab = [](std::string_view line) { return line.find('\t') != std::string_view::npos; };
+  const auto has_two_texts = [&](std::string_view line) { return has_tab(trim(line)); };
   const auto is_tabbed_header = [&](std::string_view line) { return is_sure_header(line, '\t', fields); };
   // A row may lack a side, and a title its tabs.
-  if (wants_pairs && 4 * std::ranges::count_if(lines, has_tab) >= 3 * std::ssize(lines)) return true;
+  if (wants_pairs && 4 * std::ranges::count_if(lines, has_two_texts) >= 3 * std::ssize(lines)) return true;
   if (is_sure_header(lines.front(), ',', fields) || is_sure_header(lines.front(), ';', fields)) return true;
   const auto header = std::ranges::find_if(lines, is_tabbed_header);
   return header != lines.end() && 2 * std::count_if(header, lines.end(), has_tab) > lines.end() - header;
