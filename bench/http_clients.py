@@ -85,6 +85,7 @@ def make_request(load: Load, rng: random.Random) -> bytes:
         "max_tokens": load.output,
         "ignore_eos": True,
         "temperature": 0,
+        "repetition_penalty": 1,
         "stream": True,
         "stream_options": {"include_usage": True},
     }

@@ -31,20 +31,21 @@ struct Chunk {
   std::span<const int32_t> ids;
 };
 
-/// The penalties apply first, and then the temperature, `top_k`, `top_p` and `min_p`.
+/// The penalties apply first, and then the temperature, `top_k`, `top_p` and `min_p`. Any of these that is left out is
+/// as in the model's generation_config.json, or else off.
 struct GenerateOptions {
   int64_t max_tokens = 128;
   std::vector<std::string> stop{};      ///< the output ends just before any of these texts
-  std::optional<double> temperature{};  ///< 0 is greedy; by default 0.7, or 0 with beams
-  int64_t top_k = 0;                    ///< 0 for no limit
-  double top_p = 1;
-  double min_p = 0;
-  double repetition_penalty = 1;  ///< transformers': on the tokens of the prompt and the output
-  double presence_penalty = 0;    ///< OpenAI's: on the tokens of the output
-  double frequency_penalty = 0;
+  std::optional<double> temperature{};  ///< 0 is greedy; 0.7 if the model has none, and 0 with beams
+  std::optional<int64_t> top_k{};       ///< 0 for no limit
+  std::optional<double> top_p{};
+  std::optional<double> min_p{};
+  std::optional<double> repetition_penalty{};  ///< transformers': on the tokens of the prompt and the output
+  std::optional<double> presence_penalty{};    ///< OpenAI's: on the tokens of the output
+  std::optional<double> frequency_penalty{};
   uint64_t seed = 0;
-  int64_t beams = 1;          ///< up to 16; the output of a search comes in one chunk
-  double length_penalty = 1;  ///< higher values favour longer beams
+  int64_t beams = 1;                       ///< up to 16; the output of a search comes in one chunk
+  std::optional<double> length_penalty{};  ///< higher values favour longer beams; the model's, or else 1
   bool prompt_logprobs = false;
   /// Gets the output as it comes, on the caller's thread. Returning false cancels the rest.
   std::function<bool(const Chunk&)> on_chunk{};

@@ -15,7 +15,7 @@ struct LoadOptions {
   std::optional<int64_t> context{};        ///< the most tokens of a prompt and its output; by default the model's
   std::optional<int64_t> cache_tokens{};   ///< by default up to most of a GPU's free memory
   std::optional<int64_t> max_sequences{};  ///< that run at once; each beam is one
-  Flags flags{};                           ///< any others under "FP8" and "Engine" in `octavo generate --help`
+  Flags flags{};  ///< `generation-config`, and those under "FP8" and "Engine" in `generate --help`
 };
 
 struct ModelInfo {
@@ -48,6 +48,7 @@ class Model {
   /// In order. None runs if one is refused.
   std::vector<Completion> generate_batch(const std::vector<Request>& requests);
 
+  /// A sentence that fails in a second search too brings a TranslationError, once all the others are translated.
   Translation translate(std::string_view text, const TranslateOptions& options = {});
   /// In order.
   std::vector<Translation> translate_batch(const std::vector<std::string>& texts, const TranslateOptions& options = {});

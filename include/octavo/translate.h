@@ -3,6 +3,7 @@
 // What Model::translate takes and gives.
 
 #include <cstdint>
+#include <memory>
 
 #include "octavo/base.h"
 
@@ -38,6 +39,19 @@ struct Translation {
   int64_t divided = 0;  ///< pieces that were too long for the model, and were translated in parts
   int64_t unended = 0;  ///< pieces whose translation reached its length limit
   int64_t omitted = 0;  ///< pieces for which the model wrote nothing
+};
+
+/// Some translation has `unended` or `omitted` pieces. The model stays usable.
+class TranslationError : public Error {
+ public:
+  TranslationError(const std::string& message, std::vector<Translation> translations)
+      : Error(message), translations_(std::make_shared<std::vector<Translation>>(std::move(translations))) {}
+
+  /// Of all the call's texts, in order. A failed piece stands as the model wrote it.
+  const std::vector<Translation>& translations() const { return *translations_; }
+
+ private:
+  std::shared_ptr<const std::vector<Translation>> translations_;  ///< so that copying the error cannot throw
 };
 
 }  // namespace octavo::v1

@@ -19,10 +19,10 @@ Pointer = ctypes.c_void_p
 
 _LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING)  # of each LineKind
 _OWN_OPTIONS = {name.replace("_", "-"): name for name in LoadOptions.__annotations__.keys() - {"flags", "on_log"}}
-_OTHER_FLAGS = ("step-tokens", "share-prefixes", "draft-tokens", "draft")
+_OTHER_FLAGS = ("step-tokens", "share-prefixes", "draft-tokens", "draft", "generation-config")
 _ARGUMENTS = _OWN_OPTIONS | {flag: f"flags[{flag!r}]" for flag in _OTHER_FLAGS}
 # A command in backticks keeps its flags, and a path its dashes.
-_FLAG = re.compile(rf"`[^`]*`|(?<![^ (])--({'|'.join(_ARGUMENTS)})(?![\w/-])(?: (auto|cpu|cuda|fp8|bf16|fp32)\b)?")
+_FLAG = re.compile(rf"`[^`]*`|(?<![^ (])--({'|'.join(_ARGUMENTS)})(?![\w/-])(?: (auto|cpu|cuda|fp8|bf16|fp32|off)\b)?")
 
 
 def in_python_terms(message: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any, Self, Unpack
 from . import _requests
 from ._engine import Engine
 from ._options import GenerateOptions, LoadOptions, TranslateOptions
-from ._results import Chunk, Completion, ModelInfo, Translation
+from ._results import Chunk, Completion, ModelInfo, Translation, TranslationError
 
 Prompt = str | Sequence[int] | Sequence[Mapping[str, Any]]
 
@@ -54,7 +54,8 @@ class Model:
         frequency_penalty, seed, beams, length_penalty, prompt_logprobs, chat_variables and on_chunk. The last gets the
         output as it comes, on the caller's thread, and cancels the rest by returning False.
 
-        By default it gives 128 tokens at temperature 0.7 from seed 0, and so repeats. seed=None draws a fresh seed.
+        By default it gives 128 tokens from seed 0, and so repeats. seed=None draws a fresh seed. Sampling is as in the
+        model's generation_config.json, or else at temperature 0.7.
         """
         return self.generate_batch([prompt], **options)[0]
 
@@ -72,7 +73,8 @@ class Model:
     def translate(self, text: str, **options: Unpack[TranslateOptions]) -> Translation:
         """Translates a text of any number of lines, and keeps its white space.
 
-        The options are source, target, splitting, beams and length_penalty.
+        The options are source, target, splitting, beams and length_penalty. A sentence that fails in a second search
+        too raises TranslationError, once all the others are translated.
         """
         return self.translate_batch([text], **options)[0]
 
@@ -81,7 +83,11 @@ class Model:
         arguments = _requests.options(options, TranslateOptions)
         listed = _requests.items("texts", texts, "a list of texts")
         arguments["texts"] = [_requests.text("a text", text) for text in listed]
-        return [Translation(**fields) for fields in self._engine.run("translate", arguments)]
+        result = self._engine.run("translate", arguments)
+        translations = [Translation(**fields) for fields in result["translations"]]
+        if "error" in result:
+            raise TranslationError(result["error"], translations)
+        return translations
 
     def close(self) -> None:
         """Frees the model's memory, once any call under way has ended."""

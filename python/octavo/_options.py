@@ -24,15 +24,15 @@ class GenerateOptions(TypedDict, total=False):
     max_tokens: int
     stop: str | Sequence[str] | None
     temperature: float | None
-    top_k: int
-    top_p: float
-    min_p: float
-    repetition_penalty: float
-    presence_penalty: float
-    frequency_penalty: float
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    repetition_penalty: float | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
     seed: int | None
     beams: int
-    length_penalty: float
+    length_penalty: float | None
     prompt_logprobs: bool
     chat_variables: Mapping[str, Any] | None
     on_chunk: Callable[[Chunk], object] | None

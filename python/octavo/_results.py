@@ -1,7 +1,10 @@
 """What a Model gives."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
+
+from ._native import Error
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,3 +52,11 @@ class Translation:
     divided: int
     unended: int
     omitted: int
+
+
+class TranslationError(Error):
+    """Some translation has `unended` or `omitted` sentences. `translations` has those of all the call's texts."""
+
+    def __init__(self, message: str, translations: Sequence[Translation] = ()) -> None:
+        super().__init__(message)
+        self.translations = list(translations)

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "api/boundary.h"
 #include "api/requests.h"
@@ -33,6 +34,7 @@ struct LoadFlags {
 
   cli::Flags flags{"generate", "", ""};
   cli::TrainedModel model{flags};
+  cli::GenerationConfigFlag generation{flags};
   EngineSettings engine;
 };
 
@@ -47,6 +49,23 @@ void for_item(std::string_view noun, size_t index, size_t count, const Work& wor
   }
 }
 
+/// Outside `guarded`, which knows only the private errors.
+std::vector<Translation> unless_failed(std::vector<Translation> translations) {
+  std::vector<int64_t> failed;
+  Translated all;
+  for (size_t index = 0; index < translations.size(); ++index) {
+    const Translation& one = translations[index];
+    if (one.unended + one.omitted > 0) failed.push_back(static_cast<int64_t>(index) + 1);
+    all.unended += one.unended;
+    all.omitted += one.omitted;
+  }
+  if (failed.empty()) return translations;
+  const std::string message =
+      fmt::format("{} {} of {} failed, in a second search too: {}. The error holds all the translations",
+                  failed.size() > 1 ? "texts" : "text", list_numbers(failed), translations.size(), all.why_failed());
+  throw TranslationError(message, std::move(translations));
+}
+
 }  // namespace
 
 class [[gnu::visibility("hidden")]] Model::State {
@@ -54,6 +73,7 @@ class [[gnu::visibility("hidden")]] Model::State {
   explicit State(LoadFlags && load)
       : folder_(load.model.open_folder()),
         prompter_(folder_),
+        generation_(load.generation.open(folder_, load.engine)),
         backend_(load.model.open_device()),
         engine_(*backend_, folder_, load.model.precision().numerics(), load.engine),
         info_{.device = backend_->info().name,
@@ -73,10 +93,12 @@ class [[gnu::visibility("hidden")]] Model::State {
     std::vector<TextRequest> started;
     std::vector<Completion> completions(requests.size());
     for (size_t index = 0; index < requests.size(); ++index) {
-      for_item("request", index, requests.size(),
-               [&] { started.push_back(api::start_request(requests[index], prompter_, engine_.limits())); });
+      for_item("request", index, requests.size(), [&] {
+        started.push_back(api::start_request(requests[index], prompter_, generation_, engine_.limits()));
+      });
       completions[index].prompt_ids = started.back().request.prompt;
     }
+    if (!started.empty() && !std::exchange(has_announced_, true)) generation_.announce(started.front().request);
     size_t next = 0;
     for (Generation& result : octavo::generate(engine_, std::move(started))) {
       api::fill_in(completions[next++], std::move(result));
@@ -128,6 +150,8 @@ class [[gnu::visibility("hidden")]] Model::State {
 
   ModelFolder folder_;
   Prompter prompter_;
+  GenerationConfig generation_;
+  bool has_announced_ = false;
   std::unique_ptr<Backend> backend_;
   Engine engine_;
   ModelInfo info_;
@@ -169,12 +193,12 @@ std::vector<Completion> Model::generate_batch(const std::vector<Request>& reques
 }
 
 Translation Model::translate(std::string_view text, const TranslateOptions& options) {
-  return api::guarded([&] { return std::move(state().translate<std::string_view>({&text, 1}, options).front()); });
+  return unless_failed(api::guarded([&] { return state().translate<std::string_view>({&text, 1}, options); })).front();
 }
 
 std::vector<Translation> Model::translate_batch(const std::vector<std::string>& texts,
                                                 const TranslateOptions& options) {
-  return api::guarded([&] { return state().translate<std::string>(texts, options); });
+  return unless_failed(api::guarded([&] { return state().translate<std::string>(texts, options); }));
 }
 
 }  // namespace octavo::v1

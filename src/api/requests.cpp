@@ -37,21 +37,23 @@ Splitting to_private(v1::Splitting splitting) {
 
 }  // namespace
 
-TextRequest start_request(const v1::Request& asked, const Prompter& prompter, const RequestLimits& limits) {
+TextRequest start_request(const v1::Request& asked, const Prompter& prompter, const GenerationConfig& generation,
+                          const RequestLimits& limits) {
   const v1::GenerateOptions& options = asked.options;
   if (std::ranges::any_of(options.stop, &std::string::empty)) reject("a stop text is empty; leave it out");
   Request request = request_for(asked.prompt, prompter);
   request.max_tokens = options.max_tokens;
-  request.sampling = {.temperature = options.temperature.value_or(usual_temperature(options.beams)),
-                      .top_k = options.top_k,
-                      .top_p = options.top_p,
-                      .min_p = options.min_p,
-                      .repetition_penalty = options.repetition_penalty,
-                      .presence_penalty = options.presence_penalty,
-                      .frequency_penalty = options.frequency_penalty,
-                      .seed = options.seed};
+  request.sampling.seed = options.seed;
   request.beams = options.beams;
-  request.length_penalty = options.length_penalty;
+  generation.apply({.temperature = options.temperature,
+                    .top_k = options.top_k,
+                    .top_p = options.top_p,
+                    .min_p = options.min_p,
+                    .repetition_penalty = options.repetition_penalty,
+                    .presence_penalty = options.presence_penalty,
+                    .frequency_penalty = options.frequency_penalty,
+                    .length_penalty = options.length_penalty},
+                   kUsualTemperature, request);
   request.score_prompt = options.prompt_logprobs;
   fit_to_context(request, limits);
   limits.check(request);

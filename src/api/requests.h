@@ -10,7 +10,8 @@
 namespace octavo::api {
 
 /// Refuses what the engine would. Keeps a reference to the request's callback.
-TextRequest start_request(const v1::Request& asked, const Prompter& prompter, const RequestLimits& limits);
+TextRequest start_request(const v1::Request& asked, const Prompter& prompter, const GenerationConfig& generation,
+                          const RequestLimits& limits);
 
 /// All but the prompt's ids.
 void fill_in(v1::Completion& completion, Generation result);

@@ -24,4 +24,15 @@ void add_engine_flags(Flags& flags, EngineSettings& settings) {
   flags.needs("draft-tokens", "draft");
 }
 
+GenerationConfigFlag::GenerationConfigFlag(Flags& flags) {
+  flags.choice("generation-config", is_on_, {{"on", true}, {"off", false}},
+               "Take the sampling settings that are not given from the model's generation_config.json");
+}
+
+GenerationConfig GenerationConfigFlag::open(const ModelFolder& folder, EngineSettings& settings) const {
+  GenerationConfig config = is_on_ ? GenerationConfig(folder) : GenerationConfig();
+  settings.suppressed = config.suppressed();
+  return config;
+}
+
 }  // namespace octavo::cli

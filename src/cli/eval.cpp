@@ -43,6 +43,8 @@ nlohmann::ordered_json to_json(const TranslationQuality& quality) {
   json["divided"] = quality.divided;
   json["unended"] = quality.unended;
   json["omitted"] = quality.omitted;
+  json["retried"] = quality.retried;
+  json["failed_lines"] = quality.failed;
   for (const auto& [pair, scores] : quality.pairs) {
     Fields fields = fields_of(scores);
     fields.insert(fields.begin(), {{"from", pair.from}, {"to", pair.to}});

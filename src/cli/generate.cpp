@@ -18,7 +18,6 @@ namespace {
 
 struct GenerateFlags {
   explicit GenerateFlags(Flags& flags) {
-    Sampling& sampling = wanted.sampling;
     flags.text("prompt", prompt, "The text to continue, taken as it is");
     flags.toggle("chat", chat, "Answer the prompt through the model's chat template; with none, chat line by line");
     flags.text("system", system, "With --chat, the system message");
@@ -27,18 +26,21 @@ struct GenerateFlags {
     flags.texts("stop", stop, "End just before any of these texts");
     flags.toggle("prompt-logprobs", wanted.score_prompt, "With --json, also score the prompt from its second token on");
     flags.section("Decoding");
-    flags.real("temperature", sampling.temperature, {0, 1e6}, "0 is greedy");
-    flags.integer("top-k", sampling.top_k, {0, INT32_MAX}, "Draw among this many likeliest tokens; 0 for all");
-    flags.real("top-p", sampling.top_p, {0, 1}, "Draw among the likeliest tokens that hold this much probability");
-    flags.real("min-p", sampling.min_p, {0, 1}, "Draw among the tokens that are at least this likely beside the best");
-    flags.real("repetition-penalty", sampling.repetition_penalty, {1e-3, 1e3},
+    flags.real("temperature", decoding.temperature, {0, kHighestTemperature},
+               "0 is greedy; by default the model's, or else 0.7");
+    flags.integer("top-k", decoding.top_k, {0, INT32_MAX}, "Draw among this many likeliest tokens; 0 for all");
+    flags.real("top-p", decoding.top_p, {0, 1}, "Draw among the likeliest tokens that hold this much probability");
+    flags.real("min-p", decoding.min_p, {0, 1}, "Draw among the tokens that are at least this likely beside the best");
+    flags.real("repetition-penalty", decoding.repetition_penalty, {1 / kMostPenalty, kMostPenalty},
                "Above 1, weakens the tokens of the prompt and the output");
-    flags.real("presence-penalty", sampling.presence_penalty, {-1e3, 1e3}, "Off the logit of each token in the output");
-    flags.real("frequency-penalty", sampling.frequency_penalty, {-1e3, 1e3},
+    flags.real("presence-penalty", decoding.presence_penalty, {-kMostPenalty, kMostPenalty},
+               "Off the logit of each token in the output");
+    flags.real("frequency-penalty", decoding.frequency_penalty, {-kMostPenalty, kMostPenalty},
                "The same, for each time that it is there");
     flags.integer("seed", seed, kSeeds, "Of the draws");
     flags.integer("beams", wanted.beams, {1, kMostBeams}, "Search with this many beams, in place of drawing");
-    flags.real("length-penalty", wanted.length_penalty, {-10, 10}, "Higher values favour longer beams");
+    flags.real("length-penalty", decoding.length_penalty, {-kMostLengthPenalty, kMostLengthPenalty},
+               "Higher values favour longer beams");
   }
 
   /// `start`, with these settings.
@@ -56,7 +58,8 @@ struct GenerateFlags {
   std::optional<int64_t> max_tokens;
   std::vector<std::string> stop;
   int64_t seed = 0;
-  Request wanted{.sampling = {.temperature = usual_temperature(1)}};
+  DecodingOptions decoding;
+  Request wanted;
 };
 
 /// The context that holds the request, or as much of it as the model can. A length that nobody asked for gives way.
@@ -142,6 +145,7 @@ int generate_command(Arguments arguments) {
   Flags flags("generate", "Continue a text, answer a message, or chat.",
               "octavo generate --model runs/books --prompt \"It was a dark\"");
   GenerateFlags options(flags);
+  GenerationConfigFlag generation_flag(flags);
   TrainedModel model(flags);
   EngineSettings settings;
   add_engine_flags(flags, settings);
@@ -149,7 +153,6 @@ int generate_command(Arguments arguments) {
   if (flags.given("system") && !options.chat) reject("--system is a message of a chat; add --chat");
   const bool by_lines = options.chat && !flags.given("prompt");
   options.wanted.max_tokens = options.max_tokens.value_or(by_lines ? 1024 : 128);
-  if (!flags.given("temperature")) options.wanted.sampling.temperature = usual_temperature(options.wanted.beams);
   if (!options.chat && !flags.given("prompt")) {
     note("With no --prompt the model starts a text of its own; standard input is not read.");
   }
@@ -158,6 +161,9 @@ int generate_command(Arguments arguments) {
   }
 
   const ModelFolder folder = model.open_folder();
+  const GenerationConfig generation = generation_flag.open(folder, settings);
+  generation.apply(options.decoding, kUsualTemperature, options.wanted);
+  generation.announce(options.wanted);
   const Prompter prompter(folder);
   Conversation conversation(prompter, flags.given("system") ? std::optional(options.system) : std::nullopt);
   // With no prompt yet, this shows that the model can chat.

@@ -19,12 +19,23 @@
 namespace octavo::cli {
 namespace {
 
-void add_server_flags(Flags& flags, serve::ServerSettings& server) {
+struct KeyFlags {
+  std::string key;
+  std::filesystem::path file;
+};
+
+void add_server_flags(Flags& flags, serve::ServerSettings& server, KeyFlags& keys) {
   flags.text("host", server.host, "The address to listen on; 0.0.0.0 for all").placeholder = "ADDRESS";
   flags.integer("port", server.port, {0, 65535}, "0 takes a free one");
-  flags.text("api-key", server.key, "What clients must send; by default $OCTAVO_API_KEY").placeholder = "KEY";
-  flags.integer("max-queue", server.most_waiting, kSizes, "With so many choices and sentences waiting, answer 429");
-  flags.integer("timeout", server.timeout, {1, 86400}, "Seconds after which an idle or stalled connection is closed");
+  flags.text("api-key", keys.key, "What clients must send; by default $OCTAVO_API_KEY").placeholder = "KEY";
+  flags.path("api-keys", keys.file, "A line for each client: its name and its key").placeholder = "FILE";
+  flags.rivals("api-key", "api-keys");
+  flags.toggle("share-across-clients", server.shares_across_clients,
+               "Let all clients share cached prefixes, and so learn whether another has sent one");
+  flags.integer("max-queue", server.most_waiting, kSizes,
+                "With so many choices and sentences waiting, answer 429 to those past their share");
+  flags.integer("timeout", server.timeout, {1, 86400},
+                "Seconds after which an idle, stalled or trickling connection is closed");
 }
 
 /// The last part of --model, so that clients learn no path.
@@ -44,7 +55,7 @@ std::optional<serve::Listener> open_listener(const serve::ServerSettings& server
     return {};
   }
   serve::Listener listener(server.host, server.port);
-  if (!listener.is_loopback() && server.key.empty()) {
+  if (!listener.is_loopback() && server.keys.empty()) {
     warn("there is no key, so anyone who can reach {} can use the model; set OCTAVO_API_KEY", listener.url());
   }
   return listener;
@@ -62,8 +73,10 @@ int run(Arguments arguments) {
   TranslateOptions search;
   Flags flags("serve", "Serve a model over HTTP, with OpenAI's and DeepL's protocols and a page to try it.",
               "octavo serve --model runs/en-de --port 8000");
-  add_server_flags(flags, server);
+  KeyFlags keys;
+  add_server_flags(flags, server, keys);
   flags.text("name", name, "What clients see the model as; by default the last part of --model");
+  GenerationConfigFlag generation(flags);
   TrainedModel trained(flags);
   EngineSettings settings;
   add_engine_flags(flags, settings);
@@ -73,7 +86,10 @@ int run(Arguments arguments) {
   add_layout_flags(flags, layout);
   if (!flags.parse(arguments)) return 0;
   if (const std::optional<int> status = launch_ranks(layout, Stopping::gently)) return *status;
-  server.key = chosen_api_key(flags.given("api-key") ? std::optional(server.key) : std::nullopt);
+  if (world().leads()) {
+    server.keys = chosen_api_keys(flags.given("api-keys") ? std::optional(keys.file) : std::nullopt,
+                                  flags.given("api-key") ? std::optional(keys.key) : std::nullopt);
+  }
   flags.require("model");
   check_beams(search, settings);
 
@@ -85,6 +101,7 @@ int run(Arguments arguments) {
   }
   serve::ServedModel model{.name = name.empty() ? usual_name(flags) : name,
                            .prompter = Prompter(folder),
+                           .generation = generation.open(folder, settings),
                            .search = search,
                            .loaded = std::time(nullptr)};
 
@@ -98,6 +115,9 @@ int run(Arguments arguments) {
   if (translates) model.translator.emplace(folder, model.limits);
   pool_engines(engine, mesh, [&](RequestRunner& all) {
     note("Cache: {}", all.describe());
+    Request usual;
+    model.generation.apply({}, serve::kProtocolTemperature, usual);
+    model.generation.announce(usual);
     const std::string ready = ready_text(listener.value(), model.name, flags.json());
     serve::run_server(all, model, std::move(*listener), server, [&] { print(ready); });
   });

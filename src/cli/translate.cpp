@@ -32,13 +32,15 @@ class JsonStream {
       if (result.divided > 0) add_line_to(divided_);
       if (result.unended > 0) add_line_to(unended_);
       if (result.omitted > 0) add_line_to(omitted_);
+      if (result.failed()) add_line_to(failed_);
     }
     print_in_passing(text);
   }
 
   void close(const Fields& others, bool finished) const {
-    std::string text = fmt::format(R"(],"divided_lines":[{}],"unended_lines":[{}],"omitted_lines":[{}],"finished":{})",
-                                   divided_, unended_, omitted_, finished);
+    std::string text = fmt::format(
+        R"(],"divided_lines":[{}],"unended_lines":[{}],"omitted_lines":[{}],"failed_lines":[{}],"finished":{})",
+        divided_, unended_, omitted_, failed_, finished);
     for (const auto& [name, value] : others) text += fmt::format(R"(,"{}":{})", name, json_text(value));
     print(text + "}\n");
   }
@@ -50,6 +52,7 @@ class JsonStream {
   std::string divided_;
   std::string unended_;
   std::string omitted_;
+  std::string failed_;
 };
 
 LanguagePair choose_pair(const ModelFolder& folder, const LanguagePair& asked) {
@@ -61,9 +64,9 @@ LanguagePair choose_pair(const ModelFolder& folder, const LanguagePair& asked) {
   }
 }
 
-/// `others` are for the JSON.
-void translate_input(RequestRunner& engine, const Translator& translator, const TranslateOptions& options, bool as_json,
-                     const Fields& others) {
+/// `others` are for the JSON. Returns the lines that failed.
+std::vector<int64_t> translate_input(RequestRunner& engine, const Translator& translator,
+                                     const TranslateOptions& options, bool as_json, const Fields& others) {
   LineStream input(STDIN_FILENO, "standard input");
   TranslationQueue queue(engine, translator);
   const bool is_typed = isatty(STDIN_FILENO) != 0;
@@ -71,18 +74,17 @@ void translate_input(RequestRunner& engine, const Translator& translator, const 
        translator.translation().name_of(options.pair.to), is_typed ? " Type a line, and end with Ctrl-D." : "");
 
   const bool shows_progress = !is_typed && isatty(STDOUT_FILENO) == 0;
-  if (!as_json) {
-    translate_lines(input, queue, options, {print_lines, shows_progress});
-    return;
-  }
+  if (!as_json) return translate_lines(input, queue, options, {print_lines, shows_progress});
   JsonStream stream;
+  std::vector<int64_t> failed;
   try {
-    translate_lines(input, queue, options, {[&](auto results) { stream.add(results); }, shows_progress});
+    failed = translate_lines(input, queue, options, {[&](auto results) { stream.add(results); }, shows_progress});
   } catch (const Error&) {
     stream.close(others, false);
     throw;
   }
   stream.close(others, true);
+  return failed;
 }
 
 }  // namespace
@@ -116,9 +118,16 @@ int translate_command(Arguments arguments) {
                       {"to", options.pair.to},
                       {"device", backend->info().name},
                       {"precision", std::string(name_of(model.precision().compute))}};
+  std::vector<int64_t> failed;
   pool_engines(engine, mesh,
-               [&](RequestRunner& all) { translate_input(all, translator, options, flags.json(), others); });
-  return 0;
+               [&](RequestRunner& all) { failed = translate_input(all, translator, options, flags.json(), others); });
+  if (failed.empty()) return 0;
+  // Not thrown, which would end the other ranks and mpirun before all the output had passed through it.
+  note(
+      "error: the translation of {} failed, in a second search too: {}. All other lines are written; reword these, or "
+      "train the model further",
+      format_count(failed.size(), "line"), list_numbers(failed));
+  return 1;
 }
 
 }  // namespace octavo::cli

@@ -20,6 +20,7 @@ struct EngineSettings {
   bool share_prefixes = true;
   std::filesystem::path draft;  ///< optional: a small model that proposes tokens
   int64_t draft_tokens = 3;     ///< that it proposes at once
+  SuppressedTokens suppressed;
 };
 
 /// A model that is being trained on the same device.

@@ -41,6 +41,8 @@ EngineShape EngineShape::choose(const ModelConfig& config, const Numerics& numer
                     {.tokens = std::min(tokens, sequences * context),
                      .sequences = sequences,
                      .proposals = settings.draft.empty() ? 0 : settings.draft_tokens}};
+  shape.suppressed = settings.suppressed.ids;
+  shape.requests.suppressed = settings.suppressed.counts();
   set_pages(shape, settings.cache_tokens ? pages_for(*settings.cache_tokens) : sequences * pages_for(context));
   if (settings.context && shape.requests.context < context) {
     reject("a cache of {} tokens cannot hold a context of {}; raise --cache-tokens", *settings.cache_tokens, context);

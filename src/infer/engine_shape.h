@@ -10,6 +10,7 @@ struct EngineShape {
   DType cache = DType::bf16;
   RequestLimits requests;
   StepLimits steps;
+  std::vector<int32_t> suppressed;
 
   /// With the cache as large as it is worth making.
   static EngineShape choose(const ModelConfig& config, const Numerics& numerics, const EngineSettings& settings,

@@ -3,12 +3,13 @@
 #include <functional>
 
 #include "infer/engine.h"
+#include "infer/generation_config.h"
 #include "infer/output_text.h"
 
 namespace octavo {
 
-/// Where the user sets none.
-constexpr double usual_temperature(int64_t beams) { return beams > 1 ? 0 : 0.7; }
+/// Where neither the user nor the model sets one.
+constexpr double kUsualTemperature = 0.7;
 
 /// Lowers `max_tokens` to the room that there is, with a warning.
 void fit_to_context(Request& request, const RequestLimits& limits);

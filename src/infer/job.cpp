@@ -23,15 +23,17 @@ Draw draw_of(const Request& request) {
 
 }  // namespace
 
-Job::Job(RequestId id, Request request, PagePool& pool, int64_t vocabulary)
+Job::Job(RequestId id, Request request, PagePool& pool, const RequestLimits& limits)
     : id_(id),
       request_(std::move(request)),
       draw_(draw_of(request_)),
+      suppressed_(request_.suppresses ? limits.suppressed : SuppressedCounts()),
+      vocabulary_(limits.vocabulary),
       scored_(request_.score_prompt ? 0 : prompt_length() - 1) {
-  sequences_.emplace_back(pool, request_.prompt);
+  sequences_.emplace_back(pool, request_.prompt, request_.sender.cache_scope);
   if (request_.beams == 1) return;
   search_.emplace(request_);
-  draw_.alternatives = static_cast<int32_t>(std::min({search_->candidates(), kMostCandidates, vocabulary}));
+  draw_.alternatives = static_cast<int32_t>(std::min(search_->candidates(), kMostCandidates));
 }
 
 int64_t Job::pages_held() const {
@@ -45,6 +47,16 @@ int64_t Job::pages_held() const {
     held += std::ssize(pages) - shared;
   }
   return held;
+}
+
+int64_t Job::unread() const {
+  int64_t tokens = 0;
+  for (const Sequence& sequence : sequences_) tokens += sequence.length() - sequence.cached();
+  return tokens;
+}
+
+bool Job::decodes() const {
+  return std::ranges::all_of(sequences_, [](const Sequence& one) { return one.length() - one.cached() <= 1; });
 }
 
 void Job::reuse_prefix() {
@@ -70,9 +82,9 @@ void Job::choose_counts(int64_t room, int64_t proposals) {
     counts_.push_back(waits || has_all ? 0 : std::min(sequence.length() - sequence.cached(), room));
     room -= counts_.back();
   }
-  const bool decodes =
+  const bool guesses =
       !search_ && counts_[0] == 1 && first.cached() >= prompt_length() && first.cached() + 1 == first.length();
-  proposals_ = decodes ? std::min({proposals, room, prompt_length() + most_tokens() - first.length() - 1}) : 0;
+  proposals_ = guesses ? std::min({proposals, room, prompt_length() + most_tokens() - first.length() - 1}) : 0;
   counts_[0] += proposals_;
 }
 
@@ -132,6 +144,8 @@ void Job::add_draws(StepPlan& plan, std::vector<Ticket>& tickets, int32_t index)
     draw.table = span.table;
     draw.length = static_cast<int32_t>(length);
     draw.forced = forced;
+    if (forced < 0) draw.suppressed = length == prompt_length() ? suppressed_.at_first : suppressed_.always;
+    draw.alternatives = static_cast<int32_t>(std::min<int64_t>(draw.alternatives, vocabulary_ - draw.suppressed));
     draw.first_alternative = std::exchange(plan.alternatives, plan.alternatives + draw.alternatives);
     plan.draw_tokens.push_back(span.first + draw.length - 1 - span.position);
     tickets.push_back({epoch_, index, draw.first_alternative, draw.alternatives, forced >= 0,

@@ -3,6 +3,7 @@
 #include "infer/beam_search.h"
 #include "infer/sequence.h"
 #include "infer/step_plan.h"
+#include "infer/turns.h"
 
 namespace octavo {
 
@@ -19,9 +20,11 @@ class Job {
     int32_t proposal;  ///< where in the plan's tokens a draft model's guess at this draw lies; −1 for none
   };
 
-  Job(RequestId id, Request request, PagePool& pool, int64_t vocabulary);
+  Job(RequestId id, Request request, PagePool& pool, const RequestLimits& limits);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
+
+  Standing standing;
 
   RequestId id() const { return id_; }
   const Request& request() const { return request_; }
@@ -30,6 +33,14 @@ class Job {
   const std::vector<Sequence>& sequences() const { return sequences_; }
   /// Each once, however many of its beams share it.
   int64_t pages_held() const;
+  /// The tokens of all its sequences that no step has read or will.
+  int64_t unread() const;
+  /// Whether no sequence has more than one of those.
+  bool decodes() const;
+  /// The most pages that its next step could list.
+  int64_t most_listed(int64_t proposals) const {
+    return request_.beams * pages_for(sequences_.front().length() + proposals);
+  }
 
   /// Takes what it can of the published pages.
   void reuse_prefix();
@@ -61,6 +72,8 @@ class Job {
   RequestId id_;
   Request request_;
   Draw draw_;  ///< what all its draws have in common
+  SuppressedCounts suppressed_;
+  int64_t vocabulary_;
   std::vector<Sequence> sequences_;
   std::optional<BeamSearch> search_;
   std::vector<int64_t> counts_;

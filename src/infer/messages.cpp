@@ -10,8 +10,8 @@ namespace {
 
 // A structured binding stops compiling when its type gains a field, so that none can be left behind.
 auto members(Request& request) {
-  auto& [prompt, most, ends, sampling, beams, penalty, alternatives, scores] = request;
-  return std::tie(prompt, most, ends, sampling, beams, penalty, alternatives, scores);
+  auto& [prompt, most, ends, sampling, beams, penalty, alternatives, scores, suppresses, sender] = request;
+  return std::tie(prompt, most, ends, sampling, beams, penalty, alternatives, scores, suppresses, sender);
 }
 
 auto members(Update& update) {

@@ -42,6 +42,11 @@ void PageForecast::add(const Job& job) {
   });
 }
 
+void PageForecast::remove(const Job& job) {
+  room_ -= job.pages_held();
+  for_each_period(job, [&](int64_t period, int64_t pages) { needs_[period] -= pages; });
+}
+
 bool PageForecast::try_add(const Job& job, int64_t shared) {
   bool fits = true;
   for_each_period(job, [&](int64_t period, int64_t pages) {

@@ -13,6 +13,9 @@ class PageForecast {
 
   /// Adds a job if the pool could hold it at every time. `shared` of its pages are ones that others already hold.
   bool try_add(const Job& job, int64_t shared);
+  /// Call it before the job gives up its pages, and then `add_room` with those that became free.
+  void remove(const Job& job);
+  void add_room(int64_t pages) { room_ += pages; }
 
  private:
   void add(const Job& job);

@@ -11,8 +11,11 @@
 
 namespace octavo {
 
-/// Stands for the tokens of some whole pages at the start of a sequence. Zero is the empty one, and none is reused.
+/// Stands for the tokens of some whole pages at the start of a sequence. None is reused.
 using PrefixId = uint64_t;
+
+/// Each scope has its own, so no prefix of one continues in another. The pool's own ids never reach the top bit.
+constexpr PrefixId empty_prefix(uint64_t scope) { return scope | uint64_t{1} << 63; }
 
 /// Counts who holds each page of the cache. A full page that nobody holds keeps its contents, for a sequence that
 /// starts alike, until it is the least recently used and its room is needed.

@@ -54,7 +54,9 @@ PlacedModel::PlacedModel(Backend& backend, const ModelSource& source, const Engi
       cached_(source.cached_config()),
       model_(options_for(source, shape, mesh_), memory),
       cache_(memory[Use::cache], cached_, shape.cache, shape.requests.cache_pages),
-      runner_(backend, model_, cache_, shape.steps, memory[Use::activations]) {}
+      suppressed_(shape.suppressed),
+      placed_suppressed_(memory[Use::activations].vector(DType::i32, std::ssize(suppressed_)).as<int32_t>()),
+      runner_(backend, model_, cache_, shape.steps, memory[Use::activations], placed_suppressed_) {}
 
 PlacedModel::~PlacedModel() {
   try {
@@ -73,6 +75,7 @@ void PlacedModel::plan(const ModelSource& source) const {
 
 void PlacedModel::load(const ModelSource& source) const {
   model_.start(backend_);
+  if (!suppressed_.empty()) backend_.upload<int32_t>(suppressed_, placed_suppressed_);
   if (source.folder) {
     source.folder->load_weights(backend_, model_);
   } else if (!source.live) {

@@ -47,6 +47,8 @@ class PlacedModel {
   ModelConfig cached_;
   Model model_;
   Cache cache_;
+  std::vector<int32_t> suppressed_;
+  int32_t* placed_suppressed_;
   Runner runner_;
 };
 

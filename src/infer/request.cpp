@@ -16,18 +16,18 @@ void require_within(std::string_view name, double value, double lowest, double h
 }
 
 void check_sampling(const Sampling& sampling) {
-  require_within("temperature", sampling.temperature, 0, 1e6);
+  require_within("temperature", sampling.temperature, 0, kHighestTemperature);
   require_within("top_k", static_cast<double>(sampling.top_k), 0, INT32_MAX);
   require_within("top_p", sampling.top_p, 0, 1);
   require_within("min_p", sampling.min_p, 0, 1);
-  require_within("repetition_penalty", sampling.repetition_penalty, 1e-3, 1e3);
-  require_within("presence_penalty", sampling.presence_penalty, -1e3, 1e3);
-  require_within("frequency_penalty", sampling.frequency_penalty, -1e3, 1e3);
+  require_within("repetition_penalty", sampling.repetition_penalty, 1 / kMostPenalty, kMostPenalty);
+  require_within("presence_penalty", sampling.presence_penalty, -kMostPenalty, kMostPenalty);
+  require_within("frequency_penalty", sampling.frequency_penalty, -kMostPenalty, kMostPenalty);
 }
 
 void check_beams(const Request& request, int64_t most) {
   require_within("beams", static_cast<double>(request.beams), 1, static_cast<double>(most));
-  require_within("length_penalty", request.length_penalty, -10, 10);
+  require_within("length_penalty", request.length_penalty, -kMostLengthPenalty, kMostLengthPenalty);
   const bool plain = request.sampling.temperature == 0 && !request.sampling.has_penalties() &&
                      request.alternatives == 0 && !request.score_prompt;
   if (request.beams > 1 && !plain) {

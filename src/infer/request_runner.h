@@ -18,7 +18,7 @@ class RequestRunner {
   /// "1,024 tokens in FP8; ...": the cache and the limits.
   virtual std::string describe() const = 0;
 
-  /// Checks the request and queues it. An engine's requests start in the order in which they come.
+  /// Checks the request and queues it. Those of one sender start in the order in which they come.
   virtual RequestId add(Request request) = 0;
   /// Frees its pages, and it has no more updates. Does nothing to one that has finished.
   virtual void cancel(RequestId id) = 0;

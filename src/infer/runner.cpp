@@ -36,7 +36,8 @@ Tensor local_ids(const Context& context, const Tensor& ids, int64_t rows) {
 
 }  // namespace
 
-Runner::Runner(Backend& backend, const Model& model, const Cache& cache, const StepLimits& limits, Arena& arena)
+Runner::Runner(Backend& backend, const Model& model, const Cache& cache, const StepLimits& limits, Arena& arena,
+               const int32_t* suppressed)
     : backend_(backend),
       model_(model),
       cache_(cache),
@@ -45,7 +46,8 @@ Runner::Runner(Backend& backend, const Model& model, const Cache& cache, const S
       input_bytes_(bytes_of_input(largest_, limits)),
       input_(arena.bytes(input_bytes_)),
       chosen_(static_cast<Choice*>(arena.bytes(largest_.draws * (1 + kMostCandidates) * int64_t{sizeof(Choice)}))),
-      alternatives_(chosen_ + largest_.draws) {
+      alternatives_(chosen_ + largest_.draws),
+      suppressed_(suppressed) {
   if (arena.dry()) return;
   for (Staging& staging : stagings_) {
     staging.memory =
@@ -83,7 +85,8 @@ void Runner::forward(const StepInput& input) const {
     const Tensor logits =
         context.scratch.matrix(DType::f32, std::min(chunk, input.draw_rows.cols - first), vocabulary());
     decoder.predict(context, activations, input.draw_rows.slice_cols(first, logits.rows), logits);
-    context.run(Sample{logits, input.draws + first, input.page_lists, cache_.contents, chosen_ + first, alternatives_});
+    context.run(Sample{logits, input.draws + first, input.page_lists, cache_.contents, chosen_ + first, alternatives_,
+                       suppressed_});
   }
 }
 

@@ -12,8 +12,9 @@ namespace octavo {
 /// Runs planned steps on a device. One may be queued while the one before it runs.
 class Runner {
  public:
-  /// Keeps references to `backend`, `model` and `cache`.
-  Runner(Backend& backend, const Model& model, const Cache& cache, const StepLimits& limits, Arena& arena);
+  /// Keeps references to `backend`, `model` and `cache`. `suppressed` is that of Sample.
+  Runner(Backend& backend, const Model& model, const Cache& cache, const StepLimits& limits, Arena& arena,
+         const int32_t* suppressed = nullptr);
 
   /// On dry memory: enters in the plan the scratch space of any step.
   void plan() const;
@@ -46,6 +47,7 @@ class Runner {
   void* input_;
   Choice* chosen_;
   Choice* alternatives_;
+  const int32_t* suppressed_;
   std::array<Staging, 2> stagings_;
   std::map<StepShape, Backend::Work> graphs_;  ///< empty for a shape that has run only once
   int64_t launched_ = 0;

@@ -9,10 +9,13 @@
 
 namespace octavo {
 
+class PageForecast;
+
 /// Decides which tokens each step reads, and who holds which pages. It knows nothing of the model or the device.
 ///
-/// Jobs start in order, and the earlier ones come first in every step. When pages run out, the latest gives up its own
-/// and waits again. A step may be planned while the one before it still runs.
+/// Every job that decodes has its row in every step, and prompts share the other rows. Jobs start as the Turns say.
+/// When there is no room, the latest job of whoever holds the most gives up its pages and waits again. A step may be
+/// planned while the one before it still runs.
 class Scheduler {
  public:
   Scheduler(const RequestLimits& requests, const StepLimits& steps, bool share_prefixes);
@@ -37,23 +40,32 @@ class Scheduler {
     std::vector<Job::Ticket> tickets;
     std::vector<std::shared_ptr<Job>> jobs;
   };
+  struct Step;
 
-  void choose_step_size();
-  /// Adds what the step has room for. Returns false, and adds nothing, if pages are lacking.
-  bool try_run(const std::shared_ptr<Job>& job, StepPlan& plan, Tickets& tickets);
-  void preempt_latest();
-  void start_waiting(StepPlan& plan, Tickets& tickets);
+  Step open_step() const;
+  void read_prompts(Step& step, bool only_short);
+  void start_waiting(Step& step);
+  /// Takes the places of those who owe them, until the job fits. Returns whether it does.
+  bool make_room(Step& step, Job& job, std::optional<PageForecast>& forecast);
+  void decode(Step& step);
+
+  /// Adds up to so many of its tokens. Returns false, and adds nothing, if pages are lacking.
+  bool try_run(Step& step, const std::shared_ptr<Job>& job, int64_t tokens, int64_t proposals);
+  /// Of those that are not in the step yet, and that owe their place to `claimant` if there is one. May be null.
+  std::shared_ptr<Job> choose_victim(const Job* claimant) const;
+  void preempt(Step& step, const std::shared_ptr<Job>& job);
+  void forget_ended();
 
   RequestLimits requests_;
   StepLimits steps_;
   bool share_prefixes_;
   PagePool pool_;
   std::unordered_map<RequestId, std::shared_ptr<Job>> jobs_;
-  std::deque<std::shared_ptr<Job>> waiting_;
-  std::vector<std::shared_ptr<Job>> running_;
+  Turns turns_;
+  std::vector<std::shared_ptr<Job>> running_;  ///< in the order of their starts
+  int64_t ended_ = 0;                          ///< of those
   std::deque<Tickets> unanswered_;
-  int64_t step_tokens_ = 0;     ///< the most of the step that is being planned
-  int64_t step_proposals_ = 0;  ///< in one of its spans
+  int64_t plans_ = 0;
   RequestId last_id_ = 0;
   EngineLoad totals_;
 };

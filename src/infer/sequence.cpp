@@ -10,6 +10,7 @@ Sequence::Sequence(const Sequence& other)
       pages_(other.pages_),
       cached_(other.cached_),
       published_(other.published_),
+      empty_prefix_(other.empty_prefix_),
       prefix_(other.prefix_) {
   for (const int32_t page : pages_) pool_->hold(page);
 }
@@ -59,7 +60,7 @@ void Sequence::rewind(int64_t cached) {
 void Sequence::drop_pages() {
   rewind(0);
   published_ = 0;
-  prefix_ = 0;
+  prefix_ = empty_prefix_;
 }
 
 }  // namespace octavo

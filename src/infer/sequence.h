@@ -7,7 +7,9 @@ namespace octavo {
 /// A run of tokens, and the pages that it holds for their keys and values.
 class Sequence {
  public:
-  Sequence(PagePool& pool, std::vector<int32_t> first_tokens) : tokens(std::move(first_tokens)), pool_(&pool) {}
+  /// It reuses the pages of its own `scope` alone.
+  Sequence(PagePool& pool, std::vector<int32_t> first_tokens, uint64_t scope)
+      : tokens(std::move(first_tokens)), pool_(&pool), empty_prefix_(empty_prefix(scope)) {}
   /// Shares the pages.
   Sequence(const Sequence& other);
   Sequence(Sequence&&) = default;
@@ -49,7 +51,8 @@ class Sequence {
   std::vector<int32_t> pages_;
   int64_t cached_ = 0;
   int64_t published_ = 0;  ///< pages
-  PrefixId prefix_ = 0;    ///< of those
+  PrefixId empty_prefix_;
+  PrefixId prefix_ = empty_prefix_;  ///< of the published pages
 };
 
 }  // namespace octavo

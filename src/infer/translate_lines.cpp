@@ -11,7 +11,7 @@ class LineJob {
   LineJob(LineStream& input, TranslationQueue& queue, const TranslateOptions& options, const LineOutput& output)
       : input_(input), queue_(queue), options_(options), output_(output) {}
 
-  void run() {
+  std::vector<int64_t> run() {
     for (fill(); !queue_.empty(); fill()) {
       queue_.step();
       write_finished();
@@ -20,6 +20,7 @@ class LineJob {
     }
     progress_.finish(done_);
     if (refusal_) std::rethrow_exception(refusal_);
+    return std::move(failed_);
   }
 
  private:
@@ -61,10 +62,9 @@ class LineJob {
     shares_.pop_front();
     if (result.divided > 0)
       warn("{}: too long for the model, so it was translated in parts", input_.place(done_.lines));
-    if (result.unended > 0)
-      warn("{}: the translation reached its length limit without ending", input_.place(done_.lines));
-    if (result.omitted > 0)
-      warn("{}: the model wrote nothing for {}", input_.place(done_.lines), format_count(result.omitted, "sentence"));
+    if (!result.failed()) return;
+    warn("{}: {}", input_.place(done_.lines), result.why_failed());
+    failed_.push_back(done_.lines);
   }
 
   LineStream& input_;
@@ -72,6 +72,7 @@ class LineJob {
   const TranslateOptions& options_;
   const LineOutput& output_;
   std::deque<std::optional<double>> shares_;  ///< of the input, at the end of each line in the queue
+  std::vector<int64_t> failed_;
   std::exception_ptr refusal_;
   TranslationProgress progress_;
   TranslationProgress::Done done_;
@@ -79,9 +80,9 @@ class LineJob {
 
 }  // namespace
 
-void translate_lines(LineStream& input, TranslationQueue& queue, const TranslateOptions& options,
-                     const LineOutput& output) {
-  LineJob(input, queue, options, output).run();
+std::vector<int64_t> translate_lines(LineStream& input, TranslationQueue& queue, const TranslateOptions& options,
+                                     const LineOutput& output) {
+  return LineJob(input, queue, options, output).run();
 }
 
 }  // namespace octavo

@@ -11,9 +11,9 @@ struct LineOutput {
   bool shows_progress = true;
 };
 
-/// Translates every line, and warns of those that were divided or did not end. At a bad line, those before it are
-/// finished and written before it is refused.
-void translate_lines(LineStream& input, TranslationQueue& queue, const TranslateOptions& options,
-                     const LineOutput& output);
+/// Translates every line, and warns of those that were divided or failed. Returns the numbers of the second kind, from
+/// 1. At a bad line, those before it are finished and written before it is refused.
+std::vector<int64_t> translate_lines(LineStream& input, TranslationQueue& queue, const TranslateOptions& options,
+                                     const LineOutput& output);
 
 }  // namespace octavo

@@ -23,34 +23,34 @@ bool TranslationQueue::wants_more() const {
 
 void TranslationQueue::add(std::string_view text, const TranslateOptions& options) {
   Text& added = texts_.emplace_back(Text{.plan = translator_.plan(text, options), .bytes = text.size()});
-  added.outputs.resize(added.plan.requests.size());
-  for (size_t request = 0; request < added.outputs.size(); ++request) waiting_.push_back({&added, request});
+  for (size_t piece = 0; piece < added.plan.pieces.size(); ++piece) waiting_.push_back({&added, piece});
   bytes_ += added.bytes;
 }
 
 void TranslationQueue::step() {
   for (; !waiting_.empty() && running_.size() < most_running(); waiting_.pop_front()) {
     const Place place = waiting_.front();
-    running_.emplace(engine_.add(std::move(place.text->plan.requests[place.request])), place);
+    running_.emplace(engine_.add(place.text->plan.pieces[place.piece].request), place);
   }
   if (running_.empty()) return;
-  for (Update& update : engine_.step()) {
-    const auto [text, request] = running_.at(update.id);
+  for (const Update& update : engine_.step()) {
+    const Place place = running_.at(update.id);
     output_tokens_ += std::ssize(update.tokens);
-    if (update.finish != Finish::not_yet) {
-      running_.erase(update.id);
-      ++text->finished;
+    if (update.finish != Finish::not_yet) running_.erase(update.id);
+    if (translator_.absorb(place.text->plan, place.piece, update)) {
+      waiting_.push_front(place);
+    } else if (update.finish != Finish::not_yet) {
+      ++place.text->finished;
     }
-    text->outputs[request].append(std::move(update));
   }
 }
 
 std::optional<Translated> TranslationQueue::take() {
-  if (texts_.empty() || texts_.front().finished < texts_.front().outputs.size()) return std::nullopt;
+  if (texts_.empty() || texts_.front().finished < texts_.front().plan.pieces.size()) return std::nullopt;
   const Text text = std::move(texts_.front());
   texts_.pop_front();
   bytes_ -= text.bytes;
-  return translator_.assemble(text.plan, text.outputs);
+  return Translator::assemble(text.plan);
 }
 
 void translate_each(TranslationQueue& queue, size_t count, const std::function<void(size_t)>& add,

@@ -34,13 +34,12 @@ class TranslationQueue {
  private:
   struct Text {
     TranslationPlan plan;
-    std::vector<Update> outputs;
     size_t bytes = 0;
-    size_t finished = 0;  ///< requests
+    size_t finished = 0;  ///< pieces
   };
   struct Place {
     Text* text;
-    size_t request;
+    size_t piece;
   };
 
   size_t most_running() const;

@@ -1,8 +1,10 @@
 #include "infer/translator.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/error.h"
+#include "core/log.h"
 #include "text/characters.h"
 #include "text/completion.h"
 #include "text/languages.h"
@@ -21,6 +23,21 @@ constexpr int64_t kSpareOutput = 64;
 
 /// Tokens. However short the rows of training were, a piece of this length is not divided for that.
 constexpr int64_t kShortPiece = 16;
+
+constexpr int64_t kLeastRetryBeams = 4;
+constexpr double kRetryRepetitionPenalty = 1.3;
+
+using Outcome = TranslationPiece::Outcome;
+
+/// A wider search. No token is forced or forbidden, since that would pass off any output as a translation.
+void make_safer(Request& request, Outcome failure, const RequestLimits& limits) {
+  int64_t beams = std::min({std::max(kLeastRetryBeams, 2 * request.beams), kMostBeams, limits.sequences});
+  while (beams > request.beams && limits.room_after(std::ssize(request.prompt), beams) < request.max_tokens) --beams;
+  request.beams = beams;
+  // Each token of a loop is likely, so a loop wins on the mean and loses on the sum. An empty output does the reverse.
+  request.length_penalty = failure == Outcome::unended ? 0 : std::max(request.length_penalty, 1.0);
+  if (beams == 1) request.sampling.repetition_penalty = kRetryRepetitionPenalty;
+}
 
 std::vector<std::string_view> pieces_of(std::string_view text, const TranslateOptions& options) {
   if (options.splitting == Splitting::lines) return split_lines(text);
@@ -63,6 +80,13 @@ std::string without_controls(std::string_view text) {
 
 }  // namespace
 
+std::string Translated::why_failed() const {
+  const std::string loop = unended > 0 ? "the translation reached its length limit without ending" : "";
+  if (omitted == 0) return loop;
+  return fmt::format("{}{}the model wrote nothing for {}", loop, loop.empty() ? "" : ", and ",
+                     format_count(omitted, "sentence"));
+}
+
 struct Translator::Planner {
   const Translator& translator;
   const TranslateOptions& options;
@@ -94,11 +118,11 @@ struct Translator::Planner {
           "the context or the cache leaves no room for a translation after its prompt; enlarge it, or use fewer beams");
     }
     sources.push_back(source);
-    plan.requests.push_back({.prompt = std::move(prompt),
-                             .max_tokens = std::min(room, kOutputPerSource * tokens + kSpareOutput),
-                             .end_tokens = translator.end_tokens_,
-                             .beams = options.beams,
-                             .length_penalty = options.length_penalty});
+    plan.pieces.emplace_back().request = {.prompt = std::move(prompt),
+                                          .max_tokens = std::min(room, kOutputPerSource * tokens + kSpareOutput),
+                                          .end_tokens = translator.end_tokens_,
+                                          .beams = options.beams,
+                                          .length_penalty = options.length_penalty};
   }
 };
 
@@ -148,31 +172,62 @@ TranslationPlan Translator::plan(std::string_view text, const TranslateOptions& 
     plan.gaps.emplace_back(gap_between(sources[index - 1], sources[index], options.pair));
   }
   if (!sources.empty()) plan.gaps.emplace_back(sources.back().end(), text.end());
+  plan.retries = options.retries;
   plan.keeps_line_breaks = options.splitting == Splitting::none && trim(text).find('\n') != std::string_view::npos;
   return std::move(plan);
 }
 
-Translated Translator::assemble(const TranslationPlan& plan, std::span<const Update> outputs) const {
-  if (outputs.size() + 1 != plan.gaps.size()) fail("a translation has not one output for each of its requests");
+std::pair<std::string, Outcome> Translator::read_output(std::span<const int32_t> ids, Finish finish,
+                                                        bool keeps_line_breaks) const {
+  if (finish == Finish::not_finite) return {"", Outcome::not_finite};
+  if (finish == Finish::end_token) ids = ids.first(ids.size() - 1);
+  const std::string decoded = without_controls(replace_invalid_utf8(tokenizer_.decode(ids)));
+  std::string_view text = trim(decoded);
+  const bool has_ended = runs_on_ && !keeps_line_breaks && text.find('\n') != std::string_view::npos;
+  if (has_ended) text = text.substr(0, text.find('\n'));
+  if (text.empty()) return {"", Outcome::omitted};
+  return {keeps_line_breaks ? std::string(text) : on_one_line(text),
+          finish == Finish::length && !has_ended ? Outcome::unended : Outcome::whole};
+}
+
+bool Translator::absorb(TranslationPlan& plan, size_t index, const Update& update) const {
+  TranslationPiece& piece = plan.pieces.at(index);
+  for (const Token& token : update.tokens) piece.ids.push_back(token.id);
+  if (update.finish == Finish::not_yet) return false;
+  auto [text, outcome] = read_output(std::exchange(piece.ids, {}), update.finish, plan.keeps_line_breaks);
+  if (!piece.is_retried || outcome == Outcome::whole) {
+    piece.text = std::move(text);
+    piece.outcome = outcome;
+  }
+  if (!plan.retries || piece.is_retried || (outcome != Outcome::unended && outcome != Outcome::omitted)) return false;
+  make_safer(piece.request, outcome, limits_);
+  piece.is_retried = true;
+  return true;
+}
+
+Translated Translator::assemble(const TranslationPlan& plan) {
   Translated result{.text = plan.gaps.front(), .divided = plan.divided};
-  for (size_t index = 0; index < outputs.size(); ++index) {
-    const Update& output = outputs[index];
-    if (output.finish == Finish::not_finite) {
+  for (size_t index = 0; index < plan.pieces.size(); ++index) {
+    const TranslationPiece& piece = plan.pieces[index];
+    if (piece.outcome == Outcome::not_finite) {
       fail("the model's output is not finite; its weights are damaged, or its training diverged");
     }
-    std::vector<int32_t> ids(output.tokens.size());
-    std::ranges::transform(output.tokens, ids.begin(), &Token::id);
-    if (output.finish == Finish::end_token && !ids.empty()) ids.pop_back();
-    const std::string decoded = without_controls(replace_invalid_utf8(tokenizer_.decode(ids)));
-    std::string_view text = trim(decoded);
-    const bool has_ended = runs_on_ && !plan.keeps_line_breaks && text.find('\n') != std::string_view::npos;
-    if (has_ended) text = text.substr(0, text.find('\n'));
-    result.unended += output.finish == Finish::length && !has_ended ? 1 : 0;
-    result.omitted += text.empty() ? 1 : 0;
-    result.text += plan.keeps_line_breaks ? std::string(text) : on_one_line(text);
-    result.text += plan.gaps[index + 1];
+    result.unended += piece.outcome == Outcome::unended ? 1 : 0;
+    result.omitted += piece.outcome == Outcome::omitted ? 1 : 0;
+    result.retried += piece.is_retried ? 1 : 0;
+    result.text += piece.text + plan.gaps[index + 1];
   }
   return result;
+}
+
+std::string list_numbers(std::span<const int64_t> numbers) {
+  constexpr size_t kMostListed = 100;
+  std::string text;
+  for (const int64_t number : numbers.first(std::min(numbers.size(), kMostListed))) {
+    text += fmt::format("{}{}", text.empty() ? "" : ", ", number);
+  }
+  return numbers.size() > kMostListed ? fmt::format("{} and {} more", text, format_count(numbers.size() - kMostListed))
+                                      : text;
 }
 
 const Translation& trained_translation(const ModelFolder& folder) {

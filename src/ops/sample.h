@@ -27,6 +27,7 @@ struct Draw {
   int32_t forced = -1;  ///< an id to take without choosing
   int32_t alternatives = 0;
   int32_t first_alternative = 0;
+  int32_t suppressed = 0;  ///< so many of the op's first suppressed ids are neither chosen nor alternatives
 
   OCTAVO_PORTABLE bool has_penalties() const {
     return repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0;
@@ -47,12 +48,13 @@ struct Draw {
 
 /// Chooses a token for each row. If the row's logits hold NaN or +∞, the choice is a valid id with NaN beside it.
 struct Sample {
-  Tensor logits;  ///< FP32
+  Tensor logits;  ///< FP32; those of suppressed ids are overwritten
   const Draw* draws = nullptr;
   const int32_t* page_lists = nullptr;
   Tensor contents;  ///< see CopyPages
   Choice* chosen = nullptr;
-  Choice* alternatives = nullptr;  ///< each row's likeliest tokens, in order, from its `first_alternative`
+  Choice* alternatives = nullptr;       ///< each row's likeliest tokens, in order, from its `first_alternative`
+  const int32_t* suppressed = nullptr;  ///< an id past the logits is skipped, since a draft model may have fewer
 
   void check() const;
 };

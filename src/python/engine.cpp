@@ -77,7 +77,12 @@ json generate_each(v1::Model& model, const json& arguments, OctavoCaller& caller
 json translate_texts(v1::Model& model, const json& arguments, OctavoCaller& caller) {
   v1::TranslateOptions options = read_translate_options(arguments);
   options.on_step = [&caller] { end_if_given_up(caller); };
-  return as_json_list(model.translate_batch(arguments.at("texts").get<std::vector<std::string>>(), options));
+  try {
+    const auto texts = arguments.at("texts").get<std::vector<std::string>>();
+    return {{"translations", as_json_list(model.translate_batch(texts, options))}};
+  } catch (const v1::TranslationError& error) {
+    return {{"translations", as_json_list(error.translations())}, {"error", error.what()}};
+  }
 }
 
 json run_method(OctavoEngine& engine, std::string_view method, const json& arguments, OctavoCaller& caller) {

@@ -1,8 +1,5 @@
 #include "serve/access.h"
 
-#include <openssl/crypto.h>
-#include <openssl/sha.h>
-
 #include <algorithm>
 
 #include "serve/errors.h"
@@ -10,14 +7,6 @@
 
 namespace octavo::serve {
 namespace {
-
-/// Digests have one length, so comparing them hides the key's length too.
-std::string digest_of(std::string_view key) {
-  std::string digest(SHA256_DIGEST_LENGTH, '\0');
-  SHA256(reinterpret_cast<const unsigned char*>(key.data()), key.size(),
-         reinterpret_cast<unsigned char*>(digest.data()));
-  return digest;
-}
 
 std::string lower_case(std::string text) {
   std::ranges::transform(text, text.begin(), [](unsigned char letter) { return std::tolower(letter); });
@@ -40,13 +29,15 @@ bool is_fixed_name(std::string_view name) {
 
 }  // namespace
 
-Access::Access(std::string_view key, bool is_loopback, std::string own_name)
-    : key_digest_(key.empty() ? "" : digest_of(key)),
-      is_loopback_(is_loopback),
-      own_name_(lower_case(std::move(own_name))) {}
+Access::Access(std::span<const ApiKey> keys, bool is_loopback, std::string own_name, bool shares_across_clients)
+    : is_loopback_(is_loopback),
+      own_name_(lower_case(std::move(own_name))),
+      shares_across_clients_(shares_across_clients) {
+  for (const auto& [name, key] : keys) names_.emplace(sha256_of(key), name);
+}
 
 void Access::check_site(const Exchange& exchange) const {
-  if (!key_digest_.empty()) return;
+  if (!names_.empty()) return;
   const std::string host = lower_case(exchange.header("Host"));
   const std::string name = host.substr(0, host.find(':'));
   // A site can point its own name at 127.0.0.1, and its pages may then read the answers.
@@ -59,10 +50,10 @@ void Access::check_site(const Exchange& exchange) const {
   }
 }
 
-void Access::check_key(const Exchange& exchange) const {
-  if (key_digest_.empty()) return;
-  const std::string given = digest_of(key_in(exchange.header("Authorization")));
-  if (CRYPTO_memcmp(given.data(), key_digest_.data(), given.size()) == 0) return;
+Client Access::identify(const Exchange& exchange) const {
+  if (names_.empty()) return {"", exchange.address(), shares_across_clients_};
+  const auto found = names_.find(sha256_of(key_in(exchange.header("Authorization"))));
+  if (found != names_.end()) return {found->second, exchange.address(), shares_across_clients_};
   const bool is_deepl = is_deepl_path(exchange.path());
   throw HttpError(is_deepl ? 403 : 401, fmt::format("the key is missing or wrong; send it as `Authorization: {} KEY`",
                                                     is_deepl ? "DeepL-Auth-Key" : "Bearer"));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "infer/request.h"
 
@@ -16,6 +17,8 @@ class Answer {
   virtual void start(Exchange& /*exchange*/) {}
   /// Of the request with this index. Returns whether that needs no more, though the engine may not have finished it.
   virtual bool add(Exchange& exchange, size_t index, Update update) = 0;
+  /// Once `add` has returned true: a request to run in that one's place, under the same index.
+  virtual std::optional<Request> take_retry() { return std::nullopt; }
   virtual void finish(Exchange& exchange) = 0;
 };
 
@@ -23,6 +26,7 @@ class Answer {
 struct Work {
   std::vector<Request> requests;
   std::shared_ptr<Answer> answer;
+  Sender sender;  ///< of all the requests; the dispatcher numbers the call
 };
 
 }  // namespace octavo::serve

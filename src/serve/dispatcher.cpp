@@ -3,18 +3,15 @@
 #include <algorithm>
 
 #include "serve/errors.h"
-#include "serve/limits.h"
 
 namespace octavo::serve {
 namespace {
 
-constexpr size_t kLargeBody = size_t{64} << 10;
+constexpr int64_t kLargeBody = int64_t{64} << 10;
 
 unsigned share_of_cores(unsigned divisor, unsigned most) {
   return std::clamp(std::thread::hardware_concurrency() / divisor, 1U, most);
 }
-
-[[noreturn]] void refuse_as_full() { throw HttpError(429, "the server's queue is full; try again later"); }
 
 }  // namespace
 
@@ -24,7 +21,7 @@ Dispatcher::Dispatcher(EventLoop& loop, EngineDriver& driver, const RequestLimit
       driver_(driver),
       limits_(limits),
       metrics_(metrics),
-      most_waiting_(most_waiting),
+      admission_(most_waiting),
       load_{.pages = limits.cache_pages},
       for_small_bodies_(share_of_cores(2, 4)),
       for_large_bodies_(share_of_cores(4, 4)) {}
@@ -35,18 +32,18 @@ EngineLoad Dispatcher::load() const {
   return load;
 }
 
-void Dispatcher::require_room(int64_t waiting) const {
+void Dispatcher::require_room(uint64_t client, const Admission::Held& call, int64_t waiting) const {
   if (!failure_.empty()) throw HttpError(500, failure_);
-  if (waiting >= most_waiting_) refuse_as_full();
+  admission_.check(client, call, waiting);
 }
 
-void Dispatcher::accept(const std::shared_ptr<Exchange>& exchange, Prepare prepare) {
-  const size_t bytes = exchange->body_size();
-  require_room(load().waiting);
-  if (preparing_bytes_ + bytes > kMostWaitingBytes) refuse_as_full();
+void Dispatcher::accept(const std::shared_ptr<Exchange>& exchange, const Client& client, Prepare prepare) {
+  const Admission::Held unread{.calls = 1, .sequences = 1, .bytes = static_cast<int64_t>(exchange->body_size())};
+  const uint64_t id = client.id();
+  require_room(id, unread, load().waiting);
   exchange->watch_client();
-  Workers& workers = bytes < kLargeBody ? for_small_bodies_ : for_large_bodies_;
-  workers.add([this, exchange, bytes, body = exchange->take_body(), prepare = std::move(prepare)] {
+  Workers& workers = unread.bytes < kLargeBody ? for_small_bodies_ : for_large_bodies_;
+  workers.add(id, [this, exchange, id, unread, body = exchange->take_body(), prepare = std::move(prepare)] {
     Work work;
     std::exception_ptr refusal;
     try {
@@ -55,9 +52,9 @@ void Dispatcher::accept(const std::shared_ptr<Exchange>& exchange, Prepare prepa
     } catch (const std::exception&) {
       refusal = std::current_exception();
     }
-    loop_.post([this, exchange, bytes, refusal, work = std::move(work)]() mutable {
+    loop_.post([this, exchange, id, unread, refusal, work = std::move(work)]() mutable {
       --preparing_;
-      preparing_bytes_ -= bytes;
+      admission_.remove(id, unread);
       try {
         if (refusal) std::rethrow_exception(refusal);
         if (!exchange->is_over()) start(exchange, std::move(work));
@@ -67,21 +64,30 @@ void Dispatcher::accept(const std::shared_ptr<Exchange>& exchange, Prepare prepa
     });
   });
   ++preparing_;
-  preparing_bytes_ += bytes;
+  admission_.add(id, unread);
 }
 
 void Dispatcher::start(const std::shared_ptr<Exchange>& exchange, Work work) {
-  require_room(load().waiting - preparing_);  // those before it may each have turned into many
-  const size_t count = work.requests.size();
+  const Admission::Held held{.calls = 1, .sequences = std::ssize(work.requests)};
+  require_room(work.sender.client, held,
+               load().waiting - preparing_);  // those before it may each have turned into many
   work.answer->start(*exchange);
-  if (count == 0) {
+  if (work.requests.empty()) {
     work.answer->finish(*exchange);
     return;
   }
+  work.sender.call = ++calls_;
+  for (Request& request : work.requests) request.sender = work.sender;
+  const auto call = std::make_shared<Call>(Call{exchange, std::move(work.answer), work.sender, {}, held.sequences});
   const Ticket first = driver_.submit(std::move(work.requests));
-  const auto call = std::make_shared<Call>(Call{exchange, std::move(work.answer), first, count, count});
-  for (size_t index = 0; index < count; ++index) sequences_.emplace(first + index, Sequence{call});
-  exchange->on_abandoned([this, first, count] { cancel(first, count); });
+  for (Ticket ticket = first; ticket < first + held.sequences; ++ticket) {
+    sequences_.emplace(ticket, Sequence{call, call->tickets.size()});
+    call->tickets.push_back(ticket);
+  }
+  admission_.add(work.sender.client, held);
+  exchange->on_abandoned([this, weak = std::weak_ptr(call)] {
+    if (const std::shared_ptr<Call> left = weak.lock()) cancel(*left);
+  });
 }
 
 void Dispatcher::deliver(StepReport report) {
@@ -107,19 +113,36 @@ void Dispatcher::advance(Sequence& sequence, Update update, Clock::time_point no
     if (finish == Finish::not_finite) {
       fail("the model's output is not finite; its weights are damaged, or its training diverged");
     }
-    if (!call->answer->add(exchange, ticket - call->first, std::move(update))) return;
+    if (!call->answer->add(exchange, sequence.index, std::move(update))) return;
+    if (std::optional<Request> again = call->answer->take_retry()) return retry(ticket, std::move(*again));
     if (finish == Finish::not_yet) driver_.cancel(ticket);
-    sequences_.erase(ticket);
-    if (--call->unfinished == 0) call->answer->finish(exchange);
+    if (forget(ticket) && call->unfinished == 0) call->answer->finish(exchange);
   } catch (const std::exception& error) {
-    cancel(call->first, call->count);
+    cancel(*call);
     send_error(exchange, error);
   }
 }
 
-void Dispatcher::cancel(Ticket first, size_t count) {
-  for (Ticket ticket = first; ticket < first + count; ++ticket) {
-    if (sequences_.erase(ticket) > 0) driver_.cancel(ticket);
+void Dispatcher::retry(Ticket ticket, Request request) {
+  auto entry = sequences_.extract(ticket);
+  Call& call = *entry.mapped().call;
+  request.sender = call.sender;
+  entry.key() = call.tickets[entry.mapped().index] = driver_.submit({std::move(request)});
+  sequences_.insert(std::move(entry));
+}
+
+bool Dispatcher::forget(Ticket ticket) {
+  const auto entry = sequences_.extract(ticket);
+  if (!entry) return false;
+  Call& call = *entry.mapped().call;
+  --call.unfinished;
+  admission_.remove(call.sender.client, {.calls = call.unfinished == 0 ? 1 : 0, .sequences = 1});
+  return true;
+}
+
+void Dispatcher::cancel(const Call& call) {
+  for (const Ticket ticket : call.tickets) {
+    if (forget(ticket)) driver_.cancel(ticket);
   }
 }
 

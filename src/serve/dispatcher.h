@@ -2,7 +2,9 @@
 
 #include <optional>
 
+#include "serve/admission.h"
 #include "serve/answer.h"
+#include "serve/client.h"
 #include "serve/engine_driver.h"
 #include "serve/event_loop.h"
 #include "serve/exchange.h"
@@ -20,8 +22,8 @@ class Dispatcher {
   Dispatcher(EventLoop& loop, EngineDriver& driver, const RequestLimits& limits, Metrics& metrics,
              int64_t most_waiting);
 
-  /// Refuses it if the queue is full.
-  void accept(const std::shared_ptr<Exchange>& exchange, Prepare prepare);
+  /// Refuses it if the queue has no room for it.
+  void accept(const std::shared_ptr<Exchange>& exchange, const Client& client, Prepare prepare);
   void deliver(StepReport report);
   /// The engine has failed, so every request does, now and later.
   void fail_all(const std::string& cause);
@@ -33,29 +35,33 @@ class Dispatcher {
   struct Call {
     std::shared_ptr<Exchange> exchange;
     std::shared_ptr<Answer> answer;
-    Ticket first = 0;
-    size_t count = 0;
-    size_t unfinished = 0;
+    Sender sender;
+    std::vector<Ticket> tickets;  ///< the latest of each request
+    int64_t unfinished = 0;
   };
   struct Sequence {
     std::shared_ptr<Call> call;
+    size_t index = 0;
     std::optional<Clock::time_point> last_token;
   };
 
-  void require_room(int64_t waiting) const;
+  void require_room(uint64_t client, const Admission::Held& call, int64_t waiting) const;
   void start(const std::shared_ptr<Exchange>& exchange, Work work);
   void advance(Sequence& sequence, Update update, Clock::time_point now);
-  void cancel(Ticket first, size_t count);
+  void retry(Ticket ticket, Request request);
+  /// Returns whether it was still unfinished.
+  bool forget(Ticket ticket);
+  void cancel(const Call& call);
 
   EventLoop& loop_;
   EngineDriver& driver_;
   RequestLimits limits_;
   Metrics& metrics_;
-  int64_t most_waiting_;
+  Admission admission_;
   EngineLoad load_;
   std::string failure_;
   int64_t preparing_ = 0;
-  size_t preparing_bytes_ = 0;
+  uint64_t calls_ = 0;
   std::unordered_map<Ticket, Sequence> sequences_;
   Workers for_small_bodies_;
   Workers for_large_bodies_;  ///< apart, so that a short prompt never waits behind them

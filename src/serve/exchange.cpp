@@ -25,7 +25,10 @@ bufferevent* channel_of(evhttp_request* request) {
 }
 
 /// Null for libevent's own.
-const char* reason_of(int status) { return status == 429 ? "Too Many Requests" : nullptr; }
+const char* reason_of(int status) {
+  if (status == 422) return "Unprocessable Content";
+  return status == 429 ? "Too Many Requests" : nullptr;
+}
 
 }  // namespace
 
@@ -44,6 +47,13 @@ Exchange::Exchange(evhttp_request* request, std::chrono::seconds timeout, std::f
 
 std::string Exchange::header(const char* name) const {
   return is_over() ? "" : text_of(evhttp_find_header(evhttp_request_get_input_headers(request_), name));
+}
+
+std::string Exchange::address() const {
+  char* address = nullptr;
+  uint16_t port = 0;
+  if (!is_over()) evhttp_connection_get_peer(evhttp_request_get_connection(request_), &address, &port);
+  return text_of(address);
 }
 
 size_t Exchange::body_size() const {

@@ -30,6 +30,8 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   Clock::time_point arrival() const { return arrival_; }
   /// Empty if there is none.
   std::string header(const char* name) const;
+  /// The client's, without its port. Empty once it is over.
+  std::string address() const;
   size_t body_size() const;
   std::string take_body();
 

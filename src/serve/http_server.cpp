@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <system_error>
+#include <utility>
 
 #include "core/log.h"
 #include "serve/errors.h"
@@ -65,29 +66,41 @@ bufferevent* HttpServer::open_channel() {
   if (channel == nullptr) return nullptr;
   // libevent's own limits leave out a chunk's size line, and what a client sends while it is being answered.
   bufferevent_setwatermark(channel, EV_READ, 0, kMostReadBytes + kMostHeaderBytes);
-  arrivals_.erase(bufferevent_get_input(channel));
+  connections_[bufferevent_get_input(channel)] = {channel};
   const auto on_change = [](evbuffer* input, const evbuffer_cb_info* change, void* self) {
-    if (change->n_added > 0) static_cast<HttpServer*>(self)->note_bytes(input);
+    auto* server = static_cast<HttpServer*>(self);
+    if (change->n_added > 0) server->note_bytes(server->connections_.at(input), change->n_added);
   };
   evbuffer_add_cb(bufferevent_get_input(channel), on_change, this);
   return channel;
 }
 
-void HttpServer::note_bytes(const evbuffer* input) {
-  arrivals_.try_emplace(input, Arrival{.is_wanted = !draining_since_}).first->second.last_bytes = Clock::now();
+/// libevent's timeout starts anew with every byte, so a byte now and then would keep a connection for ever.
+void HttpServer::note_bytes(Connection& connection, size_t count) {
+  const Clock::time_point now = Clock::now();
+  if (!connection.arrival) connection.arrival = {now, now + timeout_, !draining_since_};
+  Arrival& arrival = *connection.arrival;
+  arrival.last_bytes = now;
+  const std::chrono::microseconds earned(static_cast<int64_t>(count) * 1'000'000 / kLeastBytesASecond);
+  arrival.deadline = std::min<Clock::time_point>(arrival.deadline + earned, now + timeout_);
+  // libevent is in the middle of a read. It frees the connection when the next one finds the end.
+  if (now > arrival.deadline && !connection.is_being_answered)
+    shutdown(bufferevent_getfd(connection.channel), SHUT_RDWR);
 }
 
 void HttpServer::receive(evhttp_request* request) {
-  const auto arrival = arrivals_.extract(
-      bufferevent_get_input(evhttp_connection_get_bufferevent(evhttp_request_get_connection(request))));
+  Connection& connection =
+      connections_.at(bufferevent_get_input(evhttp_connection_get_bufferevent(evhttp_request_get_connection(request))));
+  const std::optional<Arrival> arrival = std::exchange(connection.arrival, {});
+  connection.is_being_answered = true;
   const auto exchange = std::make_shared<Exchange>(request, timeout_, [this](Exchange& over) { forget(over); });
-  open_.insert(exchange);
+  open_.emplace(exchange, &connection);
   exchange->add_header("Cache-Control", "no-store");
   exchange->add_header("X-Content-Type-Options", "nosniff");
   try {
     if (draining_since_) {
       exchange->add_header("Connection", "close");
-      if (!arrival || !arrival.mapped().is_wanted) throw HttpError(503, "the server is stopping; try again later");
+      if (!arrival || !arrival->is_wanted) throw HttpError(503, "the server is stopping; try again later");
     }
     handlers_.answer(exchange);
   } catch (const std::exception& error) {
@@ -97,15 +110,20 @@ void HttpServer::receive(evhttp_request* request) {
 
 void HttpServer::forget(Exchange& exchange) {
   handlers_.count(exchange);
-  open_.erase(exchange.shared_from_this());
+  Connection& connection = *open_.extract(exchange.shared_from_this()).mapped();
+  connection.is_being_answered = false;
+  if (connection.arrival) connection.arrival->deadline = Clock::now() + timeout_;
   stop_when_done();
 }
 
 void HttpServer::stop_when_done() {
   if (!draining_since_ || !open_.empty()) return;
   const Clock::time_point now = Clock::now();
-  const auto is_coming = [&](const auto& entry) { return now - entry.second.last_bytes < kLongestSilence; };
-  if (now - *draining_since_ > timeout_ || std::ranges::none_of(arrivals_, is_coming)) return loop_.stop();
+  const auto is_coming = [&](const auto& entry) {
+    const std::optional<Arrival>& arrival = entry.second.arrival;
+    return arrival && now - arrival->last_bytes < kLongestSilence;
+  };
+  if (now - *draining_since_ > timeout_ || std::ranges::none_of(connections_, is_coming)) return loop_.stop();
   const timeval pause{.tv_usec = 100'000};
   event_base_once(
       loop_.base(), -1, EV_TIMEOUT, [](int, short, void* self) { static_cast<HttpServer*>(self)->stop_when_done(); },

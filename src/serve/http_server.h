@@ -2,7 +2,6 @@
 
 #include <optional>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "serve/event_loop.h"
 #include "serve/exchange.h"
@@ -23,7 +22,8 @@ struct HttpHandlers {
 /// Accepts connections, and turns their requests into exchanges.
 class HttpServer {
  public:
-  /// A connection is closed when it has been idle for `timeout`, unless it waits for an answer.
+  /// A connection is closed when it has been idle for `timeout`, unless it waits for an answer. So is one whose
+  /// request only trickles in.
   HttpServer(EventLoop& loop, Descriptor listening, std::chrono::seconds timeout, HttpHandlers handlers);
 
   /// Takes no new connections or requests, and stops the loop when the last answer is written.
@@ -34,11 +34,17 @@ class HttpServer {
   /// Of a request that is not whole yet.
   struct Arrival {
     Clock::time_point last_bytes;
-    bool is_wanted;  ///< it began before the server was told to stop
+    Clock::time_point deadline;  ///< which its bytes put off
+    bool is_wanted;              ///< it began before the server was told to stop
+  };
+  struct Connection {
+    bufferevent* channel = nullptr;
+    std::optional<Arrival> arrival;
+    bool is_being_answered = false;
   };
 
   bufferevent* open_channel();
-  void note_bytes(const evbuffer* input);
+  void note_bytes(Connection& connection, size_t count);
   void receive(evhttp_request* request);
   void forget(Exchange& exchange);
   void stop_when_done();
@@ -48,8 +54,8 @@ class HttpServer {
   HttpHandlers handlers_;
   std::optional<Clock::time_point> draining_since_;
   /// By the connection's input. libevent tells of no close, so an entry may stay until its address is used again.
-  std::unordered_map<const evbuffer*, Arrival> arrivals_;
-  std::unordered_set<std::shared_ptr<Exchange>> open_;
+  std::unordered_map<const evbuffer*, Connection> connections_;
+  std::unordered_map<std::shared_ptr<Exchange>, Connection*> open_;
   std::unique_ptr<evhttp, void (*)(evhttp*)> http_;  ///< freeing it concludes the exchanges, so it goes before them
   evconnlistener* listener_ = nullptr;               ///< of `http_`
 };

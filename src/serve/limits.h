@@ -13,7 +13,9 @@ constexpr size_t kMostTranslationBytes = size_t{128} << 10;  ///< of the body, a
 /// libevent refuses a longer body itself, and can only do that in HTML.
 constexpr size_t kMostReadBytes = 2 * kMostBodyBytes;
 /// Of all bodies that wait to be tokenized.
-constexpr size_t kMostWaitingBytes = size_t{256} << 20;
+constexpr int64_t kMostWaitingBytes = int64_t{256} << 20;
+/// A request that arrives more slowly is given up once it is a whole timeout behind this pace.
+constexpr int64_t kLeastBytesASecond = 1024;
 /// Of a stream that its client has not read.
 constexpr size_t kMostUnsentBytes = size_t{8} << 20;
 

@@ -47,9 +47,13 @@ std::string Metrics::text(const EngineLoad& load) const {
   text += scalar("prompt_tokens_total", load.prompt_tokens, "Tokens of prompts, cached ones included.");
   text += scalar("cached_tokens_total", load.cached_tokens, "Tokens of prompts that were found in the cache.");
   text += scalar("output_tokens_total", load.output_tokens, "Tokens that the model made.");
-  text += scalar("translated_characters_total", translated_characters, "Characters of the texts that were translated.");
+  int64_t characters = 0;
+  for (const auto& [name, count] : translated_characters) characters += count;
+  text += scalar("translated_characters_total", characters, "Characters of the texts that were translated.");
+  text += scalar("translation_retries_total", translation_retries, "Sentences that were searched a second time.");
+  text += scalar("translation_failures_total", translation_failures, "Sentences that failed in that search too.");
   text += scalar("steps_total", load.steps, "Forward passes.");
-  text += scalar("preemptions_total", load.preemptions, "Times that a request gave up its pages to earlier ones.");
+  text += scalar("preemptions_total", load.preemptions, "Times that a request gave up its pages to others.");
   text += scalar("proposed_tokens_total", load.proposed_tokens, "Tokens that the draft model guessed.");
   text += scalar("accepted_tokens_total", load.accepted_tokens, "Guesses that were right.");
   text += scalar("requests_waiting", load.waiting, "Choices and sentences in the queue.");

@@ -26,7 +26,9 @@ class Histogram {
 /// Of the event loop's thread.
 struct Metrics {
   std::map<std::pair<std::string_view, int>, int64_t> requests;  ///< by a route's constant name, and status
-  int64_t translated_characters = 0;
+  std::map<std::string, int64_t> translated_characters;          ///< by the key's name
+  int64_t translation_retries = 0;
+  int64_t translation_failures = 0;
   Histogram first_token;
   Histogram between_tokens;
 

@@ -24,7 +24,8 @@ Request request_for(const ServedModel& model, const Prompt& prompt, const Comple
   const int64_t room = std::max<int64_t>(1, model.limits.room_after(std::ssize(request.prompt)));
   request.max_tokens = options.max_tokens.value_or(options.is_chat ? room : std::min(room, kUsualCompletionTokens));
   if (options.ignore_eos) request.end_tokens.clear();
-  request.sampling = options.sampling;
+  request.sampling.seed = options.seed;
+  model.generation.apply(options.decoding, kProtocolTemperature, request);
   request.alternatives = options.alternatives.value_or(0);
   request.score_prompt = options.echo && (options.alternatives || request.max_tokens == 0);
   model.limits.check(request);
@@ -66,9 +67,9 @@ struct Allowance {
 
 }  // namespace
 
-Work prepare_completion(const ServedModel& model, CompletionRequest request) {
+Work prepare_completion(const ServedModel& model, CompletionRequest request, const Client& client) {
   const CompletionOptions& options = request.options;
-  Work work;
+  Work work{.sender = client.sender(options.user, options.cache_scope)};
   std::vector<Completion> choices;
   Allowance allowance;
   for (const Prompt& prompt : request.prompts) {
@@ -80,7 +81,7 @@ Work prepare_completion(const ServedModel& model, CompletionRequest request) {
   }
   // The first keeps the seed, and so gives what `generate` does.
   for (size_t index = 1; index < work.requests.size(); ++index) {
-    work.requests[index].sampling.seed = random_bits(options.sampling.seed, index);
+    work.requests[index].sampling.seed = random_bits(options.seed, index);
   }
   const int64_t prompt_tokens = allowance.prompt_tokens / options.choices;
   work.answer =

@@ -5,6 +5,7 @@
 
 #include "core/log.h"
 #include "core/random.h"
+#include "serve/client.h"
 #include "serve/fields.h"
 #include "serve/json_text.h"
 #include "serve/limits.h"
@@ -13,21 +14,28 @@ namespace octavo::serve {
 namespace {
 
 /// RequestLimits checks the ranges.
-Sampling read_sampling(Fields& fields) {
-  const auto real = [&](std::string_view key, double usual) {
+DecodingOptions read_sampling(Fields& fields) {
+  const auto real = [&](std::string_view key) {
     const std::optional<Field> field = fields.take(key);
-    return field ? field->real() : usual;
+    return field ? std::optional(field->real()) : std::nullopt;
   };
   const std::optional<Field> top_k = fields.take("top_k");
-  const std::optional<Field> seed = fields.take("seed");
-  return {.temperature = real("temperature", 1),
-          .top_k = top_k ? std::max<int64_t>(0, top_k->integer(-1, INT32_MAX)) : 0,
-          .top_p = real("top_p", 1),
-          .min_p = real("min_p", 0),
-          .repetition_penalty = real("repetition_penalty", 1),
-          .presence_penalty = real("presence_penalty", 0),
-          .frequency_penalty = real("frequency_penalty", 0),
-          .seed = seed ? seed->bits() : fresh_bits()};
+  return {.temperature = real("temperature"),
+          .top_k = top_k ? std::optional(std::max<int64_t>(0, top_k->integer(-1, INT32_MAX))) : std::nullopt,
+          .top_p = real("top_p"),
+          .min_p = real("min_p"),
+          .repetition_penalty = real("repetition_penalty"),
+          .presence_penalty = real("presence_penalty"),
+          .frequency_penalty = real("frequency_penalty")};
+}
+
+void read_scope(Fields& fields, CompletionOptions& options) {
+  const auto word = [&](std::string_view key) {
+    const std::optional<Field> field = fields.take(key);
+    return field ? field->word() : "";
+  };
+  options.user = joined_apart({word("user"), word("safety_identifier")});
+  options.cache_scope = joined_apart({options.user, word("prompt_cache_key"), word("cache_salt")});
 }
 
 std::vector<std::string> read_stops(const Field& field) {
@@ -52,7 +60,10 @@ bool read_stream_usage(const Field& field) {
 
 CompletionOptions read_shared_options(Fields& fields, int64_t fewest_tokens) {
   CompletionOptions options{
-      .sampling = read_sampling(fields), .ignore_eos = fields.flag("ignore_eos"), .stream = fields.flag("stream")};
+      .decoding = read_sampling(fields), .ignore_eos = fields.flag("ignore_eos"), .stream = fields.flag("stream")};
+  const std::optional<Field> seed = fields.take("seed");
+  options.seed = seed ? seed->bits() : fresh_bits();
+  read_scope(fields, options);
   if (const auto model = fields.take("model")) model->text();
   if (const auto choices = fields.take("n")) options.choices = choices->integer(1, kMostChoices);
   for (const std::string_view key : {"max_tokens", "max_completion_tokens"}) {
@@ -63,8 +74,7 @@ CompletionOptions read_shared_options(Fields& fields, int64_t fewest_tokens) {
   fields.only_neutral("logit_bias", {"{}"});
   fields.only_neutral("response_format", {R"({"type":"text"})"});
   fields.only_neutral("best_of", {std::to_string(options.choices)});
-  fields.ignore({"user", "metadata", "store", "service_tier", "safety_identifier", "prompt_cache_key",
-                 "prompt_cache_retention", "prompt_cache_options"});
+  fields.ignore({"metadata", "store", "service_tier", "prompt_cache_retention", "prompt_cache_options"});
   return options;
 }
 

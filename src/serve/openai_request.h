@@ -4,7 +4,7 @@
 
 #include <variant>
 
-#include "infer/request.h"
+#include "infer/generation_config.h"
 #include "text/chat.h"
 
 namespace octavo::serve {
@@ -13,13 +13,16 @@ struct CompletionOptions {
   bool is_chat = false;
   int64_t choices = 1;  ///< for each prompt
   std::optional<int64_t> max_tokens;
-  Sampling sampling;
+  DecodingOptions decoding;
+  uint64_t seed = 0;
   bool ignore_eos = false;
   std::vector<std::string> stops;
   std::optional<int64_t> alternatives;  ///< set if log-probabilities are wanted
   bool echo = false;
   bool stream = false;
   bool stream_usage = false;
+  std::string user;         ///< the fields that name the client's own user
+  std::string cache_scope;  ///< those, and the others that narrow who shares the prompt's prefix
 };
 
 using Prompt = std::variant<std::string, std::vector<int32_t>, Chat>;

@@ -2,6 +2,7 @@
 
 #include <page_files.h>
 
+#include "infer/generate.h"
 #include "serve/errors.h"
 #include "serve/exchange.h"
 #include "serve/json_text.h"
@@ -43,8 +44,9 @@ std::string page_facts(const ServedModel& model) {
                            json_string(translation.name_of(from)), json_string(translation.name_of(to))));
     }
   }
-  return fmt::format(R"({{"name":{},"chat":{},"context":{},"pairs":[{}]}})", json_string(model.name),
-                     model.prompter.has_chat(), model.limits.context, pairs);
+  return fmt::format(R"({{"name":{},"chat":{},"context":{},"temperature":{},"pairs":[{}]}})", json_string(model.name),
+                     model.prompter.has_chat(), model.limits.context,
+                     model.generation.temperature().value_or(kUsualTemperature), pairs);
 }
 
 }  // namespace octavo::serve

@@ -19,11 +19,11 @@ using Shared = const std::shared_ptr<Exchange>&;
 
 constexpr std::string_view kModelPrefix = "/v1/models/";
 
-void list_models(const Services& services, Shared exchange) {
+void list_models(const Services& services, Shared exchange, const Client& /*client*/) {
   exchange->reply(fmt::format(R"({{"object":"list","data":[{}]}})", model_entry(services.model)));
 }
 
-void show_model(const Services& services, Shared exchange) {
+void show_model(const Services& services, Shared exchange, const Client& /*client*/) {
   const std::string name = percent_decoded(exchange->path().substr(kModelPrefix.size()));
   if (name != services.model.name) {
     throw HttpError(404, fmt::format("the only model here is {}", services.model.name), "model");
@@ -32,39 +32,47 @@ void show_model(const Services& services, Shared exchange) {
 }
 
 template <CompletionRequest (*read)(std::string_view)>
-void complete(const Services& services, Shared exchange) {
-  services.dispatcher.accept(
-      exchange, [&model = services.model](std::string_view body) { return prepare_completion(model, read(body)); });
+void complete(const Services& services, Shared exchange, const Client& client) {
+  services.dispatcher.accept(exchange, client, [&model = services.model, client](std::string_view body) {
+    return prepare_completion(model, read(body), client);
+  });
 }
 
-void translate(const Services& services, Shared exchange) {
+void translate(const Services& services, Shared exchange, const Client& client) {
   services.dispatcher.accept(
-      exchange, [services, type = exchange->header("Content-Type"), query = exchange->query()](std::string_view body) {
-        return prepare_translation(services.model, read_translation({type, query, body}), services.metrics);
+      exchange, client,
+      [services, client, type = exchange->header("Content-Type"), query = exchange->query()](std::string_view body) {
+        return prepare_translation(services.model, read_translation({type, query, body}), client, services.metrics);
       });
 }
 
-void list_languages(const Services& services, Shared exchange) {
+void list_languages(const Services& services, Shared exchange, const Client& /*client*/) {
   const bool targets = asks_for_targets({exchange->header("Content-Type"), exchange->query(), exchange->take_body()});
   exchange->reply(language_list(services.model, targets));
 }
 
-void show_usage(const Services& services, Shared exchange) {
-  exchange->reply(translation_usage(services.model, services.metrics));
+void show_usage(const Services& services, Shared exchange, const Client& client) {
+  exchange->reply(translation_usage(services.model, client, services.metrics));
 }
 
-void show_metrics(const Services& services, Shared exchange) {
+void show_metrics(const Services& services, Shared exchange, const Client& /*client*/) {
   exchange->reply(services.metrics.text(services.dispatcher.load()), 200, "text/plain; version=0.0.4; charset=utf-8");
 }
 
-void show_health(const Services& /*services*/, Shared exchange) { exchange->reply(R"({"status":"ok"})"); }
-void show_page_facts(const Services& services, Shared exchange) { exchange->reply(page_facts(services.model)); }
-void show_page_file(const Services& /*services*/, Shared exchange) { send_page_file(*exchange); }
+void show_health(const Services& /*services*/, Shared exchange, const Client& /*client*/) {
+  exchange->reply(R"({"status":"ok"})");
+}
+void show_page_facts(const Services& services, Shared exchange, const Client& /*client*/) {
+  exchange->reply(page_facts(services.model));
+}
+void show_page_file(const Services& /*services*/, Shared exchange, const Client& /*client*/) {
+  send_page_file(*exchange);
+}
 
 struct Route {
   std::string_view name;  ///< a last `*` stands for any rest
   std::string_view methods;
-  void (*answer)(const Services&, Shared);
+  void (*answer)(const Services&, Shared, const Client&);
   bool needs_key = true;
 
   bool matches(std::string_view path) const {
@@ -115,9 +123,9 @@ void route(const Services& services, Shared exchange) {
     exchange->add_header("Allow", std::string(found->methods).c_str());
     throw HttpError(405, fmt::format("{} takes only {}", found->name, found->methods));
   }
-  if (found->needs_key) services.access.check_key(*exchange);
+  const Client client = found->needs_key ? services.access.identify(*exchange) : Client();
   check_body(*exchange);
-  found->answer(services, exchange);
+  found->answer(services, exchange, client);
 }
 
 std::string_view route_name(std::string_view path) {

@@ -1,14 +1,19 @@
 #pragma once
 
+#include "infer/generation_config.h"
 #include "infer/translator.h"
 
 namespace octavo::serve {
+
+/// OpenAI's, for when neither the request nor the model sets one.
+constexpr double kProtocolTemperature = 1;
 
 /// All that requests need of the model, apart from its engine. Safe to share between threads.
 struct ServedModel {
   std::string name;
   RequestLimits limits;
   Prompter prompter;
+  GenerationConfig generation;
   std::optional<Translator> translator;
   TranslateOptions search;  ///< its beams and length penalty
   int64_t loaded = 0;       ///< in Unix time

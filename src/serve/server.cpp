@@ -3,7 +3,6 @@
 #include <cstdlib>
 
 #include "core/log.h"
-#include "serve/access.h"
 #include "serve/dispatcher.h"
 #include "serve/http_server.h"
 #include "serve/routes.h"
@@ -17,7 +16,7 @@ constexpr std::chrono::milliseconds kEcho(100);
 class Server {
  public:
   Server(RequestRunner& engine, const ServedModel& model, Listener& listener, const ServerSettings& settings)
-      : access_(settings.key, listener.is_loopback(), settings.host),
+      : access_(settings.keys, listener.is_loopback(), settings.host, settings.shares_across_clients),
         driver_(engine),
         dispatcher_(loop_, driver_, model.limits, metrics_, settings.most_waiting),
         services_{model, access_, dispatcher_, metrics_},

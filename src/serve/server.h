@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "infer/request_runner.h"
+#include "serve/access.h"
 #include "serve/listener.h"
 #include "serve/served_model.h"
 
@@ -11,7 +12,8 @@ namespace octavo::serve {
 struct ServerSettings {
   std::string host = "127.0.0.1";
   int64_t port = 8000;
-  std::string key;  ///< empty for none
+  std::vector<ApiKey> keys;
+  bool shares_across_clients = false;  ///< cached prefixes
   int64_t most_waiting = 4096;
   int64_t timeout = 60;  ///< seconds
 };

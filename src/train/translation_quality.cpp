@@ -38,7 +38,9 @@ TranslationQuality translate_rows(RequestRunner& engine, const Translator& trans
     quality.divided += result.divided > 0 ? 1 : 0;
     quality.unended += result.unended > 0 ? 1 : 0;
     quality.omitted += result.omitted > 0 ? 1 : 0;
+    quality.retried += result.retried > 0 ? 1 : 0;
     const int64_t lines = std::ssize(quality.translations);
+    if (result.failed()) quality.failed.push_back(lines);
     done = {lines, queue.output_tokens(), static_cast<double>(lines) / static_cast<double>(rows.size())};
     progress.update(done);
   });
@@ -112,6 +114,9 @@ TranslationQuality measure_translations(Backend& backend, const ModelFolder& fol
   if (quality.unended > 0)
     warn("{} reached the length limit without ending", format_count(quality.unended, "translation"));
   if (quality.omitted > 0) warn("the model wrote nothing for {}", format_count(quality.omitted, "source"));
+  if (!quality.failed.empty()) {
+    warn("these sources failed in a second search too, and are scored as they stand: {}", list_numbers(quality.failed));
+  }
   quality.pairs = score_pairs(rows, quality.translations, options.scoring);
   return quality;
 }

@@ -31,6 +31,8 @@ struct TranslationQuality {
   int64_t divided = 0;                    ///< translations, as in Translated
   int64_t unended = 0;
   int64_t omitted = 0;
+  int64_t retried = 0;
+  std::vector<int64_t> failed;   ///< the numbers, from 1, of those that are unended or omitted
   double tokens_per_second = 0;  ///< that the model wrote
 
   /// Over the pairs, each of which counts alike.

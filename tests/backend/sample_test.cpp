@@ -12,7 +12,8 @@ struct Sampled {
   std::vector<Choice> alternatives;
 };
 
-/// `history` is every row's sequence.
+/// `history` is every row's sequence. The ids that a draw may suppress are 1, 2, one that does not exist, and all
+/// from 4.
 Sampled sample(Bench& bench, const Tensor& logits, std::vector<Draw> draws, std::vector<int32_t> history = {}) {
   int32_t alternatives = 0;
   for (size_t row = 0; row < draws.size(); ++row) {
@@ -23,12 +24,17 @@ Sampled sample(Bench& bench, const Tensor& logits, std::vector<Draw> draws, std:
   }
   history.resize(2 * kPageSize);
   std::rotate(history.begin(), history.begin() + kPageSize, history.end());
+  std::vector<int32_t> suppressed(logits.cols - 1);
+  std::iota(suppressed.begin(), suppressed.end(), 1);
+  suppressed.resize(std::max<size_t>(suppressed.size(), 3));
+  suppressed[2] = INT32_MAX;
   const Sample op{logits,
                   bench.put(draws),
                   bench.put<int32_t>({1, 0}),
                   Tensor::dense(bench.put(history), DType::i32, 2, kPageSize),
                   bench.put(std::vector<Choice>(draws.size())),
-                  bench.put(std::vector<Choice>(alternatives + 1))};
+                  bench.put(std::vector<Choice>(alternatives + 1)),
+                  bench.put(suppressed)};
   bench.run(op);
   return {bench.backend().download(op.chosen, logits.rows), bench.backend().download(op.alternatives, alternatives)};
 }
@@ -68,6 +74,16 @@ TEST_P(SampleTest, KeepsToItsLimits) {
   expect_shares({.temperature = 1, .min_p = 0.6}, {0, 4 / 7.0, 3 / 7.0, 0});
 }
 
+TEST_P(SampleTest, ASuppressedTokenIsGoneBeforeTheLimitsApply) {
+  expect_shares({.suppressed = 1}, {0, 0, 1, 0});
+  expect_shares({.temperature = 1, .suppressed = 3}, {1 / 3.0, 0, 0, 2 / 3.0});
+  expect_shares({.temperature = 1, .top_k = 2, .suppressed = 1}, {0, 0, 0.6, 0.4});
+  expect_shares({.temperature = 1, .top_k = 3, .suppressed = 2}, {1 / 3.0, 0, 0, 2 / 3.0});
+  expect_shares({.temperature = 1, .top_p = 0.6, .suppressed = 1}, {0, 0, 0.6, 0.4});
+  expect_shares({.temperature = 1, .min_p = 0.3, .suppressed = 1}, {1 / 6.0, 0, 3 / 6.0, 2 / 6.0});
+  expect_shares({.temperature = 1, .repetition_penalty = 2, .suppressed = 2}, {1 / 3.0, 0, 0, 2 / 3.0}, {1});
+}
+
 TEST_P(SampleTest, OnlyTheRepetitionPenaltyCountsThePrompt) {
   std::vector<int32_t> history(17, 1);
   history.insert(history.end(), {2, 3, 2});
@@ -84,12 +100,15 @@ TEST_P(SampleTest, LargeVocabulariesGiveTheReferencesChoices) {
   for (const int64_t size : {50257, 4099, 40}) {
     std::vector<Draw> draws;
     for (int round = 0; round < 4; ++round) {
+      const auto most = static_cast<int32_t>(size - 10);
       draws.insert(draws.end(), {{.alternatives = 32},
                                  {.temperature = 0.7F, .alternatives = 1},
                                  {.temperature = 1, .top_k = 30, .top_p = 0.5F},
                                  {.temperature = 2, .top_k = 2000},
                                  {.temperature = 1, .top_p = 0.1F, .repetition_penalty = 1.3F},
-                                 {.temperature = 1, .min_p = 0.2F}});
+                                 {.temperature = 1, .min_p = 0.2F},
+                                 {.alternatives = 8, .suppressed = most},
+                                 {.temperature = 1, .top_k = 20, .top_p = 0.9F, .suppressed = most}});
     }
     Bench bench(backend());
     Bench reference = reference_bench();

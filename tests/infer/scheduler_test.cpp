@@ -142,6 +142,13 @@ Request random_request(uint64_t key) {
   return request;
 }
 
+/// From a few clients, users and calls.
+Request with_sender(Request request, uint64_t key) {
+  const uint64_t client = random_bits(key, 1000) % 3;
+  request.sender = {client, random_bits(key, 1001) % 2, random_bits(key, 1002) % 4, client / 2};
+  return request;
+}
+
 TEST(Scheduler, RandomArrivalsAndCancellationsChangeNoResultAndLeaveEveryPageFree) {
   EngineLoad totals;
   for (uint64_t seed = 0; seed < 24 && !HasFailure(); ++seed) {
@@ -151,7 +158,10 @@ TEST(Scheduler, RandomArrivalsAndCancellationsChangeNoResultAndLeaveEveryPageFre
     std::map<RequestId, Request> kept;
     for (uint64_t step = 0; step < 1500; ++step) {
       const uint64_t key = random_bits(seed, step);
-      if (key % 10 == 0) kept.emplace(pipeline.scheduler.add(random_request(key)), random_request(key));
+      if (key % 10 == 0) {
+        const Request request = with_sender(random_request(key), seed < 8 ? 0 : key);
+        kept.emplace(pipeline.scheduler.add(request), request);
+      }
       if (key % 100 == 1 && !kept.empty()) {
         const RequestId oldest_open =
             std::ranges::find_if(kept, [&](const auto& entry) {
@@ -226,6 +236,106 @@ TEST(Scheduler, RequestsOfKnownLengthAreNeverPreempted) {
   pipeline.drain();
   EXPECT_EQ(pipeline.scheduler.load().preemptions, 0);
   EXPECT_LT(pipeline.scheduler.load().steps, 50 * 300 / 4);
+}
+
+/// Until it has finished.
+int64_t steps_for(Pipeline& pipeline, std::span<const Request> call) {
+  std::vector<RequestId> ids;
+  for (const Request& request : call) ids.push_back(pipeline.scheduler.add(request));
+  const auto is_open = [&](RequestId id) { return pipeline.outputs[id].finish == Finish::not_yet; };
+  int64_t steps = 0;
+  for (; steps < 300 && std::ranges::any_of(ids, is_open); ++steps) pipeline.step();
+  for (size_t index = 0; index < call.size(); ++index)
+    EXPECT_EQ(flat(pipeline.outputs[ids[index]]), flat(alone(call[index])));
+  return steps;
+}
+
+TEST(Scheduler, ASmallCallPassesAHeavyOneWhateverThatUsesUp) {
+  struct Case {
+    const char* name;
+    int64_t pages;
+    StepLimits steps;
+    int64_t count;
+    int64_t prompt;
+    int64_t output;
+    int64_t beams = 1;
+    bool shares = false;
+  };
+  for (const Case& heavy :
+       {Case{"128 choices", 5000, {512, 64, 5000}, 128, 20, 900},
+        Case{"21,000 sentences", 5000, {512, 64, 5000}, 21000, 10, 70},
+        Case{"beams", 5000, {512, 64, 5000}, 500, 10, 200, 4}, Case{"pages", 240, {512, 64, 5000}, 128, 440, 40},
+        Case{"rows", 5000, {16, 16, 5000}, 128, 1, 900}, Case{"proposals", 5000, {16, 8, 5000, 3}, 128, 1, 900},
+        Case{"long prompts", 5000, {32, 16, 5000}, 128, 990, 1},
+        Case{"one long prompt", 5000, {16, 16, 5000}, 1, 990, 1},
+        Case{"page lists", 500, {512, 64, 200}, 128, 300, 200, 1, true}}) {
+    for (const auto& [client, size] : {std::pair<uint64_t, size_t>{0, 1}, {1, 1}, {0, 4}}) {
+      SCOPED_TRACE(::testing::Message() << heavy.name << ", client " << client << ", " << size << " choices");
+      const std::vector<Request> small(size,
+                                       {.prompt = {3, 4, 5}, .max_tokens = 2, .sender = {.client = client, .call = 2}});
+      Pipeline pipeline(heavy.pages, heavy.steps, heavy.shares);
+      const int64_t by_itself = steps_for(pipeline, small);
+      for (int64_t index = 0; index < heavy.count; ++index) {
+        pipeline.scheduler.add({.prompt = std::vector<int32_t>(heavy.prompt, 7),
+                                .max_tokens = heavy.output,
+                                .beams = heavy.beams,
+                                .sender = {.call = 1}});
+      }
+      for (int step = 0; step < 20; ++step) pipeline.step();
+      EXPECT_LE(steps_for(pipeline, small), size == 1 ? by_itself + 2 : 3 * by_itself + 10);
+    }
+  }
+}
+
+TEST(Scheduler, ClientsShareTheBatchEquallyAndSoDoTheCallsOfEach) {
+  Pipeline pipeline(5000, {512, 64, 5000}, true);
+  std::map<RequestId, uint64_t> calls;
+  for (const Sender& sender : {Sender{.client = 1, .call = 0}, {.client = 1, .call = 1}, {.client = 2, .call = 2}}) {
+    for (int choice = 0; choice < 100; ++choice)
+      calls[pipeline.scheduler.add({.prompt = {1, 2}, .max_tokens = 900, .sender = sender})] = sender.call;
+    for (int step = 0; step < 5; ++step) pipeline.step();
+  }
+  const int64_t preemptions = pipeline.scheduler.load().preemptions;
+  pipeline.outputs.clear();
+  for (int step = 0; step < 50; ++step) pipeline.step();
+  std::array<double, 3> tokens{};
+  for (const auto& [id, output] : pipeline.outputs)
+    tokens.at(calls.at(id)) += static_cast<double>(output.tokens.size()) / 50;
+  EXPECT_THAT(tokens, ::testing::Pointwise(::testing::DoubleNear(2), {16.0, 16.0, 32.0}));
+  EXPECT_EQ(pipeline.scheduler.load().preemptions, preemptions) << "they keep taking each other's places";
+}
+
+TEST(Scheduler, OneClientsSingleRequestsStartInOrderAndDisplaceNone) {
+  Pipeline pipeline(5000, {512, 8, 5000}, true);
+  for (uint64_t call = 0; call < 100; ++call)
+    pipeline.scheduler.add(
+        {.prompt = std::vector<int32_t>(1 + call * 37 % 400, 1), .max_tokens = 30, .sender = {.call = call}});
+  while (pipeline.busy()) {
+    pipeline.step();
+    if (!pipeline.outputs.empty()) {
+      ASSERT_EQ(pipeline.outputs.rbegin()->first, pipeline.outputs.size());
+    }
+  }
+  EXPECT_EQ(pipeline.scheduler.load().preemptions, 0);
+}
+
+TEST(Scheduler, APrefixIsReusedOnlyWithinItsScopeEvenAfterAPause) {
+  Pipeline pipeline(200, {512, 2, 5000}, true);
+  const auto request = [](uint64_t scope, int64_t tokens) {
+    return Request{.prompt = std::vector<int32_t>(40, 7), .max_tokens = tokens, .sender = {scope, 0, 0, scope}};
+  };
+  const auto cached = [&](uint64_t scope) {
+    const RequestId id = pipeline.scheduler.add(request(scope, 1));
+    pipeline.drain();
+    return pipeline.outputs.at(id).cached_tokens;
+  };
+  for (int choice = 0; choice < 2; ++choice) pipeline.scheduler.add(request(1, 20));
+  pipeline.step();
+  EXPECT_EQ(cached(2), 0);
+  EXPECT_EQ(pipeline.scheduler.load().preemptions, 1);
+  EXPECT_EQ(cached(0), 0);
+  EXPECT_EQ(cached(1), 32);
+  EXPECT_EQ(cached(2), 32);
 }
 
 }  // namespace

@@ -74,8 +74,8 @@ def test_what_joined_files_hide_does_not_reach_the_model(octavo, to_german):
 def test_a_sentence_for_which_the_model_writes_nothing_is_named(octavo, model, tmp_path):
     mute = shutil.copytree(model[1] / "model", tmp_path / "model")
     (mute / "generation_config.json").write_text(json.dumps({"eos_token_id": [*range(2000)]}))
-    done = octavo("translate", "--model", mute, *model[2:], "--to", "de", "--json", input="\nRed. Dog.\n")
-    assert json.loads(done.stdout)["omitted_lines"] == [2]
+    done = octavo("translate", "--model", mute, *model[2:], "--to", "de", "--json", input="\nRed. Dog.\n", check=False)
+    assert (done.returncode, json.loads(done.stdout)["omitted_lines"]) == (1, [2])
     assert "line 2: the model wrote nothing for 2 sentences" in done.stderr
 
 
@@ -145,7 +145,8 @@ def test_an_output_that_never_ends_is_reported_and_adds_no_line(octavo, model, t
         head, (line_break,) = weights["lm_head.weight"], octavo.json("tokenize", *model, input="\n")["ids"]
         head[line_break], head[256] = head[256].clone(), 0
 
-    done = octavo(*with_weights(model, tmp_path, write_line_breaks_for_the_end), input="\nRed.\nSea.\n")
+    done = octavo(*with_weights(model, tmp_path, write_line_breaks_for_the_end), input="\nRed.\nSea.\n", check=False)
+    assert done.returncode == 1
     assert [line[:4] for line in done.stdout.splitlines()] == ["", "Rot.", "Meer"]
     assert all(f"line {line}: the translation reached its length limit" in done.stderr for line in (2, 3))
 

@@ -79,11 +79,14 @@ void execute(const Sample& op) {
   parallel_for(op.logits.rows, [&](int64_t row) {
     const Draw& draw = op.draws[row];
     if (draw.table < 0) return;
-    const Logits logits(static_cast<const float*>(op.logits.at(row)), op.logits.cols);
+    const std::span logits(static_cast<float*>(op.logits.at(row)), op.logits.cols);
     const float log_sum = log_sum_of(logits);
     if (!is_finite(log_sum)) {
       op.chosen[row] = {0, NAN};
       return;
+    }
+    for (const int32_t id : std::span(op.suppressed, draw.suppressed)) {
+      if (id < op.logits.cols) logits[id] = -INFINITY;
     }
     if (draw.alternatives > 0) {
       write_likeliest(logits, log_sum, std::span(op.alternatives + draw.first_alternative, draw.alternatives));

@@ -209,6 +209,14 @@ __global__ void __launch_bounds__(kRowThreads) sample_rows(const __grid_constant
     if (threadIdx.x == 0) op.chosen[row] = {0, NAN};
     return;
   }
+  if (draw.suppressed > 0) {  // Summary ended in a barrier, so all have read the row
+    for (int index = threadIdx.x; index < draw.suppressed; index += kRowThreads) {
+      if (const int id = op.suppressed[index]; id < logits.size) *address<float>(op.logits, row, id) = -INFINITY;
+    }
+    __syncthreads();
+    summary = Summary(logits);
+    summary.log_sum = log_sum;
+  }
   write_likeliest(logits, summary, draw.alternatives, op.alternatives + draw.first_alternative);
   int id = draw.forced;
   if (id < 0) {

@@ -17,6 +17,7 @@ function show(mode) {
 function setUp(model) {
   document.title = `${model.name} · Octavo`;
   byId("model").textContent = model.name;
+  for (const id of ["chat-temperature", "write-temperature"]) byId(id).value = model.temperature;
   const offered = { translate: model.pairs.length > 0, chat: model.chat, write: !model.chat };
   if (offered.translate) setUpTranslate(model.pairs);
   model.chat ? setUpChat() : setUpWrite(model.context);

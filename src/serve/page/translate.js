@@ -10,10 +10,10 @@ function offer(select, names, wanted) {
   select.disabled = select.length === 1;
 }
 
-function showResult({ text = "", truncated = false }) {
+function showResult({ text = "" }) {
   translation.textContent = text;
   translation.setAttribute("aria-busy", false);
-  byId("translate-status").textContent = truncated ? "A sentence is cut short or missing." : "";
+  byId("translate-status").textContent = "";
   byId("copy").textContent = "Copy";
   byId("copy").hidden = !text || !navigator.clipboard;
 }

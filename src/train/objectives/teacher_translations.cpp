@@ -63,7 +63,7 @@ void translate(Engine& engine, const ModelFolder& teacher, std::span<const std::
       queue, lines.size(), [&](size_t index) { queue.add(lines[index], options); },
       [&](const Translated& result) {
         // An empty target drops the pair, which is better than teaching a student to run on.
-        const std::string target = result.unended + result.omitted > 0 ? "" : replace_invalid_utf8(result.text);
+        const std::string target = result.failed() ? "" : replace_invalid_utf8(result.text);
         const std::string line = nlohmann::json{{"source", lines[done.lines]}, {"target", target}}.dump() + '\n';
         out.write(std::as_bytes(std::span(line)));
         done = {done.lines + 1, queue.output_tokens(),
@@ -79,8 +79,11 @@ Input translate_with_teacher(Backend& backend, const ModelFolder& teacher, const
                              const Inputs& others) {
   const DataSettings& data = settings.data;
   const CorpusFile source = find_file(data.train.source);
-  const TranslateOptions options{pair_of(trained_translation(teacher), data), Splitting::lines,
-                                 settings.objective.teacher_beams.value()};
+  // A pair that fails is dropped, so that all of the data comes from the search that was asked for.
+  const TranslateOptions options{.pair = pair_of(trained_translation(teacher), data),
+                                 .splitting = Splitting::lines,
+                                 .beams = settings.objective.teacher_beams.value(),
+                                 .retries = false};
   const std::vector<std::string> lines = read_sources(data, options.pair);
   Checksum key;
   key.add(fmt::format("{} {} {} {} {} {}", teacher.open_weights().fingerprint(), teacher.tokenizer().fingerprint(),
