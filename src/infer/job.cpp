@@ -49,14 +49,19 @@ int64_t Job::pages_held() const {
   return held;
 }
 
+int64_t Job::unread_of(const Sequence& sequence) const {
+  const bool has_all = sequence.length() - prompt_length() == most_tokens();
+  return has_all ? 0 : sequence.length() - sequence.cached();
+}
+
 int64_t Job::unread() const {
   int64_t tokens = 0;
-  for (const Sequence& sequence : sequences_) tokens += sequence.length() - sequence.cached();
+  for (const Sequence& sequence : sequences_) tokens += unread_of(sequence);
   return tokens;
 }
 
 bool Job::decodes() const {
-  return std::ranges::all_of(sequences_, [](const Sequence& one) { return one.length() - one.cached() <= 1; });
+  return std::ranges::all_of(sequences_, [&](const Sequence& one) { return unread_of(one) <= 1; });
 }
 
 void Job::reuse_prefix() {
@@ -78,8 +83,7 @@ void Job::choose_counts(int64_t room, int64_t proposals) {
     // After a pause, the first beam reads the prompt for all of them.
     const bool waits = &sequence != &first && first.cached() < prompt_length();
     if (&sequence != &first && !waits && sequence.cached() == 0) sequence.share_start(first, prompt_length());
-    const bool has_all = sequence.length() - prompt_length() == most_tokens();
-    counts_.push_back(waits || has_all ? 0 : std::min(sequence.length() - sequence.cached(), room));
+    counts_.push_back(waits ? 0 : std::min(unread_of(sequence), room));
     room -= counts_.back();
   }
   const bool guesses =

@@ -33,7 +33,7 @@ class Job {
   const std::vector<Sequence>& sequences() const { return sequences_; }
   /// Each once, however many of its beams share it.
   int64_t pages_held() const;
-  /// The tokens of all its sequences that no step has read or will.
+  /// The tokens of all its sequences that are left for later steps to read.
   int64_t unread() const;
   /// Whether no sequence has more than one of those.
   bool decodes() const;
@@ -65,6 +65,7 @@ class Job {
 
  private:
   int64_t most_tokens() const { return std::max<int64_t>(request_.max_tokens, 1); }
+  int64_t unread_of(const Sequence& sequence) const;
   void add_draws(StepPlan& plan, std::vector<Ticket>& tickets, int32_t index);
   void absorb_token(Token token, Update& update);
   void advance_beams(Update& update);

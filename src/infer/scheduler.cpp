@@ -100,18 +100,20 @@ Scheduler::Step Scheduler::open_step() const {
   const int64_t rows_each =
       std::min(kMostRowsWithProposals, steps_.tokens) / std::max<int64_t>(std::ssize(running_), 1);
   step.proposals = std::clamp<int64_t>(rows_each - 1, 0, steps_.proposals);
+  int64_t decoding = 0;
   int64_t backlog = turns_.waiting_tokens();
   for (const std::shared_ptr<Job>& job : running_) {
     step.listed += job->most_listed(steps_.proposals);
     if (job->decodes()) {
-      step.decoding += std::ssize(job->sequences());
+      decoding += std::ssize(job->sequences());
+      step.decoding += job->unread();
     } else {
       backlog += job->unread();
       step.readers.push_back(job);
     }
   }
   std::ranges::stable_sort(step.readers, std::greater(), &Job::unread);
-  step.most_tokens = step_size(step.decoding * (1 + step.proposals), backlog, steps_.tokens);
+  step.most_tokens = step_size(decoding * (1 + step.proposals), backlog, steps_.tokens);
   return step;
 }
 
@@ -208,7 +210,7 @@ std::shared_ptr<Job> Scheduler::choose_victim(const Job* claimant) const {
 }
 
 void Scheduler::preempt(Step& step, const std::shared_ptr<Job>& job) {
-  if (std::erase(step.readers, job) == 0) step.decoding -= std::ssize(job->sequences());
+  if (std::erase(step.readers, job) == 0) step.decoding -= job->unread();
   step.listed -= job->most_listed(steps_.proposals);
   std::erase(running_, job);
   job->pause();
