@@ -170,6 +170,21 @@ TEST_P(Api, Translates) {
   EXPECT_EQ(model().translate(std::string(200, 'x')).divided, 1);
 }
 
+TEST_P(Api, AFailedTranslationIsAnErrorThatHoldsTheResults) {
+  const TempDir mute;
+  fs::copy(trained_model(), mute.path());
+  std::string every_id = "0";
+  for (int id = 1; id < model().info().vocabulary; ++id) every_id += "," + std::to_string(id);
+  std::ofstream(mute.path() / "generation_config.json") << R"({"eos_token_id": [)" << every_id << "]}";
+  try {
+    Model(mute.path(), {.device = GetParam(), .cache_tokens = 1024}).translate_batch({" ", "Red. Sea."});
+    FAIL() << "it passed for a success";
+  } catch (const TranslationError& error) {
+    EXPECT_THAT(error.what(), HasSubstr("text 2 of 2 failed"));
+    EXPECT_EQ(std::tuple(error.translations().at(0).text, error.translations().at(1).omitted), std::tuple(" ", 2));
+  }
+}
+
 TEST_P(Api, RefusesBadInputAndGoesOn) {
   const auto generating = [&](const Prompt& prompt, const GenerateOptions& options) {
     return refusal([&] { model().generate(prompt, options); });
