@@ -6,11 +6,13 @@
 #include <iostream>
 
 #include "cli/commands.h"
+#include "cli/data_flags.h"
 #include "cli/engine_flags.h"
 #include "cli/output.h"
 #include "cli/shared_flags.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "data/line_stream.h"
 #include "infer/conversation.h"
 
 namespace octavo::cli {
@@ -25,6 +27,7 @@ struct GenerateFlags {
                   "The most tokens to add; 128, or 1,024 in a chat line by line, as far as the context goes");
     flags.texts("stop", stop, "End just before any of these texts");
     flags.toggle("prompt-logprobs", wanted.score_prompt, "With --json, also score the prompt from its second token on");
+    add_encoding_flag(flags, encoding);
     flags.section("Decoding");
     flags.real("temperature", decoding.temperature, {0, kHighestTemperature},
                "0 is greedy; by default the model's, or else 0.7");
@@ -55,6 +58,7 @@ struct GenerateFlags {
   std::string prompt;
   bool chat = false;
   std::string system;
+  std::string encoding;
   std::optional<int64_t> max_tokens;
   std::vector<std::string> stop;
   int64_t seed = 0;
@@ -117,23 +121,30 @@ struct Speaker {
   }
 };
 
+/// Not decoded yet, so that a bad line need not end the chat.
+std::optional<std::string> typed_line() {
+  std::cerr << "> ";
+  std::string line;
+  return std::getline(std::cin, line) ? std::optional(line) : std::nullopt;
+}
+
 void chat_by_lines(const Speaker& speak, Conversation& conversation) {
   const bool typed = isatty(STDIN_FILENO) != 0;
   if (typed) note("Type a message. /clear starts anew, and Ctrl-D ends the chat.");
   const int64_t context = speak.engine.limits().context;
   const int64_t wanted = speak.options.wanted.max_tokens;
   int64_t lines = 0;
-  for (std::string line; (!typed || std::cerr << "> ") && std::getline(std::cin, line);) {
+  LineStream piped(STDIN_FILENO, "standard input", speak.options.encoding);
+  while (const std::optional<std::string> next = typed ? typed_line() : piped.next(true)) {
     ++lines;
-    if (line.starts_with("\xef\xbb\xbf")) line.erase(0, 3);
-    if (line.ends_with('\r')) line.pop_back();
-    if (line == "/clear") conversation.clear();
-    if (line.empty() || line == "/clear") continue;
     try {
+      const std::string line = typed ? decode_text(*next, speak.options.encoding, "the message") : *next;
+      if (line == "/clear") conversation.clear();
+      if (line.empty() || line == "/clear") continue;
       Request request = speak.options.apply(conversation.ask(line, context - std::min(wanted, context / 2)));
       conversation.add(line, speak(std::move(request)));
     } catch (const InputError& error) {
-      if (!typed) reject("standard input, line {}: {}", lines, error.what());
+      if (!typed) reject("{}: {}", piped.place(lines), error.what());
       note("error: {}", error.what());
     }
   }

@@ -98,7 +98,8 @@ void add_layout_flags(Flags& flags, LayoutSettings& layout) {
 void add_step_flags(Flags& flags, StepSettings& step) {
   flags.section("Step");
   flags.integer("batch", step.batch, kSizes, "Rows in a micro-batch; by default the preset's, or up to 8");
-  flags.integer("seq", step.sequence, kSizes, "Tokens in a row; by default the preset's, or up to 1,024");
+  flags.integer("seq", step.sequence, kSizes,
+                "Tokens in a row; by default the preset's or up to 1,024, and more for long examples");
   flags.integer("accumulate", step.accumulate, {1, StepSettings::kMostMicroBatches},
                 "Micro-batches in a step, on each rank");
   flags.integer("global-batch", step.global_batch, kCounts,

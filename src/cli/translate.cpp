@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
+#include "cli/data_flags.h"
 #include "cli/engine_flags.h"
 #include "cli/launcher.h"
 #include "cli/output.h"
@@ -65,9 +66,8 @@ LanguagePair choose_pair(const ModelFolder& folder, const LanguagePair& asked) {
 }
 
 /// `others` are for the JSON. Returns the lines that failed.
-std::vector<int64_t> translate_input(RequestRunner& engine, const Translator& translator,
+std::vector<int64_t> translate_input(LineStream& input, RequestRunner& engine, const Translator& translator,
                                      const TranslateOptions& options, bool as_json, const Fields& others) {
-  LineStream input(STDIN_FILENO, "standard input");
   TranslationQueue queue(engine, translator);
   const bool is_typed = isatty(STDIN_FILENO) != 0;
   note("Translating from {} to {}.{}", translator.translation().name_of(options.pair.from),
@@ -97,6 +97,8 @@ int translate_command(Arguments arguments) {
   flags.text("from", options.pair.from, "The source language, unless only one fits").placeholder = "L";
   flags.text("to", options.pair.to, "The target language, unless only one fits").placeholder = "L";
   flags.toggle("no-split", whole_lines, "Translate each line whole, and not a sentence at a time");
+  std::string encoding;
+  add_encoding_flag(flags, encoding);
   add_beam_flags(flags, options);
   TrainedModel model(flags);
   EngineSettings settings;
@@ -119,8 +121,10 @@ int translate_command(Arguments arguments) {
                       {"device", backend->info().name},
                       {"precision", std::string(name_of(model.precision().compute))}};
   std::vector<int64_t> failed;
-  pool_engines(engine, mesh,
-               [&](RequestRunner& all) { failed = translate_input(all, translator, options, flags.json(), others); });
+  pool_engines(engine, mesh, [&](RequestRunner& all) {
+    LineStream input(STDIN_FILENO, "standard input", encoding);
+    failed = translate_input(input, all, translator, options, flags.json(), others);
+  });
   if (failed.empty()) return 0;
   // Not thrown, which would end the other ranks and mpirun before all the output had passed through it.
   note(

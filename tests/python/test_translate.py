@@ -172,6 +172,11 @@ def test_input_is_read_however_it_was_saved(octavo, model, end, encoding):
     assert octavo("translate", *model, "--from", "ja", input=text).stdout == "Red.\n\nSea Dog.\n"
 
 
+def test_input_may_be_in_a_named_encoding(octavo, model):
+    done = octavo("translate", *model, "--from", "ja", "--encoding", "shift_jis", input="海犬。\n".encode("shift_jis"))
+    assert done.stdout == "Sea Dog.\n"
+
+
 def test_the_source_is_read_in_normal_form_c(octavo, model):
     assert octavo("translate", *model, "--from", "ja", input="\ufa45犬。\n").stdout == "Sea Dog.\n"  # a form of 海
 

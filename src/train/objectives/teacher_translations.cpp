@@ -28,10 +28,13 @@ LanguagePair pair_of(const Translation& translation, const DataSettings& data) {
 }
 
 std::vector<std::string> read_sources(const DataSettings& data, const LanguagePair& pair) {
-  const Input input{
-      .kind = Input::Kind::parallel,
-      .files = {find_file(data.train.source)},
-      .options = {.from = pair.from, .to = pair.to, .skip_bad_rows = data.rows.skip_bad_rows, .use = RowUse::prompts}};
+  const Input input{.kind = Input::Kind::parallel,
+                    .files = {find_file(data.train.source)},
+                    .options = {.from = pair.from,
+                                .to = pair.to,
+                                .skip_bad_rows = data.rows.skip_bad_rows,
+                                .use = RowUse::prompts,
+                                .encoding = data.rows.encoding}};
   std::vector<std::string> lines;
   report_left_out(data.train.source, read_rows(input, [&](DataRow row, const RowReader& /*reader*/) {
                     lines.push_back(std::move(std::get<TranslationRow>(row).source));
@@ -88,6 +91,7 @@ Input translate_with_teacher(Backend& backend, const ModelFolder& teacher, const
   Checksum key;
   key.add(fmt::format("{} {} {} {} {} {}", teacher.open_weights().fingerprint(), teacher.tokenizer().fingerprint(),
                       checksum_of_file(source.path), options.pair.from, options.pair.to, options.beams));
+  key.add(data.rows.encoding);
   const fs::path target = choose_cache_folder(data.cache) / "translations-v1" / (key.hex() + ".jsonl");
   if (!fs::exists(target)) {
     check_rows(others, options.pair);
