@@ -133,12 +133,13 @@ int eval_command(Arguments arguments) {
   if (!data.mix.empty()) warn("--mix does nothing here: every token counts once");
 
   const ModelFolder folder = model.open_folder();
-  std::vector<Input> inputs = find_inputs(data.valid.empty() ? data.train : data.valid, data, {});
+  std::vector<Input> inputs = find_measured_inputs(data.valid.empty() ? data.train : data.valid, data);
   if (!wanted.file.empty()) check_translations_file(wanted.file, inputs);
   const std::unique_ptr<Backend> backend = model.open_device();
   const Mesh mesh = mesh_for(folder.config(), layout, *backend);
   const EvaluationJob job =
       world().made_by_leader_first([&] { return prepare_evaluation(folder, std::move(inputs), data, rows); });
+  require_translations(data.rows, !job.translated_inputs.empty());
   const Numerics numerics = model.precision().numerics();
   if (data_flags.dry_run()) {
     const Memory memory = plan_evaluation(*backend, folder.config(), numerics, job.shape, mesh);

@@ -47,6 +47,7 @@ int pairs_command(Arguments arguments) {
   }
   const int64_t context = engine_settings.context.value_or(folder.config().context);
   const Items items = Items::read(inputs, ExampleEncoder(tokenizer, translation), context - 1);
+  require_translations(data.rows, !items.summary.pairs.empty());
   reward->check(items);
   if (std::filesystem::is_regular_file(out) && !std::filesystem::is_empty(out))
     reject("--out {} exists; name a new file, or delete that one", out.string());
