@@ -5,6 +5,7 @@ import tomllib
 
 import pytest
 
+from ranks import layout
 from styles import llama
 from tuning import Base, write_rows
 
@@ -82,3 +83,9 @@ def test_a_run_keeps_the_length_that_it_chose(octavo, device, tmp_path):
     assert (saved["seq"], saved["batch"]) == (192, 10)
     assert octavo.json(*flags, "--resume", "--out", tmp_path / "run")["steps"] == 2
     assert json.loads((tmp_path / "run/model/config.json").read_text())["max_position_embeddings"] == 192
+
+
+def test_all_ranks_take_one_length(octavo, base, tmp_path):
+    flags = ["--data", rows_of(tmp_path / "rows.jsonl", [20, 150, 20] * 3), "--device", "cpu", *layout(2)]
+    plan = octavo.json("train", "--model", "tiny", "--tokenizer", base, *flags, "--dry-run")
+    assert (plan["seq"], plan["batch"], plan["data"][0]["examples"]) == (192, 10, 9)
