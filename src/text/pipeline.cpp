@@ -35,9 +35,7 @@ class PipelineParser {
   explicit PipelineParser(const TokenizerSource& source) : source_(source) {}
 
   Pipeline parse(const json& file) {
-    for (const char* key : {"truncation", "padding"}) {
-      if (!field_of(file, key).is_null()) reject("{}: `{}` would change the ids; set it to null", source_.name, key);
-    }
+    // `truncation` and `padding` are left over from the last call before saving. transformers resets them in each.
     parse_pre_tokenizer(steps_of(field_of(file, "pre_tokenizer"), "pretokenizers"));
     for (const json& step : steps_of(field_of(file, "normalizer"), "normalizers")) add_normalizer(step);
     for (const json& step : steps_of(field_of(file, "post_processor"), "processors")) add_post_processor(step);

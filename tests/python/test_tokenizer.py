@@ -6,7 +6,7 @@ import shutil
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-from tokenizer_tools import CHARACTERS, assert_same_ids, ids_of, random_unicode
+from tokenizer_tools import CHARACTERS, assert_same_ids, ids_of, random_unicode, save_small_tokenizer
 
 VOCABULARY = 2000
 
@@ -109,3 +109,14 @@ def test_invalid_utf8_is_refused(octavo, trained):
     result = octavo("tokenize", "--model", str(trained / "tokenizer.json"), input=b"tea\ncaf\xe9\n", check=False)
     assert result.returncode == 2
     assert "UTF-8" in result.stderr
+
+
+def test_truncation_and_padding_of_a_saved_tokenizer_are_ignored(octavo, tmp_path):
+    from transformers import AutoTokenizer
+
+    used = AutoTokenizer.from_pretrained(save_small_tokenizer(tmp_path / "new", None, pad_token="</s>"))
+    used("Low water", truncation=True, padding="max_length", max_length=4)
+    used.save_pretrained(tmp_path)
+    assert all(json.loads((tmp_path / "tokenizer.json").read_text())[key] for key in ("truncation", "padding"))
+    for text in ("a", "High water at noon"):
+        assert ids_of(octavo, tmp_path, text) == AutoTokenizer.from_pretrained(tmp_path)(text).input_ids

@@ -99,7 +99,6 @@ TEST(Tokenizer, RefusesByNameWhatItCannotHonour) {
       {R"({"model": {"byte_fallback": true}})", "byte_fallback"},
       {R"({"model": {"end_of_word_suffix": "</w>"}})", "end_of_word_suffix"},
       {R"({"normalizer": {"type": "NFKC"}})", "NFKC"},
-      {R"({"truncation": {"max_length": 8}})", "truncation"},
       {R"({"pre_tokenizer": {"type": "Whitespace"}})", "Whitespace"},
       {R"({"pre_tokenizer": null})", "pre_tokenizer"},
       {R"({"pre_tokenizer": {"add_prefix_space": true}})", "add_prefix_space"},
