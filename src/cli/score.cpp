@@ -1,8 +1,8 @@
 #include "cli/commands.h"
+#include "cli/data_flags.h"
 #include "cli/output.h"
 #include "cli/shared_flags.h"
 #include "cli/translation_flags.h"
-#include "core/log.h"
 #include "data/scored_files.h"
 
 namespace octavo::cli {
@@ -15,8 +15,12 @@ int score_command(Arguments arguments) {
               "octavo score --hyp output.de --ref test.de");
   flags.path("hyp", hypotheses, "The translations, a line each");
   flags.paths("ref", references, "Their references, line for line; a file for each set");
-  flags.choice("tokenize", options.units, {{"13a", BleuUnits::words}, {"char", BleuUnits::characters}},
-               "What BLEU counts: words, or for Japanese and Chinese characters");
+  std::string encoding;
+  add_encoding_flag(flags, encoding);
+  flags.choice(
+      "tokenize", options.units,
+      {{"auto", std::nullopt}, {"13a", BleuUnits::words}, {"char", BleuUnits::characters}, {"zh", BleuUnits::chinese}},
+      "How BLEU divides the text, as in sacreBLEU; auto goes by the references' script");
   add_bootstrap_flags(flags, options);
   UnusedDevice unused(flags);
   std::filesystem::path model;
@@ -25,10 +29,7 @@ int score_command(Arguments arguments) {
   flags.require("hyp");
   flags.require("ref");
 
-  const std::vector<ScoredSentence> sentences = read_scored_files(hypotheses, references);
-  if (!flags.given("tokenize") && is_mostly_unspaced(sentences)) {
-    warn("this looks like Japanese or Chinese, where BLEU on words means little; add --tokenize char");
-  }
+  const std::vector<ScoredSentence> sentences = read_scored_files(hypotheses, references, encoding);
   const Scores scores = score_corpus(sentences, options);
   print(flags.json() ? json_text(fields_of(scores)) + '\n' : to_text(scores, ""));
   return 0;

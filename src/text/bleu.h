@@ -15,7 +15,6 @@ struct BleuCounts {
   int64_t reference_length = 0;  ///< of the one that is closest to the hypothesis
 
   static BleuCounts of(const ScoredSentence& sentence, BleuUnits units);
-  BleuCounts& operator+=(const BleuCounts& other);
   double score() const { return score_up_to(kOrders); }
   /// Leaves out the orders that a short sentence has no n-grams of, as sacreBLEU does for a single one.
   double sentence_score() const;

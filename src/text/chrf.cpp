@@ -7,13 +7,12 @@ namespace {
 
 constexpr double kRecallWeight = 4;  ///< β²
 
-ChrfCounts compare(std::u32string_view hypothesis, std::u32string_view reference) {
+ChrfCounts compare(const Ngrams& hypothesis, const Ngrams& reference) {
   ChrfCounts counts;
   // Where the reference is too short for an order, the hypothesis is not blamed for having some of it.
-  for (size_t order = 1; order <= counts.orders.size() && order <= reference.size(); ++order) {
-    const Ngrams own = ngrams_of(hypothesis, order);
-    const Ngrams wanted = ngrams_of(reference, order);
-    counts.orders[order - 1] = {std::ssize(own), std::ssize(wanted), count_shared(own, wanted)};
+  for (size_t order = 1; order <= ChrfCounts::kOrders && reference.count(order) > 0; ++order) {
+    counts.orders[order - 1] = {hypothesis.count(order), reference.count(order),
+                                hypothesis.count_shared({&reference, 1}, order)};
   }
   return counts;
 }
@@ -21,22 +20,13 @@ ChrfCounts compare(std::u32string_view hypothesis, std::u32string_view reference
 }  // namespace
 
 ChrfCounts ChrfCounts::of(const ScoredSentence& sentence) {
-  const std::u32string hypothesis = visible_characters(sentence.hypothesis);
+  const Ngrams hypothesis(visible_characters(sentence.hypothesis), kOrders);
   std::optional<ChrfCounts> best;
   for (const std::string& reference : sentence.references) {
-    const ChrfCounts counts = compare(hypothesis, visible_characters(reference));
+    const ChrfCounts counts = compare(hypothesis, Ngrams(visible_characters(reference), kOrders));
     if (!best || counts.score() > best->score()) best = counts;
   }
   return best.value();
-}
-
-ChrfCounts& ChrfCounts::operator+=(const ChrfCounts& other) {
-  for (size_t order = 0; order < orders.size(); ++order) {
-    orders[order].hypothesis += other.orders[order].hypothesis;
-    orders[order].reference += other.orders[order].reference;
-    orders[order].matches += other.orders[order].matches;
-  }
-  return *this;
 }
 
 double ChrfCounts::score() const {

@@ -14,11 +14,12 @@ struct ChrfCounts {
     int64_t matches = 0;
   };
 
-  std::array<Order, 6> orders{};
+  static constexpr size_t kOrders = 6;
+
+  std::array<Order, kOrders> orders{};
 
   /// With the reference that suits the hypothesis best.
   static ChrfCounts of(const ScoredSentence& sentence);
-  ChrfCounts& operator+=(const ChrfCounts& other);
   double score() const;
 };
 

@@ -3,6 +3,7 @@
 // What BLEU and chrF count. A unit is a character, or the number of a word.
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,13 +16,20 @@ bool separates_words(char32_t character);
 /// The characters of valid UTF-8, less those that separate words.
 std::u32string visible_characters(std::string_view text);
 
-/// Sorted, and each as often as it occurs. They are views of `units`.
-using Ngrams = std::vector<std::u32string_view>;
-Ngrams ngrams_of(std::u32string_view units, size_t order);
+/// A text's n-grams of each order up to `orders`. Finding and comparing them takes linear time.
+class Ngrams {
+ public:
+  /// A unit has 128 / `orders` bits, so there may be 6 orders of characters, or 4 of words.
+  Ngrams(std::u32string_view units, size_t orders);
 
-/// Each as often as the one that has more of it.
-Ngrams either_of(const Ngrams& first, const Ngrams& second);
-/// Each counts as often as the one that has fewer of it.
-int64_t count_shared(const Ngrams& first, const Ngrams& second);
+  int64_t count(size_t order) const;
+  /// How many are in the references too. Each counts at most as often as the reference that has most of it.
+  int64_t count_shared(std::span<const Ngrams> references, size_t order) const;
+
+ private:
+  size_t orders_;
+  /// For each place in the text, the units from there on, each plus one. Being sorted, they are so for every order.
+  std::vector<__uint128_t> keys_;
+};
 
 }  // namespace octavo

@@ -15,11 +15,12 @@ struct ScoredSentence {
   std::vector<std::string> references;  ///< at least one, and as many as the other sentences have
 };
 
-enum class BleuUnits : uint8_t { words, characters };
+/// sacreBLEU's `13a`, `char` and `zh`.
+enum class BleuUnits : uint8_t { words, characters, chinese };
 
 struct ScoreOptions {
-  BleuUnits units = BleuUnits::words;
-  int64_t resamples = 1000;  ///< 0 for no intervals
+  std::optional<BleuUnits> units;  ///< by default those that suit the references' script
+  int64_t resamples = 1000;        ///< 0 for no intervals
   int64_t seed = 0;
 };
 
@@ -43,7 +44,7 @@ struct Scores {
 /// Of at least one sentence, in valid UTF-8. Warns where Unicode's normal forms are mixed.
 Scores score_corpus(std::span<const ScoredSentence> sentences, const ScoreOptions& options);
 
-/// Whether the references are in Chinese or Japanese.
+/// Whether the references are in a script without spaces between words, such as Chinese, Japanese or Thai.
 bool is_mostly_unspaced(std::span<const ScoredSentence> sentences);
 
 }  // namespace octavo

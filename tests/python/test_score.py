@@ -9,6 +9,7 @@ import pytest
 # What the tokenizer treats specially, every kind of white space, and what only looks like some.
 PARTS = [
     *("a", "b", "ab", "Über", "1", "20", "３", "雨", "。", "😀", "e\u0301"),
+    *"“—⩭⩮⿟⿠のㄅ㇯䶵䶶龻龼侮︐￯𠀀",
     *("<skipped>", "&quot;", "&amp;", "&lt;", "gt;"),
     *".,.,--'\"&()/:?@[\\]_`{~$",
     *"     \t\v\f\r\x1c\x1f\x85\xa0\u1680\u2003\u2028\u202f\u3000\u200b\u180e\ufeff",
@@ -25,8 +26,9 @@ def files_of(folder, hypotheses, references):
     return ["--hyp", write(folder / "hyp", hypotheses), "--ref", *names]
 
 
-def assert_as_sacrebleu(octavo, sacrebleu, folder, hypotheses, references, tokenize):
-    result = octavo.json("score", *files_of(folder, hypotheses, references), "--tokenize", tokenize, "--resamples", 0)
+def assert_as_sacrebleu(octavo, sacrebleu, folder, hypotheses, references, tokenize, named=True):
+    flags = ["--tokenize", tokenize] if named else []
+    result = octavo.json("score", *files_of(folder, hypotheses, references), *flags, "--resamples", 0)
     for name, metric in (("bleu", sacrebleu.BLEU(tokenize=tokenize, force=True)), ("chrf", sacrebleu.CHRF())):
         assert result[name] == pytest.approx(metric.corpus_score(hypotheses, references).score, abs=1e-9)
         assert str(metric.get_signature()).startswith(result[f"{name}_signature"] + "|version:")
@@ -40,7 +42,7 @@ def damaged(parts, rng, others):
     ]
 
 
-@pytest.mark.parametrize("tokenize", ["13a", "char"])
+@pytest.mark.parametrize("tokenize", ["13a", "char", "zh"])
 @pytest.mark.parametrize("sets", [1, 3])
 def test_random_text(octavo, sacrebleu, tmp_path, tokenize, sets):
     rng = random.Random(sets)
@@ -71,7 +73,7 @@ def test_real_text(octavo, sacrebleu, shared_data, tmp_path, data, file, tokeniz
     rng, gap = random.Random(0), " " if tokenize == "13a" else ""
     lines = [line.split(gap) if gap else list(line) for line in references]
     hypotheses = [gap.join(damaged(line, rng, lines[0])) for line in lines]
-    assert 20 < assert_as_sacrebleu(octavo, sacrebleu, tmp_path, hypotheses, [references], tokenize)["bleu"] < 95
+    assert 20 < assert_as_sacrebleu(octavo, sacrebleu, tmp_path, hypotheses, [references], tokenize, False)["bleu"] < 95
 
 
 @pytest.fixture
@@ -121,7 +123,26 @@ def test_accents_that_are_decomposed_on_one_side_bring_a_warning(octavo, tmp_pat
         assert ("sentence 2 has accents" in message) == (hypotheses != references)
 
 
-def test_japanese_brings_a_hint(octavo, tmp_path):
-    command = ["score", *files_of(tmp_path, ["雨が降る。"], [["雨が降った。"]])]
-    assert "--tokenize char" in octavo(*command).stderr
-    assert octavo(*command, "--tokenize", "13a").stderr == ""
+@pytest.mark.parametrize(
+    ("hypothesis", "reference", "tokenize"),
+    [
+        ("雨が降った。", "雨が降った。", "char"),
+        ("他在2024年买了iPhone 15。", "他在2024年买了一部iPhone 15 Pro。", "zh"),
+        ("请重启Kubernetes Dashboard。", "请先重启Kubernetes Dashboard。", "zh"),
+        ("ฝนตกหนัก", "ฝนตกหนักมาก", "char"),
+        ("오늘 비가 많이 왔다 .", "오늘 비가 많이 왔다.", "13a"),
+        ("The sign 海 means the sea.", "The sign 海 stands for the sea.", "13a"),
+    ],
+)
+def test_the_tokenizer_follows_the_references_script(octavo, sacrebleu, tmp_path, hypothesis, reference, tokenize):
+    assert assert_as_sacrebleu(octavo, sacrebleu, tmp_path, [hypothesis], [[reference]], tokenize, False)["bleu"] > 10
+    command = ["score", *files_of(tmp_path, [hypothesis], [[reference]])]
+    assert octavo.json(*command, "--tokenize", "auto") == octavo.json(*command)
+
+
+@pytest.mark.parametrize("tokenize", ["13a", "char", "zh"])
+def test_whole_documents_on_one_line(octavo, sacrebleu, tmp_path, tokenize):
+    rng = random.Random(0)
+    line = rng.choices(PARTS, k=6000) + ["a"] * 500
+    hypotheses, *references = (["".join(damaged(line, rng, PARTS))] for _ in range(3))
+    assert_as_sacrebleu(octavo, sacrebleu, tmp_path, hypotheses, references, tokenize)
