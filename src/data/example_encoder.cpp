@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "core/log.h"
 #include "data/chat_checks.h"
 #include "data/chat_choice.h"
 #include "io/checksum.h"
@@ -42,8 +41,11 @@ std::exception_ptr refusal_of(const Make& make) {
 uint64_t text_hash(std::string_view text) { return short_checksum(std::as_bytes(std::span(trimmed(text)))); }
 
 ExampleEncoder::ExampleEncoder(const Tokenizer& tokenizer, const Translation& translation)
-    : tokenizer_(tokenizer), end_token_(required_end_token(tokenizer)) {
+    : tokenizer_(tokenizer),
+      end_token_(required_end_token(tokenizer)),
+      has_own_template_(has_chat_template(tokenizer)) {
   chat_error_ = refusal_of([&] { chat_ = ChatTemplate::of(tokenizer_ = with_some_chat_template(tokenizer)); });
+  if (chat_) rendered_chats_.emplace(tokenizer_, *chat_);
   translation_error_ = refusal_of([&] { translations_.emplace(tokenizer, translation); });
 
   Checksum checksum;
@@ -61,7 +63,7 @@ void ExampleEncoder::require_support(const DataRow& row) const {
 }
 
 template <class Row>
-Example ExampleEncoder::encode_one(const Row& /*row*/) const {
+std::vector<Example> ExampleEncoder::examples_of(const Row& /*row*/) const {
   fail("a preference or a prompt is no single example");
 }
 
@@ -69,7 +71,7 @@ std::vector<int32_t> ExampleEncoder::encode_prompt(const PromptRow& row) const {
   const auto* chat = std::get_if<Chat>(&row.prompt);
   if (chat == nullptr) return octavo::encode_prompt(tokenizer_, std::get<std::string>(row.prompt));
   require_support(ChatRow{});
-  return chat_->encode_prompt(*chat);
+  return chat_->encode_whole_prompt(*chat);
 }
 
 std::vector<int32_t> ExampleEncoder::encode_prompt(const TranslationRow& row) const {
@@ -77,28 +79,54 @@ std::vector<int32_t> ExampleEncoder::encode_prompt(const TranslationRow& row) co
   return translations_->prompt({row.from, row.to}, row.source);
 }
 
-Example ExampleEncoder::encode(const DataRow& row) const {
+std::vector<Example> ExampleEncoder::encode_all(const DataRow& row) const {
   require_support(row);
-  Example example = std::visit([this](const auto& one) { return encode_one(one); }, row);
-  std::vector<bool>& is_answer = example.tokens.is_answer;
-  if (!is_answer.empty()) is_answer.front() = false;  // nothing predicts the first token
-  if (std::find(is_answer.begin(), is_answer.end(), true) == is_answer.end()) {
-    reject("it has nothing to train on; give it a text or an assistant's answer");
+  std::vector<Example> examples = std::visit([this](const auto& one) { return examples_of(one); }, row);
+  bool trains = !examples.empty();
+  for (Example& example : examples) {
+    std::vector<bool>& is_answer = example.tokens.is_answer;
+    if (!is_answer.empty()) is_answer.front() = false;  // nothing predicts the first token
+    trains = trains && std::find(is_answer.begin(), is_answer.end(), true) != is_answer.end();
   }
-  return example;
+  if (!trains) reject("it has nothing to train on; give it a text or an assistant's answer");
+  return examples;
 }
 
-Example ExampleEncoder::encode_one(const TextRow& row) const {
-  Example example = example_of(join_answer({}, tokenizer_.encode_plain(row.text), end_token_), row.text, row.text);
+Example ExampleEncoder::encode(const DataRow& row) const {
+  std::vector<Example> examples = encode_all(row);
+  if (examples.size() > 1) {
+    reject(
+        "the chat template rewrites earlier turns, so no one sequence has all these answers in full; move all but the "
+        "last to the prompt");
+  }
+  return std::move(examples.front());
+}
+
+std::vector<Example> ExampleEncoder::examples_of(const TextRow& row) const {
+  const bool is_chat = rendered_chats_ && rendered_chats_->is_chat(row.text);
+  const auto chat_ids = [&] {
+    const std::string_view text = trimmed(row.text);
+    std::vector<int32_t> ids = octavo::encode_prompt(tokenizer_, text);
+    if (ids.back() != end_token_) return octavo::encode_prompt(tokenizer_, row.text);
+    ids.pop_back();
+    return ids;
+  };
+  const std::vector<int32_t> ids = is_chat ? chat_ids() : tokenizer_.encode_plain(row.text);
+  Example example = example_of(join_answer({}, ids, end_token_), row.text, row.text);
   example.is_text = true;
-  return example;
+  example.is_rendered_chat = is_chat;
+  return {std::move(example)};
 }
 
-Example ExampleEncoder::encode_one(const CompletionRow& row) const {
-  return example_of(encode_completion(tokenizer_, row.prompt, row.completion), row.prompt, row.completion);
+std::vector<Example> ExampleEncoder::examples_of(const CompletionRow& row) const {
+  const std::optional<int32_t> end_of_turn = chat_ ? chat_->end_of_turn() : std::nullopt;
+  Example example =
+      example_of(encode_completion(tokenizer_, row.prompt, row.completion, end_of_turn), row.prompt, row.completion);
+  example.is_rendered_chat = example.tokens.ids.back() != end_token_;  // so the model is saved to stop there too
+  return {std::move(example)};
 }
 
-Example ExampleEncoder::encode_one(const ChatRow& row) const {
+std::vector<Example> ExampleEncoder::examples_of(const ChatRow& row) const {
   // The system's message is left out, since a question is the same under another.
   std::string source;
   std::string_view answer;
@@ -110,20 +138,20 @@ Example ExampleEncoder::encode_one(const ChatRow& row) const {
     }
     if (message.role != "system") source += message.content + '\n';
   }
-  Example example = example_of(chat_->encode_answers(row.chat, row.prompt_messages), source, answer);
-  if (!check_all_is_written(*chat_, row.chat) && !warned_of_system_.test_and_set()) {
-    warn("the chat template leaves out system messages, so training does not see them; --chat-template gives another");
-  }
-  check_answers(row, example.tokens, tokenizer_);
-  example.others.clear();
+  Example shared = example_of({}, source, answer);
+  shared.others.clear();
   for (const Message& message : row.chat.messages) {
-    if (message.role != "system") example.others.push_back(text_hash(message.content));
+    if (message.role != "system") shared.others.push_back(text_hash(message.content));
   }
-  return example;
+  std::vector<MarkedIds> marked = chat_->encode_examples(row.chat, row.prompt_messages);
+  check_answers(row, marked, tokenizer_);
+  std::vector<Example> examples(marked.size(), shared);
+  for (size_t index = 0; index < marked.size(); ++index) examples[index].tokens = std::move(marked[index]);
+  return examples;
 }
 
-Example ExampleEncoder::encode_one(const TranslationRow& row) const {
-  return example_of(translations_->example({row.from, row.to}, row.source, row.target), row.source, row.target);
+std::vector<Example> ExampleEncoder::examples_of(const TranslationRow& row) const {
+  return {example_of(translations_->example({row.from, row.to}, row.source, row.target), row.source, row.target)};
 }
 
 }  // namespace octavo

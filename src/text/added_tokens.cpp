@@ -47,6 +47,7 @@ void AddedTokens::add(AddedToken token) {
   last_bytes_.set(last);
   if (token.edges.single_word) looks_back_.set(first);
   if (token.edges.single_word || token.edges.rstrip) looks_ahead_.set(last);
+  has_special_ = has_special_ || token.special;
   strips_ = strips_ || token.edges.lstrip || token.edges.rstrip;
   std::vector<AddedToken>& tokens = by_first_byte_[first];
   const auto place =
@@ -55,12 +56,13 @@ void AddedTokens::add(AddedToken token) {
 }
 
 std::optional<AddedTokens::Match> AddedTokens::find(std::string_view text, const Match& previous,
-                                                    LiteralRange literal) const {
+                                                    LiteralBytes literal) const {
   for (size_t at = previous.token_end; at < text.size(); ++at) {
     for (const AddedToken& token : by_first_byte_[static_cast<uint8_t>(text[at])]) {
       if (!text.substr(at).starts_with(token.text)) continue;
       const size_t end = at + token.text.size();
-      if (!(token.special && literal.overlaps(at, end)) && !(token.edges.single_word && touches_word(text, at, end))) {
+      const bool is_literal = token.special && !literal.within(at, end).empty();
+      if (!is_literal && !(token.edges.single_word && touches_word(text, at, end))) {
         return with_spaces({at, end, end, &token}, text, previous.end);
       }
       at = end - 1;  // as in `tokenizers`, a token that stays text hides any token inside it

@@ -1,14 +1,16 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <bitset>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "text/traced_text.h"
 
 namespace octavo {
 
@@ -26,14 +28,15 @@ struct AddedToken {
   TokenEdges edges;
 };
 
-/// The bytes of a text in which special tokens stay text.
-struct LiteralRange {
-  size_t begin = 0;
-  size_t end = 0;
+/// Where special tokens stay text, in a text that starts `offset` bytes into the one that has the insertions.
+struct LiteralBytes {
+  std::span<const Insertion> insertions;
+  size_t offset = 0;
 
-  bool overlaps(size_t first, size_t last) const { return begin < end && begin < last && first < end; }
-  /// The same bytes, once the first `count` of the text are gone.
-  LiteralRange after(size_t count) const { return {begin - std::min(begin, count), end - std::min(end, count)}; }
+  std::span<const Insertion> within(size_t begin, size_t end) const {
+    return overlapping(insertions, offset + begin, offset + end);
+  }
+  LiteralBytes after(size_t count) const { return {insertions, offset + count}; }
 };
 
 /// Tokens that are found in the text as they are, before it is split into words.
@@ -50,10 +53,11 @@ class AddedTokens {
   void add(AddedToken token);
 
   /// The leftmost token after `previous`, and the longest of those that start there.
-  std::optional<Match> find(std::string_view text, const Match& previous, LiteralRange literal) const;
+  std::optional<Match> find(std::string_view text, const Match& previous, LiteralBytes literal) const;
 
   /// Whether a cut between these two characters could fall inside a token, or between one and what it looks at.
   bool may_join(std::string_view left, std::string_view right) const;
+  bool has_special() const { return has_special_; }
   bool looks_ahead() const { return looks_ahead_.any(); }
   bool may_end_with(char byte) const { return last_bytes_[static_cast<uint8_t>(byte)]; }
 
@@ -68,6 +72,7 @@ class AddedTokens {
   std::bitset<256> looks_back_;   ///< the first bytes of tokens that mind what is before them
   std::bitset<256> looks_ahead_;  ///< the last bytes of those that mind what follows
   bool strips_ = false;
+  bool has_special_ = false;
 };
 
 }  // namespace octavo

@@ -43,13 +43,19 @@ MarkedIds join_answer(std::vector<int32_t> prompt, std::span<const int32_t> answ
   return marked;
 }
 
-MarkedIds encode_completion(const Tokenizer& tokenizer, std::string_view prompt, std::string_view completion) {
+MarkedIds encode_completion(const Tokenizer& tokenizer, std::string_view prompt, std::string_view completion,
+                            std::optional<int32_t> end_of_turn) {
   const int32_t end_token = required_end_token(tokenizer);
   std::vector<int32_t> ids = encode_prompt(tokenizer, prompt);
   if (ids.empty()) ids.push_back(end_token);  // where generation starts from, too
-  std::vector<int32_t> answer = encode_answer(tokenizer, prompt, completion, true);
-  if (!answer.empty() && answer.back() == end_token) answer.pop_back();
-  return join_answer(std::move(ids), answer, end_token);
+  const std::vector<int32_t> answer = encode_answer(tokenizer, prompt, completion, true);
+  const auto last = std::find_if(answer.rbegin(), answer.rend(), [&](int32_t id) {
+    return tokenizer.token_text(id).find_first_not_of(" \t\r\n") != std::string::npos;
+  });
+  if (last == answer.rend() || (*last != end_token && *last != end_of_turn)) {
+    return join_answer(std::move(ids), answer, end_token);
+  }
+  return join_answer(std::move(ids), {answer.begin(), last.base() - 1}, *last);
 }
 
 }  // namespace octavo

@@ -23,7 +23,9 @@ std::vector<int32_t> encode_answer(const Tokenizer& tokenizer, std::string_view 
 /// The prompt, and then the answer and the end token, which are marked.
 MarkedIds join_answer(std::vector<int32_t> prompt, std::span<const int32_t> answer, int32_t end_token);
 
-/// Special tokens count as such in both, but one that is typed does not double the BOS or the end token.
-MarkedIds encode_completion(const Tokenizer& tokenizer, std::string_view prompt, std::string_view completion);
+/// Special tokens count as such in both, but one that is typed does not double the BOS. A completion that ends in the
+/// end token or in `end_of_turn`, apart from white space, ends there.
+MarkedIds encode_completion(const Tokenizer& tokenizer, std::string_view prompt, std::string_view completion,
+                            std::optional<int32_t> end_of_turn = {});
 
 }  // namespace octavo

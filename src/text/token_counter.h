@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <string_view>
 
 #include "text/tokenizer.h"
 
@@ -12,17 +11,17 @@ namespace octavo {
 /// Finds the places of a text among its ids, which must be those without BOS. All places together take linear time.
 class TokenCounter {
  public:
-  TokenCounter(const Tokenizer& tokenizer, std::string_view text, std::span<const int32_t> ids)
+  TokenCounter(const Tokenizer& tokenizer, const TracedText& text, std::span<const int32_t> ids)
       : tokenizer_(tokenizer), text_(text), ids_(ids) {}
 
   /// How many of the ids the text before `offset` has by itself. No offset may be less than the one before it.
   size_t count_before(size_t offset);
 
  private:
-  size_t count_from_cut(std::string_view text) const;
+  size_t count_from_cut(size_t end) const;
 
   const Tokenizer& tokenizer_;
-  std::string_view text_;
+  const TracedText& text_;
   std::span<const int32_t> ids_;
   size_t cut_ = 0;  ///< the text before it needs no more encoding
   size_t ids_before_cut_ = 0;

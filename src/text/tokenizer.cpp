@@ -23,7 +23,7 @@ struct Encoder {
   const TokenizerParts& parts;
   std::vector<int32_t> ids;
 
-  void encode(std::string_view text, TextPlace place, LiteralRange literal, size_t pass = 0) {
+  void encode(std::string_view text, TextPlace place, LiteralBytes literal, size_t pass = 0) {
     AddedTokens::Match last;
     while (const auto match = parts.added[pass].find(text, last, literal)) {
       encode_stretch(text.substr(last.end, match->begin - last.end), place, literal.after(last.end), pass);
@@ -35,19 +35,36 @@ struct Encoder {
     encode_stretch(text.substr(last.end), place, literal.after(last.end), pass);
   }
 
-  /// Where an offset into `text` lies once that is normalized.
-  size_t normalized_offset(std::string_view text, size_t offset, TextPlace place) const {
-    if (offset >= text.size()) return SIZE_MAX;
-    std::string storage;
-    return parts.pipeline.normalizer.apply(text.substr(0, character_start(text, offset)), place, storage).size();
+  /// Where the literal bytes of `text` lie once that is normalized.
+  std::vector<Insertion> normalized(LiteralBytes literal, std::string_view text, TextPlace place) const {
+    const Normalizer& normalizer = parts.pipeline.normalizer;
+    // Under NFC nothing composes with an ASCII character after it, so the text before one keeps its length.
+    size_t settled = 0;
+    size_t settled_length = 0;
+    const auto length_before = [&](size_t end) {
+      std::string storage;
+      const TextPlace start = settled == 0 ? place : TextPlace::after_cut;
+      return settled_length + normalizer.apply(text.substr(settled, end - settled), start, storage).size();
+    };
+    const auto moved = [&](size_t offset) {
+      offset = std::clamp(offset, literal.offset, literal.offset + text.size()) - literal.offset;
+      size_t cut = offset;
+      while (normalizer.nfc && cut > settled && cut < text.size() && static_cast<uint8_t>(text[cut]) >= 0x80) --cut;
+      settled_length = length_before(cut);
+      settled = cut;
+      return length_before(offset);
+    };
+    std::vector<Insertion> result;
+    for (const Insertion& one : literal.within(0, text.size())) result.push_back({moved(one.begin), moved(one.end)});
+    return result;
   }
 
-  void encode_stretch(std::string_view text, TextPlace place, LiteralRange literal, size_t pass) {
+  void encode_stretch(std::string_view text, TextPlace place, LiteralBytes literal, size_t pass) {
     const Pipeline& pipeline = parts.pipeline;
     std::string storage;
     if (pass == 0) {
-      literal = {normalized_offset(text, literal.begin, place), normalized_offset(text, literal.end, place)};
-      return encode(pipeline.normalizer.apply(text, place, storage), place, literal, 1);
+      const auto moved = parts.added[1].has_special() ? normalized(literal, text, place) : std::vector<Insertion>();
+      return encode(pipeline.normalizer.apply(text, place, storage), place, {moved}, 1);
     }
     pipeline.pre_tokenizer.split(pipeline.metaspace.apply(text, place, storage),
                                  [&](std::string_view word) { parts.model.encode(word, ids); });
@@ -82,6 +99,16 @@ Tokenizer Tokenizer::from_json(std::string json, std::string_view source_name) {
 }
 
 std::vector<int32_t> Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
+  const Insertion all{0, text.size()};
+  return encode(text, options, {&all, options.match_special ? 0U : 1U});
+}
+
+std::vector<int32_t> Tokenizer::encode_traced(const TracedText& text, bool after_cut) const {
+  return encode(text.bytes(), {.add_begin = false, .after_cut = after_cut}, text.insertions());
+}
+
+std::vector<int32_t> Tokenizer::encode(std::string_view text, const EncodeOptions& options,
+                                       std::span<const Insertion> literal) const {
   if (const std::optional<size_t> at = find_invalid_utf8(text)) {
     reject("line {} of the text is not valid UTF-8 (byte {:#04x}); convert it with `iconv -f ENCODING -t UTF-8`",
            1 + std::ranges::count(text.substr(0, *at), '\n'), static_cast<uint8_t>(text[*at]));
@@ -89,9 +116,7 @@ std::vector<int32_t> Tokenizer::encode(std::string_view text, const EncodeOption
   Encoder encoder{*parts_, {}};
   if (options.add_begin && !options.after_cut) encoder.ids = parts_->pipeline.begin_ids;
   encoder.ids.reserve(text.size() / 3);
-  encoder.encode(
-      text, options.after_cut ? TextPlace::after_cut : TextPlace::start,
-      options.match_special ? LiteralRange{options.literal_begin, options.literal_end} : LiteralRange{0, SIZE_MAX});
+  encoder.encode(text, options.after_cut ? TextPlace::after_cut : TextPlace::start, {literal});
   return std::move(encoder.ids);
 }
 
@@ -115,6 +140,8 @@ std::optional<int32_t> Tokenizer::first_difference(const Tokenizer& other) const
 }
 
 bool Tokenizer::is_added(int32_t id) const { return id >= 0 && id < size() && parts_->tokens[id].added; }
+
+bool Tokenizer::is_special(int32_t id) const { return is_added(id) && parts_->tokens[id].special; }
 
 std::map<std::string, std::string> Tokenizer::special_tokens() const {
   std::map<std::string, std::string> tokens = config_->special_tokens();

@@ -11,6 +11,8 @@
 #include <string_view>
 #include <vector>
 
+#include "text/traced_text.h"
+
 namespace octavo {
 
 class TokenizerConfig;
@@ -20,9 +22,6 @@ struct EncodeOptions {
   bool match_special = true;  ///< if not, what looks like a special token stays text
   bool add_begin = true;      ///< the tokens that the tokenizer puts before a text, such as BOS
   bool after_cut = false;     ///< the text goes on from a last_cut(), so it gets neither those nor a leading space
-  /// Special tokens that overlap these bytes of the text stay text. The text is still tokenized as one whole.
-  size_t literal_begin = 0;
-  size_t literal_end = 0;
 };
 
 /// A BPE tokenizer in Hugging Face's format. It is cheap to copy, and safe to share between threads.
@@ -37,6 +36,9 @@ class Tokenizer {
   std::vector<int32_t> encode(std::string_view text, const EncodeOptions& options = {}) const;
   /// The same, except that what looks like a special token stays text.
   std::vector<int32_t> encode_plain(std::string_view text) const;
+  /// The same for a template's output. A special token that overlaps an insertion stays text, and nothing is put in
+  /// front. The text is still tokenized as one whole.
+  std::vector<int32_t> encode_traced(const TracedText& text, bool after_cut = false) const;
   /// Raw bytes, which may stop inside a character. Special tokens and unknown ids give nothing. `ids` start a text;
   /// IncrementalDecoder takes one in parts.
   std::string decode(std::span<const int32_t> ids) const;
@@ -55,6 +57,7 @@ class Tokenizer {
   std::optional<int32_t> first_difference(const Tokenizer& other) const;
   /// Whether it is found in a text as a whole, as special tokens are.
   bool is_added(int32_t id) const;
+  bool is_special(int32_t id) const;
   /// `bos_token`, `eos_token` and the like, as the files beside the tokenizer spell them.
   std::map<std::string, std::string> special_tokens() const;
 
@@ -72,10 +75,13 @@ class Tokenizer {
   void save(const std::filesystem::path& folder) const;
 
  private:
-  friend class ChatTemplate;
+  friend class ChatRenderer;
   friend class IncrementalDecoder;
 
   Tokenizer(TokenizerParts parts, TokenizerConfig config);
+
+  std::vector<int32_t> encode(std::string_view text, const EncodeOptions& options,
+                              std::span<const Insertion> literal) const;
 
   std::shared_ptr<const TokenizerParts> parts_;
   std::shared_ptr<const TokenizerConfig> config_;

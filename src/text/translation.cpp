@@ -19,25 +19,23 @@ constexpr std::string_view kSource = "{source}";
 /// Stands in for a text, to find where a template puts it. It is in a private-use area, so no template has it.
 constexpr std::string_view kMarker = "\U000F0000";
 
-Chat chat_of(std::string_view request) {
-  // A model that can reason first is asked for the translation alone.
-  return {{{"user", std::string(request)}}, R"({"enable_thinking": false})"};
-}
+/// A model that can reason first is asked for the translation alone.
+constexpr std::string_view kChatVariables = R"({"enable_thinking": false})";
 
 /// `value_of` takes a field with its braces.
 template <class ValueOf>
-std::string expand(std::string_view pattern, const ValueOf& value_of) {
-  std::string text;
+TracedText expand(std::string_view pattern, const ValueOf& value_of) {
+  TracedText text;
   while (!pattern.empty()) {
     size_t length = 1;
     if (pattern.starts_with("{{") || pattern.starts_with("}}")) {
-      text += pattern.front();
+      text.append(pattern.substr(0, 1));
       length = 2;
     } else if (pattern.front() == '{') {
       length = std::min(pattern.find('}'), pattern.size() - 1) + 1;
-      text += value_of(pattern.substr(0, length));
+      text.append(TracedText(value_of(pattern.substr(0, length)), 0));
     } else {
-      text += pattern.front();
+      text.append(pattern.substr(0, 1));
     }
     pattern.remove_prefix(length);
   }
@@ -87,7 +85,7 @@ LanguagePair LanguagePair::canonical() const { return {canonical_language(from),
 Translation Translation::with_pattern(std::string_view pattern, bool chat) {
   const std::string_view usual = chat ? kChatPattern : kPlainPattern;
   Translation translation{std::string(pattern.empty() ? usual : pattern), chat};
-  const std::string text = translation.fill({}, kMarker).text;
+  const std::string text = translation.fill({}, kMarker).text.bytes();
   if (text.find(kMarker) == std::string::npos || text.find(kMarker) != text.rfind(kMarker)) {
     reject("the translation template must have {} once, where the text to translate goes", kSource);
   }
@@ -168,28 +166,26 @@ TranslationPrompts::TranslationPrompts(Tokenizer tokenizer, Translation translat
   opening_.clear();
   end_token_ = chat_->end_of_turn().value_or(end_token_);
 
-  Chat chat = chat_of("?");
-  const std::string asked = chat_->render(chat, true);
+  Chat chat{{{"user", "?"}}, std::string(kChatVariables)};
+  const std::string asked = chat_->render(chat, true).bytes();
   chat.messages.push_back({"assistant", std::string(kMarker)});
-  const std::string answered = chat_->render(chat, false);
+  const std::string answered = chat_->render(chat, false).bytes();
   if (const size_t at = answered.find(kMarker); at != std::string::npos && answered.starts_with(asked)) {
     chat_lead_ = answered.substr(asked.size(), at - asked.size());
+  }
+  if (chat_->render_request(TracedText("?", 0), kChatVariables).insertions().empty()) {
+    reject("the chat template leaves out the user's message; correct it");
   }
 }
 
 Translation::Filled TranslationPrompts::render(const LanguagePair& pair, std::string_view source) const {
   Translation::Filled filled = translation_.fill(pair, source);
-  if (chat_) filled = {chat_->render(chat_of(filled.text), true), chat_lead_};
+  if (chat_) filled = {chat_->render_request(filled.text, kChatVariables), chat_lead_};
   return filled;
 }
 
-std::vector<int32_t> TranslationPrompts::encode(const LanguagePair& pair, std::string_view rendered) const {
-  const std::string frame = render(pair, kMarker).text;
-  const size_t before = frame.find(kMarker);
-  if (before == std::string::npos) reject("the chat template leaves out the user's message; correct it");
-  const size_t after = std::min(frame.size() - before - kMarker.size(), rendered.size());
-  std::vector<int32_t> ids = tokenizer_.encode(
-      rendered, {.add_begin = false, .literal_begin = before, .literal_end = rendered.size() - after});
+std::vector<int32_t> TranslationPrompts::encode(const TracedText& rendered) const {
+  std::vector<int32_t> ids = tokenizer_.encode_traced(rendered);
   if (ids.empty() || opening_.empty() || ids.front() != opening_.front()) {
     ids.insert(ids.begin(), opening_.begin(), opening_.end());
   }
@@ -198,14 +194,14 @@ std::vector<int32_t> TranslationPrompts::encode(const LanguagePair& pair, std::s
 }
 
 std::vector<int32_t> TranslationPrompts::prompt(const LanguagePair& pair, std::string_view source) const {
-  return encode(pair, render(pair, source).text);
+  return encode(render(pair, source).text);
 }
 
 MarkedIds TranslationPrompts::example(const LanguagePair& pair, std::string_view source,
                                       std::string_view target) const {
   Translation::Filled filled = render(pair, source);
-  return join_answer(encode(pair, filled.text),
-                     encode_answer(tokenizer_, filled.text, filled.lead.append(target), false), end_token_);
+  return join_answer(encode(filled.text),
+                     encode_answer(tokenizer_, filled.text.bytes(), filled.lead.append(target), false), end_token_);
 }
 
 }  // namespace octavo

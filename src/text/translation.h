@@ -49,9 +49,9 @@ struct Translation {
   std::string name_of(std::string_view code) const;
 
   /// The pattern filled in, with the source in NFC, up to where the translation starts. `lead` is the space that
-  /// belongs to the answer.
+  /// belongs to the answer. The fields are insertions.
   struct Filled {
-    std::string text;
+    TracedText text;
     std::string lead;
   };
   Filled fill(const LanguagePair& pair, std::string_view source) const;
@@ -73,7 +73,7 @@ class TranslationPrompts {
  private:
   /// What the model reads, which in a chat is the rendered message.
   Translation::Filled render(const LanguagePair& pair, std::string_view source) const;
-  std::vector<int32_t> encode(const LanguagePair& pair, std::string_view rendered) const;
+  std::vector<int32_t> encode(const TracedText& rendered) const;
 
   Tokenizer tokenizer_;
   Translation translation_;

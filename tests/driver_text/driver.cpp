@@ -35,13 +35,13 @@ void answer(const Tokenizer& tokenizer, const Json& request, Json& result) {
   }
   const ChatTemplate chat_template = ChatTemplate::of(tokenizer).value();
   const Chat chat = chat_of(request);
-  result["text"] = chat_template.render(chat, false);
-  result["prompt"] = chat_template.render(chat, true);
+  result["text"] = chat_template.render(chat, false).bytes();
+  result["prompt"] = chat_template.render(chat, true).bytes();
   result["prompt_ids"] = chat_template.encode_prompt(chat);
   result["end_of_turn"] = chat_template.end_of_turn().value_or(-1);
-  const MarkedIds marked = chat_template.encode_answers(chat, request.value("prompt_messages", 0));
-  result["ids"] = marked.ids;
-  result["is_answer"] = marked.is_answer;
+  for (const MarkedIds& marked : chat_template.encode_examples(chat, request.value("prompt_messages", 0))) {
+    result["examples"].push_back({{"ids", marked.ids}, {"is_answer", marked.is_answer}});
+  }
 }
 
 }  // namespace

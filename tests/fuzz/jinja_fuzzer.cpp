@@ -13,7 +13,7 @@ void fuzz(std::string_view input) {
     "tools": [{"function": {"name": "tide"}}], "add_generation_prompt": true, "bos_token": "<s>", "eos_token": "</s>"})");
   const jinja::Limits limits{.text_bytes = 1 << 14, .iterations = 500, .work = 1 << 19};
   const jinja::Rendering result = jinja::Template(input, "input").render(variables.entries(), limits);
-  if (find_invalid_utf8(result.text)) fail("the output is not UTF-8");
+  if (find_invalid_utf8(result.text.bytes())) fail("the output is not UTF-8");
   for (const jinja::Passage& round : result.rounds) {
     if (round.end > result.text.size()) fail("a passage lies outside the output");
   }

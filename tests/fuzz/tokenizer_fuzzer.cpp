@@ -8,7 +8,8 @@ void fuzz(std::string_view input) {
   const Tokenizer tokenizer = Tokenizer::from_json(std::string(input), "input");
   const std::vector<int32_t> whole = tokenizer.encode(kText);
   tokenizer.decode(whole);
-  tokenizer.encode(kText, {.literal_begin = 4, .literal_end = 19});
+  const TracedText inserted(std::string(kText.substr(4, 15)), 0);
+  tokenizer.encode_traced(TracedText(std::string(kText.substr(0, 4))).append(inserted).append(kText.substr(19)));
   for (size_t cut = tokenizer.last_cut(kText); cut > 0; cut = tokenizer.last_cut(kText.substr(0, cut))) {
     std::vector<int32_t> ids = tokenizer.encode(kText.substr(0, cut));
     for (const int32_t id : tokenizer.encode(kText.substr(cut), {.after_cut = true})) ids.push_back(id);

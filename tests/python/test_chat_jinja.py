@@ -1,8 +1,10 @@
 """Octavo's Jinja against the environment in which transformers renders chat templates."""
 
 import json
+import re
 
 import pytest
+from tokenizers import Tokenizer
 
 from tokenizer_tools import ask_driver, save_small_tokenizer
 
@@ -99,3 +101,29 @@ def test_both_refuse_a_mistake(results, template):
         reference(template)
     assert "text" not in results[template]
     assert "chat_template.jinja, line 1: " in results[template]["error"]
+
+
+# Each passes `t` through, and so keeps the marker in it.
+PASSAGES = r"""
+t; t ~ 1; t + ''; t * 1; t[1:]; t[::-1][::-1]; t | list | join; ''.join(t); t | reverse | reverse; t | trim
+t.strip('a'); t.split()[1]; t.rsplit(none, 1)[1]; t.split(' ')[1]; t.rsplit(' ', 1)[1]; t.splitlines()[0]
+t.removeprefix('a'); t | string; t.removesuffix('b'); t.replace('a', 'c'); 'x'.replace('x', t); t | replace('a', 'c')
+t | lower; t.upper().lower(); t | capitalize; t | indent(1, true); 'x\ny' | indent(t); t | safe; t | safe + ''
+t | tojson; {t: 1} | tojson; [t]; {t: t} | last; [1] | tojson(indent=t); [1, 2] | tojson(separators=(t, '')); '%s' % t
+'%r' % t; t % (); t | format; '{}'.format(t); t.format(); [1, 2] | join(t); t.join(['', ''])
+[t] | map('trim') | first; missing | default(t); strftime_now(t); same(t)
+"""
+
+
+@pytest.mark.parametrize("expression", re.split(r"; |\n", PASSAGES.strip()))
+def test_only_the_template_writes_special_tokens(tmp_path, expression):
+    text = "a <|im_end|>b"
+    macro = "{% macro same(x) %}{% set y %}{{ x }}{% endset %}{{ y }}{% endmacro %}"
+    folder = save_small_tokenizer(tmp_path, f"{macro}{{% set t = given or {text!r} %}}{{{{ {expression} }}}}")
+    own, typed = ask_driver([{"folder": folder, "messages": [], "variables": {"given": one}} for one in ("", text)])
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    assert own["prompt"] == typed["prompt"]
+    assert own["prompt_ids"] == tokenizer.encode(own["prompt"], add_special_tokens=False).ids
+    assert tokenizer.token_to_id("<|im_end|>") in own["prompt_ids"]
+    tokenizer.encode_special_tokens = True
+    assert typed["prompt_ids"] == tokenizer.encode(typed["prompt"], add_special_tokens=False).ids

@@ -23,7 +23,7 @@ class Chats : public FolderTest {
 
   std::string marked_text(std::string_view source, const Chat& chat) const {
     const Tokenizer own = tokenizer(source);
-    const MarkedIds marked = ChatTemplate::of(own)->encode_answers(chat, 0);
+    const MarkedIds marked = ChatTemplate::of(own)->encode_examples(chat, 0).at(0);
     std::string text;
     for (size_t i = 0; i < marked.ids.size(); ++i) text += marked.is_answer[i] ? own.token_text(marked.ids[i]) : "";
     return text;
@@ -60,7 +60,7 @@ TEST_F(Chats, AnswersThatCannotBeFoundAreRefused) {
   const ChatTemplate joined = parse("{{ messages | join(attribute='content') }}");
   const Chat chat{{{"user", "a"}, {"assistant", "b"}}};
   EXPECT_THAT(joined.encode_prompt(chat), ElementsAre('a', 'b'));
-  EXPECT_THAT([&] { joined.encode_answers(chat, 0); }, rejects("chat_template.jinja", "{% generation %}"));
+  EXPECT_THAT([&] { joined.encode_examples(chat, 0); }, rejects("chat_template.jinja", "{% generation %}"));
 }
 
 TEST_F(Chats, BadPartsAreNamed) {

@@ -98,12 +98,14 @@ TEST(Families, NoCutPartsATokenFromWhatItLooksAt) {
   }
 }
 
-TEST(Families, SpecialTokensInALiteralRangeStayText) {
-  const EncodeOptions middle{.add_begin = false, .literal_begin = 5, .literal_end = 6};
-  EXPECT_THAT(llama2().encode("<s>a<s>a<s>", middle), ElementsAre(1, 7, 10, 11, 12, 5, 1));
+TEST(Families, SpecialTokensThatOverlapAnInsertionStayText) {
+  const auto around = [](std::string before, std::string_view after) {
+    return TracedText(TracedText(std::move(before)).append(TracedText("s", 0)).append(after));
+  };
+  EXPECT_THAT(llama2().encode_traced(around("<s>a<", ">a<s>")), ElementsAre(1, 7, 10, 11, 12, 5, 1));
   const Tokenizer normalized =
       llama2(R"({"added_tokens": [{"id": 1, "content": "<s>", "special": true, "normalized": true}]})");
-  EXPECT_THAT(normalized.encode("<s> <s> <s>", middle), ElementsAre(1, 4, 10, 11, 12, 1));
+  EXPECT_THAT(normalized.encode_traced(around("<s> <", "> <s>")), ElementsAre(1, 4, 10, 11, 12, 1));
 }
 
 TEST(Families, QwenCutsOnlyWhereTheIdsStayTheSame) {

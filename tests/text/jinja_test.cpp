@@ -14,7 +14,7 @@ using Cases = std::vector<std::pair<std::string, std::string>>;
 std::string render(const std::string& source) {
   return jinja::Template(source, "t.jinja")
       .render({}, {.text_bytes = 1 << 16, .iterations = 5000, .work = 1 << 23})
-      .text;
+      .text.bytes();
 }
 
 std::string times(int count, const std::string& part) {

@@ -20,7 +20,7 @@ TEST(Languages, HaveOneSpellingAndAName) {
 TEST(TranslationTemplate, SpacesAtItsEndBelongToTheAnswer) {
   const auto filled = [](std::string_view pattern) {
     const Translation::Filled parts = Translation::with_pattern(pattern, false).fill({"EN", "de"}, "{to} ");
-    return parts.text + '|' + parts.lead;
+    return parts.text.bytes() + '|' + parts.lead;
   };
   EXPECT_EQ(filled(""), "English: {to} \nGerman:| ");
   EXPECT_EQ(filled("{source}="), "{to} =| ");
@@ -41,7 +41,7 @@ TEST(TranslationTemplate, ASavedNameWinsOverTheTable) {
   translation.add({"eng", "de-DE"});
   EXPECT_TRUE(translation.knows({"en", "DE"}));
   EXPECT_FALSE(translation.knows({"de", "en"}));
-  EXPECT_EQ(translation.fill({"en", "de"}, "a").text, "English: a\nDeutsch:");
+  EXPECT_EQ(translation.fill({"en", "de"}, "a").text.bytes(), "English: a\nDeutsch:");
 }
 
 TEST(TranslationPairs, AreResolvedWhereOnlyOneFits) {

@@ -15,18 +15,30 @@ constexpr std::string_view kAssistant = "assistant";
 
 std::string read_role(Value& field) {
   const std::string role = fold_name(field.take_text());
-  return role == "human" ? "user" : role == "gpt" ? std::string(kAssistant) : role;
+  return role == "human" ? "user" : role == "gpt" || role == "model" ? std::string(kAssistant) : role;
 }
 
-std::string read_content(Value& content) {
+/// Parts that hold reasoning go to `reasoning`, where that is given.
+std::string read_content(Value& content, std::string* reasoning = nullptr) {
   if (content.kind != Kind::list) return content.take_text();
   std::string joined;
   for (Value& part : content.items) {
+    const Value* type = find_field(part, "type");
+    const bool reasons = reasoning != nullptr && type != nullptr && is_one_of(type->text, " thinking reasoning ");
     Value* text = part.is_text() ? &part : find_field(part, "text");
+    if (text == nullptr && reasons) text = find_field(part, type->text);
     if (text == nullptr) reject_row("a part of a message has no 'text', and Octavo trains on text alone; remove it");
-    joined += text->take_text();
+    (reasons ? *reasoning : joined) += text->take_text();
   }
   return joined;
+}
+
+/// Tables and Parquet files keep a list of objects as JSON, whole or item by item.
+void unpack_objects(Value& list) {
+  unpack_json(list, '[');
+  for (Value& item : list.items) {
+    if (list.kind == Kind::list) unpack_json(item, '{');
+  }
 }
 
 Message read_message(Value& object, size_t number) {
@@ -46,15 +58,21 @@ Message read_message(Value& object, size_t number) {
         reject_row("message {} has a second {}; remove it", number, quote(field.name));
       }
     } else {
+      if (field.name == "tool_calls") unpack_objects(field);
       extras.items.push_back(std::move(field));
     }
   }
   if (role == nullptr || role->is_blank()) reject_row("message {} has no 'role'; add one, such as \"user\"", number);
-  if (content == nullptr && find_field(extras, "tool_calls") == nullptr) {
+  if (content == nullptr && find_field(extras, "tool_calls") == nullptr &&
+      find_field(extras, "function_call") == nullptr) {
     reject_row("message {} has no 'content'; add it", number);
   }
-  return {read_role(*role), content == nullptr ? "" : read_content(*content),
-          extras.items.empty() ? "" : to_json(extras)};
+  Message message{read_role(*role)};
+  std::string reasoning;
+  if (content != nullptr) message.content = read_content(*content, message.role == kAssistant ? &reasoning : nullptr);
+  if (!reasoning.empty()) extras.items.push_back({Kind::text, "reasoning_content", std::move(reasoning)});
+  if (!extras.items.empty()) message.extras = to_json(extras);
+  return message;
 }
 
 void add_messages(Value& list, Chat& chat) {
@@ -64,26 +82,58 @@ void add_messages(Value& list, Chat& chat) {
   for (Value& item : list.items) chat.messages.push_back(read_message(item, chat.messages.size() + 1));
 }
 
-ChatRow with_system_and_tools(ChatRow row, const RowFields& fields) {
-  Value* system = fields[Field::system];
-  if (system != nullptr && !system->is_blank() && row.chat.messages.front().role != "system") {
-    row.chat.messages.insert(row.chat.messages.begin(), {"system", read_content(*system)});
-    if (row.prompt_messages > 0) ++row.prompt_messages;
+/// The template's variables: a row's `chat_template_kwargs` and its `tools`.
+std::string read_variables(const RowFields& fields) {
+  Value variables{Kind::object};
+  if (Value* given = fields[Field::chat_template_kwargs]; given != nullptr && !given->is_blank()) {
+    unpack_json(*given, '{');
+    if (given->kind != Kind::object) {
+      reject_row("the field 'chat_template_kwargs' is {}; make it an object", given->describe());
+    }
+    // Parquet gives each row the keys of all, as nulls.
+    std::ranges::copy_if(given->items, std::back_inserter(variables.items),
+                         [](const Value& one) { return one.kind != Kind::null; });
   }
   if (Value* tools = fields[Field::tools]; tools != nullptr && !tools->is_blank()) {
-    unpack_json(*tools, '[');
+    unpack_objects(*tools);
     if (tools->kind != Kind::list) reject_row("the field 'tools' is {}; make it a list", tools->describe());
-    if (!tools->items.empty()) row.chat.variables = fmt::format(R"({{"tools":{}}})", to_json(*tools));
+    const Value* twin = find_field(variables, "tools");
+    if (twin != nullptr && !tools->items.empty() && to_json(*twin) != to_json(*tools)) {
+      reject_row("the row has other 'tools' than its 'chat_template_kwargs'; remove one of the two");
+    }
+    if (twin == nullptr && !tools->items.empty()) variables.items.push_back({Kind::list, "tools", "", tools->items});
   }
+  return variables.items.empty() ? "" : to_json(variables);
+}
+
+/// Even a blank one of these makes a chat of a plain prompt, so that all rows of a table take one form.
+bool has_chat_fields(const RowFields& fields) {
+  return fields[Field::system] != nullptr || fields[Field::tools] != nullptr ||
+         fields[Field::chat_template_kwargs] != nullptr;
+}
+
+ChatRow with_chat_fields(ChatRow row, const RowFields& fields) {
+  row.chat.variables = read_variables(fields);
+  Value* system = fields[Field::system];
+  if (system == nullptr || system->is_blank()) return row;
+  Message message{"system", read_content(*system)};
+  if (const Message& first = row.chat.messages.front(); first.role == message.role) {
+    if (trim(first.content) == trim(message.content)) return row;
+    reject_row("the field {} differs from the chat's own system message; remove one of the two", quote(system->name));
+  }
+  row.chat.messages.insert(row.chat.messages.begin(), std::move(message));
+  if (row.prompt_messages > 0) ++row.prompt_messages;
   return row;
 }
 
 ChatRow finish(ChatRow row, const RowFields& fields) {
   const auto answers = std::span(row.chat.messages).subspan(row.prompt_messages);
   if (std::ranges::find(answers, kAssistant, &Message::role) == answers.end()) {
-    reject_row("the chat has no answer to learn; add a message whose role is \"assistant\"");
+    const std::string last =
+        answers.empty() ? "" : fmt::format(", and ends with the role {}", quote(answers.back().role));
+    reject_row("the chat has no answer to learn{}; add a message whose role is \"assistant\"", last);
   }
-  return with_system_and_tools(std::move(row), fields);
+  return with_chat_fields(std::move(row), fields);
 }
 
 bool holds_binary(const Value& value) {
@@ -148,8 +198,7 @@ AnsweredRow read_completion(const RowFields& fields) {
   for (Value* side : {&prompt, &completion}) {
     if (holds_messages(*side)) unpack_json(*side, '[');
   }
-  // Even a blank `system` makes a chat, so that all rows of a table take one form.
-  if (prompt.kind != Kind::list && completion.kind != Kind::list && fields[Field::system] == nullptr) {
+  if (prompt.kind != Kind::list && completion.kind != Kind::list && !has_chat_fields(fields)) {
     return CompletionRow{prompt.take_text(), completion.take_text()};
   }
   ChatRow row;
@@ -199,7 +248,7 @@ PromptRow read_prompt(const RowFields& fields, Value& record) {
   Value& prompt = *fields[has_prompt ? Field::prompt : Field::messages];
   if (!has_prompt || holds_messages(prompt)) unpack_json(prompt, '[');
   const bool is_text = has_prompt && prompt.kind != Kind::list;
-  if (is_text && fields[Field::system] == nullptr) {
+  if (is_text && !has_chat_fields(fields)) {
     row.prompt = prompt.take_text();
     return row;
   }
@@ -211,7 +260,7 @@ PromptRow read_prompt(const RowFields& fields, Value& record) {
     messages.pop_back();
   }
   if (messages.empty()) reject_row("the chat has nothing to answer; add a message whose role is \"user\"");
-  row.prompt = with_system_and_tools(std::move(asked), fields).chat;
+  row.prompt = with_chat_fields(std::move(asked), fields).chat;
   return row;
 }
 

@@ -84,13 +84,15 @@ Value slice_of(const Value& object, const Value& start, const Value& stop, const
     return {std::move(items), object.kind()};
   }
   if (!object.is_text()) object.refuse("a list or a string to slice");
-  std::string_view rest = object.text();
-  Budget::spend(8 * rest.size());
-  std::u32string characters;
-  while (!rest.empty()) characters += take_character(rest);
-  std::string text;
-  visit_slice(std::ssize(characters), start, stop, integer_or(step, 1),
-              [&](int64_t at) { append_utf8(characters[at], text); });
+  const TracedText& whole = object.traced();
+  Budget::spend(8 * whole.size());
+  std::vector<uint32_t> starts;  // of each character, and then the end
+  for (uint32_t at = 0; at <= whole.size(); ++at) {
+    if (!is_continuation_byte(whole.bytes()[at])) starts.push_back(at);
+  }
+  TracedText text;
+  visit_slice(std::ssize(starts) - 1, start, stop, integer_or(step, 1),
+              [&](int64_t at) { text.append(whole, starts[at], starts[at + 1]); });
   return {std::move(text), object.kind()};
 }
 
@@ -98,7 +100,7 @@ Value follow_path(const Value& object, const Value& path) {
   if (!path.is_set()) return object;
   if (!path.is_text()) return item_of(object, path);
   Value value = object;
-  for (const Value& part : split(path.text(), ".", -1, Ends::left)) {
+  for (const Value& part : split(path.traced(), ".", -1, Ends::left)) {
     const std::string_view name = part.text();
     int64_t index = 0;
     const auto [end, error] = std::from_chars(name.begin(), name.end(), index);

@@ -39,7 +39,7 @@ Value Cursor::expect_name() {
 
 void Cursor::refuse(std::string_view wanted) const {
   if (peek().type == Lexeme::Type::end) reject("the template ends where {} should follow", wanted);
-  reject("`{}` stands where {} should", abridge(to_text(peek().value)), wanted);
+  reject("`{}` stands where {} should", abridge(to_text(peek().value).bytes()), wanted);
 }
 
 }  // namespace octavo::jinja

@@ -63,7 +63,7 @@ class Evaluator {
   int depth_ = 0;
   Value loop_name_ = "loop";
   Rendering result_;
-  std::string* out_ = &result_.text;
+  TracedText* out_ = &result_.text;
   Items changing_;  ///< every namespace and loop, which could otherwise hold each other for ever
 };
 

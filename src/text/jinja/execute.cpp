@@ -124,8 +124,8 @@ void Evaluator::assign(const Expression& target, const Value& value, const Scope
 }
 
 Value Evaluator::capture(const Block& block, const ScopePointer& scope) {
-  std::string text;
-  std::string* const outer = std::exchange(out_, &text);
+  TracedText text;
+  TracedText* const outer = std::exchange(out_, &text);
   execute(block, scope);
   out_ = outer;
   return text;

@@ -76,13 +76,13 @@ Value format(const Value& value, const Arguments& arguments) {
 Value indent(const Value& value, const Arguments& arguments) {
   const auto [width, first, blank] = arguments.bind("width", "first", "blank");
   const Value margin = width.is_text() ? width : apply(Operator::multiply, " ", integer_or(width, 4));
-  const Items lines = split_lines(value.text() + "\n", false);
-  std::string text;
+  const Items lines = split_lines(TracedText(value.traced()).append("\n"), false);
+  TracedText text;
   for (const Value& line : lines) {
     const bool is_first = &line == lines.data();
-    if (!is_first) text += '\n';
-    if (is_first ? first.is_true() : blank.is_true() || line.is_true()) append(text, margin.text());
-    append(text, line.text());
+    if (!is_first) text.append("\n");
+    if (is_first ? first.is_true() : blank.is_true() || line.is_true()) append(text, margin.traced());
+    append(text, line.traced());
   }
   return text;
 }
@@ -90,7 +90,7 @@ Value indent(const Value& value, const Arguments& arguments) {
 Value replace_parts(const Value& value, const Arguments& arguments) {
   const auto [old, fresh, most] = arguments.bind("old", "new", "count");
   if (!fresh.is_given()) fresh.refuse("a replacement");
-  return replace(to_text(value), to_text(old), to_text(fresh), integer_or(most, -1));
+  return replace(to_text(value), to_text(old).bytes(), to_text(fresh), integer_or(most, -1));
 }
 
 template <Case Wanted>

@@ -43,7 +43,7 @@ Value range(const Value& /*self*/, const Arguments& arguments) {
 }
 
 Value raise_exception(const Value& /*self*/, const Arguments& arguments) {
-  reject("the template refuses this chat: {}", abridge(to_text(arguments.bind("message")[0])));
+  reject("the template refuses this chat: {}", abridge(to_text(arguments.bind("message")[0]).bytes()));
 }
 
 Value strftime_now(const Value& day, const Arguments& arguments) {
@@ -55,11 +55,12 @@ Value strftime_now(const Value& day, const Arguments& arguments) {
     const std::time_t now = std::time(nullptr);
     localtime_r(&now, &local);
   }
-  std::string result;
-  std::string_view rest = format.text();
+  const TracedText& pattern = format.traced();
+  TracedText result;
+  std::string_view rest = pattern.bytes();
   for (size_t at = rest.find('%'); at != std::string_view::npos; at = rest.find('%')) {
     Budget::spend(4 * kStep);
-    append(result, rest.substr(0, at));
+    append(result, pattern.part(rest.substr(0, at)));
     rest.remove_prefix(at);
     const std::string field(rest.substr(0, rest.starts_with("%-") ? 3 : 2));
     if (field.size() < 2 ||
@@ -67,10 +68,10 @@ Value strftime_now(const Value& day, const Arguments& arguments) {
       reject("the date format `{}` is not supported", abridge(rest));
     }
     std::array<char, 128> buffer{};
-    append(result, {buffer.data(), std::strftime(buffer.data(), buffer.size(), field.c_str(), &local)});
+    append(result, std::string_view(buffer.data(), std::strftime(buffer.data(), buffer.size(), field.c_str(), &local)));
     rest.remove_prefix(field.size());
   }
-  return result.append(rest);
+  return result.append(pattern.part(rest));
 }
 
 constexpr auto kFunctions = std::to_array<Builtin>({

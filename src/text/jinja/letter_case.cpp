@@ -62,23 +62,22 @@ bool follows_break(char32_t previous) {
 
 }  // namespace
 
-std::string change_case(std::string_view text, Case wanted) {
+TracedText change_case(const TracedText& text, Case wanted) {
   Budget::spend(kStep / 2 * text.size());
-  std::string result;
   bool follows_letter = false;
-  for (char32_t previous = ' '; !text.empty();) {
-    const char32_t character = take_character(text);
+  char32_t previous = ' ';
+  return text.rewritten([&](std::string_view& rest, std::string& result) {
+    const char32_t character = take_character(rest);
     if (wanted == Case::upper || (wanted == Case::heading && follows_break(previous))) {
       append_capital(character, false, result);
     } else if ((wanted == Case::sentence && result.empty()) || (wanted == Case::title && !is_cased(previous))) {
       append_capital(character, true, result);
     } else {
-      append_small(follows_letter, character, text, result);
+      append_small(follows_letter, character, rest, result);
     }
     previous = character;
     if (!is_passed_over(character)) follows_letter = is_cased(character);
-  }
-  return result;
+  });
 }
 
 bool has_case(std::string_view text, Case wanted) {

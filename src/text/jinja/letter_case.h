@@ -1,8 +1,9 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <string_view>
+
+#include "text/traced_text.h"
 
 namespace octavo::jinja {
 
@@ -14,7 +15,7 @@ enum class Case : uint8_t {
   heading,   ///< the filter `title`, for which one follows a space, a hyphen or a bracket
 };
 
-std::string change_case(std::string_view text, Case wanted);
+TracedText change_case(const TracedText& text, Case wanted);
 
 /// Whether the text has letters, and all are of this case, which is lower or upper.
 bool has_case(std::string_view text, Case wanted);

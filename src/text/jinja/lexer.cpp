@@ -158,7 +158,9 @@ class Lexer {
 }  // namespace
 
 std::vector<Lexeme> split_source(std::string_view source, int& line) {
-  std::string text = replace(replace(source, "\r\n", "\n", -1), "\r", "\n", -1);
+  const TracedText line_end("\n");
+  std::string text =
+      replace(replace(TracedText(std::string(source)), "\r\n", line_end, -1), "\r", line_end, -1).bytes();
   if (text.ends_with('\n')) text.pop_back();
   return Lexer(text, line).run();
 }

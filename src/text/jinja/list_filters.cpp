@@ -18,7 +18,7 @@ Entries keyed_items(const Value& value, const Value& path, const Value& minds_ca
   Entries entries;
   for (const Value& item : iterate(value)) {
     const Value key = follow_path(item, path);
-    entries.emplace_back(key.is_text() && !minds_case.is_true() ? change_case(key.text(), Case::lower) : key, item);
+    entries.emplace_back(key.is_text() && !minds_case.is_true() ? change_case(key.traced(), Case::lower) : key, item);
   }
   return entries;
 }
@@ -94,7 +94,7 @@ Value reverse(const Value& value, const Arguments& /*arguments*/) {
 Value join(const Value& value, const Arguments& arguments) {
   const auto [separator, path] = arguments.bind("d", "attribute");
   const Items items = iterate(value);
-  std::string text;
+  TracedText text;
   for (const Value& item : items) {
     if (&item != items.data()) append(text, to_text(separator));
     append(text, to_text(follow_path(item, path)));

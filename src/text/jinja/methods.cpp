@@ -22,18 +22,19 @@ constexpr auto kOtherStringMethods = std::to_array<std::string_view>(
 template <Case Wanted>
 Value recase(const Value& self, const Arguments& arguments) {
   arguments.bind();
-  return {change_case(self.text(), Wanted), self.kind()};
+  return {change_case(self.traced(), Wanted), self.kind()};
 }
 
 template <Ends Where>
 Value strip_ends(const Value& self, const Arguments& arguments) {
-  return {std::string(strip(self.text(), Where, arguments.bind("chars")[0])), self.kind()};
+  const TracedText& text = self.traced();
+  return {text.part(strip(text.bytes(), Where, arguments.bind("chars")[0])), self.kind()};
 }
 
 template <Ends From>
 Value split_from(const Value& self, const Arguments& arguments) {
   const auto [separator, most] = arguments.bind("sep", "maxsplit");
-  return split(self.text(), separator, integer_or(most, -1), From);
+  return split(self.traced(), separator, integer_or(most, -1), From);
 }
 
 template <Ends Where>
@@ -50,7 +51,8 @@ template <Ends Where>
 Value remove_affix(const Value& self, const Arguments& arguments) {
   const size_t size = arguments.bind("affix")[0].text().size();
   if (!has_affix<Where>(self, arguments).is_true()) return self;
-  return self.text().substr(Where == Ends::left ? size : 0, self.text().size() - size);
+  const TracedText& text = self.traced();
+  return Where == Ends::left ? text.part(size, text.size()) : text.part(0, text.size() - size);
 }
 
 template <Ends From>
@@ -66,26 +68,26 @@ Value find_part(const Value& self, const Arguments& arguments) {
 
 Value count_parts(const Value& self, const Arguments& arguments) {
   const auto [part] = arguments.bind("sub");
-  return count_of(part.text().empty() ? length(self) + 1 : split(self.text(), part, -1, Ends::left).size() - 1);
+  return count_of(part.text().empty() ? length(self) + 1 : split(self.traced(), part, -1, Ends::left).size() - 1);
 }
 
 Value join(const Value& self, const Arguments& arguments) {
   const Items items = iterate(arguments.bind("iterable")[0]);
-  std::string text;
+  TracedText text;
   for (const Value& item : items) {
-    if (&item != items.data()) append(text, self.text());
-    append(text, item.text());
+    if (&item != items.data()) append(text, self.traced());
+    append(text, item.traced());
   }
   return text;
 }
 
 Value replace_parts(const Value& self, const Arguments& arguments) {
   const auto [old, fresh, most] = arguments.bind("old", "new", "count");
-  return replace(self.text(), old.text(), fresh.text(), integer_or(most, -1));
+  return replace(self.traced(), old.text(), fresh.traced(), integer_or(most, -1));
 }
 
 Value lines_of(const Value& self, const Arguments& arguments) {
-  return split_lines(self.text(), arguments.bind("keepends")[0].is_true());
+  return split_lines(self.traced(), arguments.bind("keepends")[0].is_true());
 }
 
 Value get(const Value& self, const Arguments& arguments) {
@@ -126,7 +128,7 @@ constexpr auto kStringMethods = std::to_array<Builtin>({
     {"count", count_parts},
     {"endswith", has_affix<Ends::right>},
     {"find", find_part<Ends::left>},
-    {"format", [](const Value& self, const Arguments& given) { return Value(format_braces(self.text(), given)); }},
+    {"format", [](const Value& self, const Arguments& given) { return Value(format_braces(self.traced(), given)); }},
     {"islower", [](const Value& self, const Arguments&) { return Value(has_case(self.text(), Case::lower)); }},
     {"isspace", [](const Value& self,
                    const Arguments&) { return Value(self.is_true() && strip(self.text(), Ends::left).empty()); }},

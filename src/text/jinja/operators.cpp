@@ -67,11 +67,15 @@ Value compute(Operator op, const Value& left, const Value& right) {
 
 bool is_sequence(const Value& value) { return value.is(Kind::list) || value.is(Kind::tuple); }
 
+TracedText joined(TracedText left, const TracedText& right) { return std::move(left.append(right)); }
+
 Value add(const Value& left, const Value& right) {
-  if (left.is(Kind::string) && right.is(Kind::string)) return left.as<std::string>() + right.as<std::string>();
+  if (left.is(Kind::string) && right.is(Kind::string)) return joined(left.as<TracedText>(), right.as<TracedText>());
   if (left.is_text() && right.is_text()) {
-    const auto escaped = [](const Value& one) { return one.is(Kind::markup) ? one.text() : escape_html(one.text()); };
-    return {escaped(left) + escaped(right), Kind::markup};
+    const auto escaped = [](const Value& one) {
+      return one.is(Kind::markup) ? one.traced() : escape_html(one.traced());
+    };
+    return {joined(escaped(left), escaped(right)), Kind::markup};
   }
   if (!is_sequence(left) || left.kind() != right.kind()) return compute(Operator::add, left, right);
   Items items = left.items();
@@ -84,8 +88,8 @@ Value multiply(const Value& left, const Value& right) {
   if (!left.is_text() && !is_sequence(left)) return compute(Operator::multiply, left, right);
   const int64_t count = left.is_true() ? right.integer() : 0;
   if (left.is_text()) {
-    std::string text;
-    for (int64_t i = 0; i < count; ++i) append(text, left.text());
+    TracedText text;
+    for (int64_t i = 0; i < count; ++i) append(text, left.traced());
     return {std::move(text), left.kind()};
   }
   Items items;
@@ -118,8 +122,8 @@ Value apply(Operator op, const Value& left, const Value& right) {
     case Operator::multiply: return multiply(left, right);
     case Operator::remainder:
       if (!left.is_text()) break;
-      return format_percent(left.text(), right.is(Kind::tuple) ? right.items() : Items{right});
-    case Operator::concatenate: return to_text(left) + to_text(right);
+      return format_percent(left.traced(), right.is(Kind::tuple) ? right.items() : Items{right});
+    case Operator::concatenate: return joined(to_text(left), to_text(right));
     case Operator::equal: return equal(left, right);
     case Operator::unequal: return !equal(left, right);
     case Operator::less: return less(left, right);

@@ -18,26 +18,26 @@ bool is_printable(char32_t character) {
   return character == ' ' || (category != UTF8PROC_CATEGORY_CN && category < UTF8PROC_CATEGORY_ZS);
 }
 
-std::string quote(std::string_view text) {
+TracedText quote(const TracedText& text) {
   Budget::spend(kStep / 2 * text.size());
-  const bool is_double = text.find('\'') != std::string_view::npos && text.find('"') == std::string_view::npos;
-  const char32_t mark = is_double ? '"' : '\'';
-  std::string result(1, static_cast<char>(mark));
-  while (!text.empty()) {
-    const char32_t character = take_character(text);
+  const auto has = [&](char byte) { return text.bytes().find(byte) != std::string::npos; };
+  const std::string mark = has('\'') && !has('"') ? "\"" : "'";
+  TracedText result(mark);
+  result.append(text.rewritten([&](std::string_view& rest, std::string& out) {
+    if (rest.starts_with(mark) || rest.starts_with('\\')) out += '\\';
+    const char32_t character = take_character(rest);
     const uint32_t code = character;
-    if (character == mark || character == '\\') result += '\\';
     if (is_printable(character)) {
-      append_utf8(character, result);
+      append_utf8(character, out);
     } else if (const size_t index = std::u32string_view(U"\t\n\r").find(character); index < 3) {
-      result += {'\\', "tnr"[index]};
+      out += {'\\', "tnr"[index]};
     } else if (code < 0x100) {
-      result += fmt::format("\\x{:02x}", code);
+      out += fmt::format("\\x{:02x}", code);
     } else {
-      result += code < 0x10000 ? fmt::format("\\u{:04x}", code) : fmt::format("\\U{:08x}", code);
+      out += code < 0x10000 ? fmt::format("\\u{:04x}", code) : fmt::format("\\U{:08x}", code);
     }
-  }
-  return result + static_cast<char>(mark);
+  }));
+  return std::move(result.append(mark));
 }
 
 std::string print_real(double number) {
@@ -47,7 +47,7 @@ std::string print_real(double number) {
 }
 
 /// Python's repr().
-void represent(const Value& value, std::string& out) {
+void represent(const Value& value, TracedText& out) {
   Budget::spend(2 * kStep);
   const char* separator = "";
   switch (value.kind()) {
@@ -56,19 +56,19 @@ void represent(const Value& value, std::string& out) {
     case Kind::boolean: return append(out, value.is_true() ? "True" : "False");
     case Kind::integer: return append(out, std::to_string(value.integer()));
     case Kind::real: return append(out, print_real(value.real()));
-    case Kind::string: return append(out, quote(value.text()));
-    case Kind::markup: return append(out, "Markup(" + quote(value.text()) + ")");
+    case Kind::string: return append(out, quote(value.traced()));
+    case Kind::markup: return append(out.append("Markup("), quote(value.traced()).append(")"));
     case Kind::list:
     case Kind::tuple:
-      out += value.is(Kind::list) ? '[' : '(';
-      for (const Value& item : value.items()) represent(item, out += std::exchange(separator, ", "));
+      out.append(value.is(Kind::list) ? "[" : "(");
+      for (const Value& item : value.items()) represent(item, out.append(std::exchange(separator, ", ")));
       if (value.is(Kind::list)) return append(out, "]");
       return append(out, value.items().size() == 1 ? ",)" : ")");
     case Kind::dict:
-      out += '{';
+      out.append("{");
       for (const auto& [key, item] : value.entries()) {
-        represent(key, out += std::exchange(separator, ", "));
-        represent(item, out += ": ");
+        represent(key, out.append(std::exchange(separator, ", ")));
+        represent(item, out.append(": "));
       }
       return append(out, "}");
     default: reject("printing {} is not supported", value.describe());
@@ -90,18 +90,19 @@ const Value& field_of(std::string_view name, const Arguments& arguments, size_t&
 
 }  // namespace
 
-std::string to_text(const Value& value) {
-  if (value.is_text()) return value.text();
-  std::string text;
+TracedText to_text(const Value& value) {
+  if (value.is_text()) return value.traced();
+  TracedText text;
   if (!value.is(Kind::undefined)) represent(value, text);
   return text;
 }
 
-std::string format_percent(std::string_view pattern, const Items& values) {
-  std::string result;
+TracedText format_percent(const TracedText& format, const Items& values) {
+  std::string_view pattern = format.bytes();
+  TracedText result;
   auto next = values.begin();
   for (size_t at = pattern.find('%'); at != std::string_view::npos; at = pattern.find('%')) {
-    append(result, pattern.substr(0, at));
+    append(result, format.part(pattern.substr(0, at)));
     const std::string_view field = pattern.substr(at, 2);
     if (field != "%%" && field != "%s" && field != "%r" && field != "%d") {
       reject("the format `{}` is not supported", abridge(pattern.substr(at)));
@@ -110,27 +111,29 @@ std::string format_percent(std::string_view pattern, const Items& values) {
     if (field == "%r") {
       represent(*next++, result);
     } else {
-      append(result, field == "%%" ? "%" : to_text(field == "%d" ? Value(next++->integer()) : *next++));
+      append(result, field == "%%" ? format.part(field.substr(1))
+                                   : to_text(field == "%d" ? Value(next++->integer()) : *next++));
     }
     pattern.remove_prefix(at + 2);
   }
   if (next != values.end()) reject("a format has fewer fields than arguments");
-  append(result, pattern);
+  append(result, format.part(pattern));
   return result;
 }
 
-std::string format_braces(std::string_view pattern, const Arguments& arguments) {
-  std::string result;
+TracedText format_braces(const TracedText& format, const Arguments& arguments) {
+  std::string_view pattern = format.bytes();
+  TracedText result;
   size_t next = 0;
   for (size_t at = pattern.find_first_of("{}"); at != std::string_view::npos; at = pattern.find_first_of("{}")) {
     const bool is_doubled = at + 1 < pattern.size() && pattern[at + 1] == pattern[at];
     const size_t end = is_doubled ? at + 1 : pattern.find('}', at);
     if (end == at || end == std::string_view::npos) reject("a format has a lone `{}`", pattern[at]);
-    append(result, pattern.substr(0, is_doubled ? end : at));
+    append(result, format.part(pattern.substr(0, is_doubled ? end : at)));
     if (!is_doubled) append(result, to_text(field_of(pattern.substr(at + 1, end - at - 1), arguments, next)));
     pattern.remove_prefix(end + 1);
   }
-  append(result, pattern);
+  append(result, format.part(pattern));
   return result;
 }
 

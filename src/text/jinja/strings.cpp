@@ -27,26 +27,27 @@ std::string_view drop_while(std::string_view text, Ends end, const Drops& drops)
   return text;
 }
 
-Items split_at_spaces(std::string_view text, int64_t most, Ends from) {
+Items split_at_spaces(const TracedText& whole, int64_t most, Ends from) {
+  std::string_view text = whole.bytes();
   Items parts;
   while (!(text = strip(text, from)).empty()) {
     const bool is_last = std::ssize(parts) == most;
     const std::string_view rest = is_last ? "" : drop_while(text, from, [](char32_t one) { return !is_space(one); });
-    parts.emplace_back(from == Ends::left ? text.substr(0, text.size() - rest.size()) : text.substr(rest.size()));
+    parts.emplace_back(whole.part(text.substr(from == Ends::left ? 0 : rest.size(), text.size() - rest.size())));
     text = rest;
   }
   return parts;
 }
 
-Items split_at(std::string_view text, std::string_view separator, int64_t most, Ends from) {
+Items split_at(const TracedText& text, std::string_view separator, int64_t most, Ends from) {
   if (separator.empty()) reject("it splits at an empty separator");
   const bool back = from == Ends::right;
-  const std::string source = back ? reversed(text) : std::string(text);
+  const std::string source = back ? reversed(text.bytes()) : text.bytes();
   const std::string sought = back ? reversed(separator) : std::string(separator);
   Items parts;
   for (size_t start = 0; start <= text.size();) {
     const size_t end = std::ssize(parts) == most ? text.size() : std::min(text.size(), locate(source, sought, start));
-    parts.emplace_back(text.substr(back ? text.size() - end : start, end - start));
+    parts.emplace_back(back ? text.part(text.size() - end, text.size() - start) : text.part(start, end));
     start = end + separator.size();
   }
   return parts;
@@ -58,10 +59,18 @@ bool ends_line(char32_t character) {
 
 }  // namespace
 
-void append(std::string& text, std::string_view more) {
+size_t cost_of(const TracedText& text) { return text.size() + text.insertions().size_bytes(); }
+
+void append(TracedText& text, std::string_view own) {
+  Budget::check_text(text.size() + own.size());
+  Budget::spend(4 + own.size());
+  text.append(own);
+}
+
+void append(TracedText& text, const TracedText& more) {
   Budget::check_text(text.size() + more.size());
-  Budget::spend(4 + more.size());
-  text += more;
+  Budget::spend(4 + cost_of(more));
+  text.append(more);
 }
 
 std::string abridge(std::string_view text) {
@@ -76,13 +85,13 @@ size_t count_characters(std::string_view text) {
   return text.size() - std::ranges::count_if(text, is_continuation_byte);
 }
 
-Items characters_of(std::string_view text) {
+Items characters_of(const TracedText& text) {
   Items characters;
-  while (!text.empty()) {
+  for (std::string_view rest = text.bytes(); !rest.empty();) {
     Budget::spend(kStep);
-    std::string character;
-    append_utf8(take_character(text), character);
-    characters.emplace_back(std::move(character));
+    const size_t begin = text.size() - rest.size();
+    take_character(rest);
+    characters.emplace_back(text.part(begin, text.size() - rest.size()));
   }
   return characters;
 }
@@ -110,51 +119,54 @@ std::string_view strip(std::string_view text, Ends ends, const Value& characters
   return ends == Ends::left ? text : drop_while(text, Ends::right, drops);
 }
 
-Items split(std::string_view text, const Value& separator, int64_t most, Ends from) {
+Items split(const TracedText& text, const Value& separator, int64_t most, Ends from) {
   Items parts = separator.is_set() ? split_at(text, separator.text(), most, from) : split_at_spaces(text, most, from);
   if (from == Ends::right) std::ranges::reverse(parts);
   return parts;
 }
 
-Items split_lines(std::string_view text, bool keep_ends) {
+Items split_lines(const TracedText& whole, bool keep_ends) {
+  std::string_view text = whole.bytes();
   Items lines;
   while (!text.empty()) {
     std::string_view rest = drop_while(text, Ends::left, [](char32_t one) { return !ends_line(one); });
     const size_t bare = text.size() - rest.size();
     if (rest.starts_with("\r\n")) rest.remove_prefix(1);
     if (!rest.empty()) take_character(rest);
-    lines.emplace_back(text.substr(0, keep_ends ? text.size() - rest.size() : bare));
+    lines.emplace_back(whole.part(text.substr(0, keep_ends ? text.size() - rest.size() : bare)));
     text = rest;
   }
   return lines;
 }
 
-std::string replace(std::string_view text, std::string_view old, std::string_view fresh, int64_t most) {
-  std::string result;
+TracedText replace(const TracedText& whole, std::string_view old, const TracedText& fresh, int64_t most) {
+  const std::string_view text = whole.bytes();
+  TracedText result;
   size_t done = 0;
   for (size_t from = 0; most != 0 && from <= text.size(); most -= most > 0 ? 1 : 0) {
     const size_t at = locate(text, old, from);
     if (at == kNone) break;
     Budget::spend(kStep / 4);
-    append(result, text.substr(done, at - done));
+    append(result, whole.part(done, at));
     append(result, fresh);
     done = at + old.size();
     from = old.empty() ? done + 1 : done;  // an empty string is found before each character
     while (from < text.size() && is_continuation_byte(text[from])) ++from;
   }
-  append(result, text.substr(done));
+  append(result, whole.part(done, text.size()));
   return result;
 }
 
-std::string escape_html(std::string_view text) {
-  constexpr std::string_view kUnsafe = "&<>'\"";
-  constexpr const char* kEntities[] = {"&amp;", "&lt;", "&gt;", "&#39;", "&#34;"};
-  std::string result;
-  for (const char& byte : text) {
-    const size_t index = kUnsafe.find(byte);
-    append(result, index == kNone ? std::string_view(&byte, 1) : kEntities[index]);
-  }
-  return result;
+TracedText escape_html(const TracedText& text) {
+  static constexpr std::string_view kUnsafe = "&<>'\"";
+  static constexpr const char* kEntities[] = {"&amp;", "&lt;", "&gt;", "&#39;", "&#34;"};
+  Budget::spend(4 * text.size());
+  return text.rewritten([](std::string_view& rest, std::string& out) {
+    const size_t index = kUnsafe.find(rest.front());
+    out += index == kNone ? rest.substr(0, 1) : kEntities[index];
+    rest.remove_prefix(1);
+    Budget::check_text(out.size());
+  });
 }
 
 }  // namespace octavo::jinja

@@ -23,7 +23,7 @@ struct Passage {
 
 /// The text, and where its parts came from. Those that pass through a macro or a variable are not traced.
 struct Rendering {
-  std::string text;
+  TracedText text;
   /// Each round of a loop that wrote something about a dict: its item, or else the first dict that it named with `set`.
   std::vector<Passage> rounds;
   std::vector<Passage> generations;  ///< each `generation` block

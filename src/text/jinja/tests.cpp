@@ -39,7 +39,7 @@ constexpr auto kProperties = std::to_array<Property>({
     {"float", [](const Value& value) { return value.is(Kind::real); }},
     {"integer", [](const Value& value) { return value.is(Kind::integer); }},
     {"iterable", [](const Value& value) { return is_sequence(value) || value.has_items() || value.is(Kind::loop); }},
-    {"lower", [](const Value& value) { return has_case(to_text(value), Case::lower); }},
+    {"lower", [](const Value& value) { return has_case(to_text(value).bytes(), Case::lower); }},
     {"mapping", [](const Value& value) { return value.is(Kind::dict); }},
     {"none", [](const Value& value) { return value.is(Kind::none); }},
     {"number", [](const Value& value) { return value.is_number(); }},
@@ -48,7 +48,7 @@ constexpr auto kProperties = std::to_array<Property>({
     {"string", [](const Value& value) { return value.is_text(); }},
     {"true", [](const Value& value) { return value.is(Kind::boolean) && value.is_true(); }},
     {"undefined", [](const Value& value) { return value.is(Kind::undefined); }},
-    {"upper", [](const Value& value) { return has_case(to_text(value), Case::upper); }},
+    {"upper", [](const Value& value) { return has_case(to_text(value).bytes(), Case::upper); }},
 });
 
 constexpr auto kComparisons = std::to_array<Comparison>({

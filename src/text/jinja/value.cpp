@@ -23,10 +23,10 @@ bool equal_entries(const Entries& left, const Entries& right) {
 
 }  // namespace
 
-Value::Value(std::string text, Kind kind) : kind_(kind) {
+Value::Value(TracedText text, Kind kind) : kind_(kind) {
   Budget::check_text(text.size());
-  Budget::spend(kStep + text.size());
-  object_ = std::make_shared<std::string>(std::move(text));
+  Budget::spend(kStep + cost_of(text));
+  object_ = std::make_shared<TracedText>(std::move(text));
 }
 
 Value::Value(Items items, Kind kind) : kind_(kind) {
@@ -65,10 +65,10 @@ double Value::real() const {
   return is_whole() ? static_cast<double>(integer_) : real_;
 }
 
-const std::string& Value::text() const {
+const TracedText& Value::traced() const {
   if (!is_text()) refuse("a string");
-  Budget::spend(as<std::string>().size());  // whoever asks may read all of it
-  return as<std::string>();
+  Budget::spend(cost_of(as<TracedText>()));  // whoever asks may read all of it
+  return as<TracedText>();
 }
 
 const Items& Value::items() const {
@@ -83,14 +83,14 @@ const Entries& Value::entries() const {
 
 bool Value::is_true() const {
   if (is_number()) return real() != 0;
-  if (is_text()) return !as<std::string>().empty();
+  if (is_text()) return as<TracedText>().size() > 0;
   if (has_items()) return is(Kind::generator) || !items().empty();
   if (is(Kind::dict)) return !entries().empty();
   return kind_ > Kind::none;
 }
 
 std::string Value::describe() const {
-  if (is(Kind::undefined) && is_given()) return fmt::format("the undefined `{}`", abridge(as<std::string>()));
+  if (is(Kind::undefined) && is_given()) return fmt::format("the undefined `{}`", abridge(as<TracedText>().bytes()));
   return kKindNames[static_cast<size_t>(kind_)];
 }
 
@@ -108,7 +108,8 @@ bool equal(const Value& left, const Value& right) {
   if (left.is_whole() && right.is_whole()) return left.integer() == right.integer();
   if (left.is_number() && right.is_number()) return left.real() == right.real();
   if (left.is_text() && right.is_text()) {
-    return left.as<std::string>().size() == right.as<std::string>().size() && left.text() == right.as<std::string>();
+    const std::string& other = right.as<TracedText>().bytes();
+    return left.as<TracedText>().size() == other.size() && left.text() == other;
   }
   if (left.kind() != right.kind()) return false;
   if (left.is(Kind::view)) reject("comparing views of dicts is not supported");
@@ -146,7 +147,7 @@ void put(Entries& entries, const Value& key, Value value) {
 
 Items iterate(const Value& value) {
   if (value.is(Kind::generator)) return std::exchange(value.as<Items>(), {});
-  if (value.is_text()) return characters_of(value.text());
+  if (value.is_text()) return characters_of(value.traced());
   if (!value.has_items() && !value.is(Kind::dict) && !value.is(Kind::undefined)) value.refuse("something to loop over");
   Budget::spend(kStep * length(value));
   if (value.has_items()) return value.items();

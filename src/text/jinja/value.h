@@ -11,6 +11,8 @@
 #include <utility>
 #include <vector>
 
+#include "text/traced_text.h"
+
 namespace octavo::jinja {
 
 /// The kinds of one group are neighbours: numbers, texts, and those that hold a list of items.
@@ -47,7 +49,9 @@ class Value {
   Value(bool flag) : kind_(Kind::boolean), integer_(flag ? 1 : 0) {}
   Value(int64_t number) : kind_(Kind::integer), integer_(number) {}
   Value(double number) : kind_(Kind::real), real_(number) {}
-  Value(std::string text, Kind kind = Kind::string);
+  Value(TracedText text, Kind kind = Kind::string);
+  /// These count as the template's own text. Whatever is made of another value's must come from its traced().
+  Value(std::string text) : Value(TracedText(std::move(text))) {}
   Value(std::string_view text) : Value(std::string(text)) {}
   Value(const char* text) : Value(std::string(text)) {}
   Value(Items items, Kind kind = Kind::list);
@@ -76,7 +80,8 @@ class Value {
   /// Each refuses a value of another kind.
   int64_t integer() const;
   double real() const;
-  const std::string& text() const;
+  const std::string& text() const { return traced().bytes(); }
+  const TracedText& traced() const;
   const Items& items() const;
   const Entries& entries() const;
 
