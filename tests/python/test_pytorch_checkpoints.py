@@ -124,6 +124,21 @@ def test_a_checkpoint_under_no_grad_changes_no_scale(fp8_device, way):
     assert_unchanged(fp8_device, step, CHECKPOINTS[way])
 
 
+@pytest.mark.parametrize("way", CHECKPOINTS)
+def test_a_call_in_inference_mode_is_not_recomputed_without_fp8(fp8_device, way):
+    def step(checkpoint, layer, x):
+        def run(x):
+            with torch.inference_mode():
+                target = layer(x)
+            return layer(x) * target.clone()
+
+        with te.autocast(recipe=RECIPE):
+            return [checkpoint(run, x).sum()]
+
+    with pytest.raises(RuntimeError, match="no_grad in place of inference_mode"):
+        outcome(fp8_device, step, CHECKPOINTS[way])
+
+
 class Recomputed(torch.autograd.Function):
     """As Megatron and DeepSpeed write theirs."""
 

@@ -15,14 +15,13 @@ from torch.autograd.function import BackwardCFunction
 from ._passes import saved_tensor_hooks
 
 _OF_CHECKPOINTS = vars(torch.utils.checkpoint)
-_OF_FUNCTIONS = vars(torch.autograd.function)
 _OF_ENGINE = vars(torch.autograd.graph)
 
 
 class Calls:
     """Stands for one linear layer on the tapes."""
 
-    is_untracked = False  # it has run in FP8 in what may be a checkpoint of an unknown kind
+    is_untracked = False  # it has run in FP8 in what may be a checkpoint, and no tape holds the call
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Calls, ()
@@ -50,7 +49,7 @@ class Tape:
 
 
 class Surroundings(NamedTuple):
-    recording: list[Tape]  # of the checkpoints that have begun since any recomputation did
+    recording: set[Tape]  # of the checkpoints that have begun since any recomputation did
     has_backward: bool  # false if the outermost reentrant one of them is not in autograd's graph
     repeated: Tape | None = None  # of the checkpoint that is being recomputed
     run: object = None
@@ -63,10 +62,10 @@ def _tape_of(owner: object) -> Tape:
 
 
 def _context_in(forward: FrameType) -> Any:
-    """The first argument of an autograd function's `forward`, or of a decorator around it."""
+    """None unless it is an autograd function's. Reading a module's locals would keep its tensors until it returns."""
     names = forward.f_code.co_varnames
-    first = forward.f_locals.get(names[0]) if names else None
-    return first[0] if isinstance(first, tuple) and first else first
+    first = forward.f_locals.get(names[0]) if names and names[0] != "self" else None
+    return first if isinstance(first, BackwardCFunction) else None
 
 
 def _hooked_checkpoint() -> object:
@@ -81,21 +80,20 @@ def _hooked_checkpoint() -> object:
 def surroundings() -> Surroundings:
     owners = [] if (hooked := _hooked_checkpoint()) is None else [hooked]
     has_backward, source, run = True, torch._C._current_autograd_node(), torch._C._current_graph_task_id()
-    inner = sys._getframe(1)
-    while (frame := inner.f_back) is not None:
-        module = frame.f_globals
-        if module is _OF_CHECKPOINTS:
+    in_function = not torch._C._is_fwd_grad_enabled()
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if in_function and frame.f_code.co_name == "forward":
+            if (context := _context_in(frame)) is not None:
+                owners.append(context)
+                has_backward = bool(context.next_functions)
+        elif (module := frame.f_globals) is _OF_CHECKPOINTS:
             if frame.f_code.co_name == "unpack_hook":
                 source, run = frame.f_locals["frame"], frame.f_locals["gid"]
                 break
             if "gen" in frame.f_code.co_varnames and (steps := frame.f_locals.get("gen")) is not None:
-                owner = steps.gi_frame.f_locals["new_frame"]
-                owners += [] if owner is hooked else [owner]
-        elif module is _OF_FUNCTIONS:
-            if "cls" in frame.f_code.co_varnames and isinstance(context := _context_in(inner), BackwardCFunction):
-                owners.append(context)
-                has_backward = bool(context.next_functions)
+                owners.append(steps.gi_frame.f_locals["new_frame"])
         elif module is _OF_ENGINE and frame.f_code.co_name == "_engine_run_backward":
             break
-        inner = frame
-    return Surroundings(list(map(_tape_of, owners)), has_backward, getattr(source, "_octavo_tape", None), run)
+        frame = frame.f_back
+    return Surroundings(set(map(_tape_of, owners)), has_backward, getattr(source, "_octavo_tape", None), run)

@@ -184,6 +184,21 @@ def _replay(originals: Sequence[Any], scalers: Sequence[Scaler], has_backward: b
     return replace(casting, tables=tables, is_replay=True)
 
 
+def _off_tape(scalers: Sequence[Scaler], device: torch.device, settings: Settings, trains: bool) -> Casting | None:
+    """For a call that may be in a checkpoint, and that no tape holds."""
+    calls = scalers[0].calls
+    if not is_in_backward():
+        casting = _plan(scalers, device, settings, trains)
+        calls.is_untracked |= casting is not None
+        return casting
+    if calls.is_untracked:
+        raise RuntimeError(
+            "a layer is recomputed in a way that Octavo cannot follow, so the FP8 scales of its first pass are not "
+            "known. Use te.checkpoint, and within it no_grad in place of inference_mode"
+        )
+    return _plan(scalers, device, settings, trains=False)
+
+
 def casting_for(scalers: Sequence[Scaler], device: torch.device, training: bool, default: Settings) -> Casting | None:
     """None for no FP8. `default` holds outside any autocast."""
     settings, in_backward = current_settings() or default, is_in_backward()
@@ -191,6 +206,9 @@ def casting_for(scalers: Sequence[Scaler], device: torch.device, training: bool,
         _updates.forget_backward()
         if not may_be_in_checkpoint():
             return _plan(scalers, device, settings, training and torch.is_grad_enabled())
+    # Inference mode looks like an autograd function, and to search the stack would slow all inference.
+    if torch.is_inference_mode_enabled():
+        return _off_tape(scalers, device, settings, trains=False)
 
     recording, has_backward, repeated, run = surroundings()
     has_backward = torch.is_grad_enabled() or (has_backward and is_hidden_from_autograd())
@@ -198,15 +216,9 @@ def casting_for(scalers: Sequence[Scaler], device: torch.device, training: bool,
         originals = [repeated.next(scaler.calls, run) for scaler in scalers]
         casting = _replay(originals, scalers, has_backward)
     else:
-        if in_backward and scalers[0].calls.is_untracked:
-            raise RuntimeError(
-                "a layer is recomputed by a kind of checkpoint that Octavo cannot follow, so the FP8 scales of its "
-                "first pass are not known. Use te.checkpoint or torch.utils.checkpoint.checkpoint"
-            )
-        casting = _plan(scalers, device, settings, training and has_backward and not in_backward)
+        plan = _off_tape if in_backward or not recording else _plan
+        casting = plan(scalers, device, settings, training and has_backward)
         originals = [casting] * len(scalers)
-        if casting is not None and has_backward and not recording and not in_backward:
-            scalers[0].calls.is_untracked = True
     for tape in recording:
         for scaler, original in zip(scalers, originals, strict=True):
             tape.add(scaler.calls, original)
