@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 #include "core/error.h"
 #include "text/chat_turns.h"
@@ -66,11 +67,16 @@ struct Gap {
 std::vector<Gap> find_gaps(const AnsweredChat& chat, size_t message) {
   const Passage& turn = chat.answers[message];
   std::vector<Gap> gaps{{turn, turn}};
+  std::set<size_t> written;
+  size_t previous = SIZE_MAX;
   for (const Insertion& one : overlapping(chat.rendering.text.insertions(), turn.begin, turn.end)) {
     const ChatPart& part = chat.rendering.parts[one.source];
     const bool is_foreign = part.kind == ChatPart::Kind::result ||
                             (part.kind == ChatPart::Kind::content && chat.messages[part.message].role != "assistant");
     if (!is_foreign && (part.message != message || part.kind == ChatPart::Kind::other)) continue;
+    // The markup of a result may repeat the name of its call.
+    if (part.kind == ChatPart::Kind::call && one.source != previous && !written.insert(one.source).second) continue;
+    previous = one.source;
     const size_t begin = std::max(one.begin, turn.begin);
     const Passage rest{std::min(one.end, turn.end), turn.end};
     Gap& gap = gaps.back();

@@ -39,7 +39,7 @@ class ExampleMaker {
   /// Makes an example of the answers that this rendering has in full, with all their context before them. If the last
   /// of the untrained answers is not among them, it only returns what that one lacks.
   std::optional<ChatPart> take_whole_answers(AnsweredChat chat) {
-    const ChatLosses losses(marker_.renderer(), chat.messages, chat.rendering);
+    const ChatLosses losses(marker_.renderer(), chat.messages, chat.rendering, chat.answers);
     const auto lack_of = [&](size_t message) {
       const ChatPart* context = losses.missing_context(message, chat.answers[message].end);
       return context != nullptr ? context : losses.missing_from_answer(message);

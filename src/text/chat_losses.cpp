@@ -24,12 +24,15 @@ bool is_switch(const ChatPart& part, std::span<const Message> messages, const Ch
 
 }  // namespace
 
-ChatLosses::ChatLosses(const ChatRenderer& renderer, std::span<const Message> messages, const ChatRendering& rendering)
+ChatLosses::ChatLosses(const ChatRenderer& renderer, std::span<const Message> messages, const ChatRendering& rendering,
+                       std::span<const jinja::Passage> answers)
     : latest_(messages.size()), answers_(messages.size()) {
   std::vector<size_t> first(rendering.parts.size(), kNever);
   std::vector<size_t> written(rendering.parts.size());
   for (const Insertion& one : rendering.text.insertions()) {
     first[one.source] = std::min(first[one.source], one.begin);
+    const size_t message = rendering.parts[one.source].message;
+    if (message >= answers.size() || one.end <= answers[message].begin || one.begin >= answers[message].end) continue;
     written[one.source] += wording_size(rendering.text_of({one.begin, one.end}));
   }
   Place latest;

@@ -10,14 +10,15 @@ namespace octavo {
 
 class ChatLosses {
  public:
-  /// It refers to the rendering's parts.
-  ChatLosses(const ChatRenderer& renderer, std::span<const Message> messages, const ChatRendering& rendering);
+  /// It refers to the rendering's parts. `answers` has the trained place of each message, or is empty for a prompt.
+  ChatLosses(const ChatRenderer& renderer, std::span<const Message> messages, const ChatRendering& rendering,
+             std::span<const jinja::Passage> answers = {});
 
   /// A part of the variables or of the messages up to this one that the text before `end` lacks. A template may drop
   /// what the assistant said earlier, but not its calls, since it does the same when the model answers.
   const ChatPart* missing_context(size_t message, size_t end) const;
 
-  /// A part of this answer that is not written in full.
+  /// A part of this answer that is not written in full, within its place.
   const ChatPart* missing_from_answer(size_t message) const { return answers_[message]; }
 
  private:

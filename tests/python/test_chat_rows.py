@@ -209,6 +209,9 @@ def test_reasoning_goes_to_the_field_that_the_template_reads(dry):
     messages = case("reasoning-field-dropped")[0]["messages"]
     assert dry.shown(chatml("{{ m.thinking }}/{{ m.content }}"), messages)[0].endswith(answer("Add the two./4"))
     assert "leaves out the reasoning of message 2" in dry.refusal("plain", messages, think=False)
+    untrained = "{% if m.role == 'user' %}{{ m.content }}{% else %}<think>{{ m.reasoning_content }}</think>"
+    untrained += "{% generation %}{{ m.content.split('</think>')[-1] }}{% endgeneration %}{% endif %}"
+    assert "leaves out the reasoning of message 2" in dry.refusal(chatml(untrained), messages)
 
 
 def test_an_earlier_thought_that_the_template_drops_gets_an_example_of_its_own(dry):
@@ -292,12 +295,13 @@ def test_a_prompt_for_grpo_is_checked_too(dry):
 def test_a_tools_result_inside_the_assistants_turn_is_not_trained(dry, after):
     called = "{% for c in m.tool_calls %}<call>{{ c.function | tojson }}</call>{% endfor %}"
     result = (
-        "{% for next in messages[at + 1 : at + 2] if next.role == 'tool' %}<got>{{ next.content }}</got>{% endfor %}"
+        "{% for next in messages[at + 1 : at + 2] if next.role == 'tool' %}<got {{ m.tool_calls[0].function.name }}>"
+        "{{ next.content }}</got>{% endfor %}"
     )
     body = "{% set at = messages.index(m) %}" + called + result + (after or "{{ m.content if not m.tool_calls }}")
     template = chatml(body).replace("in messages %}", "in messages if m.role != 'tool' %}")
     reply = calls({"days": 2}) | {"content": "So." if after else ""}
-    call = '[<call>{"name": "tide", "arguments": {"days": 2}}</call>]<got>4 m</got>'
+    call = '[<call>{"name": "tide", "arguments": {"days": 2}}</call>]<got tide>4 m</got>'
     assert dry.shown(template, [says("user", "a"), reply, says("tool", "4 m"), says("assistant", "b")]) == [
         f"{turn('user', 'a')}«im_start»assistant\n{call}{'[So.«im_end»]' if after else '«im_end»'}\n{answer('b')}"
     ]

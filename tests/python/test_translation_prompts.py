@@ -154,7 +154,8 @@ def test_a_rows_languages_are_never_guessed_by_halves(octavo, translator, tmp_pa
         write_rows(flags[-1], [row])
         assert words in octavo.refuses(*flags)
     write_rows(flags[-1], [pair | {"from": "en", "to": "kab"}])
-    assert "kab: Rot" in samples_in(octavo.json(*flags))[0]
+    assert "kab: Rot" in samples_in(octavo.json(*flags[:3], *flags[7:]))[0]
+    assert "has no examples" in octavo.refuses(*flags)
     write_rows(flags[-1], [{"from": "it", "to": "es"}])
     assert "English: it\nGerman: es" in samples_in(octavo.json(*flags, "--columns", "source=from", "target=to"))[0]
 
@@ -166,4 +167,6 @@ def test_examples_keep_their_own_languages_but_not_other_uses_of_those_fields(oc
     ]
     flags = ["train", "--model", translator, "--from", "en", "--to", "de", "--dry-run", "--data"]
     both = octavo.json(*flags, write_rows(tmp_path / "one.jsonl", [{"en": "Red", "de": "Rot"}]), "--both-directions")
-    assert samples_in(octavo.json(*flags, write_rows(tmp_path / "two.jsonl", rows))) == samples_in(both)
+    two = write_rows(tmp_path / "two.jsonl", rows)
+    assert samples_in(octavo.json(*flags, two)) == samples_in(both)[:1] * 2
+    assert samples_in(octavo.json(*flags[:3], *flags[7:], two)) == samples_in(both)
