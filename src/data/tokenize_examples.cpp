@@ -57,7 +57,7 @@ class Builder {
   struct Pending {
     DataRow row;
     std::string place;
-    Example example;
+    std::vector<Example> examples;
     std::exception_ptr error;  ///< none may leave a parallel region
   };
 
@@ -65,7 +65,7 @@ class Builder {
 #pragma omp parallel for schedule(dynamic, 8)
     for (Pending& pending : batch_) {
       try {
-        pending.example = encoder_.encode(pending.row);
+        pending.examples = encoder_.encode_all(pending.row);
       } catch (...) {
         pending.error = std::current_exception();
       }
@@ -77,9 +77,10 @@ class Builder {
   }
 
   void write(const Pending& pending) {
-    write_example(pending.example, out_);
-    ++written_;
-    summary_.has_chats = summary_.has_chats || std::holds_alternative<ChatRow>(pending.row);
+    for (const Example& example : pending.examples) write_example(example, out_);
+    written_ += std::ssize(pending.examples);
+    summary_.has_chats = summary_.has_chats || std::holds_alternative<ChatRow>(pending.row) ||
+                         (pending.examples.front().is_rendered_chat && encoder_.has_own_template());
     if (const auto* row = std::get_if<TranslationRow>(&pending.row)) {
       const LanguagePair pair{row->from, row->to};
       if (std::ranges::find(summary_.pairs, pair) == summary_.pairs.end()) summary_.pairs.push_back(pair);
