@@ -82,14 +82,12 @@ class Projection:
         versions = [(weight.data_ptr(), 0 if weight.is_inference() else weight._version) for weight in weights]
         is_capturing = _abi.is_capturing(weights[0].device)
         key = (casting.recipe, self.interleaving, versions, casting.expects_backward, is_capturing)
-        cast: CastWeight | None
         kept_key, cast = self.scaler.cast_weight or (None, None)
         if casting.is_replay and (scale := casting.weight_scales.get(self.scaler)):
             # A later first micro-batch may have cast the weight with another scale.
-            if cast is not None and kept_key == key and cast.tables is scale[0]:
-                return cast
-            return self._cast(casting, weights, scale)
-        if cast is None or kept_key != key or (self.is_first_microbatch and not casting.is_replay):
+            if cast is None or kept_key != key or cast.tables is not scale[0]:
+                cast = self._cast(casting, weights, scale)
+        elif cast is None or kept_key != key or (self.is_first_microbatch and not casting.is_replay):
             cast = self.scaler.cast_weight = None  # frees it first
             cast = self._cast(casting, weights)
             self.scaler.cast_weight = key, cast
