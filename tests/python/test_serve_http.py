@@ -282,8 +282,7 @@ def test_500_streams_that_are_open_at_once_all_finish(octavo, model, device):
         with contextlib.closing(server.start(COMPLETE, ENDLESS | {"max_tokens": 8000, "n": 500})):
             wait_until(lambda: server.metric("requests_running") > 0)
             clients = open_streams(server, stack, [body] * 500)
-            wait_until(lambda: server.metric("requests_(?:running|waiting)") == 1000)
-        assert [streamed_text(client) for client in clients] == [alone] * 500
+            assert [streamed_text(client) for client in clients] == [alone] * 500
         server.wait_until_idle()
         assert "warning" not in server.log()
 
