@@ -9,7 +9,6 @@
 #include "infer/fleet.h"
 #include "infer/translation_progress.h"
 #include "infer/translation_queue.h"
-#include "text/languages.h"
 
 namespace octavo {
 namespace {
@@ -56,7 +55,7 @@ size_t warm_up_count(const Backend& backend, size_t count) {
 }
 
 std::vector<PairQuality> score_pairs(std::span<const TranslationRow> rows, std::span<const std::string> translations,
-                                     ScoreOptions options) {
+                                     const ScoreOptions& options) {
   std::vector<PairQuality> pairs;
   std::vector<std::vector<ScoredSentence>> sentences;
   for (size_t row = 0; row < rows.size(); ++row) {
@@ -67,8 +66,6 @@ std::vector<PairQuality> score_pairs(std::span<const TranslationRow> rows, std::
     sentences[index].push_back({translations[row], {rows[row].target}});
   }
   for (size_t index = 0; index < pairs.size(); ++index) {
-    const bool unspaced = has_no_spaces(pairs[index].pair.to) || is_mostly_unspaced(sentences[index]);
-    options.units = unspaced ? BleuUnits::characters : BleuUnits::words;
     pairs[index].scores = score_corpus(sentences[index], options);
   }
   return pairs;

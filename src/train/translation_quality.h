@@ -12,8 +12,8 @@ namespace octavo {
 struct QualityOptions {
   EngineSettings engine;
   TranslateOptions search;  ///< its beams and length penalty
-  ScoreOptions scoring;     ///< but the units follow the target language
-  bool timed = false;       ///< another engine first translates some rows, to warm up
+  ScoreOptions scoring;
+  bool timed = false;  ///< another engine first translates some rows, to warm up
 };
 
 /// Of so many, how many to answer before the timing starts. A GPU loads the kernels for each size of step at their
@@ -40,7 +40,7 @@ struct TranslationQuality {
 };
 
 std::vector<PairQuality> score_pairs(std::span<const TranslationRow> rows, std::span<const std::string> translations,
-                                     ScoreOptions options);
+                                     const ScoreOptions& options);
 
 /// The translations among the job's examples.
 std::vector<TranslationRow> translation_rows(const EvaluationJob& job);
