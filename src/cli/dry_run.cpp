@@ -28,7 +28,7 @@ class Speller {
     }
   }
 
-  bool is_special(int32_t id) const { return tokenizer_.is_added(id) && tokenizer_.decode({&id, 1}).empty(); }
+  bool is_special(int32_t id) const { return tokenizer_.is_special(id); }
 
   /// Special tokens included.
   std::string plain(std::span<const int32_t> ids) const {

@@ -144,7 +144,7 @@ class Selection {
     }
     if (report.rendered_chats > 0 && !is_held_out) {
       note("{}: {} read as a chat, so the chat template's markers there are special tokens.", report.name,
-           format_count(report.rendered_chats, "text row") + (report.rendered_chats == 1 ? " is" : " are each"));
+           format_count(report.rendered_chats, "row") + (report.rendered_chats == 1 ? " is" : " are each"));
     }
     if (report.too_long == 0) return;
     const std::string fate = options_.long_examples == LongExamples::drop

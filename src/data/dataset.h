@@ -11,7 +11,7 @@ struct InputReport {
   bool has_examples = false;
   int64_t examples = 0;        ///< that are used
   int64_t answered = 0;        ///< of those, all but the `text` rows
-  int64_t rendered_chats = 0;  ///< of those, the `text` rows that were read as chats
+  int64_t rendered_chats = 0;  ///< of those, the rows that were read as chats
   int64_t tokens = 0;          ///< that the model reads
   int64_t trained_tokens = 0;
   int64_t trained_bytes = 0;  ///< of examples, counted only where the loss is to be measured

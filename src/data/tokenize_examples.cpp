@@ -6,7 +6,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "data/formats/language_names.h"
+#include "data/first_rules.h"
 #include "data/progress_clock.h"
 
 namespace octavo {
@@ -119,35 +119,13 @@ std::string key_of(const Input& input, const ExampleEncoder& encoder) {
   return key;
 }
 
-/// Version 1 has the same layout, but read chats, tables and languages by other rules. Its entry is taken only where
-/// none of those has a part, as in a large set of `text` rows.
-std::optional<ExampleFile> find_in_version_one(const Input& input, CacheRecipe recipe,
-                                               const std::filesystem::path& cache_folder) {
-  const bool is_rows = input.kind == Input::Kind::rows;
-  if (input.has_tables() || (is_rows && !(input.options.from.empty() && input.options.to.empty()))) return std::nullopt;
-  recipe.folder = "examples-v1";
-  std::optional<TokenStream> stream = TokenStream::find(input.corpus(), recipe, cache_folder);
-  if (!stream) return std::nullopt;
-  ExampleFile file(std::move(*stream));
-  const RowSummary& summary = file.summary();
-  const auto has_name = [](const LanguagePair& pair) {
-    return !(language_named(pair.from) + language_named(pair.to)).empty();
-  };
-  const bool may_turn = is_rows && input.files.size() > 1 && summary.pairs.size() > 1;
-  if (summary.has_chats || may_turn || std::ranges::any_of(summary.pairs, has_name)) return std::nullopt;
-  // A row that was bad may be read now.
-  const auto ignore = [](const DataRow& /*row*/, const RowReader& /*reader*/) {};
-  if (summary.left_out.bad > 0 && read_rows(input, ignore).bad != summary.left_out.bad) return std::nullopt;
-  return file;
-}
-
 }  // namespace
 
-ExampleFile open_examples(const Input& input, const ExampleEncoder& encoder, bool may_chat,
+ExampleFile open_examples(const Input& input, const ExampleEncoder& encoder, const Tokenizer& tokenizer,
                           const std::filesystem::path& cache_folder) {
   const CacheRecipe recipe{kFolderName, key_of(input, encoder), INT32_MAX,
                            [&](TokenFileWriter& out) { return Builder(input, encoder, out).run(); }};
-  std::optional<ExampleFile> older = may_chat ? std::nullopt : find_in_version_one(input, recipe, cache_folder);
+  std::optional<ExampleFile> older = find_in_version_one(input, tokenizer, recipe, cache_folder);
   return older ? std::move(*older) : ExampleFile(TokenStream::open(input.corpus(), recipe, cache_folder));
 }
 

@@ -7,8 +7,7 @@
 namespace octavo {
 
 /// Maps an input's examples from the cache, after tokenizing them on all threads if they are not there.
-/// `may_chat` says whether a chat template could have a part in rows that are no chats.
-ExampleFile open_examples(const Input& input, const ExampleEncoder& encoder, bool may_chat,
+ExampleFile open_examples(const Input& input, const ExampleEncoder& encoder, const Tokenizer& tokenizer,
                           const std::filesystem::path& cache_folder);
 
 }  // namespace octavo

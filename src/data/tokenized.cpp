@@ -35,8 +35,7 @@ std::vector<TokenizedInput> tokenize_inputs(std::span<const Input> inputs, const
         TokenizedInput{.name = input.name, .weight = input.weight, .held_out_files = input.held_out_files});
     if (input.has_examples()) {
       if (!encoder) encoder.emplace(tokenizer, translation);
-      const bool may_chat = has_chat_template(tokenizer) || translation.chat;
-      next.examples = std::make_shared<ExampleFile>(open_examples(input, *encoder, may_chat, cache_folder));
+      next.examples = std::make_shared<ExampleFile>(open_examples(input, *encoder, tokenizer, cache_folder));
       const RowSummary& summary = next.examples->summary();
       report_left_out(input.name, summary.left_out);
       if (summary.has_chats && !has_chat_template(tokenizer)) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/log.h"
+#include "data/first_rules.h"
 #include "train/job_data.h"
 #include "train/resumed_state.h"
 #include "train/row_length.h"
@@ -16,7 +17,7 @@ constexpr int64_t kFewStepsInAnEpoch = 16;
 constexpr int64_t kFewSteps = 30;
 
 /// A run that began under older rules read all of its rows then, so those that are now found bad must not stop it.
-JobData read_job_data(TrainSettings& settings, const ModelChoice& choice, Inputs inputs,
+JobData read_job_data(TrainSettings& settings, const ModelChoice& choice, Inputs& inputs,
                       const ResumePoint& checkpoint) {
   bool& skips = settings.data.rows.skip_bad_rows;
   if (checkpoint && checkpoint->state.data_rules < kDataRules && !skips && inputs.have_examples()) {
@@ -30,15 +31,17 @@ JobData read_job_data(TrainSettings& settings, const ModelChoice& choice, Inputs
       for (Input& input : *part) input.options.skip_bad_rows = true;
     }
   }
-  return {settings, choice, std::move(inputs)};
+  return {settings, choice, inputs};
 }
 
-/// Whether it has what the first rules read differently, beside splits and tables.
-bool has_correctable_rows(const TrainingJob& job, bool has_chats) {
-  return has_chats || !job.directions.empty() || std::ranges::any_of(job.data.inputs, [&](const InputReport& input) {
-           return input.rendered_chats + input.left_out.bad > 0 ||
-                  (input.overlapping > 0 && (job.items || input.examples == 0));
-         });
+/// Whether the first rules may have made other examples of the same files.
+bool may_be_corrected(const Inputs& inputs, const TrainingJob& job) {
+  const auto has_lost_rows = [&](const InputReport& input) {
+    return input.overlapping > 0 && (job.items || input.examples == 0);
+  };
+  return inputs.held_out_files > 0 || std::ranges::any_of(job.data.inputs, has_lost_rows) ||
+         std::ranges::any_of(inputs.train,
+                             [&](const Input& input) { return has_corrected_rows(input, job.tokenizer); });
 }
 
 void fit_batch_to_data(StepSettings& step, TrainingJob& job) {
@@ -128,18 +131,15 @@ bool fits_in_memory(const JobData& data, const TrainSettings& settings, const Me
 
 TrainingJob prepare_job(TrainSettings& settings, const ModelChoice& choice, Inputs inputs,
                         const ResumePoint& checkpoint, const MemoryCheck& check_memory) {
-  const bool has_correctable_files = inputs.held_out_files > 0 || std::ranges::any_of(inputs.train, &Input::has_tables);
-  JobData data = read_job_data(settings, choice, std::move(inputs), checkpoint);
+  JobData data = read_job_data(settings, choice, inputs, checkpoint);
   if (settings.step.has_default_sequence && !checkpoint) {
     lengthen_rows(settings.step, data.lengths(), choice.longest_row, settings.objective.rows() == RowUse::examples,
                   [&] { return fits_in_memory(data, settings, check_memory); });
   }
-  const bool has_chats = data.has_chats();
   const bool has_translations = data.has_translations();
   TrainingJob job = std::move(data).finish();
   if (checkpoint) {
-    job.state =
-        resumed_state(*checkpoint, job, settings, has_correctable_files || has_correctable_rows(job, has_chats));
+    job.state = resumed_state(*checkpoint, job, settings, [&] { return may_be_corrected(inputs, job); });
   } else {
     require_translations(settings.data.rows, has_translations);
   }

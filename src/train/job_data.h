@@ -16,7 +16,6 @@ class JobData {
   std::set<int64_t> lengths() const;
   /// Of both.
   bool has_translations() const;
-  bool has_chats() const { return summary_.has_chats; }
 
   /// The job for the sizes that the settings have now, less its schedule and its shape. A trial prints nothing.
   TrainingJob trial() const;

@@ -5,12 +5,12 @@
 namespace octavo {
 
 RunState resumed_state(const CheckpointStore::Found& checkpoint, const TrainingJob& job, const TrainSettings& settings,
-                       bool may_be_corrected) {
+                       const std::function<bool()>& may_be_corrected) {
   const RunState& wanted = job.state;
   RunState state = checkpoint.state;
   const bool is_older = state.data_rules < kDataRules;
   const bool has_other_data = state.data_fingerprint != wanted.data_fingerprint;
-  if (has_other_data && !(is_older && may_be_corrected && settings.keeps_data_flags)) {
+  if (has_other_data && !(is_older && settings.keeps_data_flags && may_be_corrected())) {
     refuse_resume(checkpoint,
                   "it was trained on other data: its text, the order of its files, or a flag that makes or mixes its "
                   "examples differs");

@@ -11,6 +11,6 @@ constexpr int64_t kDataRules = 2;
 /// Where a job goes on from a checkpoint. Refuses one of other data, unless the run began under older rules and
 /// `may_be_corrected` says that its files are of a kind that the present ones read differently.
 RunState resumed_state(const CheckpointStore::Found& checkpoint, const TrainingJob& job, const TrainSettings& settings,
-                       bool may_be_corrected);
+                       const std::function<bool()>& may_be_corrected);
 
 }  // namespace octavo

@@ -184,6 +184,8 @@ TEST_F(Datasets, AnEntryInVersionOneIsPassedOverWhereTheRulesHaveChanged) {
   add("a.csv", "en,de\na,b\n");
   add("b.jsonl", R"({"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]})");
   add("c.jsonl", R"({"text": "a"})");
+  add("d.jsonl", R"({"prompt": "a", "completion": "b<|endoftext|> <|endoftext|>"})");
+  add("e.jsonl", R"({"text": "a<|endoftext|>\n"})");
   const auto count_rebuilt = [&] {
     fs::remove_all(at("c"));
     tokenize();
@@ -192,11 +194,11 @@ TEST_F(Datasets, AnEntryInVersionOneIsPassedOverWhereTheRulesHaveChanged) {
     return std::ranges::count_if(fs::directory_iterator(at("c/examples-v2")),
                                  [](const auto& one) { return one.is_directory(); });
   };
-  EXPECT_EQ(count_rebuilt(), 2);
+  EXPECT_EQ(count_rebuilt(), 4);
   tokenizer_ = tokenizer_.with_chat_template(
       "{% for m in messages %}{{ m.role + m.content + eos_token }}{% endfor %}{% if add_generation_prompt "
       "%}assistant{% endif %}");
-  EXPECT_EQ(count_rebuilt(), 3) << "a text may be a rendered chat";
+  EXPECT_EQ(count_rebuilt(), 5) << "a text may be a rendered chat";
 }
 
 }  // namespace
