@@ -36,15 +36,17 @@ octavo_layer(parallel PUBLIC octavo_ops PRIVATE OpenMP::OpenMP_CXX Threads::Thre
 octavo_layer(io PUBLIC octavo_core nlohmann_json::nlohmann_json PRIVATE PkgConfig::xxhash CURL::libcurl octavo_z
              octavo_zstd OpenSSL::Crypto)
 octavo_layer(text PUBLIC octavo_io PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc OpenMP::OpenMP_CXX)
-octavo_layer(data PUBLIC octavo_text PRIVATE OpenMP::OpenMP_CXX PkgConfig::utf8proc octavo_csv octavo_expat)
+octavo_layer(translate PUBLIC octavo_text PRIVATE OpenMP::OpenMP_CXX)
+octavo_layer(data PUBLIC octavo_translate PRIVATE OpenMP::OpenMP_CXX PkgConfig::utf8proc octavo_csv octavo_expat)
 octavo_layer(nn PUBLIC octavo_quant octavo_parallel)
 octavo_layer(model PUBLIC octavo_nn octavo_data PRIVATE OpenMP::OpenMP_CXX)
 octavo_layer(infer PUBLIC octavo_model)
-octavo_layer(train PUBLIC octavo_infer octavo_backend PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
+octavo_layer(translate/engine PUBLIC octavo_infer)
+octavo_layer(train PUBLIC octavo_translate_engine octavo_backend PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
 target_compile_definitions(octavo_train PUBLIC OCTAVO_VERSION="${PROJECT_VERSION}")
 octavo_layer(compare PUBLIC octavo_train)
 octavo_embed_page(octavo_compare ${PROJECT_SOURCE_DIR}/src/compare/report/style)
-octavo_layer(serve PUBLIC octavo_infer PRIVATE octavo_event OpenSSL::Crypto Threads::Threads)
+octavo_layer(serve PUBLIC octavo_translate_engine PRIVATE octavo_event OpenSSL::Crypto Threads::Threads)
 octavo_embed_page(octavo_serve ${PROJECT_SOURCE_DIR}/src/serve/page)
 
 # The C++ API reads its options through the program's flags, so those are a library.
@@ -58,8 +60,8 @@ file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 list(REMOVE_ITEM program_sources ${flag_sources})
 add_executable(octavo ${program_sources})
 target_link_libraries(octavo PRIVATE octavo_cli octavo_compare octavo_serve)
-octavo_as_one_file(octavo_parallel octavo_nn octavo_model octavo_infer octavo_train octavo_compare octavo_serve
-                   octavo_cli octavo)
+octavo_as_one_file(octavo_parallel octavo_nn octavo_model octavo_infer octavo_translate_engine octavo_train
+                   octavo_compare octavo_serve octavo_cli octavo)
 include(Library)
 
 # Arrow is 50 MB of shared libraries, so the program loads them only for a Parquet file, through this module.

@@ -4,13 +4,18 @@ function(octavo_as_one_file)
   set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ${OCTAVO_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 endfunction()
 
+# Folders that are not part of the library above them: libraries of their own, and modules that are loaded on demand.
+set(separate_folders backend/cpu backend/cuda translate/engine data/parquet parallel/mpi)
+
 # octavo_layer(backend/cpu PUBLIC ... PRIVATE ...) builds src/backend/cpu as the library octavo_backend_cpu.
 function(octavo_layer folder)
   string(REPLACE "/" "_" name octavo_${folder})
-  set(root ${PROJECT_SOURCE_DIR}/src/${folder})
-  file(GLOB sources CONFIGURE_DEPENDS ${root}/*.cpp ${root}/*.cu ${root}/vendor/*.cpp ${root}/jinja/*.cpp
-       ${root}/formats/*.cpp ${root}/objectives/*.cpp ${root}/guard/*.cpp ${root}/report/*.cpp
-       ${root}/plan/*.cpp ${root}/hopper/*.cu ${root}/hopper/*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/${folder}/*.cpp src/${folder}/*.cu)
+  foreach(other IN LISTS separate_folders)
+    if(NOT other STREQUAL folder)
+      list(FILTER sources EXCLUDE REGEX ^src/${other}/)
+    endif()
+  endforeach()
   add_library(${name} STATIC ${sources})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${name} ${ARGN})

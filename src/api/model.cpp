@@ -10,8 +10,8 @@
 #include "cli/engine_flags.h"
 #include "cli/shared_flags.h"
 #include "core/error.h"
-#include "infer/translation_queue.h"
 #include "text/utf8.h"
+#include "translate/engine/translation_queue.h"
 
 namespace octavo::v1 {
 namespace {

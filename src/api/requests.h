@@ -3,9 +3,9 @@
 // The public requests and results in the engine's terms.
 
 #include "infer/generate.h"
-#include "infer/translator.h"
 #include "octavo/generate.h"
 #include "octavo/translate.h"
+#include "translate/engine/translator.h"
 
 namespace octavo::api {
 

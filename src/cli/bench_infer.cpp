@@ -11,8 +11,8 @@
 #include "core/log.h"
 #include "infer/sweep.h"
 #include "io/file.h"
-#include "model/presets.h"
-#include "model/shape.h"
+#include "model/arch/presets.h"
+#include "model/hf/shape.h"
 #include "ops/paged.h"
 
 namespace octavo::cli {

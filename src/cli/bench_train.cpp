@@ -6,7 +6,7 @@
 #include "cli/output.h"
 #include "cli/shared_flags.h"
 #include "core/log.h"
-#include "model/presets.h"
+#include "model/arch/presets.h"
 #include "train/benchmark.h"
 #include "train/progress.h"
 

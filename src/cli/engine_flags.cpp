@@ -1,7 +1,7 @@
 #include "cli/engine_flags.h"
 
 #include "cli/shared_flags.h"
-#include "infer/step_plan.h"
+#include "infer/schedule/step_plan.h"
 
 namespace octavo::cli {
 

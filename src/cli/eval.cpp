@@ -12,8 +12,8 @@
 #include "core/log.h"
 #include "io/file.h"
 #include "parallel/world.h"
-#include "text/pieces.h"
 #include "train/translation_quality.h"
+#include "translate/pieces.h"
 
 namespace octavo::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "model/export.h"
+#include "model/hf/export.h"
 
 #include <nlohmann/json.hpp>
 

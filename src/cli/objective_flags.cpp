@@ -2,7 +2,7 @@
 
 #include "cli/shared_flags.h"
 #include "core/log.h"
-#include "infer/request.h"
+#include "infer/schedule/request.h"
 
 namespace octavo::cli {
 namespace {

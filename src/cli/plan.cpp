@@ -5,7 +5,7 @@
 #include "cli/output.h"
 #include "cli/shared_flags.h"
 #include "core/log.h"
-#include "model/presets.h"
+#include "model/arch/presets.h"
 #include "text/characters.h"
 #include "train/plan/forecast.h"
 

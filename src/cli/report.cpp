@@ -5,7 +5,7 @@
 #include "cli/shared_flags.h"
 #include "compare/report/page.h"
 #include "io/file.h"
-#include "model/folder_kind.h"
+#include "model/hf/folder_kind.h"
 
 namespace octavo::cli {
 namespace {

@@ -11,7 +11,7 @@
 #include "cli/translation_flags.h"
 #include "core/error.h"
 #include "core/log.h"
-#include "infer/fleet.h"
+#include "infer/replica_pool.h"
 #include "parallel/world.h"
 #include "serve/json_text.h"
 #include "serve/server.h"

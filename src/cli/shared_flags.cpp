@@ -1,6 +1,6 @@
 #include "cli/shared_flags.h"
 
-#include "model/family.h"
+#include "model/arch/family.h"
 #include "parallel/world.h"
 #include "train/run_folder.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/flags.h"
-#include "model/model_folder.h"
+#include "model/hf/model_folder.h"
 #include "train/settings.h"
 
 namespace octavo::cli {

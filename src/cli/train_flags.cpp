@@ -5,9 +5,9 @@
 #include "cli/objective_flags.h"
 #include "cli/shared_flags.h"
 #include "cli/toml_file.h"
-#include "model/family.h"
-#include "model/hub_model.h"
-#include "model/presets.h"
+#include "model/arch/family.h"
+#include "model/arch/presets.h"
+#include "model/hf/hub_model.h"
 #include "text/characters.h"
 #include "train/run_folder.h"
 

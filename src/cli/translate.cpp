@@ -9,8 +9,8 @@
 #include "cli/translation_flags.h"
 #include "core/error.h"
 #include "core/log.h"
-#include "infer/fleet.h"
-#include "infer/translate_lines.h"
+#include "infer/replica_pool.h"
+#include "translate/engine/translate_lines.h"
 
 namespace octavo::cli {
 namespace {

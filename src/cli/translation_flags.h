@@ -4,8 +4,8 @@
 
 #include "cli/flags.h"
 #include "infer/engine.h"
-#include "infer/translator.h"
-#include "text/scores.h"
+#include "translate/engine/translator.h"
+#include "translate/scores.h"
 
 namespace octavo::cli {
 

@@ -10,7 +10,7 @@
 #include "io/json.h"
 #include "io/replaced.h"
 #include "io/staged_folder.h"
-#include "model/presets.h"
+#include "model/arch/presets.h"
 #include "text/characters.h"
 
 namespace octavo::cli {

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "compare/exam.h"
+#include "compare/eval_suite.h"
 
 namespace octavo {
 

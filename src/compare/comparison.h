@@ -3,7 +3,7 @@
 #include "compare/answers.h"
 #include "compare/gap.h"
 #include "compare/run_record.h"
-#include "train/guard/watch.h"
+#include "train/guard/divergence_detector.h"
 
 namespace octavo {
 

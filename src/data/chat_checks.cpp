@@ -4,7 +4,7 @@
 
 #include "data/formats/json_value.h"
 #include "data/formats/names.h"
-#include "text/chat_values.h"
+#include "text/chat/values.h"
 
 namespace octavo {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "core/error.h"
 #include "data/text_reader.h"
-#include "text/chat.h"
+#include "text/chat/chat.h"
 
 namespace octavo {
 namespace {

@@ -7,10 +7,10 @@
 
 #include "core/error.h"
 #include "core/portable.h"
-#include "data/lottery.h"
+#include "data/reservoir_sampler.h"
 #include "data/text_reader.h"
 #include "io/byte_reader.h"
-#include "text/pre_tokenizer.h"
+#include "text/tokenizer/pre_tokenizer.h"
 #include "text/utf8.h"
 
 namespace octavo {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "text/chat.h"
+#include "text/chat/chat.h"
 
 namespace octavo {
 

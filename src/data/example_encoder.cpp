@@ -6,8 +6,8 @@
 #include "data/chat_checks.h"
 #include "data/chat_choice.h"
 #include "io/checksum.h"
-#include "text/completion.h"
-#include "text/languages.h"
+#include "text/chat/completion.h"
+#include "translate/languages.h"
 
 namespace octavo {
 namespace {

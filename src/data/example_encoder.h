@@ -4,8 +4,8 @@
 
 #include "data/example.h"
 #include "data/rows.h"
-#include "text/rendered_chat.h"
-#include "text/translation.h"
+#include "text/chat/rendered_chat.h"
+#include "translate/translation.h"
 
 namespace octavo {
 

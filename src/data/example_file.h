@@ -8,7 +8,7 @@
 #include "data/example.h"
 #include "data/rows.h"
 #include "data/token_cache.h"
-#include "text/translation.h"
+#include "translate/translation.h"
 
 namespace octavo {
 

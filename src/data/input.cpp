@@ -8,7 +8,7 @@
 #include "data/formats/language_codes.h"
 #include "data/formats/language_names.h"
 #include "data/splits.h"
-#include "text/languages.h"
+#include "translate/languages.h"
 
 namespace octavo {
 namespace {

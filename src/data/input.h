@@ -6,7 +6,7 @@
 
 #include "data/corpus.h"
 #include "data/settings.h"
-#include "text/translation.h"
+#include "translate/translation.h"
 
 namespace octavo {
 

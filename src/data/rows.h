@@ -10,7 +10,7 @@
 #include <string>
 #include <variant>
 
-#include "text/chat.h"
+#include "text/chat/chat.h"
 
 namespace octavo {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "data/lottery.h"
+#include "data/reservoir_sampler.h"
 
 namespace octavo {
 namespace {

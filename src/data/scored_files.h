@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "text/scores.h"
+#include "translate/scores.h"
 
 namespace octavo {
 

@@ -4,7 +4,7 @@
 
 #include "data/corpus.h"
 #include "data/token_file.h"
-#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace octavo {
 

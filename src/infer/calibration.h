@@ -1,7 +1,7 @@
 #pragma once
 
 #include "infer/runner.h"
-#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace octavo {
 

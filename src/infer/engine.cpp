@@ -3,7 +3,7 @@
 #include "core/error.h"
 #include "infer/draft.h"
 #include "infer/placed_model.h"
-#include "infer/scheduler.h"
+#include "infer/schedule/scheduler.h"
 #include "parallel/watchdog.h"
 
 namespace octavo {

@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "infer/request_runner.h"
+#include "model/hf/model_folder.h"
 #include "model/memory.h"
-#include "model/model_folder.h"
 #include "parallel/mesh.h"
 
 namespace octavo {

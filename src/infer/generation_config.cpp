@@ -8,8 +8,8 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "io/json.h"
-#include "model/config_fields.h"
-#include "model/model_folder.h"
+#include "model/arch/config_fields.h"
+#include "model/hf/model_folder.h"
 
 namespace octavo {
 namespace {

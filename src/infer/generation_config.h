@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "infer/request.h"
+#include "infer/schedule/request.h"
 
 namespace octavo {
 

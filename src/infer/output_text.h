@@ -1,8 +1,8 @@
 #pragma once
 
-#include "infer/request.h"
+#include "infer/schedule/request.h"
 #include "infer/text_stream.h"
-#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace octavo {
 

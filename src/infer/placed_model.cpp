@@ -3,7 +3,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "infer/calibration.h"
-#include "model/stored_codes.h"
+#include "model/hf/stored_codes.h"
 
 namespace octavo {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "text/completion.h"
+#include "text/chat/completion.h"
 
 namespace octavo {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "infer/request.h"
-#include "model/model_folder.h"
-#include "text/chat.h"
+#include "infer/schedule/request.h"
+#include "model/hf/model_folder.h"
+#include "text/chat/chat.h"
 
 namespace octavo {
 

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "infer/engine_load.h"
-#include "infer/request.h"
+#include "infer/schedule/engine_load.h"
+#include "infer/schedule/request.h"
 
 namespace octavo {
 

@@ -3,7 +3,7 @@
 #include <array>
 #include <map>
 
-#include "infer/cache.h"
+#include "infer/kv_cache.h"
 #include "infer/step_input.h"
 #include "model/model.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/arena.h"
-#include "infer/step_plan.h"
+#include "infer/schedule/step_plan.h"
 
 namespace octavo {
 

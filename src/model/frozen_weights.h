@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "model/parameters.h"
+#include "model/arch/parameters.h"
 #include "model/weight_cast.h"
 
 namespace octavo {

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "model/linear_names.h"
-#include "model/parameters.h"
+#include "model/arch/linear_names.h"
+#include "model/arch/parameters.h"
 #include "nn/lora.h"
 
 namespace octavo {

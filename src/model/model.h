@@ -6,7 +6,7 @@
 #include "model/memory.h"
 #include "model/numerics.h"
 #include "model/split_layers.h"
-#include "model/traffic.h"
+#include "model/zero_buckets.h"
 #include "quant/scale_table.h"
 
 namespace octavo {

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "model/family.h"
+#include "model/arch/family.h"
 
 namespace octavo {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/parameters.h"
+#include "model/arch/parameters.h"
 #include "parallel/mesh.h"
 
 namespace octavo {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/config.h"
+#include "model/arch/config.h"
 
 namespace octavo {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/family.h"
+#include "model/arch/family.h"
 #include "nn/context.h"
 
 namespace octavo {

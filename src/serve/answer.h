@@ -3,7 +3,7 @@
 #include <memory>
 #include <optional>
 
-#include "infer/request.h"
+#include "infer/schedule/request.h"
 
 namespace octavo::serve {
 

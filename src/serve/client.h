@@ -3,7 +3,7 @@
 #include <initializer_list>
 #include <string>
 
-#include "infer/request.h"
+#include "infer/schedule/request.h"
 
 namespace octavo::serve {
 

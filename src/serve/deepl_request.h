@@ -2,7 +2,7 @@
 
 // The parameters of DeepL's routes.
 
-#include "infer/translator.h"
+#include "translate/engine/translator.h"
 
 namespace octavo::serve {
 

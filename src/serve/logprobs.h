@@ -1,7 +1,7 @@
 #pragma once
 
-#include "infer/request.h"
-#include "text/tokenizer.h"
+#include "infer/schedule/request.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace octavo::serve {
 

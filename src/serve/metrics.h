@@ -5,7 +5,7 @@
 #include <map>
 #include <string>
 
-#include "infer/engine_load.h"
+#include "infer/schedule/engine_load.h"
 
 namespace octavo::serve {
 

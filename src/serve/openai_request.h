@@ -5,7 +5,7 @@
 #include <variant>
 
 #include "infer/generation_config.h"
-#include "text/chat.h"
+#include "text/chat/chat.h"
 
 namespace octavo::serve {
 

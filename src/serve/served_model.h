@@ -1,7 +1,7 @@
 #pragma once
 
 #include "infer/generation_config.h"
-#include "infer/translator.h"
+#include "translate/engine/translator.h"
 
 namespace octavo::serve {
 

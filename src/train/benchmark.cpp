@@ -4,8 +4,8 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "model/presets.h"
-#include "model/shape.h"
+#include "model/arch/presets.h"
+#include "model/hf/shape.h"
 #include "train/evaluate.h"
 
 namespace octavo {

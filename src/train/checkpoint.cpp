@@ -7,7 +7,7 @@
 #include "io/file.h"
 #include "io/json.h"
 #include "io/safetensors.h"
-#include "model/weight_index.h"
+#include "model/hf/weight_index.h"
 
 namespace octavo {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "core/error.h"
 #include "io/staged_folder.h"
-#include "model/saved_model.h"
+#include "model/hf/saved_model.h"
 #include "train/snapshot.h"
 
 namespace octavo {

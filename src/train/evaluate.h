@@ -1,8 +1,8 @@
 #pragma once
 
 #include "data/dataset.h"
-#include "model/model_folder.h"
-#include "train/trainer.h"
+#include "model/hf/model_folder.h"
+#include "train/step/trainer.h"
 
 namespace octavo {
 

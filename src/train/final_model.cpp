@@ -6,7 +6,7 @@
 #include "io/checksum.h"
 #include "io/replaced.h"
 #include "io/staged_folder.h"
-#include "model/export.h"
+#include "model/hf/export.h"
 
 namespace octavo {
 namespace {

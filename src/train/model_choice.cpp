@@ -7,7 +7,7 @@
 #include "data/leaks.h"
 #include "data/packing.h"
 #include "data/tokenized.h"
-#include "model/family.h"
+#include "model/arch/family.h"
 
 namespace octavo {
 namespace {

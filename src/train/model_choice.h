@@ -1,7 +1,7 @@
 #pragma once
 
 #include "data/input.h"
-#include "train/origin.h"
+#include "train/initial_model.h"
 
 namespace octavo {
 

@@ -5,7 +5,7 @@
 #include "core/log.h"
 #include "io/file.h"
 #include "io/staged_folder.h"
-#include "model/folder_kind.h"
+#include "model/hf/folder_kind.h"
 #include "parallel/world.h"
 
 namespace octavo {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "io/lock.h"
-#include "model/model_folder.h"
+#include "model/hf/model_folder.h"
 #include "train/checkpoint_store.h"
 
 namespace octavo {

@@ -5,11 +5,11 @@
 
 #include "backend/devices.h"
 #include "data/settings.h"
-#include "model/model_folder.h"
+#include "model/hf/model_folder.h"
 #include "model/numerics.h"
 #include "parallel/settings.h"
 #include "train/objectives/settings.h"
-#include "train/trainer.h"
+#include "train/step/trainer.h"
 
 namespace octavo {
 

@@ -2,8 +2,8 @@
 
 #include <future>
 
-#include "model/dealing.h"
-#include "train/trainer.h"
+#include "model/hf/sharded_save_plan.h"
+#include "train/step/trainer.h"
 
 namespace octavo {
 

@@ -6,9 +6,9 @@
 #include "core/error.h"
 #include "data/example_encoder.h"
 #include "data/progress_clock.h"
-#include "infer/fleet.h"
-#include "infer/translation_progress.h"
-#include "infer/translation_queue.h"
+#include "infer/replica_pool.h"
+#include "translate/engine/translation_progress.h"
+#include "translate/engine/translation_queue.h"
 
 namespace octavo {
 namespace {

@@ -3,9 +3,9 @@
 // Translating the pairs among the data of `octavo eval`, and scoring the result.
 
 #include "infer/engine.h"
-#include "infer/translator.h"
-#include "text/scores.h"
 #include "train/evaluation_job.h"
+#include "translate/engine/translator.h"
+#include "translate/scores.h"
 
 namespace octavo {
 

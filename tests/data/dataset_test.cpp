@@ -5,7 +5,7 @@
 
 #include "data/sample.h"
 #include "io/helpers.h"
-#include "text/bpe_trainer.h"
+#include "text/tokenizer/bpe_trainer.h"
 
 namespace octavo::testing {
 namespace {

@@ -7,7 +7,7 @@
 #include "data/file_search.h"
 #include "io/file.h"
 #include "support/temp_dir.h"
-#include "text/bpe_trainer.h"
+#include "text/tokenizer/bpe_trainer.h"
 
 namespace octavo::testing {
 namespace {

@@ -8,8 +8,8 @@
 #include "io/helpers.h"
 #include "io/lock.h"
 #include "io/temporary.h"
-#include "text/bpe_trainer.h"
 #include "text/random_text.h"
+#include "text/tokenizer/bpe_trainer.h"
 
 namespace octavo::testing {
 namespace {

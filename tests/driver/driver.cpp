@@ -11,9 +11,9 @@
 #include "backend/devices.h"
 #include "io/file.h"
 #include "io/json.h"
-#include "model/model_folder.h"
-#include "model/weight_files.h"
-#include "train/trainer.h"
+#include "model/hf/model_folder.h"
+#include "model/hf/weight_files.h"
+#include "train/step/trainer.h"
 
 namespace octavo {
 namespace {

@@ -6,7 +6,7 @@
 #include <iostream>
 
 #include "core/error.h"
-#include "text/chat.h"
+#include "text/chat/chat.h"
 
 namespace octavo {
 namespace {

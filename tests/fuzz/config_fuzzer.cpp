@@ -1,6 +1,6 @@
 #include "fuzz/fuzz_target.h"
 #include "fuzz/input_file.h"
-#include "model/family.h"
+#include "model/arch/family.h"
 
 namespace octavo::testing {
 

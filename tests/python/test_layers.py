@@ -11,8 +11,10 @@ SUFFIXES = {".h", ".cpp", ".cu", ".cuh"}
 
 # Each may include from itself and from those before it. `backend` is the code that picks a back end.
 LAYERS = [
-    *("core", "ops", "backend/cpu", "backend/cuda", "backend", "quant", "parallel", "io", "text", "data"),
-    *("nn", "model", "infer", "train", "compare", "serve", "cli", "api", "python"),
+    *("core", "ops", "backend/cpu", "backend/cuda", "backend", "quant", "parallel", "io"),
+    *("text", "text/tokenizer", "text/jinja", "text/chat", "translate", "data"),
+    *("nn", "model/arch", "model", "model/hf", "infer/schedule", "infer", "translate/engine"),
+    *("train/step", "train", "compare", "serve", "cli", "api", "python"),
 ]
 CUDA = "backend/cuda"
 CUDA_DOOR = "backend/cuda/backend.h"
@@ -109,7 +111,7 @@ def test_no_private_function_can_take_another_files_calls(sources):
         elif LAYERS.index(layer_of(path)) >= LAYERS.index("nn"):
             for block in re.findall(r"^namespace \{$(.*?)^\}  // namespace$", text, re.MULTILINE | re.DOTALL):
                 for name, first in function.findall(block):
-                    private.setdefault((layer_of(path), name), []).append((path, first))
+                    private.setdefault((path.partition("/")[0], name), []).append((path, first))
     assert len(private) > 100
 
     def kind(parameter):

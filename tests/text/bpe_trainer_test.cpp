@@ -1,10 +1,10 @@
-#include "text/bpe_trainer.h"
+#include "text/tokenizer/bpe_trainer.h"
 
 #include <map>
 
 #include "io/helpers.h"
-#include "text/merge_learner.h"
 #include "text/random_text.h"
+#include "text/tokenizer/merge_learner.h"
 
 namespace octavo::testing {
 namespace {

@@ -1,8 +1,8 @@
-#include "text/chat.h"
+#include "text/chat/chat.h"
 
 #include "io/file.h"
 #include "io/helpers.h"
-#include "text/bpe_trainer.h"
+#include "text/tokenizer/bpe_trainer.h"
 
 namespace octavo::testing {
 namespace {

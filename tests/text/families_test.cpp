@@ -3,10 +3,10 @@
 #include "io/file.h"
 #include "io/helpers.h"
 #include "io/json.h"
-#include "text/bpe_trainer.h"
 #include "text/nfc.h"
 #include "text/random_text.h"
-#include "text/tokenizer.h"
+#include "text/tokenizer/bpe_trainer.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace octavo::testing {
 namespace {

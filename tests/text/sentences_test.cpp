@@ -1,11 +1,11 @@
-#include "text/sentences.h"
+#include "translate/sentences.h"
 
 #include <gtest/gtest.h>
 
 #include <random>
 
 #include "text/characters.h"
-#include "text/pieces.h"
+#include "translate/pieces.h"
 
 namespace octavo::testing {
 namespace {

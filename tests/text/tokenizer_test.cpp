@@ -1,11 +1,11 @@
-#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 #include <nlohmann/json.hpp>
 
 #include "io/file.h"
 #include "io/helpers.h"
-#include "text/bpe_trainer.h"
 #include "text/random_text.h"
+#include "text/tokenizer/bpe_trainer.h"
 
 namespace octavo::testing {
 namespace {

@@ -1,9 +1,9 @@
-#include "text/translation.h"
+#include "translate/translation.h"
 
 #include "io/helpers.h"
-#include "text/bpe_trainer.h"
-#include "text/completion.h"
-#include "text/languages.h"
+#include "text/chat/completion.h"
+#include "text/tokenizer/bpe_trainer.h"
+#include "translate/languages.h"
 
 namespace octavo::testing {
 namespace {

@@ -1,7 +1,7 @@
-#include "train/trainer.h"
+#include "train/step/trainer.h"
 
 #include "backend/bench.h"
-#include "model/presets.h"
+#include "model/arch/presets.h"
 #include "train/schedule.h"
 
 namespace octavo::testing {

@@ -11,7 +11,7 @@
 #include "core/log.h"
 #include "io/file.h"
 #include "io/json.h"
-#include "model/folder_kind.h"
+#include "model/hf/folder_kind.h"
 #include "parallel/world.h"
 #include "text/characters.h"
 

@@ -4,7 +4,7 @@
 #include "cli/pipeline/runner.h"
 #include "cli/shared_flags.h"
 #include "core/log.h"
-#include "model/folder_kind.h"
+#include "model/hf/folder_kind.h"
 #include "train/stop_signal.h"
 
 namespace octavo::cli {

@@ -4,12 +4,12 @@
 #include "cli/commands.h"
 #include "cli/train_flags.h"
 #include "cli/work_folder.h"
-#include "model/export.h"
-#include "model/hub_model.h"
-#include "model/linear_names.h"
+#include "model/arch/linear_names.h"
+#include "model/hf/export.h"
+#include "model/hf/hub_model.h"
 #include "parallel/world.h"
 #include "text/characters.h"
-#include "train/origin.h"
+#include "train/initial_model.h"
 
 namespace octavo::cli {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "data/formats/names.h"
 #include "io/byte_reader.h"
-#include "text/languages.h"
 #include "text/utf8.h"
+#include "translate/languages.h"
 
 namespace octavo {
 namespace {

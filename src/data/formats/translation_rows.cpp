@@ -6,7 +6,7 @@
 #include "data/formats/language_codes.h"
 #include "data/formats/language_names.h"
 #include "data/formats/names.h"
-#include "text/languages.h"
+#include "translate/languages.h"
 
 namespace octavo {
 namespace {

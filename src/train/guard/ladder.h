@@ -1,6 +1,6 @@
 #pragma once
 
-#include "train/guard/watch.h"
+#include "train/guard/divergence_detector.h"
 
 namespace octavo {
 

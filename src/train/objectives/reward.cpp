@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "text/bleu.h"
 #include "text/characters.h"
-#include "text/chrf.h"
-#include "text/languages.h"
+#include "translate/bleu.h"
+#include "translate/chrf.h"
+#include "translate/languages.h"
 
 namespace octavo {
 namespace {

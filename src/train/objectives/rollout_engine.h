@@ -1,7 +1,7 @@
 #pragma once
 
 #include "infer/engine.h"
-#include "train/origin.h"
+#include "train/initial_model.h"
 
 namespace octavo {
 

@@ -6,11 +6,11 @@
 #include "data/file_search.h"
 #include "data/token_cache.h"
 #include "data/tokenized.h"
-#include "infer/translation_progress.h"
-#include "infer/translation_queue.h"
 #include "io/checksum.h"
 #include "io/file.h"
 #include "text/utf8.h"
+#include "translate/engine/translation_progress.h"
+#include "translate/engine/translation_queue.h"
 
 namespace octavo {
 namespace {

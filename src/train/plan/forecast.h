@@ -2,7 +2,7 @@
 
 // What `octavo plan` predicts, from dry runs of the trainer's own step.
 
-#include "train/plan/imagined_card.h"
+#include "train/plan/simulated_gpu.h"
 #include "train/settings.h"
 
 namespace octavo {

@@ -1,7 +1,7 @@
 // Chooses among the kernels for the GEMMs of inference, and ends the one for many rows.
 
-#include "backend/cuda/hopper/ending.cuh"
 #include "backend/cuda/hopper/fused_gemm.cuh"
+#include "backend/cuda/hopper/serving_epilogue.cuh"
 #include "backend/cuda/hopper/serving_gemm.h"
 
 namespace octavo::cuda {

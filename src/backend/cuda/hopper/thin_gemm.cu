@@ -5,7 +5,7 @@
 // weights meanwhile, so memory stays busy between one GEMM and the next. Where the weights have too few rows to occupy
 // the card, the input's rows are divided into bands as well.
 
-#include "backend/cuda/hopper/ending.cuh"
+#include "backend/cuda/hopper/serving_epilogue.cuh"
 #include "backend/cuda/hopper/tile_map.h"
 #include "backend/cuda/hopper/wgmma.cuh"
 

@@ -1,0 +1,25 @@
+#include "data/reservoir_sampler.h"
+
+#include "core/random.h"
+#include "text/utf8.h"
+
+namespace octavo {
+
+void Lottery::offer(std::string text) {
+  const uint64_t lot = random_bits(0, offered_++);
+  if (lot > bar_) return;
+  text.resize(character_start(text, max_bytes_ / 2));
+  bytes_ += std::ssize(text);
+  kept_.push_back({lot, std::move(text)});
+  while (bytes_ > max_bytes_) {
+    bar_ -= bar_ / 4;
+    for (const Kept& one : kept_) bytes_ -= one.lot > bar_ ? std::ssize(one.text) : 0;
+    std::erase_if(kept_, [&](const Kept& one) { return one.lot > bar_; });
+  }
+}
+
+void Lottery::finish(std::vector<std::string>& texts) {
+  for (Kept& one : kept_) texts.push_back(std::move(one.text));
+}
+
+}  // namespace octavo

@@ -1,0 +1,222 @@
+#include "infer/schedule/job.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace octavo {
+namespace {
+
+Draw draw_of(const Request& request) {
+  const Sampling& sampling = request.sampling;
+  return {.key = random_key(sampling.seed, RandomUse::sampling),
+          .temperature = sampling.temperature < 1e-5 ? 0 : static_cast<float>(sampling.temperature),
+          .top_k = static_cast<int32_t>(sampling.top_k),
+          .top_p = static_cast<float>(sampling.top_p),
+          .min_p = static_cast<float>(sampling.min_p),
+          .repetition_penalty = static_cast<float>(sampling.repetition_penalty),
+          .presence_penalty = static_cast<float>(sampling.presence_penalty),
+          .frequency_penalty = static_cast<float>(sampling.frequency_penalty),
+          .prompt_length = static_cast<int32_t>(request.prompt.size()),
+          .alternatives = static_cast<int32_t>(request.alternatives)};
+}
+
+}  // namespace
+
+Job::Job(RequestId id, Request request, PagePool& pool, const RequestLimits& limits)
+    : id_(id),
+      request_(std::move(request)),
+      draw_(draw_of(request_)),
+      suppressed_(request_.suppresses ? limits.suppressed : SuppressedCounts()),
+      vocabulary_(limits.vocabulary),
+      scored_(request_.score_prompt ? 0 : prompt_length() - 1) {
+  sequences_.emplace_back(pool, request_.prompt, request_.sender.cache_scope);
+  if (request_.beams == 1) return;
+  search_.emplace(request_);
+  draw_.alternatives = static_cast<int32_t>(std::min(search_->candidates(), kMostCandidates));
+}
+
+int64_t Job::pages_held() const {
+  int64_t held = 0;
+  for (auto sequence = sequences_.begin(); sequence != sequences_.end(); ++sequence) {
+    const std::vector<int32_t>& pages = sequence->pages();
+    int64_t shared = 0;
+    for (auto earlier = sequences_.begin(); earlier != sequence; ++earlier) {
+      shared = std::max(shared, std::ranges::mismatch(pages, earlier->pages()).in1 - pages.begin());
+    }
+    held += std::ssize(pages) - shared;
+  }
+  return held;
+}
+
+int64_t Job::unread_of(const Sequence& sequence) const {
+  const bool has_all = sequence.length() - prompt_length() == most_tokens();
+  return has_all ? 0 : sequence.length() - sequence.cached();
+}
+
+int64_t Job::unread() const {
+  int64_t tokens = 0;
+  for (const Sequence& sequence : sequences_) tokens += unread_of(sequence);
+  return tokens;
+}
+
+bool Job::decodes() const {
+  return std::ranges::all_of(sequences_, [&](const Sequence& one) { return unread_of(one) <= 1; });
+}
+
+void Job::reuse_prefix() {
+  Sequence& first = sequences_.front();
+  // The last token is always read, for its logits.
+  first.reuse_published(scored_ < prompt_length() - 1 ? scored_ : first.length() - 1);
+}
+
+bool Job::start(int64_t reused) {
+  if (cached_tokens_) return false;
+  cached_tokens_ = reused;
+  return true;
+}
+
+void Job::choose_counts(int64_t room, int64_t proposals) {
+  counts_.clear();
+  const Sequence& first = sequences_.front();
+  for (Sequence& sequence : sequences_) {
+    // After a pause, the first beam reads the prompt for all of them.
+    const bool waits = &sequence != &first && first.cached() < prompt_length();
+    if (&sequence != &first && !waits && sequence.cached() == 0) sequence.share_start(first, prompt_length());
+    counts_.push_back(waits ? 0 : std::min(unread_of(sequence), room));
+    room -= counts_.back();
+  }
+  const bool guesses =
+      !search_ && counts_[0] == 1 && first.cached() >= prompt_length() && first.cached() + 1 == first.length();
+  proposals_ = guesses ? std::min({proposals, room, prompt_length() + most_tokens() - first.length() - 1}) : 0;
+  counts_[0] += proposals_;
+}
+
+int64_t Job::pages_needed() const {
+  int64_t needed = 0;
+  for (size_t i = 0; i < sequences_.size(); ++i) {
+    const Sequence& sequence = sequences_[i];
+    if (counts_[i] == 0) continue;
+    needed += pages_for(sequence.cached() + counts_[i]) - std::ssize(sequence.pages());
+    if (!sequence.ends_in_shared_page()) continue;
+    for (size_t other = 0; other < sequences_.size(); ++other) {  // the last to leave a page may keep it
+      const std::vector<int32_t>& pages = sequences_[other].pages();
+      const bool stays = other > i || (other < i && counts_[other] == 0);
+      if (!stays || pages.empty() || pages.back() != sequence.pages().back()) continue;
+      ++needed;
+      break;
+    }
+  }
+  return needed;
+}
+
+int64_t Job::pages_listed() const {
+  int64_t listed = 0;
+  for (size_t i = 0; i < sequences_.size(); ++i) {
+    if (counts_[i] > 0) listed += pages_for(sequences_[i].cached() + counts_[i]);
+  }
+  return listed;
+}
+
+void Job::add_to(StepPlan& plan, std::vector<Ticket>& tickets, bool publish) {
+  for (int32_t index = 0; index < std::ssize(sequences_); ++index) {
+    if (counts_[index] == 0) continue;
+    Sequence& sequence = sequences_[index];
+    const int64_t first = sequence.cached();
+    plan.spans.push_back({static_cast<int32_t>(plan.tokens.size()), static_cast<int32_t>(counts_[index]),
+                          static_cast<int32_t>(first), static_cast<int32_t>(plan.page_lists.size()),
+                          static_cast<int32_t>(proposals_), static_cast<int32_t>(plan.draws.size()),
+                          sequence.draft_is_behind ? sequence.tokens[first - 1] : -1});
+    sequence.draft_is_behind = proposals_ > 0;
+    if (const std::optional<PageCopy> copy = sequence.extend(counts_[index])) plan.copies.push_back(*copy);
+    for (int64_t position = first; position < sequence.cached(); ++position) {
+      plan.tokens.push_back(position < std::ssize(sequence.tokens) ? sequence.tokens[position] : ~sequence.last_draw);
+    }
+    plan.page_lists.insert(plan.page_lists.end(), sequence.pages().begin(), sequence.pages().end());
+    // A layer writes all its rows before it attends, so even this step may read the new pages.
+    if (publish) sequence.publish();
+    add_draws(plan, tickets, index);
+  }
+}
+
+void Job::add_draws(StepPlan& plan, std::vector<Ticket>& tickets, int32_t index) {
+  Sequence& sequence = sequences_[index];
+  const Span& span = plan.spans.back();
+  const auto add = [&](int64_t length, int32_t forced, bool has_proposal) {
+    Draw& draw = plan.draws.emplace_back(draw_);
+    draw.key = random_bits(draw_.key, length - prompt_length());
+    draw.table = span.table;
+    draw.length = static_cast<int32_t>(length);
+    draw.forced = forced;
+    if (forced < 0) draw.suppressed = length == prompt_length() ? suppressed_.at_first : suppressed_.always;
+    draw.alternatives = static_cast<int32_t>(std::min<int64_t>(draw.alternatives, vocabulary_ - draw.suppressed));
+    draw.first_alternative = std::exchange(plan.alternatives, plan.alternatives + draw.alternatives);
+    plan.draw_tokens.push_back(span.first + draw.length - 1 - span.position);
+    tickets.push_back({epoch_, index, draw.first_alternative, draw.alternatives, forced >= 0,
+                       has_proposal ? plan.draw_tokens.back() + 1 : -1});
+  };
+  const int64_t end = std::min(sequence.cached(), prompt_length() - 1);
+  for (int64_t position = std::max<int64_t>(span.position, scored_); position < end; ++position) {
+    add(position + 1, request_.prompt[position + 1], false);
+  }
+  if (sequence.cached() < sequence.length()) return;
+  for (int64_t proposal = 0; proposal < proposals_; ++proposal, ++sequence.unknown) add(sequence.length(), -1, true);
+  add(sequence.length(), -1, false);
+  if (search_) return;  // beams wait for the host's choice
+  sequence.last_draw = static_cast<int32_t>(plan.draws.size()) - 1;
+  ++sequence.unknown;
+}
+
+bool Job::absorb(const Ticket& ticket, Choice chosen, const StepChoices& result, Update& update) {
+  if (is_over() || ticket.epoch != epoch_) return false;
+  const std::span<const Choice> alternatives =
+      result.alternatives.subspan(ticket.first_alternative, ticket.alternatives);
+  if (std::isnan(chosen.log_probability)) {
+    update.finish = Finish::not_finite;
+  } else if (search_) {
+    if (search_->offer(ticket.sequence, alternatives)) advance_beams(update);
+  } else if (ticket.scores_prompt) {
+    update.prompt_tokens.push_back({chosen, {alternatives.begin(), alternatives.end()}});
+    ++scored_;
+  } else {
+    absorb_token({chosen, {alternatives.begin(), alternatives.end()}}, update);
+  }
+  const bool confirms = ticket.proposal >= 0 && result.tokens[ticket.proposal] == chosen.id;
+  if (update.finish != Finish::not_yet) {
+    end();
+  } else if (ticket.proposal >= 0 && !confirms) {
+    ++epoch_;  // the later draws followed a wrong token
+    sequences_.front().rewind(std::ssize(sequences_.front().tokens) - 1);
+  }
+  return confirms;
+}
+
+void Job::absorb_token(Token token, Update& update) {
+  Sequence& sequence = sequences_.front();
+  sequence.tokens.push_back(token.id);
+  --sequence.unknown;
+  if (std::ssize(sequence.tokens) - prompt_length() == most_tokens()) update.finish = Finish::length;
+  if (request_.max_tokens == 0) return;
+  if (std::ranges::find(request_.end_tokens, token.id) != request_.end_tokens.end()) update.finish = Finish::end_token;
+  update.tokens.push_back(std::move(token));
+}
+
+void Job::advance_beams(Update& update) {
+  BeamSearch& search = search_.value();
+  const std::vector<BeamSearch::Branch> branches = search.advance();
+  if (branches.empty()) update = search.best();
+  std::vector<Sequence> next;
+  next.reserve(branches.size());
+  for (const BeamSearch::Branch& branch : branches) {
+    next.emplace_back(sequences_[branch.parent]).tokens.push_back(branch.token);
+  }
+  sequences_ = std::move(next);
+}
+
+void Job::pause() {
+  ++epoch_;
+  if (search_) search_->forget_offers();
+  for (Sequence& sequence : sequences_) sequence.drop_pages();
+}
+
+}  // namespace octavo

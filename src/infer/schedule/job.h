@@ -1,0 +1,87 @@
+#pragma once
+
+#include "infer/schedule/beam_search.h"
+#include "infer/schedule/sequence.h"
+#include "infer/schedule/step_plan.h"
+#include "infer/schedule/turns.h"
+
+namespace octavo {
+
+/// A request and its progress.
+class Job {
+ public:
+  /// Says what a draw was for.
+  struct Ticket {
+    int64_t epoch;
+    int32_t sequence;
+    int32_t first_alternative;
+    int32_t alternatives;
+    bool scores_prompt;
+    int32_t proposal;  ///< where in the plan's tokens a draft model's guess at this draw lies; −1 for none
+  };
+
+  Job(RequestId id, Request request, PagePool& pool, const RequestLimits& limits);
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+
+  Standing standing;
+
+  RequestId id() const { return id_; }
+  const Request& request() const { return request_; }
+  int64_t prompt_length() const { return std::ssize(request_.prompt); }
+  bool is_over() const { return sequences_.empty(); }
+  const std::vector<Sequence>& sequences() const { return sequences_; }
+  /// Each once, however many of its beams share it.
+  int64_t pages_held() const;
+  /// The tokens of all its sequences that are left for later steps to read.
+  int64_t unread() const;
+  /// Whether no sequence has more than one of those.
+  bool decodes() const;
+  /// The most pages that its next step could list.
+  int64_t most_listed(int64_t proposals) const {
+    return request_.beams * pages_for(sequences_.front().length() + proposals);
+  }
+
+  /// Takes what it can of the published pages.
+  void reuse_prefix();
+  /// Call it when it starts to run, with so many tokens reused. Returns whether that is the first time.
+  bool start(int64_t reused);
+  int64_t cached_tokens() const { return cached_tokens_.value_or(0); }
+
+  /// Decides how many tokens each sequence would read in a step with this much room, and up to so many proposals.
+  void choose_counts(int64_t room, int64_t proposals);
+  /// For those counts: the pages to take, and those to list.
+  int64_t pages_needed() const;
+  int64_t pages_listed() const;
+  /// Adds them to the plan, and a ticket for each draw.
+  void add_to(StepPlan& plan, std::vector<Ticket>& tickets, bool publish);
+
+  /// Takes the result of one draw, and adds to `update` what it settles. Returns whether that confirms a proposal.
+  bool absorb(const Ticket& ticket, Choice chosen, const StepChoices& result, Update& update);
+
+  /// Gives up its pages, and any draws under way. It can go on later, and draws the same again.
+  void pause();
+  void end() { sequences_.clear(); }
+
+ private:
+  int64_t most_tokens() const { return std::max<int64_t>(request_.max_tokens, 1); }
+  int64_t unread_of(const Sequence& sequence) const;
+  void add_draws(StepPlan& plan, std::vector<Ticket>& tickets, int32_t index);
+  void absorb_token(Token token, Update& update);
+  void advance_beams(Update& update);
+
+  RequestId id_;
+  Request request_;
+  Draw draw_;  ///< what all its draws have in common
+  SuppressedCounts suppressed_;
+  int64_t vocabulary_;
+  std::vector<Sequence> sequences_;
+  std::optional<BeamSearch> search_;
+  std::vector<int64_t> counts_;
+  int64_t proposals_ = 0;  ///< among those
+  int64_t epoch_ = 0;
+  int64_t scored_;  ///< tokens of the prompt, after the first, that need no more scoring
+  std::optional<int64_t> cached_tokens_;
+};
+
+}  // namespace octavo

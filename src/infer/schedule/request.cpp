@@ -1,0 +1,86 @@
+#include "infer/schedule/request.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "ops/paged.h"
+
+namespace octavo {
+namespace {
+
+/// NaN fails too.
+void require_within(std::string_view name, double value, double lowest, double highest) {
+  if (value >= lowest && value <= highest) return;
+  reject("{} is {}, and must be from {} to {}", name, value, lowest, highest);
+}
+
+void check_sampling(const Sampling& sampling) {
+  require_within("temperature", sampling.temperature, 0, kHighestTemperature);
+  require_within("top_k", static_cast<double>(sampling.top_k), 0, INT32_MAX);
+  require_within("top_p", sampling.top_p, 0, 1);
+  require_within("min_p", sampling.min_p, 0, 1);
+  require_within("repetition_penalty", sampling.repetition_penalty, 1 / kMostPenalty, kMostPenalty);
+  require_within("presence_penalty", sampling.presence_penalty, -kMostPenalty, kMostPenalty);
+  require_within("frequency_penalty", sampling.frequency_penalty, -kMostPenalty, kMostPenalty);
+}
+
+void check_beams(const Request& request, int64_t most) {
+  require_within("beams", static_cast<double>(request.beams), 1, static_cast<double>(most));
+  require_within("length_penalty", request.length_penalty, -kMostLengthPenalty, kMostLengthPenalty);
+  const bool plain = request.sampling.temperature == 0 && !request.sampling.has_penalties() &&
+                     request.alternatives == 0 && !request.score_prompt;
+  if (request.beams > 1 && !plain) {
+    reject(
+        "beam search takes no temperature, penalties, alternatives or prompt scores; leave those out, or use one beam");
+  }
+}
+
+}  // namespace
+
+void Update::append(Update later) {
+  std::ranges::move(later.prompt_tokens, std::back_inserter(prompt_tokens));
+  std::ranges::move(later.tokens, std::back_inserter(tokens));
+  id = later.id;
+  finish = later.finish;
+  cached_tokens = later.cached_tokens;
+}
+
+int64_t RequestLimits::room_after(int64_t prompt_tokens, int64_t beams) const {
+  const int64_t shared = prompt_tokens / kPageSize;
+  const int64_t cached = (shared + (cache_pages - shared) / std::max<int64_t>(beams, 1)) * kPageSize;
+  return std::min(context, cached) - prompt_tokens;
+}
+
+void RequestLimits::check(const Request& request) const {
+  const int64_t length = std::ssize(request.prompt);
+  if (length == 0) reject("the prompt is empty; give it some text");
+  for (const auto* ids : {&request.prompt, &request.end_tokens}) {
+    // An end token that the model cannot make does no harm, and some published configs have one.
+    const int64_t limit = ids == &request.prompt ? vocabulary : INT32_MAX;
+    const auto bad = std::ranges::find_if(*ids, [&](int32_t id) { return id < 0 || id >= limit; });
+    if (bad != ids->end()) reject("the token id {} is not among the model's, 0 to {}", *bad, vocabulary - 1);
+  }
+  check_sampling(request.sampling);
+  check_beams(request, std::min({kMostBeams, sequences, vocabulary}));
+  require_within("the number of alternatives", static_cast<double>(request.alternatives), 0,
+                 static_cast<double>(std::min(kMostAlternatives, vocabulary)));
+  if (request.max_tokens < (request.score_prompt ? 0 : 1)) {
+    reject("max_tokens is {}, and must be at least 1", request.max_tokens);
+  }
+
+  const int64_t room = room_after(length, request.beams);
+  if (request.max_tokens <= room) return;
+  if (room < room_after(length) && length + request.max_tokens <= context) {
+    reject("the cache has no room for {} of {} tokens; enlarge it, or use fewer beams",
+           format_count(request.beams, "beam"), format_count(length + request.max_tokens));
+  }
+  if (room < 1) {
+    reject("the prompt has {} tokens, which leaves no room in the context of {}; shorten it", format_count(length),
+           format_count(length + room));
+  }
+  reject("the prompt has {} tokens, so the context of {} leaves room for {} more, and not {}; lower max_tokens",
+         format_count(length), format_count(length + room), format_count(room), format_count(request.max_tokens));
+}
+
+}  // namespace octavo

@@ -1,0 +1,256 @@
+#include "infer/schedule/scheduler.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "infer/schedule/page_forecast.h"
+
+namespace octavo {
+namespace {
+
+/// Further rows are no longer nearly free, so with more requests each gets fewer proposals.
+constexpr int64_t kMostRowsWithProposals = 256;
+
+/// GEMMs fill their tiles at multiples of this, and up to it they take little longer than reading their weights.
+constexpr int64_t kRowsInTiles = 256;
+/// With fewer rows that decode, a prompt's first token matters more than the step's efficiency.
+constexpr int64_t kLeastBusyRows = 32;
+constexpr int64_t kLeastPromptRows = 64;
+
+/// Under load a step reads about half of the prompts' backlog, so that prompts fill the rows that decoding leaves idle.
+int64_t step_size(int64_t decoding, int64_t backlog, int64_t most) {
+  const int64_t even = std::max((decoding + backlog / 2) / kRowsInTiles * kRowsInTiles,
+                                round_up(decoding + kLeastPromptRows, kRowsInTiles));
+  return decoding < kLeastBusyRows ? most : std::min(even, most);
+}
+
+}  // namespace
+
+/// The one that is being planned.
+struct Scheduler::Step {
+  StepPlan plan;
+  Tickets tickets;
+  int64_t most_tokens = 0;
+  int64_t proposals = 0;  ///< in one span
+  int64_t decoding = 0;   ///< rows that are kept for the jobs that decode
+  int64_t listed = 0;     ///< pages that all running jobs would list
+  /// The running jobs that have more to read than their last token, and are not in the plan yet. The shortest is last.
+  std::vector<std::shared_ptr<Job>> readers;
+
+  /// For prompts.
+  int64_t room() const { return most_tokens - decoding - std::ssize(plan.tokens); }
+
+  /// A prompt passes an unfinished one of its own client only if it is much shorter. Otherwise both would end later,
+  /// and both might compute the same prefix.
+  bool may_start(const Job& job) const {
+    return std::ranges::none_of(readers, [&](const std::shared_ptr<Job>& reader) {
+      return reader->request().sender.client == job.request().sender.client && reader->unread() < 2 * job.unread();
+    });
+  }
+};
+
+Scheduler::Scheduler(const RequestLimits& requests, const StepLimits& steps, bool share_prefixes)
+    : requests_(requests),
+      steps_(steps),
+      share_prefixes_(share_prefixes),
+      pool_(requests.cache_pages),
+      turns_(requests) {}
+
+RequestId Scheduler::add(Request request) {
+  requests_.check(request);
+  const RequestId id = ++last_id_;
+  turns_.add(jobs_[id] = std::make_shared<Job>(id, std::move(request), pool_, requests_));
+  return id;
+}
+
+void Scheduler::cancel(RequestId id) {
+  const auto entry = jobs_.extract(id);
+  if (!entry) return;
+  Job& job = *entry.mapped();
+  if (job.standing.weight > 0) ++ended_;
+  turns_.remove(job);
+  job.end();
+}
+
+void Scheduler::forget_ended() {
+  if (std::exchange(ended_, 0) == 0) return;
+  std::erase_if(running_, [](const std::shared_ptr<Job>& job) { return job->is_over(); });
+}
+
+/// A job that is in the plan cannot give up its pages, so those that decode, which are the usual victims, come last.
+StepPlan Scheduler::plan() {
+  forget_ended();
+  ++plans_;
+  Step step = open_step();
+  read_prompts(step, true);
+  start_waiting(step);
+  if (!step.readers.empty()) {
+    read_prompts(step, false);
+    start_waiting(step);
+  }
+  decode(step);
+  if (step.plan.empty()) return {};
+  unanswered_.push_back(std::move(step.tickets));
+  ++totals_.steps;
+  return std::move(step.plan);
+}
+
+Scheduler::Step Scheduler::open_step() const {
+  Step step;
+  const int64_t rows_each =
+      std::min(kMostRowsWithProposals, steps_.tokens) / std::max<int64_t>(std::ssize(running_), 1);
+  step.proposals = std::clamp<int64_t>(rows_each - 1, 0, steps_.proposals);
+  int64_t decoding = 0;
+  int64_t backlog = turns_.waiting_tokens();
+  for (const std::shared_ptr<Job>& job : running_) {
+    step.listed += job->most_listed(steps_.proposals);
+    if (job->decodes()) {
+      decoding += std::ssize(job->sequences());
+      step.decoding += job->unread();
+    } else {
+      backlog += job->unread();
+      step.readers.push_back(job);
+    }
+  }
+  std::ranges::stable_sort(step.readers, std::greater(), &Job::unread);
+  step.most_tokens = step_size(decoding * (1 + step.proposals), backlog, steps_.tokens);
+  return step;
+}
+
+/// Each gets an equal part of the room, and leaves what it does not need to the others. With `only_short`, a part is
+/// kept for jobs that have not started, and only those are read that fit in theirs.
+void Scheduler::read_prompts(Step& step, bool only_short) {
+  while (!step.readers.empty()) {
+    const std::shared_ptr<Job> job = step.readers.back();
+    const int64_t part = ceil_div(step.room(), std::ssize(step.readers) + (only_short ? 1 : 0));
+    if (only_short && job->unread() > part) return;
+    if (try_run(step, job, part, 0)) {
+      step.readers.pop_back();
+    } else {
+      preempt(step, choose_victim(nullptr));
+    }
+  }
+}
+
+void Scheduler::start_waiting(Step& step) {
+  const int64_t kept = step.room() - step.room() / (std::ssize(step.readers) + 1);
+  std::optional<PageForecast> forecast;
+  // A full batch may leave no row until a job has made way.
+  while (step.room() > kept || (step.plan.empty() && turns_.running_sequences() == steps_.sequences)) {
+    const std::shared_ptr<Job> job = turns_.next([&](const Job& waiting) { return step.may_start(waiting); });
+    if (!job) return;
+    if (!make_room(step, *job, forecast)) return job->pause();
+    const int64_t reused = job->sequences().front().cached();
+    const int64_t listed = job->most_listed(steps_.proposals);
+    const int64_t tokens = std::min(step.room(), std::max<int64_t>(step.room() - kept, 1));
+    if (!try_run(step, job, tokens, 0)) return job->pause();
+    if (job->start(reused)) {
+      totals_.prompt_tokens += job->prompt_length();
+      totals_.cached_tokens += reused;
+    }
+    step.listed += listed;
+    turns_.start(*job);
+    running_.push_back(job);
+  }
+}
+
+bool Scheduler::make_room(Step& step, Job& job, std::optional<PageForecast>& forecast) {
+  const auto fits = [&] {
+    if (turns_.running_sequences() + job.request().beams > steps_.sequences) return false;
+    if (step.listed + job.most_listed(steps_.proposals) > steps_.listed_pages && !running_.empty()) return false;
+    if (!forecast) forecast.emplace(pool_, running_);
+    const int64_t available = pool_.available();
+    if (share_prefixes_) job.reuse_prefix();
+    const int64_t shared = job.pages_held() - (available - pool_.available());
+    return forecast->try_add(job, shared) || running_.empty();
+  };
+  while (!fits()) {
+    const std::shared_ptr<Job> victim = choose_victim(&job);
+    if (!victim) return false;
+    job.pause();  // gives back the prefix
+    const int64_t available = pool_.available();
+    if (forecast) forecast->remove(*victim);
+    preempt(step, victim);
+    if (forecast) forecast->add_room(pool_.available() - available);
+  }
+  return true;
+}
+
+void Scheduler::decode(Step& step) {
+  const int64_t rows_each = (step.room() + step.decoding) / std::max<int64_t>(step.decoding, 1);
+  const int64_t proposals = std::clamp<int64_t>(rows_each - 1, 0, step.proposals);
+  for (size_t next = 0; next < running_.size();) {
+    const std::shared_ptr<Job>& job = running_[next];
+    if (job->standing.last_plan == plans_ ||
+        try_run(step, job, step.most_tokens - std::ssize(step.plan.tokens), proposals)) {
+      ++next;
+    } else {
+      preempt(step, choose_victim(nullptr));
+    }
+  }
+}
+
+bool Scheduler::try_run(Step& step, const std::shared_ptr<Job>& job, int64_t tokens, int64_t proposals) {
+  job->choose_counts(tokens, proposals);
+  if (std::ssize(step.plan.page_lists) + job->pages_listed() > steps_.listed_pages) return false;
+  if (job->pages_needed() > pool_.available()) return false;
+  job->add_to(step.plan, step.tickets.tickets, share_prefixes_);
+  job->standing.last_plan = plans_;
+  step.tickets.jobs.resize(step.tickets.tickets.size(), job);
+  return true;
+}
+
+std::shared_ptr<Job> Scheduler::choose_victim(const Job* claimant) const {
+  const std::shared_ptr<Job>* victim = nullptr;
+  for (const std::shared_ptr<Job>& job : running_) {
+    if (job->standing.last_plan == plans_ || (claimant != nullptr && !turns_.owes_place(*job, *claimant))) continue;
+    if (victim == nullptr || !Turns::holds_less(*job, **victim)) victim = &job;
+  }
+  return victim == nullptr ? nullptr : *victim;
+}
+
+void Scheduler::preempt(Step& step, const std::shared_ptr<Job>& job) {
+  if (std::erase(step.readers, job) == 0) step.decoding -= job->unread();
+  step.listed -= job->most_listed(steps_.proposals);
+  std::erase(running_, job);
+  job->pause();
+  turns_.pause(job);
+  ++totals_.preemptions;
+}
+
+std::vector<Update> Scheduler::absorb(const StepChoices& result) {
+  const Tickets answered = std::move(unanswered_.front());
+  unanswered_.pop_front();
+  std::vector<Update> updates;
+  for (size_t draw = 0; draw < answered.jobs.size();) {
+    Job& job = *answered.jobs[draw];
+    Update update;
+    for (; draw < answered.jobs.size() && answered.jobs[draw].get() == &job; ++draw) {
+      const Job::Ticket& ticket = answered.tickets[draw];
+      if (ticket.proposal >= 0) ++totals_.proposed_tokens;
+      if (job.absorb(ticket, result.chosen[draw], result, update)) ++totals_.accepted_tokens;
+    }
+    if (update.finish == Finish::not_yet && update.tokens.empty() && update.prompt_tokens.empty()) continue;
+    if (update.finish != Finish::not_yet) {
+      turns_.remove(job);
+      jobs_.erase(job.id());
+      ++ended_;
+    }
+    update.id = job.id();
+    update.cached_tokens = job.cached_tokens();
+    totals_.output_tokens += std::ssize(update.tokens);
+    updates.push_back(std::move(update));
+  }
+  return updates;
+}
+
+EngineLoad Scheduler::load() const {
+  EngineLoad load = totals_;
+  load.waiting = turns_.waiting();
+  load.running = std::ssize(running_) - ended_;
+  load.pages = pool_.size();
+  load.used_pages = pool_.size() - pool_.available();
+  return load;
+}
+
+}  // namespace octavo

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <unordered_map>
+
+#include "infer/schedule/engine_load.h"
+#include "infer/schedule/job.h"
+
+namespace octavo {
+
+class PageForecast;
+
+/// Decides which tokens each step reads, and who holds which pages. It knows nothing of the model or the device.
+///
+/// Every job that decodes has its row in every step, and prompts share the other rows. Jobs start as the Turns say.
+/// When there is no room, the latest job of whoever holds the most gives up its pages and waits again. A step may be
+/// planned while the one before it still runs.
+class Scheduler {
+ public:
+  Scheduler(const RequestLimits& requests, const StepLimits& steps, bool share_prefixes);
+  Scheduler(const Scheduler&) = delete;
+  Scheduler& operator=(const Scheduler&) = delete;
+
+  RequestId add(Request request);
+  void cancel(RequestId id);
+
+  /// Empty if nothing can run until a result comes. At most one earlier plan may lack its result, and with proposals
+  /// none.
+  StepPlan plan();
+  /// Takes the result of the earliest plan that was not empty and has had none.
+  std::vector<Update> absorb(const StepChoices& result);
+
+  bool has_jobs() const { return !jobs_.empty(); }
+  EngineLoad load() const;
+
+ private:
+  /// A plan's draws, and whose they are.
+  struct Tickets {
+    std::vector<Job::Ticket> tickets;
+    std::vector<std::shared_ptr<Job>> jobs;
+  };
+  struct Step;
+
+  Step open_step() const;
+  void read_prompts(Step& step, bool only_short);
+  void start_waiting(Step& step);
+  /// Takes the places of those who owe them, until the job fits. Returns whether it does.
+  bool make_room(Step& step, Job& job, std::optional<PageForecast>& forecast);
+  void decode(Step& step);
+
+  /// Adds up to so many of its tokens. Returns false, and adds nothing, if pages are lacking.
+  bool try_run(Step& step, const std::shared_ptr<Job>& job, int64_t tokens, int64_t proposals);
+  /// Of those that are not in the step yet, and that owe their place to `claimant` if there is one. May be null.
+  std::shared_ptr<Job> choose_victim(const Job* claimant) const;
+  void preempt(Step& step, const std::shared_ptr<Job>& job);
+  void forget_ended();
+
+  RequestLimits requests_;
+  StepLimits steps_;
+  bool share_prefixes_;
+  PagePool pool_;
+  std::unordered_map<RequestId, std::shared_ptr<Job>> jobs_;
+  Turns turns_;
+  std::vector<std::shared_ptr<Job>> running_;  ///< in the order of their starts
+  int64_t ended_ = 0;                          ///< of those
+  std::deque<Tickets> unanswered_;
+  int64_t plans_ = 0;
+  RequestId last_id_ = 0;
+  EngineLoad totals_;
+};
+
+}  // namespace octavo

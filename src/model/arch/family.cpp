@@ -1,0 +1,111 @@
+#include "model/arch/family.h"
+
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+#include "io/json.h"
+
+namespace octavo {
+namespace {
+
+constexpr const char* kTrainedLength = "octavo_trained_length";
+constexpr const char* kTranslation = "octavo_translation";
+
+/// Without a version, or with an older one, transformers takes any large tokenizer for Mistral's faulty one, and tells
+/// users to set `fix_mistral_regex`, which changes their ids.
+constexpr const char* kTransformersVersion = "5.0.0";
+
+std::optional<Family> find_family(std::string_view model_type) {
+  for (const Family& family : {llama_family(), mistral_family(), qwen2_family(), qwen3_family(), gpt2_family()}) {
+    if (family.model_type == model_type) return family;
+  }
+  return {};
+}
+
+Translation read_translation(const ConfigFields& fields, const nlohmann::json& content) {
+  if (fields.size("version", INT32_MAX) > Translation::kVersion) {
+    fields.refuse("version", fmt::format("this Octavo reads up to {}; update Octavo", Translation::kVersion));
+  }
+  const std::string pattern = fields.text("template");
+  const bool chat = fields.flag("chat", false);
+  Translation translation;
+  try {
+    translation = Translation::with_pattern(pattern, chat);
+  } catch (const InputError& error) {
+    fields.refuse("template", error.what());
+  }
+  const nlohmann::json names = content.value("names", nlohmann::json::object());
+  for (const auto& name : names.items()) translation.names[name.key()] = fields.object("names").text(name.key());
+  for (const nlohmann::json& pair : content.value("pairs", nlohmann::json::array())) {
+    if (!pair.is_array() || pair.size() != 2 || !pair[0].is_string() || !pair[1].is_string()) {
+      fields.refuse("pairs", R"(must be a list such as [["en", "de"]])");
+    }
+    translation.add({pair[0], pair[1]});
+  }
+  return translation;
+}
+
+nlohmann::json to_json(const Translation& translation) {
+  nlohmann::json pairs = nlohmann::json::array();
+  for (const LanguagePair& pair : translation.pairs) pairs.push_back(nlohmann::json::array({pair.from, pair.to}));
+  return {{"version", Translation::kVersion},
+          {"template", translation.pattern},
+          {"chat", translation.chat},
+          {"pairs", pairs},
+          {"names", translation.names}};
+}
+
+}  // namespace
+
+Family family_of(const ModelConfig& config) {
+  const std::optional<Family> family = find_family(config.family);
+  if (!family) fail("there is no model family '{}'", config.family);
+  return *family;
+}
+
+ModelConfig read_config(const std::filesystem::path& file) {
+  const nlohmann::json content = read_json(file);
+  const ConfigFields fields(content, file.string());
+  const std::optional<Family> family = find_family(fields.text("model_type"));
+  if (!family)
+    fields.refuse(
+        "model_type",
+        R"(Octavo implements only "llama", "mistral", "qwen2", "qwen3" and "gpt2", and no mixture of experts)");
+
+  ModelConfig config = family->read(fields);
+  config.family = family->model_type;
+  config.vocabulary = fields.size("vocab_size", kLargestVocabulary, config.vocabulary);
+  config.initial_deviation = fields.positive("initializer_range", config.initial_deviation);
+  config.end_tokens = fields.ids("eos_token_id");
+  if (const std::vector<int32_t> ids = fields.ids("bos_token_id"); !ids.empty()) config.begin_token = ids.front();
+  config.trained_length = fields.size(kTrainedLength, kLongestContext, 0);
+  if (fields.has(kTranslation))
+    config.translation = read_translation(fields.object(kTranslation), content[kTranslation]);
+  if (config.heads.size < 1 || config.heads.size > kLargestHeadSize) {
+    reject("{}: the head size is {}, and must be from 1 to {}; change the number of heads", file.string(),
+           config.heads.size, kLargestHeadSize);
+  }
+  return config;
+}
+
+std::string config_json(const ModelConfig& config, DType weights) {
+  const char* dtype = weights == DType::f32 ? "float32" : "bfloat16";
+  nlohmann::json content{{"model_type", config.family},
+                         {"transformers_version", kTransformersVersion},
+                         {"dtype", dtype},
+                         {"torch_dtype", dtype},
+                         {"vocab_size", config.vocabulary},
+                         {"initializer_range", config.initial_deviation},
+                         {"tie_word_embeddings", config.tied_embeddings},
+                         {"bos_token_id", nullptr},  // or transformers assumes the family's
+                         {"eos_token_id", nullptr}};
+  if (config.begin_token) content["bos_token_id"] = *config.begin_token;
+  if (config.end_tokens.size() == 1) content["eos_token_id"] = config.end_tokens.front();
+  if (config.end_tokens.size() > 1) content["eos_token_id"] = config.end_tokens;
+  if (config.trained_length > 0) content[kTrainedLength] = config.trained_length;
+  if (config.translation) content[kTranslation] = to_json(*config.translation);
+  family_of(config).write(config, content);
+  return content.dump(2) + "\n";
+}
+
+}  // namespace octavo

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+
+#include "model/hf/block_scales.h"
+#include "model/hf/low_rank.h"
+
+namespace octavo {
+
+/// Calls `visit(first_row, rows)` for each piece of a matrix.
+void for_each_piece(int64_t rows, int64_t cols, const std::function<void(int64_t, int64_t)>& visit);
+
+/// A tensor of a model's files, with all that makes its real values. A vector is one row.
+struct StoredMatrix {
+  FileTensor tensor;
+  std::optional<BlockScales> scales;
+  std::vector<LowRank> changes;
+
+  int64_t rows() const { return tensor.shape.size() == 1 ? 1 : tensor.shape[0]; }
+  int64_t cols() const { return tensor.shape.back(); }
+
+  /// Whether the stored bytes are the real values, as `dtype`.
+  bool holds(DType dtype) const { return tensor.dtype == dtype && !scales && changes.empty(); }
+
+  /// Calls `visit(first_row, bytes)` with each piece as it is stored.
+  void read_bytes(const std::function<void(int64_t, std::span<const std::byte>)>& visit) const;
+  /// Calls `visit(first_row, values)` with the real values of each piece, which it may overwrite.
+  void read_values(const std::function<void(int64_t, std::span<float>)>& visit) const;
+};
+
+}  // namespace octavo

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "text/tokenizer/tokenizer.h"
+
+namespace octavo {
+
+/// Learns a byte-level BPE on GPT-2's split into words. Ids 0 to 255 are the bytes, 256 is `<|endoftext|>`, and the
+/// rest are merges. The vocabulary ends smaller if the text runs out of pairs. The same texts give the same file.
+Tokenizer train_bpe(std::span<const std::string> texts, int32_t vocabulary_size);
+
+}  // namespace octavo

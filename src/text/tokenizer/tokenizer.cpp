@@ -1,0 +1,210 @@
+#include "text/tokenizer/tokenizer.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "io/checksum.h"
+#include "io/file.h"
+#include "text/tokenizer/cut.h"
+#include "text/tokenizer/tokenizer_config.h"
+#include "text/tokenizer/tokenizer_file.h"
+#include "text/tokenizer/vocab_files.h"
+#include "text/utf8.h"
+
+namespace octavo {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kFileName = "tokenizer.json";
+
+/// Takes out the added tokens before and after normalizing, and merges the words of what is left.
+struct Encoder {
+  const TokenizerParts& parts;
+  std::vector<int32_t> ids;
+
+  void encode(std::string_view text, TextPlace place, LiteralBytes literal, size_t pass = 0) {
+    AddedTokens::Match last;
+    while (const auto match = parts.added[pass].find(text, last, literal)) {
+      encode_stretch(text.substr(last.end, match->begin - last.end), place, literal.after(last.end), pass);
+      // A token of white space may lie within that which the one before it took.
+      if (match->begin < match->end || !match->token->edges.lstrip) ids.push_back(match->token->id);
+      last = *match;
+      place = TextPlace::after_token;
+    }
+    encode_stretch(text.substr(last.end), place, literal.after(last.end), pass);
+  }
+
+  /// Where the literal bytes of `text` lie once that is normalized.
+  std::vector<Insertion> normalized(LiteralBytes literal, std::string_view text, TextPlace place) const {
+    const Normalizer& normalizer = parts.pipeline.normalizer;
+    // Under NFC nothing composes with an ASCII character after it, so the text before one keeps its length.
+    size_t settled = 0;
+    size_t settled_length = 0;
+    const auto length_before = [&](size_t end) {
+      std::string storage;
+      const TextPlace start = settled == 0 ? place : TextPlace::after_cut;
+      return settled_length + normalizer.apply(text.substr(settled, end - settled), start, storage).size();
+    };
+    const auto moved = [&](size_t offset) {
+      offset = std::clamp(offset, literal.offset, literal.offset + text.size()) - literal.offset;
+      size_t cut = offset;
+      while (normalizer.nfc && cut > settled && cut < text.size() && static_cast<uint8_t>(text[cut]) >= 0x80) --cut;
+      settled_length = length_before(cut);
+      settled = cut;
+      return length_before(offset);
+    };
+    std::vector<Insertion> result;
+    for (const Insertion& one : literal.within(0, text.size())) result.push_back({moved(one.begin), moved(one.end)});
+    return result;
+  }
+
+  void encode_stretch(std::string_view text, TextPlace place, LiteralBytes literal, size_t pass) {
+    const Pipeline& pipeline = parts.pipeline;
+    std::string storage;
+    if (pass == 0) {
+      const auto moved = parts.added[1].has_special() ? normalized(literal, text, place) : std::vector<Insertion>();
+      return encode(pipeline.normalizer.apply(text, place, storage), place, {moved}, 1);
+    }
+    pipeline.pre_tokenizer.split(pipeline.metaspace.apply(text, place, storage),
+                                 [&](std::string_view word) { parts.model.encode(word, ids); });
+  }
+};
+
+}  // namespace
+
+Tokenizer::Tokenizer(TokenizerParts parts, TokenizerConfig config)
+    : parts_(std::make_shared<const TokenizerParts>(std::move(parts))),
+      config_(std::make_shared<const TokenizerConfig>(std::move(config))),
+      end_token_(config_->end_token(parts_->tokens)) {}
+
+Tokenizer Tokenizer::load(const fs::path& path) {
+  std::error_code ignored;
+  const bool is_folder = fs::is_directory(path, ignored);
+  const fs::path file = is_folder ? path / kFileName : path;
+  if (is_folder && !fs::exists(file, ignored)) {
+    if (!has_vocab_files(path)) {
+      reject("{} has no {}, nor vocab.json and merges.txt; name the folder that holds them", path.string(), kFileName);
+    }
+    TokenizerConfig config(path);
+    TokenizerParts parts =
+        parse_tokenizer(convert_vocab_files(path, config), (path / "vocab.json").string() + " with merges.txt");
+    return {std::move(parts), std::move(config)};
+  }
+  return {parse_tokenizer(read_file(file), file.string()), TokenizerConfig(file.parent_path())};
+}
+
+Tokenizer Tokenizer::from_json(std::string json, std::string_view source_name) {
+  return {parse_tokenizer(std::move(json), source_name), TokenizerConfig()};
+}
+
+std::vector<int32_t> Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
+  const Insertion all{0, text.size()};
+  return encode(text, options, {&all, options.match_special ? 0U : 1U});
+}
+
+std::vector<int32_t> Tokenizer::encode_traced(const TracedText& text, bool after_cut) const {
+  return encode(text.bytes(), {.add_begin = false, .after_cut = after_cut}, text.insertions());
+}
+
+std::vector<int32_t> Tokenizer::encode(std::string_view text, const EncodeOptions& options,
+                                       std::span<const Insertion> literal) const {
+  if (const std::optional<size_t> at = find_invalid_utf8(text)) {
+    reject("line {} of the text is not valid UTF-8 (byte {:#04x}); convert it with `iconv -f ENCODING -t UTF-8`",
+           1 + std::ranges::count(text.substr(0, *at), '\n'), static_cast<uint8_t>(text[*at]));
+  }
+  Encoder encoder{*parts_, {}};
+  if (options.add_begin && !options.after_cut) encoder.ids = parts_->pipeline.begin_ids;
+  encoder.ids.reserve(text.size() / 3);
+  encoder.encode(text, options.after_cut ? TextPlace::after_cut : TextPlace::start, {literal});
+  return std::move(encoder.ids);
+}
+
+std::vector<int32_t> Tokenizer::encode_plain(std::string_view text) const {
+  return encode(text, {.match_special = false});
+}
+
+std::string Tokenizer::decode(std::span<const int32_t> ids) const { return IncrementalDecoder(*this).add(ids); }
+
+size_t Tokenizer::last_cut(std::string_view text) const { return find_last_cut(*parts_, text); }
+
+int32_t Tokenizer::size() const { return static_cast<int32_t>(parts_->tokens.size()); }
+
+std::string Tokenizer::token_text(int32_t id) const { return id >= 0 && id < size() ? parts_->tokens[id].bytes : ""; }
+
+std::optional<int32_t> Tokenizer::first_difference(const Tokenizer& other) const {
+  for (int32_t id = 0; id < std::max(size(), other.size()); ++id) {
+    if (token_text(id) != other.token_text(id)) return id;
+  }
+  return {};
+}
+
+bool Tokenizer::is_added(int32_t id) const { return id >= 0 && id < size() && parts_->tokens[id].added; }
+
+bool Tokenizer::is_special(int32_t id) const { return is_added(id) && parts_->tokens[id].special; }
+
+std::map<std::string, std::string> Tokenizer::special_tokens() const {
+  std::map<std::string, std::string> tokens = config_->special_tokens();
+  if (end_token_) tokens["eos_token"] = parts_->tokens[*end_token_].spelling;
+  return tokens;
+}
+
+Tokenizer Tokenizer::with_chat_template(std::string text) const {
+  TokenizerConfig config = *config_;
+  config.set_chat_template(std::move(text), parts_->tokens);
+  Tokenizer changed = *this;
+  changed.config_ = std::make_shared<const TokenizerConfig>(std::move(config));
+  return changed;
+}
+
+Tokenizer Tokenizer::with_chat_day(std::string day) const {
+  Tokenizer changed = *this;
+  changed.chat_day_ = std::move(day);
+  return changed;
+}
+
+std::string Tokenizer::chat_fingerprint() const {
+  Checksum checksum;
+  const auto add = [&](const std::string& name, const std::string& text) {
+    checksum.add(fmt::format("{} {} {}", name, text.size(), text));
+  };
+  for (const auto& [name, spelling] : special_tokens()) {
+    if (name != "eos_token") add(name, spelling);  // fingerprint() has it, also where only save() would name it
+  }
+  for (const auto& [name, source] : config_->chat_templates()) {
+    add(name, source.text);
+    if (source.text.find("strftime_now") != std::string::npos) add("day", chat_day_);
+  }
+  return checksum.hex();
+}
+
+const std::string& Tokenizer::json() const { return parts_->json; }
+
+std::string Tokenizer::fingerprint() const {
+  Checksum checksum;
+  checksum.add(json());
+  checksum.add(fmt::format("\n{}", end_token_.value_or(-1)));
+  return checksum.hex();
+}
+
+void Tokenizer::save(const fs::path& folder) const {
+  create_folder(folder);
+  write_file_atomically(folder / kFileName, json());
+  config_->save(folder, parts_->tokens);
+}
+
+std::string IncrementalDecoder::add(std::span<const int32_t> ids) {
+  const std::vector<VocabularyEntry>& tokens = parts_->tokens;
+  std::string text;
+  for (const int32_t id : ids) {
+    if (id < 0 || id >= std::ssize(tokens) || tokens[id].special) continue;
+    const bool drops_marks = parts_->pipeline.drops_first_marks && !std::exchange(started_, true);
+    text += drops_marks ? replace_marks(tokens[id].spelling, "") : tokens[id].bytes;
+  }
+  if (started_ || text.empty()) return text;
+  started_ = true;
+  if (parts_->pipeline.strips_space && text.front() == ' ') text.erase(0, 1);
+  return text;
+}
+
+}  // namespace octavo

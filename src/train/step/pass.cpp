@@ -1,0 +1,113 @@
+#include "train/step/pass.h"
+
+#include <algorithm>
+
+#include "ops/transfer.h"
+#include "parallel/watchdog.h"
+
+namespace octavo {
+
+Pass::Pass(const Model& model, const BatchShape& shape, Keeping keeping, Memory& memory, const Coaching& coaching)
+    : mesh_(model.mesh()),
+      decoder_(model.decoder()),
+      coaching_(coaching),
+      // Each rank's share of the rows must be whole tiles of an FP8 operand.
+      shape_(shape.in_units_of(decoder_.splitters > 1 ? decoder_.splitters * kPadding : 1)),
+      vocabulary_(model.config().vocabulary),
+      chunk_size_(LossHead::chunk_size(ceil_div(model.config().vocabulary, decoder_.splitters))),
+      batch_(memory[Use::activations], shape_, model.config(), mesh_.tensor.ranks()),
+      total_(memory[Use::activations].vector(DType::f32, 1).as<float>()),
+      losses_(memory[Use::activations].vector(DType::f32, shape_.tokens)),
+      activations_(decoder_.plan(memory[Use::activations], model.numerics().activations, shape_.tokens, keeping)) {}
+
+Predictions Pass::predictions_in(int64_t chunk) const {
+  const int64_t first = chunk * chunk_size_;
+  return batch_.predictions().slice(first, std::min(chunk_size_, shape_.tokens - first));
+}
+
+void Pass::forward(const Context& context, bool gradients) const {
+  if (coaching_.teacher != nullptr && gradients) coaching_.teacher->forward(context.backend, batch_.input());
+  decoder_.forward(batch_.narrow(context), batch_.input(gradients ? coaching_.dropout : 0), activations_);
+}
+
+void Pass::score(const Context& context, int64_t chunk) const {
+  const Predictions predictions = predictions_in(chunk);
+  decoder_.head.score(context, activations_.hidden, predictions,
+                      losses_.slice_cols(chunk * chunk_size_, predictions.rows.cols));
+}
+
+void Pass::head(const Context& context, int64_t chunk, float* loss, bool gradients) const {
+  if (gradients && chunk == 0) context.run(Fill{activations_.hidden_grad});
+  const Predictions predictions = predictions_in(chunk);
+  if (gradients && (coaching_.teacher != nullptr || coaching_.label_smoothing > 0)) {
+    const LossHead::Lesson lesson =
+        coaching_.teacher != nullptr ? coaching_.teacher->lesson()
+                                     : LossHead::Lesson{.settings = {.entropy_share = 1 - coaching_.label_smoothing}};
+    return decoder_.head.add_divergence(context, activations_.hidden, predictions, loss, activations_.hidden_grad,
+                                        lesson);
+  }
+  decoder_.head.add_loss(context, activations_.hidden, predictions, loss,
+                         gradients ? activations_.hidden_grad : Tensor{});
+}
+
+void Pass::backward(const Context& context) const {
+  decoder_.backward(batch_.narrow(context), batch_.input(coaching_.dropout), activations_);
+}
+
+void Pass::run(const Context& context, int64_t predictions, float* loss, bool gradients) const {
+  if (skips(predictions)) return;
+  forward(context, gradients);
+  for (int64_t chunk = 0; chunk < chunks_for(predictions); ++chunk) head(context, chunk, loss, gradients);
+  if (gradients) backward(context);
+}
+
+int64_t Pass::upload(Backend& backend, const Batch& batch) const {
+  Watchdog::note_progress();
+  std::vector<int32_t> words(batch_.words().cols);
+  const int64_t predictions = batch_.pack(batch, 1, words);
+  backend.upload<int32_t>(words, batch_.words().as<int32_t>());
+  return predictions;
+}
+
+std::vector<float> Pass::log_probabilities(const Context& context, const Batch& batch) const {
+  const int64_t predictions = upload(context.backend, batch);
+  forward(context, false);
+  for (int64_t chunk = 0; chunk < chunks_for(predictions); ++chunk) score(context, chunk);
+  return read_log_probabilities(context.backend, predictions);
+}
+
+Tensor Pass::whole_logits(const Context& context, int64_t chunk) const {
+  const Tensor own = decoder_.head.logits(context, activations_.hidden, predictions_in(chunk).rows);
+  if (context.splitters == nullptr) return own;
+  const Tensor all = context.temporary(own.rows, vocabulary_);
+  fill_by_shares(context, all, [&](const Tensor& to) { context.run(Cast{own, {to}}); });
+  return all;
+}
+
+std::vector<float> Pass::logits(const Context& context, const Batch& batch, int64_t most) const {
+  const int64_t count = std::min(upload(context.backend, batch), most);
+  forward(context, false);
+  std::vector<float> values;
+  for (int64_t chunk = 0; chunk < chunks_for(count); ++chunk) {
+    const Arena::Scope scope(context.scratch);
+    const Tensor all = whole_logits(context, chunk);
+    const Tensor wanted = all.slice_rows(0, std::min(all.rows, count - chunk * chunk_size_));
+    std::ranges::copy(read_floats(context.backend, wanted), std::back_inserter(values));
+  }
+  return values;
+}
+
+std::vector<float> Pass::read_log_probabilities(Backend& backend, int64_t predictions) const {
+  std::vector<float> values = backend.download(losses_.as<float>(), predictions);
+  for (float& value : values) value = -value;
+  return values;
+}
+
+double Pass::measure(const Context& context, const Batch& batch) const {
+  const int64_t predictions = upload(context.backend, batch);
+  context.run(Fill{Tensor::dense(total_, DType::f32, 1, 1)});
+  run(context, predictions, total_, false);
+  return context.backend.download(total_, 1).front();
+}
+
+}  // namespace octavo

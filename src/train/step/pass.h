@@ -1,0 +1,79 @@
+#pragma once
+
+#include "train/step/device_batch.h"
+#include "train/step/teacher.h"
+
+namespace octavo {
+
+/// What a pass does only where it has gradients.
+struct Coaching {
+  const Teacher* teacher = nullptr;
+  float dropout = 0;
+  float label_smoothing = 0;  ///< without a teacher. The loss then lacks this share of the vocabulary's logarithm
+};
+
+/// A micro-batch's way through a model, in pieces that are the same for every batch and so can be recorded once.
+class Pass {
+ public:
+  /// Keeps references to `model` and any teacher.
+  Pass(const Model& model, const BatchShape& shape, Keeping keeping, Memory& memory, const Coaching& coaching = {});
+
+  const Mesh& mesh() const { return mesh_; }
+  const BatchShape& shape() const { return shape_; }
+  const DeviceBatch& batch() const { return batch_; }
+  const Decoder& decoder() const { return decoder_; }
+  const Decoder::Activations& activations() const { return activations_; }
+
+  /// How many head chunks hold this many predictions.
+  int64_t chunks_for(int64_t predictions) const { return ceil_div(std::max<int64_t>(predictions, 1), chunk_size_); }
+  /// Whether a micro-batch can be left out. Among several ranks, none can.
+  bool skips(int64_t predictions) const { return predictions == 0 && mesh_.shape.size() == 1; }
+
+  void forward(const Context& context, bool gradients) const;
+  /// Writes a chunk's part of `losses`.
+  void score(const Context& context, int64_t chunk) const;
+  void head(const Context& context, int64_t chunk, float* loss, bool gradients) const;
+  void backward(const Context& context) const;
+
+  /// All the pieces in turn.
+  void run(const Context& context, int64_t predictions, float* loss, bool gradients) const;
+
+  /// Runs one batch forward, waits, and returns its weighted sum of losses. No scaling state changes.
+  double measure(const Context& context, const Batch& batch) const;
+
+  /// Runs one batch forward, waits, and returns the log-probability of each prediction that counts.
+  std::vector<float> log_probabilities(const Context& context, const Batch& batch) const;
+  /// Runs one batch forward, waits, and returns the logits of up to `most` predictions, row after row. Not in training.
+  std::vector<float> logits(const Context& context, const Batch& batch, int64_t most) const;
+  /// Waits for those that `score` has written.
+  std::vector<float> read_log_probabilities(Backend& backend, int64_t predictions) const;
+
+  /// Runs everything on dry memory, so that its needs enter the plan.
+  void plan(const Context& context) const {
+    run(context, shape_.tokens, total_, activations_.keeping.keep != Keep::nothing);
+    for (const int64_t chunk : {int64_t{0}, chunks_for(shape_.tokens) - 1}) score(context, chunk);
+    if (activations_.keeping.keep != Keep::nothing) return;
+    const Arena::Scope scope(context.scratch);
+    whole_logits(context, 0);
+  }
+
+ private:
+  /// Returns how many of its predictions count.
+  int64_t upload(Backend& backend, const Batch& batch) const;
+  Predictions predictions_in(int64_t chunk) const;
+  /// In scratch space.
+  Tensor whole_logits(const Context& context, int64_t chunk) const;
+
+  const Mesh& mesh_;
+  const Decoder& decoder_;
+  Coaching coaching_;
+  BatchShape shape_;
+  int64_t vocabulary_;
+  int64_t chunk_size_;
+  DeviceBatch batch_;
+  float* total_;
+  Tensor losses_;
+  Decoder::Activations activations_;
+};
+
+}  // namespace octavo

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <array>
+
+#include "translate/scores.h"
+
+namespace octavo {
+
+/// Those of sentences add up to their corpus's.
+struct BleuCounts {
+  static constexpr size_t kOrders = 4;
+
+  std::array<int64_t, kOrders> ngrams{};  ///< of the hypothesis
+  std::array<int64_t, kOrders> matches{};
+  int64_t reference_length = 0;  ///< of the one that is closest to the hypothesis
+
+  static BleuCounts of(const ScoredSentence& sentence, BleuUnits units);
+  double score() const { return score_up_to(kOrders); }
+  /// Leaves out the orders that a short sentence has no n-grams of, as sacreBLEU does for a single one.
+  double sentence_score() const;
+
+ private:
+  double score_up_to(size_t orders) const;
+};
+
+}  // namespace octavo

@@ -1,0 +1,65 @@
+#include "translate/engine/translation_queue.h"
+
+namespace octavo {
+namespace {
+
+// Finished texts wait behind an unfinished one, which may take many times as long as the others.
+constexpr size_t kTextsPerRequest = 32;
+constexpr size_t kMostBytes = size_t{16} << 20;
+
+}  // namespace
+
+TranslationQueue::~TranslationQueue() {
+  for (const auto& [id, place] : running_) engine_.cancel(id);
+}
+
+/// Those that end in a step are replaced in the next, and the caller hears of them only after that.
+size_t TranslationQueue::most_running() const { return 2 * engine_.engines() * engine_.limits().sequences; }
+
+bool TranslationQueue::wants_more() const {
+  return waiting_.size() + running_.size() < most_running() && texts_.size() < kTextsPerRequest * most_running() &&
+         bytes_ < kMostBytes;
+}
+
+void TranslationQueue::add(std::string_view text, const TranslateOptions& options) {
+  Text& added = texts_.emplace_back(Text{.plan = translator_.plan(text, options), .bytes = text.size()});
+  for (size_t piece = 0; piece < added.plan.pieces.size(); ++piece) waiting_.push_back({&added, piece});
+  bytes_ += added.bytes;
+}
+
+void TranslationQueue::step() {
+  for (; !waiting_.empty() && running_.size() < most_running(); waiting_.pop_front()) {
+    const Place place = waiting_.front();
+    running_.emplace(engine_.add(place.text->plan.pieces[place.piece].request), place);
+  }
+  if (running_.empty()) return;
+  for (const Update& update : engine_.step()) {
+    const Place place = running_.at(update.id);
+    output_tokens_ += std::ssize(update.tokens);
+    if (update.finish != Finish::not_yet) running_.erase(update.id);
+    if (translator_.absorb(place.text->plan, place.piece, update)) {
+      waiting_.push_front(place);
+    } else if (update.finish != Finish::not_yet) {
+      ++place.text->finished;
+    }
+  }
+}
+
+std::optional<Translated> TranslationQueue::take() {
+  if (texts_.empty() || texts_.front().finished < texts_.front().plan.pieces.size()) return std::nullopt;
+  const Text text = std::move(texts_.front());
+  texts_.pop_front();
+  bytes_ -= text.bytes;
+  return Translator::assemble(text.plan);
+}
+
+void translate_each(TranslationQueue& queue, size_t count, const std::function<void(size_t)>& add,
+                    const std::function<void(Translated)>& take) {
+  for (size_t next = 0; next < count || !queue.empty();) {
+    while (next < count && queue.wants_more()) add(next++);
+    queue.step();
+    while (std::optional<Translated> result = queue.take()) take(std::move(*result));
+  }
+}
+
+}  // namespace octavo

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <unordered_map>
+
+#include "infer/request_runner.h"
+#include "translate/engine/translator.h"
+
+namespace octavo {
+
+/// Takes texts through an engine that nothing else is using, and gives their translations in the same order.
+class TranslationQueue {
+ public:
+  /// Keeps references to both.
+  TranslationQueue(RequestRunner& engine, const Translator& translator) : engine_(engine), translator_(translator) {}
+  TranslationQueue(const TranslationQueue&) = delete;
+  TranslationQueue& operator=(const TranslationQueue&) = delete;
+  /// Cancels what is left.
+  ~TranslationQueue();
+
+  /// Whether another text would keep the engine fuller. A caller that heeds this needs bounded memory.
+  bool wants_more() const;
+  bool empty() const { return texts_.empty(); }
+
+  void add(std::string_view text, const TranslateOptions& options);
+  /// Runs one step of the engine.
+  void step();
+  /// The oldest text's translation, if it is finished.
+  std::optional<Translated> take();
+
+  int64_t output_tokens() const { return output_tokens_; }
+
+ private:
+  struct Text {
+    TranslationPlan plan;
+    size_t bytes = 0;
+    size_t finished = 0;  ///< pieces
+  };
+  struct Place {
+    Text* text;
+    size_t piece;
+  };
+
+  size_t most_running() const;
+
+  RequestRunner& engine_;
+  const Translator& translator_;
+  std::deque<Text> texts_;
+  std::deque<Place> waiting_;
+  std::unordered_map<RequestId, Place> running_;
+  size_t bytes_ = 0;
+  int64_t output_tokens_ = 0;
+};
+
+/// Translates `count` texts. `add` puts the one with that index into the queue, and `take` gets the results in order.
+void translate_each(TranslationQueue& queue, size_t count, const std::function<void(size_t)>& add,
+                    const std::function<void(Translated)>& take);
+
+}  // namespace octavo
