@@ -3,7 +3,7 @@
 python3 bench/health_cost.py TEXT [--shape llama-1b] [--steps 24]
 
 Two runs have neither. Two have the guard, and measure their health so often that a short run shows the cost. Those come
-in the middle, so that a card which warms up slows both sides alike.
+in the middle, so that a GPU which warms up slows both sides alike.
 """
 
 import argparse
@@ -19,7 +19,7 @@ USUAL_INTERVAL = 100
 
 
 def times(options: argparse.Namespace, *flags: object) -> list[tuple[int, float]]:
-    """Each step with its seconds a token, once the card is warm."""
+    """Each step with its seconds a token, once the GPU is warm."""
     with tempfile.TemporaryDirectory() as out:
         command = ["train", "--model", options.shape, "--data", options.text, "--steps", options.steps, "--out", out]
         result = run(options.program, *command, *flags)

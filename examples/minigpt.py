@@ -151,7 +151,7 @@ def main() -> None:
     shape, on_gpu = SMALL if options.small else Shape(), options.device == "cuda"
     if on_gpu:
         torch.cuda.set_stream(torch.cuda.Stream())  # graphs cannot use the default
-        torch.autograd.set_multithreading_enabled(False)  # with one card, a second thread only costs the host time
+        torch.autograd.set_multithreading_enabled(False)  # with one GPU, a second thread only costs the host time
     elif not options.small:
         print("On a CPU this takes hours; --small takes seconds.", flush=True)
     print(f"{'':12} ms a step  peak MiB    loss  generated right", flush=True)

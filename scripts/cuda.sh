@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Decides whether CUDA is built and for which cards, and installs the parts of the toolkit that are missing.
+# Decides whether CUDA is built and for which GPUs, and installs the parts of the toolkit that are missing.
 # cmake/Compilers.cmake and cmake/Dependencies.cmake look in the same folders of .deps.
 
 # NVIDIA's wheels hold a whole compiler only from CUDA 13 on.
@@ -13,8 +13,8 @@ cudnn_version=9.19.0.56
 cudnn_frontend_version=1.18.0
 nccl_version=2.28.9
 
-# The targets of this machine's cards, such as "89;90a". Cards below compute capability 8.0 are left out.
-card_targets() {
+# The targets of this machine's GPUs, such as "89;90a". GPUs below compute capability 8.0 are left out.
+gpu_targets() {
   local capabilities
   capabilities=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null) || return 0
   sed -nE 's/^ *([89]|[1-9][0-9])\.([0-9])\s*$/\1\2/p' <<<"$capabilities" | sort -nu | sed 's/^90$/90a/' | paste -sd';'
@@ -87,23 +87,23 @@ install_nccl() {
 }
 
 # Sets $nvcc, which is empty for a build without CUDA, and $cuda_targets. Installs nothing.
-# On a machine without a card, an existing toolkit is used only if $1 names targets to build for.
+# On a machine without a GPU, an existing toolkit is used only if $1 names targets to build for.
 choose_cuda() {
-  local mode=${OCTAVO_CUDA:-auto} cards obstacle
+  local mode=${OCTAVO_CUDA:-auto} gpus obstacle
   mode=${mode,,}
   [[ $mode =~ ^(auto|on|off|wheels)$ ]] || bad_usage "OCTAVO_CUDA is '$OCTAVO_CUDA'; use auto, on, off or wheels"
-  cards=$(card_targets)
-  cuda_targets=${OCTAVO_CUDA_TARGETS:-${cards:-$1}}
+  gpus=$(gpu_targets)
+  cuda_targets=${OCTAVO_CUDA_TARGETS:-${gpus:-$1}}
   nvcc=
   [[ $mode != off ]] || return 0
-  if [[ $mode == auto && -z $cards ]] && have nvidia-smi; then
-    warn "nvidia-smi shows no card of compute capability 8.0 or more"
+  if [[ $mode == auto && -z $gpus ]] && have nvidia-smi; then
+    warn "nvidia-smi shows no GPU of compute capability 8.0 or more"
   fi
   [[ $mode != auto || -n $cuda_targets ]] || return 0
   cuda_targets=${cuda_targets:-90a}
 
   [[ $mode == wheels ]] || nvcc=$(find_nvcc "$cuda_targets")
-  [[ -z $nvcc && ($mode != auto || -n $cards) ]] || return 0
+  [[ -z $nvcc && ($mode != auto || -n $gpus) ]] || return 0
   if driver_runs "$wheel_cuda"; then
     nvcc=$PWD/$wheel_toolkit/bin/nvcc
     return

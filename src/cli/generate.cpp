@@ -31,17 +31,18 @@ struct GenerateFlags {
     flags.section("Decoding");
     flags.real("temperature", decoding.temperature, {0, kHighestTemperature},
                "0 is greedy; by default the model's, or else 0.7");
-    flags.integer("top-k", decoding.top_k, {0, INT32_MAX}, "Draw among this many likeliest tokens; 0 for all");
-    flags.real("top-p", decoding.top_p, {0, 1}, "Draw among the likeliest tokens that hold this much probability");
-    flags.real("min-p", decoding.min_p, {0, 1}, "Draw among the tokens that are at least this likely beside the best");
+    flags.integer("top-k", decoding.top_k, {0, INT32_MAX}, "Sample among this many likeliest tokens; 0 for all");
+    flags.real("top-p", decoding.top_p, {0, 1}, "Sample among the likeliest tokens that hold this much probability");
+    flags.real("min-p", decoding.min_p, {0, 1},
+               "Sample among the tokens that are at least this likely beside the best");
     flags.real("repetition-penalty", decoding.repetition_penalty, {1 / kMostPenalty, kMostPenalty},
                "Above 1, weakens the tokens of the prompt and the output");
     flags.real("presence-penalty", decoding.presence_penalty, {-kMostPenalty, kMostPenalty},
                "Off the logit of each token in the output");
     flags.real("frequency-penalty", decoding.frequency_penalty, {-kMostPenalty, kMostPenalty},
                "The same, for each time that it is there");
-    flags.integer("seed", seed, kSeeds, "Of the draws");
-    flags.integer("beams", wanted.beams, {1, kMostBeams}, "Search with this many beams, in place of drawing");
+    flags.integer("seed", seed, kSeeds, "Of the sampling");
+    flags.integer("beams", wanted.beams, {1, kMostBeams}, "Search with this many beams, in place of sampling");
     flags.real("length-penalty", decoding.length_penalty, {-kMostLengthPenalty, kMostLengthPenalty},
                "Higher values favour longer beams");
   }
@@ -68,7 +69,7 @@ struct GenerateFlags {
 
 /// The context that holds the request, or as much of it as the model can. A length that nobody asked for gives way.
 int64_t context_for(const Request& request, bool is_length_asked_for, const ModelConfig& config) {
-  const int64_t most = config.context + 1;  // the last token drawn is never read
+  const int64_t most = config.context + 1;  // the last token sampled is never read
   const int64_t wanted = std::ssize(request.prompt) + request.max_tokens;
   const bool gives_way = !is_length_asked_for && std::ssize(request.prompt) < most;
   if (wanted <= most || gives_way || config.learned_positions) return std::min(wanted, most);

@@ -80,7 +80,7 @@ std::optional<int> status_if_ended(pid_t child) {
   return {};
 }
 
-/// A failing mpirun may not wait for the ranks that it kills. Until they end, they hold their cards and the run's lock.
+/// A failing mpirun may not wait for the ranks that it kills. Until they end, they hold their GPUs and the run's lock.
 void await_orphans() {
   const Clock::time_point deadline = Clock::now() + std::chrono::seconds(10);
   while (waitpid(-1, nullptr, WNOHANG) >= 0 && Clock::now() < deadline)

@@ -37,7 +37,7 @@ void add_rollout_flags(Flags& flags, RolloutSettings& settings) {
     return name.empty() ? Value() : Value(is_file ? std::filesystem::absolute(name).string() : name);
   };
   flags.real("reward-timeout", settings.reward.timeout, {0.01, 1e6}, "Seconds that the program may take to answer");
-  flags.integer("samples", settings.samples, {2, 1024}, "Answers to draw for each prompt");
+  flags.integer("samples", settings.samples, {2, 1024}, "Answers to sample for each prompt");
   flags.integer("max-tokens", settings.max_tokens, kSizes, "The most tokens in one");
 }
 

@@ -16,19 +16,19 @@ constexpr std::string_view kClusterFlags = " gpus-per-node gpu-memory gpu-tflops
 
 void add_cluster_flags(Flags& flags, Cluster& cluster) {
   flags.section("Cluster; by default H100s, with NVLink and 400 Gb/s of network each");
-  flags.integer("gpus-per-node", cluster.cards_on_machine, {1, kMostRanks}, "Cards in one machine");
-  flags.real("gpu-memory", cluster.card.gibibytes, {1e-3, 1e6}, "A card's memory, in GiB");
-  flags.real("gpu-tflops", cluster.card.teraflops, {1e-3, 1e6}, "Its dense BF16 peak, in TFLOP/s");
-  flags.real("gpu-bandwidth", cluster.card.terabytes, {1e-3, 1e6}, "Its memory's speed, in TB/s");
-  flags.real("link", cluster.link, {1e-3, 1e6}, "What it can send to its machine's other cards, in GB/s");
+  flags.integer("gpus-per-node", cluster.gpus_per_node, {1, kMostRanks}, "GPUs in one machine");
+  flags.real("gpu-memory", cluster.gpu.gibibytes, {1e-3, 1e6}, "A GPU's memory, in GiB");
+  flags.real("gpu-tflops", cluster.gpu.teraflops, {1e-3, 1e6}, "Its dense BF16 peak, in TFLOP/s");
+  flags.real("gpu-bandwidth", cluster.gpu.terabytes, {1e-3, 1e6}, "Its memory's speed, in TB/s");
+  flags.real("link", cluster.link, {1e-3, 1e6}, "What it can send to its machine's other GPUs, in GB/s");
   flags.real("network", cluster.network, {1e-3, 1e6}, "What it can send to other machines, in GB/s");
 }
 
 std::string command_for(const Forecast& layout, const Flags& flags, const Cluster& cluster) {
-  const bool is_local = cluster.cards <= cluster.cards_on_machine;
-  std::string line = is_local ? "octavo train" : fmt::format("mpirun -n {} octavo train", cluster.cards);
+  const bool is_local = cluster.gpus <= cluster.gpus_per_node;
+  std::string line = is_local ? "octavo train" : fmt::format("mpirun -n {} octavo train", cluster.gpus);
   const StepSettings& step = layout.step;
-  if (is_local && cluster.cards > 1) line += fmt::format(" --gpus {}", cluster.cards);
+  if (is_local && cluster.gpus > 1) line += fmt::format(" --gpus {}", cluster.gpus);
   if (layout.shape.tensor > 1) line += fmt::format(" --tensor-parallel {}", layout.shape.tensor);
   if (layout.shape.shards(Zero::optimizer)) line += fmt::format(" --zero {}", static_cast<int>(layout.shape.zero));
   line += fmt::format(" --seq {} --batch {} --global-batch {}", step.sequence.value(), step.batch.value(),
@@ -76,7 +76,7 @@ nlohmann::ordered_json to_json(const Forecast& layout, const std::string& comman
 std::string to_text(const Forecast& layout, const std::string& command) {
   std::string text = layout.shape.describe();
   if (std::isfinite(layout.step_seconds)) {
-    text += fmt::format(": predicted {} tokens/s; {:.1f} ms a step, {:.0f}% of it waiting for other cards",
+    text += fmt::format(": predicted {} tokens/s; {:.1f} ms a step, {:.0f}% of it waiting for other GPUs",
                         format_count(std::llround(layout.tokens_per_second())), layout.step_seconds * 1e3,
                         100 * layout.waiting_seconds / layout.step_seconds);
   }
@@ -97,25 +97,25 @@ int plan_command(Arguments arguments) {
       .placeholder = "M";
   add_cluster_flags(flags, request.cluster);
   add_step_flags(flags, request.step);
-  flags.explain("gpus", "The cards to plan for, on all machines together");
+  flags.explain("gpus", "The GPUs to plan for, on all machines together");
   if (!flags.parse(arguments)) return 0;
   flags.require("model");
   const LayoutSettings asked = std::exchange(request.step.layout, {});
-  request.cluster.cards = asked.ranks.value_or(1);
+  request.cluster.gpus = asked.ranks.value_or(1);
   if (flags.given("tensor-parallel")) request.tensor = asked.tensor;
   if (flags.given("zero")) request.zero = asked.zero;
 
   const auto [config, layouts] = forecast_layouts(request);
   const int64_t parameters = ParameterLayout(config).count();
-  nlohmann::ordered_json result{{"parameters", parameters}, {"gpus", request.cluster.cards}};
-  std::string text = fmt::format("{}; {}, on {}. Memory and traffic are each card's.\n\n", config.describe(),
-                                 format_count(parameters, "parameter"), format_count(request.cluster.cards, "card"));
+  nlohmann::ordered_json result{{"parameters", parameters}, {"gpus", request.cluster.gpus}};
+  std::string text = fmt::format("{}; {}, on {}. Memory and traffic are each GPU's.\n\n", config.describe(),
+                                 format_count(parameters, "parameter"), format_count(request.cluster.gpus, "GPU"));
   for (const Forecast& layout : layouts) {
     const std::string command = command_for(layout, flags, request.cluster);
     result["layouts"].push_back(to_json(layout, command));
     text += to_text(layout, command);
   }
-  text += "Add --data and --out to a command. Speeds are predictions: none on more than one card has been measured.\n";
+  text += "Add --data and --out to a command. Speeds are predictions: none on more than one GPU has been measured.\n";
   flags.json() ? print_json(result) : print(text);
   return 0;
 }

@@ -69,9 +69,9 @@ Measured measure_loss(const Examinee& model, const EvaluationJob& job) {
   return mean_in_parts(losses);
 }
 
-Measured measure_choices(const Examinee& model, const Exam& exam) {
+Measured measure_choices(const Examinee& model, const EvalSuite& suite) {
   std::vector<Question> endings;
-  for (const ScoredChoices& question : exam.choices)
+  for (const ScoredChoices& question : suite.choices)
     endings.insert(endings.end(), question.endings.begin(), question.endings.end());
   const Packed packed(endings);
   const LoadedPass loaded = model.load(packed.shape);
@@ -80,7 +80,7 @@ Measured measure_choices(const Examinee& model, const Exam& exam) {
     std::ranges::copy(loaded.pass.log_probabilities(loaded.context, batch), std::back_inserter(values));
   std::vector<double> right;
   auto next = values.begin();
-  for (const ScoredChoices& question : exam.choices) {
+  for (const ScoredChoices& question : suite.choices) {
     std::vector<double> sums;
     for (const Question& ending : question.endings) {
       sums.push_back(std::accumulate(next, next + std::ssize(ending.answer), 0.0));
@@ -98,12 +98,12 @@ void to_log_probabilities(std::span<float> logits) {
   for (float& logit : logits) logit -= highest + static_cast<float>(std::log(total));
 }
 
-Distributions distributions_of(const Examinee& model, const Exam& exam) {
+Distributions distributions_of(const Examinee& model, const EvalSuite& suite) {
   const int64_t vocabulary = model.folder.config().vocabulary;
   const int64_t most = std::min(kMostPlaces, kMostLogProbabilities / vocabulary);
   std::vector<Question> questions;
   int64_t places = 0;
-  for (Question question : exam.questions) {
+  for (Question question : suite.questions) {
     question.answer.resize(std::min<size_t>(question.answer.size(), 64));  // so that many documents have a say
     places += std::ssize(question.answer.empty() ? question.prompt : question.answer);
     questions.push_back(std::move(question));
@@ -129,11 +129,11 @@ std::vector<size_t> places_to_show(size_t count) {
   return places;
 }
 
-void translate(const Examinee& model, const Exam& exam, Answers& answers) {
-  const std::span rows(exam.translations);
+void translate(const Examinee& model, const EvalSuite& suite, Answers& answers) {
+  const std::span rows(suite.translations);
   const QualityOptions options{.scoring = {.resamples = 0}, .timed = true};
   const TranslationQuality quality =
-      measure_translations(model.backend, model.folder, model.numerics, exam.job.value(), rows, options, model.mesh);
+      measure_translations(model.backend, model.folder, model.numerics, suite.job.value(), rows, options, model.mesh);
   if (!model.mesh.all.ranks().leads()) return;
   for (const auto& [name, metric] : {std::pair{"bleu", &Scores::bleu}, {"chrf", &Scores::chrf}}) {
     answers.scores[name] = measure_in_parts(std::ssize(rows), [&, member = metric](int64_t first, int64_t count) {
@@ -147,20 +147,20 @@ void translate(const Examinee& model, const Exam& exam, Answers& answers) {
   answers.tokens_per_second = quality.tokens_per_second;
 }
 
-void generate(const Examinee& model, const Exam& exam, Answers& answers) {
+void generate(const Examinee& model, const EvalSuite& suite, Answers& answers) {
   std::vector<const Question*> asked;
   std::vector<Request> requests;
   int64_t context = 2;
-  for (const Question& question : exam.questions) {
+  for (const Question& question : suite.questions) {
     if (question.references.empty() && asked.size() >= kShown) continue;
     // An answer that is much longer than the right ones cannot be right.
     int64_t length = question.references.empty() ? kUnscoredTokens : 0;
     for (const std::string& text : question.references)
-      length = std::max(length, 2 * std::ssize(exam.tokenizer.encode_plain(text)) + 8);
+      length = std::max(length, 2 * std::ssize(suite.tokenizer.encode_plain(text)) + 8);
     length = std::min(length, model.folder.config().context - std::ssize(question.prompt));
     if (length < 1) continue;
     asked.push_back(&question);
-    requests.push_back({question.prompt, length, exam.end_tokens});
+    requests.push_back({question.prompt, length, suite.end_tokens});
     context = std::max(context, std::ssize(question.prompt) + length);
   }
   const auto new_engine = [&] {
@@ -179,14 +179,14 @@ void generate(const Examinee& model, const Exam& exam, Answers& answers) {
     std::vector<int32_t> ids(updates[i].tokens.size());
     std::ranges::transform(updates[i].tokens, ids.begin(), &Token::id);
     tokens += static_cast<double>(ids.size());
-    const std::string text = exam.text_of(ids);
+    const std::string text = suite.text_of(ids);
     const auto& [prompt, answer, references] = *asked[i];
     const auto matches = [&](const std::string& reference) { return trim(reference) == trim(text); };
     if (!references.empty()) right.push_back(std::ranges::any_of(references, matches) ? 100 : 0);
     if (!std::ranges::binary_search(shown, i)) continue;
     const auto start = std::span(answer).first(std::min<size_t>(answer.size(), kUnscoredTokens));
-    answers.outputs.push_back({replace_invalid_utf8(exam.tokenizer.decode(prompt)),
-                               references.empty() ? exam.text_of(start) : references.front(), text});
+    answers.outputs.push_back({replace_invalid_utf8(suite.tokenizer.decode(prompt)),
+                               references.empty() ? suite.text_of(start) : references.front(), text});
   }
   if (!right.empty()) answers.scores["exact_match"] = mean_in_parts(right);
   answers.tokens_per_second = tokens / seconds;
@@ -209,13 +209,13 @@ Agreement agreement_of(const Distributions& first, const Distributions& second) 
   return {sum.same_choice / places, sum.divergence / places};
 }
 
-Answers take_exam(const Examinee& model, const Exam& exam, bool with_loss) {
+Answers take_exam(const Examinee& model, const EvalSuite& suite, bool with_loss) {
   Answers answers;
-  if (with_loss && exam.job) answers.scores["loss"] = measure_loss(model, *exam.job);
-  if (!exam.choices.empty()) answers.scores["choice_accuracy"] = measure_choices(model, exam);
-  if (exam.questions.empty()) return answers;
-  answers.distributions = distributions_of(model, exam);
-  (exam.translations.empty() ? generate : translate)(model, exam, answers);
+  if (with_loss && suite.job) answers.scores["loss"] = measure_loss(model, *suite.job);
+  if (!suite.choices.empty()) answers.scores["choice_accuracy"] = measure_choices(model, suite);
+  if (suite.questions.empty()) return answers;
+  answers.distributions = distributions_of(model, suite);
+  (suite.translations.empty() ? generate : translate)(model, suite, answers);
   return answers;
 }
 

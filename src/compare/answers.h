@@ -53,6 +53,6 @@ struct Examinee {
 };
 
 /// Loads the model, twice or more.
-Answers take_exam(const Examinee& model, const Exam& exam, bool with_loss);
+Answers take_exam(const Examinee& model, const EvalSuite& suite, bool with_loss);
 
 }  // namespace octavo

@@ -30,9 +30,9 @@ void Comparison::measure(Backend& backend, const ExamSettings& settings, const M
   device = backend.info();
   const ModelFolder first = open_model(baseline.entries.front().model);
   blocks = first.config().layers;
-  const Exam exam = mesh.all.ranks().made_by_leader_first([&] { return Exam(first, settings); });
-  if (!loss_is_logged && !exam.job && has_runs()) loss_is_logged = true;
-  if (!exam.is_held_out && has_runs()) {
+  const EvalSuite suite = mesh.all.ranks().made_by_leader_first([&] { return EvalSuite(first, settings); });
+  if (!loss_is_logged && !suite.job && has_runs()) loss_is_logged = true;
+  if (!suite.is_held_out && has_runs()) {
     notes.emplace_back(
         "There is no validation data, so the loss is that of the last tenth of training, and the outputs are on "
         "training "
@@ -49,7 +49,7 @@ void Comparison::measure(Backend& backend, const ExamSettings& settings, const M
           first.path().string(), folder.path().string());
     }
     entry.answers =
-        take_exam({backend, folder, serving_numerics(entry.precision, device), mesh}, exam, !loss_is_logged);
+        take_exam({backend, folder, serving_numerics(entry.precision, device), mesh}, suite, !loss_is_logged);
     if (loss_is_logged && entry.run) add_logged_score(*entry.run, entry.answers);
   };
   Distributions earlier;

@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kTextPrompt = 24;
 
 /// A document's last answer, and all before it. Plain text is all answer, so its start is taken for a prompt.
-Question question_of(const MarkedIds& document, bool is_scored, const Exam& exam) {
+Question question_of(const MarkedIds& document, bool is_scored, const EvalSuite& suite) {
   const std::vector<int32_t>& ids = document.ids;
   int64_t end = std::ssize(ids);
   while (end > 2 && !document.is_answer[end - 1]) --end;
@@ -22,13 +22,13 @@ Question question_of(const MarkedIds& document, bool is_scored, const Exam& exam
   const bool is_text = start == 1;
   if (is_text) start = std::clamp<int64_t>(end / 2, 1, kTextPrompt);
   Question question{{ids.begin(), ids.begin() + start}, {ids.begin() + start, ids.begin() + end}};
-  if (is_scored && !is_text) question.references = {exam.text_of(question.answer)};
+  if (is_scored && !is_text) question.references = {suite.text_of(question.answer)};
   return question;
 }
 
-void take_examples(Exam& exam, const EvaluationJob& job, int64_t most) {
+void take_examples(EvalSuite& suite, const EvaluationJob& job, int64_t most) {
   const RowLoader& loader = job.data.loader;
-  for (int64_t row = 0; row < loader.sizes().rows && std::ssize(exam.questions) < most; ++row) {
+  for (int64_t row = 0; row < loader.sizes().rows && std::ssize(suite.questions) < most; ++row) {
     const Batch batch = loader.in_order(row, 1);
     int64_t first = 0;
     for (const int32_t length : batch.lengths) {
@@ -38,27 +38,28 @@ void take_examples(Exam& exam, const EvaluationJob& job, int64_t most) {
         document.is_answer.push_back(batch.weights[place] > 0);
       }
       first += length;
-      if (std::ssize(exam.questions) < most) exam.questions.push_back(question_of(document, exam.is_held_out, exam));
+      if (std::ssize(suite.questions) < most)
+        suite.questions.push_back(question_of(document, suite.is_held_out, suite));
     }
   }
 }
 
 /// Returns false for translations, which are better asked as examples.
-bool take_items(Exam& exam, const ModelFolder& folder, std::vector<Input> inputs, const ExamSettings& settings) {
+bool take_items(EvalSuite& suite, const ModelFolder& folder, std::vector<Input> inputs, const ExamSettings& settings) {
   const Translation translation =
-      choose_translation(settings.data, folder.config().translation, has_own_chat_template(exam.tokenizer));
+      choose_translation(settings.data, folder.config().translation, has_own_chat_template(suite.tokenizer));
   for (Input& input : inputs) assume_trained_languages(input, translation);
   Items items =
-      Items::read(inputs, ExampleEncoder(exam.tokenizer, translation), folder.config().usual_length(2048) - 1);
+      Items::read(inputs, ExampleEncoder(suite.tokenizer, translation), folder.config().usual_length(2048) - 1);
   if (std::ranges::all_of(items.all, [](const Item& item) { return item.task.pair.has_value(); })) return false;
   if (settings.data.valid_split) items = items.hold_out(*settings.data.valid_split);
   items.all.resize(std::min<size_t>(items.all.size(), settings.most_examples));
   for (const Item& item : items.all) {
     if (item.documents.size() > 1) {
-      exam.questions.push_back(question_of(item.documents.front(), false, exam));
+      suite.questions.push_back(question_of(item.documents.front(), false, suite));
     } else {
-      exam.questions.push_back(
-          {item.prompt(), {}, exam.is_held_out ? item.task.references : std::vector<std::string>()});
+      suite.questions.push_back(
+          {item.prompt(), {}, suite.is_held_out ? item.task.references : std::vector<std::string>()});
     }
   }
   return true;
@@ -91,7 +92,7 @@ ScoredChoices encode(const ChoiceQuestion& question, const Tokenizer& tokenizer,
 
 }  // namespace
 
-Exam::Exam(const ModelFolder& folder, const ExamSettings& settings)
+EvalSuite::EvalSuite(const ModelFolder& folder, const ExamSettings& settings)
     : tokenizer(with_chat_template(folder.tokenizer(), settings.data.chat_template).with_chat_day(today())),
       end_tokens(folder.config().end_tokens),
       is_held_out(!settings.data.valid.empty() || settings.data.valid_split) {
@@ -116,7 +117,7 @@ Exam::Exam(const ModelFolder& folder, const ExamSettings& settings)
   for (Question& question : questions) question.references.clear();
 }
 
-std::string Exam::text_of(std::span<const int32_t> ids) const {
+std::string EvalSuite::text_of(std::span<const int32_t> ids) const {
   const auto end = std::ranges::find_first_of(ids, end_tokens);
   return replace_invalid_utf8(tokenizer.decode({ids.begin(), end}));
 }

@@ -25,8 +25,8 @@ struct ScoredChoices {
   size_t answer = 0;
 };
 
-struct Exam {
-  Exam(const ModelFolder& folder, const ExamSettings& settings);
+struct EvalSuite {
+  EvalSuite(const ModelFolder& folder, const ExamSettings& settings);
 
   Tokenizer tokenizer;
   std::vector<int32_t> end_tokens;

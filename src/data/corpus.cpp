@@ -75,16 +75,16 @@ bool is_compressed(const CorpusFile& file) { return without_compression(file.pat
 
 /// For files that can be read only from their start.
 std::vector<std::string> sample_in_one_pass(const Corpus& corpus, int64_t max_bytes) {
-  Lottery lottery(max_bytes);
+  ReservoirSampler sampler(max_bytes);
   for (const CorpusFile& file : corpus.files()) {
     TextReader reader(file.path, 0, corpus.encoding());
     bool inside = false;
     for (std::string block; reader.read(block); block.clear()) {
-      lottery.offer(std::string(trim_passage(block, std::exchange(inside, true), kPassageBytes)));
+      sampler.offer(std::string(trim_passage(block, std::exchange(inside, true), kPassageBytes)));
     }
   }
   std::vector<std::string> texts;
-  lottery.finish(texts);
+  sampler.finish(texts);
   return texts;
 }
 

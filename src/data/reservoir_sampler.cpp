@@ -5,7 +5,7 @@
 
 namespace octavo {
 
-void Lottery::offer(std::string text) {
+void ReservoirSampler::offer(std::string text) {
   const uint64_t lot = random_bits(0, offered_++);
   if (lot > bar_) return;
   text.resize(character_start(text, max_bytes_ / 2));
@@ -18,7 +18,7 @@ void Lottery::offer(std::string text) {
   }
 }
 
-void Lottery::finish(std::vector<std::string>& texts) {
+void ReservoirSampler::finish(std::vector<std::string>& texts) {
   for (Kept& one : kept_) texts.push_back(std::move(one.text));
 }
 

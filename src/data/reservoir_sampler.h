@@ -8,9 +8,9 @@ namespace octavo {
 
 /// An even sample of a stream of texts whose length is not known. Each draws a lot, and those below a bar are kept.
 /// The bar sinks whenever they are too many. The same stream always gives the same sample.
-class Lottery {
+class ReservoirSampler {
  public:
-  explicit Lottery(int64_t max_bytes) : max_bytes_(max_bytes) {}
+  explicit ReservoirSampler(int64_t max_bytes) : max_bytes_(max_bytes) {}
 
   void offer(std::string text);
   /// Moves those that are kept to the end of `texts`.

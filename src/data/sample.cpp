@@ -42,11 +42,11 @@ std::vector<std::string> sample_text(std::span<const Input> inputs, const Transl
   for (const Input& input : inputs) {
     const auto room = static_cast<int64_t>(part_of(input) / whole * static_cast<double>(max_bytes));
     if (input.has_examples()) {
-      Lottery lottery(room);
+      ReservoirSampler sampler(room);
       read_rows(input, [&](const DataRow& row, const RowReader& /*reader*/) {
-        lottery.offer(std::visit(TextOf{translation}, row));
+        sampler.offer(std::visit(TextOf{translation}, row));
       });
-      lottery.finish(texts);
+      sampler.finish(texts);
     } else {
       std::ranges::move(input.corpus().sample(room), std::back_inserter(texts));
     }

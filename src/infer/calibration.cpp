@@ -68,7 +68,7 @@ std::vector<int32_t> calibration_tokens(const std::optional<Tokenizer>& tokenize
 }
 
 void calibrate(Backend& backend, const ModelConfig& config, std::span<const int32_t> tokens, Runner& runner,
-               const Cache& exact, const Cache& fp8) {
+               const KvCache& exact, const KvCache& fp8) {
   read_tokens(runner, tokens);
   const Heads& heads = config.heads;
   for (int64_t layer = 0; layer < config.layers; ++layer) {

@@ -16,6 +16,6 @@ std::vector<int32_t> calibration_tokens(const std::optional<Tokenizer>& tokenize
 /// Sets the centre and the scale of each column of an FP8 cache from what the model makes of `tokens`. `runner` must
 /// write to `exact`, an unquantized cache with room for them.
 void calibrate(Backend& backend, const ModelConfig& config, std::span<const int32_t> tokens, Runner& runner,
-               const Cache& exact, const Cache& fp8);
+               const KvCache& exact, const KvCache& fp8);
 
 }  // namespace octavo

@@ -6,10 +6,10 @@ namespace {
 int32_t within(int32_t id, int64_t vocabulary) { return id < vocabulary ? id : 0; }
 
 /// Makes the pass choose a span's next proposal after its own last token.
-void add_draw(StepPlan& pass, const StepPlan& plan, const Span& span, int32_t index) {
-  Draw& draw = pass.draws.emplace_back(plan.draws[span.first_draw + index]);
-  draw.alternatives = 0;
-  pass.draw_tokens.push_back(static_cast<int32_t>(pass.tokens.size()) - 1);
+void add_sample(StepPlan& pass, const StepPlan& plan, const Span& span, int32_t index) {
+  SampleParams& sample = pass.samples.emplace_back(plan.samples[span.first_sample + index]);
+  sample.alternatives = 0;
+  pass.sample_tokens.push_back(static_cast<int32_t>(pass.tokens.size()) - 1);
 }
 
 /// Reads all the tokens that are known.
@@ -22,7 +22,7 @@ StepPlan first_pass(const StepPlan& plan, int64_t vocabulary) {
         {static_cast<int32_t>(pass.tokens.size()), behind + known, span.position - behind, span.table});
     if (behind > 0) pass.tokens.push_back(within(span.unread, vocabulary));
     for (int32_t i = 0; i < known; ++i) pass.tokens.push_back(within(plan.tokens[span.first + i], vocabulary));
-    if (span.proposals > 0) add_draw(pass, plan, span, 0);
+    if (span.proposals > 0) add_sample(pass, plan, span, 0);
   }
   return pass;
 }
@@ -30,14 +30,14 @@ StepPlan first_pass(const StepPlan& plan, int64_t vocabulary) {
 /// Reads what the pass before it chose.
 StepPlan later_pass(const StepPlan& plan, int32_t index) {
   StepPlan pass;
-  int32_t earlier_draws = 0;
+  int32_t earlier_samples = 0;
   for (const Span& span : plan.spans) {
     if (span.proposals > index) {
       pass.spans.push_back({static_cast<int32_t>(pass.tokens.size()), 1, span.position + index, span.table});
-      pass.tokens.push_back(~earlier_draws);
-      add_draw(pass, plan, span, index);
+      pass.tokens.push_back(~earlier_samples);
+      add_sample(pass, plan, span, index);
     }
-    if (span.proposals >= index) ++earlier_draws;
+    if (span.proposals >= index) ++earlier_samples;
   }
   if (!pass.empty()) pass.page_lists = plan.page_lists;
   return pass;

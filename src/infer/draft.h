@@ -1,10 +1,10 @@
 #pragma once
 
-// Speculative decoding. A small model guesses a sequence's next tokens, and the large one reads them all in one step.
+// Speculative decoding. A small model drafts a sequence's next tokens, and the large one reads them all in one step.
 //
-// The large model still makes every draw, with the noise that the seed gives that place, and a guess counts only if it
-// equals the draw. So the output is the one that it gives alone. The draft draws with the same noise, which makes the
-// two agree about as often as their distributions allow.
+// The large model still makes every sample, with the noise that the seed gives that place, and a draft token counts
+// only if it equals the sample. So the output is the one that it gives alone. The draft samples with the same noise,
+// which makes the two agree about as often as their distributions allow.
 
 #include "infer/runner.h"
 

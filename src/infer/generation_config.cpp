@@ -109,7 +109,7 @@ GenerationConfig::GenerationConfig(const ModelFolder& folder) {
 }
 
 void GenerationConfig::apply(const DecodingOptions& asked, double usual_temperature, Request& request) const {
-  // A search draws nothing and takes no penalties, so a model's settings for those must not get it refused.
+  // A search samples nothing and takes no penalties, so a model's settings for those must not get it refused.
   const DecodingOptions model =
       request.beams > 1 ? DecodingOptions{.temperature = 0, .length_penalty = own_.length_penalty} : own_;
   const auto choose = [&](auto field, auto usual) { return (asked.*field).value_or((model.*field).value_or(usual)); };

@@ -9,7 +9,7 @@ Tensor place_dense(Arena& arena, DType dtype, int64_t rows, int64_t cols) {
 
 }  // namespace
 
-Cache::Cache(Arena& arena, const ModelConfig& config, DType dtype, int64_t page_count)
+KvCache::KvCache(Arena& arena, const ModelConfig& config, DType dtype, int64_t page_count)
     : pages(place_dense(arena, dtype, config.layers * page_count, PagedCache::page_elements(config.heads))),
       contents(place_dense(arena, DType::i32, page_count, kPageSize)) {
   const int64_t cols = 2 * config.heads.key_cols();
@@ -19,7 +19,7 @@ Cache::Cache(Arena& arena, const ModelConfig& config, DType dtype, int64_t page_
   }
 }
 
-int64_t Cache::page_bytes(const ModelConfig& config, DType dtype) {
+int64_t KvCache::page_bytes(const ModelConfig& config, DType dtype) {
   return config.layers * PagedCache::page_elements(config.heads) * size_of(dtype) + kPageSize * size_of(DType::i32);
 }
 

@@ -7,8 +7,8 @@
 namespace octavo {
 
 /// Every layer's pages.
-struct Cache {
-  Cache(Arena& arena, const ModelConfig& config, DType dtype, int64_t page_count);
+struct KvCache {
+  KvCache(Arena& arena, const ModelConfig& config, DType dtype, int64_t page_count);
 
   static int64_t page_bytes(const ModelConfig& config, DType dtype);
 

@@ -25,10 +25,11 @@ ModelSource::ModelSource(const ModelConfig& shape, const Numerics& asked) : conf
   numerics.by_rows = numerics.recipe.kind != RecipeKind::block;
 }
 
-ModelSource::ModelSource(const ModelFolder& from, const Numerics& asked, const DeviceInfo& device, Mesh splitters)
+ModelSource::ModelSource(const ModelFolder& from, const Numerics& asked, const DeviceInfo& device,
+                         Mesh sequence_parallel)
     : ModelSource(from.config(), suit_to_checkpoint(asked, from.open_weights(), device)) {
   folder = from;
-  mesh = std::move(splitters);
+  mesh = std::move(sequence_parallel);
 }
 
 ModelSource::ModelSource(const LiveModel& from, const Numerics& asked, const DeviceInfo& device)
@@ -107,7 +108,7 @@ void PlacedModel::calibrate_cache(std::span<const int32_t> tokens) const {
   const Arena::Scope scope(scratch);
   const int64_t length = calibration_length(model_.config());
   const int64_t pages = pages_for(length);
-  const Cache exact(scratch, cached_, model_.numerics().activations, pages);
+  const KvCache exact(scratch, cached_, model_.numerics().activations, pages);
   Runner reader(backend_, model_, exact, {length, 1, pages}, scratch);
   scratch.dry() ? reader.plan() : calibrate(backend_, cached_, tokens, reader, exact, cache_);
 }

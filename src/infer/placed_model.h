@@ -8,7 +8,7 @@ namespace octavo {
 /// A model for an engine to run. Without a folder or a live model its weights are random.
 struct ModelSource {
   ModelSource(const ModelConfig& shape, const Numerics& asked);
-  ModelSource(const ModelFolder& from, const Numerics& asked, const DeviceInfo& device, Mesh splitters = {});
+  ModelSource(const ModelFolder& from, const Numerics& asked, const DeviceInfo& device, Mesh sequence_parallel = {});
 
   ModelSource(const LiveModel& from, const Numerics& asked, const DeviceInfo& device);
 
@@ -46,7 +46,7 @@ class PlacedModel {
   Mesh mesh_;
   ModelConfig cached_;
   Model model_;
-  Cache cache_;
+  KvCache cache_;
   std::vector<int32_t> suppressed_;
   int32_t* placed_suppressed_;
   Runner runner_;

@@ -53,9 +53,9 @@ void work_for_leader(Replica& replica, int64_t index, const Ranks& mail) {
   }
 }
 
-class Fleet final : public RequestRunner {
+class ReplicaPool final : public RequestRunner {
  public:
-  Fleet(const Engine& engine, Replica& own, const MeshShape& shape, const Ranks& mail)
+  ReplicaPool(const Engine& engine, Replica& own, const MeshShape& shape, const Ranks& mail)
       : engine_(engine), own_(own), shape_(shape), mail_(mail), accounts_(shape.data, {.load = engine.load()}) {}
 
   const RequestLimits& limits() const override { return engine_.limits(); }
@@ -171,7 +171,7 @@ void pool_engines(Engine& engine, const Mesh& mesh, const std::function<void(Req
   const Ranks mail = mesh.all.ranks().split(0);
   Replica replica(engine, mesh.tensor.ranks());
   if (mail.leads()) {
-    Fleet fleet(engine, replica, mesh.shape, mail);
+    ReplicaPool fleet(engine, replica, mesh.shape, mail);
     use(fleet);
     fleet.dismiss();
   } else if (mesh.tensor.ranks().leads()) {

@@ -18,17 +18,17 @@ Tensor bytes_at(const void* data, int64_t count) {
   return Tensor::dense(const_cast<void*>(data), DType::e4m3, 1, count);
 }
 
-/// How many draws have their logits at once.
-int64_t draws_in_chunk(int64_t vocabulary, bool gpu) {
+/// How many samples have their logits at once.
+int64_t samples_in_chunk(int64_t vocabulary, bool gpu) {
   const int64_t most_logits = int64_t{1} << (gpu ? 27 : 23);
   return static_cast<int64_t>(std::bit_floor<uint64_t>(std::max(most_logits / vocabulary, kPadding)));
 }
 
 /// Within this rank's share of a table of so many rows.
 Tensor local_ids(const Context& context, const Tensor& ids, int64_t rows) {
-  if (context.summers == nullptr) return ids;
-  const auto share = static_cast<int32_t>(ceil_div(rows, context.summers->size()));
-  const LocalIds op{ids, static_cast<int32_t>(context.summers->rank() * share), share,
+  if (context.tensor_parallel == nullptr) return ids;
+  const auto share = static_cast<int32_t>(ceil_div(rows, context.tensor_parallel->size()));
+  const LocalIds op{ids, static_cast<int32_t>(context.tensor_parallel->rank() * share), share,
                     context.scratch.vector(DType::i32, ids.cols)};
   context.run(op);
   return op.out;
@@ -36,7 +36,7 @@ Tensor local_ids(const Context& context, const Tensor& ids, int64_t rows) {
 
 }  // namespace
 
-Runner::Runner(Backend& backend, const Model& model, const Cache& cache, const StepLimits& limits, Arena& arena,
+Runner::Runner(Backend& backend, const Model& model, const KvCache& cache, const StepLimits& limits, Arena& arena,
                const int32_t* suppressed)
     : backend_(backend),
       model_(model),
@@ -45,13 +45,13 @@ Runner::Runner(Backend& backend, const Model& model, const Cache& cache, const S
       largest_(StepShape::largest(limits, model.placement().heads(), backend.info().gpu)),
       input_bytes_(bytes_of_input(largest_, limits)),
       input_(arena.bytes(input_bytes_)),
-      chosen_(static_cast<Choice*>(arena.bytes(largest_.draws * (1 + kMostCandidates) * int64_t{sizeof(Choice)}))),
-      alternatives_(chosen_ + largest_.draws),
+      chosen_(static_cast<Choice*>(arena.bytes(largest_.samples * (1 + kMostCandidates) * int64_t{sizeof(Choice)}))),
+      alternatives_(chosen_ + largest_.samples),
       suppressed_(suppressed) {
   if (arena.dry()) return;
   for (Staging& staging : stagings_) {
     staging.memory =
-        backend.allocate_staging(input_bytes_ + largest_.draws * (1 + kMostCandidates) * int64_t{sizeof(Choice)});
+        backend.allocate_staging(input_bytes_ + largest_.samples * (1 + kMostCandidates) * int64_t{sizeof(Choice)});
   }
 }
 
@@ -68,7 +68,7 @@ void Runner::forward(const StepInput& input) const {
   const Context context = model_.context(backend_, Scaling::frozen).with_whole_rows();
   const Arena::Scope scope(context.scratch);
   const Decoder::Activations activations =
-      decoder.plan(context.scratch, context.dtype, input.tokens.cols, {Keep::nothing}, true);
+      decoder.plan(context.scratch, context.dtype, input.tokens.cols, {Recompute::no_backward}, true);
   context.run(PlaceTokens{input.tokens, input.rows.slots, chosen_, cache_.contents});
   decoder.mix(
       context,
@@ -79,13 +79,13 @@ void Runner::forward(const StepInput& input) const {
        .caches = cache_.layers,
        .paged = input.rows},
       activations);
-  const int64_t chunk = draws_in_chunk(vocabulary(), backend_.info().gpu);
-  for (int64_t first = 0; first < input.draw_rows.cols; first += chunk) {
+  const int64_t chunk = samples_in_chunk(vocabulary(), backend_.info().gpu);
+  for (int64_t first = 0; first < input.sample_rows.cols; first += chunk) {
     const Arena::Scope chunk_scope(context.scratch);
     const Tensor logits =
-        context.scratch.matrix(DType::f32, std::min(chunk, input.draw_rows.cols - first), vocabulary());
-    decoder.predict(context, activations, input.draw_rows.slice_cols(first, logits.rows), logits);
-    context.run(Sample{logits, input.draws + first, input.page_lists, cache_.contents, chosen_ + first, alternatives_,
+        context.scratch.matrix(DType::f32, std::min(chunk, input.sample_rows.cols - first), vocabulary());
+    decoder.predict(context, activations, input.sample_rows.slice_cols(first, logits.rows), logits);
+    context.run(Sample{logits, input.samples + first, input.page_lists, cache_.contents, chosen_ + first, alternatives_,
                        suppressed_});
   }
 }
@@ -119,7 +119,7 @@ void Runner::launch(const StepPlan& plan) {
   forward_or_replay(shape, input);
 
   const auto* chosen = reinterpret_cast<Choice*>(static_cast<std::byte*>(staging.memory.get()) + input_bytes_);
-  staging.result = {std::span(chosen, plan.draws.size()), std::span(chosen + plan.draws.size(), plan.alternatives)};
+  staging.result = {std::span(chosen, plan.samples.size()), std::span(chosen + plan.samples.size(), plan.alternatives)};
   const auto download = [&](const Choice* from, std::span<const Choice> to) {
     const auto bytes = static_cast<int64_t>(to.size_bytes());
     if (bytes > 0) backend_.copy(bytes_at(from, bytes), bytes_at(to.data(), bytes));

@@ -13,7 +13,7 @@ namespace octavo {
 class Runner {
  public:
   /// Keeps references to `backend`, `model` and `cache`. `suppressed` is that of Sample.
-  Runner(Backend& backend, const Model& model, const Cache& cache, const StepLimits& limits, Arena& arena,
+  Runner(Backend& backend, const Model& model, const KvCache& cache, const StepLimits& limits, Arena& arena,
          const int32_t* suppressed = nullptr);
 
   /// On dry memory: enters in the plan the scratch space of any step.
@@ -40,7 +40,7 @@ class Runner {
 
   Backend& backend_;
   const Model& model_;
-  const Cache& cache_;
+  const KvCache& cache_;
   StepLimits limits_;
   StepShape largest_;
   int64_t input_bytes_;

@@ -29,8 +29,8 @@ Tensor place_ids(Arena& block, int64_t count) {
 }  // namespace
 
 StepShape StepShape::of(const StepPlan& plan, const Heads& heads, bool rounded) {
-  StepShape shape{std::ssize(plan.tokens), std::ssize(plan.draws)};
-  if (rounded) shape = {rounded_up(shape.rows), rounded_up(shape.draws)};
+  StepShape shape{std::ssize(plan.tokens), std::ssize(plan.samples)};
+  if (rounded) shape = {rounded_up(shape.rows), rounded_up(shape.samples)};
   shape.singles = shape.rows;
   for (const Span& span : plan.spans) {
     if (is_tiled(span)) {
@@ -60,8 +60,8 @@ StepInput::StepInput(Arena& block, const StepShape& shape, int64_t listed_pages,
            .tile_count = shape.tiles,
            .about_singles = shape.about_singles,
            .about_longest = shape.about_longest},
-      draw_rows(place_ids(block, shape.draws)),
-      draws(place<Draw>(block, shape.draws)),
+      sample_rows(place_ids(block, shape.samples)),
+      samples(place<SampleParams>(block, shape.samples)),
       tiles(place<QueryTile>(block, shape.tiles)),
       page_lists(place<int32_t>(block, listed_pages)),
       copies(place<PageCopy>(block, copy_count)) {
@@ -71,7 +71,7 @@ StepInput::StepInput(Arena& block, const StepShape& shape, int64_t listed_pages,
 
 void StepInput::fill(const StepPlan& plan, const Heads& heads) const {
   for (const Tensor& ids : {tokens, rows.positions}) std::fill_n(ids.as<int32_t>(), ids.cols, 0);
-  for (const Tensor& ids : {rows.slots, rows.tables, draw_rows}) std::fill_n(ids.as<int32_t>(), ids.cols, -1);
+  for (const Tensor& ids : {rows.slots, rows.tables, sample_rows}) std::fill_n(ids.as<int32_t>(), ids.cols, -1);
 
   std::vector<int32_t> row_of(plan.tokens.size());
   int32_t next_single = 0;
@@ -95,8 +95,8 @@ void StepInput::fill(const StepPlan& plan, const Heads& heads) const {
   // The longest first, so that the multiprocessors finish together.
   std::sort(tiles, tile, [](const QueryTile& a, const QueryTile& b) { return a.position > b.position; });
 
-  std::fill(std::ranges::copy(plan.draws, draws).out, draws + draw_rows.cols, Draw{});
-  std::ranges::transform(plan.draw_tokens, draw_rows.as<int32_t>(), [&](int32_t token) { return row_of[token]; });
+  std::fill(std::ranges::copy(plan.samples, samples).out, samples + sample_rows.cols, SampleParams{});
+  std::ranges::transform(plan.sample_tokens, sample_rows.as<int32_t>(), [&](int32_t token) { return row_of[token]; });
   std::ranges::copy(plan.page_lists, page_lists);
   std::ranges::copy(plan.copies, copies);
 }

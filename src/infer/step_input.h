@@ -8,13 +8,13 @@ namespace octavo {
 /// The sizes that a step runs at. Steps of one shape and with no tiles can replay one graph.
 struct StepShape {
   int64_t rows = 0;
-  int64_t draws = 0;
+  int64_t samples = 0;
   int64_t singles = 0;
   int64_t tiles = 0;
   int64_t about_singles = 0;
   int64_t about_longest = 0;
 
-  /// With `rounded`, rows and draws are padded to one of few sizes, each of which costs a GPU its own plans.
+  /// With `rounded`, rows and samples are padded to one of few sizes, each of which costs a GPU its own plans.
   static StepShape of(const StepPlan& plan, const Heads& heads, bool rounded);
   /// The largest that a plan within these limits can have, in each respect.
   static StepShape largest(const StepLimits& limits, const Heads& heads, bool rounded);
@@ -32,8 +32,8 @@ struct StepInput {
 
   Tensor tokens;
   PagedRows rows;
-  Tensor draw_rows;  ///< int32; −1 for padding
-  Draw* draws;
+  Tensor sample_rows;  ///< int32; −1 for padding
+  SampleParams* samples;
   QueryTile* tiles;
   int32_t* page_lists;
   PageCopy* copies;

@@ -25,7 +25,7 @@ Model::Model(const ModelOptions& options, Memory& memory)
       layout_(options.config),
       placement_(options.config, mesh().shape, options.lora || !options.training),
       held_(placement_.held(layout_, mesh().tensor.rank())),
-      traffic_(mesh(), memory, options.config.layers),
+      zero_buckets_(mesh(), memory, options.config.layers),
       names_(options.config),
       scales_(memory[Use::cast_weights], options.numerics.recipe,
               options.config.layers * kScalesInLayer + kScalesInLinear) {
@@ -48,8 +48,8 @@ Model::Model(const ModelOptions& options, Memory& memory)
   decoder_.head = {wire_linear("head", config().tied_embeddings ? "embedding" : "head.weight", numerics().fp8_head)};
   decoder_.head.linear.fast_input_grad = decoder_.head.linear.fast_weight_grad = false;
   decoder_.head.linear.factor = static_cast<float>(1 / options.temperature);
-  decoder_.splitters = mesh().shape.tensor;
-  if (mesh().shape.data > 1) decoder_.hooks = &traffic_;
+  decoder_.sequence_parallel = mesh().shape.tensor;
+  if (mesh().shape.data > 1) decoder_.hooks = &zero_buckets_;
 }
 
 Tensor Model::find(const FlatParameters& values, const std::string& name) const {
@@ -65,12 +65,12 @@ Tensor Model::wire_flat(const Tensor& stored) {
 }
 
 Tensor Model::wire_grad(const Parameter& matrix) {
-  return frozen_ ? Tensor{} : traffic_.grad(matrix, grad_of(matrix.name));
+  return frozen_ ? Tensor{} : zero_buckets_.grad(matrix, grad_of(matrix.name));
 }
 
 Embedding Model::wire_embedding(const std::string& name) {
   const Parameter table = split(name);
-  return {placement_.is_sharded(table) ? traffic_.gathered(table, stored(name)) : stored(name), wire_grad(table)};
+  return {placement_.is_sharded(table) ? zero_buckets_.gathered(table, stored(name)) : stored(name), wire_grad(table)};
 }
 
 Tensor Model::wire_plain(const Parameter& weight) {
@@ -80,7 +80,7 @@ Tensor Model::wire_plain(const Parameter& weight) {
         {held, {{.plain = memory_[Use::cast_weights].matrix(numerics().activations, held.rows, held.cols)}}});
     held = casts_.back().second.out.plain;
   }
-  return placement_.is_sharded(weight) ? traffic_.gathered(weight, held) : held;
+  return placement_.is_sharded(weight) ? zero_buckets_.gathered(weight, held) : held;
 }
 
 Layouts Model::wire_fp8(const std::string& name, const Parameter& weight) {
@@ -91,13 +91,14 @@ Layouts Model::wire_fp8(const std::string& name, const Parameter& weight) {
                               .by_rows = numerics().by_rows,
                               .parts = parts,
                               .for_backward = options_.training,
-                              .one_layout = options_.one_layout || traffic_.passes_through(weight)};
+                              .one_layout = options_.one_layout || zero_buckets_.passes_through(weight)};
   if (!frozen_) {
     const Quantizer quantizer = wire_quantizer(name + ".weight", DType::e4m3);
     request.scale = quantizer.scale;
     request.label = quantizer.label;
   }
-  if (is_sharded && uses(RecipeKind::block)) return traffic_.cast_when_gathered(weight, stored(weight.name), request);
+  if (is_sharded && uses(RecipeKind::block))
+    return zero_buckets_.cast_when_gathered(weight, stored(weight.name), request);
 
   const Parameter& held = held_.at(weight.name);
   request.rows = held.rows;
@@ -107,8 +108,8 @@ Layouts Model::wire_fp8(const std::string& name, const Parameter& weight) {
           ? frozen_->fp8(held, request, uses(RecipeKind::block))
           : casts_.emplace_back(weights_.of(held), WeightCast::to_fp8(memory_[Use::cast_weights], request)).second.out;
   if (!is_sharded) return out;
-  out.fp8 = traffic_.gathered(weight, out.fp8);
-  if (!request.one_layout) out.fp8_transposed = traffic_.transposed(weight, out.fp8);
+  out.fp8 = zero_buckets_.gathered(weight, out.fp8);
+  if (!request.one_layout) out.fp8_transposed = zero_buckets_.transposed(weight, out.fp8);
   return out;
 }
 

@@ -17,8 +17,8 @@ Layouts residual_space(const Context& context, const Decoder& decoder, int64_t r
     }
   }
   Layouts space =
-      decoder.splitters == 1 ? quantizer.place(context.scratch, rows, width, {true, transposed}) : Layouts{};
-  space.plain = context.temporary(rows / decoder.splitters, width);
+      decoder.sequence_parallel == 1 ? quantizer.place(context.scratch, rows, width, {true, transposed}) : Layouts{};
+  space.plain = context.temporary(rows / decoder.sequence_parallel, width);
   return space;
 }
 
@@ -32,11 +32,12 @@ Sequences sequences_of(const DecoderInput& input, size_t layer) {
 
 void embed(const Context& context, const Decoder& decoder, const DecoderInput& input, const Tensor& x) {
   const Arena::Scope scope(context.scratch);
-  const Tensor found = context.splitters != nullptr ? context.temporary(input.tokens.cols, x.cols) : x;
+  const Tensor found = context.sequence_parallel != nullptr ? context.temporary(input.tokens.cols, x.cols) : x;
   context.produce(
       Gather{decoder.tokens.table, input.tokens, decoder.positions.table, input.learned_positions, {found}});
-  if (context.splitters != nullptr) context.splitters->run(context.scratch, {Collective::Kind::scatter_sums, found, x});
-  if (context.summers != nullptr) sum_own_rows(context, x);
+  if (context.sequence_parallel != nullptr)
+    context.sequence_parallel->run(context.scratch, {Collective::Kind::reduce_scatter, found, x});
+  if (context.tensor_parallel != nullptr) sum_own_rows(context, x);
 }
 
 /// From the tokens to the last layer's input.
@@ -51,23 +52,25 @@ void run_early_layers(const Context& context, const Decoder& decoder, const Deco
 
 }  // namespace
 
-Decoder::Activations Decoder::plan(Arena& arena, DType dtype, int64_t rows, Keeping keeping, bool whole_rows) const {
-  const Keep keep = keeping.keep;
+Decoder::Activations Decoder::plan(Arena& arena, DType dtype, int64_t rows, RecomputePlan recompute,
+                                   bool whole_rows) const {
+  const Recompute kind = recompute.kind;
   const int64_t width = tokens.table.cols;
-  const Room room{arena, dtype, rows, keep != Keep::nothing};
-  const auto new_stream = [&] { return arena.matrix(dtype, whole_rows ? rows : rows / splitters, width); };
+  const Room room{arena, dtype, rows, kind != Recompute::no_backward};
+  const auto new_stream = [&] { return arena.matrix(dtype, whole_rows ? rows : rows / sequence_parallel, width); };
   std::vector<Tensor> streams{new_stream()};  // each layer's input, and then the last one's output
-  for (size_t i = 0; i < layers.size(); ++i) streams.push_back(keep == Keep::nothing ? streams[0] : new_stream());
+  for (size_t i = 0; i < layers.size(); ++i)
+    streams.push_back(kind == Recompute::no_backward ? streams[0] : new_stream());
 
-  Activations activations{.keeping = keeping,
+  Activations activations{.recompute = recompute,
                           .layers = std::vector<TransformerLayer::Saved>(layers.size()),
                           .final_norm = LayerNorm::plan(room, streams.back()),
                           .hidden = room.matrix(width),
                           .hidden_grad = room.for_backward ? room.matrix(width) : Tensor{}};
   std::vector<Tensor> middles(layers.size());
   const auto place = [&](size_t i, bool kept) {
-    const bool keeps_mlp = keeping.of(i) == Keep::everything;
-    if (kept == (keeps_mlp || keeping.of(i) == Keep::all_but_mlp)) {
+    const bool keeps_mlp = recompute.of(i) == Recompute::none;
+    if (kept == (keeps_mlp || recompute.of(i) == Recompute::mlp)) {
       activations.layers[i].attention = layers[i].attention.plan(room, streams[i]);
       middles[i] = new_stream();
     }
@@ -122,10 +125,10 @@ void Decoder::backward(const Context& context, const DecoderInput& input, const 
     const Sequences sequences = sequences_of(input, i);
     if (hooks != nullptr) hooks->before_backward(context, i);
     // What the last layer of its kind computed is still in place.
-    const Keep keep = i + 1 < layers.size() ? activations.keeping.of(i + 1) : Keep::everything;
+    const Recompute kind = i + 1 < layers.size() ? activations.recompute.of(i + 1) : Recompute::none;
     const Context again = context.with(Scaling::frozen);
-    if (keep == Keep::layer_inputs) layers[i].forward(again, activations.layers[i], sequences, {});
-    if (keep == Keep::all_but_mlp) layers[i].mlp.forward(again, activations.layers[i].mlp, {}, {});
+    if (kind == Recompute::layer) layers[i].forward(again, activations.layers[i], sequences, {});
+    if (kind == Recompute::mlp) layers[i].mlp.forward(again, activations.layers[i].mlp, {}, {});
     const Layouts x_grad =
         i > 0 ? layers[i - 1].output_grad(context, space, input.dropout) : Layouts{.plain = space.plain};
     layers[i].backward(context, activations.layers[i], sequences, space, x_grad);

@@ -8,20 +8,20 @@
 
 namespace octavo {
 
-/// What a forward pass leaves behind of a layer.
-enum class Keep : uint8_t {
-  everything,    ///< all that the backward pass reads
-  all_but_mlp,   ///< the backward pass computes the MLP's activations again
-  layer_inputs,  ///< it computes the whole layer again
-  nothing,       ///< there is no backward pass
+/// What the backward pass computes again of a layer, so that the forward pass need not keep it.
+enum class Recompute : uint8_t {
+  none,
+  mlp,
+  layer,        ///< all but its input
+  no_backward,  ///< nothing is kept, since no backward pass follows
 };
 
-/// The first so many layers keep this, and the rest everything.
-struct Keeping {
-  Keep keep = Keep::everything;
+/// It applies to the first so many layers.
+struct RecomputePlan {
+  Recompute kind = Recompute::none;
   int64_t layers = INT64_MAX;
 
-  Keep of(size_t layer) const { return static_cast<int64_t>(layer) < layers ? keep : Keep::everything; }
+  Recompute of(size_t layer) const { return static_cast<int64_t>(layer) < layers ? kind : Recompute::none; }
 };
 
 /// One micro-batch as the decoder reads it. Each tensor is int32 [1, rows].
@@ -61,18 +61,18 @@ struct Decoder {
   LayerNorm final_norm;
   LossHead head;
   const LayerHooks* hooks = nullptr;
-  int64_t splitters = 1;  ///< how many the Context has
+  int64_t sequence_parallel = 1;  ///< how many the Context has
 
   struct Activations {
-    Keeping keeping;
+    RecomputePlan recompute;
     std::vector<TransformerLayer::Saved> layers;
     LayerNorm::Saved final_norm;
     Tensor hidden;       ///< the final norm's output, which the head reads
-    Tensor hidden_grad;  ///< which the head adds to; absent with Keep::nothing
+    Tensor hidden_grad;  ///< which the head adds to; absent with Recompute::no_backward
   };
 
   /// `whole_rows` is as in the Context.
-  Activations plan(Arena& arena, DType dtype, int64_t rows, Keeping keeping, bool whole_rows = false) const;
+  Activations plan(Arena& arena, DType dtype, int64_t rows, RecomputePlan recompute, bool whole_rows = false) const;
 
   /// From the tokens to `activations.hidden`.
   void forward(const Context& context, const DecoderInput& input, const Activations& activations) const;

@@ -12,7 +12,7 @@ Context Model::context(Backend& backend, Scaling scaling) const {
           .dtype = numerics().activations,
           .scaling = scaling,
           .margin = static_cast<int32_t>(numerics().recipe.margin),
-          .splitters = mesh().shape.tensor > 1 ? &mesh().tensor : nullptr};
+          .sequence_parallel = mesh().shape.tensor > 1 ? &mesh().tensor : nullptr};
 }
 
 const Group& Model::holders() const {
@@ -79,17 +79,17 @@ void Model::cast_weights(const Context& context) const {
   const Context of_shards = context.sharing_scales(mesh().shape.shards(Zero::optimizer) ? &mesh().data : nullptr);
   for (const auto& [from, cast] : casts_) cast.run(of_shards, from);
   for (const SplitBias& bias : split_biases_) bias.refresh(context);
-  traffic_.gather_kept_weights(context);
+  zero_buckets_.gather_kept_weights(context);
 }
 
 void Model::share_amaxes(const Context& context) const {
-  if (scales_.size() > 0) mesh().all.run(context.scratch, {Collective::Kind::largest, scales_.as_floats()});
+  if (scales_.size() > 0) mesh().all.run(context.scratch, {Collective::Kind::all_reduce_max, scales_.as_floats()});
 }
 
 void Model::finish_grads(const Context& context) const {
   for (const SplitBias& bias : split_biases_) bias.hand_in_grad(context);
-  traffic_.clear_grads(context);
-  mesh().all.run(context.scratch, {Collective::Kind::sum, lora_ ? grads_.matrices : grads_.vectors});
+  zero_buckets_.clear_grads(context);
+  mesh().all.run(context.scratch, {Collective::Kind::all_reduce, lora_ ? grads_.matrices : grads_.vectors});
 }
 
 void Model::clear_grads(const Context& context) const {
@@ -102,7 +102,7 @@ Tensor Model::whole_weight(Arena& scratch, const Parameter& parameter) const {
   const Tensor held = weights_.of(held_layout().at(parameter.name));
   if (!placement_.is_sharded(parameter)) return held;
   const Tensor whole = scratch.matrix(held.dtype, held.rows * mesh().shape.data, held.cols);
-  mesh().data.run(scratch, {Collective::Kind::gather, whole, held});
+  mesh().data.run(scratch, {Collective::Kind::all_gather, whole, held});
   return whole.slice_rows(0, parameter.rows);
 }
 

@@ -105,7 +105,7 @@ class Model {
   ParameterLayout layout_;
   Placement placement_;
   ParameterLayout held_;
-  ParameterTraffic traffic_;
+  ZeroBuckets zero_buckets_;
   LinearNames names_;
   std::optional<LoraLayout> lora_;
   std::optional<FrozenWeights> frozen_;  ///< unless all the parameters are trained

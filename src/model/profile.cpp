@@ -40,7 +40,7 @@ double ceiling_of(Backend& backend, Limit limit) {
   memory.commit(backend);
   const Op op = ideal_op(backend, limit, arena);
   backend.rehearse([&] { backend.run(op, arena); });
-  // Only the last round counts: a card that is limited by its power takes a while to slow down.
+  // Only the last round counts: a GPU that is limited by its power takes a while to slow down.
   const double long_enough = backend.info().gpu ? 0.4 : 0.05;
   for (int repeats = 1;; repeats *= 2) {
     const std::unique_ptr<Event> start = backend.mark();

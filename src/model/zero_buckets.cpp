@@ -4,51 +4,49 @@
 
 namespace octavo {
 
-ParameterTraffic::ParameterTraffic(const Mesh& mesh, Memory& memory, int64_t layers)
+ZeroBuckets::ZeroBuckets(const Mesh& mesh, Memory& memory, int64_t layers)
     : mesh_(mesh), memory_(memory), buckets_(layers + 2, {.is_layer = true}) {
   buckets_.front().is_layer = buckets_.back().is_layer = false;
 }
 
-size_t ParameterTraffic::bucket_of(const Parameter& matrix) const {
+size_t ZeroBuckets::bucket_of(const Parameter& matrix) const {
   if (const std::optional<int64_t> layer = block_of(matrix.name)) return *layer + 1;
   return matrix.name == "head.weight" ? buckets_.size() - 1 : 0;
 }
 
-bool ParameterTraffic::passes_through(const Parameter& matrix) const {
-  return passes_weights(buckets_[bucket_of(matrix)]);
-}
+bool ZeroBuckets::passes_through(const Parameter& matrix) const { return passes_weights(buckets_[bucket_of(matrix)]); }
 
-std::string ParameterTraffic::key_of(const Parameter& matrix, bool in_turn) const {
+std::string ZeroBuckets::key_of(const Parameter& matrix, bool in_turn) const {
   const std::optional<int64_t> layer = block_of(matrix.name);
   if (!layer || !in_turn) return matrix.name;
   return std::to_string(*layer % 2) + matrix.name.substr(matrix.name.find('.', matrix.name.find('.') + 1));
 }
 
-Tensor ParameterTraffic::room_for(Use use, const Parameter& matrix, const Tensor& shard, bool in_turn) {
+Tensor ZeroBuckets::room_for(Use use, const Parameter& matrix, const Tensor& shard, bool in_turn) {
   Tensor& room = rooms_[{use, key_of(matrix, in_turn), shard.dtype}];
   if (!room) room = memory_[use].matrix(shard.dtype, shard.rows * shape().data, shard.cols);
   return room;
 }
 
-Tensor ParameterTraffic::gather_into(const Tensor& whole, const Parameter& matrix, const Tensor& shard) {
+Tensor ZeroBuckets::gather_into(const Tensor& whole, const Parameter& matrix, const Tensor& shard) {
   std::vector<Collective>& gathers = buckets_[bucket_of(matrix)].gathers;
   const auto is_the_same = [&](const Collective& gather) { return gather.whole.data == whole.data; };
-  if (std::ranges::none_of(gathers, is_the_same)) gathers.push_back({Collective::Kind::gather, whole, shard});
+  if (std::ranges::none_of(gathers, is_the_same)) gathers.push_back({Collective::Kind::all_gather, whole, shard});
   return whole.slice_rows(0, matrix.rows);
 }
 
-Tensor ParameterTraffic::gathered(const Parameter& matrix, const Tensor& shard) {
+Tensor ZeroBuckets::gathered(const Parameter& matrix, const Tensor& shard) {
   return gather_into(room_for(Use::cast_weights, matrix, shard, passes_through(matrix)), matrix, shard);
 }
 
-Tensor ParameterTraffic::transposed(const Parameter& matrix, const Tensor& whole) {
+Tensor ZeroBuckets::transposed(const Parameter& matrix, const Tensor& whole) {
   const Transpose op{whole, memory_[Use::cast_weights].matrix(whole.dtype, whole.cols, whole.rows)};
   buckets_[bucket_of(matrix)].after_gathers.emplace_back([op](const Context& context) { context.run(op); });
   return op.out;
 }
 
-Layouts ParameterTraffic::cast_when_gathered(const Parameter& matrix, const Tensor& shard,
-                                             const WeightCast::Request& request) {
+Layouts ZeroBuckets::cast_when_gathered(const Parameter& matrix, const Tensor& shard,
+                                        const WeightCast::Request& request) {
   const Tensor whole = gather_into(room_for(Use::cast_weights, matrix, shard, true), matrix, shard);
   const std::string key = key_of(matrix, passes_through(matrix));
   if (!casts_.contains(key)) casts_[key] = WeightCast::to_fp8(memory_[Use::cast_weights], request);
@@ -59,18 +57,18 @@ Layouts ParameterTraffic::cast_when_gathered(const Parameter& matrix, const Tens
   return cast.out;
 }
 
-Tensor ParameterTraffic::grad(const Parameter& matrix, const Tensor& held) {
+Tensor ZeroBuckets::grad(const Parameter& matrix, const Tensor& held) {
   Bucket& bucket = buckets_[bucket_of(matrix)];
   const Collective sum = shape().shards(Zero::optimizer)
-                             ? Collective{Collective::Kind::scatter_sums,
+                             ? Collective{Collective::Kind::reduce_scatter,
                                           room_for(Use::gradients, matrix, held, passes_grads(bucket)), held}
-                             : Collective{Collective::Kind::sum, held};
+                             : Collective{Collective::Kind::all_reduce, held};
   const auto is_the_same = [&](const Collective& other) { return other.whole.data == sum.whole.data; };
   if (std::ranges::none_of(bucket.sums, is_the_same)) bucket.sums.push_back(sum);
   return sum.whole.slice_rows(0, matrix.rows);
 }
 
-void ParameterTraffic::gather_kept_weights(const Context& context) const {
+void ZeroBuckets::gather_kept_weights(const Context& context) const {
   for (const Bucket& bucket : buckets_) {
     if (passes_weights(bucket)) continue;
     mesh_.data.run(context.scratch, bucket.gathers);
@@ -78,7 +76,7 @@ void ParameterTraffic::gather_kept_weights(const Context& context) const {
   }
 }
 
-void ParameterTraffic::clear_grads(const Context& context) const {
+void ZeroBuckets::clear_grads(const Context& context) const {
   for (const Bucket& bucket : buckets_) {
     for (const Collective& sum : bucket.sums) {
       if (sum.part && !passes_grads(bucket)) context.run(Fill{sum.whole});
@@ -86,7 +84,7 @@ void ParameterTraffic::clear_grads(const Context& context) const {
   }
 }
 
-void ParameterTraffic::before_forward(const Context& context, size_t layer) const {
+void ZeroBuckets::before_forward(const Context& context, size_t layer) const {
   if (!shape().shards(Zero::weights)) return;
   const Group& ranks = mesh_.data;
   if (layer == 0) ranks.start(context.scratch, buckets_[1].gathers);
@@ -95,11 +93,11 @@ void ParameterTraffic::before_forward(const Context& context, size_t layer) cons
   for (const auto& finish : buckets_[layer + 1].after_gathers) finish(context);
 }
 
-void ParameterTraffic::start_sums(const Context& context, const Bucket& bucket) const {
+void ZeroBuckets::start_sums(const Context& context, const Bucket& bucket) const {
   if (context.ends_step || passes_grads(bucket)) mesh_.data.start(context.scratch, bucket.sums);
 }
 
-void ParameterTraffic::before_backward(const Context& context, size_t layer) const {
+void ZeroBuckets::before_backward(const Context& context, size_t layer) const {
   const Group& ranks = mesh_.data;
   const Bucket& own = buckets_[layer + 1];
   // The forward pass has left the last two layers' weights in place.
@@ -119,7 +117,7 @@ void ParameterTraffic::before_backward(const Context& context, size_t layer) con
   }
 }
 
-void ParameterTraffic::after_backward(const Context& context) const {
+void ZeroBuckets::after_backward(const Context& context) const {
   start_sums(context, buckets_[1]);
   start_sums(context, buckets_[0]);
   mesh_.data.join(context.scratch);

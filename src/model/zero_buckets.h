@@ -12,10 +12,10 @@ namespace octavo {
 ///
 /// A `matrix` has the shape that this rank's layer sees, and a `shard` is the rows of it that this rank stores. What is
 /// whole only while its layer runs lies in one of two buffers, which the layers take in turn.
-class ParameterTraffic final : public LayerHooks {
+class ZeroBuckets final : public LayerHooks {
  public:
   /// Keeps references to both.
-  ParameterTraffic(const Mesh& mesh, Memory& memory, int64_t layers);
+  ZeroBuckets(const Mesh& mesh, Memory& memory, int64_t layers);
 
   /// Whether it is gathered for each pass, and not once a step.
   bool passes_through(const Parameter& matrix) const;

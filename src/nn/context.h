@@ -37,11 +37,12 @@ struct Context {
   const int32_t* live_rows = nullptr;  ///< on the device: rows past it are padding
   Inspector* inspector = nullptr;
   /// The ranks that split the layers, if several do. Between layers each has its own share of the rows.
-  const Group* splitters = nullptr;
+  const Group* sequence_parallel = nullptr;
   const int32_t* own_live_rows = nullptr;  ///< `live_rows` within that share
   const Group* scale_sharers = nullptr;    ///< agree on an amax before a scale is fitted to it
-  const Group* summers = nullptr;          ///< in place of `splitters`, where each of those ranks has all the rows
-  bool ends_step = false;                  ///< the backward pass is the step's last
+  const Group* tensor_parallel =
+      nullptr;             ///< in place of `sequence_parallel`, where each of those ranks has all the rows
+  bool ends_step = false;  ///< the backward pass is the step's last
 
   void run(const Op& op) const { backend.run(op, scratch); }
   void run(const FusedOp& op) const { backend.run(op, scratch); }
@@ -92,17 +93,20 @@ struct Context {
   }
   /// For an op on this rank's share of the rows.
   Context on_own_rows() const {
-    return splitters != nullptr ? with_live_rows(own_live_rows, own_live_rows).sharing_scales(splitters) : *this;
+    return sequence_parallel != nullptr ? with_live_rows(own_live_rows, own_live_rows).sharing_scales(sequence_parallel)
+                                        : *this;
   }
   /// For steps of few rows, where one collective is quicker than two. The activations must be planned to suit.
   Context with_whole_rows() const {
     Context context = *this;
-    std::swap(context.splitters, context.summers);
+    std::swap(context.sequence_parallel, context.tensor_parallel);
     return context;
   }
   /// The ranks that split the layers, either way. Null for one alone.
-  const Group* tensor_ranks() const { return splitters != nullptr ? splitters : summers; }
-  int64_t all_rows(int64_t own_rows) const { return own_rows * (splitters != nullptr ? splitters->size() : 1); }
+  const Group* tensor_ranks() const { return sequence_parallel != nullptr ? sequence_parallel : tensor_parallel; }
+  int64_t all_rows(int64_t own_rows) const {
+    return own_rows * (sequence_parallel != nullptr ? sequence_parallel->size() : 1);
+  }
 
  private:
   template <class Producer, class Run>
@@ -147,7 +151,7 @@ struct Context {
 
   void fit(Scale* scale) const {
     if (scale_sharers != nullptr)
-      scale_sharers->run(scratch, {Collective::Kind::largest, Tensor::dense(&scale->amax, DType::f32, 1, 1)});
+      scale_sharers->run(scratch, {Collective::Kind::all_reduce_max, Tensor::dense(&scale->amax, DType::f32, 1, 1)});
     run(FitScale{scale, margin, fit_mode()});
   }
 

@@ -22,7 +22,7 @@ struct Chunk {
 
   /// Runs the head, and returns the targets that the backward pass is to read.
   Tensor score(const Predictions& chunk, const Tensor& losses, const Tensor& log_sums) const {
-    const Group* ranks = context.splitters;
+    const Group* ranks = context.sequence_parallel;
     if (ranks == nullptr) {
       linear.forward_then(context, x, logits, CrossEntropy{{}, chunk.targets, losses, log_sums});
       return chunk.targets;
@@ -31,7 +31,7 @@ struct Chunk {
     const Tensor own = shares.slice_rows(2 * ranks->rank(), 2);
     linear.forward_then(context, x, logits,
                         CrossEntropy{{}, chunk.targets, own.slice_rows(0, 1), own.slice_rows(1, 1)});
-    ranks->run(context.scratch, {Collective::Kind::gather, shares, own});
+    ranks->run(context.scratch, {Collective::Kind::all_gather, shares, own});
     const Tensor targets = context.scratch.vector(DType::i32, rows.cols);
     context.run(MergeLosses{shares, chunk.owners, chunk.targets, static_cast<int32_t>(ranks->rank()), losses, log_sums,
                             targets});

@@ -3,7 +3,7 @@
 namespace octavo {
 
 RowGather::RowGather(const Context& context, const Layouts& wanted) : context_(context), wanted_(wanted), own_(wanted) {
-  if (context.splitters == nullptr || !wanted.wanted()) return;
+  if (context.sequence_parallel == nullptr || !wanted.wanted()) return;
   const Tensor& some = wanted.plain ? wanted.plain : wanted.fp8;
   const int64_t rows = some ? some.rows : wanted.fp8_transposed.cols;
   const int64_t cols = some ? some.cols : wanted.fp8_transposed.rows;
@@ -14,7 +14,7 @@ RowGather::RowGather(const Context& context, const Layouts& wanted) : context_(c
   } else if (!plain_) {
     plain_ = context.temporary(rows, cols);  // the transposed layout's blocks cross the ranks' shares
   }
-  const auto [first, count] = context.splitters->ranks().share_of(rows);
+  const auto [first, count] = context.sequence_parallel->ranks().share_of(rows);
   own_ = {.plain = plain_.slice_rows(first, count),
           .fp8 = fp8_.slice_rows(first, count),
           .scale = wanted.scale,
@@ -23,9 +23,9 @@ RowGather::RowGather(const Context& context, const Layouts& wanted) : context_(c
 }
 
 void RowGather::finish() const {
-  if (plain_) context_.splitters->run(context_.scratch, {Collective::Kind::gather, plain_, own_.plain});
+  if (plain_) context_.sequence_parallel->run(context_.scratch, {Collective::Kind::all_gather, plain_, own_.plain});
   if (fp8_) {
-    context_.splitters->run(context_.scratch, {Collective::Kind::gather, fp8_, own_.fp8});
+    context_.sequence_parallel->run(context_.scratch, {Collective::Kind::all_gather, fp8_, own_.fp8});
     if (wanted_.fp8_transposed) context_.run(Transpose{fp8_, wanted_.fp8_transposed});
   } else if (plain_ && (wanted_.fp8 || wanted_.fp8_transposed)) {
     Layouts casts = wanted_.without_plain();
@@ -35,17 +35,18 @@ void RowGather::finish() const {
 }
 
 Tensor sum_own_rows(const Context& context, const Tensor& partial) {
-  if (context.summers != nullptr) context.summers->run(context.scratch, {Collective::Kind::sum, partial});
-  if (context.splitters == nullptr) return partial;
-  const Tensor own = context.temporary(partial.rows / context.splitters->size(), partial.cols);
-  context.splitters->run(context.scratch, {Collective::Kind::scatter_sums, partial, own});
+  if (context.tensor_parallel != nullptr)
+    context.tensor_parallel->run(context.scratch, {Collective::Kind::all_reduce, partial});
+  if (context.sequence_parallel == nullptr) return partial;
+  const Tensor own = context.temporary(partial.rows / context.sequence_parallel->size(), partial.cols);
+  context.sequence_parallel->run(context.scratch, {Collective::Kind::reduce_scatter, partial, own});
   return own;
 }
 
 Tensor gather_rows(const Context& context, const Tensor& own) {
-  if (context.splitters == nullptr) return own;
+  if (context.sequence_parallel == nullptr) return own;
   const Tensor all = context.temporary(context.all_rows(own.rows), own.cols);
-  context.splitters->run(context.scratch, {Collective::Kind::gather, all, own});
+  context.sequence_parallel->run(context.scratch, {Collective::Kind::all_gather, all, own});
   return all;
 }
 
@@ -58,7 +59,7 @@ void fill_by_shares(const Context& context, const Tensor& whole, const std::func
   const auto share_of = [&](int64_t rank) { return shares.slice_rows(rank * whole.rows, whole.rows); };
   const auto cols_of = [&](int64_t rank) { return std::min(width, whole.cols - rank * width); };
   write(share_of(ranks->rank()).slice_cols(0, cols_of(ranks->rank())));
-  ranks->run(context.scratch, {Collective::Kind::gather, shares, share_of(ranks->rank())});
+  ranks->run(context.scratch, {Collective::Kind::all_gather, shares, share_of(ranks->rank())});
   for (int64_t rank = 0; rank < ranks->size() && !context.scratch.dry(); ++rank)
     context.backend.copy(share_of(rank).slice_cols(0, cols_of(rank)), whole.slice_cols(rank * width, cols_of(rank)));
 }

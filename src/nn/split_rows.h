@@ -1,7 +1,7 @@
 #pragma once
 
 // Sequence parallelism: where ranks split the layers, each normalizes and adds only its own share of the rows, and a
-// GEMM reads them all. Without `Context::splitters` nothing here does any work.
+// GEMM reads them all. Without `Context::sequence_parallel` nothing here does any work.
 
 #include "nn/context.h"
 

@@ -21,7 +21,7 @@ void add_branch(const Context& context, const Mask& dropout, const Tensor& resid
 /// The gradient of a branch's last GEMM, from that of the stream. It may take scratch space.
 Layouts branch_grad(const Context& context, const Mask& dropout, const Linear& last, Layouts space) {
   const Tensor stream = space.plain;
-  space.plain = context.splitters == nullptr ? context.temporary(stream.rows, stream.cols) : Tensor{};
+  space.plain = context.sequence_parallel == nullptr ? context.temporary(stream.rows, stream.cols) : Tensor{};
   const Layouts grad = space.plain ? last.output_grad(space) : last.output_grad(context, context.all_rows(stream.rows));
   const RowGather out(context, grad);
   context.on_own_rows().produce(Dropout{stream, {}, dropout, out.own()});

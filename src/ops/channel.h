@@ -10,13 +10,13 @@ namespace octavo {
 /// An exchange in which every rank of a group takes part. Matrices move with the padding of their rows.
 struct Collective {
   enum class Kind : uint8_t {
-    sum,           ///< `whole` becomes the sum of all ranks' own
-    largest,       ///< the same for the maximum, of 32-bit words without sign. Among amaxes, NaN is then the largest
-    gather,        ///< `whole` becomes all ranks' `part`s in turn. A part may already lie in its place
-    scatter_sums,  ///< `part` becomes this rank's share of the sum. It lies outside `whole`
+    all_reduce,      ///< `whole` becomes the sum of all ranks' own
+    all_reduce_max,  ///< the same for the maximum, of 32-bit words without sign. Among amaxes, NaN is then the largest
+    all_gather,      ///< `whole` becomes all ranks' `part`s in turn. A part may already lie in its place
+    reduce_scatter,  ///< `part` becomes this rank's share of the sum. It lies outside `whole`
   };
 
-  Kind kind = Kind::sum;
+  Kind kind = Kind::all_reduce;
   Tensor whole;
   Tensor part;
 

@@ -64,7 +64,7 @@ void Sample::check() const {
   contract.require(logits.dtype == DType::f32, "the logits must be FP32");
   contract.has_padding("logits", logits);
   check_contents(contract, contents);
-  contract.require(draws != nullptr && page_lists != nullptr && chosen != nullptr && alternatives != nullptr,
+  contract.require(params != nullptr && page_lists != nullptr && chosen != nullptr && alternatives != nullptr,
                    "a pointer is absent");
 }
 

@@ -12,7 +12,7 @@ struct Choice {
 };
 
 /// How to choose from one row of logits. Of equal candidates the lowest id wins, and limits keep them all or none.
-struct Draw {
+struct SampleParams {
   uint64_t key = 0;
   float temperature = 0;  ///< 0 is greedy
   int32_t top_k = 0;      ///< 0 for no limit
@@ -39,7 +39,7 @@ struct Draw {
     return count > 0 ? scaled - presence_penalty - frequency_penalty * static_cast<float>(count) : scaled;
   }
 
-  /// Gumbel's. The largest sum of log-weight and noise is a draw by weight, and needs no sorting.
+  /// Gumbel's. The largest sum of log-weight and noise is a sample by weight, and needs no sorting.
   OCTAVO_PORTABLE float noise(int32_t id) const {
     const float uniform = (static_cast<float>(random_bits(key, id) >> 33) + 0.5F) * 0x1.fffffep-32F;
     return -logf(-log1pf(-uniform));
@@ -49,7 +49,7 @@ struct Draw {
 /// Chooses a token for each row. If the row's logits hold NaN or +∞, the choice is a valid id with NaN beside it.
 struct Sample {
   Tensor logits;  ///< FP32; those of suppressed ids are overwritten
-  const Draw* draws = nullptr;
+  const SampleParams* params = nullptr;
   const int32_t* page_lists = nullptr;
   Tensor contents;  ///< see CopyPages
   Choice* chosen = nullptr;

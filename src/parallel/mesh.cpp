@@ -7,7 +7,7 @@ namespace {
 
 void check_shapes(const Collective& collective, int64_t ranks) {
   const auto& [kind, whole, part] = collective;
-  const bool has_parts = kind == Collective::Kind::gather || kind == Collective::Kind::scatter_sums;
+  const bool has_parts = kind == Collective::Kind::all_gather || kind == Collective::Kind::reduce_scatter;
   const bool fits =
       !part || (part.dtype == whole.dtype && part.stride == whole.stride && part.rows * ranks == whole.rows);
   if (!whole || has_parts != static_cast<bool>(part) || !fits)

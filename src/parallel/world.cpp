@@ -56,7 +56,7 @@ void share_the_processors(int64_t ranks) {
   omp_set_num_threads(static_cast<int>(std::clamp<int64_t>(share, 1, omp_get_num_procs())));
 }
 
-/// NCCL refuses two ranks on one card, unless it takes them for two machines.
+/// NCCL refuses two ranks on one GPU, unless it takes them for two machines.
 void allow_sharing_a_gpu(int64_t rank) {
   const char* wanted = std::getenv("OCTAVO_SHARE_GPU");
   if (wanted == nullptr || std::string_view(wanted) != "1") return;

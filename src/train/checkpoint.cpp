@@ -140,13 +140,13 @@ int64_t checkpoint_size(const Trainer& trainer) {
 
 std::string write_checkpoint_files(const fs::path& staged, const TrainerState& trainer, const Tokenizer& tokenizer,
                                    const Lineage& lineage) {
-  const Dealing* dealing = trainer.dealing;
+  const ShardedSavePlan* save_plan = trainer.save_plan;
   json record = json::object();
-  if (dealing != nullptr && !dealing->writes()) return record.dump();
+  if (save_plan != nullptr && !save_plan->writes()) return record.dump();
   const auto save = [&](const char* file, const FlatParameters& values) {
-    const std::string name = dealing != nullptr ? dealing->own_name(file) : file;
-    const std::string checksum = dealing != nullptr
-                                     ? dealing->save(trainer.backend, values, staged / file)
+    const std::string name = save_plan != nullptr ? save_plan->own_name(file) : file;
+    const std::string checksum = save_plan != nullptr
+                                     ? save_plan->save(trainer.backend, values, staged / file)
                                      : save_parameters(trainer.backend, trainer.model, values, staged / file);
     record[name] = entry_for(staged / name, checksum);
   };

@@ -9,11 +9,11 @@ CheckpointWriter::CheckpointWriter(const Trainer& trainer, const TrainingJob& jo
     : trainer_(trainer), job_(job), store_(store), keep_(keep), ranks_(trainer.model().mesh().all.ranks()) {
   if (ranks_.size() == 1) return;
   host_ = open_backend(DeviceChoice::cpu);
-  dealing_.emplace(trainer.model(), ranks_.size());
+  save_plan_.emplace(trainer.model(), ranks_.size());
 }
 
 void CheckpointWriter::prepare() {
-  if (!snapshot_ && !dealing_) snapshot_.emplace(trainer_);
+  if (!snapshot_ && !save_plan_) snapshot_.emplace(trainer_);
 }
 
 void CheckpointWriter::save(const Request& request) {
@@ -23,7 +23,7 @@ void CheckpointWriter::save(const Request& request) {
     if (request.in_background) throw;
     warn("{}", error.what());  // the run is ending, and this one may still succeed
   }
-  if (dealing_) return start_together(request);
+  if (save_plan_) return start_together(request);
   if (request.in_background) prepare();
   const std::optional<TrainerState> copy = request.in_background ? snapshot_.value().take(trainer_) : std::nullopt;
   if (!copy) return write_alone(TrainerState::of(trainer_), request);
@@ -50,7 +50,7 @@ void CheckpointWriter::start_together(const Request& request) {
     return std::filesystem::absolute(staged_.value().path()).string();
   });
   writing_ =
-      std::async(std::launch::async, [this, staged, state = TrainerState::dealt(trainer_, dealing_.value(), *host_)] {
+      std::async(std::launch::async, [this, staged, state = TrainerState::dealt(trainer_, save_plan_.value(), *host_)] {
         return write_checkpoint_files(staged, state, job_.tokenizer, job_.lineage);
       });
   if (!request.in_background) finish();
@@ -63,7 +63,7 @@ void CheckpointWriter::check() {
 
 void CheckpointWriter::finish() {
   if (!writing_.valid()) return;
-  if (!dealing_) {
+  if (!save_plan_) {
     writing_.get();
     return;
   }

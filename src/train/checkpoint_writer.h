@@ -45,7 +45,7 @@ class CheckpointWriter {
   std::optional<Snapshot> snapshot_;
   const Ranks& ranks_;
   std::unique_ptr<Backend> host_;  ///< this and the next three only among several ranks
-  std::optional<Dealing> dealing_;
+  std::optional<ShardedSavePlan> save_plan_;
   std::optional<StagedFolder> staged_;
   Request request_;
   std::future<std::string> writing_;  ///< gives this rank's record; last, since it reads the others

@@ -70,7 +70,7 @@ Memory plan_evaluation(Backend& backend, const ModelConfig& config, const Numeri
   Memory memory;
   const Model dry({.config = config, .numerics = numerics, .positions = shape.longest, .mesh = &mesh}, memory);
   dry.plan(backend);
-  Pass(dry, shape, {Keep::nothing}, memory).plan(dry.context(backend, Scaling::current));
+  Pass(dry, shape, {Recompute::no_backward}, memory).plan(dry.context(backend, Scaling::current));
   memory.require_room(backend, "Lower --batch or --seq");
   return memory;
 }
@@ -80,7 +80,7 @@ LoadedPass::LoadedPass(Backend& backend, const ModelFolder& folder, const Numeri
     : memory(committed(plan_evaluation(backend, folder.config(), numerics, shape, mesh), backend)),
       model({.config = folder.config(), .numerics = numerics, .positions = shape.longest, .mesh = &mesh}, memory),
       context(model.context(backend, Scaling::current)),
-      pass(model, shape, {Keep::nothing}, memory) {
+      pass(model, shape, {Recompute::no_backward}, memory) {
   model.start(backend);
   folder.load_weights(backend, model);
   model.cast_weights(context);

@@ -62,11 +62,12 @@ void save_final_model(const Trainer& trainer, const TrainingJob& job, const RunF
     describe_model(model, job.tokenizer, job.lineage, staged.emplace(folder.model()).path());
     return std::filesystem::absolute(staged->path()).string();
   });
-  const Dealing dealing(model, ceil_div(model.layout().count() * size_of(model.numerics().weights), kBytesOfAShard));
+  const ShardedSavePlan save_plan(model,
+                                  ceil_div(model.layout().count() * size_of(model.numerics().weights), kBytesOfAShard));
   const std::unique_ptr<Backend> host = open_backend(DeviceChoice::cpu);
-  const Dealing::Hand hand = dealing.collect(trainer.backend(), *host, model.weights());
+  const ShardedSavePlan::Hand hand = save_plan.collect(trainer.backend(), *host, model.weights());
   ranks.patiently([&] {
-    if (dealing.writes()) dealing.save(*host, hand.values, path / trained_file(model));
+    if (save_plan.writes()) save_plan.save(*host, hand.values, path / trained_file(model));
   });
   ranks.on_leader([&] { commit_keeping_earlier(staged.value(), folder.model()); });
 }

@@ -14,16 +14,16 @@ namespace octavo {
 namespace {
 
 /// Returns the scales that go with them.
-SavedScales set_weights(const Trainer& trainer, const TrainSettings& settings, const Origin& origin,
+SavedScales set_weights(const Trainer& trainer, const TrainSettings& settings, const InitialModel& initial,
                         const ResumePoint& checkpoint) {
   const Model& model = trainer.model();
   if (model.lora()) note("LoRA: {} are trained.", format_count(model.trained_layout().count(), "parameter"));
   if (checkpoint) {
     note("Resuming from {}.", checkpoint->folder.string());
-    if (model.lora()) origin.weights().value().load_weights(trainer.backend(), model);
+    if (model.lora()) initial.weights().value().load_weights(trainer.backend(), model);
     return load_checkpoint(checkpoint->folder, trainer, checkpoint->state);
   }
-  if (const std::optional<ModelFolder>& weights = origin.weights()) {
+  if (const std::optional<ModelFolder>& weights = initial.weights()) {
     weights->load_weights(trainer.backend(), model);
   } else {
     model.randomize(trainer.backend(), settings.step.seed);
@@ -94,12 +94,12 @@ class GuardedRun {
 
   /// From step 0. The first weights may have gone, and a final model must not be left without a checkpoint.
   bool can_start_again() const {
-    return !world().any((run_.origin.weights() && !std::filesystem::exists(run_.settings.model)) ||
+    return !world().any((run_.initial.weights() && !std::filesystem::exists(run_.settings.model)) ||
                         std::filesystem::exists(run_.folder.value().model()));
   }
 
   TrainerOptions options_for(const TrainSettings& settings) const {
-    return trainer_options(settings, run_.origin, run_.backend, run_.mesh, job_.config, job_.shape);
+    return trainer_options(settings, run_.initial, run_.backend, run_.mesh, job_.config, job_.shape);
   }
 
   TrainSettings settings_now() const {
@@ -131,10 +131,10 @@ class GuardedRun {
   TrainSummary attempt(const TrainSettings& settings) {
     Trainer trainer(run_.backend, options_for(settings));
     note("Memory plan: {}.", trainer.memory().describe());
-    const Objective::Parts parts{settings, job_, run_.origin, trainer};
+    const Objective::Parts parts{settings, job_, run_.initial, trainer};
     const std::unique_ptr<Objective> objective = Objective::open(parts);
     SavedScales scales;
-    world().patiently([&] { scales = set_weights(trainer, settings, run_.origin, checkpoint_); });
+    world().patiently([&] { scales = set_weights(trainer, settings, run_.initial, checkpoint_); });
     if (!has_begun_) begin(trainer);
     const bool has_work = job_.state.step < job_.rates.steps || world().any(world().leads() && events_.is_open());
     if (has_work) {
@@ -211,7 +211,7 @@ TrainSummary run_guarded(const RunSetting& run, TrainingJob job, ResumePoint che
   return GuardedRun(run, std::move(job), std::move(checkpoint)).finish();
 }
 
-TrainerOptions trainer_options(const TrainSettings& settings, const Origin& origin, const Backend& backend,
+TrainerOptions trainer_options(const TrainSettings& settings, const InitialModel& initial, const Backend& backend,
                                const Mesh& mesh, const ModelConfig& config, const BatchShape& shape) {
   const ObjectiveSettings& objective = settings.objective;
   TrainerOptions options = settings.step.trainer_options(config, mesh);
@@ -219,15 +219,15 @@ TrainerOptions trainer_options(const TrainSettings& settings, const Origin& orig
   options.inspects = settings.guard.health_every != 0;
   options.dropout = objective.dropout;
   options.label_smoothing = objective.label_smoothing;
-  options.reweighs = objective.rows() != RowUse::examples;
+  options.takes_logprob_gradients = objective.rows() != RowUse::examples;
   if (objective.kind == ObjectiveKind::grpo) {
     options.temperature = objective.temperature;
-    options.plan_engine = [engine = RolloutEngine(settings, origin, shape)](Backend& device, const Model& model) {
+    options.plan_engine = [engine = RolloutEngine(settings, initial, shape)](Backend& device, const Model& model) {
       return engine.plan(device, model);
     };
   }
   if (objective.has_soft_targets()) {
-    const ModelSource teacher(origin.teacher().value(), settings.step.teacher_numerics(), backend.info());
+    const ModelSource teacher(initial.teacher().value(), settings.step.teacher_numerics(), backend.info());
     options.teacher = {teacher.config,
                        teacher.numerics,
                        {static_cast<float>(objective.kl_mix), static_cast<float>(objective.temperature),

@@ -7,7 +7,7 @@ namespace octavo {
 /// What stays the same however often a run goes back. All are kept as references.
 struct RunSetting {
   const TrainSettings& settings;
-  const Origin& origin;
+  const InitialModel& initial;
   Backend& backend;
   const Mesh& mesh;
   std::optional<RunFolder>& folder;  ///< made once nothing is left to refuse
@@ -19,7 +19,7 @@ struct RunSetting {
 /// guard's ladder.
 TrainSummary run_guarded(const RunSetting& run, TrainingJob job, ResumePoint checkpoint);
 
-TrainerOptions trainer_options(const TrainSettings& settings, const Origin& origin, const Backend& backend,
+TrainerOptions trainer_options(const TrainSettings& settings, const InitialModel& initial, const Backend& backend,
                                const Mesh& mesh, const ModelConfig& config, const BatchShape& shape);
 
 }  // namespace octavo

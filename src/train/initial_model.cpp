@@ -52,7 +52,7 @@ void check_start(const TrainSettings& settings, bool has_weights) {
     reject("a student takes its teacher's tokenizer; leave out --vocab");
 }
 
-Origin::Origin(TrainSettings& settings, const ResumePoint& checkpoint)
+InitialModel::InitialModel(TrainSettings& settings, const ResumePoint& checkpoint)
     : settings_(settings),
       resuming_(checkpoint.has_value()),
       has_default_batch_(!resuming_ && !settings.step.batch && !settings.step.accumulate &&
@@ -82,14 +82,14 @@ Origin::Origin(TrainSettings& settings, const ResumePoint& checkpoint)
   if (!names_hub_model(objective.teacher)) objective.teacher = fs::absolute(objective.teacher);
 }
 
-std::optional<Translation> Origin::translation() const {
+std::optional<Translation> InitialModel::translation() const {
   if (weights_ && config_.translation) return config_.translation;
   std::optional<Translation> taught = teacher_ ? teacher_->config().translation : std::nullopt;
   if (taught) taught->pairs.clear();
   return taught;
 }
 
-void Origin::check_teacher(const Tokenizer& tokenizer, const ModelConfig& config) const {
+void InitialModel::check_teacher(const Tokenizer& tokenizer, const ModelConfig& config) const {
   if (!settings_.objective.has_soft_targets()) return;
   const ModelConfig& other = teacher_.value().config();
   const std::string& name = settings_.objective.teacher;
@@ -110,14 +110,14 @@ void Origin::check_teacher(const Tokenizer& tokenizer, const ModelConfig& config
   }
 }
 
-void Origin::compare_with_teachers(const Translation& translation) const {
+void InitialModel::compare_with_teachers(const Translation& translation) const {
   if (!settings_.objective.has_soft_targets()) return;
   const std::optional<Translation>& taught = teacher_.value().config().translation;
   if (taught && taught->pattern != translation.pattern)
     warn("the teacher was trained with another translation template, and reads the student's");
 }
 
-void Origin::take_preset(const Preset& preset) {
+void InitialModel::take_preset(const Preset& preset) {
   if (fs::exists(fs::path(preset.name) / "config.json")) {
     note("Taking the preset {0}. For the folder of that name, write ./{0}.", preset.name);
   }
@@ -126,7 +126,7 @@ void Origin::take_preset(const Preset& preset) {
   settings_.step.default_sizes(preset.rows, preset.sequence, preset.accumulate);
 }
 
-void Origin::take_files(const ResumePoint& checkpoint) {
+void InitialModel::take_files(const ResumePoint& checkpoint) {
   if (checkpoint) settings_.model = ModelFolder::with_weights(settings_.model, checkpoint->state.base_fingerprint);
   // DPO's reference is the starting model itself.
   const bool may_be_gone = checkpoint && (settings_.objective.kind != ObjectiveKind::dpo || settings_.step.lora_rank);
@@ -154,7 +154,7 @@ void Origin::take_files(const ResumePoint& checkpoint) {
   }
 }
 
-std::optional<Tokenizer> Origin::given_tokenizer() const {
+std::optional<Tokenizer> InitialModel::given_tokenizer() const {
   const fs::path& named = settings_.tokenizer;
   if (named.empty() || (resuming_ && !fs::exists(named))) {
     const std::optional<ModelFolder>& owner = weights_ ? weights_ : teacher_;
@@ -168,7 +168,7 @@ std::optional<Tokenizer> Origin::given_tokenizer() const {
   return tokenizer;
 }
 
-Tokenizer Origin::train_tokenizer(std::span<const Input> inputs, const Translation& translation) const {
+Tokenizer InitialModel::train_tokenizer(std::span<const Input> inputs, const Translation& translation) const {
   const int64_t size = settings_.vocabulary.value_or(std::max(config_.vocabulary, kSmallestVocabulary));
   if (config_.family == "qwen2") {
     warn(
@@ -181,7 +181,7 @@ Tokenizer Origin::train_tokenizer(std::span<const Input> inputs, const Translati
   return tokenizer;
 }
 
-ModelConfig Origin::config_for(const Tokenizer& tokenizer) const {
+ModelConfig InitialModel::config_for(const Tokenizer& tokenizer) const {
   ModelConfig config = config_;
   config.trained_length = settings_.step.sequence.value();
   config.context = std::max(config.context, config.trained_length);

@@ -12,11 +12,11 @@ namespace octavo {
 void check_start(const TrainSettings& settings, bool has_weights);
 
 /// What `--model` names in training: a preset, a bare config.json, or a model with weights.
-class Origin {
+class InitialModel {
  public:
   /// Fills in the sizes and the head's precision where `settings` leaves them out, and makes a path in it absolute. A
   /// checkpoint stands in for files that have gone since the run began.
-  Origin(TrainSettings& settings, const ResumePoint& checkpoint);
+  InitialModel(TrainSettings& settings, const ResumePoint& checkpoint);
 
   /// Absent for random weights.
   const std::optional<ModelFolder>& weights() const { return weights_; }

@@ -12,10 +12,10 @@
 namespace octavo {
 namespace {
 
-Tokenizer resumed_tokenizer(const TrainSettings& settings, const Origin& origin,
+Tokenizer resumed_tokenizer(const TrainSettings& settings, const InitialModel& initial,
                             const CheckpointStore::Found& checkpoint) {
   Tokenizer tokenizer = Tokenizer::load(checkpoint.folder);
-  const std::optional<Tokenizer> given = origin.given_tokenizer();
+  const std::optional<Tokenizer> given = initial.given_tokenizer();
   if (given && given->fingerprint() != tokenizer.fingerprint()) refuse_resume(checkpoint, "it has another tokenizer");
   if (settings.vocabulary && settings.vocabulary != checkpoint.state.asked_vocabulary &&
       settings.vocabulary != tokenizer.size()) {
@@ -48,12 +48,12 @@ void check_same_shape(const CheckpointStore::Found& checkpoint, const ModelConfi
   }
 }
 
-int64_t longest_row_for(const TrainSettings& settings, const Origin& origin, const ModelConfig& config) {
+int64_t longest_row_for(const TrainSettings& settings, const InitialModel& initial, const ModelConfig& config) {
   constexpr int64_t kContextOfPresets = 8192;  // those with rotary positions have none of their own
   const bool has_context = config.learned_positions || find_preset(settings.model) == nullptr;
   const int64_t longest = std::min(has_context ? config.context : kContextOfPresets, kLongestPiece);
   if (!settings.objective.has_soft_targets()) return longest;
-  return std::min(longest, origin.teacher().value().config().most_positions());
+  return std::min(longest, initial.teacher().value().config().most_positions());
 }
 
 std::string describe_lora(const StepSettings& step) {
@@ -95,46 +95,47 @@ bool Inputs::have_examples() const {
   return std::ranges::any_of(train, &Input::has_examples) || std::ranges::any_of(valid, &Input::has_examples);
 }
 
-ModelChoice choose_model(TrainSettings& settings, const Origin& origin, const Inputs& inputs,
+ModelChoice choose_model(TrainSettings& settings, const InitialModel& initial, const Inputs& inputs,
                          const ResumePoint& checkpoint) {
   const std::optional<Tokenizer> given =
-      checkpoint ? resumed_tokenizer(settings, origin, *checkpoint) : origin.given_tokenizer();
+      checkpoint ? resumed_tokenizer(settings, initial, *checkpoint) : initial.given_tokenizer();
   if (checkpoint && settings.tokenizer.empty()) settings.vocabulary = checkpoint->state.asked_vocabulary;
   std::filesystem::path chat_file = settings.data.chat_template;
   if (checkpoint && !std::filesystem::exists(chat_file)) chat_file.clear();  // the checkpoint has a copy
 
   const std::optional<Translation> own =
-      checkpoint ? read_saved_config(checkpoint->folder).translation : origin.translation();
+      checkpoint ? read_saved_config(checkpoint->folder).translation : initial.translation();
   const Translation translation =
       choose_translation(settings.data, own, !chat_file.empty() || (given && has_own_chat_template(*given)));
-  origin.compare_with_teachers(translation);
+  initial.compare_with_teachers(translation);
   const std::string day = checkpoint ? checkpoint->state.first_day : today();
   const Tokenizer tokenizer =
-      with_chat_template(given ? *given : origin.train_tokenizer(inputs.train, translation), chat_file)
+      with_chat_template(given ? *given : initial.train_tokenizer(inputs.train, translation), chat_file)
           .with_chat_day(day);
   ModelChoice choice{tokenizer,
-                     origin.config_for(tokenizer),
+                     initial.config_for(tokenizer),
                      translation,
                      {.first_day = day,
                       .seed = settings.step.seed,
                       .sequence = settings.step.sequence.value(),
                       .rows_per_step = settings.step.rows_per_step(),
                       .asked_vocabulary = settings.vocabulary},
-                     origin.weights().has_value(),
-                     origin.has_default_batch()};
+                     initial.weights().has_value(),
+                     initial.has_default_batch()};
   choice.config.translation = own && !own->pairs.empty() ? own : std::nullopt;
-  choice.lineage = origin.lineage();
-  choice.learned = origin.translation().value_or(Translation());
-  choice.longest_row = longest_row_for(settings, origin, choice.config);
+  choice.lineage = initial.lineage();
+  choice.learned = initial.translation().value_or(Translation());
+  choice.longest_row = longest_row_for(settings, initial, choice.config);
   if (settings.step.lora_rank) {
     choice.state.lora = describe_lora(settings.step);
-    choice.lineage.fingerprint = origin.weights().value().open_weights().fingerprint();
+    choice.lineage.fingerprint = initial.weights().value().open_weights().fingerprint();
     choice.state.base_fingerprint = choice.lineage.fingerprint;
   }
   const ObjectiveKind kind = settings.objective.kind;
   if (kind != ObjectiveKind::language_model) choice.state.objective = name_of(kind);
-  if (origin.teacher()) choice.state.objective += " " + origin.teacher()->open_weights().fingerprint();
-  if (kind == ObjectiveKind::dpo) choice.state.base_fingerprint = origin.weights().value().open_weights().fingerprint();
+  if (initial.teacher()) choice.state.objective += " " + initial.teacher()->open_weights().fingerprint();
+  if (kind == ObjectiveKind::dpo)
+    choice.state.base_fingerprint = initial.weights().value().open_weights().fingerprint();
   if (checkpoint) check_same_shape(*checkpoint, choice.config, choice.state);
   return choice;
 }

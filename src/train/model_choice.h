@@ -30,7 +30,7 @@ struct ModelChoice {
 };
 
 /// Loads or trains the tokenizer. Refuses a checkpoint of another shape.
-ModelChoice choose_model(TrainSettings& settings, const Origin& origin, const Inputs& inputs,
+ModelChoice choose_model(TrainSettings& settings, const InitialModel& initial, const Inputs& inputs,
                          const ResumePoint& checkpoint);
 
 [[noreturn]] void refuse_resume(const CheckpointStore::Found& checkpoint, std::string_view difference);

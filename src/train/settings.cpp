@@ -48,12 +48,12 @@ Numerics StepSettings::teacher_numerics() const {
 }
 
 TrainerOptions StepSettings::trainer_options(const ModelConfig& config, const Mesh& mesh) const {
-  const Keep short_of_all = recompute_mlp ? Keep::all_but_mlp : Keep::everything;
+  const Recompute short_of_all = recompute_mlp ? Recompute::mlp : Recompute::none;
   return {.config = config,
           .numerics = precision.numerics(),
           .shape = BatchShape::rows(batch.value(), sequence.value()),
           .accumulate = accumulate.value(),
-          .keeping = {recompute ? Keep::layer_inputs : short_of_all, recompute_layers.value_or(INT64_MAX)},
+          .recompute = {recompute ? Recompute::layer : short_of_all, recompute_layers.value_or(INT64_MAX)},
           .adam = adam,
           .seed = static_cast<uint64_t>(seed),
           .lora = lora_rank ? std::optional(LoraSettings{*lora_rank, lora_alpha.value(), lora_targets}) : std::nullopt,

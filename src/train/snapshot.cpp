@@ -33,16 +33,16 @@ TrainerState TrainerState::of(const Trainer& trainer) {
           has_history ? model.scales().save(trainer.backend()) : SavedScales{}};
 }
 
-TrainerState TrainerState::dealt(const Trainer& trainer, const Dealing& dealing, Backend& host) {
+TrainerState TrainerState::dealt(const Trainer& trainer, const ShardedSavePlan& save_plan, Backend& host) {
   const TrainerState held = of(trainer);
-  std::vector<Dealing::Hand> hands;
+  std::vector<ShardedSavePlan::Hand> hands;
   const auto collect = [&](const FlatParameters& values) {
-    hands.push_back(dealing.collect(held.backend, host, values));
+    hands.push_back(save_plan.collect(held.backend, host, values));
   };
   collect(held.weights);
   for (const Moments::Which which : {Moments::first_ones, Moments::second_ones})
     held.moments.read(held.backend, which, collect);
-  return {host, held.model, hands[0].values, {hands[1].values, hands[2].values}, held.scales, &dealing, hands};
+  return {host, held.model, hands[0].values, {hands[1].values, hands[2].values}, held.scales, &save_plan, hands};
 }
 
 Snapshot::Snapshot(const Trainer& trainer) : host_(open_backend(DeviceChoice::cpu)) {

@@ -14,12 +14,12 @@ struct TrainerState {
   FlatParameters weights;
   Moments moments;
   SavedScales scales;
-  const Dealing* dealing = nullptr;  ///< among several ranks, where the views are this one's hands
-  std::vector<Dealing::Hand> hands;
+  const ShardedSavePlan* save_plan = nullptr;  ///< among several ranks, where the views are this one's hands
+  std::vector<ShardedSavePlan::Hand> hands;
 
   static TrainerState of(const Trainer& trainer);
   /// All ranks call it. Keeps references to the last two.
-  static TrainerState dealt(const Trainer& trainer, const Dealing& dealing, Backend& host);
+  static TrainerState dealt(const Trainer& trainer, const ShardedSavePlan& save_plan, Backend& host);
 };
 
 /// Room in host memory for a trainer's state, so that training can go on while that is written.

@@ -26,7 +26,7 @@ struct Preparation {
   Preparation(TrainSettings& settings, const ResumePoint& checkpoint) {
     std::optional<Inputs> inputs;
     world().leader_first([&] {  // which downloads
-      origin.emplace(settings, checkpoint);
+      initial.emplace(settings, checkpoint);
       inputs = Inputs::find(settings);
     });
     backend = settings.step.open_device();
@@ -46,19 +46,19 @@ struct Preparation {
   }
 
   TrainerOptions options(const TrainSettings& settings, const ModelConfig& config, const BatchShape& shape) const {
-    return trainer_options(settings, origin.value(), *backend, mesh, config, shape);
+    return trainer_options(settings, initial.value(), *backend, mesh, config, shape);
   }
 
   /// Refuses a model that cannot fit before the data is tokenized, which may take long.
   TrainingJob checked_job(TrainSettings& settings, Inputs inputs, const ResumePoint& checkpoint) const {
-    const ModelChoice choice = choose_model(settings, origin.value(), inputs, checkpoint);
+    const ModelChoice choice = choose_model(settings, initial.value(), inputs, checkpoint);
     BatchShape least = BatchShape::rows(settings.step.batch.value(), choice.state.sequence);
     const bool translates = settings.objective.teacher_beams.has_value();
     if (inputs.have_examples() || translates) least = {least.tokens, 1, 1, false};  // their lengths are not known yet
     Trainer::plan(*backend, options(settings, choice.config, least));
     note("Model: {}; {}.", choice.config.describe(), format_count(ParameterLayout(choice.config).count(), "parameter"));
     if (translates)
-      inputs.train.push_back(translate_with_teacher(*backend, origin.value().teacher().value(), settings, inputs));
+      inputs.train.push_back(translate_with_teacher(*backend, initial.value().teacher().value(), settings, inputs));
     TrainingJob prepared = prepare_job(settings, choice, std::move(inputs), checkpoint,
                                        [&](const ModelConfig& config, const BatchShape& shape) {
                                          Trainer::plan(*backend, options(settings, config, shape));
@@ -67,7 +67,7 @@ struct Preparation {
     return prepared;
   }
 
-  std::optional<Origin> origin;
+  std::optional<InitialModel> initial;
   std::unique_ptr<Backend> backend;
   Mesh mesh;
   std::optional<TrainingJob> job;
@@ -82,7 +82,7 @@ TrainSummary train(TrainSettings& settings, const std::function<std::string()>& 
   const ResumePoint checkpoint = folder ? folder->find_resume_point() : std::nullopt;
   Preparation ready(settings, checkpoint);
   try {
-    return run_guarded({settings, ready.origin.value(), *ready.backend, ready.mesh, folder, settings_toml, control},
+    return run_guarded({settings, ready.initial.value(), *ready.backend, ready.mesh, folder, settings_toml, control},
                        std::move(ready.job.value()), checkpoint);
   } catch (const Diverged&) {
     ready.mesh = {};  // all ranks are here and may go on to another run, so their channels can and must close

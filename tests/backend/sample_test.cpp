@@ -14,7 +14,7 @@ struct Sampled {
 
 /// `history` is every row's sequence. The ids that a draw may suppress are 1, 2, one that does not exist, and all
 /// from 4.
-Sampled sample(Bench& bench, const Tensor& logits, std::vector<Draw> draws, std::vector<int32_t> history = {}) {
+Sampled sample(Bench& bench, const Tensor& logits, std::vector<SampleParams> draws, std::vector<int32_t> history = {}) {
   int32_t alternatives = 0;
   for (size_t row = 0; row < draws.size(); ++row) {
     draws[row].key = random_bits(9, row);
@@ -42,7 +42,7 @@ Sampled sample(Bench& bench, const Tensor& logits, std::vector<Draw> draws, std:
 class SampleTest : public OnEachDevice {
  protected:
   /// Of four tokens with the probabilities 0.1, 0.4, 0.3 and 0.2.
-  static void expect_shares(const Draw& draw, const std::array<double, 4>& expected,
+  static void expect_shares(const SampleParams& draw, const std::array<double, 4>& expected,
                             const std::vector<int32_t>& history = {}) {
     constexpr int64_t kDraws = 20000;
     const std::array weights{1.0F, 4.0F, 3.0F, 2.0F};
@@ -98,7 +98,7 @@ TEST_P(SampleTest, OnlyTheRepetitionPenaltyCountsThePrompt) {
 
 TEST_P(SampleTest, LargeVocabulariesGiveTheReferencesChoices) {
   for (const int64_t size : {50257, 4099, 40}) {
-    std::vector<Draw> draws;
+    std::vector<SampleParams> draws;
     for (int round = 0; round < 4; ++round) {
       const auto most = static_cast<int32_t>(size - 10);
       draws.insert(draws.end(), {{.alternatives = 32},

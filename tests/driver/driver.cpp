@@ -60,7 +60,7 @@ TrainerOptions options_of(const json& job, const ModelConfig& config) {
                        job.value("fp8_swiglu_inputs", false)},
           .shape = {shape["tokens"], shape["longest"], shape["documents"], shape["equal_rows"]},
           .accumulate = std::ssize(job["steps"][0]),
-          .keeping = {job.value("recompute", false) ? Keep::layer_inputs : Keep::everything},
+          .recompute = {job.value("recompute", false) ? Recompute::layer : Recompute::none},
           .adam = {.beta1 = job["beta1"], .epsilon = job["epsilon"], .clip = job["clip"]},
           .lora = lora,
           .dropout = job.value("dropout", 0.0)};

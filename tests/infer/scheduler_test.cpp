@@ -30,18 +30,18 @@ class FakeDevice {
       }
     }
     last_ = {{}, std::vector<Choice>(plan.alternatives)};
-    for (const Draw& draw : plan.draws) {
+    for (const SampleParams& sample : plan.samples) {
       uint64_t state = 0;
-      for (int32_t position = 0; position < draw.length; ++position)
-        state = random_bits(state, slot(plan, draw.table, position));
+      for (int32_t position = 0; position < sample.length; ++position)
+        state = random_bits(state, slot(plan, sample.table, position));
       const auto choice = [&](uint64_t rank) {
         return Choice{static_cast<int32_t>((state % kVocabulary + rank) % kVocabulary),
                       -static_cast<float>(static_cast<double>(rank) + random_uniform(state, rank))};
       };
-      last_.chosen.push_back(draw.forced >= 0 ? Choice{draw.forced, choice(0).log_probability}
-                                              : choice(draw.temperature > 0 ? draw.key % 7 : 0));
-      for (int32_t rank = 0; rank < draw.alternatives; ++rank)
-        last_.alternatives[draw.first_alternative + rank] = choice(rank);
+      last_.chosen.push_back(sample.forced >= 0 ? Choice{sample.forced, choice(0).log_probability}
+                                                : choice(sample.temperature > 0 ? sample.key % 7 : 0));
+      for (int32_t rank = 0; rank < sample.alternatives; ++rank)
+        last_.alternatives[sample.first_alternative + rank] = choice(rank);
     }
     return last_;
   }
@@ -63,8 +63,8 @@ void fill_proposals(const FakeDevice& device, StepPlan& plan) {
     if (std::ranges::none_of(plan.spans, [&](const Span& span) { return span.proposals > index; })) return;
     const FakeDevice::Result result = FakeDevice(device).run(plan);
     for (const Span& span : plan.spans) {
-      if (span.proposals <= index || plan.draws[span.first_draw + index].key % 5 == 0) continue;
-      plan.tokens[span.first + 1 + index] = result.chosen[span.first_draw + index].id;
+      if (span.proposals <= index || plan.samples[span.first_sample + index].key % 5 == 0) continue;
+      plan.tokens[span.first + 1 + index] = result.chosen[span.first_sample + index].id;
     }
   }
 }

@@ -36,10 +36,10 @@ def exact_product(a, b):
 def tensor_core_product(a, b):
     """The same with the sums of the GPU, which keep fewer bits."""
 
-    def on_card(x):
+    def on_gpu(x):
         return F.pad(x.view(torch.uint8), (0, -x.shape[1] % 16, 0, -x.shape[0] % 16)).contiguous().cuda().view(x.dtype)
 
-    product = torch._scaled_mm(on_card(a[0]), on_card(b[0]).T, a[1].cuda(), b[1].cuda(), out_dtype=torch.float32)
+    product = torch._scaled_mm(on_gpu(a[0]), on_gpu(b[0]).T, a[1].cuda(), b[1].cuda(), out_dtype=torch.float32)
     return product[: len(a[0]), : len(b[0])].cpu()
 
 

@@ -137,7 +137,7 @@ def test_without_a_gpu_it_starts_and_says_why(octavo):
     assert gpu["reason"] in octavo.refuses(*bench, "--device", "cuda", **hidden)
 
 
-def test_an_older_card_falls_back_to_bf16_and_says_why(octavo, device):
+def test_an_older_gpu_falls_back_to_bf16_and_says_why(octavo, device):
     ampere = os.environ | {"OCTAVO_COMPUTE_CAPABILITY": "8.0"}
     done = octavo("bench", "train", "--shape", "tiny", "--steps", 1, "--device", device, "--json", env=ampere)
     assert json.loads(done.stdout)["precision"] == {"cpu": "fp8", "cuda": "bf16"}[device]

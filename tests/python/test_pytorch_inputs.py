@@ -1,4 +1,4 @@
-"""Awkward and bad arguments of octavo.pytorch, and the paths of other cards."""
+"""Awkward and bad arguments of octavo.pytorch, and the paths of other GPUs."""
 
 import copy
 import inspect
@@ -305,7 +305,7 @@ def test_a_layer_made_on_the_meta_device_starts_later(device):
         ((), "emulated"),
     ],
 )
-def test_an_older_card_takes_its_path_and_says_so_once(monkeypatch, caplog, lacks, said):
+def test_an_older_gpu_takes_its_path_and_says_so_once(monkeypatch, caplog, lacks, said):
     monkeypatch.setattr(_devices, "obstacles_on", lambda _: _devices.Obstacles(**dict.fromkeys(lacks, "it is old")))
     options = {"num_attention_heads": 2}
     layer, x = randomized(MAKERS["TransformerLayer"](device="cpu", attn_input_format="bshd")), torch.randn(2, 5, 20)

@@ -17,7 +17,7 @@ DELAYED = RECIPES["delayed"]
 
 def serve(rank, device, store, pipe):
     torch.set_num_threads(1)
-    # NCCL takes two ranks on one card only as two hosts.
+    # NCCL takes two ranks on one GPU only as two hosts.
     os.environ.update(NCCL_HOSTID=str(rank), NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1", GLOO_SOCKET_IFNAME="lo")
     if device == "cuda":
         torch.cuda.set_device(0)

@@ -118,11 +118,11 @@ def test_a_missing_path_is_refused_before_the_build(tmp_path):
     assert "'no such.txt' does not exist" in done.stderr
 
 
-def choose_cuda(folder, cards, driver, toolkit="", **settings):
-    """What scripts/cuda.sh decides for these cards and this driver, where the search for a toolkit finds `toolkit`."""
+def choose_cuda(folder, gpus, driver, toolkit="", **settings):
+    """What scripts/cuda.sh decides for these GPUs and this driver, where the search for a toolkit finds `toolkit`."""
     smi = folder / "nvidia-smi"
     smi.write_text(
-        f'#!/bin/sh\nif [ $# = 0 ]; then echo "| CUDA Version: {driver} |"; else printf "%s\\n" {cards}; fi\n'
+        f'#!/bin/sh\nif [ $# = 0 ]; then echo "| CUDA Version: {driver} |"; else printf "%s\\n" {gpus}; fi\n'
     )
     smi.chmod(0o755)
     script = f'source scripts/build.sh; find_nvcc() {{ echo {toolkit}; }}; choose_cuda ""; echo "${{nvcc#"$PWD/"}}"'
@@ -138,12 +138,12 @@ def choose_cuda(folder, cards, driver, toolkit="", **settings):
 WHEEL_NVCC = ".deps/cuda/nvidia/cu13/bin/nvcc"
 
 
-@pytest.mark.parametrize(("cards", "targets"), [("9.0", "90a"), ("8.6", "86"), ("12.0 7.5 8.9 8.9", "89;120")])
-def test_the_build_is_for_the_cards_found(tmp_path, cards, targets):
-    assert choose_cuda(tmp_path, cards, "12.8", toolkit="nvcc") == ("nvcc", targets, "")
+@pytest.mark.parametrize(("gpus", "targets"), [("9.0", "90a"), ("8.6", "86"), ("12.0 7.5 8.9 8.9", "89;120")])
+def test_the_build_is_for_the_gpus_found(tmp_path, gpus, targets):
+    assert choose_cuda(tmp_path, gpus, "12.8", toolkit="nvcc") == ("nvcc", targets, "")
 
 
-def test_a_card_without_a_toolkit_gets_the_wheels(tmp_path):
+def test_a_gpu_without_a_toolkit_gets_the_wheels(tmp_path):
     assert choose_cuda(tmp_path, "9.0", "13.0") == (WHEEL_NVCC, "90a", "")
 
 
@@ -153,8 +153,8 @@ def test_the_environment_overrides_the_choice(tmp_path, mode, nvcc):
     assert chosen == (nvcc, "80", "")
 
 
-@pytest.mark.parametrize(("cards", "driver", "reason"), [("9.0", "12.4", "Update the driver"), ("7.5", "13.0", "8.0")])
-def test_an_unusable_gpu_leaves_the_cpu_and_says_why(tmp_path, cards, driver, reason):
-    nvcc, _, warnings = choose_cuda(tmp_path, cards, driver)
+@pytest.mark.parametrize(("gpus", "driver", "reason"), [("9.0", "12.4", "Update the driver"), ("7.5", "13.0", "8.0")])
+def test_an_unusable_gpu_leaves_the_cpu_and_says_why(tmp_path, gpus, driver, reason):
+    nvcc, _, warnings = choose_cuda(tmp_path, gpus, driver)
     assert nvcc == ""
     assert reason in warnings

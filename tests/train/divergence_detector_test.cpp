@@ -10,19 +10,19 @@ using ::testing::ElementsAre;
 
 /// The first alarm, where `make` fills in each step.
 std::optional<Alarm> first_alarm(int64_t steps, const std::function<void(StepResult&)>& make, bool fp8 = true) {
-  Watch watch({.fp8 = fp8, .last_step = INT64_MAX});
+  DivergenceDetector detector({.fp8 = fp8, .last_step = INT64_MAX});
   for (int64_t step = 1; step <= steps; ++step) {
     StepResult result{.step = step,
                       .loss = 2 + 7 * std::exp(-static_cast<double>(step) / 50) + 0.05 * random_normal(1, step)};
     make(result);
-    if (std::optional<Alarm> alarm = watch.add(result)) return alarm;
+    if (std::optional<Alarm> alarm = detector.add(result)) return alarm;
   }
   return {};
 }
 
 int64_t step_of(const std::optional<Alarm>& alarm) { return alarm ? alarm->step : 0; }
 
-TEST(Watch, StaysQuietThroughHeavyTails) {
+TEST(DivergenceDetector, StaysQuietThroughHeavyTails) {
   for (const uint64_t share : {5, 25, 45, 60}) {
     for (uint64_t key = 0; key < 25; ++key) {
       const auto uneven = [&](StepResult& step) {
@@ -33,7 +33,7 @@ TEST(Watch, StaysQuietThroughHeavyTails) {
   }
 }
 
-TEST(Watch, LetsASpikePassButNotAJump) {
+TEST(DivergenceDetector, LetsASpikePassButNotAJump) {
   const auto rise_for = [](int64_t steps) {
     return [=](StepResult& step) { step.loss += step.step > 500 && step.step <= 500 + steps ? 1 : 0; };
   };
@@ -46,15 +46,15 @@ TEST(Watch, LetsASpikePassButNotAJump) {
 /// The step of the first alarm in a fine-tune with these losses, whose settings may change after a step.
 int64_t alarm_in_tuning(std::optional<double> headroom, const std::function<double(int64_t)>& loss_at,
                         int64_t change = 0) {
-  Watch watch({.headroom = headroom, .last_step = INT64_MAX});
+  DivergenceDetector detector({.headroom = headroom, .last_step = INT64_MAX});
   for (int64_t step = 1; step <= 300; ++step) {
-    if (watch.add({.step = step, .loss = loss_at(step) + 0.02 * random_normal(1, step)})) return step;
-    if (step == change) watch.restart_course();
+    if (detector.add({.step = step, .loss = loss_at(step) + 0.02 * random_normal(1, step)})) return step;
+    if (step == change) detector.restart_course();
   }
   return 0;
 }
 
-TEST(Watch, TakesNoEarlyDamageForTheLevel) {
+TEST(DivergenceDetector, TakesNoEarlyDamageForTheLevel) {
   for (const int64_t first : {2, 4, 9, 15, 20, 25}) {
     const auto damaged = [=](int64_t step) { return step < first ? 2 : 2.7; };
     EXPECT_EQ(alarm_in_tuning(0.1, damaged), first + 9);
@@ -65,12 +65,12 @@ TEST(Watch, TakesNoEarlyDamageForTheLevel) {
   EXPECT_EQ(alarm_in_tuning(0.1, [](int64_t step) { return step == 1 ? 2.0 : step % 2 == 0 ? 5 : 11; }), 11);
 }
 
-TEST(Watch, TakesNoEasyFirstBatchForTheLevel) {
+TEST(DivergenceDetector, TakesNoEasyFirstBatchForTheLevel) {
   EXPECT_EQ(alarm_in_tuning(2.5, [](int64_t step) { return step == 1 ? 0.5 : 3; }), 0);
   EXPECT_EQ(alarm_in_tuning({}, [](int64_t step) { return step == 1 ? 0.5 : 3; }), 0);
 }
 
-TEST(Watch, TellsAnotherLossFromDamageAfterAChangeOfSettings) {
+TEST(DivergenceDetector, TellsAnotherLossFromDamageAfterAChangeOfSettings) {
   EXPECT_EQ(alarm_in_tuning(
                 0, [](int64_t step) { return step <= 100 ? 2.0 : 5; }, 100),
             0);
@@ -82,14 +82,14 @@ TEST(Watch, TellsAnotherLossFromDamageAfterAChangeOfSettings) {
             111);
 }
 
-TEST(Watch, SeesASlowRise) {
+TEST(DivergenceDetector, SeesASlowRise) {
   const auto rise = [](StepResult& step) {
     step.loss += static_cast<double>(std::max<int64_t>(step.step - 1000, 0)) / 500;
   };
   EXPECT_THAT(step_of(first_alarm(3000, rise)), ::testing::AllOf(::testing::Gt(1150), ::testing::Lt(1400)));
 }
 
-TEST(Watch, NamesATensorThatKeepsSaturating) {
+TEST(DivergenceDetector, NamesATensorThatKeepsSaturating) {
   const auto every = [](int64_t steps, const char* tensor) {
     return [=](StepResult& step) {
       if (step.step % steps == 0) step.overshoots = {{tensor, 50}};
@@ -104,7 +104,7 @@ TEST(Watch, NamesATensorThatKeepsSaturating) {
   EXPECT_EQ(step_of(first_alarm(1000, every(2, "head.grad"))), 16);
 }
 
-TEST(Watch, BearsALoneSkip) {
+TEST(DivergenceDetector, BearsALoneSkip) {
   EXPECT_EQ(step_of(first_alarm(1000, [](StepResult& step) { step.skipped = step.step % 50 == 0; })), 0);
   EXPECT_EQ(step_of(first_alarm(1000, [](StepResult& step) { step.skipped = step.step % 5 == 0; })), 15);
 }
@@ -125,7 +125,7 @@ TEST(Ladder, GoesFromTheRecipeOverTheLayersToBf16) {
   EXPECT_THAT(climb({}, {{"2"}, {"2"}, {"head", "0"}, {"3"}}),
               ElementsAre("--recipe block", "--recipe block --bf16-layers 2",
                           "--recipe block --head-precision bf16 --bf16-layers 2 0", "--precision bf16"));
-  EXPECT_THAT(climb({.why_no_blocks = "an older card"}, {{}, {}}),
+  EXPECT_THAT(climb({.why_no_blocks = "an older GPU"}, {{}, {}}),
               ElementsAre(::testing::StartsWith("--recipe current"), "--precision bf16"));
 }
 

@@ -86,10 +86,10 @@ TEST_P(TrainerTest, RecomputationChangesNothing) {
     for (const bool fp8 : {has_fp8(), false}) {
       TrainerOptions options = options_for(preset, fp8);
       const Outcome kept = train(options);
-      for (const Keeping keeping :
-           {Keeping{Keep::layer_inputs}, {Keep::all_but_mlp}, {Keep::layer_inputs, 2}, {Keep::all_but_mlp, 1}}) {
-        options.keeping = keeping;
-        EXPECT_TRUE(train(options) == kept) << preset << " " << fp8 << " " << keeping.layers;
+      for (const RecomputePlan recompute :
+           {RecomputePlan{Recompute::layer}, {Recompute::mlp}, {Recompute::layer, 2}, {Recompute::mlp, 1}}) {
+        options.recompute = recompute;
+        EXPECT_TRUE(train(options) == kept) << preset << " " << fp8 << " " << recompute.layers;
       }
     }
   }
@@ -103,7 +103,7 @@ TEST_P(TrainerTest, RecomputationChangesNothingUnderOtherRecipesOrLora) {
       options.config.normed_heads = true;
       options.lora = lora;
       const Outcome kept = train(options);
-      options.keeping = {Keep::layer_inputs};
+      options.recompute = {Recompute::layer};
       EXPECT_TRUE(train(options) == kept);
     }
   }
@@ -126,8 +126,8 @@ TEST_P(TrainerTest, RecomputationChangesNothingInFusedKernels) {
   options.config.mlp_width = 128;
   options.shape = BatchShape::rows(2, 80);
   const Outcome kept = train(options, {80, 70});
-  for (const Keep keep : {Keep::layer_inputs, Keep::all_but_mlp}) {
-    options.keeping = {keep};
+  for (const Recompute keep : {Recompute::layer, Recompute::mlp}) {
+    options.recompute = {keep};
     EXPECT_TRUE(train(options, {80, 70}) == kept);
   }
 }
@@ -193,7 +193,7 @@ TEST_P(TrainerTest, AStepThatIsNotFiniteLeavesNoTrace) {
 OCTAVO_ON_EACH_DEVICE(TrainerTest);
 
 /// Of a preset at its full size, without allocating any of it.
-int64_t planned_bytes(const std::string& name, bool fp8, Keep keep) {
+int64_t planned_bytes(const std::string& name, bool fp8, Recompute keep) {
   const Preset& preset = *find_preset(name);
   Memory memory;
   const Model model({preset.config, {.fp8_blocks = fp8, .fp8_head = fp8}, preset.sequence, true}, memory);
@@ -203,9 +203,9 @@ int64_t planned_bytes(const std::string& name, bool fp8, Keep keep) {
 
 TEST(MemoryPlan, Fp8KeepsLessThanBf16AndRecomputationLessStill) {
   for (const char* name : {"small", "minigpt", "llama-1b", "llama-8b-quarter"}) {
-    EXPECT_LT(planned_bytes(name, true, Keep::everything), planned_bytes(name, false, Keep::everything)) << name;
-    EXPECT_LT(planned_bytes(name, true, Keep::all_but_mlp), planned_bytes(name, true, Keep::everything)) << name;
-    EXPECT_LT(planned_bytes(name, true, Keep::layer_inputs), planned_bytes(name, true, Keep::all_but_mlp)) << name;
+    EXPECT_LT(planned_bytes(name, true, Recompute::none), planned_bytes(name, false, Recompute::none)) << name;
+    EXPECT_LT(planned_bytes(name, true, Recompute::mlp), planned_bytes(name, true, Recompute::none)) << name;
+    EXPECT_LT(planned_bytes(name, true, Recompute::layer), planned_bytes(name, true, Recompute::mlp)) << name;
   }
 }
 

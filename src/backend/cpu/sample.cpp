@@ -27,45 +27,45 @@ void write_likeliest(Logits logits, float log_sum, std::span<Choice> out) {
   for (size_t rank = 0; rank < out.size(); ++rank) out[rank] = {ids[rank], logits[ids[rank]] - log_sum};
 }
 
-void penalize(const Sample& op, const Draw& draw, Row logits) {
+void penalize(const Sample& op, const SampleParams& params, Row logits) {
   std::map<int32_t, int32_t> counts;
-  for (int64_t position = 0; position < draw.length; ++position) {
-    const void* slot = op.contents.at(op.page_lists[draw.table + position / kPageSize], position % kPageSize);
-    counts[*static_cast<const int32_t*>(slot)] += position >= draw.prompt_length ? 1 : 0;
+  for (int64_t position = 0; position < params.length; ++position) {
+    const void* slot = op.contents.at(op.page_lists[params.table + position / kPageSize], position % kPageSize);
+    counts[*static_cast<const int32_t*>(slot)] += position >= params.prompt_length ? 1 : 0;
   }
-  for (const auto& [id, count] : counts) logits[id] = draw.penalize(logits[id], count);
+  for (const auto& [id, count] : counts) logits[id] = params.penalize(logits[id], count);
 }
 
 /// The lowest logit that top_k and top_p keep.
-float lowest_kept(Logits logits, const Draw& draw) {
-  if (draw.top_k == 0 && draw.top_p >= 1) return -INFINITY;
+float lowest_kept(Logits logits, const SampleParams& params) {
+  if (params.top_k == 0 && params.top_p >= 1) return -INFINITY;
   std::vector<float> sorted(logits.begin(), logits.end());
   std::ranges::sort(sorted, std::greater());
-  if (draw.top_k > 0 && draw.top_k < std::ssize(sorted)) {
-    sorted.erase(std::ranges::upper_bound(sorted, sorted[draw.top_k - 1], std::greater()), sorted.end());
+  if (params.top_k > 0 && params.top_k < std::ssize(sorted)) {
+    sorted.erase(std::ranges::upper_bound(sorted, sorted[params.top_k - 1], std::greater()), sorted.end());
   }
-  const auto weight = [&](float logit) { return double{std::exp((logit - sorted[0]) / draw.temperature)}; };
+  const auto weight = [&](float logit) { return double{std::exp((logit - sorted[0]) / params.temperature)}; };
   double total = 0;
   for (const float logit : sorted) total += weight(logit);
   double above = 0;
-  for (size_t rank = 0; draw.top_p < 1 && rank < sorted.size(); ++rank) {
+  for (size_t rank = 0; params.top_p < 1 && rank < sorted.size(); ++rank) {
     above += weight(sorted[rank]);
-    if (above >= draw.top_p * total) return sorted[rank];
+    if (above >= params.top_p * total) return sorted[rank];
   }
   return sorted.back();
 }
 
-int32_t choose(Logits logits, const Draw& draw) {
+int32_t choose(Logits logits, const SampleParams& params) {
   auto chosen = static_cast<int32_t>(std::ranges::max_element(logits) - logits.begin());
-  if (draw.temperature == 0) return chosen;
+  if (params.temperature == 0) return chosen;
   const float highest = logits[chosen];
-  const float lowest = lowest_kept(logits, draw);
-  const float least_log_weight = std::log(draw.min_p);
+  const float lowest = lowest_kept(logits, params);
+  const float least_log_weight = std::log(params.min_p);
   float best = -INFINITY;
   for (int32_t id = 0; id < std::ssize(logits); ++id) {
-    const float log_weight = (logits[id] - highest) / draw.temperature;
+    const float log_weight = (logits[id] - highest) / params.temperature;
     if (logits[id] < lowest || log_weight < least_log_weight) continue;
-    if (const float score = log_weight + draw.noise(id); score > best) {
+    if (const float score = log_weight + params.noise(id); score > best) {
       best = score;
       chosen = id;
     }
@@ -77,25 +77,25 @@ int32_t choose(Logits logits, const Draw& draw) {
 
 void execute(const Sample& op) {
   parallel_for(op.logits.rows, [&](int64_t row) {
-    const Draw& draw = op.draws[row];
-    if (draw.table < 0) return;
+    const SampleParams& params = op.params[row];
+    if (params.table < 0) return;
     const std::span logits(static_cast<float*>(op.logits.at(row)), op.logits.cols);
     const float log_sum = log_sum_of(logits);
     if (!is_finite(log_sum)) {
       op.chosen[row] = {0, NAN};
       return;
     }
-    for (const int32_t id : std::span(op.suppressed, draw.suppressed)) {
+    for (const int32_t id : std::span(op.suppressed, params.suppressed)) {
       if (id < op.logits.cols) logits[id] = -INFINITY;
     }
-    if (draw.alternatives > 0) {
-      write_likeliest(logits, log_sum, std::span(op.alternatives + draw.first_alternative, draw.alternatives));
+    if (params.alternatives > 0) {
+      write_likeliest(logits, log_sum, std::span(op.alternatives + params.first_alternative, params.alternatives));
     }
-    int32_t id = draw.forced;
+    int32_t id = params.forced;
     if (id < 0) {
       std::vector<float> adjusted(logits.begin(), logits.end());
-      if (draw.has_penalties()) penalize(op, draw, adjusted);
-      id = choose(adjusted, draw);
+      if (params.has_penalties()) penalize(op, params, adjusted);
+      id = choose(adjusted, params);
     }
     op.chosen[row] = {id, logits[id] - log_sum};
   });

@@ -61,22 +61,22 @@ int current_device() {
   return device;
 }
 
-Card card_of(const DeviceInfo& info, bool deterministic) {
-  Card card{.hopper = kHasHopperKernels && info.compute_capability == 90,
-            .deterministic = deterministic,
-            .row_scales = info.why_no_blocks.empty(),
-            .plain_attention = is_set("OCTAVO_PLAIN_ATTENTION")};
-  check(cudaDeviceGetAttribute(&card.multiprocessors, cudaDevAttrMultiProcessorCount, current_device()),
+GpuTraits gpu_of(const DeviceInfo& info, bool deterministic) {
+  GpuTraits gpu{.hopper = kHasHopperKernels && info.compute_capability == 90,
+                .deterministic = deterministic,
+                .row_scales = info.why_no_blocks.empty(),
+                .plain_attention = is_set("OCTAVO_PLAIN_ATTENTION")};
+  check(cudaDeviceGetAttribute(&gpu.multiprocessors, cudaDevAttrMultiProcessorCount, current_device()),
         "describe a GPU");
-  return card;
+  return gpu;
 }
 
 class CudaBackend final : public Backend {
  public:
   CudaBackend(DeviceInfo info, bool deterministic)
       : info_(std::move(info)),
-        card_(card_of(info_, deterministic)),
-        cudnn_(stream_, {.enabled = !card_.plain_attention,
+        gpu_(gpu_of(info_, deterministic)),
+        cudnn_(stream_, {.enabled = !gpu_.plain_attention,
                          .deterministic = deterministic,
                          .compute_capability = info_.compute_capability}) {}
 
@@ -123,7 +123,7 @@ class CudaBackend final : public Backend {
   void rehearse(const Work& work) override {
     const auto stop_timing = [](CublasLt* cublas) { cublas->set_timing(false); };
     const std::unique_ptr<CublasLt, decltype(stop_timing)> timing(&cublas_, stop_timing);
-    cublas_.set_timing(!card_.deterministic);
+    cublas_.set_timing(!gpu_.deterministic);
     work();
   }
 
@@ -146,12 +146,12 @@ class CudaBackend final : public Backend {
 
  private:
   void execute(const Op& op, Arena& scratch) override {
-    const Queue queue{stream_, scratch, cublas_, cudnn_, card_};
+    const Queue queue{stream_, scratch, cublas_, cudnn_, gpu_};
     std::visit([&](const auto& alternative) { cuda::execute(alternative, queue); }, op);
   }
 
   bool execute_as_one(const FusedOp& op, Arena& scratch) override {
-    const Queue queue{stream_, scratch, cublas_, cudnn_, card_};
+    const Queue queue{stream_, scratch, cublas_, cudnn_, gpu_};
     return std::visit([&](const auto& alternative) { return cuda::execute_as_one(alternative, queue); }, op);
   }
 
@@ -172,7 +172,7 @@ class CudaBackend final : public Backend {
 
   DeviceInfo info_;
   int device_ = current_device();
-  Card card_;
+  GpuTraits gpu_;
   int64_t free_at_start_ = free_device_memory();
   OwnedStream own_stream_ = create_stream();
   cudaStream_t stream_ = own_stream_.get();

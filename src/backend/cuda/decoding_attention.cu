@@ -349,10 +349,10 @@ __global__ void __maxnreg__(Pages::kBytes* kSize > 128 ? 168 : 128)
 #endif
 }
 
-/// Enough to fill the card, and for long rows to spread evenly over it.
-int warps_for_each(int64_t items, int64_t pages, const Card& card) {
-  const int64_t resident = 16 * card.multiprocessors;
-  const int most = card.hopper ? kMostParts * kMostParts : kMostParts;
+/// Enough to fill the GPU, and for long rows to spread evenly over it.
+int warps_for_each(int64_t items, int64_t pages, const GpuTraits& gpu) {
+  const int64_t resident = 16 * gpu.multiprocessors;
+  const int most = gpu.hopper ? kMostParts * kMostParts : kMostParts;
   int warps = 1;
   const auto gains = [&] {
     return (2 * items * warps <= resident && warps < pages) || (items * warps < 8 * resident && pages > 16 * warps);
@@ -369,8 +369,8 @@ void run_decoding_attention(const PagedAttention& op, int64_t first_row, int64_t
   const int64_t in_row = op.heads.keys * bunches;
   const int64_t keys = op.window > 0 ? std::min(op.window, op.rows.about_longest) : op.rows.about_longest;
   const int all_warps =
-      op.rows.tile_count > 0 ? 1 : warps_for_each(op.rows.about_singles * in_row, pages_for(keys), queue.card);
-  const int warps = queue.card.hopper && all_warps > 8 ? std::max(4, all_warps / kMostParts) : all_warps;
+      op.rows.tile_count > 0 ? 1 : warps_for_each(op.rows.about_singles * in_row, pages_for(keys), queue.gpu);
+  const int warps = queue.gpu.hopper && all_warps > 8 ? std::max(4, all_warps / kMostParts) : all_warps;
   const int64_t live = op.rows.tile_count > 0 ? rows : op.rows.about_singles;
   const Problem problem{
       op,      static_cast<int>(first_row), static_cast<int>(live),           static_cast<int>(first_row + rows), group,

@@ -9,7 +9,7 @@ class CublasLt;
 class CudnnAttention;
 
 /// What decides between kernels.
-struct Card {
+struct GpuTraits {
   bool hopper = false;  ///< the kernels in hopper/ can run
   bool deterministic = false;
   bool row_scales = false;  ///< cuBLASLt applies them
@@ -23,7 +23,7 @@ struct Queue {
   Arena& scratch;
   CublasLt& cublas;
   CudnnAttention& cudnn;
-  Card card;
+  GpuTraits gpu;
 };
 
 void execute(const Cast& op, const Queue& queue);

@@ -23,7 +23,7 @@ __global__ void apply_row_scales(const Tensor product, const __grid_constant__ G
   store_one(op.out, row, col, value);
 }
 
-/// For a card on which cuBLASLt cannot.
+/// For a GPU on which cuBLASLt cannot.
 void run_and_scale_rows(const Gemm& op, const Queue& queue) {
   const Tensor product = queue.scratch.matrix(DType::f32, op.out.rows, op.out.cols);
   queue.cublas.run({.a = {op.a.values},
@@ -60,7 +60,7 @@ void run_with_padded_rows(const Gemm& op, const Queue& queue) {
 
 void execute(const Gemm& op, const Queue& queue) {
   if (run_for_serving(op, queue)) return;
-  if (op.a.blocks == Blocks::rows && !queue.card.row_scales) return run_and_scale_rows(op, queue);
+  if (op.a.blocks == Blocks::rows && !queue.gpu.row_scales) return run_and_scale_rows(op, queue);
   if (op.a.blocks != Blocks::none && op.out.rows % kPadding != 0) return run_with_padded_rows(op, queue);
   if (!op.bias || op.bias.dtype != DType::f32 || op.a.values.dtype == DType::f32) {
     queue.cublas.run(op, queue.stream, queue.scratch);

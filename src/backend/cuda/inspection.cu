@@ -63,7 +63,7 @@ __global__ void widen(const __grid_constant__ Widen op) {
 
 void execute(const CountCodes& op, const Queue& queue) {
   constexpr int kBlocksOnMultiprocessor = 6;  // as many as their shared memory allows
-  const int64_t blocks = std::min<int64_t>(op.x.rows, kBlocksOnMultiprocessor * queue.card.multiprocessors);
+  const int64_t blocks = std::min<int64_t>(op.x.rows, kBlocksOnMultiprocessor * queue.gpu.multiprocessors);
   launch_as(queue, {static_cast<unsigned>(blocks), kCountingThreads}, count_codes, op);
 }
 

@@ -34,7 +34,7 @@ void launch_as(const Queue& queue, const LaunchOptions& options, void (*kernel)(
     attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
     attributes[config.numAttrs++].val.clusterDim = {options.cluster, 1, 1};
   }
-  if (options.follows && queue.card.hopper) {
+  if (options.follows && queue.gpu.hopper) {
     attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
   }

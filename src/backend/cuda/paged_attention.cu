@@ -52,11 +52,11 @@ void execute(const PagedAttention& op, const Queue& queue) {
   const bool tiled = op.rows.tile_count > 0;
   const int64_t first_row = tiled ? op.rows.singles : 0;
   const int64_t rows = tiled ? op.q.rows - first_row : op.rows.singles;
-  if (!suits_tensor_cores(op) || queue.card.plain_attention) {
+  if (!suits_tensor_cores(op) || queue.gpu.plain_attention) {
     return launch(queue, attend_plainly, blocks_for(rows * op.heads.queries, kWarps), op, first_row, rows,
                   op.heads.softmax_scale());
   }
-  const bool has_prompt_kernel = queue.card.hopper && op.heads.queries <= 128 * op.heads.keys;
+  const bool has_prompt_kernel = queue.gpu.hopper && op.heads.queries <= 128 * op.heads.keys;
   if (tiled && has_prompt_kernel) return run_prompt_attention(op, queue);
   PagedAttention by_rows = op;
   by_rows.beside_tiles = op.beside_tiles && has_prompt_kernel;

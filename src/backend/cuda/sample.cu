@@ -122,19 +122,19 @@ __device__ void write_likeliest(const Logits& logits, const Summary& summary, in
 }
 
 /// `room` first counts each token: twice for every time in the output, and one more if it occurs at all.
-__device__ Logits penalized(const Sample& op, const Draw& draw, const Logits& logits, float* room) {
+__device__ Logits penalized(const Sample& op, const SampleParams& params, const Logits& logits, float* room) {
   auto* counts = reinterpret_cast<int32_t*>(room);
   for (int id = threadIdx.x; id < logits.size; id += kRowThreads) counts[id] = 0;
   __syncthreads();
-  for (int position = threadIdx.x; position < draw.length; position += kRowThreads) {
+  for (int position = threadIdx.x; position < params.length; position += kRowThreads) {
     const int32_t id =
-        *address<int32_t>(op.contents, op.page_lists[draw.table + position / kPageSize], position % kPageSize);
-    position < draw.prompt_length ? atomicOr(counts + id, 1) : atomicAdd(counts + id, 2);
+        *address<int32_t>(op.contents, op.page_lists[params.table + position / kPageSize], position % kPageSize);
+    position < params.prompt_length ? atomicOr(counts + id, 1) : atomicAdd(counts + id, 2);
   }
   __syncthreads();
   for (int id = threadIdx.x; id < logits.size; id += kRowThreads) {
     const int32_t count = __ldcg(counts + id);
-    counts[id] = __float_as_int(count != 0 ? draw.penalize(logits.values[id], count / 2) : logits.values[id]);
+    counts[id] = __float_as_int(count != 0 ? params.penalize(logits.values[id], count / 2) : logits.values[id]);
   }
   __syncthreads();
   return {room, logits.size};
@@ -169,10 +169,10 @@ __device__ float kth_largest(const Logits& logits, Candidate own, int k) {
   return value_of(known);
 }
 
-__device__ int choose(const Logits& logits, const Summary& summary, const Draw& draw) {
-  if (draw.temperature == 0) return summary.best.id();
+__device__ int choose(const Logits& logits, const Summary& summary, const SampleParams& params) {
+  if (params.temperature == 0) return summary.best.id();
   const float highest = summary.best.value();
-  const auto log_weight = [highest, inverse = 1.0F / draw.temperature](float value) {
+  const auto log_weight = [highest, inverse = 1.0F / params.temperature](float value) {
     return (value - highest) * inverse;
   };
   const auto mass_of = [&](auto counts) {
@@ -180,19 +180,20 @@ __device__ int choose(const Logits& logits, const Summary& summary, const Draw& 
     logits.for_each([&](float value, int /*id*/) { mass += counts(value) ? __expf(log_weight(value)) : 0.0F; });
     return sum_of(mass);
   };
-  const bool has_k = draw.top_k > 0 && draw.top_k < logits.size;
-  const float lowest = has_k ? kth_largest(logits, summary.own, draw.top_k) : -FLT_MAX;
-  const float most_above = draw.top_p < 1 ? draw.top_p * mass_of([&](float value) { return value >= lowest; }) : 0.0F;
-  const float least_log_weight = logf(draw.min_p);
+  const bool has_k = params.top_k > 0 && params.top_k < logits.size;
+  const float lowest = has_k ? kth_largest(logits, summary.own, params.top_k) : -FLT_MAX;
+  const float most_above =
+      params.top_p < 1 ? params.top_p * mass_of([&](float value) { return value >= lowest; }) : 0.0F;
+  const float least_log_weight = logf(params.min_p);
   for (float failed = -INFINITY;;) {
     Candidate own;
     logits.for_each([&](float value, int id) {
       if (value < lowest || value <= failed || log_weight(value) < least_log_weight) return;
-      own.offer(Candidate::of(log_weight(value) + draw.noise(id), id));
+      own.offer(Candidate::of(log_weight(value) + params.noise(id), id));
     });
     const int id = best_of(own).id();
     failed = logits.values[id];
-    if (draw.top_p >= 1 || failed == highest || mass_of([&](float value) { return value > failed; }) < most_above)
+    if (params.top_p >= 1 || failed == highest || mass_of([&](float value) { return value > failed; }) < most_above)
       return id;
   }
 }
@@ -200,8 +201,8 @@ __device__ int choose(const Logits& logits, const Summary& summary, const Draw& 
 __global__ void __launch_bounds__(kRowThreads) sample_rows(const __grid_constant__ Sample op, const Tensor room) {
   const int64_t row = blockIdx.x;
   follow_earlier_kernel();
-  const Draw draw = op.draws[row];
-  if (draw.table < 0) return;
+  const SampleParams params = op.params[row];
+  if (params.table < 0) return;
   const Logits logits{address<float>(op.logits, row), static_cast<int>(op.logits.cols)};
   Summary summary(logits);
   const float log_sum = summary.log_sum;
@@ -209,20 +210,20 @@ __global__ void __launch_bounds__(kRowThreads) sample_rows(const __grid_constant
     if (threadIdx.x == 0) op.chosen[row] = {0, NAN};
     return;
   }
-  if (draw.suppressed > 0) {  // Summary ended in a barrier, so all have read the row
-    for (int index = threadIdx.x; index < draw.suppressed; index += kRowThreads) {
+  if (params.suppressed > 0) {  // Summary ended in a barrier, so all have read the row
+    for (int index = threadIdx.x; index < params.suppressed; index += kRowThreads) {
       if (const int id = op.suppressed[index]; id < logits.size) *address<float>(op.logits, row, id) = -INFINITY;
     }
     __syncthreads();
     summary = Summary(logits);
     summary.log_sum = log_sum;
   }
-  write_likeliest(logits, summary, draw.alternatives, op.alternatives + draw.first_alternative);
-  int id = draw.forced;
+  write_likeliest(logits, summary, params.alternatives, op.alternatives + params.first_alternative);
+  int id = params.forced;
   if (id < 0) {
-    const Logits adjusted = draw.has_penalties() ? penalized(op, draw, logits, address<float>(room, row)) : logits;
-    if (draw.has_penalties()) summary = Summary(adjusted);
-    id = is_finite(summary.log_sum) ? choose(adjusted, summary, draw) : summary.best.id();
+    const Logits adjusted = params.has_penalties() ? penalized(op, params, logits, address<float>(room, row)) : logits;
+    if (params.has_penalties()) summary = Summary(adjusted);
+    id = is_finite(summary.log_sum) ? choose(adjusted, summary, params) : summary.best.id();
   }
   if (threadIdx.x == 0) op.chosen[row] = {id, logits.values[id] - log_sum};
 }

@@ -32,7 +32,7 @@ double peak_flops_of(std::string_view name) {
   return 0;
 }
 
-/// OCTAVO_COMPUTE_CAPABILITY makes a card act as an older one, to try that card's path.
+/// OCTAVO_COMPUTE_CAPABILITY makes a GPU act as an older one, to try that GPU's path.
 int acting_capability(int real) {
   const char* text = std::getenv("OCTAVO_COMPUTE_CAPABILITY");
   if (text == nullptr || *text == '\0') return real;
@@ -57,14 +57,14 @@ Gpu examine(int index) {
                    .compute_capability = capability,
                    .memory = static_cast<int64_t>(properties.totalGlobalMem),
                    .peak_flops = peak_flops_of(properties.name)}};
-  if (capability < 89) gpu.info.why_no_fp8 = "FP8 needs compute capability 8.9, and this card has " + shown;
+  if (capability < 89) gpu.info.why_no_fp8 = "FP8 needs compute capability 8.9, and this GPU has " + shown;
   if (capability != 90) {
-    gpu.info.why_no_blocks = "block scales need compute capability 9.0, and this card has " + shown;
+    gpu.info.why_no_blocks = "block scales need compute capability 9.0, and this GPU has " + shown;
   } else if (why_missing(Library::cublas).empty() && !CublasLt::has_block_scales()) {
     gpu.info.why_no_blocks = "block scales need cuBLAS 12.9, and this is " + CublasLt::version();
   }
   if (capability < 80) {
-    gpu.why_unusable = "Octavo needs compute capability 8.0, and this card has " + shown;
+    gpu.why_unusable = "Octavo needs compute capability 8.0, and this GPU has " + shown;
   } else if (const std::string missing = missing_library(); !missing.empty()) {
     gpu.why_unusable = missing;
   } else if (const cudaError_t status = cudaSetDevice(index); status != cudaSuccess) {

@@ -82,10 +82,10 @@ void share_runs(Comparison& comparison) {
   for (Side& side : comparison.candidates) share(side);
 }
 
-void measure_on_first_replica(Comparison& comparison, const StepSettings& step, const ExamSettings& exam) {
+void measure_on_first_replica(Comparison& comparison, const StepSettings& step, const ExamSettings& suite) {
   const std::unique_ptr<Backend> backend = open_backend(step.device, false, rank_on_machine());
   const Mesh mesh = Mesh::connect(step.layout.shape(), *backend);
-  if (mesh.data.ranks().leads()) comparison.measure(*backend, exam, mesh.replica());
+  if (mesh.data.ranks().leads()) comparison.measure(*backend, suite, mesh.replica());
   world().patiently([] {});
 }
 
@@ -125,13 +125,13 @@ int compare_command(Arguments arguments) {
   if (operands.size() > 1) options.candidates.push_back(operands.back());
   flags.require("out");
   require_own_folder(FolderKind::comparison, settings.out);
-  if (flags.given("choices")) options.exam.choices = read_choices(options.choices, settings.data.rows.encoding);
+  if (flags.given("choices")) options.suite.choices = read_choices(options.choices, settings.data.rows.encoding);
 
   const bool trains = operands.empty() && options.candidates.empty();
   if (trains) {
     settings.resume = false;  // a comparison always goes on, and its folder has no run.toml
     command.finish();
-    options.exam.data = settings.data;
+    options.suite.data = settings.data;
   }
   Comparison comparison = trains ? Comparison() : take_finished(command, settings, options);
   std::optional<WorkFolder> folder;
@@ -150,7 +150,7 @@ int compare_command(Arguments arguments) {
   if (const int64_t signal = world().largest(stop_signal); signal != 0) return static_cast<int>(128 + signal);
   if (trains) share_runs(comparison);
   comparison.limits = options.limits;
-  measure_on_first_replica(comparison, settings.step, options.exam);
+  measure_on_first_replica(comparison, settings.step, options.suite);
   if (!world().leads()) return 0;
 
   nlohmann::ordered_json report = report_of(comparison);

@@ -116,7 +116,7 @@ Comparison take_finished(TrainFlags& command, const TrainSettings& settings, Com
     comparison.candidates.front().name = "candidate";
   }
 
-  DataSettings& data = options.exam.data = settings.data;
+  DataSettings& data = options.suite.data = settings.data;
   const bool has_data = !data.train.empty() || !data.valid.empty();
   if (data.valid.empty() && !data.valid_split) std::swap(data.train, data.valid);
   comparison.loss_is_logged = are_runs && !has_data;
@@ -130,7 +130,7 @@ Comparison take_finished(TrainFlags& command, const TrainSettings& settings, Com
         reject("{} and {} were validated on different data; name some for both with --valid", options.baselines.front(),
                options.candidates[index]);
     }
-  } else if (!has_data && options.exam.choices.empty()) {
+  } else if (!has_data && options.suite.choices.empty()) {
     reject("two models are compared on data; name some with --data, --source and --target, or --choices");
   }
   return comparison;

@@ -21,7 +21,7 @@ CompareOptions::CompareOptions(Flags& flags) {
   flags.texts("candidate", candidates, "As many runs, or a model, to compare with --baseline without training")
       .placeholder = "DIR";
   flags.path("choices", choices, "Multiple-choice questions: JSON Lines of prompt, choices and answer");
-  flags.integer("examples", exam.most_examples, kCounts, "The most validation examples that each model answers");
+  flags.integer("examples", suite.most_examples, kCounts, "The most validation examples that each model answers");
   flags.section("Acceptance criteria");
   flags.real("max-loss-gap", limits.loss_gap, {0, 1e6}, "How much higher the loss may be; 0.01 is 1%");
   flags.real("max-score-drop", limits.score_drop, {0, 100}, "Points that BLEU, chrF, exact match or accuracy may lose");

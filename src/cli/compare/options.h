@@ -24,7 +24,7 @@ struct CompareOptions {
   std::vector<std::string> baselines;
   std::vector<std::string> candidates;
   std::filesystem::path choices;
-  ExamSettings exam;
+  ExamSettings suite;
   Limits limits;
 };
 

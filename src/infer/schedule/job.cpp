@@ -7,7 +7,7 @@
 namespace octavo {
 namespace {
 
-Draw draw_of(const Request& request) {
+SampleParams params_of(const Request& request) {
   const Sampling& sampling = request.sampling;
   return {.key = random_key(sampling.seed, RandomUse::sampling),
           .temperature = sampling.temperature < 1e-5 ? 0 : static_cast<float>(sampling.temperature),
@@ -26,14 +26,14 @@ Draw draw_of(const Request& request) {
 Job::Job(RequestId id, Request request, PagePool& pool, const RequestLimits& limits)
     : id_(id),
       request_(std::move(request)),
-      draw_(draw_of(request_)),
+      params_(params_of(request_)),
       suppressed_(request_.suppresses ? limits.suppressed : SuppressedCounts()),
       vocabulary_(limits.vocabulary),
       scored_(request_.score_prompt ? 0 : prompt_length() - 1) {
   sequences_.emplace_back(pool, request_.prompt, request_.sender.cache_scope);
   if (request_.beams == 1) return;
   search_.emplace(request_);
-  draw_.alternatives = static_cast<int32_t>(std::min(search_->candidates(), kMostCandidates));
+  params_.alternatives = static_cast<int32_t>(std::min(search_->candidates(), kMostCandidates));
 }
 
 int64_t Job::pages_held() const {
@@ -86,9 +86,9 @@ void Job::choose_counts(int64_t room, int64_t proposals) {
     counts_.push_back(waits ? 0 : std::min(unread_of(sequence), room));
     room -= counts_.back();
   }
-  const bool guesses =
+  const bool drafts =
       !search_ && counts_[0] == 1 && first.cached() >= prompt_length() && first.cached() + 1 == first.length();
-  proposals_ = guesses ? std::min({proposals, room, prompt_length() + most_tokens() - first.length() - 1}) : 0;
+  proposals_ = drafts ? std::min({proposals, room, prompt_length() + most_tokens() - first.length() - 1}) : 0;
   counts_[0] += proposals_;
 }
 
@@ -125,35 +125,35 @@ void Job::add_to(StepPlan& plan, std::vector<Ticket>& tickets, bool publish) {
     const int64_t first = sequence.cached();
     plan.spans.push_back({static_cast<int32_t>(plan.tokens.size()), static_cast<int32_t>(counts_[index]),
                           static_cast<int32_t>(first), static_cast<int32_t>(plan.page_lists.size()),
-                          static_cast<int32_t>(proposals_), static_cast<int32_t>(plan.draws.size()),
+                          static_cast<int32_t>(proposals_), static_cast<int32_t>(plan.samples.size()),
                           sequence.draft_is_behind ? sequence.tokens[first - 1] : -1});
     sequence.draft_is_behind = proposals_ > 0;
     if (const std::optional<PageCopy> copy = sequence.extend(counts_[index])) plan.copies.push_back(*copy);
     for (int64_t position = first; position < sequence.cached(); ++position) {
-      plan.tokens.push_back(position < std::ssize(sequence.tokens) ? sequence.tokens[position] : ~sequence.last_draw);
+      plan.tokens.push_back(position < std::ssize(sequence.tokens) ? sequence.tokens[position] : ~sequence.last_sample);
     }
     plan.page_lists.insert(plan.page_lists.end(), sequence.pages().begin(), sequence.pages().end());
     // A layer writes all its rows before it attends, so even this step may read the new pages.
     if (publish) sequence.publish();
-    add_draws(plan, tickets, index);
+    add_samples(plan, tickets, index);
   }
 }
 
-void Job::add_draws(StepPlan& plan, std::vector<Ticket>& tickets, int32_t index) {
+void Job::add_samples(StepPlan& plan, std::vector<Ticket>& tickets, int32_t index) {
   Sequence& sequence = sequences_[index];
   const Span& span = plan.spans.back();
   const auto add = [&](int64_t length, int32_t forced, bool has_proposal) {
-    Draw& draw = plan.draws.emplace_back(draw_);
-    draw.key = random_bits(draw_.key, length - prompt_length());
-    draw.table = span.table;
-    draw.length = static_cast<int32_t>(length);
-    draw.forced = forced;
-    if (forced < 0) draw.suppressed = length == prompt_length() ? suppressed_.at_first : suppressed_.always;
-    draw.alternatives = static_cast<int32_t>(std::min<int64_t>(draw.alternatives, vocabulary_ - draw.suppressed));
-    draw.first_alternative = std::exchange(plan.alternatives, plan.alternatives + draw.alternatives);
-    plan.draw_tokens.push_back(span.first + draw.length - 1 - span.position);
-    tickets.push_back({epoch_, index, draw.first_alternative, draw.alternatives, forced >= 0,
-                       has_proposal ? plan.draw_tokens.back() + 1 : -1});
+    SampleParams& sample = plan.samples.emplace_back(params_);
+    sample.key = random_bits(params_.key, length - prompt_length());
+    sample.table = span.table;
+    sample.length = static_cast<int32_t>(length);
+    sample.forced = forced;
+    if (forced < 0) sample.suppressed = length == prompt_length() ? suppressed_.at_first : suppressed_.always;
+    sample.alternatives = static_cast<int32_t>(std::min<int64_t>(sample.alternatives, vocabulary_ - sample.suppressed));
+    sample.first_alternative = std::exchange(plan.alternatives, plan.alternatives + sample.alternatives);
+    plan.sample_tokens.push_back(span.first + sample.length - 1 - span.position);
+    tickets.push_back({epoch_, index, sample.first_alternative, sample.alternatives, forced >= 0,
+                       has_proposal ? plan.sample_tokens.back() + 1 : -1});
   };
   const int64_t end = std::min(sequence.cached(), prompt_length() - 1);
   for (int64_t position = std::max<int64_t>(span.position, scored_); position < end; ++position) {
@@ -163,7 +163,7 @@ void Job::add_draws(StepPlan& plan, std::vector<Ticket>& tickets, int32_t index)
   for (int64_t proposal = 0; proposal < proposals_; ++proposal, ++sequence.unknown) add(sequence.length(), -1, true);
   add(sequence.length(), -1, false);
   if (search_) return;  // beams wait for the host's choice
-  sequence.last_draw = static_cast<int32_t>(plan.draws.size()) - 1;
+  sequence.last_sample = static_cast<int32_t>(plan.samples.size()) - 1;
   ++sequence.unknown;
 }
 
@@ -185,7 +185,7 @@ bool Job::absorb(const Ticket& ticket, Choice chosen, const StepChoices& result,
   if (update.finish != Finish::not_yet) {
     end();
   } else if (ticket.proposal >= 0 && !confirms) {
-    ++epoch_;  // the later draws followed a wrong token
+    ++epoch_;  // the later samples followed a wrong token
     sequences_.front().rewind(std::ssize(sequences_.front().tokens) - 1);
   }
   return confirms;

@@ -10,14 +10,14 @@ namespace octavo {
 /// A request and its progress.
 class Job {
  public:
-  /// Says what a draw was for.
+  /// Says what a sample was for.
   struct Ticket {
     int64_t epoch;
     int32_t sequence;
     int32_t first_alternative;
     int32_t alternatives;
     bool scores_prompt;
-    int32_t proposal;  ///< where in the plan's tokens a draft model's guess at this draw lies; −1 for none
+    int32_t proposal;  ///< where in the plan's tokens a draft model's draft token at this sample lies; −1 for none
   };
 
   Job(RequestId id, Request request, PagePool& pool, const RequestLimits& limits);
@@ -53,26 +53,26 @@ class Job {
   /// For those counts: the pages to take, and those to list.
   int64_t pages_needed() const;
   int64_t pages_listed() const;
-  /// Adds them to the plan, and a ticket for each draw.
+  /// Adds them to the plan, and a ticket for each sample.
   void add_to(StepPlan& plan, std::vector<Ticket>& tickets, bool publish);
 
-  /// Takes the result of one draw, and adds to `update` what it settles. Returns whether that confirms a proposal.
+  /// Takes the result of one sample, and adds to `update` what it settles. Returns whether that confirms a proposal.
   bool absorb(const Ticket& ticket, Choice chosen, const StepChoices& result, Update& update);
 
-  /// Gives up its pages, and any draws under way. It can go on later, and draws the same again.
+  /// Gives up its pages, and any samples under way. It can go on later, and samples the same again.
   void pause();
   void end() { sequences_.clear(); }
 
  private:
   int64_t most_tokens() const { return std::max<int64_t>(request_.max_tokens, 1); }
   int64_t unread_of(const Sequence& sequence) const;
-  void add_draws(StepPlan& plan, std::vector<Ticket>& tickets, int32_t index);
+  void add_samples(StepPlan& plan, std::vector<Ticket>& tickets, int32_t index);
   void absorb_token(Token token, Update& update);
   void advance_beams(Update& update);
 
   RequestId id_;
   Request request_;
-  Draw draw_;  ///< what all its draws have in common
+  SampleParams params_;  ///< what all its samples have in common
   SuppressedCounts suppressed_;
   int64_t vocabulary_;
   std::vector<Sequence> sequences_;

@@ -222,13 +222,13 @@ std::vector<Update> Scheduler::absorb(const StepChoices& result) {
   const Tickets answered = std::move(unanswered_.front());
   unanswered_.pop_front();
   std::vector<Update> updates;
-  for (size_t draw = 0; draw < answered.jobs.size();) {
-    Job& job = *answered.jobs[draw];
+  for (size_t sample = 0; sample < answered.jobs.size();) {
+    Job& job = *answered.jobs[sample];
     Update update;
-    for (; draw < answered.jobs.size() && answered.jobs[draw].get() == &job; ++draw) {
-      const Job::Ticket& ticket = answered.tickets[draw];
+    for (; sample < answered.jobs.size() && answered.jobs[sample].get() == &job; ++sample) {
+      const Job::Ticket& ticket = answered.tickets[sample];
       if (ticket.proposal >= 0) ++totals_.proposed_tokens;
-      if (job.absorb(ticket, result.chosen[draw], result, update)) ++totals_.accepted_tokens;
+      if (job.absorb(ticket, result.chosen[sample], result, update)) ++totals_.accepted_tokens;
     }
     if (update.finish == Finish::not_yet && update.tokens.empty() && update.prompt_tokens.empty()) continue;
     if (update.finish != Finish::not_yet) {

@@ -35,7 +35,7 @@ class Scheduler {
   EngineLoad load() const;
 
  private:
-  /// A plan's draws, and whose they are.
+  /// A plan's samples, and whose they are.
   struct Tickets {
     std::vector<Job::Ticket> tickets;
     std::vector<std::shared_ptr<Job>> jobs;

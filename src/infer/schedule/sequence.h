@@ -19,7 +19,7 @@ class Sequence {
 
   std::vector<int32_t> tokens;
   int64_t unknown = 0;           ///< further tokens, which the device has yet to report
-  int32_t last_draw = 0;         ///< where the latest of them is among its step's draws
+  int32_t last_sample = 0;       ///< where the latest of them is among its step's samples
   bool draft_is_behind = false;  ///< a draft model has proposed the last cached token, and not read it
 
   int64_t length() const { return std::ssize(tokens) + unknown; }

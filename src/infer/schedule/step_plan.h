@@ -10,7 +10,7 @@
 
 namespace octavo {
 
-constexpr int64_t kMostCandidates = 32;  ///< alternatives of one draw
+constexpr int64_t kMostCandidates = 32;  ///< alternatives of one sample
 constexpr int64_t kMostProposals = 7;
 
 /// The most that one step holds.
@@ -27,8 +27,8 @@ struct Span {
   int32_t count = 0;
   int32_t position = 0;
   int32_t table = 0;      ///< where the sequence's pages start in StepPlan::page_lists
-  int32_t proposals = 0;  ///< its last so many tokens are for a draft model to fill in, and each has a draw before it
-  int32_t first_draw = 0;
+  int32_t proposals = 0;  ///< its last so many tokens are for a draft model to fill in, and each has a sample before it
+  int32_t first_sample = 0;
   int32_t unread = -1;  ///< the token before it, if the draft model has yet to read that
 };
 
@@ -38,9 +38,9 @@ struct StepPlan {
   std::vector<int32_t> tokens;   ///< see PlaceTokens
   std::vector<Span> spans;
   std::vector<int32_t> page_lists;
-  std::vector<Draw> draws;
-  std::vector<int32_t> draw_tokens;  ///< for each draw, the token after which it chooses
-  int32_t alternatives = 0;          ///< of all draws
+  std::vector<SampleParams> samples;
+  std::vector<int32_t> sample_tokens;  ///< for each sample, the token after which it chooses
+  int32_t alternatives = 0;            ///< of all samples
 
   bool empty() const { return tokens.empty(); }
 };

@@ -64,7 +64,7 @@ void Turns::enter_line(const std::shared_ptr<Job>& job) {
 
 void Turns::leave_line(const Job& job) {
   --waiting_;
-  waiting_tokens_ -= std::ssize(job.sequences().front().tokens);  // it may have a draw under way by now
+  waiting_tokens_ -= std::ssize(job.sequences().front().tokens);  // it may have a sample under way by now
   job.standing.shares.back()->waiting.erase(job.id());
 }
 

@@ -5,7 +5,7 @@
 
 namespace octavo {
 
-Dealing::Dealing(const Model& model, int64_t writers) : model_(model) {
+ShardedSavePlan::ShardedSavePlan(const Model& model, int64_t writers) : model_(model) {
   std::vector<Parameter> matrices = model.trained_layout().all();
   std::erase_if(matrices, [](const Parameter& parameter) { return parameter.kind != Parameter::Kind::matrix; });
   std::ranges::stable_sort(matrices, std::greater(), [](const Parameter& matrix) { return matrix.rows * matrix.cols; });
@@ -25,9 +25,11 @@ Dealing::Dealing(const Model& model, int64_t writers) : model_(model) {
   }
 }
 
-std::string Dealing::own_name(const std::filesystem::path& file) const { return shard_name(file, own_file_, files_); }
+std::string ShardedSavePlan::own_name(const std::filesystem::path& file) const {
+  return shard_name(file, own_file_, files_);
+}
 
-std::vector<Seat> Dealing::holders_of(const Parameter& parameter, int64_t writer) const {
+std::vector<Seat> ShardedSavePlan::holders_of(const Parameter& parameter, int64_t writer) const {
   const Placement& placement = model_.placement();
   const Seat nearest = placement.shape().seat_of(writer);
   const bool is_split = placement.splits_inputs(parameter) || placement.splits_outputs(parameter);
@@ -40,7 +42,7 @@ std::vector<Seat> Dealing::holders_of(const Parameter& parameter, int64_t writer
   return seats;
 }
 
-Dealing::Hand Dealing::collect(Backend& backend, Backend& host, const FlatParameters& held) const {
+ShardedSavePlan::Hand ShardedSavePlan::collect(Backend& backend, Backend& host, const FlatParameters& held) const {
   Arena dry;
   own_.allocate(dry, held.matrices.dtype);
   Hand hand{host.allocate(dry.peak())};
@@ -72,7 +74,7 @@ Dealing::Hand Dealing::collect(Backend& backend, Backend& host, const FlatParame
   return hand;
 }
 
-std::string Dealing::save(Backend& host, const FlatParameters& hand, const std::filesystem::path& file) const {
+std::string ShardedSavePlan::save(Backend& host, const FlatParameters& hand, const std::filesystem::path& file) const {
   if (own_file_ == 0 && files_ > 1) {
     std::map<std::string, std::string> shards;
     for (const StoredWeight& weight : trained_tensors(model_))

@@ -8,7 +8,7 @@ namespace octavo {
 
 /// Deals a model's trained parameters out, each one whole, to the ranks that will write them. The files are then those
 /// of a sharded Hugging Face folder, whatever the mesh was.
-class Dealing {
+class ShardedSavePlan {
  public:
   /// One rank's parameters, in host memory.
   struct Hand {
@@ -17,7 +17,7 @@ class Dealing {
   };
 
   /// Keeps a reference. There may be fewer writers than asked for: an adapter's format has one file.
-  Dealing(const Model& model, int64_t writers);
+  ShardedSavePlan(const Model& model, int64_t writers);
 
   bool writes() const { return own_file_ >= 0; }
   std::string own_name(const std::filesystem::path& file) const;

@@ -64,10 +64,10 @@ class Communicator final : public MpiGroup {
   }
 
   void run(const Collective& collective) const override {
-    if (collective.kind == Collective::Kind::gather) return gather(collective);
-    if (collective.kind == Collective::Kind::scatter_sums) return scatter_sums(collective);
+    if (collective.kind == Collective::Kind::all_gather) return gather(collective);
+    if (collective.kind == Collective::Kind::reduce_scatter) return scatter_sums(collective);
     const Tensor& whole = collective.whole;
-    const bool sums = collective.kind == Collective::Kind::sum;
+    const bool sums = collective.kind == Collective::Kind::all_reduce;
     const auto reduce = [&](int64_t first, int size) {
       MPI_Allreduce(MPI_IN_PLACE, whole.at(0, first), size, sums ? type_of(whole.dtype) : MPI_UINT32_T,
                     sums ? sum_of(whole.dtype) : MPI_MAX, handle_);

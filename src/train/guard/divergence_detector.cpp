@@ -83,26 +83,26 @@ Alarm faults_in(const Health& health, double worst_error) {
   return alarm;
 }
 
-Watch::Watch(const Options& options) : options_(options), course_(options.headroom) {}
+DivergenceDetector::DivergenceDetector(const Options& options) : options_(options), course_(options.headroom) {}
 
-void Watch::recall(double loss) {
+void DivergenceDetector::recall(double loss) {
   if (std::isfinite(loss)) (off_course_ <<= 1)[0] = !course_.add(loss);
 }
 
-void Watch::restart_course() {
+void DivergenceDetector::restart_course() {
   if (kLately.holds(off_course_)) return;  // or a departure would become the course
   course_.restart();
   off_course_.reset();
 }
 
-bool Watch::is_uneasy() const {
+bool DivergenceDetector::is_uneasy() const {
   const auto repeats = [](const auto& entry) {
     return !is_gradient(entry.first) && kLately.holds(entry.second) && entry.second.count() > 1;
   };
   return kLately.holds(skipped_) || kLately.holds(off_course_) || std::ranges::any_of(overshot_, repeats);
 }
 
-std::optional<Alarm> Watch::add(const StepResult& step) {
+std::optional<Alarm> DivergenceDetector::add(const StepResult& step) {
   if (step.health) health_ = *step.health;
   std::optional<Alarm> alarm = check_values(step);
   if (!alarm) alarm = check_saturation(step);
@@ -113,11 +113,11 @@ std::optional<Alarm> Watch::add(const StepResult& step) {
   }
   if (!alarm) return {};
   alarm->step = step.step;
-  if (alarm->cause != "precision") *this = Watch(options_);
+  if (alarm->cause != "precision") *this = DivergenceDetector(options_);
   return alarm;
 }
 
-std::optional<Alarm> Watch::check_values(const StepResult& step) {
+std::optional<Alarm> DivergenceDetector::check_values(const StepResult& step) {
   (skipped_ <<= 1)[0] = step.skipped;
   if (!step.skipped || !options_.fp8) return {};
   std::vector<std::string> broken;
@@ -139,7 +139,7 @@ std::optional<Alarm> Watch::check_values(const StepResult& step) {
   return alarm;
 }
 
-std::optional<Alarm> Watch::check_saturation(const StepResult& step) {
+std::optional<Alarm> DivergenceDetector::check_saturation(const StepResult& step) {
   for (auto& [tensor, steps] : overshot_) steps <<= 1;
   std::erase_if(overshot_, [](const auto& entry) { return entry.second.none(); });
   Alarm alarm{.cause = "saturation"};
@@ -158,7 +158,7 @@ std::optional<Alarm> Watch::check_saturation(const StepResult& step) {
   return alarm.tensors.empty() ? std::nullopt : std::optional(alarm);
 }
 
-std::optional<Alarm> Watch::check_loss(const StepResult& step) {
+std::optional<Alarm> DivergenceDetector::check_loss(const StepResult& step) {
   if (step.skipped) return {};
   const bool has_reward = !step.figures.empty() && step.figures.front().first == "reward";
   const double loss = watched_loss(step.loss, has_reward ? step.figures.front().second : NAN);
@@ -174,7 +174,7 @@ std::optional<Alarm> Watch::check_loss(const StepResult& step) {
                                        sign * course_.level(), sign * loss)});
 }
 
-Alarm Watch::blamed(Alarm alarm) const {
+Alarm DivergenceDetector::blamed(Alarm alarm) const {
   std::vector<double> errors(health_.layers.size());
   std::ranges::transform(health_.layers, errors.begin(), &LayerError::error);
   const Alarm faults = faults_in(health_, std::min(3 * median_of(errors), kWorstLayerError));

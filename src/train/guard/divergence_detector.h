@@ -26,7 +26,7 @@ inline double watched_loss(double loss, double reward) { return std::isnan(rewar
 Alarm faults_in(const Health& health, double worst_error);
 
 /// Follows a run's steps, and says when they have gone wrong. docs/guard.md gives the rules.
-class Watch {
+class DivergenceDetector {
  public:
   struct Options {
     bool fp8 = true;
@@ -34,7 +34,7 @@ class Watch {
     int64_t last_step = 0;
   };
 
-  explicit Watch(const Options& options);
+  explicit DivergenceDetector(const Options& options);
 
   /// For the losses from before a resume.
   void recall(double loss);

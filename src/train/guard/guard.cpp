@@ -15,30 +15,32 @@ constexpr int64_t kUneasyInterval = 5;
 
 std::optional<double> headroom_of(const Objective::Parts& parts, Objective& objective) {
   if (parts.job.state.step > int64_t{LossCourse::kMemory}) return INFINITY;  // the first step is forgotten
-  if (!parts.origin.weights()) return 0;  // random weights find all batches equally hard
+  if (!parts.initial.weights()) return 0;  // random weights find all batches equally hard
   return objective.headroom();
 }
 
-Watch watch_for(const Objective::Parts& parts, std::optional<double> headroom, const RunFolder& folder,
-                const EventLog& events) {
+DivergenceDetector watch_for(const Objective::Parts& parts, std::optional<double> headroom, const RunFolder& folder,
+                             const EventLog& events) {
   const TrainingJob& job = parts.job;
-  Watch watch({.fp8 = parts.settings.step.precision.compute == Precision::fp8,
-               .headroom = headroom,
-               .last_step = job.rates.steps});
-  if (!world().leads()) return watch;
+  DivergenceDetector detector({.fp8 = parts.settings.step.precision.compute == Precision::fp8,
+                               .headroom = headroom,
+                               .last_step = job.rates.steps});
+  if (!world().leads()) return detector;
   const std::set<int64_t> changes = events.changes_of_course();
   read_log(folder.metrics(), [&](const nlohmann::json& line) {
     const int64_t step = line["step"];
     if (step + int64_t{LossCourse::kMemory} <= job.state.step) return true;
     if (step > job.state.step) return false;
-    watch.recall(watched_loss(number_in(line, "loss"), number_in(line, "reward")));
-    if (changes.contains(step)) watch.restart_course();
+    detector.recall(watched_loss(number_in(line, "loss"), number_in(line, "reward")));
+    if (changes.contains(step)) detector.restart_course();
     return true;
   });
-  return watch;
+  return detector;
 }
 
-bool leader_is_uneasy(const Watch& watch) { return world().any(world().leads() && watch.is_uneasy()); }
+bool leader_is_uneasy(const DivergenceDetector& detector) {
+  return world().any(world().leads() && detector.is_uneasy());
+}
 
 std::optional<Alarm> leaders_alarm(const std::optional<Alarm>& own) {
   if (world().size() == 1) return own;
@@ -65,8 +67,8 @@ Guard::Guard(const Objective::Parts& parts, const RunFolder& folder, const Event
 
 void Guard::start(Objective& objective) {
   const TrainingJob& job = parts_.job;
-  if (mode_ != GuardMode::off) watch_ = watch_for(parts_, headroom_of(parts_, objective), folder_, events_);
-  is_uneasy_ = leader_is_uneasy(watch_);
+  if (mode_ != GuardMode::off) detector_ = watch_for(parts_, headroom_of(parts_, objective), folder_, events_);
+  is_uneasy_ = leader_is_uneasy(detector_);
   if (job.state.step > 0 && !is_uneasy_) unconfirmed_ = job.state.step;
 }
 
@@ -79,8 +81,8 @@ bool Guard::inspects(int64_t step) {
 
 void Guard::add(const StepResult& step, RunState& state) {
   if (mode_ == GuardMode::off) return;
-  const std::optional<Alarm> alarm = leaders_alarm(watch_.add(step));
-  is_uneasy_ = leader_is_uneasy(watch_);
+  const std::optional<Alarm> alarm = leaders_alarm(detector_.add(step));
+  is_uneasy_ = leader_is_uneasy(detector_);
   const std::optional<int64_t> checkpoint = std::exchange(unconfirmed_, {});
   // A layer that FP8 does not hold says nothing against the weights that the step began with.
   has_passed_damage_ = has_passed_damage_ || (alarm && alarm->cause != "precision");

@@ -41,7 +41,7 @@ class Guard {
   GuardMode mode_;
   const RunFolder& folder_;
   const EventLog& events_;
-  Watch watch_{{}};
+  DivergenceDetector detector_{{}};
   bool is_uneasy_ = false;
   int64_t interval_;
   int64_t last_inspected_ = 0;

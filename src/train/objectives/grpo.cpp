@@ -59,16 +59,17 @@ class Grpo final : public Objective {
         reward_(Reward::open(settings_.rollouts.reward)) {}
 
   void start(const SavedScales& scales) override {
-    engine_ = RolloutEngine(parts_.settings, parts_.origin, job_.shape)
+    engine_ = RolloutEngine(parts_.settings, parts_.initial, job_.shape)
                   .open(parts_.trainer.backend(), parts_.trainer.model(), job_.tokenizer);
-    const Experience sample(draw(job_.state.step + 1), settings_.rollouts.samples, job_.shape, parts_.readers());
+    const Experience sample(sample_rollouts(job_.state.step + 1), settings_.rollouts.samples, job_.shape,
+                            parts_.readers());
     // An advantage stays below the root of the number of samples.
     parts_.trainer.start(sample.batches.front(), scales, std::sqrt(settings_.rollouts.samples) / sample.tokens);
   }
 
   Submitted submit(int64_t step) override {
     if (!experience_ || (step - 1) % settings_.reuse == 0) {
-      std::vector<Rollout> rollouts = draw(step);
+      std::vector<Rollout> rollouts = sample_rollouts(step);
       figures_ = judge_together(rollouts);
       experience_.emplace(rollouts, settings_.rollouts.samples, job_.shape, parts_.readers());
     }
@@ -116,7 +117,7 @@ class Grpo final : public Objective {
   }
 
   /// The engine's logits are divided by the temperature already.
-  std::vector<Rollout> draw(int64_t step) {
+  std::vector<Rollout> sample_rollouts(int64_t step) {
     const int64_t round = (step - 1) / settings_.reuse + 1;
     engine_->refresh();
     return answer(sampler(settings_.rollouts.samples, 1), items_of(job_, round),

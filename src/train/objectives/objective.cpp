@@ -9,7 +9,7 @@ class NextTokens final : public Objective {
   explicit NextTokens(const Parts& parts) : parts_(parts) {
     if (const std::optional<Teacher>& teacher = parts.trainer.teacher()) {
       parts.readers().patiently(  // each rank has a whole teacher of its own
-          [&] { parts.origin.teacher().value().load_weights(parts.trainer.backend(), teacher->model()); });
+          [&] { parts.initial.teacher().value().load_weights(parts.trainer.backend(), teacher->model()); });
     }
   }
 

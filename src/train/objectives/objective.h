@@ -12,7 +12,7 @@ class Objective {
   struct Parts {
     const TrainSettings& settings;
     const TrainingJob& job;
-    const Origin& origin;
+    const InitialModel& initial;
     Trainer& trainer;
 
     /// Those that read other rows than this rank.

@@ -8,7 +8,7 @@ namespace octavo {
 /// How a run sets up the engine that samples the model which it trains.
 class RolloutEngine {
  public:
-  RolloutEngine(const TrainSettings& settings, const Origin& origin, const BatchShape& shape);
+  RolloutEngine(const TrainSettings& settings, const InitialModel& initial, const BatchShape& shape);
 
   /// The least that `open` takes. The cache grows into what memory is free.
   Memory plan(Backend& backend, const Model& model) const;

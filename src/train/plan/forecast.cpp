@@ -12,11 +12,11 @@ constexpr double kSecondsInACall = 10e-6;
 constexpr double kSecondsInAHop = 2e-6;
 constexpr double kChannelGibibytes = 0.5;
 
-/// The time and the bytes of a step's collectives. Each group has a queue of its own beside the card's.
+/// The time and the bytes of a step's collectives. Each group has a queue of its own beside the GPU's.
 class Wires {
  public:
-  Wires(ImaginedCard& card, const Cluster& cluster, const MeshShape& shape)
-      : card_(card),
+  Wires(SimulatedGpu& gpu, const Cluster& cluster, const MeshShape& shape)
+      : gpu_(gpu),
         cluster_(cluster),
         mesh_{shape, group(shape.size(), 1), group(shape.data, shape.tensor), group(shape.tensor, 1)} {}
 
@@ -27,13 +27,12 @@ class Wires {
  private:
   /// Of ranks that lie `stride` apart. Those on one machine can each use their own way into the network.
   Group group(int64_t size, int64_t stride) {
-    const bool is_local =
-        cluster_.cards <= cluster_.cards_on_machine || cluster_.cards_on_machine % (size * stride) == 0;
-    const auto ways = static_cast<double>(std::clamp<int64_t>(cluster_.cards_on_machine / stride, 1, size));
+    const bool is_local = cluster_.gpus <= cluster_.gpus_per_node || cluster_.gpus_per_node % (size * stride) == 0;
+    const auto ways = static_cast<double>(std::clamp<int64_t>(cluster_.gpus_per_node / stride, 1, size));
     const double speed =
         kShareOfLink * 1e9 * (is_local ? cluster_.link : std::min(cluster_.link, ways * cluster_.network));
     return {size, [this, speed, free_at = 0.0](const Transfer& transfer) mutable {
-              double& now = card_.clock();
+              double& now = gpu_.clock();
               free_at = std::max(free_at, now);
               if (transfer.timing != Transfer::Timing::joined)
                 free_at +=
@@ -45,7 +44,7 @@ class Wires {
             }};
   }
 
-  ImaginedCard& card_;
+  SimulatedGpu& gpu_;
   const Cluster& cluster_;
   double bytes_ = 0;
   double waiting_ = 0;
@@ -57,7 +56,7 @@ class Forecaster {
   explicit Forecaster(const PlanRequest& request) : request_(request), usual_(request.step) {
     usual_.global_batch.reset();
     config_ = resolve_shape(request.model, usual_);
-    usual_.resolve(ImaginedCard(request.cluster.card, real_backend()).info());
+    usual_.resolve(SimulatedGpu(request.cluster.gpu, real_backend()).info());
   }
 
   const ModelConfig& config() const { return config_; }
@@ -97,23 +96,23 @@ class Forecaster {
 
   std::optional<Forecast> attempt(const MeshShape& shape, const StepSettings& step) {
     const bool is_cpu = step.device == DeviceChoice::cpu;
-    ImaginedCard::Sheet sheet = request_.cluster.card;
+    SimulatedGpu::Sheet sheet = request_.cluster.gpu;
     const int channels = shape.size() == 1 || is_cpu ? 0 : shape.data > 1 && shape.tensor > 1 ? 3 : 1;
     sheet.gibibytes -= channels * kChannelGibibytes;
-    ImaginedCard card(sheet, real_backend());
-    Wires idle(card, request_.cluster, shape);
-    TrainerOptions options = Trainer::fitted(card, step.trainer_options(config_, idle.mesh()));
-    const Memory memory = Trainer::measure(card, options);
+    SimulatedGpu gpu(sheet, real_backend());
+    Wires idle(gpu, request_.cluster, shape);
+    TrainerOptions options = Trainer::fitted(gpu, step.trainer_options(config_, idle.mesh()));
+    const Memory memory = Trainer::measure(gpu, options);
     least_memory_ = std::min(least_memory_, memory.total());
-    if (!memory.fits(card)) return {};
+    if (!memory.fits(gpu)) return {};
 
     const auto trace = [&](int64_t micro_batches) {
-      Wires wires(card, request_.cluster, shape);
+      Wires wires(gpu, request_.cluster, shape);
       options.mesh = &wires.mesh();
       options.accumulate = micro_batches;
-      card.clock() = 0;
-      Trainer::trace(card, options);
-      return std::array{wires.bytes(), is_cpu ? NAN : card.clock(), is_cpu ? NAN : wires.waiting()};
+      gpu.clock() = 0;
+      Trainer::trace(gpu, options);
+      return std::array{wires.bytes(), is_cpu ? NAN : gpu.clock(), is_cpu ? NAN : wires.waiting()};
     };
     const std::array one = trace(1);
     const std::array two = trace(2);
@@ -124,7 +123,7 @@ class Forecaster {
   }
 
   const PlanRequest& request_;
-  StepSettings usual_;  ///< with the sizes that one card would take
+  StepSettings usual_;  ///< with the sizes that one GPU would take
   ModelConfig config_;
   int64_t least_memory_ = INT64_MAX;
 };
@@ -133,28 +132,28 @@ class Forecaster {
 
 Forecasts forecast_layouts(const PlanRequest& request) {
   Forecaster forecaster(request);
-  const int64_t cards = request.cluster.cards;
+  const int64_t gpus = request.cluster.gpus;
   Forecasts result{forecaster.config()};
   if (request.tensor) {
-    if (cards % *request.tensor != 0)
-      reject("--tensor-parallel {} does not divide --gpus {}; change either", *request.tensor, cards);
-    Placement::check(result.config, {cards / *request.tensor, *request.tensor});
+    if (gpus % *request.tensor != 0)
+      reject("--tensor-parallel {} does not divide --gpus {}; change either", *request.tensor, gpus);
+    Placement::check(result.config, {gpus / *request.tensor, *request.tensor});
   }
-  for (int64_t tensor = 1; tensor <= std::min(cards, result.config.heads.keys); ++tensor) {
-    if (tensor != request.tensor.value_or(tensor) || cards % tensor != 0 ||
+  for (int64_t tensor = 1; tensor <= std::min(gpus, result.config.heads.keys); ++tensor) {
+    if (tensor != request.tensor.value_or(tensor) || gpus % tensor != 0 ||
         !Placement::why_not_split(result.config, tensor).empty())
       continue;
-    for (int64_t zero = 0; zero <= (tensor < cards ? 3 : 0); ++zero) {
-      if (tensor < cards && zero != request.zero.value_or(zero)) continue;
-      if (auto found = forecaster.best({cards / tensor, tensor, static_cast<Zero>(zero)}))
+    for (int64_t zero = 0; zero <= (tensor < gpus ? 3 : 0); ++zero) {
+      if (tensor < gpus && zero != request.zero.value_or(zero)) continue;
+      if (auto found = forecaster.best({gpus / tensor, tensor, static_cast<Zero>(zero)}))
         result.layouts.push_back(std::move(*found));
     }
   }
   if (forecaster.least_memory() == INT64_MAX)
-    reject("--global-batch leaves some of {} cards without a row; raise it", cards);
+    reject("--global-batch leaves some of {} GPUs without a row; raise it", gpus);
   if (result.layouts.empty()) {
     reject(
-        "no layout fits: the smallest needs at least {} on each card. Use more cards, a shorter --seq, "
+        "no layout fits: the smallest needs at least {} on each GPU. Use more GPUs, a shorter --seq, "
         "--moment-precision fp8 or --lora-rank 16",
         format_bytes(forecaster.least_memory()));
   }

@@ -8,10 +8,10 @@
 namespace octavo {
 
 struct Cluster {
-  int64_t cards = 1;
-  int64_t cards_on_machine = 8;
-  ImaginedCard::Sheet card;
-  double link = 450;    ///< GB/s that a card can send within its machine
+  int64_t gpus = 1;
+  int64_t gpus_per_node = 8;
+  SimulatedGpu::Sheet gpu;
+  double link = 450;    ///< GB/s that a GPU can send within its machine
   double network = 50;  ///< and to other machines
 };
 
@@ -26,11 +26,11 @@ struct PlanRequest {
 struct Forecast {
   MeshShape shape;
   StepSettings step;                                         ///< with its sizes and its recomputation chosen
-  std::vector<std::pair<std::string_view, int64_t>> memory;  ///< of a card
+  std::vector<std::pair<std::string_view, int64_t>> memory;  ///< of a GPU
   int64_t total_memory = 0;
-  double bytes_sent = 0;       ///< by a card in a step
+  double bytes_sent = 0;       ///< by a GPU in a step
   double step_seconds = 0;     ///< this and the next are NaN for the CPU
-  double waiting_seconds = 0;  ///< of those, for other cards
+  double waiting_seconds = 0;  ///< of those, for other GPUs
 
   double tokens_per_second() const {
     return static_cast<double>(step.global_batch.value() * step.sequence.value()) / step_seconds;

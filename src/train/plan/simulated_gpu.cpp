@@ -31,18 +31,18 @@ bool has_one_scale(const Gemm& gemm) { return is_fp8(gemm.a.values.dtype) && gem
 
 }  // namespace
 
-ImaginedCard::ImaginedCard(const Sheet& sheet, std::unique_ptr<Backend> real)
+SimulatedGpu::SimulatedGpu(const Sheet& sheet, std::unique_ptr<Backend> real)
     : sheet_(sheet),
       real_(std::move(real)),
-      info_(real_ ? real_->info() : DeviceInfo{.gpu = true, .name = "an imagined GPU", .compute_capability = 90}) {
+      info_(real_ ? real_->info() : DeviceInfo{.gpu = true, .name = "a simulated GPU", .compute_capability = 90}) {
   info_.memory = std::llround(sheet.gibibytes * 0x1p30);
 }
 
-int64_t ImaginedCard::free_memory() const { return info_.memory - (info_.gpu ? kContextBytes : 0); }
+int64_t SimulatedGpu::free_memory() const { return info_.memory - (info_.gpu ? kContextBytes : 0); }
 
-Buffer ImaginedCard::allocate(int64_t /*bytes*/) { fail("a plan allocates nothing"); }
+Buffer SimulatedGpu::allocate(int64_t /*bytes*/) { fail("a plan allocates nothing"); }
 
-double ImaginedCard::seconds_for(const Cost& cost) const {
+double SimulatedGpu::seconds_for(const Cost& cost) const {
   const auto* const known = std::ranges::find(kRatesOfKinds, cost.kind, &std::pair<std::string_view, double>::first);
   const double rate = known != kRatesOfKinds.end() ? known->second : kRatesOfLimits.at(static_cast<size_t>(cost.limit));
   const double pace =
@@ -50,7 +50,7 @@ double ImaginedCard::seconds_for(const Cost& cost) const {
   return kSecondsToLaunch + cost.amount / (rate * pace);
 }
 
-void ImaginedCard::execute(const Op& op, Arena& scratch) {
+void SimulatedGpu::execute(const Op& op, Arena& scratch) {
   if (real_) return real_->run(op, scratch);
   double seconds = seconds_for(cost_of(op));
   if (const auto* gemm = std::get_if<Gemm>(&op)) {
@@ -67,7 +67,7 @@ void ImaginedCard::execute(const Op& op, Arena& scratch) {
   seconds_ += seconds;
 }
 
-bool ImaginedCard::execute_as_one(const FusedOp& op, Arena& /*scratch*/) {
+bool SimulatedGpu::execute_as_one(const FusedOp& op, Arena& /*scratch*/) {
   const bool fuses = !real_ && std::visit(
                                    [](const auto& fused) {
                                      if constexpr (requires { fused.next.kind; }) {

@@ -5,7 +5,7 @@
 namespace octavo {
 
 /// A GPU that a plan needs no access to. It runs dry alone, and adds up how long each op would take on an H100.
-class ImaginedCard final : public Backend {
+class SimulatedGpu final : public Backend {
  public:
   static constexpr double kUsualTeraflops = 989;
   static constexpr double kUsualTerabytes = 3.35;
@@ -18,7 +18,7 @@ class ImaginedCard final : public Backend {
   };
 
   /// With `real`, ops take that back end's workspace.
-  ImaginedCard(const Sheet& sheet, std::unique_ptr<Backend> real);
+  SimulatedGpu(const Sheet& sheet, std::unique_ptr<Backend> real);
 
   /// At which the work so far would end.
   double& clock() { return seconds_; }

@@ -9,7 +9,7 @@
 namespace octavo {
 namespace {
 
-/// Kernels' grids reach this far, and no card has the memory for it.
+/// Kernels' grids reach this far, and no GPU has the memory for it.
 constexpr int64_t kMostTokens = int64_t{1} << 22;
 
 /// Sorted on the host, the rows of an embedding's gradient can be summed on the device without atomics.
@@ -31,9 +31,10 @@ void sort_rows(std::span<const int32_t> ids, std::span<int32_t> order) {
 
 }  // namespace
 
-DeviceBatch::DeviceBatch(Arena& arena, const BatchShape& shape, const ModelConfig& config, const Ranks& splitters)
+DeviceBatch::DeviceBatch(Arena& arena, const BatchShape& shape, const ModelConfig& config,
+                         const Ranks& sequence_parallel)
     : shape_(shape),
-      splitters_(splitters),
+      sequence_parallel_(sequence_parallel),
       vocabulary_(config.vocabulary),
       learned_positions_(config.learned_positions ? config.context : 0),
       words_(arena.vector(DType::i32, offset_of(Section::starts) + shape.documents + 3)) {
@@ -51,10 +52,10 @@ int64_t DeviceBatch::offset_of(Section section) const {
 void DeviceBatch::make_ids_local(std::span<int32_t> out) const {
   const auto section = [&](Section which) { return out.subspan(offset_of(which), shape_.tokens); };
   const auto share_of = [&](int64_t ids) {
-    return static_cast<int32_t>(ceil_div(std::max<int64_t>(ids, 1), splitters_.size()));
+    return static_cast<int32_t>(ceil_div(std::max<int64_t>(ids, 1), sequence_parallel_.size()));
   };
   const auto local = [&](int32_t id, int32_t share) {
-    return id >= 0 && id / share == splitters_.rank() ? id % share : -1;
+    return id >= 0 && id / share == sequence_parallel_.rank() ? id % share : -1;
   };
   const int32_t words = share_of(vocabulary_);
   for (int64_t row = 0; row < shape_.tokens; ++row) {
@@ -100,7 +101,7 @@ int64_t DeviceBatch::pack(const Batch& batch, float weight_scale, std::span<int3
     std::iota(positions.begin(), positions.end(), 0);
     starts[document + 1] = starts[document] + length;
   }
-  const auto [first_row, own_rows] = splitters_.share_of(shape_.tokens);
+  const auto [first_row, own_rows] = sequence_parallel_.share_of(shape_.tokens);
   out[out.size() - 2] = static_cast<int32_t>(std::clamp<int64_t>(starts.back() - first_row, 0, own_rows));
 
   int64_t count = 0;

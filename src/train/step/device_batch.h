@@ -11,8 +11,8 @@ namespace octavo {
 /// The place on the device where every micro-batch of a run is put, in one copy.
 class DeviceBatch {
  public:
-  /// `splitters` share the tables and the rows.
-  DeviceBatch(Arena& arena, const BatchShape& shape, const ModelConfig& config, const Ranks& splitters);
+  /// `sequence_parallel` share the tables and the rows.
+  DeviceBatch(Arena& arena, const BatchShape& shape, const ModelConfig& config, const Ranks& sequence_parallel);
 
   /// int32 [1, size]: copy what `pack` wrote to this.
   const Tensor& words() const { return words_; }
@@ -28,7 +28,7 @@ class DeviceBatch {
   Context narrow(const Context& context) const;
 
  private:
-  /// The last two before the documents' starts exist only with several splitters.
+  /// The last two before the documents' starts exist only with several sequence_parallel.
   enum class Section : uint8_t {
     tokens,
     positions,
@@ -42,14 +42,14 @@ class DeviceBatch {
     starts
   };
 
-  bool is_split() const { return splitters_.size() > 1; }
+  bool is_split() const { return sequence_parallel_.size() > 1; }
   int64_t offset_of(Section section) const;
   Tensor view_of(Section section) const { return words_.slice_cols(offset_of(section), shape_.tokens); }
   void check(const Batch& batch) const;
   void make_ids_local(std::span<int32_t> out) const;
 
   BatchShape shape_;
-  Ranks splitters_;
+  Ranks sequence_parallel_;
   int64_t vocabulary_;
   int64_t learned_positions_;  ///< 0 with rotary ones
   Tensor words_;

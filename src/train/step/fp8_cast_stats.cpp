@@ -57,8 +57,8 @@ std::vector<Reading> read(const Context& context, std::span<const Layouts> outpu
 
 }  // namespace
 
-void CastCensus::inspect(const Context& context, std::span<const Layouts> outputs, const Trial& trial,
-                         const Backend::Work& run) {
+void Fp8CastStats::inspect(const Context& context, std::span<const Layouts> outputs, const Trial& trial,
+                           const Backend::Work& run) {
   if (std::ranges::none_of(outputs, is_counted)) return run();
   const std::vector<float> huge(outputs.size(), kHugeScale);
   const std::vector<Reading> sources = read(context, outputs, huge, trial);
@@ -102,7 +102,7 @@ void CastCensus::inspect(const Context& context, std::span<const Layouts> output
   }
 }
 
-std::vector<TensorHealth> CastCensus::results() const {
+std::vector<TensorHealth> Fp8CastStats::results() const {
   std::vector<TensorHealth> tensors;
   for (size_t label = 0; label < names_.size(); ++label) {
     const Tally& tally = tallies_[label];

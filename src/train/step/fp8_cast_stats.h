@@ -7,10 +7,10 @@ namespace octavo {
 
 /// Counts what FP8 makes of each labelled tensor. A producer's FP32 values never reach memory, so it runs again under
 /// other scales, and its codes are counted. That takes no memory, and waits for the device.
-class CastCensus final : public Inspector {
+class Fp8CastStats final : public Inspector {
  public:
   /// Keeps a reference to the names, which go by label.
-  explicit CastCensus(const std::vector<std::string>& names) : names_(names), tallies_(names.size()) {}
+  explicit Fp8CastStats(const std::vector<std::string>& names) : names_(names), tallies_(names.size()) {}
 
   void inspect(const Context& context, std::span<const Layouts> outputs, const Trial& trial,
                const Backend::Work& run) override;

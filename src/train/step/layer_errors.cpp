@@ -101,7 +101,7 @@ std::vector<LayerError> measure_layer_errors(const Context& step, const Pass& pa
           {fmt::format("layers.{}.attention", index), error_of(context, attention, input, saved.x(), live)});
     }
     if (!mlp.up.linear.fp8() && !mlp.down.fp8()) continue;
-    const bool is_kept = pass.activations().keeping.of(index) != Keep::layer_inputs;
+    const bool is_kept = pass.activations().recompute.of(index) != Recompute::layer;
     const Tensor middle =
         is_kept ? saved.middle() : middle_again(context, pass.decoder().layers[index], input, saved.x());
     errors.push_back({fmt::format("layers.{}.mlp", index), error_of(context, mlp, middle, live)});

@@ -14,7 +14,7 @@ void Optimizer::step(const Context& context) const {
   const FlatParameters& grads = model_.grads();
   const ScaleTable& scales = model_.scales();
   const auto sum_over = [&](const Group& ranks, float* value) {
-    ranks.run(context.scratch, {Collective::Kind::sum, Tensor::dense(value, DType::f32, 1, 1)});
+    ranks.run(context.scratch, {Collective::Kind::all_reduce, Tensor::dense(value, DType::f32, 1, 1)});
   };
   model_.finish_grads(context);
   sum_over(model_.mesh().data, &control_->loss);

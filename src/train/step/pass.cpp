@@ -7,18 +7,19 @@
 
 namespace octavo {
 
-Pass::Pass(const Model& model, const BatchShape& shape, Keeping keeping, Memory& memory, const Coaching& coaching)
+Pass::Pass(const Model& model, const BatchShape& shape, RecomputePlan recompute, Memory& memory,
+           const Coaching& coaching)
     : mesh_(model.mesh()),
       decoder_(model.decoder()),
       coaching_(coaching),
       // Each rank's share of the rows must be whole tiles of an FP8 operand.
-      shape_(shape.in_units_of(decoder_.splitters > 1 ? decoder_.splitters * kPadding : 1)),
+      shape_(shape.in_units_of(decoder_.sequence_parallel > 1 ? decoder_.sequence_parallel * kPadding : 1)),
       vocabulary_(model.config().vocabulary),
-      chunk_size_(LossHead::chunk_size(ceil_div(model.config().vocabulary, decoder_.splitters))),
+      chunk_size_(LossHead::chunk_size(ceil_div(model.config().vocabulary, decoder_.sequence_parallel))),
       batch_(memory[Use::activations], shape_, model.config(), mesh_.tensor.ranks()),
       total_(memory[Use::activations].vector(DType::f32, 1).as<float>()),
       losses_(memory[Use::activations].vector(DType::f32, shape_.tokens)),
-      activations_(decoder_.plan(memory[Use::activations], model.numerics().activations, shape_.tokens, keeping)) {}
+      activations_(decoder_.plan(memory[Use::activations], model.numerics().activations, shape_.tokens, recompute)) {}
 
 Predictions Pass::predictions_in(int64_t chunk) const {
   const int64_t first = chunk * chunk_size_;
@@ -78,7 +79,7 @@ std::vector<float> Pass::log_probabilities(const Context& context, const Batch& 
 
 Tensor Pass::whole_logits(const Context& context, int64_t chunk) const {
   const Tensor own = decoder_.head.logits(context, activations_.hidden, predictions_in(chunk).rows);
-  if (context.splitters == nullptr) return own;
+  if (context.sequence_parallel == nullptr) return own;
   const Tensor all = context.temporary(own.rows, vocabulary_);
   fill_by_shares(context, all, [&](const Tensor& to) { context.run(Cast{own, {to}}); });
   return all;

@@ -16,7 +16,8 @@ struct Coaching {
 class Pass {
  public:
   /// Keeps references to `model` and any teacher.
-  Pass(const Model& model, const BatchShape& shape, Keeping keeping, Memory& memory, const Coaching& coaching = {});
+  Pass(const Model& model, const BatchShape& shape, RecomputePlan recompute, Memory& memory,
+       const Coaching& coaching = {});
 
   const Mesh& mesh() const { return mesh_; }
   const BatchShape& shape() const { return shape_; }
@@ -50,9 +51,9 @@ class Pass {
 
   /// Runs everything on dry memory, so that its needs enter the plan.
   void plan(const Context& context) const {
-    run(context, shape_.tokens, total_, activations_.keeping.keep != Keep::nothing);
+    run(context, shape_.tokens, total_, activations_.recompute.kind != Recompute::no_backward);
     for (const int64_t chunk : {int64_t{0}, chunks_for(shape_.tokens) - 1}) score(context, chunk);
-    if (activations_.keeping.keep != Keep::nothing) return;
+    if (activations_.recompute.kind != Recompute::no_backward) return;
     const Arena::Scope scope(context.scratch);
     whole_logits(context, 0);
   }

@@ -16,8 +16,8 @@ class Teacher {
   Teacher(const TeacherOptions& options, int64_t tokens, int64_t longest, Memory& memory)
       : model_({options.config, options.numerics, longest}, memory),
         divergence_(options.divergence),
-        activations_(
-            model_.decoder().plan(memory[Use::activations], options.numerics.activations, tokens, {Keep::nothing})) {}
+        activations_(model_.decoder().plan(memory[Use::activations], options.numerics.activations, tokens,
+                                           {Recompute::no_backward})) {}
 
   const Model& model() const { return model_; }
 

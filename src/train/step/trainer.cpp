@@ -14,7 +14,7 @@ Tensor words_of(StepControl* control) { return Tensor::dense(control, DType::i32
 
 std::string remedy_for(const TrainerOptions& options) {
   std::string remedy = "Lower --batch (and raise --accumulate) or --seq";
-  if (options.keeping.keep != Keep::layer_inputs) remedy += ", pass --recompute";
+  if (options.recompute.kind != Recompute::layer) remedy += ", pass --recompute";
   if (!options.lora && !options.numerics.fp8_moments && options.numerics.weights == DType::bf16) {
     remedy += ", pass --moment-precision fp8";
   }
@@ -51,7 +51,7 @@ Trainer::Placed::Placed(const TrainerOptions& options, Memory& memory)
       teacher(options.teacher ? std::optional<Teacher>(std::in_place, *options.teacher, options.shape.tokens,
                                                        options.shape.longest, memory)
                               : std::nullopt),
-      pass(model, options.shape, options.keeping, memory,
+      pass(model, options.shape, options.recompute, memory,
            {teacher ? &*teacher : nullptr, static_cast<float>(options.dropout),
             static_cast<float>(options.label_smoothing)}) {}
 
@@ -66,9 +66,9 @@ Memory Trainer::measure(Backend& backend, const TrainerOptions& options) {
   dry.pass.plan(context);
   dry.optimizer.step(context);
   if (!options.inspects || !options.numerics.fp8_blocks) return memory;
-  CastCensus census(dry.model.cast_names());
-  dry.pass.plan(inspected(context, census));
-  dry.optimizer.step(inspected(context, census));
+  Fp8CastStats stats(dry.model.cast_names());
+  dry.pass.plan(inspected(context, stats));
+  dry.optimizer.step(inspected(context, stats));
   measure_layer_errors(context, dry.pass, 1);
   return memory;
 }
@@ -169,7 +169,8 @@ Trainer::Schedule Trainer::make_schedule(const Context& context,
                                : schedule.backward;
   for (int64_t chunk = 0; chunk < pass().chunks_for(options_.shape.tokens); ++chunk) {
     schedule.head_chunks.push_back(prepare([=] { placed->pass.head(context, chunk, loss, true); }));
-    if (options_.reweighs) schedule.score_chunks.push_back(prepare([=] { placed->pass.score(context, chunk); }));
+    if (options_.takes_logprob_gradients)
+      schedule.score_chunks.push_back(prepare([=] { placed->pass.score(context, chunk); }));
   }
   return schedule;
 }
@@ -182,10 +183,11 @@ int64_t Trainer::send(const Batch& batch, float weight_scale, int64_t slot, uint
   return predictions;
 }
 
-void Trainer::apply(const Reweigh& reweigh, size_t index, int64_t predictions, const Schedule& schedule) {
+void Trainer::apply(const LogprobGradient& logprob_gradient, size_t index, int64_t predictions,
+                    const Schedule& schedule) {
   for (int64_t chunk = 0; chunk < pass().chunks_for(predictions); ++chunk) schedule.score_chunks.at(chunk)();
   std::vector<float> values = pass().read_log_probabilities(backend_, predictions);
-  reweigh(index, values);
+  logprob_gradient(index, values);
   for (float& value : values) value /= static_cast<float>(-options_.temperature);  // the head weighs cross-entropies
   backend_.upload<float>(values, pass().batch().predictions().weights.as<float>());
 }
@@ -198,8 +200,9 @@ std::span<const Scale> Trainer::fetch_scales(int64_t slot) {
   return staged;
 }
 
-void Trainer::submit(int64_t step, double learning_rate, std::span<const Batch> batches, const Reweigh& reweigh) {
-  if (queue_.size() == kStepsInFlight || (!reweigh && std::ssize(batches) > options_.accumulate)) {
+void Trainer::submit(int64_t step, double learning_rate, std::span<const Batch> batches,
+                     const LogprobGradient& logprob_gradient) {
+  if (queue_.size() == kStepsInFlight || (!logprob_gradient && std::ssize(batches) > options_.accumulate)) {
     fail("the trainer has no room for a step of {} micro-batches", batches.size());
   }
   if (queue_.empty()) last_done_ = backend_.mark();
@@ -215,9 +218,9 @@ void Trainer::submit(int64_t step, double learning_rate, std::span<const Batch> 
 
   const Schedule& usual = replays_ ? recorded_ : op_by_op_;
   const Context context = model().step_context(backend_);
-  std::optional<CastCensus> census;
-  if (std::exchange(inspects_next_, false)) census.emplace(model().cast_names());
-  const Schedule watched = census ? make_schedule(inspected(context, *census), std::identity()) : Schedule{};
+  std::optional<Fp8CastStats> stats;
+  if (std::exchange(inspects_next_, false)) stats.emplace(model().cast_names());
+  const Schedule watched = stats ? make_schedule(inspected(context, *stats), std::identity()) : Schedule{};
   StepResult result{.step = step, .learning_rate = learning_rate};
   for (const Batch& batch : batches) result.tokens += std::ssize(batch.tokens);
   result.tokens = std::llround(readers.sum(static_cast<double>(result.tokens)));
@@ -227,14 +230,14 @@ void Trainer::submit(int64_t step, double learning_rate, std::span<const Batch> 
   const Batch filler = Batch::filler();
   for (int64_t index = 0; index < count; ++index) {
     const int64_t predictions = send(index < std::ssize(batches) ? batches[index] : filler, weight_scale,
-                                     slot * options_.accumulate + (reweigh ? 0 : index),
+                                     slot * options_.accumulate + (logprob_gradient ? 0 : index),
                                      random_bits(dropout_key, index * mesh.all.size() + mesh.all.rank()));
     if (pass().skips(predictions)) continue;
-    const bool is_inspected = census && !result.health;
+    const bool is_inspected = stats && !result.health;
     const Schedule& schedule = is_inspected ? watched : usual;
     schedule.forward();
     // Either waits for the batch's copy, whose place the next one takes.
-    if (reweigh) predictions > 0 ? apply(reweigh, index, predictions, usual) : backend_.synchronize();
+    if (logprob_gradient) predictions > 0 ? apply(logprob_gradient, index, predictions, usual) : backend_.synchronize();
     for (int64_t chunk = 0; chunk < pass().chunks_for(predictions); ++chunk) schedule.head_chunks[chunk]();
     (index + 1 < count ? schedule.backward : schedule.last_backward)();
     if (is_inspected) result.health = {.layers = measure_layer_errors(context, pass(), predictions)};
@@ -242,8 +245,8 @@ void Trainer::submit(int64_t step, double learning_rate, std::span<const Batch> 
   model().share_amaxes(context);
   const std::span<const Scale> scales = fetch_scales(slot);
   (result.health ? watched : usual).optimizer();
-  if (census && result.health) {
-    result.health->tensors = census->results();
+  if (stats && result.health) {
+    result.health->tensors = stats->results();
     take_worst(*result.health, mesh.all.ranks());
   }
 

@@ -17,7 +17,7 @@ struct TrainerOptions {
   Numerics numerics;
   BatchShape shape;
   int64_t accumulate = 1;  ///< micro-batches in a step, at most
-  Keeping keeping;
+  RecomputePlan recompute;
   AdamSettings adam;
   uint64_t seed = 0;
   std::optional<LoraSettings> lora;
@@ -25,15 +25,15 @@ struct TrainerOptions {
   std::optional<TeacherOptions> teacher;
   double dropout = 0;
   double label_smoothing = 0;
-  bool reweighs = false;   ///< its steps come with a Reweigh
-  double temperature = 1;  ///< divides the logits; only with that
-  bool inspects = true;    ///< the memory plan leaves room for `inspect_next`
+  bool takes_logprob_gradients = false;  ///< its steps come with a LogprobGradient
+  double temperature = 1;                ///< divides the logits; only with that
+  bool inspects = true;                  ///< the memory plan leaves room for `inspect_next`
   const Mesh* mesh = &Mesh::alone();
   std::function<Memory(Backend&, const Model&)> plan_engine;  ///< of one that will sample the model
 };
 
 /// Turns the log-probabilities of a micro-batch's predictions into the gradient of the step's loss in each, in place.
-using Reweigh = std::function<void(size_t micro_batch, std::span<float> values)>;
+using LogprobGradient = std::function<void(size_t micro_batch, std::span<float> values)>;
 
 /// What an objective measures besides its loss, by name.
 using Figures = std::vector<std::pair<std::string, double>>;
@@ -95,7 +95,8 @@ class Trainer {
 
   /// Queues a step. Fewer than kStepsInFlight may be waiting to be collected. With `reweigh` it may have any number
   /// of micro-batches, and the loss is the caller's to know.
-  void submit(int64_t step, double learning_rate, std::span<const Batch> batches, const Reweigh& reweigh = {});
+  void submit(int64_t step, double learning_rate, std::span<const Batch> batches,
+              const LogprobGradient& logprob_gradient = {});
   /// Has the next step measure its health, if it runs in FP8. Its results stay the same.
   void inspect_next() { inspects_next_ = options_.inspects && options_.numerics.fp8_blocks; }
   /// Waits for the oldest step.
@@ -133,7 +134,7 @@ class Trainer {
 
   void try_out(const Batch& sample, double weight, Scaling scaling);
   void agree_on_scales() const;
-  void apply(const Reweigh& reweigh, size_t index, int64_t predictions, const Schedule& schedule);
+  void apply(const LogprobGradient& logprob_gradient, size_t index, int64_t predictions, const Schedule& schedule);
   Schedule make_schedule(const Context& context,
                          const std::function<Backend::Work(const Backend::Work&)>& prepare) const;
   std::span<const Scale> fetch_scales(int64_t slot);

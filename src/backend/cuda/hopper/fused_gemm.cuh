@@ -232,7 +232,7 @@ __global__ void __launch_bounds__(kGroups* kGroup, 1)
 
 /// With fewer rows, cuBLASLt's narrow tiles are quicker.
 inline bool suits_fused_gemm(const Gemm& op, const Queue& queue) {
-  return queue.card.hopper && op.b.values.dtype == DType::e4m3 && op.b.blocks == Blocks::none && op.fast_accumulation &&
+  return queue.gpu.hopper && op.b.values.dtype == DType::e4m3 && op.b.blocks == Blocks::none && op.fast_accumulation &&
          op.factor == 1 && !op.addend && !op.bias && op.out.dtype == DType::bf16 && Fast::suits({op.out}) &&
          op.out.rows >= kTile && std::max({op.out.rows, op.out.stride, op.depth()}) < INT32_MAX / 8;
 }
@@ -257,7 +257,7 @@ void launch_fused_gemm(const Queue& queue, const Gemm& op, TileColumns columns,
       static_cast<int>(std::clamp<int64_t>(kBandBytes / (2 * kTile * op.depth()), 1, pairs_down)),
       columns};
   const auto pairs =
-      static_cast<unsigned>(std::min<int64_t>(queue.card.multiprocessors / 2, pairs_down * columns.tiles));
+      static_cast<unsigned>(std::min<int64_t>(queue.gpu.multiprocessors / 2, pairs_down * columns.tiles));
   launch_as(queue,
             {.blocks = 2 * pairs,
              .threads = fused::kGroups * kGroup,

@@ -339,7 +339,7 @@ void run_prompt_attention(const PagedAttention& op, const Queue& queue) {
                         static_cast<uint32_t>(op.window > 0 ? std::min<int64_t>(op.window, INT32_MAX) : INT32_MAX)};
   with_format_of(op, [&]<class Pages, class Size>(Pages, Size) {
     launch_as(queue,
-              {.blocks = static_cast<unsigned>(std::min(problem.items, queue.card.multiprocessors)),
+              {.blocks = static_cast<unsigned>(std::min(problem.items, queue.gpu.multiprocessors)),
                .threads = 3 * kGroup,
                .shared_bytes = sizeof(Shared<Size::value>),
                .follows = true},

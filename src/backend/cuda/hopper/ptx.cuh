@@ -1,6 +1,6 @@
 #pragma once
 
-// Thin wrappers of Hopper's instructions for barriers and bulk copies. Built for any other card, they trap.
+// Thin wrappers of Hopper's instructions for barriers and bulk copies. Built for any other GPU, they trap.
 
 #include <cuda.h>
 

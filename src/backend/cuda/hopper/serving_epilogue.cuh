@@ -8,7 +8,7 @@
 namespace octavo::cuda {
 
 /// Each kind first applies the GEMM's scales and bias.
-struct Ending {
+struct ServingEpilogue {
   enum class Kind : uint8_t { store, swiglu, cache };
 
   Kind kind;
@@ -35,9 +35,10 @@ class PackPair {
   };
 
   /// Takes the `index`th pair of a tile. Reads only weights.
-  __device__ void place(const Ending& ending, const TileColumns& columns, int half, int tile, int index) {
-    const Gemm& gemm = ending.gemm;
-    const int apart = ending.kind == Ending::Kind::cache ? static_cast<int>(ending.write.heads.size) / 2 : half;
+  __device__ void place(const ServingEpilogue& epilogue, const TileColumns& columns, int half, int tile, int index) {
+    const Gemm& gemm = epilogue.gemm;
+    const int apart =
+        epilogue.kind == ServingEpilogue::Kind::cache ? static_cast<int>(epilogue.write.heads.size) / 2 : half;
     within_ = index * kPack % apart;
 #pragma unroll
     for (int n = 0; n < 2; ++n) {
@@ -53,14 +54,14 @@ class PackPair {
 
   __device__ int col_in_tile(int n) const { return in_tile_[n]; }
 
-  __device__ Row load(const Ending& ending, int row) const {
-    const Gemm& gemm = ending.gemm;
+  __device__ Row load(const ServingEpilogue& epilogue, int row) const {
+    const Gemm& gemm = epilogue.gemm;
     Row loaded{1};
     if (row >= gemm.out.rows) return loaded;
     if (gemm.a.blocks == Blocks::rows) loaded.scale = element<float>(gemm.a.scales, row);
-    if (ending.kind == Ending::Kind::cache) {
-      loaded.slot = element<int32_t>(ending.write.rows.slots, row);
-      loaded.position = element<int32_t>(ending.write.rows.positions, row);
+    if (epilogue.kind == ServingEpilogue::Kind::cache) {
+      loaded.slot = element<int32_t>(epilogue.write.rows.slots, row);
+      loaded.position = element<int32_t>(epilogue.write.rows.positions, row);
     }
 #pragma unroll
     for (int n = 0; n < 2; ++n) {
@@ -69,24 +70,24 @@ class PackPair {
     return loaded;
   }
 
-  __device__ void finish(const Ending& ending, int row, const Row& loaded, Pack (&sums)[2]) const {
-    if (row >= ending.gemm.out.rows || !has_[0]) return;
+  __device__ void finish(const ServingEpilogue& epilogue, int row, const Row& loaded, Pack (&sums)[2]) const {
+    if (row >= epilogue.gemm.out.rows || !has_[0]) return;
 #pragma unroll
     for (int n = 0; n < 2; ++n) {
       const Pack bias = Fast::unpack(biases_[n]);
       for (int i = 0; i < kPack; ++i) sums[n][i] = fmaf(sums[n][i] * loaded.scale, scales_[n][i], bias[i]);
     }
-    if (ending.kind == Ending::Kind::cache) {
-      write_pair(ending.write, HeadPlace(ending.write, loaded.slot, head_), row, loaded.position, within_, sums);
-    } else if (ending.kind == Ending::Kind::swiglu) {
+    if (epilogue.kind == ServingEpilogue::Kind::cache) {
+      write_pair(epilogue.write, HeadPlace(epilogue.write, loaded.slot, head_), row, loaded.position, within_, sums);
+    } else if (epilogue.kind == ServingEpilogue::Kind::swiglu) {
       for (int i = 0; i < kPack; ++i) sums[1][i] *= silu(sums[0][i]).value;
-      if (has_[1]) store(ending.activated, row, cols_[0], sums[1]);
+      if (has_[1]) store(epilogue.activated, row, cols_[0], sums[1]);
     } else {
 #pragma unroll
       for (int n = 0; n < 2; ++n) {
         const Pack addend = Fast::unpack(loaded.addends[n]);
         for (int i = 0; i < kPack; ++i) sums[n][i] += addend[i];
-        if (has_[n]) store(ending.gemm.out, row, cols_[n], sums[n]);
+        if (has_[n]) store(epilogue.gemm.out, row, cols_[n], sums[n]);
       }
     }
   }
@@ -112,6 +113,6 @@ class PackPair {
 };
 
 /// Returns false, and does nothing, unless the rows are so few that it beats cuBLASLt.
-bool try_thin_gemm(const Ending& ending, const Queue& queue);
+bool try_thin_gemm(const ServingEpilogue& epilogue, const Queue& queue);
 
 }  // namespace octavo::cuda

@@ -12,14 +12,14 @@ class End : public SimpleEpilogue {
   using ForServing = void;
 
   struct Arguments {
-    Ending ending;
+    ServingEpilogue epilogue;
     TileColumns columns;
   };
 
   __device__ explicit End(const Arguments& arguments) : in_(arguments) {}
 
   __device__ void prepare(TilePlace place) {
-    pair_.place(in_.ending, in_.columns, kTile, place.across, group_thread() % kPacksAcross);
+    pair_.place(in_.epilogue, in_.columns, kTile, place.across, group_thread() % kPacksAcross);
   }
 
   __device__ void run(TilePlace place, StagedProduct& product) const {
@@ -27,13 +27,13 @@ class End : public SimpleEpilogue {
     for (int first = group_thread() / kPacksAcross; first < kTile; first += kLinesAtOnce * kLinesInPass) {
       PackPair::Row loaded[kLinesAtOnce];
 #pragma unroll
-      for (int i = 0; i < kLinesAtOnce; ++i) loaded[i] = pair_.load(in_.ending, place.row + first + i * kLinesInPass);
+      for (int i = 0; i < kLinesAtOnce; ++i) loaded[i] = pair_.load(in_.epilogue, place.row + first + i * kLinesInPass);
 #pragma unroll
       for (int i = 0; i < kLinesAtOnce; ++i) {
         const int line = first + i * kLinesInPass;
         const auto pack = [&](int col) { return Fast::unpack(product.at(col / kTile, line, col % kTile / kPack)); };
         Pack sums[] = {pack(pair_.col_in_tile(0)), pack(pair_.col_in_tile(1))};
-        pair_.finish(in_.ending, place.row + line, loaded[i], sums);
+        pair_.finish(in_.epilogue, place.row + line, loaded[i], sums);
       }
     }
   }
@@ -51,39 +51,39 @@ bool is_aligned(const Tensor& tensor) {
 }
 
 /// A dry run takes the plain path, which needs the most scratch space.
-bool suits_an_ending(const Gemm& op, const Queue& queue) {
+bool suits_an_epilogue(const Gemm& op, const Queue& queue) {
   const bool fp8 = op.a.values.dtype == DType::e4m3 && op.a.blocks == Blocks::rows && op.fast_accumulation;
-  return queue.card.hopper && !queue.scratch.dry() && op.settled_b && (fp8 || op.a.values.dtype == DType::bf16) &&
+  return queue.gpu.hopper && !queue.scratch.dry() && op.settled_b && (fp8 || op.a.values.dtype == DType::bf16) &&
          !op.a_transposed && !op.b_transposed && op.factor == 1 && Fast::suits({op.addend, op.bias}) &&
          op.out.cols % kPadding == 0 && is_aligned(op.a.values) && is_aligned(op.b.values) && is_aligned(op.out);
 }
 
-/// cuBLASLt has more sizes of tile, so it wins where ours would leave much of the card idle.
-bool fills_large_tiles(const Ending& ending, const Card& card) {
-  constexpr int64_t kLeastDepth = 2048;  // with less, the ending takes longer than the products
-  const Gemm& op = ending.gemm;
+/// cuBLASLt has more sizes of tile, so it wins where ours would leave much of the GPU idle.
+bool fills_large_tiles(const ServingEpilogue& epilogue, const GpuTraits& gpu) {
+  constexpr int64_t kLeastDepth = 2048;  // with less, the epilogue takes longer than the products
+  const Gemm& op = epilogue.gemm;
   if (!is_fp8(op.a.values.dtype) || op.out.dtype != DType::bf16 || op.depth() < kLeastDepth) return false;
-  const int64_t pairs = card.multiprocessors / 2;
-  const int64_t tiles = round_up(ceil_div(op.out.rows, 2 * kTile) * ending.columns(kTile).tiles, pairs);
+  const int64_t pairs = gpu.multiprocessors / 2;
+  const int64_t tiles = round_up(ceil_div(op.out.rows, 2 * kTile) * epilogue.columns(kTile).tiles, pairs);
   return tiles > pairs && 100 * op.out.size() >= 95 * tiles * 4 * kTile * kTile;
 }
 
-bool try_ending(const Ending& ending, const Queue& queue) {
-  if (try_thin_gemm(ending, queue)) return true;
-  if (!fills_large_tiles(ending, queue.card)) return false;
-  launch_fused_gemm<End>(queue, ending.gemm, ending.columns(kTile), {ending, ending.columns(kTile)});
+bool try_epilogue(const ServingEpilogue& epilogue, const Queue& queue) {
+  if (try_thin_gemm(epilogue, queue)) return true;
+  if (!fills_large_tiles(epilogue, queue.gpu)) return false;
+  launch_fused_gemm<End>(queue, epilogue.gemm, epilogue.columns(kTile), {epilogue, epilogue.columns(kTile)});
   return true;
 }
 
 }  // namespace
 
 bool run_for_serving(const Gemm& op, const Queue& queue) {
-  return suits_an_ending(op, queue) && try_ending({Ending::Kind::store, op}, queue);
+  return suits_an_epilogue(op, queue) && try_epilogue({ServingEpilogue::Kind::store, op}, queue);
 }
 
 bool run_for_serving(const GemmThen<Activation>& op, const Queue& queue) {
   const auto& [gemm, next] = op;
-  if (!suits_an_ending(gemm, queue) || gemm.out || gemm.addend || gemm.out.dtype != DType::bf16 ||
+  if (!suits_an_epilogue(gemm, queue) || gemm.out || gemm.addend || gemm.out.dtype != DType::bf16 ||
       next.kind != ActivationKind::swiglu || next.cast_x.wanted() || next.live_rows != nullptr ||
       !Fast::suits({next.out.plain})) {
     return false;
@@ -91,7 +91,7 @@ bool run_for_serving(const GemmThen<Activation>& op, const Queue& queue) {
   const Arena::Scope scope(queue.scratch);
   const Tensor activated =
       next.out.plain ? next.out.plain : queue.scratch.matrix(DType::bf16, gemm.out.rows, gemm.out.cols / 2);
-  if (!try_ending({Ending::Kind::swiglu, gemm, activated}, queue)) return false;
+  if (!try_epilogue({ServingEpilogue::Kind::swiglu, gemm, activated}, queue)) return false;
   // A row's scale needs all of the row, and a tile has only a part.
   if (next.out.without_plain().wanted()) execute(Cast{activated, next.out.without_plain()}, queue);
   return true;
@@ -100,8 +100,8 @@ bool run_for_serving(const GemmThen<Activation>& op, const Queue& queue) {
 bool execute_as_one(const GemmThen<CacheWrite>& op, const Queue& queue) {
   CacheWrite write = op.next;
   set_input(write, op.gemm.out);
-  return suits_an_ending(op.gemm, queue) && op.gemm.out && !op.gemm.addend && writes_whole_packs(write) &&
-         kTile % write.heads.size == 0 && try_ending({Ending::Kind::cache, op.gemm, {}, write}, queue);
+  return suits_an_epilogue(op.gemm, queue) && op.gemm.out && !op.gemm.addend && writes_whole_packs(write) &&
+         kTile % write.heads.size == 0 && try_epilogue({ServingEpilogue::Kind::cache, op.gemm, {}, write}, queue);
 }
 
 }  // namespace octavo::cuda

@@ -3,7 +3,7 @@
 // The weights are the tall side of the product: a block takes 128 of their rows, and the blocks of a cluster share the
 // depth and then add up their sums. A block starts before the kernel that makes its input has finished, and fetches
 // weights meanwhile, so memory stays busy between one GEMM and the next. Where the weights have too few rows to occupy
-// the card, the input's rows are divided into bands as well.
+// the GPU, the input's rows are divided into bands as well.
 
 #include "backend/cuda/hopper/serving_epilogue.cuh"
 #include "backend/cuda/hopper/tile_map.h"
@@ -24,7 +24,7 @@ constexpr int kSumsStride = 2 * kHalf + 4;  ///< which spreads a warp's stores o
 struct Problem {
   CUtensorMap inputs;
   CUtensorMap weights;
-  Ending ending;
+  ServingEpilogue epilogue;
   TileColumns columns;
   int steps;  ///< of kSwizzleBytes, in the whole depth
   int split;  ///< blocks in a cluster
@@ -100,7 +100,7 @@ class Block {
   }
 
   __device__ void place(PackPair& pair) const {
-    pair.place(problem_.ending, problem_.columns, kHalf, tile_, threadIdx.x % kPairs);
+    pair.place(problem_.epilogue, problem_.columns, kHalf, tile_, threadIdx.x % kPairs);
   }
 
   __device__ int first_row() const { return top() + threadIdx.x / kPairs * problem_.split + rank_; }
@@ -108,10 +108,10 @@ class Block {
   /// Once the whole cluster has its sums.
   __device__ void finish(const PackPair& pair, PackPair::Row loaded) const {
     const int stride = kMultipliers / kPairs * problem_.split;
-    const int end = min(top() + kRows, static_cast<int>(problem_.ending.gemm.out.rows));
+    const int end = min(top() + kRows, static_cast<int>(problem_.epilogue.gemm.out.rows));
 #pragma unroll 1
     for (int row = first_row(); row < end; row += stride) {
-      const PackPair::Row next = row + stride < end ? pair.load(problem_.ending, row + stride) : loaded;
+      const PackPair::Row next = row + stride < end ? pair.load(problem_.epilogue, row + stride) : loaded;
       Pack sums[2] = {};
 #pragma unroll 2
       for (int block = 0; block < problem_.split; ++block) {
@@ -123,7 +123,7 @@ class Block {
           to[0] += four.x, to[1] += four.y, to[2] += four.z, to[3] += four.w;
         }
       }
-      pair.finish(problem_.ending, row, loaded, sums);
+      pair.finish(problem_.epilogue, row, loaded, sums);
       loaded = next;
     }
   }
@@ -187,7 +187,7 @@ __global__ void __launch_bounds__(kMultipliers + kWarp, kRows <= 128 ? 2 : 1)
     if (!kLoadsFirst) block.multiply();
     block.place(pair);
     wait_for_earlier_kernel();
-    const PackPair::Row loaded = pair.load(problem.ending, block.first_row());
+    const PackPair::Row loaded = pair.load(problem.epilogue, block.first_row());
     if (kLoadsFirst) block.multiply();
     share_sums();
     block.finish(pair, loaded);
@@ -196,25 +196,25 @@ __global__ void __launch_bounds__(kMultipliers + kWarp, kRows <= 128 ? 2 : 1)
 }
 
 /// How many blocks share the depth. Their cluster's exchange costs more, the more rows it has.
-int split_for(int rows, int tiles, int bands, int steps, const Card& card) {
+int split_for(int rows, int tiles, int bands, int steps, const GpuTraits& gpu) {
   if (rows > kMostLightRows) {
-    const int blocks = bands > 1 ? card.multiprocessors : card.multiprocessors * 3 / 4;
+    const int blocks = bands > 1 ? gpu.multiprocessors : gpu.multiprocessors * 3 / 4;
     return std::clamp(std::min(blocks / (tiles * bands), steps / 16), 1, 4);
   }
   int split = 1;
-  while (split < 8 && 2 * split * tiles <= card.multiprocessors * 3 / 2 && steps >= 8 * split) split *= 2;
+  while (split < 8 && 2 * split * tiles <= gpu.multiprocessors * 3 / 2 && steps >= 8 * split) split *= 2;
   return split;
 }
 
 template <int kRows>
-void launch_for(const Ending& ending, const Queue& queue) {
-  const Gemm& op = ending.gemm;
-  const TileColumns columns = ending.columns(kHalf);
+void launch_for(const ServingEpilogue& epilogue, const Queue& queue) {
+  const Gemm& op = epilogue.gemm;
+  const TileColumns columns = epilogue.columns(kHalf);
   const auto bands = static_cast<int>(ceil_div(op.out.rows, kRows));
   const auto steps = static_cast<int>(ceil_div(op.b.values.row_bytes(), kSwizzleBytes));
-  const int split = split_for(kRows, columns.tiles, bands, steps, queue.card);
+  const int split = split_for(kRows, columns.tiles, bands, steps, queue.gpu);
   // With half of the memory, a block leaves room for another, or for the next kernel's.
-  const bool shares = kRows <= kMostLightRows || (kRows <= 128 && columns.tiles > queue.card.multiprocessors);
+  const bool shares = kRows <= kMostLightRows || (kRows <= 128 && columns.tiles > queue.gpu.multiprocessors);
   const int stages = std::min(kMostStages, (shares ? 1 : 2) * kHalfOfMemory / stage_bytes(kRows));
   static_assert(kRows * kSumsStride * sizeof(float) <= 3 * stage_bytes(kRows), "the fewest stages hold the sums");
   launch_as(
@@ -225,16 +225,16 @@ void launch_for(const Ending& ending, const Queue& queue) {
        .cluster = static_cast<unsigned>(split),
        .follows = true},
       op.a.values.dtype == DType::bf16 ? multiply_few_rows<DType::bf16, kRows> : multiply_few_rows<DType::e4m3, kRows>,
-      Problem{tile_map(op.a.values, kRows), tile_map(op.b.values, kHalf), ending, columns, steps, split, stages});
+      Problem{tile_map(op.a.values, kRows), tile_map(op.b.values, kHalf), epilogue, columns, steps, split, stages});
 }
 
 /// None where cuBLASLt is quicker.
-int bands_for(const Ending& ending, const Card& card) {
-  const Gemm& op = ending.gemm;
+int bands_for(const ServingEpilogue& epilogue, const GpuTraits& gpu) {
+  const Gemm& op = epilogue.gemm;
   const int64_t rows = op.out.rows;
   if (rows <= 64) return 1;
   if (op.out.dtype != DType::bf16) return 0;
-  const int room = card.multiprocessors / ending.columns(kHalf).tiles;
+  const int room = gpu.multiprocessors / epilogue.columns(kHalf).tiles;
   if (room < 2) return rows <= kMostBandRows ? 1 : 0;
   if (!is_fp8(op.a.values.dtype)) return 0;
   if (rows <= 2 * kMostBandRows) return rows <= 96 ? 1 : 2;
@@ -243,10 +243,10 @@ int bands_for(const Ending& ending, const Card& card) {
 
 }  // namespace
 
-bool try_thin_gemm(const Ending& ending, const Queue& queue) {
-  const int bands = bands_for(ending, queue.card);
+bool try_thin_gemm(const ServingEpilogue& epilogue, const Queue& queue) {
+  const int bands = bands_for(epilogue, queue.gpu);
   if (bands == 0) return false;
-  const int64_t rows = ceil_div(ending.gemm.out.rows, bands);
+  const int64_t rows = ceil_div(epilogue.gemm.out.rows, bands);
   const auto launch = rows <= 16    ? launch_for<16>
                       : rows <= 32  ? launch_for<32>
                       : rows <= 64  ? launch_for<64>
@@ -254,7 +254,7 @@ bool try_thin_gemm(const Ending& ending, const Queue& queue) {
                       : rows <= 128 ? launch_for<128>
                       : rows <= 160 ? launch_for<160>
                                     : launch_for<kMostBandRows>;
-  launch(ending, queue);
+  launch(epilogue, queue);
   return true;
 }
 
