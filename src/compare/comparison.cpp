@@ -29,7 +29,7 @@ void add_logged_score(const RunRecord& run, Answers& answers) {
 void Comparison::measure(Backend& backend, const ExamSettings& settings, const Mesh& mesh) {
   device = backend.info();
   const ModelFolder first = open_model(baseline.entries.front().model);
-  blocks = first.config().layers;
+  blocks = std::ssize(first.config().layers);
   const EvalSuite suite = mesh.all.ranks().made_by_leader_first([&] { return EvalSuite(first, settings); });
   if (!loss_is_logged && !suite.job && has_runs()) loss_is_logged = true;
   if (!suite.is_held_out && has_runs()) {

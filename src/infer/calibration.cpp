@@ -70,8 +70,9 @@ std::vector<int32_t> calibration_tokens(const std::optional<Tokenizer>& tokenize
 void calibrate(Backend& backend, const ModelConfig& config, std::span<const int32_t> tokens, Runner& runner,
                const KvCache& exact, const KvCache& fp8) {
   read_tokens(runner, tokens);
-  const Heads& heads = config.heads;
-  for (int64_t layer = 0; layer < config.layers; ++layer) {
+  for (size_t layer = 0; layer < config.layers.size(); ++layer) {
+    const AttentionSpec& attention = config.layers[layer].attention();
+    const Heads& heads = attention.heads;
     const std::vector<float> pages = read_floats(backend, exact.layers[layer].pages);
     std::vector<float> fitted(4 * heads.key_cols());
     for (int64_t index = 0; index < 2 * heads.keys; ++index) {
@@ -80,7 +81,7 @@ void calibrate(Backend& backend, const ModelConfig& config, std::span<const int3
         return pages[token / kPageSize * exact.pages.cols + (values ? kPageSize * heads.size : 0) +
                      PagedCache::key_offset(token, index % heads.keys, heads.size) + col];
       };
-      fit_head(at, std::ssize(tokens), !values && !config.learned_positions,
+      fit_head(at, std::ssize(tokens), !values && attention.rope,
                std::span(fitted).subspan(index * heads.size, heads.size),
                std::span(fitted).subspan(2 * heads.key_cols() + index * heads.size, heads.size));
     }

@@ -45,7 +45,8 @@ std::optional<Tokenizer> ModelSource::tokenizer() const {
 
 ModelConfig ModelSource::cached_config() const {
   ModelConfig own = config;
-  own.heads = Placement(config, mesh.shape, true).heads();
+  const Placement placement(config, mesh.shape, true);
+  for (LayerSpec& layer : own.layers) layer.attention().heads = placement.own_heads(layer.attention().heads);
   return own;
 }
 

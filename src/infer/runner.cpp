@@ -5,6 +5,11 @@
 namespace octavo {
 namespace {
 
+/// This rank's, which the KV cache requires to be alike in all layers.
+Heads heads_of(const Model& model) {
+  return model.placement().own_heads(model.config().layers.front().attention().heads);
+}
+
 /// Larger steps take longer than the host needs to queue them.
 constexpr int64_t kMostRowsInGraph = 512;
 
@@ -42,7 +47,7 @@ Runner::Runner(Backend& backend, const Model& model, const KvCache& cache, const
       model_(model),
       cache_(cache),
       limits_(limits),
-      largest_(StepShape::largest(limits, model.placement().heads(), backend.info().gpu)),
+      largest_(StepShape::largest(limits, heads_of(model), backend.info().gpu)),
       input_bytes_(bytes_of_input(largest_, limits)),
       input_(arena.bytes(input_bytes_)),
       chosen_(static_cast<Choice*>(arena.bytes(largest_.samples * (1 + kMostCandidates) * int64_t{sizeof(Choice)}))),
@@ -101,7 +106,7 @@ void Runner::forward_or_replay(const StepShape& shape, const StepInput& input) {
 }
 
 void Runner::launch(const StepPlan& plan) {
-  const Heads heads = model_.placement().heads();
+  const Heads heads = heads_of(model_);
   const StepShape shape = StepShape::of(plan, heads, backend_.info().gpu);
   Staging& staging = stagings_.at(launched_++ % 2);
   const int64_t copies = std::ssize(plan.copies);

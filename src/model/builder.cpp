@@ -2,14 +2,12 @@
 
 #include <algorithm>
 
-#include "core/error.h"
+#include "model/arch/linear_names.h"
+#include "model/arch/tensor_names.h"
 #include "model/model.h"
 
 namespace octavo {
 namespace {
-
-constexpr int64_t kScalesInLinear = 3;
-constexpr int64_t kScalesInLayer = 4 * kScalesInLinear + 1;
 
 /// A flat buffer as a matrix, which is the shape that kernels are quick on.
 Tensor folded(const Tensor& flat) {
@@ -17,7 +15,249 @@ Tensor folded(const Tensor& flat) {
   return Tensor::dense(flat.data, flat.dtype, flat.cols / kCols, kCols);
 }
 
+/// A linear layer has up to three, the head's included, and a block one more for its activation's input.
+int64_t most_scales(const ModelConfig& config, const ParameterLayout& layout) {
+  return 3 * (std::ranges::count(layout.all(), Parameter::Role::linear, &Parameter::role) + 1) +
+         std::ssize(config.layers);
+}
+
 }  // namespace
+
+/// Wires the decoder to the model's buffers, layer by layer, as the specs declare.
+///
+/// Norms ignore the size of their input. So the residual stream is kept divided by `residual_multiplier`, which then
+/// changes only the embedding and the norms' epsilon, and each branch still joins the stream in its last GEMM.
+class Model::Builder {
+ public:
+  explicit Builder(Model& model)
+      : model_(model), config_(model.config()), numerics_(model.numerics()), placement_(model.placement_) {}
+
+  void build() {
+    model_.cast_vectors_.vectors =
+        in_activation_type(is_frozen() ? model_.frozen_->vectors() : model_.weights_.vectors);
+    if (model_.lora_) model_.cast_adapters_.matrices = in_activation_type(model_.weights_.matrices);
+    Decoder& decoder = model_.decoder_;
+    if (config_.learned_positions) decoder.positions = embedding("positions");
+    decoder.tokens = embedding("embedding");
+    decoder.embedding_factor = static_cast<float>(config_.embedding_multiplier / config_.residual_multiplier);
+    for (size_t index = 0; index < config_.layers.size(); ++index) decoder.layers.push_back(layer(index));
+    decoder.final_norm = stream_norm("final_norm", config_.final_norm);
+    decoder.head = {head()};
+    decoder.sequence_parallel = model_.mesh().shape.tensor;
+    if (model_.mesh().shape.data > 1) decoder.hooks = &model_.zero_buckets_;
+  }
+
+ private:
+  /// How this rank stores a matrix, and what its layer reads.
+  struct Storage {
+    Parameter own;            ///< with the shape that this rank's layer sees
+    bool fp8 = false;         ///< or else the type of the activations
+    bool sharded = false;     ///< over the data-parallel ranks, and gathered for the layer
+    bool one_layout = false;  ///< the backward pass transposes it
+  };
+
+  Storage storage_of(const std::string& name) const {
+    const Parameter own = placement_.split(model_.layout_.at(name), rank());
+    const Bf16Layers& in_bf16 = numerics_.in_bf16;
+    const auto index = static_cast<int64_t>(own.layer.value_or(0));
+    const bool is_kept_out =
+        index < in_bf16.first || index >= std::ssize(config_.layers) - in_bf16.last || is_picked(own, in_bf16.names);
+    return {.own = own,
+            .fp8 = own.layer ? numerics_.fp8_blocks && !is_kept_out : numerics_.fp8_head,
+            .sharded = placement_.is_sharded(own),
+            .one_layout = model_.options_.one_layout || model_.zero_buckets_.passes_through(own)};
+  }
+
+  bool is_frozen() const { return model_.frozen_.has_value(); }
+  bool is_training() const { return model_.options_.training; }
+  bool uses_blocks() const { return model_.uses(RecipeKind::block); }
+  int64_t rank() const { return model_.mesh().tensor.rank(); }
+  Arena& casts() const { return model_.memory_[Use::cast_weights]; }
+  const Parameter& held(const std::string& name) const { return model_.held_.at(name); }
+  Tensor vector(const std::string& name) const { return model_.cast_vectors_.of(held(name)); }
+  Tensor grad_of(const std::string& name) const { return is_frozen() ? Tensor{} : model_.grads_.of(held(name)); }
+
+  /// What this rank stores of a matrix, unquantized.
+  Tensor stored(const std::string& name) {
+    return is_frozen() ? model_.frozen_->plain(held(name)) : model_.weights_.of(held(name));
+  }
+
+  Tensor in_activation_type(const Tensor& flat) {
+    if (flat.dtype == numerics_.activations) return flat;
+    const Tensor cast = casts().vector(numerics_.activations, flat.cols);
+    model_.casts_.push_back({folded(flat), {{.plain = folded(cast)}}});
+    return cast;
+  }
+
+  Tensor matrix_grad(const Parameter& own) {
+    return is_frozen() ? Tensor{} : model_.zero_buckets_.grad(own, grad_of(own.name));
+  }
+
+  Tensor whole(const Storage& storage, const Tensor& shard) {
+    return storage.sharded ? model_.zero_buckets_.gathered(storage.own, shard) : shard;
+  }
+
+  Embedding embedding(const std::string& name) {
+    const Storage storage = storage_of(name);
+    return {whole(storage, stored(name)), matrix_grad(storage.own)};
+  }
+
+  Tensor plain_weight(const Storage& storage) {
+    const Tensor shard = stored(storage.own.name);
+    if (shard.dtype == numerics_.activations) return whole(storage, shard);
+    const Tensor cast = casts().matrix(numerics_.activations, shard.rows, shard.cols);
+    model_.casts_.push_back({shard, {{.plain = cast}}});
+    return whole(storage, cast);
+  }
+
+  Layouts fp8_weight(const std::string& module, const Storage& storage) {
+    const Parameter& own = storage.own;
+    const std::vector<StoredWeight> parts = split_parts(own.parts, model_.mesh().shape.tensor);
+    WeightCast::Request request{.rows = own.rows,
+                                .cols = own.cols,
+                                .by_rows = numerics_.by_rows,
+                                .parts = parts,
+                                .for_backward = is_training(),
+                                .one_layout = storage.one_layout};
+    if (!is_frozen()) {
+      const Quantizer scaled = quantizer(module + ".weight", DType::e4m3);
+      request.scale = scaled.scale;
+      request.label = scaled.label;
+    }
+    ZeroBuckets& buckets = model_.zero_buckets_;
+    if (storage.sharded && uses_blocks()) return buckets.cast_when_gathered(own, stored(own.name), request);
+
+    const Parameter& shard = held(own.name);
+    request.rows = shard.rows;
+    request.for_backward = is_training() && !storage.sharded;
+    Layouts out = is_frozen()
+                      ? model_.frozen_->fp8(shard, request, uses_blocks())
+                      : model_.casts_.emplace_back(stored(own.name), WeightCast::to_fp8(casts(), request)).second.out;
+    out.fp8 = whole(storage, out.fp8);
+    if (storage.sharded && !storage.one_layout) out.fp8_transposed = buckets.transposed(own, out.fp8);
+    return out;
+  }
+
+  void add_bias(Linear& linear, const std::string& module) {
+    const Parameter& weight = model_.layout_.at(module + ".weight");
+    linear.bias = vector(module + ".bias");
+    linear.bias_grad = grad_of(module + ".bias");
+    if (placement_.splits_inputs(weight) && rank() > 0) linear.bias = {};  // the ranks' outputs are summed
+    if (!placement_.splits_outputs(weight)) return;
+    const SplitBias& own = model_.split_biases_.emplace_back(casts(), linear.bias, linear.bias_grad,
+                                                             placement_.outputs_of(weight, rank()));
+    linear.bias = own.values();
+    linear.bias_grad = own.grad();
+  }
+
+  Quantizer labelled(Quantizer quantizer, const std::string& name) {
+    quantizer.label = static_cast<int32_t>(model_.cast_names_.size());
+    model_.cast_names_.push_back(name);
+    return quantizer;
+  }
+
+  Quantizer quantizer(const std::string& name, DType format) {
+    if (numerics_.by_rows) return {.blocks = Blocks::rows};
+    return labelled(uses_blocks() ? Quantizer{.blocks = Blocks::strips} : model_.scales_.add(name, format), name);
+  }
+
+  Linear linear(const std::string& module, const std::string& weight, bool has_bias) {
+    const Storage storage = storage_of(weight);
+    Linear linear{.inputs = storage.own.cols,
+                  .outputs = storage.own.rows,
+                  .weight = storage.fp8 ? fp8_weight(module, storage) : Layouts{plain_weight(storage)},
+                  .stored_weight = is_frozen() || storage.sharded ? Tensor{} : stored(weight),
+                  .weight_grad = matrix_grad(storage.own),
+                  .settled_weight = !is_training()};
+    if (has_bias) add_bias(linear, module);
+    if (model_.lora_) {
+      const Lora adapter = model_.lora_->wire(weight, model_.cast_adapters_, model_.grads_);
+      linear.lora = split_adapter(adapter, placement_, model_.layout_.at(weight), rank());
+    }
+    if (!storage.fp8) return linear;
+    const Recipe& recipe = numerics_.recipe;
+    linear.input_quantizer = quantizer(module + ".input", DType::e4m3);
+    // The format is in the name, because a scale fits only the format that it was made for.
+    const DType format = recipe.backward_format();
+    linear.grad_quantizer = quantizer(fmt::format("{}.grad.{}", module, name_of(format)), format);
+    if (uses_blocks()) return linear;
+    linear.fast_forward = recipe.fast_accumulation != FastAccumulation::off;
+    linear.fast_input_grad = linear.fast_weight_grad = recipe.fast_accumulation == FastAccumulation::all;
+    return linear;
+  }
+
+  Linear linear(const std::string& module, bool has_bias) { return linear(module, module + ".weight", has_bias); }
+
+  Linear head() {
+    Linear head = linear("head", config_.tied_embeddings ? "embedding" : "head.weight", false);
+    head.fast_input_grad = head.fast_weight_grad = false;
+    head.factor = static_cast<float>(1 / (model_.options_.temperature * config_.logit_divisor));
+    head.grad_factor = static_cast<float>(1 / config_.logit_divisor);
+    return head;
+  }
+
+  LayerNorm norm(const std::string& module, const NormSpec& spec) const {
+    LayerNorm norm{{spec.kind, static_cast<float>(spec.epsilon), vector(module + ".gain")}, grad_of(module + ".gain")};
+    if (spec.kind != NormKind::layer) return norm;
+    norm.weights.bias = vector(module + ".bias");
+    norm.bias_grad = grad_of(module + ".bias");
+    return norm;
+  }
+
+  LayerNorm stream_norm(const std::string& module, const NormSpec& spec) const {
+    return norm(module, {spec.kind, spec.epsilon / (config_.residual_multiplier * config_.residual_multiplier)});
+  }
+
+  /// Layers with the same settings share one.
+  Tensor rotary_table(const AttentionSpec& spec) {
+    const std::optional<Rotary> rotary = Rotary::of(spec);
+    if (!rotary) return {};
+    auto& tables = model_.rotary_tables_;
+    const auto known = std::ranges::find(tables, *rotary, &std::pair<Rotary, Tensor>::first);
+    if (known != tables.end()) return known->second;
+    Arena& arena = model_.memory_[Use::weights];
+    return tables.emplace_back(*rotary, arena.matrix(DType::f32, model_.options_.positions, spec.heads.size)).second;
+  }
+
+  // Each sublayer wires its linear layers in the order in which they run, which is that of the health figures.
+
+  Mixer sublayer(const std::string& prefix, const NormSpec& pre_norm, const AttentionSpec& spec) {
+    const auto head_norm = [&](const char* name) {
+      return spec.normed_heads ? norm(prefix + name, {NormKind::rms, pre_norm.epsilon}) : LayerNorm{};
+    };
+    return {Attention{{stream_norm(prefix + "attention_norm", pre_norm), linear(prefix + "qkv", spec.qkv_bias)},
+                      placement_.own_heads(spec.heads),
+                      rotary_table(spec),
+                      linear(prefix + "out", spec.out_bias),
+                      spec.window,
+                      head_norm("query_norm"),
+                      head_norm("key_norm")}};
+  }
+
+  FeedForward sublayer(const std::string& prefix, const NormSpec& pre_norm, const MlpSpec& spec) {
+    LayerNormMLP mlp{{stream_norm(prefix + "mlp_norm", pre_norm), linear(prefix + "up", spec.bias)},
+                     spec.activation,
+                     linear(prefix + "down", spec.bias)};
+    const Linear& up = mlp.up.linear;
+    mlp.fused = !is_training() && !up.lora;
+    if (!is_training() || !up.fp8() || !mlp.down.fp8() || mlp.activation != ActivationKind::swiglu) return {mlp};
+    mlp.fused = !uses_blocks() && !up.lora && !mlp.down.lora;
+    const std::string wide = prefix + "up.output";
+    if (numerics_.fp8_swiglu_inputs) mlp.wide_quantizer = labelled(model_.scales_.add(wide, DType::e4m3), wide);
+    return {mlp};
+  }
+
+  TransformerLayer layer(size_t index) {
+    const LayerSpec& spec = config_.layers[index];
+    const auto wire = [&](const auto& kind) { return sublayer(layer_prefix(index), spec.pre_norm, kind); };
+    return {std::visit(wire, spec.mixer), std::visit(wire, spec.feed_forward)};
+  }
+
+  Model& model_;
+  const ModelConfig& config_;
+  const Numerics& numerics_;
+  const Placement& placement_;
+};
 
 Model::Model(const ModelOptions& options, Memory& memory)
     : options_(options),
@@ -25,178 +265,14 @@ Model::Model(const ModelOptions& options, Memory& memory)
       layout_(options.config),
       placement_(options.config, mesh().shape, options.lora || !options.training),
       held_(placement_.held(layout_, mesh().tensor.rank())),
-      zero_buckets_(mesh(), memory, options.config.layers),
-      names_(options.config),
-      scales_(memory[Use::cast_weights], options.numerics.recipe,
-              options.config.layers * kScalesInLayer + kScalesInLinear) {
-  names_.check(numerics().in_bf16.names, "--bf16-layers");
-  if (options.lora) lora_.emplace(layout_, names_, *options.lora);
+      zero_buckets_(mesh(), memory, std::ssize(options.config.layers)),
+      scales_(memory[Use::cast_weights], options.numerics.recipe, most_scales(options.config, layout_)) {
+  check_patterns(layout_, numerics().in_bf16.names, "--bf16-layers");
+  if (options.lora) lora_.emplace(layout_, *options.lora);
   if (lora_ || !options.training) frozen_.emplace(held_, numerics().activations, memory[Use::weights]);
   if (options.training || lora_) weights_ = held_layout().allocate(memory[Use::weights], numerics().weights);
   if (options.training) grads_ = held_layout().allocate(memory[Use::gradients], numerics().weights);
-  cast_vectors_.vectors = wire_flat(frozen_ ? frozen_->vectors() : weights_.vectors);
-  if (lora_) cast_adapters_.matrices = wire_flat(weights_.matrices);
-  if (config().learned_positions) {
-    decoder_.positions = wire_embedding("positions");
-  } else {
-    rotary_table_ = memory[Use::weights].matrix(DType::f32, options.positions, config().heads.size);
-  }
-
-  decoder_.tokens = wire_embedding("embedding");
-  for (int64_t index = 0; index < config().layers; ++index) decoder_.layers.push_back(wire_layer(index));
-  decoder_.final_norm = wire_norm("final_norm");
-  decoder_.head = {wire_linear("head", config().tied_embeddings ? "embedding" : "head.weight", numerics().fp8_head)};
-  decoder_.head.linear.fast_input_grad = decoder_.head.linear.fast_weight_grad = false;
-  decoder_.head.linear.factor = static_cast<float>(1 / options.temperature);
-  decoder_.sequence_parallel = mesh().shape.tensor;
-  if (mesh().shape.data > 1) decoder_.hooks = &zero_buckets_;
-}
-
-Tensor Model::find(const FlatParameters& values, const std::string& name) const {
-  const Parameter* parameter = held_.find(name);
-  return parameter != nullptr ? values.of(*parameter) : Tensor{};
-}
-
-Tensor Model::wire_flat(const Tensor& stored) {
-  if (stored.dtype == numerics().activations) return stored;
-  const Tensor cast = memory_[Use::cast_weights].vector(numerics().activations, stored.cols);
-  casts_.push_back({folded(stored), {{.plain = folded(cast)}}});
-  return cast;
-}
-
-Tensor Model::wire_grad(const Parameter& matrix) {
-  return frozen_ ? Tensor{} : zero_buckets_.grad(matrix, grad_of(matrix.name));
-}
-
-Embedding Model::wire_embedding(const std::string& name) {
-  const Parameter table = split(name);
-  return {placement_.is_sharded(table) ? zero_buckets_.gathered(table, stored(name)) : stored(name), wire_grad(table)};
-}
-
-Tensor Model::wire_plain(const Parameter& weight) {
-  Tensor held = stored(weight.name);
-  if (held.dtype != numerics().activations) {
-    casts_.push_back(
-        {held, {{.plain = memory_[Use::cast_weights].matrix(numerics().activations, held.rows, held.cols)}}});
-    held = casts_.back().second.out.plain;
-  }
-  return placement_.is_sharded(weight) ? zero_buckets_.gathered(weight, held) : held;
-}
-
-Layouts Model::wire_fp8(const std::string& name, const Parameter& weight) {
-  const std::vector<StoredWeight> parts = split_parts(names_.parts_of(weight.name), mesh().shape.tensor);
-  const bool is_sharded = placement_.is_sharded(weight);
-  WeightCast::Request request{.rows = weight.rows,
-                              .cols = weight.cols,
-                              .by_rows = numerics().by_rows,
-                              .parts = parts,
-                              .for_backward = options_.training,
-                              .one_layout = options_.one_layout || zero_buckets_.passes_through(weight)};
-  if (!frozen_) {
-    const Quantizer quantizer = wire_quantizer(name + ".weight", DType::e4m3);
-    request.scale = quantizer.scale;
-    request.label = quantizer.label;
-  }
-  if (is_sharded && uses(RecipeKind::block))
-    return zero_buckets_.cast_when_gathered(weight, stored(weight.name), request);
-
-  const Parameter& held = held_.at(weight.name);
-  request.rows = held.rows;
-  request.for_backward = options_.training && !is_sharded;
-  Layouts out =
-      frozen_
-          ? frozen_->fp8(held, request, uses(RecipeKind::block))
-          : casts_.emplace_back(weights_.of(held), WeightCast::to_fp8(memory_[Use::cast_weights], request)).second.out;
-  if (!is_sharded) return out;
-  out.fp8 = zero_buckets_.gathered(weight, out.fp8);
-  if (!request.one_layout) out.fp8_transposed = zero_buckets_.transposed(weight, out.fp8);
-  return out;
-}
-
-void Model::wire_bias(Linear& linear, const std::string& name, const Parameter& whole_weight) {
-  const int64_t rank = mesh().tensor.rank();
-  linear.bias = find(cast_vectors_, name);
-  linear.bias_grad = grad_of(name);
-  if (placement_.splits_inputs(whole_weight) && rank > 0) linear.bias = {};  // the ranks' outputs are summed
-  if (!linear.bias || !placement_.splits_outputs(whole_weight)) return;
-  const SplitBias& own = split_biases_.emplace_back(memory_[Use::cast_weights], linear.bias, linear.bias_grad,
-                                                    placement_.outputs_of(whole_weight, rank));
-  linear.bias = own.values();
-  linear.bias_grad = own.grad();
-}
-
-Quantizer Model::labelled(Quantizer quantizer, const std::string& name) {
-  quantizer.label = static_cast<int32_t>(cast_names_.size());
-  cast_names_.push_back(name);
-  return quantizer;
-}
-
-Quantizer Model::wire_quantizer(const std::string& name, DType format) {
-  if (numerics().by_rows) return {.blocks = Blocks::rows};
-  return labelled(uses(RecipeKind::block) ? Quantizer{.blocks = Blocks::strips} : scales_.add(name, format), name);
-}
-
-Linear Model::wire_linear(const std::string& name, const std::string& weight, bool fp8) {
-  const Parameter parameter = split(weight);
-  Linear linear{.inputs = parameter.cols,
-                .outputs = parameter.rows,
-                .weight = fp8 ? wire_fp8(name, parameter) : Layouts{wire_plain(parameter)},
-                .stored_weight = frozen_ || placement_.is_sharded(parameter) ? Tensor{} : stored(weight),
-                .weight_grad = wire_grad(parameter),
-                .settled_weight = !options_.training};
-  wire_bias(linear, name + ".bias", layout_.at(weight));
-  if (lora_) {
-    linear.lora = split_adapter(lora_->wire(weight, cast_adapters_, grads_), placement_, layout_.at(weight),
-                                mesh().tensor.rank());
-  }
-  if (!fp8) return linear;
-  const Recipe& recipe = numerics().recipe;
-  linear.input_quantizer = wire_quantizer(name + ".input", DType::e4m3);
-  // The format is in the name, because a scale fits only the format that it was made for.
-  linear.grad_quantizer =
-      wire_quantizer(fmt::format("{}.grad.{}", name, name_of(recipe.backward_format())), recipe.backward_format());
-  if (uses(RecipeKind::block)) return linear;
-  linear.fast_forward = recipe.fast_accumulation != FastAccumulation::off;
-  linear.fast_input_grad = linear.fast_weight_grad = recipe.fast_accumulation == FastAccumulation::all;
-  return linear;
-}
-
-LayerNorm Model::wire_norm(const std::string& name) const {
-  return {{config().norm, static_cast<float>(config().norm_epsilon), find(cast_vectors_, name + ".gain"),
-           find(cast_vectors_, name + ".bias")},
-          grad_of(name + ".gain"),
-          grad_of(name + ".bias")};
-}
-
-LayerNormMLP Model::wire_mlp(const std::string& prefix, const LayerNormLinear& up, const Linear& down) {
-  LayerNormMLP mlp{up, config().activation, down};
-  mlp.fused = !options_.training && !up.linear.lora;
-  if (!options_.training || !up.linear.fp8() || !down.fp8() || mlp.activation != ActivationKind::swiglu) return mlp;
-  mlp.fused = !uses(RecipeKind::block) && !up.linear.lora && !down.lora;
-  const std::string wide = prefix + "up.output";
-  if (numerics().fp8_swiglu_inputs) mlp.wide_quantizer = labelled(scales_.add(wide, DType::e4m3), wide);
-  return mlp;
-}
-
-TransformerLayer Model::wire_layer(int64_t index) {
-  const std::string prefix = fmt::format("layers.{}.", index);
-  const Bf16Layers& in_bf16 = numerics().in_bf16;
-  const bool fp8 = numerics().fp8_blocks && index >= in_bf16.first && index < config().layers - in_bf16.last;
-  const auto linear = [&](const std::string& name) {
-    const std::string weight = prefix + name + ".weight";
-    const auto is_named = [&](const StoredWeight& part) { return is_picked(part, in_bf16.names); };
-    return wire_linear(prefix + name, weight, fp8 && std::ranges::none_of(names_.parts_of(weight), is_named));
-  };
-  // In the order in which they run, which is that of the health figures.
-  const Attention attention{{wire_norm(prefix + "attention_norm"), linear("qkv")},
-                            placement_.heads(),
-                            rotary_table_,
-                            linear("out"),
-                            config().window,
-                            wire_norm(prefix + "query_norm"),
-                            wire_norm(prefix + "key_norm")};
-  const LayerNormLinear up{wire_norm(prefix + "mlp_norm"), linear("up")};
-  return {attention, wire_mlp(prefix, up, linear("down"))};
+  Builder(*this).build();
 }
 
 }  // namespace octavo

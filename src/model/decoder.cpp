@@ -7,18 +7,19 @@ namespace {
 
 /// Room for the gradient of the residual stream, in every layout that some layer wants.
 Layouts residual_space(const Context& context, const Decoder& decoder, int64_t rows) {
-  const int64_t width = decoder.tokens.table.cols;
+  const int64_t hidden_size = decoder.tokens.table.cols;
   Quantizer quantizer;
   bool transposed = false;
   for (const TransformerLayer& layer : decoder.layers) {
-    for (const Linear* linear : {&layer.attention.out, &layer.mlp.down}) {
+    for (const Linear* linear : {&layer.mixer.last_linear(), &layer.feed_forward.last_linear()}) {
       if (linear->fp8()) quantizer = linear->grad_quantizer;
       transposed = transposed || linear->weight_grad;
     }
   }
-  Layouts space =
-      decoder.sequence_parallel == 1 ? quantizer.place(context.scratch, rows, width, {true, transposed}) : Layouts{};
-  space.plain = context.temporary(rows / decoder.sequence_parallel, width);
+  Layouts space = decoder.sequence_parallel == 1
+                      ? quantizer.place(context.scratch, rows, hidden_size, {true, transposed})
+                      : Layouts{};
+  space.plain = context.temporary(rows / decoder.sequence_parallel, hidden_size);
   return space;
 }
 
@@ -33,8 +34,13 @@ Sequences sequences_of(const DecoderInput& input, size_t layer) {
 void embed(const Context& context, const Decoder& decoder, const DecoderInput& input, const Tensor& x) {
   const Arena::Scope scope(context.scratch);
   const Tensor found = context.sequence_parallel != nullptr ? context.temporary(input.tokens.cols, x.cols) : x;
-  context.produce(
-      Gather{decoder.tokens.table, input.tokens, decoder.positions.table, input.learned_positions, {found}});
+  context.produce(Gather{decoder.tokens.table,
+                         input.tokens,
+                         decoder.positions.table,
+                         input.learned_positions,
+                         {found},
+                         nullptr,
+                         decoder.embedding_factor});
   if (context.sequence_parallel != nullptr)
     context.sequence_parallel->run(context.scratch, {Collective::Kind::reduce_scatter, found, x});
   if (context.tensor_parallel != nullptr) sum_own_rows(context, x);
@@ -43,10 +49,10 @@ void embed(const Context& context, const Decoder& decoder, const DecoderInput& i
 /// From the tokens to the last layer's input.
 void run_early_layers(const Context& context, const Decoder& decoder, const DecoderInput& input,
                       std::span<const TransformerLayer::Saved> saved) {
-  embed(context, decoder, input, saved.front().x());
+  embed(context, decoder, input, saved.front().x);
   for (size_t i = 0; i < saved.size(); ++i) {
     if (decoder.hooks != nullptr) decoder.hooks->before_forward(context, i);
-    if (i + 1 < saved.size()) decoder.layers[i].forward(context, saved[i], sequences_of(input, i), saved[i + 1].x());
+    if (i + 1 < saved.size()) decoder.layers[i].forward(context, saved[i], sequences_of(input, i), saved[i + 1].x);
   }
 }
 
@@ -55,9 +61,11 @@ void run_early_layers(const Context& context, const Decoder& decoder, const Deco
 Decoder::Activations Decoder::plan(Arena& arena, DType dtype, int64_t rows, RecomputePlan recompute,
                                    bool whole_rows) const {
   const Recompute kind = recompute.kind;
-  const int64_t width = tokens.table.cols;
+  const int64_t hidden_size = tokens.table.cols;
   const Room room{arena, dtype, rows, kind != Recompute::no_backward};
-  const auto new_stream = [&] { return arena.matrix(dtype, whole_rows ? rows : rows / sequence_parallel, width); };
+  const auto new_stream = [&] {
+    return arena.matrix(dtype, whole_rows ? rows : rows / sequence_parallel, hidden_size);
+  };
   std::vector<Tensor> streams{new_stream()};  // each layer's input, and then the last one's output
   for (size_t i = 0; i < layers.size(); ++i)
     streams.push_back(kind == Recompute::no_backward ? streams[0] : new_stream());
@@ -65,16 +73,17 @@ Decoder::Activations Decoder::plan(Arena& arena, DType dtype, int64_t rows, Reco
   Activations activations{.recompute = recompute,
                           .layers = std::vector<TransformerLayer::Saved>(layers.size()),
                           .final_norm = LayerNorm::plan(room, streams.back()),
-                          .hidden = room.matrix(width),
-                          .hidden_grad = room.for_backward ? room.matrix(width) : Tensor{}};
-  std::vector<Tensor> middles(layers.size());
+                          .hidden = room.matrix(hidden_size),
+                          .hidden_grad = room.for_backward ? room.matrix(hidden_size) : Tensor{}};
   const auto place = [&](size_t i, bool kept) {
+    TransformerLayer::Saved& saved = activations.layers[i];
     const bool keeps_mlp = recompute.of(i) == Recompute::none;
     if (kept == (keeps_mlp || recompute.of(i) == Recompute::mlp)) {
-      activations.layers[i].attention = layers[i].attention.plan(room, streams[i]);
-      middles[i] = new_stream();
+      saved.x = streams[i];
+      saved.mixer = layers[i].mixer.plan(room, saved.x);
+      saved.middle = new_stream();
     }
-    if (kept == keeps_mlp) activations.layers[i].mlp = layers[i].mlp.plan(room, middles[i]);
+    if (kept == keeps_mlp) saved.feed_forward = layers[i].feed_forward.plan(room, saved.middle);
   };
   for (size_t i = 0; i < layers.size(); ++i) place(i, true);
   const int64_t start = arena.used();
@@ -97,20 +106,15 @@ void Decoder::forward(const Context& context, const DecoderInput& input, const A
 
 void Decoder::mix(const Context& context, const DecoderInput& input, const Activations& activations) const {
   run_early_layers(context, *this, input, activations.layers);
-  layers.back().attention.mix(context, activations.layers.back().attention, sequences_of(input, layers.size() - 1));
+  layers.back().mix(context, activations.layers.back(), sequences_of(input, layers.size() - 1));
 }
 
 void Decoder::predict(const Context& context, const Activations& activations, const Tensor& rows,
                       const Tensor& logits) const {
   const Arena::Scope scope(context.scratch);
-  const TransformerLayer& last = layers.back();
-  const TransformerLayer::Saved& saved = activations.layers.back();
   const Room room{context.scratch, context.dtype, rows.cols, false};
-  const Tensor stream = room.matrix(saved.x().cols);
-  const Layouts mixed = last.attention.out.forward_input(context, room.rows, {});
-  context.produce(Gather{.table = saved.x(), .ids = rows, .out = {stream}});
-  context.produce(Gather{.table = saved.attention.mixed, .ids = rows, .out = mixed});
-  last.finish(context, mixed, stream);
+  const Tensor stream = room.matrix(tokens.table.cols);
+  layers.back().finish(context, activations.layers.back(), rows, stream);
   const LayerNormLinear normed_head{final_norm, head.linear};
   fill_by_shares(context, logits,
                  [&](const Tensor& own) { normed_head.forward(context, normed_head.plan(room, stream), own); });
@@ -128,14 +132,16 @@ void Decoder::backward(const Context& context, const DecoderInput& input, const 
     const Recompute kind = i + 1 < layers.size() ? activations.recompute.of(i + 1) : Recompute::none;
     const Context again = context.with(Scaling::frozen);
     if (kind == Recompute::layer) layers[i].forward(again, activations.layers[i], sequences, {});
-    if (kind == Recompute::mlp) layers[i].mlp.forward(again, activations.layers[i].mlp, {}, {});
+    if (kind == Recompute::mlp)
+      layers[i].feed_forward.forward(again, activations.layers[i].feed_forward, Tensor{}, Tensor{});
     const Layouts x_grad =
         i > 0 ? layers[i - 1].output_grad(context, space, input.dropout) : Layouts{.plain = space.plain};
     layers[i].backward(context, activations.layers[i], sequences, space, x_grad);
   }
   const Tensor grad = tokens.grad ? gather_rows(context, space.plain) : Tensor{};
-  if (tokens.grad) context.run(ScatterAdd{grad, input.tokens, input.by_token, tokens.grad});
-  if (positions.grad) context.run(ScatterAdd{grad, input.learned_positions, input.by_position, positions.grad});
+  if (tokens.grad) context.run(ScatterAdd{grad, input.tokens, input.by_token, tokens.grad, embedding_factor});
+  if (positions.grad)
+    context.run(ScatterAdd{grad, input.learned_positions, input.by_position, positions.grad, embedding_factor});
   if (hooks != nullptr) hooks->after_backward(context);
 }
 

@@ -57,6 +57,7 @@ class LayerHooks {
 struct Decoder {
   Embedding tokens;
   Embedding positions;  ///< absent with rotary positions
+  float embedding_factor = 1;
   std::vector<TransformerLayer> layers;
   LayerNorm final_norm;
   LossHead head;
@@ -77,7 +78,7 @@ struct Decoder {
   /// From the tokens to `activations.hidden`.
   void forward(const Context& context, const DecoderInput& input, const Activations& activations) const;
 
-  /// The part of that which every row needs, because later rows attend to it: up to the last layer's `mixed`.
+  /// The part of that which every row needs, because later rows attend to it: through the last layer's `mix`.
   void mix(const Context& context, const DecoderInput& input, const Activations& activations) const;
   /// After `mix`: the logits of the rows with these ids.
   void predict(const Context& context, const Activations& activations, const Tensor& rows, const Tensor& logits) const;

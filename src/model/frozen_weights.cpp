@@ -19,7 +19,7 @@ Layouts FrozenWeights::fp8(const Parameter& matrix, WeightCast::Request request,
 
 void FrozenWeights::set(const Context& context, const ParameterSource& source, const CodeSource& codes) const {
   for (const Parameter& parameter : layout_.all()) {
-    if (parameter.kind != Parameter::Kind::matrix) {
+    if (!parameter.is_matrix()) {
       source(parameter, FlatParameters{.vectors = vectors_}.of(parameter));
       continue;
     }

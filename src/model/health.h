@@ -3,11 +3,10 @@
 // How well FP8 holds a model's tensors. docs/guard.md defines the figures.
 
 #include <cmath>
-#include <cstdint>
-#include <cstdlib>
-#include <optional>
 #include <string>
 #include <vector>
+
+#include "model/arch/tensor_names.h"
 
 namespace octavo {
 
@@ -37,19 +36,5 @@ class Ranks;
 
 /// Makes each figure the worst among the ranks, but for the scales.
 void take_worst(Health& health, const Ranks& ranks);
-
-/// Of either kind of name. Nothing for the head.
-inline std::optional<int64_t> block_of(const std::string& name) {
-  constexpr std::string_view kPrefix = "layers.";
-  return name.starts_with(kPrefix) ? std::optional<int64_t>(std::strtoll(name.c_str() + kPrefix.size(), nullptr, 10))
-                                   : std::nullopt;
-}
-
-inline bool is_gradient(const std::string& name) { return name.find(".grad") != std::string::npos; }
-
-/// Of a scale's name, which for a gradient ends in its format.
-inline std::string shown_name(const std::string& name) {
-  return is_gradient(name) ? name.substr(0, name.rfind('.')) : name;
-}
 
 }  // namespace octavo

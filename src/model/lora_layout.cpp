@@ -17,26 +17,25 @@ std::string kind_of(const StoredWeight& part) {
 
 }  // namespace
 
-LoraLayout::LoraLayout(const ParameterLayout& base, const LinearNames& names, const LoraSettings& settings)
-    : settings_(settings) {
-  names.check(settings.targets, "--lora-targets");
+LoraLayout::LoraLayout(const ParameterLayout& base, const LoraSettings& settings) : settings_(settings) {
+  check_patterns(base, settings.targets, "--lora-targets");
   const int64_t rank = settings.rank;
   for (const Parameter& weight : base.all()) {
-    if (weight.kind != Parameter::Kind::matrix || !weight.name.starts_with("layers.")) continue;
+    if (weight.role != Parameter::Role::linear) continue;
     int64_t stacked = 0;
-    for (const StoredWeight& part : names.parts_of(weight.name)) {
+    for (const StoredWeight& part : weight.parts) {
       if (!settings.targets.empty() && !is_picked(part, settings.targets)) {
         passed_over_.insert(kind_of(part));
         continue;
       }
       targets_[weight.name].push_back(part);
-      parameters_.add(b_of(part), Parameter::Kind::matrix, part.count > 0 ? part.count : weight.rows, rank);
+      parameters_.add({b_of(part), Parameter::Role::adapter, part.count > 0 ? part.count : weight.rows, rank});
       const std::string module = "base_model.model." + module_of(part);
       stored_.push_back({module + ".lora_A.weight", a_of(weight.name), stacked, rank});
       stored_.push_back({module + ".lora_B.weight", b_of(part)});
       stacked += rank;
     }
-    if (stacked > 0) parameters_.add(a_of(weight.name), Parameter::Kind::matrix, stacked, weight.cols);
+    if (stacked > 0) parameters_.add({a_of(weight.name), Parameter::Role::adapter, stacked, weight.cols});
   }
 }
 

@@ -17,7 +17,7 @@ struct LoraSettings {
 /// The parameters that LoRA adds to a model.
 class LoraLayout {
  public:
-  LoraLayout(const ParameterLayout& base, const LinearNames& names, const LoraSettings& settings);
+  LoraLayout(const ParameterLayout& base, const LoraSettings& settings);
 
   const LoraSettings& settings() const { return settings_; }
   const ParameterLayout& parameters() const { return parameters_; }

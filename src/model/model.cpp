@@ -1,7 +1,6 @@
 #include "model/model.h"
 
 #include "core/random.h"
-#include "model/rotary.h"
 #include "ops/transfer.h"
 
 namespace octavo {
@@ -34,7 +33,7 @@ void Model::plan(Backend& backend) const {
 }
 
 void Model::start(Backend& backend) const {
-  if (rotary_table_) write_floats(backend, rotary_table(config(), options_.positions), rotary_table_);
+  for (const auto& [rotary, table] : rotary_tables_) write_floats(backend, rotary.table(options_.positions), table);
   scales_.restore(backend, {});
 }
 
@@ -60,12 +59,11 @@ void Model::randomize(Backend& backend, uint64_t seed) const {
     const uint64_t key = random_bits(random_key(seed, RandomUse::weights), &whole - layout_.all().data());
     const Arena::Scope scope(scratch);
     const Tensor rows = part.cols == whole.cols ? to : scratch.matrix(to.dtype, part.rows, whole.cols);
-    backend.run(
-        Fill{.out = rows,
-             .mean = part.kind == Parameter::Kind::gain ? 1.0F : 0.0F,
-             .deviation = part.kind == Parameter::Kind::matrix ? static_cast<float>(config().initial_deviation) : 0.0F,
-             .key = key_after(key, part.first_row * whole.cols)},
-        scratch);
+    backend.run(Fill{.out = rows,
+                     .mean = part.role == Parameter::Role::gain ? 1.0F : 0.0F,
+                     .deviation = part.is_matrix() ? static_cast<float>(config().initial_deviation) : 0.0F,
+                     .key = key_after(key, part.first_row * whole.cols)},
+                scratch);
     if (rows.data != to.data) backend.run(Cast{rows.slice_cols(part.first_col, part.cols), {to}}, scratch);
   });
 }

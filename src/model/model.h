@@ -5,6 +5,7 @@
 #include "model/lora_layout.h"
 #include "model/memory.h"
 #include "model/numerics.h"
+#include "model/rotary.h"
 #include "model/split_layers.h"
 #include "model/zero_buckets.h"
 #include "quant/scale_table.h"
@@ -78,26 +79,8 @@ class Model {
   Tensor whole_weight(Arena& scratch, const Parameter& parameter) const;
 
  private:
-  /// Absent if the model has no such parameter.
-  Tensor find(const FlatParameters& values, const std::string& name) const;
-  Tensor grad_of(const std::string& name) const { return frozen_ ? Tensor{} : find(grads_, name); }
-  /// With the shape that this rank's layer sees.
-  Parameter split(const std::string& name) const { return placement_.split(layout_.at(name), mesh().tensor.rank()); }
-  /// What this rank stores of a matrix, unquantized.
-  Tensor stored(const std::string& name) { return frozen_ ? frozen_->plain(held_.at(name)) : find(weights_, name); }
-  Tensor wire_grad(const Parameter& matrix);
-  /// A flat buffer in the type of the activations.
-  Tensor wire_flat(const Tensor& stored);
-  Embedding wire_embedding(const std::string& name);
-  Tensor wire_plain(const Parameter& weight);
-  Layouts wire_fp8(const std::string& name, const Parameter& weight);
-  void wire_bias(Linear& linear, const std::string& name, const Parameter& whole_weight);
-  Quantizer labelled(Quantizer quantizer, const std::string& name);
-  Quantizer wire_quantizer(const std::string& name, DType format);
-  Linear wire_linear(const std::string& name, const std::string& weight, bool fp8);
-  LayerNorm wire_norm(const std::string& name) const;
-  LayerNormMLP wire_mlp(const std::string& prefix, const LayerNormLinear& up, const Linear& down);
-  TransformerLayer wire_layer(int64_t index);
+  class Builder;
+
   bool uses(RecipeKind recipe) const { return numerics().recipe.kind == recipe; }
 
   ModelOptions options_;
@@ -106,7 +89,6 @@ class Model {
   Placement placement_;
   ParameterLayout held_;
   ZeroBuckets zero_buckets_;
-  LinearNames names_;
   std::optional<LoraLayout> lora_;
   std::optional<FrozenWeights> frozen_;  ///< unless all the parameters are trained
   FlatParameters weights_;
@@ -115,7 +97,7 @@ class Model {
   FlatParameters cast_adapters_;  ///< likewise
   ScaleTable scales_;
   std::vector<std::string> cast_names_;
-  Tensor rotary_table_;
+  std::vector<std::pair<Rotary, Tensor>> rotary_tables_;
   std::vector<std::pair<Tensor, WeightCast>> casts_;
   std::vector<SplitBias> split_biases_;
   Decoder decoder_;

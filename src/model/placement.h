@@ -29,13 +29,13 @@ class Placement {
   static std::string why_not_split(const ModelConfig& config, int64_t ranks);
 
   const MeshShape& shape() const { return shape_; }
-  Heads heads() const;
+  Heads own_heads(const Heads& all) const { return {all.queries / shape_.tensor, all.keys / shape_.tensor, all.size}; }
 
   /// The ranges of a linear layer's outputs, or a table's ids, that a rank computes.
   std::vector<std::pair<int64_t, int64_t>> outputs_of(const Parameter& matrix, int64_t tensor_rank) const;
   /// Whether each rank takes a share of its inputs, and so gives only a part of every output's sum.
-  bool splits_inputs(const Parameter& matrix) const;
-  bool splits_outputs(const Parameter& matrix) const;
+  bool splits_inputs(const Parameter& matrix) const { return shape_.tensor > 1 && matrix.split == SplitAxis::inputs; }
+  bool splits_outputs(const Parameter& matrix) const { return shape_.tensor > 1 && matrix.split == SplitAxis::outputs; }
   bool is_sharded(const Parameter& parameter) const;
 
   /// With the shape that a rank's layer sees.
@@ -45,7 +45,6 @@ class Placement {
   std::vector<Window> windows(const Parameter& whole, Seat seat) const;
 
  private:
-  ModelConfig config_;
   MeshShape shape_;
   bool frozen_;
 };

@@ -1,10 +1,22 @@
 #pragma once
 
-#include "model/arch/config.h"
+#include "model/arch/layer_spec.h"
 
 namespace octavo {
 
-/// The values of Rotation::table for the first `positions` positions.
-std::vector<float> rotary_table(const ModelConfig& config, int64_t positions);
+/// All that a table for Rotation follows from.
+struct Rotary {
+  RopeSpec rope;
+  int64_t head_size = 0;
+  /// On the cosines and sines, and so on both queries and keys: the way in which a layer gets its own scale of scores.
+  double magnitude = 1;
+
+  /// Nothing for a layer without RoPE.
+  static std::optional<Rotary> of(const AttentionSpec& attention);
+
+  std::vector<float> table(int64_t positions) const;
+
+  bool operator==(const Rotary&) const = default;
+};
 
 }  // namespace octavo

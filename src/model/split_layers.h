@@ -3,7 +3,6 @@
 // The small things of a linear layer that ranks split. They are stored whole, so each rank reads its share of them, and
 // the sum of all ranks' gradients is the whole one's.
 
-#include "model/arch/family.h"
 #include "model/placement.h"
 #include "nn/lora.h"
 

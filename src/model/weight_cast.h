@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/arch/family.h"
+#include "model/arch/parameters.h"
 #include "nn/context.h"
 
 namespace octavo {

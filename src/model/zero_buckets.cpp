@@ -1,6 +1,6 @@
 #include "model/zero_buckets.h"
 
-#include "model/health.h"
+#include <fmt/core.h>
 
 namespace octavo {
 
@@ -10,16 +10,15 @@ ZeroBuckets::ZeroBuckets(const Mesh& mesh, Memory& memory, int64_t layers)
 }
 
 size_t ZeroBuckets::bucket_of(const Parameter& matrix) const {
-  if (const std::optional<int64_t> layer = block_of(matrix.name)) return *layer + 1;
-  return matrix.name == "head.weight" ? buckets_.size() - 1 : 0;
+  if (matrix.layer) return *matrix.layer + 1;
+  return matrix.role == Parameter::Role::head ? buckets_.size() - 1 : 0;
 }
 
 bool ZeroBuckets::passes_through(const Parameter& matrix) const { return passes_weights(buckets_[bucket_of(matrix)]); }
 
 std::string ZeroBuckets::key_of(const Parameter& matrix, bool in_turn) const {
-  const std::optional<int64_t> layer = block_of(matrix.name);
-  if (!layer || !in_turn) return matrix.name;
-  return std::to_string(*layer % 2) + matrix.name.substr(matrix.name.find('.', matrix.name.find('.') + 1));
+  if (!matrix.layer || !in_turn) return matrix.name;
+  return fmt::format("{} {} {} {}", *matrix.layer % 2, matrix.module, matrix.rows, matrix.cols);
 }
 
 Tensor ZeroBuckets::room_for(Use use, const Parameter& matrix, const Tensor& shard, bool in_turn) {

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "model/arch/parameters.h"
 #include "model/decoder.h"
 #include "model/memory.h"
 #include "model/weight_cast.h"

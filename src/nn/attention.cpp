@@ -107,6 +107,14 @@ void Attention::mix(const Context& context, const Saved& saved, const Sequences&
   }
 }
 
+void Attention::finish(const Context& context, const Saved& saved, const Tensor& rows, const Tensor& y,
+                       const Tensor& residual) const {
+  const Arena::Scope scope(context.scratch);
+  const Layouts mixed = out.forward_input(context, rows.cols, {});
+  context.produce(Gather{.table = saved.mixed, .ids = rows, .out = mixed});
+  out.forward(context, mixed, y, residual);
+}
+
 void Attention::forward(const Context& context, const Saved& saved, const Sequences& sequences, const Tensor& y,
                         const Tensor& residual) const {
   mix(context, saved, sequences);
@@ -141,6 +149,12 @@ void Attention::backward(const Context& context, const Saved& saved, const Seque
     context.produce(Cast{grad, qkv_grad.without_plain()});
   }
   qkv.backward(context, saved.projection, qkv_grad, x_grad);
+}
+
+Attention Attention::in_plain(const Context& context) const {
+  Attention plain = *this;
+  for (Linear* linear : {&plain.qkv.linear, &plain.out}) *linear = linear->in_plain(context);
+  return plain;
 }
 
 }  // namespace octavo

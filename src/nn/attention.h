@@ -26,7 +26,7 @@ HeadColumns heads_in(const Tensor& qkv, const Heads& heads);
 struct Attention {
   LayerNormLinear qkv;
   Heads heads;
-  Tensor rotary_table;  ///< absent with learned positions
+  Tensor rotary_table;  ///< absent in a layer without RoPE
   Linear out;
   int64_t window = 0;    ///< see CausalAttention
   LayerNorm query_norm;  ///< optional: an RMSNorm of each head, before it is turned
@@ -48,6 +48,10 @@ struct Attention {
   /// All of `forward` up to `saved.mixed`. From there on, rows do not depend on each other.
   void mix(const Context& context, const Saved& saved, const Sequences& sequences) const;
 
+  /// The rest of `forward` after `mix`, for the rows with these ids.
+  void finish(const Context& context, const Saved& saved, const Tensor& rows, const Tensor& y,
+              const Tensor& residual) const;
+
   /// y = the attention's output + residual
   void forward(const Context& context, const Saved& saved, const Sequences& sequences, const Tensor& y,
                const Tensor& residual) const;
@@ -55,6 +59,10 @@ struct Attention {
   /// `y_grad` comes from `out.output_grad`. `x_grad` may use the same space.
   void backward(const Context& context, const Saved& saved, const Sequences& sequences, const Layouts& y_grad,
                 const InputGrad& x_grad) const;
+
+  const Linear& last_linear() const { return out; }
+  bool has_fp8() const { return qkv.linear.fp8() || out.fp8(); }
+  Attention in_plain(const Context& context) const;
 };
 
 }  // namespace octavo

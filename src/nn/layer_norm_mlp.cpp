@@ -52,4 +52,11 @@ void LayerNormMLP::backward(const Context& context, const Saved& saved, const La
   up.backward(context, saved.up, wide_grad, x_grad);
 }
 
+LayerNormMLP LayerNormMLP::in_plain(const Context& context) const {
+  LayerNormMLP plain = *this;
+  for (Linear* linear : {&plain.up.linear, &plain.down}) *linear = linear->in_plain(context);
+  plain.fused = false;
+  return plain;
+}
+
 }  // namespace octavo

@@ -26,6 +26,10 @@ struct LayerNormMLP {
 
   /// `y_grad` comes from `down.output_grad`. `x_grad` may use the same space.
   void backward(const Context& context, const Saved& saved, const Layouts& y_grad, const InputGrad& x_grad) const;
+
+  const Linear& last_linear() const { return down; }
+  bool has_fp8() const { return up.linear.fp8() || down.fp8(); }
+  LayerNormMLP in_plain(const Context& context) const;
 };
 
 }  // namespace octavo

@@ -25,7 +25,8 @@ Gemm input_grad(const Context& context, const Linear& linear, const Layouts& y_g
           .b = transposed(linear, weight),
           .b_transposed = !linear.fp8(),
           .out = x_grad,
-          .fast_accumulation = linear.fast_input_grad};
+          .fast_accumulation = linear.fast_input_grad,
+          .factor = linear.grad_factor};
 }
 
 void add_weight_grad(const Context& context, const Linear& linear, const Layouts& y_grad, const Layouts& x) {
@@ -36,7 +37,8 @@ void add_weight_grad(const Context& context, const Linear& linear, const Layouts
                    .b_transposed = !linear.fp8(),
                    .out = linear.weight_grad,
                    .addend = linear.replaces_weight_grad ? Tensor{} : linear.weight_grad,
-                   .fast_accumulation = linear.fast_weight_grad});
+                   .fast_accumulation = linear.fast_weight_grad,
+                   .factor = linear.grad_factor});
 }
 
 /// Scratch space for the layouts of x that the gradients of the weights need, and that were not kept.

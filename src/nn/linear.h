@@ -24,7 +24,8 @@ struct Linear {
   bool fast_weight_grad = false;
   bool replaces_weight_grad = false;  ///< and does not add to it
   bool settled_weight = false;        ///< see Gemm::settled_b
-  float factor = 1;                   ///< on the product; `backward` leaves it to the gradient of y
+  float factor = 1;                   ///< on the product
+  float grad_factor = 1;              ///< the part of it that `backward` applies; the gradient of y has the rest
   Lora lora;
 
   bool fp8() const { return static_cast<bool>(input_quantizer); }

@@ -31,50 +31,60 @@ Layouts branch_grad(const Context& context, const Mask& dropout, const Linear& l
 
 }  // namespace
 
-void TransformerLayer::attend(const Context& context, const Saved& saved, const Sequences& sequences) const {
-  add_branch(context, sequences.dropout.at(0), saved.x(), saved.middle(), [&](const Tensor& out, const Tensor& addend) {
-    attention.forward(context, saved.attention, sequences, out, addend);
+void TransformerLayer::run_mixer(const Context& context, const Saved& saved, const Sequences& sequences) const {
+  add_branch(context, sequences.dropout.at(0), saved.x, saved.middle, [&](const Tensor& out, const Tensor& addend) {
+    mixer.forward(context, saved.mixer, sequences, out, addend);
   });
 }
 
 void TransformerLayer::forward(const Context& context, const Saved& saved, const Sequences& sequences,
                                const Tensor& y) const {
-  attend(context, saved, sequences);
-  add_branch(context, sequences.dropout.at(1), saved.middle(), y,
-             [&](const Tensor& out, const Tensor& addend) { mlp.forward(context, saved.mlp, out, addend); });
+  run_mixer(context, saved, sequences);
+  add_branch(context, sequences.dropout.at(1), saved.middle, y, [&](const Tensor& out, const Tensor& addend) {
+    feed_forward.forward(context, saved.feed_forward, out, addend);
+  });
 }
 
-void TransformerLayer::finish(const Context& context, const Layouts& mixed, const Tensor& stream) const {
+void TransformerLayer::mix(const Context& context, const Saved& saved, const Sequences& sequences) const {
+  mixer.visit(saved.mixer, [&](const auto& kind, const auto& own) { kind.mix(context, own, sequences); });
+}
+
+void TransformerLayer::finish(const Context& context, const Saved& saved, const Tensor& rows, const Tensor& y) const {
   const Arena::Scope scope(context.scratch);
-  const Room room{context.scratch, context.dtype, stream.rows, false};
-  const Tensor middle = room.matrix(stream.cols);
-  add_branch(context, {}, stream, middle,
-             [&](const Tensor& out, const Tensor& addend) { attention.out.forward(context, mixed, out, addend); });
-  const LayerNormMLP::Saved saved = mlp.plan(room, middle);
-  add_branch(context, {}, middle, stream,
-             [&](const Tensor& out, const Tensor& addend) { mlp.forward(context, saved, out, addend); });
+  const Room room{context.scratch, context.dtype, y.rows, false};
+  const Tensor middle = room.matrix(y.cols);
+  context.produce(Gather{.table = saved.x, .ids = rows, .out = {y}});
+  add_branch(context, {}, y, middle, [&](const Tensor& out, const Tensor& addend) {
+    mixer.visit(saved.mixer, [&](const auto& kind, const auto& own) { kind.finish(context, own, rows, out, addend); });
+  });
+  const FeedForward::Saved own = feed_forward.plan(room, middle);
+  add_branch(context, {}, middle, y,
+             [&](const Tensor& out, const Tensor& addend) { feed_forward.forward(context, own, out, addend); });
 }
 
 Layouts TransformerLayer::output_grad(const Context& context, const Layouts& space, const Mask& dropout) const {
-  return adds_directly(context, dropout) ? mlp.down.output_grad(space) : Layouts{space.plain};
+  return adds_directly(context, dropout) ? feed_forward.last_linear().output_grad(space) : Layouts{space.plain};
 }
 
 void TransformerLayer::backward(const Context& context, const Saved& saved, const Sequences& sequences,
                                 const Layouts& space, const Layouts& x_grad) const {
   const Mask& dropout = sequences.dropout;
+  const InputGrad to_input{x_grad, space.plain};
   if (adds_directly(context, dropout)) {
-    const Layouts middle_grad = attention.out.output_grad(space);
-    mlp.backward(context, saved.mlp, mlp.down.output_grad(space), {middle_grad, space.plain});
-    return attention.backward(context, saved.attention, sequences, middle_grad, {x_grad, space.plain});
+    const Layouts middle_grad = mixer.last_linear().output_grad(space);
+    feed_forward.backward(context, saved.feed_forward, feed_forward.last_linear().output_grad(space),
+                          InputGrad{middle_grad, space.plain});
+    return mixer.backward(context, saved.mixer, sequences, middle_grad, to_input);
   }
   {
     const Arena::Scope scope(context.scratch);
-    mlp.backward(context, saved.mlp, branch_grad(context, dropout.at(1), mlp.down, space),
-                 {{space.plain}, space.plain});
+    feed_forward.backward(context, saved.feed_forward,
+                          branch_grad(context, dropout.at(1), feed_forward.last_linear(), space),
+                          InputGrad{{space.plain}, space.plain});
   }
   const Arena::Scope scope(context.scratch);
-  attention.backward(context, saved.attention, sequences, branch_grad(context, dropout.at(0), attention.out, space),
-                     {x_grad, space.plain});
+  mixer.backward(context, saved.mixer, sequences, branch_grad(context, dropout.at(0), mixer.last_linear(), space),
+                 to_input);
 }
 
 }  // namespace octavo

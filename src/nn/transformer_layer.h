@@ -2,30 +2,37 @@
 
 #include "nn/attention.h"
 #include "nn/layer_norm_mlp.h"
+#include "nn/sublayer.h"
 
 namespace octavo {
 
-/// Attention and an MLP, each normalized first and added to the residual stream by its last GEMM, or else
+/// What lets a token see the others. Besides a sublayer's methods, each kind has `mix` and `finish`.
+using Mixer = Sublayer<Attention>;
+/// What works on each token alone.
+using FeedForward = Sublayer<LayerNormMLP>;
+
+/// A mixer and a feed-forward, each normalized first and added to the residual stream by its last GEMM, or else
 /// by its dropout. So is the sum of ranks that split the layer, whose stream has only their own rows.
 struct TransformerLayer {
-  Attention attention;
-  LayerNormMLP mlp;
+  Mixer mixer;
+  FeedForward feed_forward;
 
   struct Saved {
-    Attention::Saved attention;
-    LayerNormMLP::Saved mlp;
-
-    const Tensor& x() const { return attention.projection.norm.x; }
-    const Tensor& middle() const { return mlp.up.norm.x; }
+    Tensor x;
+    Mixer::Saved mixer;
+    Tensor middle;  ///< the stream between the two
+    FeedForward::Saved feed_forward;
   };
 
-  /// The first half of `forward`, up to `saved.middle()`.
-  void attend(const Context& context, const Saved& saved, const Sequences& sequences) const;
+  /// The first half of `forward`, up to `saved.middle`.
+  void run_mixer(const Context& context, const Saved& saved, const Sequences& sequences) const;
   /// `y` may be the input's own place, or absent to fill `saved` alone.
   void forward(const Context& context, const Saved& saved, const Sequences& sequences, const Tensor& y) const;
 
-  /// The rest of `forward` after `attention.mix`, in place, for some rows of the input and of what that mixed.
-  void finish(const Context& context, const Layouts& mixed, const Tensor& stream) const;
+  /// The part of `forward` that every row needs, because later rows depend on it.
+  void mix(const Context& context, const Saved& saved, const Sequences& sequences) const;
+  /// The rest, for the rows with these ids.
+  void finish(const Context& context, const Saved& saved, const Tensor& rows, const Tensor& y) const;
 
   /// The layouts in which `backward` expects the gradient of y, within `space`.
   Layouts output_grad(const Context& context, const Layouts& space, const Mask& dropout) const;

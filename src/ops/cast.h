@@ -21,7 +21,7 @@ struct Transpose {
   void check() const;
 };
 
-/// out[i] = table[ids[i]] + second_table[second_ids[i]]. A negative id gives zeros.
+/// out[i] = factor × (table[ids[i]] + second_table[second_ids[i]]). A negative id gives zeros.
 struct Gather {
   Tensor table;
   Tensor ids;           ///< int32 [1, rows]
@@ -29,16 +29,18 @@ struct Gather {
   Tensor second_ids;
   Layouts out;
   const int32_t* live_rows = nullptr;
+  float factor = 1;
 
   void check() const;
 };
 
-/// table[ids[i]] += x[i], skipping negative ids. The rows of one id are summed in FP32, in a fixed order.
+/// table[ids[i]] += factor × x[i], skipping negative ids. The rows of one id are summed in FP32, in a fixed order.
 struct ScatterAdd {
   Tensor x;
   Tensor ids;    ///< int32 [1, rows]
   Tensor order;  ///< int32 [1, rows]: the rows sorted by id; may be absent if no id repeats
   Tensor table;
+  float factor = 1;
 
   void check() const;
 };

@@ -86,15 +86,16 @@ class LayerPass {
   }
 
   void run_transformer() {
-    const TransformerLayer layer{attention(), mlp(1)};
-    const TransformerLayer::Saved saved{layer.attention.plan(room(), x_),
-                                        layer.mlp.plan(room(), room().matrix(call_.x_cols))};
+    const TransformerLayer layer{{attention()}, {mlp(1)}};
+    TransformerLayer::Saved saved{x_, layer.mixer.plan(room(), x_), room().matrix(call_.x_cols)};
+    saved.feed_forward = layer.feed_forward.plan(room(), saved.middle);
     if (!y_grad_) return layer.forward(context_, saved, sequences(), y_);
     // TransformerLayer::backward works in place, and y's gradient is the caller's.
     const Tensor stream = x_grad().out.plain;
-    const Layouts middle_grad = layer.attention.out.output_grad(context_, call_.rows, stream);
-    layer.mlp.backward(context_, saved.mlp, cast_y_grad(layer.mlp.down), {middle_grad, y_grad_});
-    layer.attention.backward(context_, saved.attention, sequences(), middle_grad, {{stream}, stream});
+    const Layouts middle_grad = layer.mixer.last_linear().output_grad(context_, call_.rows, stream);
+    layer.feed_forward.backward(context_, saved.feed_forward, cast_y_grad(layer.feed_forward.last_linear()),
+                                InputGrad{middle_grad, y_grad_});
+    layer.mixer.backward(context_, saved.mixer, sequences(), middle_grad, InputGrad{{stream}, stream});
   }
 
   void run_mixing() {

@@ -170,7 +170,8 @@ class GuardedRun {
 
   void go_back(const GuardStop& stop, const TrainSettings& settings) {
     if (!return_to_health(stop)) give_up(stop, true);
-    fallback_ = fallback_.after(stop.alarm, settings.step.precision, job_.config.layers, run_.backend.info());
+    fallback_ =
+        fallback_.after(stop.alarm, settings.step.precision, std::ssize(job_.config.layers), run_.backend.info());
     events_.add_action(stop.alarm, job_.state.step, fallback_);  // last, so a kill before it only repeats the alarm
     warn("step {}: {}. The guard goes back to step {}, and on with {}", stop.alarm.step, describe(stop.alarm),
          job_.state.step, fallback_.flags());

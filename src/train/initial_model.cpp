@@ -170,7 +170,7 @@ std::optional<Tokenizer> InitialModel::given_tokenizer() const {
 
 Tokenizer InitialModel::train_tokenizer(std::span<const Input> inputs, const Translation& translation) const {
   const int64_t size = settings_.vocabulary.value_or(std::max(config_.vocabulary, kSmallestVocabulary));
-  if (config_.family == "qwen2") {
+  if (family_of(config_).imposes_tokenizer) {
     warn(
         "transformers' AutoTokenizer splits text by Qwen's rules for any qwen2 model, and this tokenizer will not; "
         "load it with PreTrainedTokenizerFast, or pass Qwen's own as --tokenizer");

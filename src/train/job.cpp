@@ -73,7 +73,7 @@ RateSchedule resolve_rates(TrainSettings& settings, const TrainingJob& job) {
   const Defaults defaults = defaults_for(job.start);
   const int64_t steps = job.state.planned_steps;
   const double rate = settings.learning_rate.emplace(settings.learning_rate.value_or(
-      defaults.rate_for(job.config.width) * (job.items && !job.state.lora.empty() ? 10 : 1)));
+      defaults.rate_for(job.config.hidden_size) * (job.items && !job.state.lora.empty() ? 10 : 1)));
   const int64_t warmup = settings.warmup.emplace(settings.warmup.value_or(defaults.warmup_for(steps)));
   if (warmup > steps) warn("--warmup {} is longer than the run, so the rate never reaches --lr", warmup);
   if (!settings.has_weight_decay) settings.step.adam.weight_decay = defaults.weight_decay;

@@ -7,14 +7,14 @@
 namespace octavo::testing {
 namespace {
 
-TrainerOptions options_for(const std::string& preset, bool fp8) {
-  ModelConfig config = find_preset(preset)->config;
-  config.vocabulary = 101;
-  config.width = 64;
+TrainerOptions options_for(const std::string& preset, bool fp8, int64_t intermediate_size = 88) {
+  UniformConfig config = UniformConfig::of(find_preset(preset)->config);
+  config.model.vocabulary = 101;
+  config.model.hidden_size = 64;
   config.layers = 3;
-  config.heads = {2, preset == "tiny" ? 1 : 2, 32};
-  config.mlp_width = 88;
-  return {.config = config,
+  config.attention.heads = {2, preset == "tiny" ? 1 : 2, 32};
+  config.mlp.intermediate_size = intermediate_size;
+  return {.config = config.stacked(),
           .numerics = {.weights = DType::f32, .fp8_blocks = fp8, .fp8_head = fp8},
           .shape = BatchShape::rows(2, 24),
           .accumulate = 2};
@@ -100,7 +100,7 @@ TEST_P(TrainerTest, RecomputationChangesNothingUnderOtherRecipesOrLora) {
     for (const std::optional<LoraSettings>& lora : {std::optional<LoraSettings>{}, {{.rank = 4, .alpha = 8}}}) {
       TrainerOptions options = options_for("tiny", has_fp8());
       options.numerics.recipe.kind = recipe;
-      options.config.normed_heads = true;
+      for (LayerSpec& layer : options.config.layers) layer.attention().normed_heads = true;
       options.lora = lora;
       const Outcome kept = train(options);
       options.recompute = {Recompute::layer};
@@ -111,9 +111,8 @@ TEST_P(TrainerTest, RecomputationChangesNothingUnderOtherRecipesOrLora) {
 
 TEST_P(TrainerTest, OneLayoutOfTheWeightsChangesNothing) {
   for (const RecipeKind recipe : {RecipeKind::delayed, RecipeKind::current, blocks_if_supported()}) {
-    TrainerOptions options = options_for("tiny", has_fp8());
+    TrainerOptions options = options_for("tiny", has_fp8(), 128);
     options.numerics.recipe.kind = recipe;
-    options.config.mlp_width = 128;
     const Outcome two = train(options);
     options.weight_layouts = WeightLayouts::one;
     EXPECT_TRUE(train(options) == two);
@@ -121,9 +120,8 @@ TEST_P(TrainerTest, OneLayoutOfTheWeightsChangesNothing) {
 }
 
 TEST_P(TrainerTest, RecomputationChangesNothingInFusedKernels) {
-  TrainerOptions options = options_for("tiny", has_fp8());
+  TrainerOptions options = options_for("tiny", has_fp8(), 128);
   options.numerics.fp8_swiglu_inputs = has_fp8();
-  options.config.mlp_width = 128;
   options.shape = BatchShape::rows(2, 80);
   const Outcome kept = train(options, {80, 70});
   for (const Recompute keep : {Recompute::layer, Recompute::mlp}) {
@@ -211,7 +209,7 @@ TEST(MemoryPlan, Fp8KeepsLessThanBf16AndRecomputationLessStill) {
 
 TEST(MemoryPlan, AFrozenModelIsHeldOnceInFp8) {
   const ModelConfig config = find_preset("llama-8b")->config;
-  const int64_t embedding = config.vocabulary * config.width;
+  const int64_t embedding = config.vocabulary * config.hidden_size;
   for (const RecipeKind recipe : {RecipeKind::delayed, RecipeKind::block}) {
     Memory memory;
     const Model model({config, {.fp8_blocks = true, .fp8_head = true, .recipe = {recipe}}, 2048, true, {{16, 32}}},

@@ -6,10 +6,10 @@
 namespace octavo::cpu {
 namespace {
 
-void add_row(const Tensor& table, int64_t row, Row total, Row spare) {
+void add_row(const Tensor& table, int64_t row, float factor, Row total, Row spare) {
   if (row < 0) return;
   load_row(table, row, spare.first(total.size()));
-  for (size_t col = 0; col < total.size(); ++col) total[col] += spare[col];
+  for (size_t col = 0; col < total.size(); ++col) total[col] += factor * spare[col];
 }
 
 }  // namespace
@@ -31,8 +31,8 @@ void execute(const Transpose& op) {
 void execute(const Gather& op) {
   produce(op.out, {op.ids.cols, op.table.cols, op.live_rows}, [&](int64_t row, Row values, Row spare) {
     std::fill(values.begin(), values.end(), 0.0F);
-    add_row(op.table, op.ids.as<int32_t>()[row], values, spare);
-    if (op.second_table) add_row(op.second_table, op.second_ids.as<int32_t>()[row], values, spare);
+    add_row(op.table, op.ids.as<int32_t>()[row], op.factor, values, spare);
+    if (op.second_table) add_row(op.second_table, op.second_ids.as<int32_t>()[row], op.factor, values, spare);
   });
 }
 
@@ -45,7 +45,7 @@ void execute(const ScatterAdd& op) {
     const Row total = spare.first(op.x.cols);
     load_row(op.table, id, total);
     for (int64_t place = first; place < op.x.rows && id_at(place) == id; ++place) {
-      add_row(op.x, row_at(place), total, spare.subspan(op.x.cols));
+      add_row(op.x, row_at(place), op.factor, total, spare.subspan(op.x.cols));
     }
     store_row(total, op.table, id);
   });

@@ -35,7 +35,7 @@ struct GatherFormula : SimpleFormula {
   __device__ void compute(const Loaded& loaded, Column, Pack (&out)[1]) const {
     const Pack first = Access::unpack(loaded.first);
     const Pack second = Access::unpack(loaded.second);
-    for (int i = 0; i < kPack; ++i) out[0][i] = first[i] + second[i];
+    for (int i = 0; i < kPack; ++i) out[0][i] = op.factor * (first[i] + second[i]);
   }
 };
 
@@ -61,7 +61,7 @@ __global__ void scatter_add(const __grid_constant__ ScatterAdd op) {
 #pragma unroll 8
     for (int source = 0; source < count; ++source) {
       const Pack x = Access::unpack(Access::load(op.x, __shfl_sync(kAllLanes, row, source), loaded_col));
-      for (int i = 0; i < kPack; ++i) total[i] += x[i];
+      for (int i = 0; i < kPack; ++i) total[i] += op.factor * x[i];
     }
   }
   Access::store(op.table, id, col, total);

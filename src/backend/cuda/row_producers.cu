@@ -27,14 +27,14 @@ struct GatherRow {
   }
 
   template <class Row>
-  __device__ static void add(Row& row, const Tensor& table, const Tensor& ids) {
+  __device__ void add(Row& row, const Tensor& table, const Tensor& ids) const {
     const int32_t id = element<int32_t>(ids, row.index);
     if (id < 0) return;
     Fast::Raw raw[Row::kCount];
     row.load(table, raw, id);
     row.for_each([&](int n, int /*col*/) {
       const Pack x = Fast::unpack(raw[n]);
-      for (int i = 0; i < kPack; ++i) row.packs[n][i] += x[i];
+      for (int i = 0; i < kPack; ++i) row.packs[n][i] += op.factor * x[i];
     });
   }
 };

@@ -90,9 +90,9 @@ void check_training(const Plan& plan, const Stage& stage) {
   check_start(settings, !has_random_weights(stage.flags.at("model").front()));
   check_naming(settings.data.train, settings.data.rows, settings.data.mix);
   if (const std::optional<ModelConfig> config = config_of(plan, stage)) {
-    const LinearNames names(*config);
-    names.check(settings.step.precision.in_bf16.names, "--bf16-layers");
-    names.check(settings.step.lora_targets, "--lora-targets");
+    const ParameterLayout layout(*config);
+    check_patterns(layout, settings.step.precision.in_bf16.names, "--bf16-layers");
+    check_patterns(layout, settings.step.lora_targets, "--lora-targets");
   }
   if (settings.objective.has_soft_targets()) check_teacher(plan, stage);
   if (world().size() > 1) settings.step.layout.shape();

@@ -97,14 +97,6 @@ void add_curves(ordered_json& charts, std::span<const Side* const> sides, const 
   charts.push_back(gaps);
 }
 
-/// "layers.3.mlp", of "layers.3.down.input"
-std::string layer_of(const std::string& tensor) {
-  const std::optional<int64_t> block = block_of(tensor);
-  if (!block) return "head";
-  const bool in_mlp = tensor.find(".up.") != std::string::npos || tensor.find(".down.") != std::string::npos;
-  return fmt::format("layers.{}.{}", *block, in_mlp ? "mlp" : "attention");
-}
-
 ordered_json worst_tensors(const HealthTable& table) {
   std::vector<TensorHealth> tensors = table.list().tensors;
   std::ranges::stable_sort(tensors, std::greater(), harm_of);
@@ -157,7 +149,7 @@ ordered_json health_of(const Side& side) {
   for (const auto& [step, table] : columns) {
     std::map<std::string, double> lost;
     for (const auto& [name, tensor] : table.tensors)
-      lost[layer_of(name)] = std::fmax(lost[layer_of(name)], tensor.saturated + tensor.flushed);
+      lost[sublayer_of(name)] = std::fmax(lost[sublayer_of(name)], tensor.saturated + tensor.flushed);
     const auto column = [&](const std::map<std::string, double>& values) {
       Values cells;
       cells.reserve(layers.size());

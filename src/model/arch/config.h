@@ -6,43 +6,24 @@
 #include <vector>
 
 #include "data/batch.h"
-#include "ops/activation.h"
-#include "ops/attention.h"
-#include "ops/norm.h"
+#include "model/arch/layer_spec.h"
 #include "translate/translation.h"
 
 namespace octavo {
-
-/// Llama 3.1's stretching of the low rotary frequencies.
-struct RopeScaling {
-  double factor = 1;
-  double low_frequency_factor = 1;
-  double high_frequency_factor = 4;
-  int64_t original_context = 0;
-};
 
 /// Everything that sets one decoder apart from another.
 struct ModelConfig {
   std::string family = "llama";  ///< `model_type` in config.json
   int64_t vocabulary = 0;
-  int64_t width = 0;
-  int64_t layers = 0;
-  Heads heads;
-  int64_t mlp_width = 0;
+  int64_t hidden_size = 0;
   int64_t context = 0;  ///< the longest sequence; a hard limit only with learned positions
-
-  NormKind norm = NormKind::rms;
-  double norm_epsilon = 1e-5;
-  ActivationKind activation = ActivationKind::swiglu;
-  bool learned_positions = false;  ///< or else rotary
-  double rope_theta = 10000;
-  std::optional<RopeScaling> rope_scaling;
-  int64_t window = 0;         ///< the keys that a query sees; 0 for all
-  bool normed_heads = false;  ///< RMSNorm on each query and key head
-  bool qkv_bias = false;
-  bool out_bias = false;
-  bool mlp_bias = false;
+  std::vector<LayerSpec> layers;
+  NormSpec final_norm;
+  bool learned_positions = false;
   bool tied_embeddings = false;
+  double embedding_multiplier = 1;
+  double residual_multiplier = 1;  ///< on what each sublayer adds to the residual stream
+  double logit_divisor = 1;
 
   double initial_deviation = 0.02;
   bool asks_for_dropout = false;  ///< which only --dropout applies
@@ -63,11 +44,23 @@ struct ModelConfig {
   /// The longest sequence that it can take at all.
   int64_t most_positions() const { return learned_positions ? context : INT64_MAX; }
 
-  /// "8 layers, width 512, ..."
+  /// "8 layers, hidden size 512, ..."
   std::string describe() const;
 };
 
-/// How two configs differ in their arithmetic, as "width 128, not 256". Empty if they do not.
+/// A model whose layers are all alike, which is how most configs describe one.
+struct UniformConfig {
+  ModelConfig model;  ///< without its layers, whose norms are like its final one
+  int64_t layers = 0;
+  AttentionSpec attention;
+  MlpSpec mlp;
+
+  /// By its first layer.
+  static UniformConfig of(const ModelConfig& config);
+  ModelConfig stacked() const;
+};
+
+/// How two configs differ in their arithmetic, as "hidden size 128, not 256". Empty if they do not.
 std::string differences(const ModelConfig& found, const ModelConfig& wanted);
 
 }  // namespace octavo

@@ -1,6 +1,7 @@
 #include "model/arch/family.h"
 
 #include <nlohmann/json.hpp>
+#include <octavo_families.h>
 
 #include "core/error.h"
 #include "io/json.h"
@@ -15,11 +16,14 @@ constexpr const char* kTranslation = "octavo_translation";
 /// users to set `fix_mistral_regex`, which changes their ids.
 constexpr const char* kTransformersVersion = "5.0.0";
 
-std::optional<Family> find_family(std::string_view model_type) {
-  for (const Family& family : {llama_family(), mistral_family(), qwen2_family(), qwen3_family(), gpt2_family()}) {
-    if (family.model_type == model_type) return family;
-  }
-  return {};
+const std::vector<Family>& all_families() {
+  static const std::vector<Family> all{OCTAVO_FAMILIES};
+  return all;
+}
+
+const Family* find_family(std::string_view model_type) {
+  const auto found = std::ranges::find(all_families(), model_type, &Family::model_type);
+  return found == all_families().end() ? nullptr : &*found;
 }
 
 Translation read_translation(const ConfigFields& fields, const nlohmann::json& content) {
@@ -57,20 +61,21 @@ nlohmann::json to_json(const Translation& translation) {
 
 }  // namespace
 
-Family family_of(const ModelConfig& config) {
-  const std::optional<Family> family = find_family(config.family);
-  if (!family) fail("there is no model family '{}'", config.family);
+const Family& family_of(const ModelConfig& config) {
+  const Family* family = find_family(config.family);
+  if (family == nullptr) fail("there is no model family '{}'", config.family);
   return *family;
 }
 
 ModelConfig read_config(const std::filesystem::path& file) {
   const nlohmann::json content = read_json(file);
   const ConfigFields fields(content, file.string());
-  const std::optional<Family> family = find_family(fields.text("model_type"));
-  if (!family)
-    fields.refuse(
-        "model_type",
-        R"(Octavo implements only "llama", "mistral", "qwen2", "qwen3" and "gpt2", and no mixture of experts)");
+  const Family* family = find_family(fields.text("model_type"));
+  if (family == nullptr) {
+    std::string known;
+    for (const Family& one : all_families()) known += fmt::format("\"{}\", ", one.model_type);
+    fields.refuse("model_type", fmt::format("Octavo implements only {}and no mixture of experts", known));
+  }
 
   ModelConfig config = family->read(fields);
   config.family = family->model_type;
@@ -81,9 +86,11 @@ ModelConfig read_config(const std::filesystem::path& file) {
   config.trained_length = fields.size(kTrainedLength, kLongestContext, 0);
   if (fields.has(kTranslation))
     config.translation = read_translation(fields.object(kTranslation), content[kTranslation]);
-  if (config.heads.size < 1 || config.heads.size > kLargestHeadSize) {
-    reject("{}: the head size is {}, and must be from 1 to {}; change the number of heads", file.string(),
-           config.heads.size, kLargestHeadSize);
+  for (const LayerSpec& layer : config.layers) {
+    if (const int64_t size = layer.attention().heads.size; size < 1 || size > kLargestHeadSize) {
+      reject("{}: the head size is {}, and must be from 1 to {}; change the number of heads", file.string(), size,
+             kLargestHeadSize);
+    }
   }
   return config;
 }
@@ -91,6 +98,7 @@ ModelConfig read_config(const std::filesystem::path& file) {
 std::string config_json(const ModelConfig& config, DType weights) {
   const char* dtype = weights == DType::f32 ? "float32" : "bfloat16";
   nlohmann::json content{{"model_type", config.family},
+                         {"architectures", {family_of(config).architecture}},
                          {"transformers_version", kTransformersVersion},
                          {"dtype", dtype},
                          {"torch_dtype", dtype},

@@ -16,31 +16,30 @@ constexpr int64_t kLargestWidth = int64_t{1} << 20;
 constexpr int64_t kLargestVocabulary = int64_t{1} << 22;
 constexpr int64_t kLongestContext = int64_t{1} << 24;
 
-/// A tensor of a Hugging Face file, and the part of one of our parameters that it is.
-struct StoredWeight {
-  std::string name;
-  std::string parameter;
-  int64_t first = 0;        ///< of the parameter's outputs, where several stored tensors fuse into one
-  int64_t count = 0;        ///< 0 for all
-  bool transposed = false;  ///< stored as [inputs, outputs]
+/// What a family's files call each module.
+struct WeightNames {
+  struct Module {
+    std::string_view name;                 ///< as in a ModuleSpec
+    std::vector<std::string_view> stored;  ///< one, or one for each of the matrices that it fuses
+  };
+
+  std::string_view optional_prefix;  ///< that a file may leave off
+  std::string_view layer_prefix;     ///< before a layer's number
+  std::vector<Module> modules;       ///< the fingerprints that adapters keep of their base depend on this order
+  bool transposed = false;           ///< a layer's matrices are stored as [inputs, outputs]
 };
 
-/// A family of published models: how its config reads and what its weights are called. All run as the one decoder.
+/// A family of published models. Each file of families/ defines one, in a function that has the file's name.
 struct Family {
   std::string_view model_type;
-  std::string_view optional_prefix;  ///< that a file may leave off its names
+  std::string_view architecture;
+  WeightNames names;
   ModelConfig (*read)(const ConfigFields& fields);
   void (*write)(const ModelConfig& config, nlohmann::json& out);
-  std::vector<StoredWeight> (*weights)(const ModelConfig& config);
+  bool imposes_tokenizer = false;  ///< AutoTokenizer splits text by the family's rules, whatever tokenizer.json says
 };
 
-Family llama_family();
-Family mistral_family();
-Family qwen2_family();
-Family qwen3_family();
-Family gpt2_family();
-
-Family family_of(const ModelConfig& config);
+const Family& family_of(const ModelConfig& config);
 
 ModelConfig read_config(const std::filesystem::path& file);
 

@@ -1,62 +1,105 @@
 #include "model/arch/parameters.h"
 
+#include <algorithm>
+
 #include "core/error.h"
+#include "model/arch/tensor_names.h"
 
 namespace octavo {
+namespace {
+
+using Role = Parameter::Role;
+
+/// Adds each module's parameters to a layout, under its family's names.
+class Declarer {
+ public:
+  Declarer(const WeightNames& names, ParameterLayout& layout) : names_(names), layout_(layout) {}
+
+  void table(std::string_view name, int64_t ids, int64_t size) {
+    const ModuleSpec module{name, size, {ids}, false, SplitAxis::outputs};
+    add(module, {.name = std::string(name), .role = Role::table, .rows = ids, .cols = size}, ".weight");
+  }
+
+  void module(const ModuleSpec& module, std::optional<size_t> layer = {}) {
+    const std::string name = (layer ? layer_prefix(*layer) : "").append(module.name);
+    const int64_t outputs = module.all_outputs();
+    const Role linear = layer ? Role::linear : Role::head;
+    add(module,
+        module.is_linear() ? Parameter{name + ".weight", linear, outputs, module.inputs, layer}
+                           : Parameter{name + ".gain", Role::gain, 1, outputs, layer},
+        ".weight");
+    if (module.bias) add(module, {name + ".bias", Role::bias, 1, outputs, layer}, ".bias");
+  }
+
+  /// In the family's order: by layer, by module, by fused part, and a weight before its bias.
+  std::vector<StoredWeight> stored() {
+    std::ranges::stable_sort(stored_, {}, &std::pair<Place, StoredWeight>::first);
+    std::vector<StoredWeight> all;
+    for (auto& [place, weight] : stored_) all.push_back(std::move(weight));
+    return all;
+  }
+
+ private:
+  using Place = std::tuple<std::optional<size_t>, ptrdiff_t, int64_t>;
+
+  void add(const ModuleSpec& module, Parameter parameter, std::string_view suffix) {
+    const auto entry = std::ranges::find(names_.modules, module.name, &WeightNames::Module::name);
+    if (entry == names_.modules.end()) fail("the model's family has no name for its {}", module.name);
+    const std::string prefix = parameter.layer ? fmt::format("{}{}.", names_.layer_prefix, *parameter.layer) : "";
+    const bool is_fused = entry->stored.size() > 1;
+    int64_t first = 0;
+    for (size_t part = 0; part < entry->stored.size(); ++part) {
+      parameter.parts.push_back({fmt::format("{}{}{}", prefix, entry->stored[part], suffix), parameter.name, first,
+                                 is_fused ? module.outputs.at(part) : 0,
+                                 names_.transposed && parameter.role == Role::linear});
+      stored_.emplace_back(Place{parameter.layer, entry - names_.modules.begin(), first}, parameter.parts.back());
+      first += module.outputs[part];
+    }
+    parameter.module = module.name;
+    if (parameter.is_matrix()) {
+      parameter.split = module.split;
+      parameter.fused = module.outputs;
+    }
+    layout_.add(std::move(parameter));
+  }
+
+  const WeightNames& names_;
+  ParameterLayout& layout_;
+  std::vector<std::pair<Place, StoredWeight>> stored_;
+};
+
+}  // namespace
 
 Tensor FlatParameters::of(const Parameter& parameter) const {
-  const Tensor& buffer = parameter.kind == Parameter::Kind::matrix ? matrices : vectors;
+  const Tensor& buffer = parameter.is_matrix() ? matrices : vectors;
   if (!buffer) return {};
   return {buffer.at(0, parameter.offset), buffer.dtype, parameter.rows, parameter.cols, padded(parameter.cols)};
 }
 
 ParameterLayout::ParameterLayout(const ModelConfig& config) {
-  using Kind = Parameter::Kind;
-  const auto norm = [&](const std::string& name) {
-    add(name + ".gain", Kind::gain, 1, config.width);
-    if (config.norm == NormKind::layer) add(name + ".bias", Kind::bias, 1, config.width);
-  };
-  const auto linear = [&](const std::string& name, int64_t inputs, int64_t outputs, bool bias) {
-    add(name + ".weight", Kind::matrix, outputs, inputs);
-    if (bias) add(name + ".bias", Kind::bias, 1, outputs);
-  };
-
-  const Heads& heads = config.heads;
-  add("embedding", Kind::matrix, config.vocabulary, config.width);
-  if (config.learned_positions) add("positions", Kind::matrix, config.context, config.width);
-  for (int64_t layer = 0; layer < config.layers; ++layer) {
-    const std::string prefix = fmt::format("layers.{}.", layer);
-    norm(prefix + "attention_norm");
-    linear(prefix + "qkv", config.width, heads.query_cols() + 2 * heads.key_cols(), config.qkv_bias);
-    if (config.normed_heads) {
-      add(prefix + "query_norm.gain", Kind::gain, 1, heads.size);
-      add(prefix + "key_norm.gain", Kind::gain, 1, heads.size);
-    }
-    linear(prefix + "out", heads.query_cols(), config.width, config.out_bias);
-    norm(prefix + "mlp_norm");
-    linear(prefix + "up", config.width, inputs_of(config.activation) * config.mlp_width, config.mlp_bias);
-    linear(prefix + "down", config.mlp_width, config.width, config.mlp_bias);
+  Declarer declare(family_of(config).names, *this);
+  declare.table("embedding", config.vocabulary, config.hidden_size);
+  if (config.learned_positions) declare.table("positions", config.context, config.hidden_size);
+  for (size_t layer = 0; layer < config.layers.size(); ++layer) {
+    for (const ModuleSpec& module : config.layers[layer].modules(config.hidden_size)) declare.module(module, layer);
   }
-  norm("final_norm");
-  if (!config.tied_embeddings) linear("head", config.width, config.vocabulary, false);
+  declare.module(config.final_norm.module("final_norm", config.hidden_size));
+  if (!config.tied_embeddings)
+    declare.module({"head", config.hidden_size, {config.vocabulary}, false, SplitAxis::outputs});
+  stored_ = declare.stored();
 }
 
-void ParameterLayout::add(std::string name, Parameter::Kind kind, int64_t rows, int64_t cols) {
-  int64_t& size = kind == Parameter::Kind::matrix ? matrix_size_ : vector_size_;
-  indices_[name] = parameters_.size();
-  parameters_.push_back({std::move(name), kind, rows, cols, size});
-  size += round_up(rows * padded(cols), Arena::kAlignment / size_of(DType::bf16));
-}
-
-const Parameter* ParameterLayout::find(const std::string& name) const {
-  const auto found = indices_.find(name);
-  return found == indices_.end() ? nullptr : &parameters_[found->second];
+void ParameterLayout::add(Parameter parameter) {
+  int64_t& size = parameter.is_matrix() ? matrix_size_ : vector_size_;
+  parameter.offset = size;
+  size += round_up(parameter.rows * padded(parameter.cols), Arena::kAlignment / size_of(DType::bf16));
+  indices_[parameter.name] = parameters_.size();
+  parameters_.push_back(std::move(parameter));
 }
 
 const Parameter& ParameterLayout::at(const std::string& name) const {
-  const Parameter* parameter = find(name);
-  if (parameter == nullptr) fail("the model has no parameter {}", name);
-  return *parameter;
+  if (!has(name)) fail("the model has no parameter {}", name);
+  return parameters_[indices_.at(name)];
 }
 
 int64_t ParameterLayout::count() const {

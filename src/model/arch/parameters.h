@@ -3,20 +3,45 @@
 #include <map>
 
 #include "core/arena.h"
-#include "model/arch/config.h"
+#include "model/arch/family.h"
 
 namespace octavo {
 
+/// A tensor of a Hugging Face file, and the part of one of our parameters that it is.
+struct StoredWeight {
+  std::string name;
+  std::string parameter;
+  int64_t first = 0;        ///< of the parameter's outputs, where several stored tensors fuse into one
+  int64_t count = 0;        ///< 0 for all
+  bool transposed = false;  ///< stored as [inputs, outputs]
+};
+
+/// All that sharding, ZeRO, LoRA, loading and export need to know of a parameter. Its name is only a key.
 struct Parameter {
-  enum class Kind : uint8_t { matrix, gain, bias };
+  enum class Role : uint8_t {
+    table,   ///< of embeddings
+    linear,  ///< a matrix inside a layer
+    head,
+    adapter,
+    gain,
+    bias,
+  };
 
   std::string name;
-  Kind kind = Kind::matrix;
+  Role role = Role::linear;
   int64_t rows = 0;
   int64_t cols = 0;
+  std::optional<size_t> layer;
+  std::string_view module;  ///< which is the same in every layer
+  SplitAxis split = SplitAxis::none;
+  std::vector<int64_t> fused;       ///< the rows of each matrix that it joins
+  std::vector<StoredWeight> parts;  ///< in the order of its outputs
+
   int64_t offset = 0;     ///< within its flat buffer
   int64_t first_row = 0;  ///< where this is only a window on the parameter
   int64_t first_col = 0;
+
+  bool is_matrix() const { return role != Role::gain && role != Role::bias; }
 };
 
 /// One value for every element of every parameter: the weights, their gradients, or a moment. The optimizer sees two
@@ -35,11 +60,14 @@ class ParameterLayout {
   ParameterLayout() = default;
   explicit ParameterLayout(const ModelConfig& config);
 
-  void add(std::string name, Parameter::Kind kind, int64_t rows, int64_t cols);
+  /// Gives it its offset.
+  void add(Parameter parameter);
 
   const std::vector<Parameter>& all() const { return parameters_; }
-  /// Null if the model has none of that name.
-  const Parameter* find(const std::string& name) const;
+  /// The parts of all that a config declares, in the order of its family's names.
+  const std::vector<StoredWeight>& stored() const { return stored_; }
+  bool has(const std::string& name) const { return indices_.contains(name); }
+  /// Fails if there is none of that name.
   const Parameter& at(const std::string& name) const;
 
   /// Without padding.
@@ -51,6 +79,7 @@ class ParameterLayout {
 
  private:
   std::vector<Parameter> parameters_;
+  std::vector<StoredWeight> stored_;
   std::map<std::string, size_t> indices_;
   int64_t matrix_size_ = 0;
   int64_t vector_size_ = 0;

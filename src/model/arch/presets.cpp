@@ -6,46 +6,37 @@ namespace octavo {
 namespace {
 
 ModelConfig minigpt() {
-  return {.family = "gpt2",
-          .vocabulary = 96,
-          .width = 768,
-          .layers = 4,
-          .heads = {12, 12, 64},
-          .mlp_width = 3072,
-          .context = 256,
-          .norm = NormKind::layer,
-          .activation = ActivationKind::gelu,
-          .learned_positions = true,
-          .qkv_bias = true,
-          .out_bias = true,
-          .mlp_bias = true};
+  const UniformConfig config{.model = {.family = "gpt2",
+                                       .vocabulary = 96,
+                                       .hidden_size = 768,
+                                       .context = 256,
+                                       .final_norm = {NormKind::layer},
+                                       .learned_positions = true},
+                             .layers = 4,
+                             .attention = {.heads = {12, 12, 64}, .rope = {}, .qkv_bias = true, .out_bias = true},
+                             .mlp = {3072, ActivationKind::gelu, true}};
+  return config.stacked();
+}
+
+ModelConfig llama_like(const ModelConfig& model, int64_t layers, Heads heads, int64_t mlp, double rope_theta = 10000) {
+  return UniformConfig{model, layers, {heads, RopeSpec{rope_theta}}, {mlp}}.stacked();
 }
 
 ModelConfig llama_1b() {
-  return {.vocabulary = 128256,
-          .width = 2048,
-          .layers = 16,
-          .heads = {32, 8, 64},
-          .mlp_width = 8192,
-          .rope_theta = 500000,
-          .tied_embeddings = true};
+  return llama_like({.vocabulary = 128256, .hidden_size = 2048, .tied_embeddings = true}, 16, {32, 8, 64}, 8192,
+                    500000);
 }
 
 ModelConfig llama_8b(int64_t layers, int64_t vocabulary) {
-  return {.vocabulary = vocabulary,
-          .width = 4096,
-          .layers = layers,
-          .heads = {32, 8, 128},
-          .mlp_width = 14336,
-          .rope_theta = 500000};
+  return llama_like({.vocabulary = vocabulary, .hidden_size = 4096}, layers, {32, 8, 128}, 14336, 500000);
 }
 
 }  // namespace
 
 const std::vector<Preset>& presets() {
   static const std::vector<Preset> all{
-      {"tiny", {.vocabulary = 8192, .width = 128, .layers = 2, .heads = {4, 4, 32}, .mlp_width = 384}, 128, 16},
-      {"small", {.vocabulary = 8192, .width = 512, .layers = 8, .heads = {8, 8, 64}, .mlp_width = 1536}, 512, 32},
+      {"tiny", llama_like({.vocabulary = 8192, .hidden_size = 128}, 2, {4, 4, 32}, 384), 128, 16},
+      {"small", llama_like({.vocabulary = 8192, .hidden_size = 512}, 8, {8, 8, 64}, 1536), 512, 32},
       {"minigpt", minigpt(), 256, 16, 1, true},
       {"llama-1b", llama_1b(), 2048, 8, 4, true},
       {"llama-8b-quarter", llama_8b(8, 32768), 4096, 4, 4, true},

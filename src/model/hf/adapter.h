@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "model/arch/family.h"
+#include "model/arch/parameters.h"
 #include "model/hf/low_rank.h"
 
 namespace octavo {

@@ -108,8 +108,8 @@ void export_weights(const WeightFiles& weights, ExportFormat format, const fs::p
 
 void check_export_format(const ModelConfig& config, ExportFormat format, std::string_view name) {
   if (!is_fp8(format)) return;
-  const std::vector<StoredWeight> weights = family_of(config).weights(config);
-  for (const StoredWeight& weight : weights) {
+  const ParameterLayout layout(config);
+  for (const StoredWeight& weight : layout.stored()) {
     if (weight.transposed) {
       reject(
           "{} is a {} model, whose Conv1D layers transformers would load from FP8 without their scales; use --format "
@@ -117,11 +117,8 @@ void check_export_format(const ModelConfig& config, ExportFormat format, std::st
           name, config.family);
     }
     // vLLM fuses the same matrices as Octavo, and its validate_fp8_block_shape lets only the last end within a block.
-    const auto follows = [&](const StoredWeight& other) {
-      return other.parameter == weight.parameter && other.first > weight.first;
-    };
-    if (format == ExportFormat::fp8_block && weight.count % kExportBlock != 0 &&
-        std::ranges::any_of(weights, follows)) {
+    const bool is_last = weight.first == layout.at(weight.parameter).parts.back().first;
+    if (format == ExportFormat::fp8_block && weight.count % kExportBlock != 0 && !is_last) {
       reject(
           "{} cannot be exported as fp8-block: {} has {} outputs, and vLLM refuses a fused layer whose parts are no "
           "multiples of {}; use --format fp8, which takes any width",

@@ -7,7 +7,7 @@ namespace octavo {
 
 ShardedSavePlan::ShardedSavePlan(const Model& model, int64_t writers) : model_(model) {
   std::vector<Parameter> matrices = model.trained_layout().all();
-  std::erase_if(matrices, [](const Parameter& parameter) { return parameter.kind != Parameter::Kind::matrix; });
+  std::erase_if(matrices, [](const Parameter& parameter) { return !parameter.is_matrix(); });
   std::ranges::stable_sort(matrices, std::greater(), [](const Parameter& matrix) { return matrix.rows * matrix.cols; });
   if (!model.lora())
     files_ = std::clamp<int64_t>(writers, 1, std::min(model.mesh().shape.size(), std::ssize(matrices)));
@@ -21,7 +21,7 @@ ShardedSavePlan::ShardedSavePlan(const Model& model, int64_t writers) : model_(m
     const int64_t file = file_of_[parameter.name];  // the first for a vector
     if (writer_of(file) != model.mesh().all.rank()) continue;
     own_file_ = file;
-    own_.add(parameter.name, parameter.kind, parameter.rows, parameter.cols);
+    own_.add(parameter);
   }
 }
 
@@ -81,8 +81,7 @@ std::string ShardedSavePlan::save(Backend& host, const FlatParameters& hand, con
       shards[weight.name] = shard_name(file, file_of_.at(weight.parameter), files_);
     int64_t bytes = 0;
     for (const Parameter& whole : model_.trained_layout().all())
-      bytes +=
-          whole.rows * whole.cols * size_of(whole.kind == Parameter::Kind::matrix ? hand.matrices.dtype : DType::f32);
+      bytes += whole.rows * whole.cols * size_of(whole.is_matrix() ? hand.matrices.dtype : DType::f32);
     write_shard_index(file, shards, bytes);
   }
   return save_parameters(host, model_, hand, file.parent_path() / own_name(file), &own_);

@@ -12,7 +12,7 @@ namespace octavo {
 namespace {
 
 std::vector<int64_t> stored_shape(const StoredWeight& weight, const Parameter& parameter) {
-  if (parameter.kind != Parameter::Kind::matrix) return {weight.count > 0 ? weight.count : parameter.cols};
+  if (!parameter.is_matrix()) return {weight.count > 0 ? weight.count : parameter.cols};
   const int64_t outputs = weight.count > 0 ? weight.count : parameter.rows;
   return weight.transposed ? std::vector{parameter.cols, outputs} : std::vector{outputs, parameter.cols};
 }
@@ -20,7 +20,7 @@ std::vector<int64_t> stored_shape(const StoredWeight& weight, const Parameter& p
 /// The part of a parameter's view that a stored tensor fills.
 Tensor part_of(const Tensor& view, const StoredWeight& weight, const Parameter& parameter) {
   if (weight.count == 0) return view;
-  const bool is_matrix = parameter.kind == Parameter::Kind::matrix;
+  const bool is_matrix = parameter.is_matrix();
   return is_matrix ? view.slice_rows(weight.first, weight.count) : view.slice_cols(weight.first, weight.count);
 }
 
@@ -43,10 +43,10 @@ struct Place {
 std::vector<Place> places_of(const Model& model, const ParameterLayout& layout, const FlatParameters& values) {
   std::vector<Place> places;
   for (const StoredWeight& weight : trained_tensors(model)) {
-    const Parameter* parameter = layout.find(weight.parameter);
-    if (parameter == nullptr) continue;
-    const Tensor view = part_of(values.of(*parameter), weight, *parameter);
-    places.push_back({view, {weight.name, view.dtype, stored_shape(weight, *parameter)}, weight.transposed});
+    if (!layout.has(weight.parameter)) continue;
+    const Parameter& parameter = layout.at(weight.parameter);
+    const Tensor view = part_of(values.of(parameter), weight, parameter);
+    places.push_back({view, {weight.name, view.dtype, stored_shape(weight, parameter)}, weight.transposed});
   }
   return places;
 }
@@ -71,7 +71,7 @@ void write_tensor(Backend& backend, const Place& place, SafetensorsWriter& write
 /// Copies what `to`, which is the view of `window`, has of a stored tensor. Other rows of plain files are never read.
 void read_tensor(Backend& backend, const StoredMatrix& matrix, const StoredWeight& weight, const Parameter& window,
                  const Tensor& to) {
-  const bool is_matrix = window.kind == Parameter::Kind::matrix;
+  const bool is_matrix = window.is_matrix();
   // Copies the common part of the window and a piece of the tensor that starts at this row and column.
   const auto copy_overlap = [&](const Tensor& piece, int64_t row, int64_t col) {
     row += (is_matrix ? weight.first : 0) - window.first_row;
@@ -182,21 +182,21 @@ void refuse_unused(const TensorFiles& files, const std::optional<Quantization>& 
 }  // namespace
 
 WeightFiles::WeightFiles(const ModelConfig& config, const WeightSource& source) : tensors_(source.files) {
-  const Family family = family_of(config);
+  const std::string_view optional_prefix = family_of(config).names.optional_prefix;
   const ParameterLayout layout(config);
-  for (const Adapter& adapter : source.adapters) adapters_.emplace_back(adapter, family.optional_prefix);
-  for (const StoredWeight& weight : family.weights(config)) {
+  for (const Adapter& adapter : source.adapters) adapters_.emplace_back(adapter, optional_prefix);
+  for (const StoredWeight& weight : layout.stored()) {
     const Parameter& parameter = layout.at(weight.parameter);
     const TensorInfo wanted{.name = weight.name, .shape = stored_shape(weight, parameter)};
-    StoredMatrix matrix = take_matrix(tensors_, source, wanted, family.optional_prefix);
+    StoredMatrix matrix = take_matrix(tensors_, source, wanted, optional_prefix);
     if (config.tied_embeddings && parameter.name == "embedding") take_tied_head(tensors_, matrix.tensor);
-    const bool is_linear = parameter.name.ends_with(".weight");
+    const bool in_block = parameter.role == Parameter::Role::linear;
     for (AdapterFile& adapter : adapters_) {
-      if (!is_linear) break;
+      if (!in_block && parameter.role != Parameter::Role::head) break;
       std::optional<LowRank> change = adapter.take(weight, wanted.shape[weight.transposed ? 1 : 0], parameter.cols);
       if (change) matrix.changes.push_back(std::move(*change));
     }
-    entries_.push_back({weight, std::move(matrix), is_linear && parameter.name.starts_with("layers.")});
+    entries_.push_back({weight, std::move(matrix), in_block});
   }
   refuse_unused(tensors_, source.quantization);
   for (const AdapterFile& adapter : adapters_) adapter.finish();
@@ -235,7 +235,7 @@ std::string WeightFiles::fingerprint() const {
 }
 
 std::vector<StoredWeight> trained_tensors(const Model& model) {
-  return model.lora() ? model.lora()->stored() : family_of(model.config()).weights(model.config());
+  return model.lora() ? model.lora()->stored() : model.layout().stored();
 }
 
 std::string save_parameters(Backend& backend, const Model& model, const FlatParameters& values,

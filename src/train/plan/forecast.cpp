@@ -139,7 +139,7 @@ Forecasts forecast_layouts(const PlanRequest& request) {
       reject("--tensor-parallel {} does not divide --gpus {}; change either", *request.tensor, gpus);
     Placement::check(result.config, {gpus / *request.tensor, *request.tensor});
   }
-  for (int64_t tensor = 1; tensor <= std::min(gpus, result.config.heads.keys); ++tensor) {
+  for (int64_t tensor = 1; tensor <= std::min(gpus, kMostHeads); ++tensor) {
     if (tensor != request.tensor.value_or(tensor) || gpus % tensor != 0 ||
         !Placement::why_not_split(result.config, tensor).empty())
       continue;

@@ -2,78 +2,60 @@
 
 #include "model/arch/family.h"
 
-namespace octavo {
-namespace {
+namespace octavo::families {
 
-ModelConfig read(const ConfigFields& fields) {
-  fields.expect_one_of("activation_function", {"gelu_new", "gelu_pytorch_tanh", "gelu_fast"});
-  fields.expect("scale_attn_weights", true);
-  fields.expect("scale_attn_by_inverse_layer_idx", false);
-  fields.expect("add_cross_attention", false);
-  // transformers takes the common names too, and lets them win.
-  const auto key = [&](const char* common, const char* own) { return fields.has(common) ? common : own; };
-  const int64_t width = fields.size(key("hidden_size", "n_embd"), kLargestWidth, 768);
-  const int64_t heads = fields.size(key("num_attention_heads", "n_head"), kMostHeads, 12);
-  if (width % heads != 0) fields.refuse(key("num_attention_heads", "n_head"), "must divide the width");
-  return {.vocabulary = 50257,
-          .width = width,
-          .layers = fields.size(key("num_hidden_layers", "n_layer"), kMostLayers, 12),
-          .heads = {heads, heads, width / heads},
-          .mlp_width = fields.size("n_inner", kLargestWidth, 4 * width),
-          .context = fields.size(key("max_position_embeddings", "n_positions"), kLongestContext, 1024),
-          .norm = NormKind::layer,
-          .norm_epsilon = fields.positive("layer_norm_epsilon", 1e-5),
-          .activation = ActivationKind::gelu,
-          .learned_positions = true,
-          .qkv_bias = true,
-          .out_bias = true,
-          .mlp_bias = true,
-          .tied_embeddings = fields.flag("tie_word_embeddings", true),
-          .asks_for_dropout =
-              fields.number("attn_pdrop", 0) + fields.number("embd_pdrop", 0) + fields.number("resid_pdrop", 0) > 0};
-}
-
-void write(const ModelConfig& config, nlohmann::json& out) {
-  out.update({{"architectures", {"GPT2LMHeadModel"}},
-              {"n_embd", config.width},
-              {"n_layer", config.layers},
-              {"n_head", config.heads.queries},
-              {"n_inner", config.mlp_width},
-              {"n_positions", config.context},
-              {"activation_function", "gelu_new"},
-              {"layer_norm_epsilon", config.norm_epsilon},
-              {"attn_pdrop", 0.0},
-              {"embd_pdrop", 0.0},
-              {"resid_pdrop", 0.0}});
-}
-
-std::vector<StoredWeight> gpt2_weights(const ModelConfig& config) {
-  std::vector<StoredWeight> table{{"transformer.wte.weight", "embedding"}, {"transformer.wpe.weight", "positions"}};
-  if (!config.tied_embeddings) table.push_back({"lm_head.weight", "head.weight"});
-  const auto norm = [&](const std::string& name, const std::string& parameter) {
-    table.push_back({name + ".weight", parameter + ".gain"});
-    table.push_back({name + ".bias", parameter + ".bias"});
+Family gpt2() {
+  const auto read = [](const ConfigFields& fields) {
+    fields.expect_one_of("activation_function", {"gelu_new", "gelu_pytorch_tanh", "gelu_fast"});
+    fields.expect("scale_attn_weights", true);
+    fields.expect("scale_attn_by_inverse_layer_idx", false);
+    fields.expect("add_cross_attention", false);
+    // transformers takes the common names too, and lets them win.
+    const auto key = [&](const char* common, const char* own) { return fields.has(common) ? common : own; };
+    const int64_t size = fields.size(key("hidden_size", "n_embd"), kLargestWidth, 768);
+    const int64_t heads = fields.size(key("num_attention_heads", "n_head"), kMostHeads, 12);
+    if (size % heads != 0) fields.refuse(key("num_attention_heads", "n_head"), "must divide the hidden size");
+    const double dropout =
+        fields.number("attn_pdrop", 0) + fields.number("embd_pdrop", 0) + fields.number("resid_pdrop", 0);
+    const UniformConfig config{
+        .model = {.vocabulary = 50257,
+                  .hidden_size = size,
+                  .context = fields.size(key("max_position_embeddings", "n_positions"), kLongestContext, 1024),
+                  .final_norm = {NormKind::layer, fields.positive("layer_norm_epsilon", 1e-5)},
+                  .learned_positions = true,
+                  .tied_embeddings = fields.flag("tie_word_embeddings", true),
+                  .asks_for_dropout = dropout > 0},
+        .layers = fields.size(key("num_hidden_layers", "n_layer"), kMostLayers, 12),
+        .attention = {.heads = {heads, heads, size / heads}, .rope = {}, .qkv_bias = true, .out_bias = true},
+        .mlp = {fields.size("n_inner", kLargestWidth, 4 * size), ActivationKind::gelu, true}};
+    return config.stacked();
   };
-  const auto linear = [&](const std::string& name, const std::string& parameter) {
-    table.push_back({.name = name + ".weight", .parameter = parameter + ".weight", .transposed = true});
-    table.push_back({name + ".bias", parameter + ".bias"});
+  const auto write = [](const ModelConfig& config, nlohmann::json& out) {
+    out.update({{"n_embd", config.hidden_size},
+                {"n_layer", config.layers.size()},
+                {"n_head", config.layers.front().attention().heads.queries},
+                {"n_inner", config.layers.front().mlp().intermediate_size},
+                {"n_positions", config.context},
+                {"activation_function", "gelu_new"},
+                {"layer_norm_epsilon", config.final_norm.epsilon},
+                {"attn_pdrop", 0.0},
+                {"embd_pdrop", 0.0},
+                {"resid_pdrop", 0.0}});
   };
-  norm("transformer.ln_f", "final_norm");
-  for (int64_t layer = 0; layer < config.layers; ++layer) {
-    const std::string ours = "layers." + std::to_string(layer) + ".";
-    const std::string theirs = "transformer.h." + std::to_string(layer) + ".";
-    norm(theirs + "ln_1", ours + "attention_norm");
-    linear(theirs + "attn.c_attn", ours + "qkv");
-    linear(theirs + "attn.c_proj", ours + "out");
-    norm(theirs + "ln_2", ours + "mlp_norm");
-    linear(theirs + "mlp.c_fc", ours + "up");
-    linear(theirs + "mlp.c_proj", ours + "down");
-  }
-  return table;
+  const WeightNames names{.optional_prefix = "transformer.",
+                          .layer_prefix = "transformer.h.",
+                          .modules = {{"embedding", {"transformer.wte"}},
+                                      {"positions", {"transformer.wpe"}},
+                                      {"head", {"lm_head"}},
+                                      {"final_norm", {"transformer.ln_f"}},
+                                      {"attention_norm", {"ln_1"}},
+                                      {"qkv", {"attn.c_attn"}},
+                                      {"out", {"attn.c_proj"}},
+                                      {"mlp_norm", {"ln_2"}},
+                                      {"up", {"mlp.c_fc"}},
+                                      {"down", {"mlp.c_proj"}}},
+                          .transposed = true};
+  return {"gpt2", "GPT2LMHeadModel", names, read, write};
 }
 
-}  // namespace
-
-Family gpt2_family() { return {"gpt2", "transformer.", read, write, gpt2_weights}; }
-
-}  // namespace octavo
+}  // namespace octavo::families

@@ -1,0 +1,98 @@
+#pragma once
+
+// What a transformer layer is made of. Each sublayer declares its modules, and all else follows from those.
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "ops/activation.h"
+#include "ops/attention.h"
+#include "ops/norm.h"
+
+namespace octavo {
+
+/// The axis of a matrix that tensor-parallel ranks divide.
+enum class SplitAxis : uint8_t {
+  none,
+  outputs,  ///< column-parallel: each rank computes a share of every fused part
+  inputs,   ///< row-parallel: each rank gives a partial sum of all outputs
+};
+
+/// A norm or a linear layer. It has a weight, and perhaps a bias.
+struct ModuleSpec {
+  std::string_view name;
+  int64_t inputs = 0;            ///< 0 for a norm
+  std::vector<int64_t> outputs;  ///< of each of the matrices that it fuses
+  bool bias = false;
+  SplitAxis split = SplitAxis::none;
+
+  bool is_linear() const { return inputs > 0; }
+  int64_t all_outputs() const;
+};
+
+struct NormSpec {
+  NormKind kind = NormKind::rms;
+  double epsilon = 1e-5;
+
+  ModuleSpec module(std::string_view name, int64_t size) const { return {name, 0, {size}, kind == NormKind::layer}; }
+};
+
+/// Llama 3.1's stretching of the low rotary frequencies.
+struct RopeScaling {
+  double factor = 1;
+  double low_frequency_factor = 1;
+  double high_frequency_factor = 4;
+  int64_t original_context = 0;
+
+  bool operator==(const RopeScaling&) const = default;
+};
+
+struct RopeSpec {
+  double theta = 10000;
+  std::optional<RopeScaling> scaling;
+
+  bool operator==(const RopeSpec&) const = default;
+};
+
+/// Causal attention, with grouped queries (GQA) where there are fewer key heads.
+struct AttentionSpec {
+  Heads heads;
+  std::optional<RopeSpec> rope = RopeSpec{};
+  int64_t window = 0;         ///< the keys that a query sees; 0 for all
+  bool normed_heads = false;  ///< RMSNorm on each query and key head
+  bool qkv_bias = false;
+  bool out_bias = false;
+  std::optional<double> scale;  ///< on the scores, in place of 1 / √(head size); it needs RoPE
+
+  std::vector<ModuleSpec> modules(const NormSpec& norm, int64_t hidden_size) const;
+  /// What keeps so many tensor-parallel ranks from dividing it, if anything does.
+  std::string why_not_split(int64_t ranks) const;
+};
+
+struct MlpSpec {
+  int64_t intermediate_size = 0;
+  ActivationKind activation = ActivationKind::swiglu;
+  bool bias = false;
+
+  std::vector<ModuleSpec> modules(const NormSpec& norm, int64_t hidden_size) const;
+  std::string why_not_split(int64_t ranks) const;
+};
+
+struct LayerSpec {
+  NormSpec pre_norm;  ///< before each sublayer
+  std::variant<AttentionSpec> mixer;
+  std::variant<MlpSpec> feed_forward;
+
+  /// In the order in which they run.
+  std::vector<ModuleSpec> modules(int64_t hidden_size) const;
+  std::string why_not_split(int64_t ranks) const;
+
+  const AttentionSpec& attention() const { return std::get<AttentionSpec>(mixer); }
+  AttentionSpec& attention() { return std::get<AttentionSpec>(mixer); }
+  const MlpSpec& mlp() const { return std::get<MlpSpec>(feed_forward); }
+};
+
+}  // namespace octavo
