@@ -8,10 +8,10 @@
 namespace octavo {
 
 Pass::Pass(const Model& model, const BatchShape& shape, RecomputePlan recompute, Memory& memory,
-           const Coaching& coaching)
+           const TrainingAids& aids)
     : mesh_(model.mesh()),
       decoder_(model.decoder()),
-      coaching_(coaching),
+      aids_(aids),
       // Each rank's share of the rows must be whole tiles of an FP8 operand.
       shape_(shape.in_units_of(decoder_.sequence_parallel > 1 ? decoder_.sequence_parallel * kPadding : 1)),
       vocabulary_(model.config().vocabulary),
@@ -27,8 +27,8 @@ Predictions Pass::predictions_in(int64_t chunk) const {
 }
 
 void Pass::forward(const Context& context, bool gradients) const {
-  if (coaching_.teacher != nullptr && gradients) coaching_.teacher->forward(context.backend, batch_.input());
-  decoder_.forward(batch_.narrow(context), batch_.input(gradients ? coaching_.dropout : 0), activations_);
+  if (aids_.teacher != nullptr && gradients) aids_.teacher->forward(context.backend, batch_.input());
+  decoder_.forward(batch_.narrow(context), batch_.input(gradients ? aids_.dropout : 0), activations_);
 }
 
 void Pass::score(const Context& context, int64_t chunk) const {
@@ -40,10 +40,10 @@ void Pass::score(const Context& context, int64_t chunk) const {
 void Pass::head(const Context& context, int64_t chunk, float* loss, bool gradients) const {
   if (gradients && chunk == 0) context.run(Fill{activations_.hidden_grad});
   const Predictions predictions = predictions_in(chunk);
-  if (gradients && (coaching_.teacher != nullptr || coaching_.label_smoothing > 0)) {
-    const LossHead::Lesson lesson =
-        coaching_.teacher != nullptr ? coaching_.teacher->lesson()
-                                     : LossHead::Lesson{.settings = {.entropy_share = 1 - coaching_.label_smoothing}};
+  if (gradients && (aids_.teacher != nullptr || aids_.label_smoothing > 0)) {
+    const LossHead::Lesson lesson = aids_.teacher != nullptr
+                                        ? aids_.teacher->lesson()
+                                        : LossHead::Lesson{.settings = {.entropy_share = 1 - aids_.label_smoothing}};
     return decoder_.head.add_divergence(context, activations_.hidden, predictions, loss, activations_.hidden_grad,
                                         lesson);
   }
@@ -52,14 +52,21 @@ void Pass::head(const Context& context, int64_t chunk, float* loss, bool gradien
 }
 
 void Pass::backward(const Context& context) const {
-  decoder_.backward(batch_.narrow(context), batch_.input(coaching_.dropout), activations_);
+  decoder_.backward(batch_.narrow(context), batch_.input(aids_.dropout), activations_);
 }
 
-void Pass::run(const Context& context, int64_t predictions, float* loss, bool gradients) const {
+void Pass::evaluate(const Context& context, int64_t predictions) const {
   if (skips(predictions)) return;
-  forward(context, gradients);
-  for (int64_t chunk = 0; chunk < chunks_for(predictions); ++chunk) head(context, chunk, loss, gradients);
-  if (gradients) backward(context);
+  forward(context, false);
+  for (int64_t chunk = 0; chunk < chunks_for(predictions); ++chunk) head(context, chunk, total_, false);
+}
+
+void Pass::plan(const Context& context) const {
+  evaluate(context, shape_.tokens);
+  for (const int64_t chunk : {int64_t{0}, chunks_for(shape_.tokens) - 1}) score(context, chunk);
+  if (activations_.recompute.kind != Recompute::no_backward) return;
+  const Arena::Scope scope(context.scratch);
+  whole_logits(context, 0);
 }
 
 int64_t Pass::upload(Backend& backend, const Batch& batch) const {
@@ -107,7 +114,7 @@ std::vector<float> Pass::read_log_probabilities(Backend& backend, int64_t predic
 double Pass::measure(const Context& context, const Batch& batch) const {
   const int64_t predictions = upload(context.backend, batch);
   context.run(Fill{Tensor::dense(total_, DType::f32, 1, 1)});
-  run(context, predictions, total_, false);
+  evaluate(context, predictions);
   return context.backend.download(total_, 1).front();
 }
 

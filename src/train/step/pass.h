@@ -6,7 +6,7 @@
 namespace octavo {
 
 /// What a pass does only where it has gradients.
-struct Coaching {
+struct TrainingAids {
   const Teacher* teacher = nullptr;
   float dropout = 0;
   float label_smoothing = 0;  ///< without a teacher. The loss then lacks this share of the vocabulary's logarithm
@@ -17,7 +17,7 @@ class Pass {
  public:
   /// Keeps references to `model` and any teacher.
   Pass(const Model& model, const BatchShape& shape, RecomputePlan recompute, Memory& memory,
-       const Coaching& coaching = {});
+       const TrainingAids& aids = {});
 
   const Mesh& mesh() const { return mesh_; }
   const BatchShape& shape() const { return shape_; }
@@ -36,9 +36,6 @@ class Pass {
   void head(const Context& context, int64_t chunk, float* loss, bool gradients) const;
   void backward(const Context& context) const;
 
-  /// All the pieces in turn.
-  void run(const Context& context, int64_t predictions, float* loss, bool gradients) const;
-
   /// Runs one batch forward, waits, and returns its weighted sum of losses. No scaling state changes.
   double measure(const Context& context, const Batch& batch) const;
 
@@ -49,16 +46,12 @@ class Pass {
   /// Waits for those that `score` has written.
   std::vector<float> read_log_probabilities(Backend& backend, int64_t predictions) const;
 
-  /// Runs everything on dry memory, so that its needs enter the plan.
-  void plan(const Context& context) const {
-    run(context, shape_.tokens, total_, activations_.recompute.kind != Recompute::no_backward);
-    for (const int64_t chunk : {int64_t{0}, chunks_for(shape_.tokens) - 1}) score(context, chunk);
-    if (activations_.recompute.kind != Recompute::no_backward) return;
-    const Arena::Scope scope(context.scratch);
-    whole_logits(context, 0);
-  }
+  /// Runs on dry memory what measuring a batch runs, so that their needs enter the plan.
+  void plan(const Context& context) const;
 
  private:
+  /// Adds the losses of the batch on the device to `total_`.
+  void evaluate(const Context& context, int64_t predictions) const;
   /// Returns how many of its predictions count.
   int64_t upload(Backend& backend, const Batch& batch) const;
   Predictions predictions_in(int64_t chunk) const;
@@ -67,7 +60,7 @@ class Pass {
 
   const Mesh& mesh_;
   const Decoder& decoder_;
-  Coaching coaching_;
+  TrainingAids aids_;
   BatchShape shape_;
   int64_t vocabulary_;
   int64_t chunk_size_;

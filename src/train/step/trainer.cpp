@@ -30,11 +30,6 @@ Context inspected(Context context, Inspector& inspector) {
   return context;
 }
 
-Context ending_the_step(Context context) {
-  context.ends_step = true;
-  return context;
-}
-
 double total_weight(std::span<const Batch> batches) {
   double total = 0;
   for (const Batch& batch : batches) total = std::accumulate(batch.weights.begin(), batch.weights.end(), total);
@@ -55,6 +50,12 @@ Trainer::Placed::Placed(const TrainerOptions& options, Memory& memory)
            {teacher ? &*teacher : nullptr, static_cast<float>(options.dropout),
             static_cast<float>(options.label_smoothing)}) {}
 
+void Trainer::Placed::run_dry_step(const Context& context, int64_t micro_batches) const {
+  const StepPieces pieces(pass, optimizer, context, false);
+  StepHost idle(pieces, pass.shape().tokens);
+  run_step(model, pass, context, idle, micro_batches);
+}
+
 Memory Trainer::measure(Backend& backend, const TrainerOptions& options) {
   Memory memory;
   const Placed dry(options, memory);
@@ -64,11 +65,10 @@ Memory Trainer::measure(Backend& backend, const TrainerOptions& options) {
   dry.model.plan(backend);
   if (dry.teacher) dry.teacher->model().plan(backend);
   dry.pass.plan(context);
-  dry.optimizer.step(context);
+  dry.run_dry_step(context, 1);
   if (!options.inspects || !options.numerics.fp8_blocks) return memory;
   Fp8CastStats stats(dry.model.cast_names());
-  dry.pass.plan(inspected(context, stats));
-  dry.optimizer.step(inspected(context, stats));
+  dry.run_dry_step(inspected(context, stats), 1);
   measure_layer_errors(context, dry.pass, 1);
   return memory;
 }
@@ -76,12 +76,7 @@ Memory Trainer::measure(Backend& backend, const TrainerOptions& options) {
 void Trainer::trace(Backend& backend, const TrainerOptions& options) {
   Memory memory;
   const Placed dry(options, memory);
-  const Context context = dry.model.step_context(backend);
-  for (int64_t left = options.accumulate; left > 0; --left)
-    dry.pass.run(left == 1 ? ending_the_step(context) : context, options.shape.tokens, &dry.optimizer.control()->loss,
-                 true);
-  dry.model.share_amaxes(context);
-  dry.optimizer.step(context);
+  dry.run_dry_step(dry.model.step_context(backend), options.accumulate);
 }
 
 TrainerOptions Trainer::fitted(Backend& backend, TrainerOptions options) {
@@ -136,15 +131,17 @@ void Trainer::start(const Batch& sample, const SavedScales& saved, std::optional
   scales.restore(backend_, scales.save(backend_));  // the rehearsal's amaxes belong to no step
   const Context context = model().step_context(backend_);
   model().cast_weights(context);
-  recorded_ = make_schedule(context, [&](const Backend::Work& work) { return backend_.record(work); });
-  op_by_op_ = make_schedule(context, std::identity());
+  const auto record = [&](const Backend::Work& work) { return backend_.record(work); };
+  recorded_ = {pass(), optimizer(), context, options_.takes_logprob_gradients, record};
+  op_by_op_ = {pass(), optimizer(), context, options_.takes_logprob_gradients};
 }
 
 void Trainer::try_out(const Batch& sample, double weight, Scaling scaling) {
   const Context context = model().context(backend_, scaling);
-  const int64_t predictions = send(sample, static_cast<float>(weight), 0);
+  const StepPieces pieces(pass(), optimizer(), context, false);
+  StepHost staged(pieces, send(sample, static_cast<float>(weight), 0));
   model().cast_weights(context);
-  pass().run(context, predictions, &optimizer().control()->loss, true);
+  run_micro_batch(pass(), staged, 0, false);
   model().clear_grads(context);
   backend_.synchronize();
 }
@@ -157,39 +154,12 @@ void Trainer::agree_on_scales() const {
     context.run(FitScale{&scale, context.margin, FitScale::Mode::calibrate});
 }
 
-Trainer::Schedule Trainer::make_schedule(const Context& context,
-                                         const std::function<Backend::Work(const Backend::Work&)>& prepare) const {
-  const Placed* placed = placed_.get();
-  float* loss = &optimizer().control()->loss;
-  Schedule schedule{.forward = prepare([=] { placed->pass.forward(context, true); }),
-                    .backward = prepare([=] { placed->pass.backward(context); }),
-                    .optimizer = prepare([=] { placed->optimizer.step(context); })};
-  schedule.last_backward = model().mesh().shape.data > 1
-                               ? prepare([=] { placed->pass.backward(ending_the_step(context)); })
-                               : schedule.backward;
-  for (int64_t chunk = 0; chunk < pass().chunks_for(options_.shape.tokens); ++chunk) {
-    schedule.head_chunks.push_back(prepare([=] { placed->pass.head(context, chunk, loss, true); }));
-    if (options_.takes_logprob_gradients)
-      schedule.score_chunks.push_back(prepare([=] { placed->pass.score(context, chunk); }));
-  }
-  return schedule;
-}
-
 int64_t Trainer::send(const Batch& batch, float weight_scale, int64_t slot, uint64_t dropout_key) {
   const Tensor& words = pass().batch().words();
   const std::span staged(static_cast<int32_t*>(staged_batches_.get()) + slot * words.cols, words.cols);
   const int64_t predictions = pass().batch().pack(batch, weight_scale, staged, static_cast<uint32_t>(dropout_key));
   backend_.copy(Tensor::dense(staged.data(), DType::i32, 1, words.cols), words);
   return predictions;
-}
-
-void Trainer::apply(const LogprobGradient& logprob_gradient, size_t index, int64_t predictions,
-                    const Schedule& schedule) {
-  for (int64_t chunk = 0; chunk < pass().chunks_for(predictions); ++chunk) schedule.score_chunks.at(chunk)();
-  std::vector<float> values = pass().read_log_probabilities(backend_, predictions);
-  logprob_gradient(index, values);
-  for (float& value : values) value /= static_cast<float>(-options_.temperature);  // the head weighs cross-entropies
-  backend_.upload<float>(values, pass().batch().predictions().weights.as<float>());
 }
 
 std::span<const Scale> Trainer::fetch_scales(int64_t slot) {
@@ -200,6 +170,85 @@ std::span<const Scale> Trainer::fetch_scales(int64_t slot) {
   return staged;
 }
 
+/// The host's part in a real step: staging, random keys, an objective's own gradients, and the inspection.
+class Trainer::Submission final : public StepHost {
+ public:
+  Submission(Trainer& trainer, int64_t slot, StepResult& result, std::span<const Batch> batches,
+             const LogprobGradient& logprob_gradient)
+      : StepHost(trainer.replays_ ? trainer.recorded_ : trainer.op_by_op_, 0),
+        trainer_(trainer),
+        context_(trainer.model().step_context(trainer.backend_)),
+        slot_(slot),
+        result_(result),
+        batches_(batches),
+        logprob_gradient_(logprob_gradient),
+        weight_scale_(static_cast<float>(1 / trainer.model().mesh().data.ranks().sum(total_weight(batches)))) {
+    if (!std::exchange(trainer.inspects_next_, false)) return;
+    inspected_ = {trainer.pass(), trainer.optimizer(),
+                  inspected(context_, stats_.emplace(trainer.model().cast_names())), false};
+  }
+
+  /// Returns the scales as they were before their update.
+  std::span<const Scale> run() {
+    const Mesh& mesh = trainer_.model().mesh();
+    run_step(trainer_.model(), trainer_.pass(), context_, *this, mesh.data.ranks().largest(std::ssize(batches_)));
+    if (stats_ && result_.health) {
+      result_.health->tensors = stats_->results();
+      take_worst(*result_.health, mesh.all.ranks());
+    }
+    return scales_;
+  }
+
+  int64_t stage(int64_t micro_batch) override {
+    const Group& all = trainer_.model().mesh().all;
+    const uint64_t dropout_key = random_bits(random_key(trainer_.options_.seed, RandomUse::dropout), result_.step);
+    return trainer_.send(micro_batch < std::ssize(batches_) ? batches_[micro_batch] : filler_, weight_scale_,
+                         slot_ * trainer_.options_.accumulate + (logprob_gradient_ ? 0 : micro_batch),
+                         random_bits(dropout_key, micro_batch * all.size() + all.rank()));
+  }
+
+  const StepPieces& next_pieces() const override { return inspects_next() ? inspected_ : StepHost::next_pieces(); }
+
+  /// It waits for the device either way, and so for the batch's copy, whose place the next one takes.
+  void weigh(int64_t micro_batch, int64_t predictions) override {
+    if (!logprob_gradient_) return;
+    if (predictions == 0) return trainer_.backend_.synchronize();
+    const Pass& pass = trainer_.pass();
+    for (int64_t chunk = 0; chunk < pass.chunks_for(predictions); ++chunk)
+      StepHost::next_pieces().score_chunks.at(chunk)();
+    std::vector<float> values = pass.read_log_probabilities(trainer_.backend_, predictions);
+    logprob_gradient_(micro_batch, values);
+    // The head weighs cross-entropies.
+    for (float& value : values) value /= static_cast<float>(-trainer_.options_.temperature);
+    trainer_.backend_.upload<float>(values, pass.batch().predictions().weights.as<float>());
+  }
+
+  void after_backward(int64_t predictions) override {
+    if (inspects_next()) result_.health = {.layers = measure_layer_errors(context_, trainer_.pass(), predictions)};
+  }
+
+  const StepPieces& before_update() override {
+    scales_ = trainer_.fetch_scales(slot_);
+    return result_.health ? inspected_ : StepHost::before_update();
+  }
+
+ private:
+  /// Only a step's first micro-batch is inspected.
+  bool inspects_next() const { return stats_ && !result_.health; }
+
+  Trainer& trainer_;
+  Context context_;
+  int64_t slot_;
+  StepResult& result_;
+  std::span<const Batch> batches_;
+  const LogprobGradient& logprob_gradient_;
+  float weight_scale_;
+  Batch filler_ = Batch::filler();  ///< for a rank that has fewer micro-batches than another
+  std::optional<Fp8CastStats> stats_;
+  StepPieces inspected_;
+  std::span<const Scale> scales_;
+};
+
 void Trainer::submit(int64_t step, double learning_rate, std::span<const Batch> batches,
                      const LogprobGradient& logprob_gradient) {
   if (queue_.size() == kStepsInFlight || (!logprob_gradient && std::ssize(batches) > options_.accumulate)) {
@@ -208,48 +257,16 @@ void Trainer::submit(int64_t step, double learning_rate, std::span<const Batch> 
   if (queue_.empty()) last_done_ = backend_.mark();
   const int64_t slot = submitted_++ % static_cast<int64_t>(kStepsInFlight);
   StepControl* control = static_cast<StepControl*>(staged_controls_.get()) + slot;
-  const Mesh& mesh = model().mesh();
-  const Ranks& readers = mesh.data.ranks();
   // Copies of a weight must round alike, and other weights need not.
   const uint64_t rounding = random_bits(random_key(options_.seed, RandomUse::rounding), step);
   *control = {.rounding_key = key_after(rounding, model().holders().rank() * model().weights().matrices.cols),
               .learning_rate = static_cast<float>(learning_rate)};
-  backend_.copy(words_of(control), words_of(optimizer().control()));
-
-  const Schedule& usual = replays_ ? recorded_ : op_by_op_;
-  const Context context = model().step_context(backend_);
-  std::optional<Fp8CastStats> stats;
-  if (std::exchange(inspects_next_, false)) stats.emplace(model().cast_names());
-  const Schedule watched = stats ? make_schedule(inspected(context, *stats), std::identity()) : Schedule{};
   StepResult result{.step = step, .learning_rate = learning_rate};
   for (const Batch& batch : batches) result.tokens += std::ssize(batch.tokens);
-  result.tokens = std::llround(readers.sum(static_cast<double>(result.tokens)));
-  const uint64_t dropout_key = random_bits(random_key(options_.seed, RandomUse::dropout), step);
-  const auto weight_scale = static_cast<float>(1 / readers.sum(total_weight(batches)));
-  const int64_t count = readers.largest(std::ssize(batches));
-  const Batch filler = Batch::filler();
-  for (int64_t index = 0; index < count; ++index) {
-    const int64_t predictions = send(index < std::ssize(batches) ? batches[index] : filler, weight_scale,
-                                     slot * options_.accumulate + (logprob_gradient ? 0 : index),
-                                     random_bits(dropout_key, index * mesh.all.size() + mesh.all.rank()));
-    if (pass().skips(predictions)) continue;
-    const bool is_inspected = stats && !result.health;
-    const Schedule& schedule = is_inspected ? watched : usual;
-    schedule.forward();
-    // Either waits for the batch's copy, whose place the next one takes.
-    if (logprob_gradient) predictions > 0 ? apply(logprob_gradient, index, predictions, usual) : backend_.synchronize();
-    for (int64_t chunk = 0; chunk < pass().chunks_for(predictions); ++chunk) schedule.head_chunks[chunk]();
-    (index + 1 < count ? schedule.backward : schedule.last_backward)();
-    if (is_inspected) result.health = {.layers = measure_layer_errors(context, pass(), predictions)};
-  }
-  model().share_amaxes(context);
-  const std::span<const Scale> scales = fetch_scales(slot);
-  (result.health ? watched : usual).optimizer();
-  if (stats && result.health) {
-    result.health->tensors = stats->results();
-    take_worst(*result.health, mesh.all.ranks());
-  }
+  result.tokens = std::llround(model().mesh().data.ranks().sum(static_cast<double>(result.tokens)));
 
+  backend_.copy(words_of(control), words_of(optimizer().control()));
+  const std::span<const Scale> scales = Submission(*this, slot, result, batches, logprob_gradient).run();
   backend_.copy(words_of(optimizer().control()), words_of(control));
   queue_.push_back({result, control, scales, backend_.mark()});
 }

@@ -4,8 +4,7 @@
 #include <span>
 
 #include "model/health.h"
-#include "train/step/optimizer.h"
-#include "train/step/pass.h"
+#include "train/step/step.h"
 
 namespace octavo {
 
@@ -60,7 +59,8 @@ struct StepResult {
 };
 
 /// Runs optimizer steps. The host prepares one step while the device runs the one before, and waits within one only
-/// to reweigh. Among several ranks, all make the same calls, each with its own rows, and get the same results.
+/// for a LogprobGradient. Among several ranks, all make the same calls, each with its own rows, and get the same
+/// results.
 class Trainer {
  public:
   static constexpr size_t kStepsInFlight = 2;
@@ -93,8 +93,8 @@ class Trainer {
   /// `weight` is about that of a prediction in a step's loss, where that is no mean over them.
   void start(const Batch& sample, const SavedScales& saved, std::optional<double> weight = {});
 
-  /// Queues a step. Fewer than kStepsInFlight may be waiting to be collected. With `reweigh` it may have any number
-  /// of micro-batches, and the loss is the caller's to know.
+  /// Queues a step. Fewer than kStepsInFlight may be waiting to be collected. With `logprob_gradient` it may have any
+  /// number of micro-batches, and the loss is the caller's to know.
   void submit(int64_t step, double learning_rate, std::span<const Batch> batches,
               const LogprobGradient& logprob_gradient = {});
   /// Has the next step measure its health, if it runs in FP8. Its results stay the same.
@@ -110,20 +110,16 @@ class Trainer {
   struct Placed {
     Placed(const TrainerOptions& options, Memory& memory);
 
+    /// Of so many micro-batches, each full of predictions.
+    void run_dry_step(const Context& context, int64_t micro_batches) const;
+
     Model model;
     Optimizer optimizer;
     std::optional<Teacher> teacher;
     Pass pass;
   };
 
-  struct Schedule {
-    Backend::Work forward;
-    std::vector<Backend::Work> score_chunks;
-    std::vector<Backend::Work> head_chunks;
-    Backend::Work backward;
-    Backend::Work last_backward;  ///< of a step
-    Backend::Work optimizer;
-  };
+  class Submission;
 
   struct Queued {
     StepResult result;
@@ -134,9 +130,6 @@ class Trainer {
 
   void try_out(const Batch& sample, double weight, Scaling scaling);
   void agree_on_scales() const;
-  void apply(const LogprobGradient& logprob_gradient, size_t index, int64_t predictions, const Schedule& schedule);
-  Schedule make_schedule(const Context& context,
-                         const std::function<Backend::Work(const Backend::Work&)>& prepare) const;
   std::span<const Scale> fetch_scales(int64_t slot);
   /// Stages the batch, and returns how many of its predictions count.
   int64_t send(const Batch& batch, float weight_scale, int64_t slot, uint64_t dropout_key = 0);
@@ -145,8 +138,8 @@ class Trainer {
   TrainerOptions options_;
   Memory memory_;
   std::unique_ptr<Placed> placed_;
-  Schedule recorded_;
-  Schedule op_by_op_;
+  StepPieces recorded_;
+  StepPieces op_by_op_;
   bool replays_ = true;
   bool inspects_next_ = false;
   Buffer staged_batches_{nullptr, nullptr};
