@@ -4,6 +4,8 @@
 
 #include <CLI/CLI.hpp>
 
+#include <numeric>
+
 #include "cli/output.h"
 #include "core/error.h"
 #include "core/log.h"
@@ -70,7 +72,32 @@ std::string only_value(const std::string& command, const Flag& flag, const std::
   return given.back();
 }
 
+/// Levenshtein's.
+size_t edit_distance(std::string_view one, std::string_view other) {
+  std::vector<size_t> row(other.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : one) {
+    size_t diagonal = row[0]++;
+    for (size_t at = 1; at < row.size(); ++at) {
+      const size_t best = std::min({row[at] + 1, row[at - 1] + 1, diagonal + (letter == other[at - 1] ? 0 : 1)});
+      diagonal = std::exchange(row[at], best);
+    }
+  }
+  return row.back();
+}
+
 }  // namespace
+
+std::string suggestion_for(std::string_view name, std::span<const Flag> flags) {
+  std::string suggestion;
+  size_t least = std::min<size_t>(name.size() / 2, 2) + 1;
+  for (const Flag& flag : flags) {
+    const size_t distance = edit_distance(name, flag.name);
+    if (distance < least) suggestion = distance == 0 ? "" : fmt::format("Did you mean --{}? ", flag.name);
+    least = std::min(least, distance);
+  }
+  return suggestion;
+}
 
 std::optional<std::map<std::string, std::vector<std::string>>> read_command_line(
     const Usage& usage, std::span<const Flag> flags, std::span<const std::string> arguments) {
@@ -88,7 +115,11 @@ std::optional<std::map<std::string, std::vector<std::string>>> read_command_line
   } catch (const CLI::ParseError& error) {
     std::string message = error.what();
     std::erase(message, kLiteral);
-    reject("{}. See `octavo {} --help`", message, usage.command);
+    std::string suggestions;
+    for (const std::string& word : app.remaining()) {
+      if (word.starts_with("--")) suggestions += suggestion_for(word.substr(2, word.find('=') - 2), flags);
+    }
+    reject("{}. {}See `octavo {} --help`", message, suggestions, usage.command);
   }
 
   std::map<std::string, std::vector<std::string>> values;

@@ -14,4 +14,7 @@ struct Usage {
 std::optional<std::map<std::string, std::vector<std::string>>> read_command_line(
     const Usage& usage, std::span<const Flag> flags, std::span<const std::string> arguments);
 
+/// "Did you mean --name? " for the flag that is a slip or two away from `name`, if there is one.
+std::string suggestion_for(std::string_view name, std::span<const Flag> flags);
+
 }  // namespace octavo::cli

@@ -181,3 +181,9 @@ def test_the_profile_accounts_for_the_step_s_flops(octavo, device):
     in_gemms = sum(kind["rate"] * kind["ms"] * 1e9 for kind in kinds if "GEMM" in kind["kind"])
     assert in_gemms == pytest.approx(6 * 256 * (2 * 128 * (4 * 128 + 3 * 384) + 128 * 8192))
     assert "ms at ceiling" in octavo(*flags).stdout
+
+
+def test_a_misspelt_flag_gets_a_suggestion(octavo):
+    message = octavo.refuses("train", "--model", "tiny", "--epocs", 2, "--lora_rnak=4", "--zebra")
+    assert re.findall(r"Did you mean (\S+)\?", message) == ["--epochs"]
+    assert "Did you mean --lora-rank?" in octavo.refuses("train", "--lora_rank=4")
