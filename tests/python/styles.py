@@ -1,7 +1,15 @@
 """Small random models of every family. Those named odd have no size that is a multiple of 16."""
 
 import torch
-from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig, MistralConfig, Qwen2Config, Qwen3Config
+from transformers import (
+    AutoModelForCausalLM,
+    GPT2Config,
+    LlamaConfig,
+    MistralConfig,
+    Qwen2Config,
+    Qwen3Config,
+    SmolLM3Config,
+)
 
 
 def llama(width, heads, key_heads, mlp, vocabulary, family=LlamaConfig, **more):
@@ -24,12 +32,14 @@ STRETCHED = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
 }
+NO_TOKENS = {"pad_token_id": None, "bos_token_id": None, "eos_token_id": None}
 STYLES = {
     "llama": llama(64, 4, 2, 96, 128, rope_parameters=STRETCHED),
     "llama-odd-tied": llama(30, 3, 1, 37, 101, tie_word_embeddings=True, attention_bias=True, mlp_bias=True),
     "mistral": llama(64, 4, 1, 80, 90, MistralConfig, sliding_window=5),
     "qwen2": llama(48, 3, 3, 56, 77, Qwen2Config, tie_word_embeddings=True),
     "qwen3": llama(40, 4, 2, 72, 99, Qwen3Config, head_dim=32),
+    "smollm3": llama(48, 4, 2, 64, 91, SmolLM3Config, no_rope_layers=[0, 1], **NO_TOKENS),
     "gpt2-tied": gpt2(64, 2, 128, 96),
     "gpt2-odd": gpt2(27, 3, 50, 83, tie_word_embeddings=False),
 }
