@@ -4,6 +4,7 @@ import torch
 from transformers import (
     AutoModelForCausalLM,
     GPT2Config,
+    GraniteConfig,
     LlamaConfig,
     MistralConfig,
     Qwen2Config,
@@ -33,6 +34,7 @@ STRETCHED = {
     "original_max_position_embeddings": 64,
 }
 NO_TOKENS = {"pad_token_id": None, "bos_token_id": None, "eos_token_id": None}
+MULTIPLIERS = {"embedding_multiplier": 3, "residual_multiplier": 0.4, "attention_multiplier": 0.1, "logits_scaling": 2}
 STYLES = {
     "llama": llama(64, 4, 2, 96, 128, rope_parameters=STRETCHED),
     "llama-odd-tied": llama(30, 3, 1, 37, 101, tie_word_embeddings=True, attention_bias=True, mlp_bias=True),
@@ -40,6 +42,7 @@ STYLES = {
     "qwen2": llama(48, 3, 3, 56, 77, Qwen2Config, tie_word_embeddings=True),
     "qwen3": llama(40, 4, 2, 72, 99, Qwen3Config, head_dim=32),
     "smollm3": llama(48, 4, 2, 64, 91, SmolLM3Config, no_rope_layers=[0, 1], **NO_TOKENS),
+    "granite": llama(64, 4, 2, 80, 97, GraniteConfig, tie_word_embeddings=True, mlp_bias=True, **MULTIPLIERS),
     "gpt2-tied": gpt2(64, 2, 128, 96),
     "gpt2-odd": gpt2(27, 3, 50, 83, tie_word_embeddings=False),
 }
