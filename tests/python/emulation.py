@@ -157,18 +157,21 @@ class Emulation:
             for scale in scales:
                 scale.update()
 
-    def attend(self, q, k, v, positions):
+    def attend(self, q, k, v, positions, scale=None):
         """Each is [tokens, heads, size]."""
         rows = torch.arange(len(positions))
         visible = (rows <= rows[:, None]) & (rows >= (rows - positions)[:, None])
         if window := getattr(self.model.config, "sliding_window", None):
             visible &= rows > rows[:, None] - window
-        mixed = F.scaled_dot_product_attention(*(t.transpose(0, 1) for t in (q, k, v)), visible, enable_gqa=True)
+        mixed = F.scaled_dot_product_attention(
+            *(t.transpose(0, 1) for t in (q, k, v)), visible, scale=scale, enable_gqa=True
+        )
         return mixed.transpose(0, 1).flatten(1)
 
     def llama(self, tokens, positions):
         body, config = self.model.model, self.model.config
-        x = body.embed_tokens(tokens)
+        x = body.embed_tokens(tokens) * getattr(config, "embedding_multiplier", 1)
+        share = getattr(config, "residual_multiplier", 1)
         cos, sin = (t[0, :, None] for t in body.rotary_emb(x, positions[None]))
 
         def turn(t):
@@ -182,9 +185,11 @@ class Emulation:
             q, k, v = qkv.unflatten(1, (-1, attention.head_dim)).split(heads, 1)
             if config.model_type == "qwen3":
                 q, k = attention.q_norm(q), attention.k_norm(k)
-            x = x + self.fused((i, 1), self.attend(turn(q), turn(k), v, positions), attention.o_proj)
+            if getattr(attention, "use_rope", True):
+                q, k = turn(q), turn(k)
+            x = x + share * self.fused((i, 1), self.attend(q, k, v, positions, attention.scaling), attention.o_proj)
             wide = self.fused((i, 2), layer.post_attention_layernorm(x), mlp.gate_proj, mlp.up_proj)
-            x = x + self.down((i, 3), wide, mlp.down_proj)
+            x = x + share * self.down((i, 3), wide, mlp.down_proj)
         return body.norm(x)
 
     def gpt2(self, tokens, positions):
@@ -206,4 +211,5 @@ class Emulation:
         hidden = (self.gpt2 if self.model.config.model_type == "gpt2" else self.llama)(tokens, positions)
         counted = weights != 0
         logits = self.linear("head", hidden[counted], self.model.lm_head.weight)
+        logits = logits / getattr(self.model.config, "logits_scaling", 1)
         return F.cross_entropy(logits, targets[counted], reduction="none") @ weights[counted]
