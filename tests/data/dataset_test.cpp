@@ -180,6 +180,19 @@ TEST_F(Datasets, AnEntryInVersionOneIsReadAsItIs) {
   EXPECT_FALSE(fs::exists(at("c/examples-v2")));
 }
 
+TEST_F(Datasets, AnEntryInVersionTwoIsReadAsItIs) {
+  const fs::path fixture = fs::path(OCTAVO_FIXTURES) / "example-cache-v2";
+  fs::copy(fixture / "cache", at("c"), fs::copy_options::recursive);
+  tokenizer_ = Tokenizer::load(fs::path(OCTAVO_FIXTURES) / "token-cache-v1");
+  settings_ = {.train = {{fixture / "rows.jsonl"}}};
+  const Dataset data = select({.length = 64});
+  EXPECT_EQ(data.total(&InputReport::examples), 2);
+  EXPECT_EQ(data.total(&InputReport::rendered_chats), 1);
+  const std::vector<std::string> entries = names_in(fixture / "cache/examples-v2");
+  ASSERT_EQ(names_in(at("c/examples-v2")), entries);
+  EXPECT_THAT(names_in(at("c/examples-v2") / entries.front()), ElementsAre("tokens.bin")) << "a build leaves its lock";
+}
+
 TEST_F(Datasets, AnEntryInVersionOneIsPassedOverWhereTheRulesHaveChanged) {
   add("a.csv", "en,de\na,b\n");
   add("b.jsonl", R"({"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]})");
