@@ -26,7 +26,8 @@ octavo_test(infer octavo_translate_engine octavo_backend)
 octavo_test(train octavo_train)
 octavo_test(compare octavo_compare)
 octavo_test(api octavo::octavo)
-target_compile_definitions(test_api PRIVATE OCTAVO_PROGRAM="$<TARGET_FILE:octavo>")
+target_compile_definitions(test_api PRIVATE
+                           OCTAVO_PROGRAM="$<PATH:RELATIVE_PATH,$<TARGET_FILE:octavo>,${PROJECT_SOURCE_DIR}>")
 add_dependencies(test_api octavo)
 add_subdirectory(${PROJECT_SOURCE_DIR}/examples/cpp example)
 

@@ -82,8 +82,10 @@ class Api : public ::testing::TestWithParam<Device> {
                                                 .precision = Precision::fp32,
                                                 .context = 64,
                                                 .max_sequences = 4});
-    if (GetParam() == Device::cuda && model().info().device.starts_with("CPU"))
+    if (GetParam() == Device::cuda && model().info().device.starts_with("CPU")) {
+      ASSERT_STRNE(std::getenv("OCTAVO_REQUIRE_GPU"), "1") << "there is no usable GPU";
       GTEST_SKIP() << "there is no usable GPU";
+    }
   }
   void TearDown() override { set_log_handler(nullptr); }
 

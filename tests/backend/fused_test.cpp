@@ -39,7 +39,7 @@ class FusedTest : public OnEachDevice {
  protected:
   void SetUp() override {
     OnEachDevice::SetUp();
-    if (!IsSkipped() && !has_fp8()) GTEST_SKIP() << "this device has no FP8";
+    if (!IsSkipped() && !HasFailure() && !has_fp8()) GTEST_SKIP() << "this device has no FP8";
   }
 
   /// An FP8 value on a boundary may round either way, which is far rarer than `tolerance` allows.

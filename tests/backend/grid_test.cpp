@@ -22,7 +22,7 @@ class GridTest : public OnEachDevice {
  protected:
   void SetUp() override {
     OnEachDevice::SetUp();
-    if (!IsSkipped() && !backend().info().gpu) GTEST_SKIP() << "only a GPU has grids";
+    if (!IsSkipped() && !HasFailure() && !backend().info().gpu) GTEST_SKIP() << "only a GPU has grids";
   }
 };
 

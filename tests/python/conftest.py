@@ -63,10 +63,14 @@ def first_gpu():
     return next(entry for entry in Octavo().json("info")["devices"] if entry["device"] == "cuda")
 
 
+def lack_gpu(reason):
+    (pytest.fail if os.environ.get("OCTAVO_REQUIRE_GPU") == "1" else pytest.skip)(reason)
+
+
 @pytest.fixture(scope="session", params=["cpu", "cuda"])
 def device(request):
     if request.param == "cuda" and not first_gpu()["available"]:
-        pytest.skip(first_gpu()["reason"])
+        lack_gpu(first_gpu()["reason"])
     return request.param
 
 

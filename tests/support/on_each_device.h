@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <cstdlib>
+
 #include "backend/devices.h"
 
 namespace octavo::testing {
@@ -18,7 +20,9 @@ inline Backend* shared_backend(DeviceChoice choice) {
 class OnEachDevice : public ::testing::TestWithParam<DeviceChoice> {
  protected:
   void SetUp() override {
-    if (shared_backend(GetParam()) == nullptr) GTEST_SKIP() << "there is no usable GPU";
+    if (shared_backend(GetParam()) != nullptr) return;
+    ASSERT_STRNE(std::getenv("OCTAVO_REQUIRE_GPU"), "1") << "there is no usable GPU";
+    GTEST_SKIP() << "there is no usable GPU";
   }
 
   static Backend& backend() { return *shared_backend(GetParam()); }
