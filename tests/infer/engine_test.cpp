@@ -11,13 +11,11 @@
 namespace octavo::testing {
 namespace {
 
-const ModelConfig kConfig{.vocabulary = 300,
-                          .width = 128,
-                          .layers = 2,
-                          .heads = {4, 2, 64},
-                          .mlp_width = 256,
-                          .context = 700,
-                          .initial_deviation = 0.08};
+const ModelConfig kConfig = UniformConfig{
+    .model = {.vocabulary = 300, .hidden_size = 128, .context = 700, .initial_deviation = 0.08},
+    .layers = 2,
+    .attention = {{4, 2, 64}},
+    .mlp = {256}}.stacked();
 const Numerics kExact{.activations = DType::f32};
 
 std::vector<int32_t> random_ids(uint64_t key, int64_t count) {
@@ -110,13 +108,11 @@ std::unique_ptr<Backend> open_plain_backend() {
 TEST_P(EngineTest, AtTheWidthOfLlama8bAndALongContextTheFastKernelsAgreeWithThePlainOnes) {
   if (backend().info().compute_capability != 90) GTEST_SKIP() << "the fast kernels need Hopper";
   constexpr int64_t kDecoded = 256;
-  const ModelConfig config{.vocabulary = 32768,
-                           .width = 4096,
-                           .layers = 2,
-                           .heads = {32, 8, 128},
-                           .mlp_width = 14336,
-                           .context = 4097,
-                           .initial_deviation = 0.02};
+  const ModelConfig config = UniformConfig{
+      .model = {.vocabulary = 32768, .hidden_size = 4096, .context = 4097},
+      .layers = 2,
+      .attention = {{32, 8, 128}},
+      .mlp = {14336}}.stacked();
   const EngineSettings settings{.sequences = 1, .share_prefixes = false};
   const std::unique_ptr<Backend> plain = open_plain_backend();
   for (const Numerics& numerics : {Numerics{}, Numerics{.fp8_blocks = true}}) {
