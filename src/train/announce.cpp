@@ -45,8 +45,7 @@ void announce(const TrainSettings& settings, const TrainingJob& job) {
   } else if (!job.holds_out) {
     warn(
         "all of the data is both trained and validated on, so the validation loss is a training loss; to hold some "
-        "out, "
-        "give --valid other data, or use --valid-split");
+        "out, give --valid other data, or use --valid-split");
   } else if (const int64_t overlapping = data.total(&InputReport::overlapping); overlapping > 0) {
     note("Left out {} whose text is in the validation data.", format_count(overlapping, "overlapping example"));
   }

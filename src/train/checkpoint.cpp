@@ -33,6 +33,10 @@ json to_json(const RunState& state) {
            {"valid_fingerprint", state.valid_fingerprint},
            {"data_rules", state.data_rules}};
   if (state.steps_per_epoch) out["steps_per_epoch"] = *state.steps_per_epoch;
+  if (state.learned_pairs) {
+    auto& pairs = out["learned_pairs"] = nlohmann::json::array();
+    for (const LanguagePair& pair : *state.learned_pairs) pairs.push_back(std::array{pair.from, pair.to});
+  }
   if (state.loss) out["loss"] = *state.loss;
   if (state.best) out["best"] = {{"step", state.best->step}, {"loss", state.best->loss}};
   if (!state.first_day.empty()) out["first_day"] = state.first_day;
@@ -60,6 +64,10 @@ RunState from_json(const json& in) {
                  .valid_fingerprint = in.at("valid_fingerprint"),
                  .data_rules = in.value("data_rules", int64_t{1})};
   if (in.contains("steps_per_epoch")) state.steps_per_epoch = in["steps_per_epoch"].get<double>();
+  if (in.contains("learned_pairs")) {
+    std::vector<LanguagePair>& pairs = state.learned_pairs.emplace();
+    for (const auto& pair : in["learned_pairs"]) pairs.push_back({pair.at(0), pair.at(1)});
+  }
   if (in.contains("loss")) state.loss = in["loss"].get<double>();
   if (in.contains("best")) state.best = {in["best"].at("step"), in["best"].at("loss")};
   if (in.contains("asked_vocabulary")) state.asked_vocabulary = in["asked_vocabulary"].get<int64_t>();

@@ -43,6 +43,8 @@ struct RunState {
   /// Of the rules by which files became its examples. A run that began under older ones goes on under the present.
   int64_t data_rules = 1;
   std::optional<double> steps_per_epoch;  ///< as first planned, once the examples have changed under the run
+  /// Those that the model translated before the run. They give files their direction, also once the base has gone.
+  std::optional<std::vector<LanguagePair>> learned_pairs;
 };
 
 /// A file of the checkpoint is missing, cut short or altered.

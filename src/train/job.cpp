@@ -1,6 +1,7 @@
 #include "train/job.h"
 
 #include <algorithm>
+#include <set>
 
 #include "core/log.h"
 #include "data/first_rules.h"
@@ -42,6 +43,23 @@ bool may_be_corrected(const Inputs& inputs, const TrainingJob& job) {
   return inputs.held_out_files > 0 || std::ranges::any_of(job.data.inputs, has_lost_rows) ||
          std::ranges::any_of(inputs.train,
                              [&](const Input& input) { return has_corrected_rows(input, job.tokenizer); });
+}
+
+/// Naming the very same files for both is a choice, as for a check that a model can learn at all. A copy is a leak.
+void refuse_hidden_overlap(const Inputs& inputs) {
+  std::set<std::filesystem::path> validated;
+  for (const Input& input : inputs.valid) {
+    for (const CorpusFile& file : input.files) validated.insert(std::filesystem::weakly_canonical(file.path));
+  }
+  for (const Input& input : inputs.train) {
+    for (const CorpusFile& file : input.files) {
+      if (validated.contains(std::filesystem::weakly_canonical(file.path))) continue;
+      reject(
+          "all of {} is overlapping with the validation data, which is never trained on, so nothing is left; give "
+          "--valid other data, or use --valid-split",
+          input.name);
+    }
+  }
 }
 
 void fit_batch_to_data(StepSettings& step, TrainingJob& job) {
@@ -142,6 +160,7 @@ TrainingJob prepare_job(TrainSettings& settings, const ModelChoice& choice, Inpu
     job.state = resumed_state(*checkpoint, job, settings, [&] { return may_be_corrected(inputs, job); });
   } else {
     require_translations(settings.data.rows, has_translations);
+    if (!job.holds_out) refuse_hidden_overlap(inputs);
   }
   job.state.data_rules = kDataRules;
   if (choice.has_weights && job.data.has_examples() && choice.has_default_batch) fit_batch_to_data(settings.step, job);

@@ -125,6 +125,8 @@ ModelChoice choose_model(TrainSettings& settings, const InitialModel& initial, c
   choice.config.translation = own && !own->pairs.empty() ? own : std::nullopt;
   choice.lineage = initial.lineage();
   choice.learned = initial.translation().value_or(Translation());
+  if (checkpoint && checkpoint->state.learned_pairs) choice.learned.pairs = *checkpoint->state.learned_pairs;
+  choice.state.learned_pairs = choice.learned.pairs;
   choice.longest_row = longest_row_for(settings, initial, choice.config);
   if (settings.step.lora_rank) {
     choice.state.lora = describe_lora(settings.step);

@@ -176,9 +176,8 @@ def choosy_run(bases, tmp_path):
     ("message", "words"),
     [
         ({"role": "observation", "content": "a"}, "leaves out message 2, whose role is 'observation'"),
-        ({"role": "assistant", "content": "a", "tool_calls": [{"name": "f"}]}, "does not write tool calls"),
+        ({"role": "assistant", "content": "a", "tool_calls": [{"name": "f"}]}, "leaves out tool calls of message 2"),
         ({"role": "assistant", "content": " "}, "message 2 is an empty answer"),
-        ({"role": "assistant", "content": "<think>a</think>"}, "only the end token"),
         ({"role": "assistant", "content": "a", "weight": 0.5}, "neither 0 nor 1"),
     ],
 )
@@ -187,9 +186,11 @@ def test_a_message_that_would_be_lost_makes_a_bad_row(octavo, choosy_run, messag
     assert all(part in refusal for part in ("line 1", words, "--skip-bad-rows"))
 
 
-def test_a_template_may_trim_messages_and_drop_the_systems(octavo, choosy_run):
-    done = octavo(*choosy_run([{"role": "system", "content": "a"}, *turns(" a ", "<think>b</think> c\n")]))
-    assert done.stderr.count("leaves out system messages") == 1
+def test_a_template_may_trim_messages_but_not_drop_the_systems(octavo, choosy_run):
+    messages = turns(" a ", "<think>b</think> c\n")
+    assert octavo.json(*choosy_run(messages))["data"][0]["samples"][0]["text"].endswith("<THINK>B</THINK> C<|done|>")
+    refusal = octavo.refuses(*choosy_run([{"role": "system", "content": "a"}, *messages]))
+    assert "leaves out message 1, whose role is 'system'" in refusal
 
 
 def test_a_dry_run_shows_the_trained_tokens_and_writes_no_run(octavo, bases, corpus, tmp_path):

@@ -142,3 +142,13 @@ def test_a_dry_run_tells_special_tokens_from_typed_ones(octavo, tmp_path):
     assert f"  {shown}\n" in octavo(*dry).stdout
     [sample] = octavo.json(*dry)["data"][0]["samples"]
     assert (sample["shown"], sample["special"]) == (shown, [False] * (len(sample["ids"]) - 1) + [True])
+
+
+def test_a_resumed_run_keeps_its_directions_once_its_base_has_gone(octavo, tmp_path):
+    for name, text in (("forward.csv", "en,de\nSea,Meer\n"), ("backward.csv", "de,en\nFlut,Tide\n")):
+        (tmp_path / name).write_text(text)
+    train = ["train", "--seq", 64, "--batch", 1, "--steps", 2, "--device", "cpu", "--data"]
+    octavo(*train, "forward.csv", "--model", "tiny", "--vocab", 257, "--out", "base", cwd=tmp_path)
+    octavo(*train, "backward.csv", "--both-directions", "--model", "base", "--stop-at", 1, "--out", "run", cwd=tmp_path)
+    shutil.rmtree(tmp_path / "base")
+    assert octavo.json("train", "--resume", "--out", "run", cwd=tmp_path)["steps"] == 2

@@ -144,3 +144,12 @@ def test_long_examples_are_not_promised_more_positions_than_the_model_has(octavo
     done = octavo("train", "--model", tmp_path / "shape/config.json", "--data", data, "--dry-run", "--json")
     assert json.loads(done.stdout)["data"][0]["long_examples"] == 1
     assert "the model has positions for 16" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["text.txt", "rows.jsonl"])
+def test_a_copy_of_all_the_data_is_refused_as_validation(octavo, tmp_path, name):
+    for folder in ("one", "other"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / name).write_text('{"prompt": "a", "completion": "b"}\n' * 20)
+    flags = ["train", "--model", "tiny", "--vocab", 257, "--seq", 16, "--data", tmp_path / "one" / name, "--dry-run"]
+    assert "nothing is left" in octavo.refuses(*flags, "--valid", tmp_path / "other" / name)
