@@ -1,7 +1,10 @@
 #include "serve/form.h"
 
+#include <event2/http.h>
+
 #include <algorithm>
-#include <charconv>
+#include <cstdlib>
+#include <memory>
 
 #include "core/error.h"
 #include "text/utf8.h"
@@ -9,27 +12,24 @@
 namespace octavo::serve {
 namespace {
 
+std::string decoded(std::string_view text, bool plus_is_space) {
+  if (text.find('\0') != std::string_view::npos) reject("the form has a NUL byte; write it as %00");
+  size_t size = 0;
+  const std::unique_ptr<char, decltype(&std::free)> bytes(
+      evhttp_uridecode(std::string(text).c_str(), plus_is_space ? 1 : 0, &size), std::free);
+  if (!bytes) throw std::bad_alloc();
+  return {bytes.get(), size};
+}
+
 std::string form_text(std::string_view encoded) {
-  std::string spaced(encoded);
-  std::ranges::replace(spaced, '+', ' ');
-  std::string text = percent_decoded(spaced);
+  std::string text = decoded(encoded, true);
   if (find_invalid_utf8(text)) reject("the form is not valid UTF-8; convert it from its encoding");
   return text;
 }
 
 }  // namespace
 
-std::string percent_decoded(std::string_view text) {
-  std::string decoded;
-  while (!text.empty()) {
-    unsigned char byte = 0;
-    const char* at = text.data();
-    const bool is_escape = text.size() >= 3 && *at == '%' && std::from_chars(at + 1, at + 3, byte, 16).ptr == at + 3;
-    decoded += is_escape ? static_cast<char>(byte) : *at;
-    text.remove_prefix(is_escape ? 3 : 1);
-  }
-  return decoded;
-}
+std::string percent_decoded(std::string_view text) { return decoded(text, false); }
 
 std::vector<std::pair<std::string, std::string>> read_form(std::string_view form) {
   std::vector<std::pair<std::string, std::string>> entries;
