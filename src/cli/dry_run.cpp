@@ -111,6 +111,7 @@ ordered_json json_of(const Speller& speller, const Dataset& data) {
     ordered_json samples = ordered_json::array();
     for (const MarkedIds& sample : input.samples) {
       std::vector<bool> special;
+      special.reserve(sample.ids.size());
       for (const int32_t id : sample.ids) special.push_back(speller.is_special(id));
       samples.push_back({{"ids", sample.ids},
                          {"trained", sample.is_answer},

@@ -55,7 +55,7 @@ void refuse_hidden_overlap(const Inputs& inputs) {
     for (const CorpusFile& file : input.files) {
       if (validated.contains(std::filesystem::weakly_canonical(file.path))) continue;
       reject(
-          "all of {} is overlapping with the validation data, which is never trained on, so nothing is left; give "
+          "all of {} overlaps the validation data, which is never trained on, so nothing is left; give "
           "--valid other data, or use --valid-split",
           input.name);
     }

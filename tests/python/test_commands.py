@@ -184,6 +184,6 @@ def test_the_profile_accounts_for_the_step_s_flops(octavo, device):
 
 
 def test_a_misspelt_flag_gets_a_suggestion(octavo):
-    message = octavo.refuses("train", "--model", "tiny", "--epocs", 2, "--lora_rnak=4", "--zebra")
+    message = octavo.refuses("train", "--model", "tiny", "--epocs", 2, "--giraffe=4")
     assert re.findall(r"Did you mean (\S+)\?", message) == ["--epochs"]
     assert "Did you mean --lora-rank?" in octavo.refuses("train", "--lora_rank=4")

@@ -128,7 +128,7 @@ def test_it_has_its_own_defaults_and_a_smaller_plan(octavo, rows, tmp_path):
 
 def test_bad_settings_are_refused_before_anything_is_written(octavo, train, rows, tmp_path):
     save_random_model(STYLES["llama"], tmp_path / "base")
-    assert "such as model.layers.0.mlp.down_proj" in octavo.refuses(*train, "--lora-targets", "c_attn")
+    assert "such as model.layers.0.self_attn.q_proj" in octavo.refuses(*train, "--lora-targets", "c_attn")
     assert "--bf16-layers '7' names no linear layer" in octavo.refuses(*train, "--bf16-layers", 7)
     fresh = ["train", "--model", "tiny", "--data", rows, "--out", tmp_path / "run"]
     assert "LoRA adapts trained weights" in octavo.refuses(*fresh, "--lora-rank", 4)

@@ -98,7 +98,7 @@ def test_label_smoothing_matches_pytorch(base, job, second_step):
 
 
 def test_dropout_changes_training_alone_and_repeats_with_its_seed(octavo, job, tmp_path):
-    valid = shutil.copy(job("lm")[6], tmp_path / "valid.jsonl")
+    valid = job("lm")[6]
     flags = [*job("lm"), "--valid", valid, "--steps", 2, "--lr", 0, "--device", "cpu", "--precision", "fp32"]
     runs = []
     for share in (0, 0.3, 0.3):
@@ -207,7 +207,7 @@ def test_grpo_raises_a_checkable_reward_in_fp8(octavo, fp8_device, base, tmp_pat
 @pytest.mark.parametrize("lora", [[], ["--lora-rank", 2]], ids=["full", "lora"])
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_a_resumed_run_ends_as_an_unbroken_one(octavo, job, tmp_path, objective, lora):
-    valid = shutil.copy(job(objective)[6], tmp_path / "valid.jsonl")
+    valid = job(objective)[6]
     flags = [*job(objective, *lora), "--valid", valid, "--device", "cpu", "--steps", 4, "--lr", 1e-3, "--save-every", 2]
     whole = octavo.json(*flags, "--out", tmp_path / "whole")
     broken = shutil.copytree(

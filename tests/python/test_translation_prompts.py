@@ -35,8 +35,8 @@ def test_a_teacher_translates_sources_for_its_student(octavo, student, tmp_path)
     assert "The teacher translates" not in done.stderr
     (tmp_path / "text.de").write_text("Rot Hund!\n\nGrün\n")
     valid = ["--valid-source", source, "--valid-target", tmp_path / "text.de"]
-    again = octavo(*student, "--source", source, *valid, "--precision", "bf16", "--dry-run").stderr
-    assert ("The teacher translates" in again, "both trained and validated on" in again) == (False, True)
+    again = octavo(*student, "--source", source, *valid, "--precision", "bf16", "--dry-run", check=False)
+    assert ("The teacher translates" in again.stderr, "nothing is left" in again.stderr) == (False, True)
     assert octavo("translate", "--model", tmp_path / "run", input="Red Dog!\n").stdout == "Rot Hund!\n"
 
 

@@ -35,6 +35,7 @@ class Declarer {
   std::vector<StoredWeight> stored() {
     std::ranges::stable_sort(stored_, {}, &std::pair<Place, StoredWeight>::first);
     std::vector<StoredWeight> all;
+    all.reserve(stored_.size());
     for (auto& [place, weight] : stored_) all.push_back(std::move(weight));
     return all;
   }

@@ -49,8 +49,8 @@ struct AnswerForm {
 
 class ChatValues {
  public:
-  /// `variables` is a JSON object, or empty.
-  ChatValues(jinja::Entries defaults, std::string_view variables);
+  /// `given` is a JSON object, or empty.
+  ChatValues(jinja::Entries defaults, std::string_view given);
 
   /// `last` applies to the last message.
   void set_messages(std::span<const Message> messages, ArgumentsForm arguments, AnswerForm last);

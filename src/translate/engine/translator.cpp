@@ -81,7 +81,7 @@ std::string without_controls(std::string_view text) {
 }  // namespace
 
 std::string Translated::why_failed() const {
-  const std::string loop = unended > 0 ? "the translation reached its length limit without ending" : "";
+  std::string loop = unended > 0 ? "the translation reached its length limit without ending" : "";
   if (omitted == 0) return loop;
   return fmt::format("{}{}the model wrote nothing for {}", loop, loop.empty() ? "" : ", and ",
                      format_count(omitted, "sentence"));
