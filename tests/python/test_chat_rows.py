@@ -7,7 +7,7 @@ import pytest
 from tokenizers import AddedToken, Tokenizer
 
 from conftest import ROOT
-from tokenizer_tools import save_small_tokenizer
+from tokenizer_tools import TINYLLAMA, save_small_tokenizer
 from tuning import write_rows
 
 CASES = ROOT / "tests/fixtures/chat-rows"
@@ -117,6 +117,13 @@ def test_a_template_may_build_a_token_from_a_usual_role_alone(dry):
 def test_tokens_that_are_not_special_stay_tokens(dry):
     [sample] = dry.samples("plain", [says("user", "</think>"), says("assistant", THOUGHT + "4")])
     assert sample["ids"].count(dry.tokenizer.token_to_id("</think>")) == 2
+
+
+def test_a_typed_end_token_stays_text_among_space_marks(octavo, shared_data, tmp_path):
+    data = write_rows(tmp_path / "rows.jsonl", [{"messages": [says("user", "a </s> <s>"), says("assistant", "b</s>")]}])
+    flags = ["--model", "tiny", "--tokenizer", shared_data("models") / TINYLLAMA, "--data", data, "--dry-run"]
+    [sample] = octavo.json("train", *flags)["data"][0]["samples"]
+    assert (sample["ids"].count(1), sample["ids"].count(2), sample["text"].count("</s>")) == (0, 2, 4)
 
 
 def test_the_cases_with_qwen3s_tokenizer(octavo, shared_data):
@@ -274,11 +281,12 @@ ANSWERED = [says("user", "a"), says("assistant", "b")]
         ("plain", {"messages": [says("system", "s"), *ANSWERED], "system": "t"}, "differs from the chat's own"),
         ("headers", [says("user", "a"), calls({"a": 1}, {"a": 2})], "leaves out tool calls of message 2"),
         ("headers", [says("user", "a"), calls({"a": 1}) | {"content": "One moment."}], "content of message 2"),
+        ("headers", [says("user", "a"), says("assistant", "", tool_calls=[{"arguments": {}}])], "has no 'name'"),
         ("plain", case("unknown-roles")[0], "message 4 has the unknown role 'assistent'"),
         ("plain", case("unknown-roles")[1], "message 2 has the unknown role 'bot'"),
         ("plain", [says("user", "a"), says("bot", "b")], "the role 'bot'"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_row_that_would_lose_a_part_is_bad(dry, template, row, words):
     assert words in dry.refusal(template, row)

@@ -41,6 +41,19 @@ void unpack_objects(Value& list) {
   }
 }
 
+/// A template would write an absent name as nothing, or as `None`.
+void read_calls(Value& calls, size_t number) {
+  unpack_objects(calls);
+  for (Value& call : calls.items) {
+    Value* function = find_field(call, "function");
+    Value& fields = function != nullptr ? *function : call;
+    const Value* name = find_field(fields, "name");
+    if (find_field(fields, "arguments") != nullptr && (name == nullptr || name->is_blank())) {
+      reject_row("a tool call of message {} has no 'name'; add it", number);
+    }
+  }
+}
+
 Message read_message(Value& object, size_t number) {
   if (object.kind != Kind::object) {
     reject_row("message {} is {}; make it an object with a 'role' and a 'content'", number, object.describe());
@@ -58,7 +71,7 @@ Message read_message(Value& object, size_t number) {
         reject_row("message {} has a second {}; remove it", number, quote(field.name));
       }
     } else {
-      if (field.name == "tool_calls") unpack_objects(field);
+      if (field.name == "tool_calls") read_calls(field, number);
       extras.items.push_back(std::move(field));
     }
   }
