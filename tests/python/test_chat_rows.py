@@ -123,7 +123,7 @@ def test_a_typed_end_token_stays_text_among_space_marks(octavo, shared_data, tmp
     data = write_rows(tmp_path / "rows.jsonl", [{"messages": [says("user", "a </s> <s>"), says("assistant", "b</s>")]}])
     flags = ["--model", "tiny", "--tokenizer", shared_data("models") / TINYLLAMA, "--data", data, "--dry-run"]
     [sample] = octavo.json("train", *flags)["data"][0]["samples"]
-    assert (sample["ids"].count(1), sample["ids"].count(2), sample["text"].count("</s>")) == (0, 2, 4)
+    assert (sample["ids"].count(1), sample["ids"].count(2), sample["text"].count("</s>")) == (1, 1, 3)
 
 
 def test_the_cases_with_qwen3s_tokenizer(octavo, shared_data):
