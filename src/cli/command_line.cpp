@@ -61,9 +61,9 @@ CLI::Option* declare(CLI::App& app, const Flag& flag) {
 std::string only_value(const std::string& command, const Flag& flag, const std::vector<std::string>& given) {
   const auto other = std::ranges::find_if(given, [&](const std::string& value) { return value != given.back(); });
   if (other == given.end()) return given.back();
-  const bool is_shape = is_one_of(command.substr(0, command.find(' ')), " train compare plan ");
-  if (is_one_of(flag.name, " source target valid-source valid-target hyp config ") ||
-      (flag.name == "model" && !is_shape)) {
+  const bool is_input = names_files(flag.name) || names_models(flag.name) || is_one_of(flag.name, " hyp config ");
+  const bool is_shape = flag.name == "model" && is_one_of(command.substr(0, command.find(' ')), " train compare plan ");
+  if (is_input && !is_shape) {
     reject("--{} is given twice, as {} and as {}, and `octavo {}` takes only one; leave one out", flag.name, *other,
            given.back(), command);
   }

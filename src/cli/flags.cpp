@@ -7,6 +7,7 @@
 #include "cli/toml_file.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "text/characters.h"
 
 namespace octavo::cli {
 
@@ -118,5 +119,11 @@ std::vector<std::pair<std::string, Value>> Flags::settings() const {
   }
   return values;
 }
+
+bool names_files(std::string_view flag) {
+  return is_one_of(flag, " data valid source target valid-source valid-target chat-template depends ");
+}
+
+bool names_models(std::string_view flag) { return is_one_of(flag, " model teacher tokenizer draft "); }
 
 }  // namespace octavo::cli

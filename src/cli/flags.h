@@ -130,4 +130,8 @@ class Flags {
   bool only_checks_ = false;
 };
 
+bool names_files(std::string_view flag);
+/// Such a value may be a preset or a hub name too.
+bool names_models(std::string_view flag);
+
 }  // namespace octavo::cli

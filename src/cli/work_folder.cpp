@@ -143,12 +143,6 @@ void WorkFolder::set_aside(const fs::path& output) const {
   if (!output.empty()) keep_as_replaced(output, path_);
 }
 
-bool names_files(std::string_view flag) {
-  return is_one_of(flag, " data valid source target valid-source valid-target chat-template depends ");
-}
-
-bool names_models(std::string_view flag) { return is_one_of(flag, " model teacher tokenizer draft "); }
-
 fs::path result_in(const fs::path& path) { return fs::exists(path / "run.toml") ? path / "model" : path; }
 
 int64_t bytes_in(const fs::path& path) {

@@ -51,10 +51,6 @@ class WorkFolder {
   std::map<std::filesystem::path, std::string> checksums_;
 };
 
-bool names_files(std::string_view flag);
-/// Such a value may be a preset or a hub name too.
-bool names_models(std::string_view flag);
-
 /// A run folder stands for its model.
 std::filesystem::path result_in(const std::filesystem::path& path);
 int64_t bytes_in(const std::filesystem::path& path);

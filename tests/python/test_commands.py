@@ -33,6 +33,10 @@ def test_every_command_has_help_with_an_example(octavo):
         (["serve", "--model", "A", "--model", "B"], "--model is given twice, as A and as B"),
         (["train", "--source", "a.en", "--target", "a.de", "--source=b.en"], "as a.en and as b.en"),
         (["train", "--config", "a.toml", "--config", "b.toml"], "--config is given twice"),
+        (["train", "--teacher", "A", "--teacher", "B"], "--teacher is given twice"),
+        (["train", "--tokenizer", "A", "--tokenizer", "B"], "--tokenizer is given twice"),
+        (["train", "--chat-template", "A", "--chat-template", "B"], "--chat-template is given twice"),
+        (["generate", "--model", "A", "--draft", "B", "--draft", "C"], "--draft is given twice"),
         (["bench", "train", "--shape", "huge"], "llama-8b-quarter"),
     ],
 )
