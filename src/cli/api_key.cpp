@@ -7,7 +7,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "data/line_stream.h"
+#include "data/files/line_stream.h"
 #include "text/characters.h"
 
 namespace octavo::cli {

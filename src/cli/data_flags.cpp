@@ -2,7 +2,7 @@
 
 #include "cli/shared_flags.h"
 #include "core/error.h"
-#include "data/text_decoder.h"
+#include "data/files/text_decoder.h"
 #include "data/tokenized.h"
 
 namespace octavo::cli {

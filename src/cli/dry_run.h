@@ -2,7 +2,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-#include "data/dataset.h"
+#include "data/batches/dataset.h"
 #include "model/memory.h"
 
 namespace octavo::cli {

@@ -12,7 +12,7 @@
 #include "core/log.h"
 #include "io/file.h"
 #include "parallel/world.h"
-#include "train/translation_quality.h"
+#include "train/evaluation/translation_quality.h"
 #include "translate/pieces.h"
 
 namespace octavo::cli {

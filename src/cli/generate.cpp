@@ -12,7 +12,7 @@
 #include "cli/shared_flags.h"
 #include "core/error.h"
 #include "core/log.h"
-#include "data/line_stream.h"
+#include "data/files/line_stream.h"
 #include "infer/conversation.h"
 
 namespace octavo::cli {

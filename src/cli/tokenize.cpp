@@ -4,7 +4,7 @@
 #include "cli/data_flags.h"
 #include "cli/output.h"
 #include "cli/shared_flags.h"
-#include "data/text_decoder.h"
+#include "data/files/text_decoder.h"
 #include "io/descriptor.h"
 
 namespace octavo::cli {

@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "core/error.h"
-#include "data/text_reader.h"
+#include "data/files/text_reader.h"
 #include "text/utf8.h"
 
 namespace octavo::cli {

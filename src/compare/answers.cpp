@@ -6,8 +6,8 @@
 #include "data/progress_clock.h"
 #include "text/characters.h"
 #include "text/utf8.h"
+#include "train/evaluation/translation_quality.h"
 #include "train/objectives/objective.h"
-#include "train/translation_quality.h"
 
 namespace octavo {
 namespace {

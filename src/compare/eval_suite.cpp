@@ -1,11 +1,11 @@
 #include "compare/eval_suite.h"
 
 #include "core/error.h"
+#include "data/batches/items.h"
 #include "data/chat_choice.h"
-#include "data/items.h"
 #include "text/characters.h"
 #include "text/utf8.h"
-#include "train/translation_quality.h"
+#include "train/evaluation/translation_quality.h"
 
 namespace octavo {
 namespace {

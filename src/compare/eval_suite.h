@@ -3,7 +3,7 @@
 // What every model of a comparison is asked.
 
 #include "compare/choices.h"
-#include "train/evaluation_job.h"
+#include "train/evaluation/evaluation_job.h"
 
 namespace octavo {
 

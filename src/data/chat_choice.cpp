@@ -3,7 +3,7 @@
 #include <fmt/chrono.h>
 
 #include "core/error.h"
-#include "data/text_reader.h"
+#include "data/files/text_reader.h"
 #include "text/chat/chat.h"
 
 namespace octavo {

@@ -7,8 +7,8 @@
 
 #include "core/error.h"
 #include "core/portable.h"
+#include "data/files/text_reader.h"
 #include "data/reservoir_sampler.h"
-#include "data/text_reader.h"
 #include "io/byte_reader.h"
 #include "text/tokenizer/pre_tokenizer.h"
 #include "text/utf8.h"

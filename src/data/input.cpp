@@ -4,7 +4,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "data/file_search.h"
+#include "data/files/file_search.h"
 #include "data/formats/language_codes.h"
 #include "data/formats/language_names.h"
 #include "data/splits.h"

@@ -3,9 +3,9 @@
 #include <memory>
 #include <span>
 
-#include "data/batch.h"
-#include "data/example_file.h"
-#include "data/packing.h"
+#include "data/batches/batch.h"
+#include "data/batches/packing.h"
+#include "data/cache/example_file.h"
 
 namespace octavo {
 

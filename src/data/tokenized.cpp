@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "core/log.h"
+#include "data/cache/tokenize_examples.h"
 #include "data/chat_choice.h"
-#include "data/tokenize_examples.h"
 
 namespace octavo {
 namespace {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <set>
 
-#include "data/example_file.h"
+#include "data/cache/example_file.h"
 #include "data/input.h"
 
 namespace octavo {

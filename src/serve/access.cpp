@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "serve/errors.h"
-#include "serve/exchange.h"
+#include "serve/http/exchange.h"
 
 namespace octavo::serve {
 namespace {

@@ -6,8 +6,8 @@
 #include "serve/answer.h"
 #include "serve/client.h"
 #include "serve/engine_driver.h"
-#include "serve/event_loop.h"
-#include "serve/exchange.h"
+#include "serve/http/event_loop.h"
+#include "serve/http/exchange.h"
 #include "serve/metrics.h"
 #include "serve/workers.h"
 

@@ -1,7 +1,7 @@
 #include "serve/errors.h"
 
 #include "core/log.h"
-#include "serve/exchange.h"
+#include "serve/http/exchange.h"
 #include "serve/json_text.h"
 #include "text/utf8.h"
 

@@ -10,7 +10,7 @@
 #include "core/log.h"
 #include "io/json.h"
 #include "serve/errors.h"
-#include "serve/form.h"
+#include "serve/http/form.h"
 
 namespace octavo::serve {
 namespace {

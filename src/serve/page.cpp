@@ -4,7 +4,7 @@
 
 #include "infer/generate.h"
 #include "serve/errors.h"
-#include "serve/exchange.h"
+#include "serve/http/exchange.h"
 #include "serve/json_text.h"
 
 namespace octavo::serve {

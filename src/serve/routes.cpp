@@ -4,12 +4,12 @@
 
 #include "core/log.h"
 #include "serve/access.h"
-#include "serve/deepl.h"
+#include "serve/deepl/deepl.h"
 #include "serve/dispatcher.h"
 #include "serve/errors.h"
-#include "serve/form.h"
+#include "serve/http/form.h"
 #include "serve/limits.h"
-#include "serve/openai.h"
+#include "serve/openai/openai.h"
 #include "serve/page.h"
 
 namespace octavo::serve {

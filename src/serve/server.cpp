@@ -4,7 +4,7 @@
 
 #include "core/log.h"
 #include "serve/dispatcher.h"
-#include "serve/http_server.h"
+#include "serve/http/http_server.h"
 #include "serve/routes.h"
 
 namespace octavo::serve {

@@ -4,7 +4,7 @@
 
 #include "infer/request_runner.h"
 #include "serve/access.h"
-#include "serve/listener.h"
+#include "serve/http/listener.h"
 #include "serve/served_model.h"
 
 namespace octavo::serve {

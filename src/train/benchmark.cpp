@@ -6,7 +6,7 @@
 #include "core/log.h"
 #include "model/arch/presets.h"
 #include "model/hf/shape.h"
-#include "train/evaluate.h"
+#include "train/evaluation/evaluate.h"
 
 namespace octavo {
 namespace {

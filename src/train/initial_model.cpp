@@ -9,7 +9,7 @@
 #include "model/hf/adapter.h"
 #include "model/hf/hub_model.h"
 #include "text/tokenizer/bpe_trainer.h"
-#include "train/evaluate.h"
+#include "train/evaluation/evaluate.h"
 #include "train/run_folder.h"
 
 namespace octavo {

@@ -3,7 +3,7 @@
 #include "data/input.h"
 #include "model/arch/presets.h"
 #include "model/hf/model_folder.h"
-#include "train/checkpoint_store.h"
+#include "train/checkpoints/checkpoint_store.h"
 #include "train/settings.h"
 
 namespace octavo {

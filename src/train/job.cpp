@@ -4,9 +4,9 @@
 #include <set>
 
 #include "core/log.h"
-#include "data/first_rules.h"
+#include "data/cache/first_rules.h"
+#include "train/checkpoints/resumed_state.h"
 #include "train/job_data.h"
-#include "train/resumed_state.h"
 #include "train/row_length.h"
 
 namespace octavo {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/items.h"
+#include "data/batches/items.h"
 #include "train/defaults.h"
 #include "train/model_choice.h"
 #include "train/schedule.h"

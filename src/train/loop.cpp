@@ -2,7 +2,7 @@
 
 #include "core/log.h"
 #include "parallel/world.h"
-#include "train/final_model.h"
+#include "train/checkpoints/final_model.h"
 #include "train/objectives/rollouts.h"
 #include "train/stop_signal.h"
 

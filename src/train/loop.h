@@ -4,7 +4,7 @@
 #include <deque>
 #include <functional>
 
-#include "train/checkpoint_writer.h"
+#include "train/checkpoints/checkpoint_writer.h"
 #include "train/guard/guard.h"
 #include "train/metrics.h"
 #include "train/objectives/objective.h"

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "io/tensorboard.h"
-#include "train/evaluate.h"
+#include "train/evaluation/evaluate.h"
 #include "train/run_folder.h"
 
 namespace octavo {

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "core/log.h"
+#include "data/batches/packing.h"
 #include "data/chat_choice.h"
 #include "data/leaks.h"
-#include "data/packing.h"
 #include "data/tokenized.h"
 #include "model/arch/family.h"
 

@@ -2,7 +2,7 @@
 
 #include "io/lock.h"
 #include "model/hf/model_folder.h"
-#include "train/checkpoint_store.h"
+#include "train/checkpoints/checkpoint_store.h"
 
 namespace octavo {
 

@@ -5,7 +5,7 @@
 #include <set>
 #include <sstream>
 
-#include "data/file_search.h"
+#include "data/files/file_search.h"
 #include "data/input.h"
 #include "io/helpers.h"
 #include "text/utf8.h"

@@ -1,10 +1,10 @@
-#include "data/loader.h"
+#include "data/batches/loader.h"
 
 #include <gtest/gtest.h>
 
 #include <set>
 
-#include "data/file_search.h"
+#include "data/files/file_search.h"
 #include "io/file.h"
 #include "support/temp_dir.h"
 #include "text/tokenizer/bpe_trainer.h"

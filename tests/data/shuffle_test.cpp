@@ -1,4 +1,4 @@
-#include "data/shuffle.h"
+#include "data/batches/shuffle.h"
 
 #include <gmock/gmock.h>
 

@@ -1,4 +1,4 @@
-#include "data/text_reader.h"
+#include "data/files/text_reader.h"
 
 #include "io/helpers.h"
 

@@ -1,10 +1,10 @@
-#include "data/token_cache.h"
+#include "data/cache/token_cache.h"
 
 #include <cstdlib>
 #include <future>
 
-#include "data/corpus_version.h"
-#include "data/file_search.h"
+#include "data/cache/corpus_version.h"
+#include "data/files/file_search.h"
 #include "io/helpers.h"
 #include "io/lock.h"
 #include "io/temporary.h"

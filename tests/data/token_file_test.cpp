@@ -1,4 +1,4 @@
-#include "data/token_file.h"
+#include "data/cache/token_file.h"
 
 #include "io/helpers.h"
 

@@ -2,10 +2,10 @@
 // here do what cuDNN leaves to its caller.
 
 #include "backend/cuda/access.cuh"
-#include "backend/cuda/band_attention.h"
+#include "backend/cuda/attention/band_attention.h"
+#include "backend/cuda/attention/plain_attention.h"
 #include "backend/cuda/hopper/attention_backward.h"
 #include "backend/cuda/launch.cuh"
-#include "backend/cuda/plain_attention.h"
 #include "backend/cuda/vendor/cudnn_attention.h"
 
 namespace octavo::cuda {

@@ -3,7 +3,7 @@
 #include "cli/child_command.h"
 #include "core/log.h"
 #include "text/characters.h"
-#include "train/checkpoint_store.h"
+#include "train/checkpoints/checkpoint_store.h"
 #include "train/stop_signal.h"
 
 namespace octavo::cli {

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "data/text_reader.h"
+#include "data/files/text_reader.h"
 
 namespace octavo {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "data/batch.h"
+#include "data/batches/batch.h"
 #include "model/arch/layer_spec.h"
 #include "translate/translation.h"
 

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "core/error.h"
-#include "io/hub.h"
+#include "io/hub/hub.h"
 #include "model/arch/presets.h"
 #include "model/hf/adapter.h"
 #include "model/hf/model_folder.h"

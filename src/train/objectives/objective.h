@@ -1,6 +1,6 @@
 #pragma once
 
-#include "train/evaluate.h"
+#include "train/evaluation/evaluate.h"
 #include "train/job.h"
 
 namespace octavo {

@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "core/log.h"
+#include "data/batches/shuffle.h"
 #include "data/progress_clock.h"
-#include "data/shuffle.h"
 #include "infer/prompter.h"
 #include "text/characters.h"
 

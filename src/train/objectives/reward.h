@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "core/error.h"
-#include "data/items.h"
+#include "data/batches/items.h"
 
 namespace octavo {
 

@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "core/log.h"
-#include "data/file_search.h"
-#include "data/token_cache.h"
+#include "data/cache/token_cache.h"
+#include "data/files/file_search.h"
 #include "data/tokenized.h"
 #include "io/checksum.h"
 #include "io/file.h"

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "data/batch.h"
+#include "data/batches/batch.h"
 #include "model/arch/config.h"
 #include "model/decoder.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/line_stream.h"
+#include "data/files/line_stream.h"
 #include "translate/engine/translation_queue.h"
 
 namespace octavo {

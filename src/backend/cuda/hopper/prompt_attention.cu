@@ -7,10 +7,10 @@
 // Within each 32 columns, shared memory has the pairs in the order that gives a multiplying lane eight neighbours. So
 // it loads its queries and stores its results as whole packs.
 
+#include "backend/cuda/attention/page_formats.cuh"
+#include "backend/cuda/attention/paged_attention.h"
 #include "backend/cuda/fragments.cuh"
 #include "backend/cuda/hopper/wgmma.cuh"
-#include "backend/cuda/page_formats.cuh"
-#include "backend/cuda/paged_attention.h"
 
 namespace octavo::cuda {
 namespace {

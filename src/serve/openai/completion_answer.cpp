@@ -1,0 +1,83 @@
+#include "serve/openai/completion_answer.h"
+
+#include <fmt/core.h>
+
+#include <ctime>
+#include <utility>
+
+#include "serve/http/exchange.h"
+#include "serve/json_text.h"
+
+namespace octavo::serve {
+namespace {
+
+std::string opening_of(const CompletionOptions& options, std::string_view model) {
+  const std::string_view chat_object = options.stream ? "chat.completion.chunk" : "chat.completion";
+  return fmt::format(R"({{"id":"{}-{:016x}","object":"{}","created":{},"model":{},"choices":[)",
+                     options.is_chat ? "chatcmpl" : "cmpl", fresh_bits(),
+                     options.is_chat ? chat_object : "text_completion", std::time(nullptr), json_string(model));
+}
+
+}  // namespace
+
+CompletionAnswer::CompletionAnswer(CompletionOptions options, std::string_view model, std::vector<Completion> choices,
+                                   int64_t prompt_tokens)
+    : options_(std::move(options)),
+      opening_(opening_of(options_, model)),
+      choices_(std::move(choices)),
+      prompt_tokens_(prompt_tokens) {}
+
+void CompletionAnswer::start(Exchange& exchange) {
+  if (options_.stream) exchange.start_stream();
+}
+
+bool CompletionAnswer::add(Exchange& exchange, size_t index, Update update) {
+  Completion& choice = choices_.at(index);
+  choice.unsent += choice.output.add(update);
+  choice.cached_tokens = update.cached_tokens;
+  if (choice.logprobs) choice.logprobs->add(update);
+  output_tokens_ += std::ssize(update.tokens);
+
+  const bool stops = choice.output.stopped() || update.finish == Finish::end_token;
+  const bool ends = stops || update.finish != Finish::not_yet;
+  if (ends) choice.finish_reason = stops ? R"("stop")" : R"("length")";
+  if (options_.stream && (ends || choice.logprobs || !choice.unsent.empty())) {
+    exchange.send_event(opening_ + take_choice(index) + (options_.stream_usage ? R"(],"usage":null})" : "]}"));
+  }
+  return ends;
+}
+
+void CompletionAnswer::finish(Exchange& exchange) {
+  std::string body = opening_;
+  for (size_t index = 0; !options_.stream && index < choices_.size(); ++index) {
+    body.append(index == 0 ? "" : ",").append(take_choice(index));
+  }
+  body += fmt::format(R"(],"usage":{}}})", usage());
+  if (options_.stream) {
+    if (options_.stream_usage) exchange.send_event(body);
+    exchange.end_stream();
+  } else {
+    exchange.reply(body);
+  }
+}
+
+std::string CompletionAnswer::take_choice(size_t index) {
+  Completion& choice = choices_[index];
+  const std::string text = json_string(std::exchange(choice.unsent, {}));
+  const std::string_view role = std::exchange(choice.has_begun, true) ? "" : R"("role":"assistant",)";
+  const std::string content =
+      options_.is_chat ? fmt::format(R"("{}":{{{}"content":{}}})", options_.stream ? "delta" : "message", role, text)
+                       : R"("text":)" + text;
+  return fmt::format(R"({{"index":{},{},"logprobs":{},"finish_reason":{}}})", index, content,
+                     choice.logprobs ? choice.logprobs->take() : "null", choice.finish_reason);
+}
+
+std::string CompletionAnswer::usage() const {
+  int64_t cached = 0;  // a prompt counts once, however many choices it has
+  for (size_t index = 0; index < choices_.size(); index += options_.choices) cached += choices_[index].cached_tokens;
+  return fmt::format(R"({{"prompt_tokens":{},"completion_tokens":{},"total_tokens":{},)"
+                     R"("prompt_tokens_details":{{"cached_tokens":{}}}}})",
+                     prompt_tokens_, output_tokens_, prompt_tokens_ + output_tokens_, cached);
+}
+
+}  // namespace octavo::serve

@@ -1,0 +1,97 @@
+#include "serve/openai/openai.h"
+
+#include "core/error.h"
+#include "core/log.h"
+#include "core/random.h"
+#include "serve/json_text.h"
+#include "serve/limits.h"
+#include "serve/openai/completion_answer.h"
+#include "text/utf8.h"
+
+namespace octavo::serve {
+namespace {
+
+constexpr int64_t kUsualCompletionTokens = 16;  ///< OpenAI's default
+
+Request tokenized(const Prompter& prompter, const Prompt& prompt) {
+  if (const auto* chat = std::get_if<Chat>(&prompt)) return prompter.answer(*chat);
+  if (const auto* text = std::get_if<std::string>(&prompt)) return prompter.continuation(*text);
+  return prompter.continuation(std::get<std::vector<int32_t>>(prompt));
+}
+
+Request request_for(const ServedModel& model, const Prompt& prompt, const CompletionOptions& options) {
+  Request request = tokenized(model.prompter, prompt);
+  const int64_t room = std::max<int64_t>(1, model.limits.room_after(std::ssize(request.prompt)));
+  request.max_tokens = options.max_tokens.value_or(options.is_chat ? room : std::min(room, kUsualCompletionTokens));
+  if (options.ignore_eos) request.end_tokens.clear();
+  request.sampling.seed = options.seed;
+  model.generation.apply(options.decoding, kProtocolTemperature, request);
+  request.alternatives = options.alternatives.value_or(0);
+  request.score_prompt = options.echo && (options.alternatives || request.max_tokens == 0);
+  model.limits.check(request);
+  return request;
+}
+
+Completion completion_for(const Tokenizer& tokenizer, const Prompt& prompt, std::span<const int32_t> ids,
+                          const CompletionOptions& options) {
+  Completion completion{OutputText(tokenizer, options.is_chat ? ids.first(0) : ids, options.stops)};
+  if (options.is_chat && options.alternatives) completion.logprobs.emplace(tokenizer);
+  if (options.is_chat || !(options.echo || options.alternatives)) return completion;
+  const auto* typed = std::get_if<std::string>(&prompt);
+  std::string text = typed != nullptr ? *typed : replace_invalid_utf8(tokenizer.decode(ids));
+  if (options.alternatives) completion.logprobs.emplace(tokenizer, ids, text, options.echo);
+  if (options.echo) completion.unsent = std::move(text);
+  return completion;
+}
+
+/// What one HTTP request may make the server hold.
+struct Allowance {
+  int64_t prompt_tokens = 0;
+  int64_t log_probabilities = 0;
+
+  void spend(const Request& request, const CompletionOptions& options) {
+    const int64_t length = std::ssize(request.prompt);
+    prompt_tokens += length * options.choices;
+    if (prompt_tokens > kMostTokens) {
+      reject("the prompts, times n, have more than {}; send fewer at once", format_count(kMostTokens, "token"));
+    }
+    if (options.stream || !options.alternatives) return;
+    log_probabilities +=
+        (request.max_tokens + (options.echo ? length : 0)) * (request.alternatives + 1) * options.choices;
+    if (log_probabilities > kMostTokens) {
+      reject("the answer could have more than {} log-probabilities; stream it, or lower max_tokens",
+             format_count(kMostTokens));
+    }
+  }
+};
+
+}  // namespace
+
+Work prepare_completion(const ServedModel& model, CompletionRequest request, const Client& client) {
+  const CompletionOptions& options = request.options;
+  Work work{.sender = client.sender(options.user, options.cache_scope)};
+  std::vector<Completion> choices;
+  Allowance allowance;
+  for (const Prompt& prompt : request.prompts) {
+    const Request first = request_for(model, prompt, options);
+    allowance.spend(first, options);
+    choices.insert(choices.end(), options.choices,
+                   completion_for(model.prompter.tokenizer(), prompt, first.prompt, options));
+    work.requests.insert(work.requests.end(), options.choices, first);
+  }
+  // The first keeps the seed, and so gives what `generate` does.
+  for (size_t index = 1; index < work.requests.size(); ++index) {
+    work.requests[index].sampling.seed = random_bits(options.seed, index);
+  }
+  const int64_t prompt_tokens = allowance.prompt_tokens / options.choices;
+  work.answer =
+      std::make_shared<CompletionAnswer>(std::move(request.options), model.name, std::move(choices), prompt_tokens);
+  return work;
+}
+
+std::string model_entry(const ServedModel& model) {
+  return fmt::format(R"({{"id":{},"object":"model","created":{},"owned_by":"octavo","max_model_len":{}}})",
+                     json_string(model.name), model.loaded, model.limits.context);
+}
+
+}  // namespace octavo::serve

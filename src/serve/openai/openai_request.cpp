@@ -1,0 +1,197 @@
+#include "serve/openai/openai_request.h"
+
+#include <atomic>
+#include <random>
+
+#include "core/log.h"
+#include "core/random.h"
+#include "serve/client.h"
+#include "serve/fields.h"
+#include "serve/json_text.h"
+#include "serve/limits.h"
+
+namespace octavo::serve {
+namespace {
+
+/// RequestLimits checks the ranges.
+DecodingOptions read_sampling(Fields& fields) {
+  const auto real = [&](std::string_view key) {
+    const std::optional<Field> field = fields.take(key);
+    return field ? std::optional(field->real()) : std::nullopt;
+  };
+  const std::optional<Field> top_k = fields.take("top_k");
+  return {.temperature = real("temperature"),
+          .top_k = top_k ? std::optional(std::max<int64_t>(0, top_k->integer(-1, INT32_MAX))) : std::nullopt,
+          .top_p = real("top_p"),
+          .min_p = real("min_p"),
+          .repetition_penalty = real("repetition_penalty"),
+          .presence_penalty = real("presence_penalty"),
+          .frequency_penalty = real("frequency_penalty")};
+}
+
+void read_scope(Fields& fields, CompletionOptions& options) {
+  const auto word = [&](std::string_view key) {
+    const std::optional<Field> field = fields.take(key);
+    return field ? field->word() : "";
+  };
+  options.user = joined_apart({word("user"), word("safety_identifier")});
+  options.cache_scope = joined_apart({options.user, word("prompt_cache_key"), word("cache_salt")});
+}
+
+std::vector<std::string> read_stops(const Field& field) {
+  std::vector<std::string> stops;
+  for (const Field& stop : field.items(kMostStops)) {
+    stops.push_back(stop.text());
+    if (stop.text().empty() || stop.text().size() > kMostStopBytes) {
+      stop.refuse(fmt::format("must have from 1 to {} bytes", kMostStopBytes));
+    }
+  }
+  return stops;
+}
+
+bool read_stream_usage(const Field& field) {
+  Fields fields(field);
+  const bool usage = fields.flag("include_usage");
+  fields.ignore({"include_obfuscation"});
+  fields.only_neutral("continuous_usage_stats", {"false"});
+  fields.refuse_rest();
+  return usage;
+}
+
+CompletionOptions read_shared_options(Fields& fields, int64_t fewest_tokens) {
+  CompletionOptions options{
+      .decoding = read_sampling(fields), .ignore_eos = fields.flag("ignore_eos"), .stream = fields.flag("stream")};
+  const std::optional<Field> seed = fields.take("seed");
+  options.seed = seed ? seed->bits() : fresh_bits();
+  read_scope(fields, options);
+  if (const auto model = fields.take("model")) model->text();
+  if (const auto choices = fields.take("n")) options.choices = choices->integer(1, kMostChoices);
+  for (const std::string_view key : {"max_tokens", "max_completion_tokens"}) {
+    if (const auto most = fields.take(key)) options.max_tokens = most->integer(fewest_tokens, INT32_MAX);
+  }
+  if (const auto stops = fields.take("stop")) options.stops = read_stops(*stops);
+  if (const auto stream = fields.take("stream_options")) options.stream_usage = read_stream_usage(*stream);
+  fields.only_neutral("logit_bias", {"{}"});
+  fields.only_neutral("response_format", {R"({"type":"text"})"});
+  fields.only_neutral("best_of", {std::to_string(options.choices)});
+  fields.ignore({"metadata", "store", "service_tier", "prompt_cache_retention", "prompt_cache_options"});
+  return options;
+}
+
+Prompt read_prompt(const Field& field) { return field.is_text() ? Prompt(field.text()) : Prompt(field.ids()); }
+
+std::vector<Prompt> read_prompts(const Field& field, int64_t choices) {
+  std::vector<Prompt> prompts;
+  for (const Field& item : field.is_ids() ? std::vector{field} : field.items(kMostChoices)) {
+    prompts.push_back(read_prompt(item));
+  }
+  if (prompts.empty()) field.refuse("is an empty list; give a string or token ids");
+  if (prompts.size() * choices > kMostChoices) {
+    field.refuse(fmt::format("and n ask for more than {}; send fewer at once", format_count(kMostChoices, "choice")));
+  }
+  return prompts;
+}
+
+/// Parts are joined as they are in training data.
+std::string read_content(const Field& field) {
+  if (field.is_text()) return field.text();
+  if (!field.is_list()) field.refuse("must be a string or a list of parts");
+  std::string content;
+  for (const Field& item : field.items(kMostMessages)) {
+    Fields part(item);
+    if (const Field type = part.require("type"); type.text() != "text") {
+      type.refuse("must be text: the model reads no other");
+    }
+    content += part.require("text").text();
+    part.ignore({"cache_control", "prompt_cache_breakpoint"});
+    part.refuse_rest();
+  }
+  return content;
+}
+
+Message read_message(const Field& field) {
+  Fields fields(field);
+  const Field role = fields.require("role");
+  Message message{.role = role.text() == "developer" ? "system" : role.text()};
+  if (message.role != "system" && message.role != "user" && message.role != "assistant") {
+    role.refuse("must be system, developer, user or assistant");
+  }
+  const std::optional<Field> content = message.role == "assistant" ? fields.take("content") : fields.require("content");
+  if (content) message.content = read_content(*content);
+  std::string extras;
+  for (const std::string_view key : {"name", "reasoning_content"}) {
+    if (const auto extra = fields.take(key)) add_item(extras, json_string(key) + ':' + json_string(extra->text()));
+  }
+  if (!extras.empty()) message.extras = '{' + extras + '}';
+  fields.only_neutral("tool_calls", {"[]"});
+  for (const std::string_view key : {"function_call", "audio", "refusal"}) fields.only_neutral(key);
+  fields.ignore({"annotations"});
+  fields.refuse_rest();
+  return message;
+}
+
+Chat read_chat(Fields& fields) {
+  Chat chat;
+  const Field messages = fields.require("messages");
+  if (!messages.is_list()) messages.refuse("must be a list");
+  for (const Field& item : messages.items(kMostMessages)) chat.messages.push_back(read_message(item));
+  if (chat.messages.empty()) messages.refuse("is empty; give at least one");
+  if (const auto variables = fields.take("chat_template_kwargs")) {
+    chat.variables = variables->object_json();
+    if (chat.variables.size() > kMostVariableBytes) variables->refuse("is over " + format_bytes(kMostVariableBytes));
+  }
+  return chat;
+}
+
+void refuse_chat_features(Fields& fields) {
+  for (const std::string_view key : {"tools", "functions"}) fields.only_neutral(key, {"[]"});
+  for (const std::string_view key : {"tool_choice", "function_call"}) fields.only_neutral(key, {"none", "auto"});
+  for (const std::string_view key : {"audio", "moderation", "reasoning_effort", "web_search_options"}) {
+    fields.only_neutral(key);
+  }
+  fields.only_neutral("modalities", {R"(["text"])"});
+  fields.only_neutral("verbosity", {"medium"});
+  fields.only_neutral("echo", {"false"});
+  fields.ignore({"parallel_tool_calls", "prediction"});  // the second is only a hint for speed
+}
+
+}  // namespace
+
+CompletionRequest read_completion(std::string_view json) {
+  const Body body(json);
+  Fields fields = body.fields();
+  const bool echo = fields.flag("echo");
+  CompletionOptions options = read_shared_options(fields, echo ? 0 : 1);
+  options.echo = echo;
+  if (const auto count = fields.take("logprobs")) options.alternatives = count->integer(0, kMostAlternatives);
+  std::vector<Prompt> prompts = read_prompts(fields.require("prompt"), options.choices);
+  fields.only_neutral("suffix", {""});
+  fields.refuse_rest();
+  return {std::move(prompts), std::move(options)};
+}
+
+CompletionRequest read_chat_completion(std::string_view json) {
+  const Body body(json);
+  Fields fields = body.fields();
+  CompletionRequest request{.options = read_shared_options(fields, 1)};
+  request.options.is_chat = true;
+  const std::optional<Field> top = fields.take("top_logprobs");
+  const int64_t alternatives = top ? top->integer(0, kMostAlternatives) : 0;
+  if (fields.flag("logprobs")) {
+    request.options.alternatives = alternatives;
+  } else if (alternatives > 0) {
+    top->refuse("needs logprobs; set that to true");
+  }
+  request.prompts.emplace_back(read_chat(fields));
+  refuse_chat_features(fields);
+  fields.refuse_rest();
+  return request;
+}
+
+uint64_t fresh_bits() {
+  static const uint64_t key = uint64_t{std::random_device()()} << 32 | std::random_device()();
+  static std::atomic<uint64_t> counter;
+  return random_bits(key, counter++);
+}
+
+}  // namespace octavo::serve

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "train/checkpoints/checkpoint.h"
+
+namespace octavo {
+
+/// The checkpoints of one run, as folders named step-N.
+class CheckpointStore {
+ public:
+  struct Found {
+    std::filesystem::path folder;
+    RunState state;
+  };
+
+  explicit CheckpointStore(std::filesystem::path folder) : folder_(std::move(folder)) {}
+
+  std::filesystem::path path_of(int64_t step) const;
+
+  /// Up to `last_step`. Warns of the damaged ones that it passes over, and changes nothing. All ranks call it.
+  std::optional<Found> newest_whole(int64_t last_step = INT64_MAX) const;
+
+  /// Renames those past `step`, which are damaged, so that new ones neither replace them nor count them as safe.
+  /// Copies of `companions` go beside the newest of them.
+  void set_aside_after(int64_t step, std::vector<std::filesystem::path> companions) const;
+
+  /// Removes those past `step`, but for the newest, which takes the place of the folder `abandoned`.
+  void abandon_after(int64_t step) const;
+
+  /// Removes all but the last `keep`, and the state's best and healthy ones.
+  void prune(int64_t keep, const RunState& state) const;
+
+  /// Newest first.
+  std::vector<int64_t> steps() const;
+
+ private:
+  std::optional<Found> find_whole(int64_t last_step) const;
+
+  std::filesystem::path folder_;
+};
+
+/// Where a run continues from, if anywhere.
+using ResumePoint = std::optional<CheckpointStore::Found>;
+
+}  // namespace octavo
