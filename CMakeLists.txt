@@ -4,7 +4,7 @@ project(octavo VERSION 0.1.0 DESCRIPTION "FP8 training and inference for languag
 set(OCTAVO_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO where nvcc is found")
 option(OCTAVO_PARQUET "Build the Parquet module, if scripts/setup has installed Arrow" ON)
 option(OCTAVO_TESTS "Build the tests" ON)
-option(OCTAVO_UNITY "Compile each upper layer as one file; OFF is quicker for work on a single file" ON)
+option(OCTAVO_UNITY "Compile the upper layers' files in groups; OFF is quicker for work on a single file" ON)
 option(OCTAVO_WERROR "Treat compiler warnings as errors" OFF)
 option(OCTAVO_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
 
@@ -37,6 +37,7 @@ octavo_layer(io PUBLIC octavo_core nlohmann_json::nlohmann_json PRIVATE PkgConfi
              octavo_zstd OpenSSL::Crypto)
 octavo_layer(text PUBLIC octavo_io PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc OpenMP::OpenMP_CXX)
 octavo_layer(translate PUBLIC octavo_text PRIVATE OpenMP::OpenMP_CXX)
+include(Languages)
 octavo_layer(data PUBLIC octavo_translate PRIVATE OpenMP::OpenMP_CXX PkgConfig::utf8proc octavo_csv octavo_expat)
 octavo_layer(nn PUBLIC octavo_quant octavo_parallel)
 octavo_layer(model PUBLIC octavo_nn octavo_data PRIVATE OpenMP::OpenMP_CXX)
@@ -45,24 +46,19 @@ octavo_layer(infer PUBLIC octavo_model)
 octavo_layer(translate/engine PUBLIC octavo_infer)
 octavo_layer(train PUBLIC octavo_translate_engine octavo_backend PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
 target_compile_definitions(octavo_train PUBLIC OCTAVO_VERSION="${PROJECT_VERSION}")
+octavo_layer(options PUBLIC octavo_train)
+target_include_directories(octavo_options SYSTEM PRIVATE ${TOML_INCLUDE_DIR})
 octavo_layer(compare PUBLIC octavo_train)
 octavo_embed_page(octavo_compare ${PROJECT_SOURCE_DIR}/src/compare/report/style)
 octavo_layer(serve PUBLIC octavo_translate_engine PRIVATE octavo_event OpenSSL::Crypto Threads::Threads)
 octavo_embed_page(octavo_serve ${PROJECT_SOURCE_DIR}/src/serve/page)
+octavo_layer(workflow PUBLIC octavo_options octavo_compare)
 
-# The C++ API reads its options through the program's flags, so those are a library.
-file(GLOB flag_sources CONFIGURE_DEPENDS src/cli/*flag*.cpp src/cli/command_line.cpp src/cli/output.cpp
-     src/cli/toml_file.cpp)
-add_library(octavo_cli STATIC ${flag_sources})
-target_link_libraries(octavo_cli PUBLIC octavo_train PRIVATE CLI11::CLI11)
-target_include_directories(octavo_cli SYSTEM PRIVATE ${TOML_INCLUDE_DIR})
-
-file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS src/cli/*.cpp)
-list(REMOVE_ITEM program_sources ${flag_sources})
+file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(octavo ${program_sources})
-target_link_libraries(octavo PRIVATE octavo_cli octavo_compare octavo_serve)
-octavo_as_one_file(octavo_parallel octavo_nn octavo_model octavo_infer octavo_translate_engine octavo_train
-                   octavo_compare octavo_serve octavo_cli octavo)
+target_link_libraries(octavo PRIVATE octavo_workflow octavo_serve CLI11::CLI11)
+octavo_in_groups(9 octavo_parallel octavo_nn octavo_model octavo_infer octavo_translate_engine octavo_train
+                 octavo_options octavo_compare octavo_serve octavo_workflow octavo)
 include(Library)
 
 # Arrow is 50 MB of shared libraries, so the program loads them only for a Parquet file, through this module.

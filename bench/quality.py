@@ -52,7 +52,7 @@ def main() -> None:
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--repeats", type=int, default=1, help="runs of each seed, which differ on a GPU")
-    parser.add_argument("--wide", action="store_true", help="400 steps at width 2,048, in place of `small`")
+    parser.add_argument("--wide", action="store_true", help="400 steps at hidden size 2,048, in place of `small`")
     parser.add_argument("--keep", type=Path, help="a folder to keep the runs in")
     add_program_option(parser)
     options = parser.parse_args()

@@ -16,7 +16,7 @@ ONE = b"\x80\x3f"
 
 class Shape(NamedTuple):
     layers: int
-    width: int
+    hidden_size: int
     heads: int
     kv_heads: int
     mlp: int
@@ -36,7 +36,7 @@ def config_of(shape: Shape) -> dict[str, Any]:
         "model_type": "llama",
         "architectures": ["LlamaForCausalLM"],
         "num_hidden_layers": shape.layers,
-        "hidden_size": shape.width,
+        "hidden_size": shape.hidden_size,
         "num_attention_heads": shape.heads,
         "num_key_value_heads": shape.kv_heads,
         "intermediate_size": shape.mlp,
@@ -49,21 +49,21 @@ def config_of(shape: Shape) -> dict[str, Any]:
 
 
 def tensors_of(shape: Shape) -> dict[str, list[int]]:
-    width, kv_width = shape.width, shape.width // shape.heads * shape.kv_heads
+    hidden_size, kv_width = shape.hidden_size, shape.hidden_size // shape.heads * shape.kv_heads
     block = {
-        "input_layernorm": [width],
-        "self_attn.q_proj": [width, width],
-        "self_attn.k_proj": [kv_width, width],
-        "self_attn.v_proj": [kv_width, width],
-        "self_attn.o_proj": [width, width],
-        "post_attention_layernorm": [width],
-        "mlp.gate_proj": [shape.mlp, width],
-        "mlp.up_proj": [shape.mlp, width],
-        "mlp.down_proj": [width, shape.mlp],
+        "input_layernorm": [hidden_size],
+        "self_attn.q_proj": [hidden_size, hidden_size],
+        "self_attn.k_proj": [kv_width, hidden_size],
+        "self_attn.v_proj": [kv_width, hidden_size],
+        "self_attn.o_proj": [hidden_size, hidden_size],
+        "post_attention_layernorm": [hidden_size],
+        "mlp.gate_proj": [shape.mlp, hidden_size],
+        "mlp.up_proj": [shape.mlp, hidden_size],
+        "mlp.down_proj": [hidden_size, shape.mlp],
     }
-    tensors = {"model.embed_tokens": [shape.vocabulary, width], "model.norm": [width]}
+    tensors = {"model.embed_tokens": [shape.vocabulary, hidden_size], "model.norm": [hidden_size]}
     tensors |= {f"model.layers.{layer}.{name}": block[name] for layer in range(shape.layers) for name in block}
-    return tensors if shape.tied else tensors | {"lm_head": [shape.vocabulary, width]}
+    return tensors if shape.tied else tensors | {"lm_head": [shape.vocabulary, hidden_size]}
 
 
 def tokenizer_of(shape: Shape) -> dict[str, Any]:

@@ -67,7 +67,7 @@ def main() -> None:
             answers, seconds, counts = measure(options, "--model", large, "--draft", small, "--draft-tokens", tokens)
             same = sum(answer == own for answer, own in zip(answers, expected, strict=True))
             print(
-                f"{tokens} guesses a step: {seconds * 1e3:.2f} ms, {alone / seconds:.2f} times as fast; "
+                f"{tokens} draft tokens a step: {seconds * 1e3:.2f} ms, {alone / seconds:.2f} times as fast; "
                 f"{int(counts['accepted_tokens']) / int(counts['proposed_tokens']):.0%} accepted; "
                 f"{same} of {len(answers)} translations are the same",
                 flush=True,

@@ -24,7 +24,7 @@ Layers = Callable[[Tensor, int], Tensor]  # all of them, on the micro-batch of t
 
 
 class Preset(NamedTuple):
-    sizes: tuple[int, int, int, int]  # layers, width, MLP, vocabulary
+    sizes: tuple[int, int, int, int]  # layers, hidden_size, MLP, vocabulary
     heads: tuple[int, int]  # for queries, and for keys
     step: tuple[int, int, int]  # micro-batches, rows, tokens
     style: str = "llama"
@@ -42,14 +42,14 @@ PRESETS = {
 class Decoder:
     def __init__(self, preset: Preset) -> None:
         self.preset, self.is_gpt = preset, preset.style == "gpt2"
-        _, width, _, vocabulary = preset.sizes
-        self.head_size = width // preset.heads[0]
+        _, hidden_size, _, vocabulary = preset.sizes
+        self.head_size = hidden_size // preset.heads[0]
         self.parameters: list[Tensor] = []
-        self.last = self.weights({"norm": (width,)})
-        self.embedding = self.parameter(vocabulary, width)
-        self.last["head"] = self.embedding if preset.tied else self.parameter(vocabulary, width)
+        self.last = self.weights({"norm": (hidden_size,)})
+        self.embedding = self.parameter(vocabulary, hidden_size)
+        self.last["head"] = self.embedding if preset.tied else self.parameter(vocabulary, hidden_size)
         length = preset.step[2]
-        self.positions = self.parameter(length, width) if self.is_gpt else None
+        self.positions = self.parameter(length, hidden_size) if self.is_gpt else None
         speeds = 500000.0 ** torch.linspace(0, -1, self.head_size // 2 + 1)[:-1]
         turns = torch.arange(length)[:, None, None] * speeds
         self.cos, self.sin = turns.cos(), turns.sin()
@@ -96,11 +96,11 @@ class Decoder:
 
 
 def plain_layers(model: Decoder, compiled: bool) -> Layers:
-    depth, width, mlp, _ = model.preset.sizes
-    matrices: dict[str, tuple[int, ...]] = {"out": (width, width)}
-    matrices |= {"qkv": (width + 2 * model.preset.heads[1] * model.head_size, width)}
-    matrices |= {"up": (mlp if model.is_gpt else 2 * mlp, width), "down": (width, mlp)}
-    layers = [model.weights(matrices | {"first": (width,), "second": (width,)}) for _ in range(depth)]
+    depth, hidden_size, mlp, _ = model.preset.sizes
+    matrices: dict[str, tuple[int, ...]] = {"out": (hidden_size, hidden_size)}
+    matrices |= {"qkv": (hidden_size + 2 * model.preset.heads[1] * model.head_size, hidden_size)}
+    matrices |= {"up": (mlp if model.is_gpt else 2 * mlp, hidden_size), "down": (hidden_size, mlp)}
+    layers = [model.weights(matrices | {"first": (hidden_size,), "second": (hidden_size,)}) for _ in range(depth)]
     layer = torch.compile(model.layer, dynamic=False, disable=not compiled)
 
     def run(x: Tensor, _micro_batch: int) -> Tensor:

@@ -15,11 +15,11 @@ from torch_baseline import Decoder, Layers, measure
 
 
 def octavo_layers(model: Decoder, _compiled: bool) -> Layers:
-    (depth, width, mlp, _), (heads, key_heads) = model.preset.sizes, model.preset.heads
+    (depth, hidden_size, mlp, _), (heads, key_heads) = model.preset.sizes, model.preset.heads
     micro_batches, _, length = model.preset.step
     layers = torch.nn.ModuleList(
         te.TransformerLayer(
-            width,
+            hidden_size,
             mlp,
             heads,
             num_gqa_groups=key_heads,

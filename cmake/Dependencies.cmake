@@ -11,6 +11,7 @@ find_package(fmt 9 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(CLI11 2.1 REQUIRED)
 find_package(CURL 7.85 REQUIRED)
+find_package(ICU REQUIRED COMPONENTS uc)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_path(TOML_INCLUDE_DIR toml++/toml.h REQUIRED) # as headers alone
 pkg_check_modules(openblas REQUIRED IMPORTED_TARGET openblas)

@@ -1,7 +1,8 @@
 # Most of a small file's time goes to the headers that it shares with its neighbours, for the compiler and for clang-tidy
-# alike. So each of these targets is compiled as one file, and the private names of its files must differ.
-function(octavo_as_one_file)
-  set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ${OCTAVO_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+# alike. So these targets' files are compiled in groups, and their private names must differ. A group is small enough
+# that an edit reaches its tests within half a minute; a size of 0 makes one of all.
+function(octavo_in_groups size)
+  set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ${OCTAVO_UNITY} UNITY_BUILD_BATCH_SIZE ${size})
 endfunction()
 
 # Folders that are not part of the library above them: libraries of their own, and modules that are loaded on demand.

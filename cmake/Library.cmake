@@ -2,12 +2,12 @@
 
 file(GLOB api_sources CONFIGURE_DEPENDS src/api/*.cpp src/python/*.cpp)
 add_library(octavo_api SHARED ${api_sources})
-octavo_as_one_file(octavo_api)
+octavo_in_groups(0 octavo_api)
 add_library(octavo::octavo ALIAS octavo_api)
 target_include_directories(octavo_api PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(octavo_api PUBLIC cxx_std_20)
 target_compile_definitions(octavo_api PRIVATE OCTAVO_PRIVATE_NAMES)
-target_link_libraries(octavo_api PRIVATE octavo_cli)
+target_link_libraries(octavo_api PRIVATE octavo_options)
 
 # All else stays inside, so a program may have its own fmt, zlib or CUDA runtime.
 set(exports ${PROJECT_SOURCE_DIR}/src/api/exports.map)

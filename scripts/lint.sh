@@ -26,7 +26,7 @@ python_tool() { "${venv_python:?}" -m "$@"; }
 # with_cpp_files COMMAND...
 with_cpp_files() {
   local folder folders=()
-  for folder in src include python tests bench examples; do [[ ! -d $folder ]] || folders+=("$folder"); done
+  for folder in src include python tests bench examples cmake; do [[ ! -d $folder ]] || folders+=("$folder"); done
   find "${folders[@]}" -type f \( -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh' \) -exec "$@" {} +
 }
 

@@ -10,7 +10,7 @@ add_compile_options(-O1) # the tests spend their time in the libraries, and take
 function(octavo_test name)
   file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
   add_executable(test_${name} ${sources})
-  octavo_as_one_file(test_${name})
+  octavo_in_groups(0 test_${name})
   target_include_directories(test_${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_compile_definitions(test_${name} PRIVATE OCTAVO_FIXTURES="tests/fixtures")
   target_link_libraries(test_${name} PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)

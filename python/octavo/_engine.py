@@ -12,9 +12,8 @@ from typing import Any
 
 from ._native import Error, InputError, function
 from ._options import LoadOptions
+from ._structs import Caller, OnChunk, OnLog
 
-OnChunk = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_char_p)
-OnLog = ctypes.CFUNCTYPE(None, ctypes.c_int32, ctypes.c_char_p)
 Pointer = ctypes.c_void_p
 
 _LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING)  # of each LineKind
@@ -33,10 +32,6 @@ def in_python_terms(message: str) -> str:
         return found[0] if flag is None else _ARGUMENTS[flag] + (f"={value!r}" if value else "")
 
     return _FLAG.sub(argument, message)
-
-
-class Caller(ctypes.Structure):
-    _fields_ = (("gave_up", ctypes.c_int32), ("on_chunk", OnChunk), ("on_log", OnLog))
 
 
 class Engine:

@@ -50,11 +50,10 @@ class Model:
     def generate(self, prompt: Prompt, **options: Unpack[GenerateOptions]) -> Completion:
         """Continues a text or token ids, or answers a list of messages.
 
-        The options are max_tokens, stop, temperature, top_k, top_p, min_p, repetition_penalty, presence_penalty,
-        frequency_penalty, seed, beams, length_penalty, prompt_logprobs, chat_variables and on_chunk. The last gets the
-        output as it comes, on the caller's thread, and cancels the rest by returning False.
+        The options are those of GenerateOptions. on_chunk gets the output as it comes, on the caller's thread, and
+        cancels the rest by returning False.
 
-        By default it gives 128 tokens from seed 0, and so repeats. seed=None draws a fresh seed. Sampling is as in the
+        By default it gives 128 tokens from seed 0, and so repeats. seed=None takes a fresh seed. Sampling is as in the
         model's generation_config.json, or else at temperature 0.7.
         """
         return self.generate_batch([prompt], **options)[0]

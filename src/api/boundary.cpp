@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "cli/failure.h"
 #include "core/error.h"
+#include "core/failure.h"
 
 namespace octavo::api {
 namespace {
@@ -23,45 +23,30 @@ void rethrow_as_public() {
   } catch (const InputError& error) {
     throw v1::InputError(error.what());
   } catch (const std::exception& error) {
-    throw v1::Error(cli::describe_failure(error));
+    throw v1::Error(describe_failure(error));
   }
 }
 
-GivenFlags::GivenFlags(const v1::Flags& others) {
-  for (const auto& [given, values] : others) {
-    std::string name = given;
-    std::ranges::replace(name, '_', '-');
+FlagValues to_private(const v1::Flags& flags) {
+  FlagValues values;
+  for (const auto& [given, texts] : flags) {
+    const std::string name = flag_name(given);
     if (name.starts_with('-')) reject("the flag {} has dashes before its name; leave them out", given);
-    if (values.empty()) reject("the flag {} has no value; give it one, or \"true\" to turn it on", given);
-    add(name, values);
+    if (texts.empty()) reject("the flag {} has no value; give it one, or \"true\" to turn it on", given);
+    if (!values.try_emplace(name, texts).second) reject("--{} is given twice; take it out of the flags", name);
   }
+  return values;
 }
 
-void GivenFlags::add(const std::string& name, const std::vector<std::string>& values) {
-  if (values.empty() || values_.try_emplace(name, values).second) return;
-  reject("--{} is given twice; take it out of the flags", name);
+DeviceChoice to_private(v1::Device device) {
+  if (device == v1::Device::automatic) return DeviceChoice::automatic;
+  return device == v1::Device::cpu ? DeviceChoice::cpu : DeviceChoice::cuda;
 }
 
-void GivenFlags::add_text(const std::string& name, const std::string& text) {
-  if (!text.empty()) add(name, std::vector{text});
-}
-
-void GivenFlags::add(const std::string& name, std::optional<int64_t> number) {
-  if (number) add_text(name, std::to_string(*number));
-}
-
-void GivenFlags::add(const std::string& name, std::optional<double> number) {
-  if (number) add_text(name, fmt::format("{}", *number));
-}
-
-void GivenFlags::add(const std::string& name, v1::Device device) {
-  if (device != v1::Device::automatic) add_text(name, device == v1::Device::cpu ? "cpu" : "cuda");
-}
-
-void GivenFlags::add(const std::string& name, v1::Precision precision) {
-  for (const auto& [outer, inner] : kPrecisions) {
-    if (outer == precision && inner != Precision::automatic) add_text(name, std::string(name_of(inner)));
-  }
+Precision to_private(v1::Precision precision) {
+  const auto* found = std::ranges::find(kPrecisions, precision, &std::pair<v1::Precision, Precision>::first);
+  if (found == kPrecisions.end()) reject("a precision is none of its named values");
+  return found->second;
 }
 
 v1::Precision to_public(Precision precision) {

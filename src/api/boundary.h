@@ -5,9 +5,10 @@
 #include <exception>
 #include <optional>
 
-#include "cli/flags.h"
+#include "backend/devices.h"
 #include "model/numerics.h"
 #include "octavo/base.h"
+#include "options/flags.h"
 
 namespace octavo::api {
 
@@ -45,25 +46,9 @@ bool call_back(const std::function<bool(const Event&)>& callback, const Event& e
   return !callback || as_the_caller([&] { return callback(event); });
 }
 
-/// Turns options into flags, so that they get the checks and the defaults of the command line. One that was left out
-/// gives no flag.
-class GivenFlags {
- public:
-  explicit GivenFlags(const v1::Flags& others);
-
-  void add(const std::string& name, const std::vector<std::string>& values);
-  void add_text(const std::string& name, const std::string& text);
-  void add(const std::string& name, std::optional<int64_t> number);
-  void add(const std::string& name, std::optional<double> number);
-  void add(const std::string& name, v1::Device device);
-  void add(const std::string& name, v1::Precision precision);
-
-  const cli::FlagValues& values() const { return values_; }
-
- private:
-  cli::FlagValues values_;
-};
-
+FlagValues to_private(const v1::Flags& flags);
+DeviceChoice to_private(v1::Device device);
+Precision to_private(v1::Precision precision);
 v1::Precision to_public(Precision precision);
 
 }  // namespace octavo::api

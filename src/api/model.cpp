@@ -7,34 +7,31 @@
 
 #include "api/boundary.h"
 #include "api/requests.h"
-#include "cli/engine_flags.h"
-#include "cli/shared_flags.h"
 #include "core/error.h"
+#include "options/engine_flags.h"
+#include "options/shared_flags.h"
 #include "text/utf8.h"
 #include "translate/engine/translation_queue.h"
 
 namespace octavo::v1 {
 namespace {
 
-/// LoadOptions, as the commands that run a model read them.
+/// LoadOptions, under the checks and defaults of the commands that run a model.
 struct LoadFlags {
   explicit LoadFlags(const std::filesystem::path& name, const LoadOptions& options) {
     if (name.empty()) reject("the model's name is empty; give its folder or its hub name");
-    api::GivenFlags given(options.flags);
-    given.add_text("model", name);
-    given.add("device", options.device);
-    given.add("precision", options.precision);
-    given.add("cache-precision", options.cache_precision);
-    given.add("context", options.context);
-    given.add("cache-tokens", options.cache_tokens);
-    given.add("max-sequences", options.max_sequences);
-    cli::add_engine_flags(flags, engine);
-    flags.read(given.values());
+    add_engine_flags(flags, engine);
+    model.give(name, api::to_private(options.device), api::to_private(options.precision));
+    flags.give(engine.cache, api::to_private(options.cache_precision));
+    flags.give(engine.context, options.context);
+    flags.give(engine.cache_tokens, options.cache_tokens);
+    flags.give(engine.sequences, options.max_sequences);
+    flags.read(api::to_private(options.flags));
   }
 
-  cli::Flags flags{"generate", "", ""};
-  cli::TrainedModel model{flags};
-  cli::GenerationConfigFlag generation{flags};
+  octavo::Flags flags{{"generate"}};
+  TrainedModel model{flags};
+  GenerationConfigFlag generation{flags};
   EngineSettings engine;
 };
 

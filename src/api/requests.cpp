@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/boundary.h"
+#include "api/sampling_fields.h"
 #include "core/error.h"
 
 namespace octavo::api {
@@ -45,15 +46,9 @@ TextRequest start_request(const v1::Request& asked, const Prompter& prompter, co
   request.max_tokens = options.max_tokens;
   request.sampling.seed = options.seed;
   request.beams = options.beams;
-  generation.apply({.temperature = options.temperature,
-                    .top_k = options.top_k,
-                    .top_p = options.top_p,
-                    .min_p = options.min_p,
-                    .repetition_penalty = options.repetition_penalty,
-                    .presence_penalty = options.presence_penalty,
-                    .frequency_penalty = options.frequency_penalty,
-                    .length_penalty = options.length_penalty},
-                   kUsualTemperature, request);
+  DecodingOptions decoding{.length_penalty = options.length_penalty};
+  for_each_sampling_field(options, [&](const char* name, const auto& value) { decoding[name] = value; });
+  generation.apply(decoding, kUsualTemperature, request);
   request.score_prompt = options.prompt_logprobs;
   fit_to_context(request, limits);
   limits.check(request);

@@ -1,43 +1,41 @@
 #include "octavo/train.h"
 
 #include "api/boundary.h"
-#include "cli/train_flags.h"
 #include "core/error.h"
+#include "options/train_flags.h"
 #include "train/train.h"
 
 namespace octavo::v1 {
 namespace {
 
-void add_data(api::GivenFlags& given, const std::string& name, const std::string& prefix, const Data& data) {
-  given.add(name, std::vector<std::string>(data.paths.begin(), data.paths.end()));
-  given.add_text(prefix + "source", data.source);
-  given.add_text(prefix + "target", data.target);
+void give_data(octavo::Flags& flags, DataPaths& files, const Data& data) {
+  flags.give(files.paths, data.paths);
+  flags.give(files.source, data.source);
+  flags.give(files.target, data.target);
 }
 
-api::GivenFlags flags_of(const TrainOptions& options) {
-  api::GivenFlags given(options.flags);
-  given.add_text("model", options.model);
-  given.add_text("out", options.out);
-  given.add_text("config", options.config);
-  if (options.resume) given.add_text("resume", "true");
-  add_data(given, "data", "", options.data);
-  add_data(given, "valid", "valid-", options.valid);
-  given.add_text("from", options.from);
-  given.add_text("to", options.to);
-  given.add_text("tokenizer", options.tokenizer);
-  given.add("vocab", options.vocab);
-  given.add("steps", options.steps);
-  given.add("epochs", options.epochs);
-  given.add("batch", options.batch);
-  given.add("seq", options.seq);
-  given.add("accumulate", options.accumulate);
-  given.add("lr", options.lr);
-  given.add("seed", options.seed);
-  given.add("lora-rank", options.lora_rank);
-  given.add("save-every", options.save_every);
-  given.add("device", options.device);
-  given.add("precision", options.precision);
-  return given;
+void give_options(octavo::Flags& flags, TrainSettings& settings, const TrainOptions& options) {
+  flags.give(settings.model, options.model);
+  flags.give(settings.out, options.out);
+  flags.give(settings.resume, options.resume);
+  give_data(flags, settings.data.train, options.data);
+  give_data(flags, settings.data.valid, options.valid);
+  flags.give(settings.data.rows.from, options.from);
+  flags.give(settings.data.rows.to, options.to);
+  flags.give(settings.tokenizer, options.tokenizer);
+  flags.give(settings.vocabulary, options.vocab);
+  flags.give(settings.steps, options.steps);
+  flags.give(settings.epochs, options.epochs);
+  flags.give(settings.learning_rate, options.lr);
+  flags.give(settings.save_every, options.save_every);
+  flags.give(settings.step.batch, options.batch);
+  flags.give(settings.step.sequence, options.seq);
+  flags.give(settings.step.accumulate, options.accumulate);
+  flags.give(settings.step.seed, options.seed);
+  flags.give(settings.step.lora_rank, options.lora_rank);
+  flags.give(settings.step.device, api::to_private(options.device));
+  flags.give(settings.step.precision.compute, api::to_private(options.precision));
+  flags.read(api::to_private(options.flags), options.config);
 }
 
 std::optional<double> loss_of(const std::optional<Evaluation>& validation) {
@@ -46,8 +44,9 @@ std::optional<double> loss_of(const std::optional<Evaluation>& validation) {
 
 TrainResult run(const TrainOptions& options) {
   TrainSettings settings;
-  cli::TrainFlags command(settings);
-  command.flags().read(flags_of(options).values());
+  octavo::Flags flags(train_usage());
+  TrainFlags command(flags, settings);
+  give_options(flags, settings, options);
   command.finish();
   if (command.dry_run()) reject("--dry-run only prints; use `octavo train` for it");
 

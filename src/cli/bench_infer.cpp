@@ -4,9 +4,7 @@
 
 #include "cli/bench_output.h"
 #include "cli/commands.h"
-#include "cli/engine_flags.h"
 #include "cli/output.h"
-#include "cli/shared_flags.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "infer/sweep.h"
@@ -14,6 +12,8 @@
 #include "model/arch/presets.h"
 #include "model/hf/shape.h"
 #include "ops/paged.h"
+#include "options/engine_flags.h"
+#include "options/shared_flags.h"
 
 namespace octavo::cli {
 namespace {
@@ -109,7 +109,7 @@ std::string to_text(const ServingResult& result) {
   return text + "\n";
 }
 
-void report_sweep(const std::vector<Curve>& curves, const BenchFlags& options, const Flags& flags,
+void report_sweep(const std::vector<Curve>& curves, const BenchFlags& options, const CommandLine& flags,
                   const std::string& device) {
   nlohmann::ordered_json json{{"device", device}, {"chart", options.chart.string()}};
   std::string text;
@@ -132,8 +132,8 @@ void report_sweep(const std::vector<Curve>& curves, const BenchFlags& options, c
 }  // namespace
 
 int bench_infer_command(Arguments arguments) {
-  Flags flags("bench infer", "Time the engine that `serve` runs, on random prompts.",
-              "octavo bench infer --shape llama-8b --input 128 --output 128");
+  CommandLine flags("bench infer", "Time the engine that `serve` runs, on random prompts.",
+                    "octavo bench infer --shape llama-8b --input 128 --output 128");
   BenchFlags options(flags);
   TrainedModel model(flags);
   EngineSettings settings;

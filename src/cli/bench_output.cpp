@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include "cli/output.h"
+
 namespace octavo::cli {
 namespace {
 
@@ -30,16 +32,10 @@ std::string profile_table(std::span<const KindOfWork> kinds, std::string_view to
 }
 
 void add_settings_and_profile(nlohmann::ordered_json& result, const Flags& flags, std::span<const KindOfWork> kinds) {
-  for (auto [name, value] : flags.settings()) {
-    std::replace(name.begin(), name.end(), '-', '_');
-    if (result.contains(name)) continue;
-    nlohmann::ordered_json& entry = result[name];
-    std::visit(
-        [&entry](const auto& held) {
-          if constexpr (!std::is_same_v<decltype(held), const std::monostate&>) entry = held;
-        },
-        value);
-  }
+  NamedValues settings = flags.settings();
+  for (auto& [name, value] : settings) std::ranges::replace(name, '-', '_');
+  std::erase_if(settings, [&](const auto& setting) { return result.contains(setting.first); });
+  result.update(json_object(settings));
   for (const KindOfWork& kind : kinds) result["profile"].push_back(to_json(kind));
 }
 

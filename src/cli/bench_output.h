@@ -4,8 +4,8 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-#include "cli/flags.h"
 #include "model/profile.h"
+#include "options/flags.h"
 
 namespace octavo::cli {
 

@@ -4,9 +4,9 @@
 #include "cli/commands.h"
 #include "cli/launcher.h"
 #include "cli/output.h"
-#include "cli/shared_flags.h"
 #include "core/log.h"
 #include "model/arch/presets.h"
+#include "options/shared_flags.h"
 #include "train/benchmark.h"
 #include "train/progress.h"
 
@@ -34,8 +34,8 @@ nlohmann::ordered_json to_json(const BenchmarkResult& result, const Flags& flags
 
 int bench_train_command(Arguments arguments) {
   BenchmarkSettings settings;
-  Flags flags("bench train", "Time the step that `train` runs, on random weights and tokens.",
-              "octavo bench train --shape llama-8b-quarter");
+  CommandLine flags("bench train", "Time the step that `train` runs, on random weights and tokens.",
+                    "octavo bench train --shape llama-8b-quarter");
   flags.text("shape", settings.shape, "A config.json, a model, or a preset: " + preset_names()).placeholder = "NAME";
   std::string model;
   flags.text("model", model, "The same as --shape").is_setting = false;

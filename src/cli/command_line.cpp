@@ -40,7 +40,7 @@ std::string unmarked(std::string text) {
 }
 
 std::string help_with_default(const Flag& flag) {
-  const Value value = flag.get();
+  const FlagValue value = flag.get();
   std::string shown;
   if (const auto* text = std::get_if<std::string>(&value)) shown = *text;
   if (const auto* whole = std::get_if<int64_t>(&value)) shown = std::to_string(*whole);
@@ -86,8 +86,7 @@ size_t edit_distance(std::string_view one, std::string_view other) {
   return row.back();
 }
 
-}  // namespace
-
+/// For the flag that is a slip or two away from `name`, if there is one.
 std::string suggestion_for(std::string_view name, std::span<const Flag> flags) {
   std::string suggestion;
   size_t least = std::min<size_t>(name.size() / 2, 2) + 1;
@@ -99,8 +98,9 @@ std::string suggestion_for(std::string_view name, std::span<const Flag> flags) {
   return suggestion;
 }
 
-std::optional<std::map<std::string, std::vector<std::string>>> read_command_line(
-    const Usage& usage, std::span<const Flag> flags, std::span<const std::string> arguments) {
+/// Nothing if the help was asked for, and has been printed.
+std::optional<FlagValues> read_command_line(const Usage& usage, std::span<const Flag> flags,
+                                            std::span<const std::string> arguments) {
   CLI::App app(usage.summary, "octavo " + usage.command);
   app.footer("Example:\n  " + usage.example);
   app.get_formatter()->column_width(38);
@@ -122,7 +122,7 @@ std::optional<std::map<std::string, std::vector<std::string>>> read_command_line
     reject("{}. {}See `octavo {} --help`", message, suggestions, usage.command);
   }
 
-  std::map<std::string, std::vector<std::string>> values;
+  FlagValues values;
   for (size_t i = 0; i < flags.size(); ++i) {
     std::vector<std::string> given = options[i]->results();
     if (given.empty()) continue;
@@ -131,6 +131,18 @@ std::optional<std::map<std::string, std::vector<std::string>>> read_command_line
         flags[i].arity == Flag::Arity::many ? given : std::vector{only_value(usage.command, flags[i], given)};
   }
   return values;
+}
+
+}  // namespace
+
+bool CommandLine::parse(std::span<const std::string> arguments) {
+  section("Common");
+  toggle("json", json_, "Print the result as JSON, and nothing else, on standard output").is_setting = false;
+  toggle("check", only_checks_, "Only check the names and values of the flags").is_setting = false;
+  add_config_flag();
+  const std::optional<FlagValues> values = read_command_line(usage(), all(), arguments);
+  if (values) assign_all(*values);
+  return values.has_value() && !only_checks_;
 }
 
 }  // namespace octavo::cli

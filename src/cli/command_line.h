@@ -1,20 +1,24 @@
 #pragma once
 
-#include "cli/flags.h"
+#include "options/flags.h"
 
 namespace octavo::cli {
 
-struct Usage {
-  std::string command;
-  std::string summary;
-  std::string example;
+/// A command's flags, with those that every command has.
+class CommandLine : public Flags {
+ public:
+  using Flags::Flags;
+  CommandLine(std::string command, std::string summary, std::string example)
+      : Flags({std::move(command), std::move(summary), std::move(example)}) {}
+
+  /// Reads the arguments, and the file that --config names. Returns false if it printed the help instead, or was
+  /// only to check them.
+  bool parse(std::span<const std::string> arguments);
+  bool json() const { return json_; }
+
+ private:
+  bool json_ = false;
+  bool only_checks_ = false;
 };
-
-/// The text given for each flag, by name. Nothing if the help was asked for, and has been printed.
-std::optional<std::map<std::string, std::vector<std::string>>> read_command_line(
-    const Usage& usage, std::span<const Flag> flags, std::span<const std::string> arguments);
-
-/// "Did you mean --name? " for the flag that is a slip or two away from `name`, if there is one.
-std::string suggestion_for(std::string_view name, std::span<const Flag> flags);
 
 }  // namespace octavo::cli

@@ -4,6 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "cli/command_line.h"
+#include "workflow/child_command.h"
+
 namespace octavo::cli {
 
 /// What follows the command's name.
@@ -18,11 +21,6 @@ inline std::vector<std::string> take_operands(Arguments& arguments, size_t most)
   }
   return operands;
 }
-
-struct ChildResult {
-  int status = 0;
-  std::string output;
-};
 
 /// `train_command`, but for printing.
 ChildResult run_train(Arguments arguments);

@@ -1,16 +1,16 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
-#include "cli/data_flags.h"
 #include "cli/dry_run.h"
-#include "cli/engine_flags.h"
 #include "cli/launcher.h"
 #include "cli/output.h"
-#include "cli/shared_flags.h"
 #include "cli/translation_flags.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "io/file.h"
+#include "options/data_flags.h"
+#include "options/engine_flags.h"
+#include "options/shared_flags.h"
 #include "parallel/world.h"
 #include "train/evaluation/translation_quality.h"
 #include "translate/pieces.h"
@@ -46,7 +46,7 @@ nlohmann::ordered_json to_json(const TranslationQuality& quality) {
   json["retried"] = quality.retried;
   json["failed_lines"] = quality.failed;
   for (const auto& [pair, scores] : quality.pairs) {
-    Fields fields = fields_of(scores);
+    NamedValues fields = fields_of(scores);
     fields.insert(fields.begin(), {{"from", pair.from}, {"to", pair.to}});
     json["pairs"].push_back(json_object(fields));
   }
@@ -109,8 +109,8 @@ void save(const TranslationQuality& quality, OutputFile& file) {
 int eval_command(Arguments arguments) {
   DataSettings data;
   EvaluationRows rows;
-  Flags flags("eval", "Measure a model's loss on text or examples, and its BLEU and chrF on translations.",
-              "octavo eval --model runs/books --data held-out/");
+  CommandLine flags("eval", "Measure a model's loss on text or examples, and its BLEU and chrF on translations.",
+                    "octavo eval --model runs/books --data held-out/");
   flags.integer("seq", rows.length, kSizes, "Tokens in a row; by default as in training, or more for long examples");
   flags.integer("batch", rows.count, kSizes, "Rows at a time");
   DataFlags data_flags(flags, data);

@@ -6,11 +6,11 @@
 
 #include "cli/commands.h"
 #include "cli/output.h"
-#include "cli/shared_flags.h"
 #include "core/log.h"
 #include "io/file.h"
 #include "io/staged_folder.h"
 #include "io/temporary.h"
+#include "options/shared_flags.h"
 #include "train/run_folder.h"
 
 namespace octavo::cli {
@@ -58,8 +58,8 @@ int export_command(Arguments arguments) {
   fs::path model;
   fs::path out;
   ExportFormat format = ExportFormat::bf16;
-  Flags flags("export", "Write a model as a Hugging Face folder, in BF16 or FP8.",
-              "octavo export --model runs/books --out books-fp8 --format fp8");
+  CommandLine flags("export", "Write a model as a Hugging Face folder, in BF16 or FP8.",
+                    "octavo export --model runs/books --out books-fp8 --format fp8");
   flags.path("model", model, "A model's folder, a hub name, a run folder, a checkpoint or an adapter");
   flags.path("out", out, "A new or empty folder");
   flags.choice("format", format, formats, "fp8 has a scale for each output, and fp8-block for each 128 x 128 block");

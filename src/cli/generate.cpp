@@ -6,14 +6,14 @@
 #include <iostream>
 
 #include "cli/commands.h"
-#include "cli/data_flags.h"
-#include "cli/engine_flags.h"
 #include "cli/output.h"
-#include "cli/shared_flags.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "data/files/line_stream.h"
 #include "infer/conversation.h"
+#include "options/data_flags.h"
+#include "options/engine_flags.h"
+#include "options/shared_flags.h"
 
 namespace octavo::cli {
 namespace {
@@ -29,18 +29,12 @@ struct GenerateFlags {
     flags.toggle("prompt-logprobs", wanted.score_prompt, "With --json, also score the prompt from its second token on");
     add_encoding_flag(flags, encoding);
     flags.section("Decoding");
-    flags.real("temperature", decoding.temperature, {0, kHighestTemperature},
-               "0 is greedy; by default the model's, or else 0.7");
-    flags.integer("top-k", decoding.top_k, {0, INT32_MAX}, "Sample among this many likeliest tokens; 0 for all");
-    flags.real("top-p", decoding.top_p, {0, 1}, "Sample among the likeliest tokens that hold this much probability");
-    flags.real("min-p", decoding.min_p, {0, 1},
-               "Sample among the tokens that are at least this likely beside the best");
-    flags.real("repetition-penalty", decoding.repetition_penalty, {1 / kMostPenalty, kMostPenalty},
-               "Above 1, weakens the tokens of the prompt and the output");
-    flags.real("presence-penalty", decoding.presence_penalty, {-kMostPenalty, kMostPenalty},
-               "Off the logit of each token in the output");
-    flags.real("frequency-penalty", decoding.frequency_penalty, {-kMostPenalty, kMostPenalty},
-               "The same, for each time that it is there");
+    for (const SamplingOption& option : kSamplingOptions) {
+      const FlagRange<double> range{option.lowest, option.highest};
+      std::optional<double>& value = decoding[option.name];
+      option.is_count() ? flags.integer(flag_name(option.name), value, range, option.help)
+                        : flags.real(flag_name(option.name), value, range, option.help);
+    }
     flags.integer("seed", seed, kSeeds, "Of the sampling");
     flags.integer("beams", wanted.beams, {1, kMostBeams}, "Search with this many beams, in place of sampling");
     flags.real("length-penalty", decoding.length_penalty, {-kMostLengthPenalty, kMostLengthPenalty},
@@ -154,8 +148,8 @@ void chat_by_lines(const Speaker& speak, Conversation& conversation) {
 }  // namespace
 
 int generate_command(Arguments arguments) {
-  Flags flags("generate", "Continue a text, answer a message, or chat.",
-              "octavo generate --model runs/books --prompt \"It was a dark\"");
+  CommandLine flags("generate", "Continue a text, answer a message, or chat.",
+                    "octavo generate --model runs/books --prompt \"It was a dark\"");
   GenerateFlags options(flags);
   GenerationConfigFlag generation_flag(flags);
   TrainedModel model(flags);
@@ -168,8 +162,9 @@ int generate_command(Arguments arguments) {
   if (!options.chat && !flags.given("prompt")) {
     note("With no --prompt the model starts a text of its own; standard input is not read.");
   }
-  for (const char* name : {"top-k", "top-p", "min-p"}) {
-    if (options.wanted.beams > 1 && flags.given(name)) warn("--{} does nothing in a beam search", name);
+  for (const SamplingOption& option : kSamplingOptions) {
+    if (options.wanted.beams > 1 && option.kind == SamplingOption::Kind::filter && options.decoding[option.name])
+      warn("--{} does nothing in a beam search", flag_name(option.name));
   }
 
   const ModelFolder folder = model.open_folder();

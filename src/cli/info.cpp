@@ -2,8 +2,8 @@
 
 #include "cli/commands.h"
 #include "cli/output.h"
-#include "cli/shared_flags.h"
 #include "core/log.h"
+#include "options/shared_flags.h"
 
 namespace octavo::cli {
 namespace {
@@ -56,7 +56,7 @@ std::string device_text(const Json& device) {
 }  // namespace
 
 int info_command(Arguments arguments) {
-  Flags flags("info", "Show the versions, the devices, and the precisions that each can run.", "octavo info");
+  CommandLine flags("info", "Show the versions, the devices, and the precisions that each can run.", "octavo info");
   std::filesystem::path model;
   flags.path("model", model, "Describe this trained model too");
   UnusedDevice unused(flags);

@@ -4,10 +4,10 @@
 #include <vector>
 
 #include "cli/commands.h"
-#include "cli/failure.h"
 #include "cli/load_timer.h"
 #include "cli/output.h"
 #include "core/error.h"
+#include "core/failure.h"
 #include "core/log.h"
 #include "io/descriptor.h"
 #include "parallel/world.h"
@@ -93,6 +93,6 @@ int main(int count, char** words) {
   } catch (const octavo::InputError& error) {
     return report(error.what(), 2);
   } catch (const std::exception& error) {
-    return report(octavo::cli::describe_failure(error), 1);
+    return report(octavo::describe_failure(error), 1);
   }
 }

@@ -17,7 +17,7 @@ std::string dump(const nlohmann::ordered_json& json) {
   return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-nlohmann::ordered_json json_value(const Value& value) {
+nlohmann::ordered_json json_value(const FlagValue& value) {
   nlohmann::ordered_json json;
   std::visit(
       [&json](const auto& held) {
@@ -47,13 +47,13 @@ void print_in_passing(std::string_view text) {
 std::string json_line(const nlohmann::ordered_json& result) { return dump(result) + "\n"; }
 void print_json(const nlohmann::ordered_json& result) { print(json_line(result)); }
 
-nlohmann::ordered_json json_object(const Fields& fields) {
+nlohmann::ordered_json json_object(const NamedValues& fields) {
   nlohmann::ordered_json json = nlohmann::ordered_json::object();
   for (const auto& [name, value] : fields) json[name] = json_value(value);
   return json;
 }
 
-std::string json_text(const Fields& fields) { return dump(json_object(fields)); }
-std::string json_text(const Value& value) { return dump(json_value(value)); }
+std::string json_text(const NamedValues& fields) { return dump(json_object(fields)); }
+std::string json_text(const FlagValue& value) { return dump(json_value(value)); }
 
 }  // namespace octavo::cli

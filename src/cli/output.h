@@ -4,7 +4,7 @@
 
 #include <string_view>
 
-#include "cli/flags.h"
+#include "options/flags.h"
 
 namespace octavo::cli {
 
@@ -17,9 +17,9 @@ void print_in_passing(std::string_view text);
 std::string json_line(const nlohmann::ordered_json& result);
 void print_json(const nlohmann::ordered_json& result);
 
-nlohmann::ordered_json json_object(const Fields& fields);
+nlohmann::ordered_json json_object(const NamedValues& fields);
 // For commands that can do without the whole JSON library, which is slow to compile.
-std::string json_text(const Fields& fields);
-std::string json_text(const Value& value);
+std::string json_text(const NamedValues& fields);
+std::string json_text(const FlagValue& value);
 
 }  // namespace octavo::cli

@@ -1,21 +1,22 @@
 #include "train/objectives/pairs.h"
 
 #include "cli/commands.h"
-#include "cli/data_flags.h"
-#include "cli/engine_flags.h"
-#include "cli/objective_flags.h"
 #include "cli/output.h"
-#include "cli/shared_flags.h"
 #include "core/log.h"
 #include "data/chat_choice.h"
 #include "io/byte_reader.h"
 #include "io/file.h"
+#include "options/data_flags.h"
+#include "options/engine_flags.h"
+#include "options/objective_flags.h"
+#include "options/shared_flags.h"
 
 namespace octavo::cli {
 
 int pairs_command(Arguments arguments) {
-  Flags flags("pairs", "Make preference pairs: sample a model, and keep each prompt's best and worst answer.",
-              "octavo pairs --model runs/en-de --source train.en --target train.de --reward chrf --out pairs.jsonl");
+  CommandLine flags(
+      "pairs", "Make preference pairs: sample a model, and keep each prompt's best and worst answer.",
+      "octavo pairs --model runs/en-de --source train.en --target train.de --reward chrf --out pairs.jsonl");
   std::filesystem::path out;
   PairSettings settings;
   flags.path("out", out, "A JSON Lines file, for --objective dpo or cpo");

@@ -1,13 +1,13 @@
 #include <nlohmann/json.hpp>
 
-#include "cli/child_command.h"
 #include "cli/commands.h"
 #include "cli/output.h"
-#include "cli/shared_flags.h"
 #include "core/log.h"
 #include "model/arch/presets.h"
+#include "options/shared_flags.h"
 #include "text/characters.h"
 #include "train/plan/forecast.h"
+#include "workflow/child_command.h"
 
 namespace octavo::cli {
 namespace {
@@ -91,8 +91,9 @@ std::string to_text(const Forecast& layout, const std::string& command) {
 
 int plan_command(Arguments arguments) {
   PlanRequest request;
-  Flags flags("plan", "List the layouts that fit a model on a cluster, with their memory, traffic and predicted speed.",
-              "octavo plan --model llama-8b --gpus 8");
+  CommandLine flags("plan",
+                    "List the layouts that fit a model on a cluster, with their memory, traffic and predicted speed.",
+                    "octavo plan --model llama-8b --gpus 8");
   flags.text("model", request.model, "A model or its hub name, a config.json, or a preset: " + preset_names())
       .placeholder = "M";
   add_cluster_flags(flags, request.cluster);

@@ -2,10 +2,10 @@
 
 #include "cli/commands.h"
 #include "cli/output.h"
-#include "cli/shared_flags.h"
 #include "compare/report/page.h"
 #include "io/file.h"
 #include "model/hf/folder_kind.h"
+#include "options/shared_flags.h"
 
 namespace octavo::cli {
 namespace {
@@ -28,8 +28,8 @@ nlohmann::json report_in(const fs::path& folder) {
 }  // namespace
 
 int report_command(Arguments arguments) {
-  Flags flags("report DIR", "Draw one page of a run, finished or not, or draw a comparison's again.",
-              "octavo report runs/books");
+  CommandLine flags("report DIR", "Draw one page of a run, finished or not, or draw a comparison's again.",
+                    "octavo report runs/books");
   fs::path out;
   flags.path("out", out, "The page; by default report.html in that folder");
   UnusedDevice unused(flags);

@@ -1,9 +1,9 @@
 #include "cli/commands.h"
-#include "cli/data_flags.h"
 #include "cli/output.h"
-#include "cli/shared_flags.h"
 #include "cli/translation_flags.h"
 #include "data/scored_files.h"
+#include "options/data_flags.h"
+#include "options/shared_flags.h"
 
 namespace octavo::cli {
 
@@ -11,8 +11,8 @@ int score_command(Arguments arguments) {
   std::filesystem::path hypotheses;
   std::vector<std::filesystem::path> references;
   ScoreOptions options;
-  Flags flags("score", "Measure the BLEU and chrF of translations, as sacreBLEU does.",
-              "octavo score --hyp output.de --ref test.de");
+  CommandLine flags("score", "Measure the BLEU and chrF of translations, as sacreBLEU does.",
+                    "octavo score --hyp output.de --ref test.de");
   flags.path("hyp", hypotheses, "The translations, a line each");
   flags.paths("ref", references, "Their references, line for line; a file for each set");
   std::string encoding;

@@ -4,14 +4,14 @@
 
 #include "cli/api_key.h"
 #include "cli/commands.h"
-#include "cli/engine_flags.h"
 #include "cli/launcher.h"
 #include "cli/output.h"
-#include "cli/shared_flags.h"
 #include "cli/translation_flags.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "infer/replica_pool.h"
+#include "options/engine_flags.h"
+#include "options/shared_flags.h"
 #include "parallel/world.h"
 #include "serve/json_text.h"
 #include "serve/server.h"
@@ -41,7 +41,7 @@ void add_server_flags(Flags& flags, serve::ServerSettings& server, KeyFlags& key
 /// The last part of --model, so that clients learn no path.
 std::string usual_name(const Flags& flags) {
   const auto settings = flags.settings();
-  const auto model = std::ranges::find(settings, "model", &std::pair<std::string, Value>::first);
+  const auto model = std::ranges::find(settings, "model", &std::pair<std::string, FlagValue>::first);
   std::filesystem::path path = std::filesystem::path(std::get<std::string>(model->second)).lexically_normal();
   if (!path.has_filename()) path = path.parent_path();
   if (path.filename() == "model") path = path.parent_path();
@@ -71,8 +71,8 @@ int run(Arguments arguments) {
   serve::ServerSettings server;
   std::string name;
   TranslateOptions search;
-  Flags flags("serve", "Serve a model over HTTP, with OpenAI's and DeepL's protocols and a page to try it.",
-              "octavo serve --model runs/en-de --port 8000");
+  CommandLine flags("serve", "Serve a model over HTTP, with OpenAI's and DeepL's protocols and a page to try it.",
+                    "octavo serve --model runs/en-de --port 8000");
   KeyFlags keys;
   add_server_flags(flags, server, keys);
   flags.text("name", name, "What clients see the model as; by default the last part of --model");

@@ -1,11 +1,11 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
-#include "cli/data_flags.h"
 #include "cli/output.h"
-#include "cli/shared_flags.h"
 #include "data/files/text_decoder.h"
 #include "io/descriptor.h"
+#include "options/data_flags.h"
+#include "options/shared_flags.h"
 
 namespace octavo::cli {
 namespace {
@@ -22,8 +22,8 @@ std::string read_standard_input() {
 
 int tokenize_command(Arguments arguments) {
   std::filesystem::path model;
-  Flags flags("tokenize", "Print the token ids of the text on standard input.",
-              "echo \"It was a dark night\" | octavo tokenize --model runs/books");
+  CommandLine flags("tokenize", "Print the token ids of the text on standard input.",
+                    "echo \"It was a dark night\" | octavo tokenize --model runs/books");
   flags.path("model", model, "A tokenizer.json, a model's folder, a run folder or a checkpoint");
   std::string encoding;
   add_encoding_flag(flags, encoding);

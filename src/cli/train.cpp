@@ -6,8 +6,8 @@
 #include "cli/dry_run.h"
 #include "cli/launcher.h"
 #include "cli/output.h"
-#include "cli/train_flags.h"
 #include "core/log.h"
+#include "options/train_flags.h"
 
 namespace octavo::cli {
 namespace {
@@ -68,8 +68,8 @@ std::string plan_text(TrainSettings& settings, bool as_json) {
 
 ChildResult run_train(Arguments arguments) {
   TrainSettings settings;
-  TrainFlags command(settings);
-  Flags& flags = command.flags();
+  CommandLine flags(train_usage());
+  TrainFlags command(flags, settings);
   if (!flags.parse(arguments)) return {};
   if (const std::optional<int> status = launch_ranks(settings.step.layout, Stopping::gently)) return {*status};
   command.finish();

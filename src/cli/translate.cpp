@@ -1,15 +1,15 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
-#include "cli/data_flags.h"
-#include "cli/engine_flags.h"
 #include "cli/launcher.h"
 #include "cli/output.h"
-#include "cli/shared_flags.h"
 #include "cli/translation_flags.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "infer/replica_pool.h"
+#include "options/data_flags.h"
+#include "options/engine_flags.h"
+#include "options/shared_flags.h"
 #include "translate/engine/translate_lines.h"
 
 namespace octavo::cli {
@@ -38,7 +38,7 @@ class JsonStream {
     print_in_passing(text);
   }
 
-  void close(const Fields& others, bool finished) const {
+  void close(const NamedValues& others, bool finished) const {
     std::string text = fmt::format(
         R"(],"divided_lines":[{}],"unended_lines":[{}],"omitted_lines":[{}],"failed_lines":[{}],"finished":{})",
         divided_, unended_, omitted_, failed_, finished);
@@ -67,7 +67,7 @@ LanguagePair choose_pair(const ModelFolder& folder, const LanguagePair& asked) {
 
 /// `others` are for the JSON. Returns the lines that failed.
 std::vector<int64_t> translate_input(LineStream& input, RequestRunner& engine, const Translator& translator,
-                                     const TranslateOptions& options, bool as_json, const Fields& others) {
+                                     const TranslateOptions& options, bool as_json, const NamedValues& others) {
   TranslationQueue queue(engine, translator);
   const bool is_typed = isatty(STDIN_FILENO) != 0;
   note("Translating from {} to {}.{}", translator.translation().name_of(options.pair.from),
@@ -92,8 +92,8 @@ std::vector<int64_t> translate_input(LineStream& input, RequestRunner& engine, c
 int translate_command(Arguments arguments) {
   TranslateOptions options;
   bool whole_lines = false;
-  Flags flags("translate", "Translate each line of standard input.",
-              "octavo translate --model runs/translator --from en --to de < news.en > news.de");
+  CommandLine flags("translate", "Translate each line of standard input.",
+                    "octavo translate --model runs/translator --from en --to de < news.en > news.de");
   flags.text("from", options.pair.from, "The source language, unless only one fits").placeholder = "L";
   flags.text("to", options.pair.to, "The target language, unless only one fits").placeholder = "L";
   flags.toggle("no-split", whole_lines, "Translate each line whole, and not a sentence at a time");
@@ -116,10 +116,10 @@ int translate_command(Arguments arguments) {
   const Mesh mesh = mesh_for(folder.config(), layout, *backend);
   Engine engine(*backend, folder, model.precision().numerics(), settings, mesh);
   const Translator translator(folder, engine.limits());
-  const Fields others{{"from", options.pair.from},
-                      {"to", options.pair.to},
-                      {"device", backend->info().name},
-                      {"precision", std::string(name_of(model.precision().compute))}};
+  const NamedValues others{{"from", options.pair.from},
+                           {"to", options.pair.to},
+                           {"device", backend->info().name},
+                           {"precision", std::string(name_of(model.precision().compute))}};
   std::vector<int64_t> failed;
   pool_engines(engine, mesh, [&](RequestRunner& all) {
     LineStream input(STDIN_FILENO, "standard input", encoding);

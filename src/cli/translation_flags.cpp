@@ -1,7 +1,7 @@
 #include "cli/translation_flags.h"
 
-#include "cli/shared_flags.h"
 #include "core/error.h"
+#include "options/shared_flags.h"
 
 namespace octavo::cli {
 
@@ -20,8 +20,8 @@ void add_bootstrap_flags(Flags& flags, ScoreOptions& options) {
   flags.integer("seed", options.seed, kSeeds, "Of the resampling");
 }
 
-Fields fields_of(const Scores& scores) {
-  Fields fields;
+NamedValues fields_of(const Scores& scores) {
+  NamedValues fields;
   for (const auto& [name, score] : {std::pair<std::string, Score>{"bleu", scores.bleu}, {"chrf", scores.chrf}}) {
     fields.emplace_back(name, score.value);
     if (score.interval) fields.emplace_back(name + "_interval", std::vector{score.interval->low, score.interval->high});

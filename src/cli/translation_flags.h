@@ -2,8 +2,8 @@
 
 // What the commands that translate and score have in common.
 
-#include "cli/flags.h"
 #include "infer/engine.h"
+#include "options/flags.h"
 #include "translate/engine/translator.h"
 #include "translate/scores.h"
 
@@ -15,7 +15,7 @@ void check_beams(const TranslateOptions& options, const EngineSettings& settings
 
 void add_bootstrap_flags(Flags& flags, ScoreOptions& options);
 
-Fields fields_of(const Scores& scores);
+NamedValues fields_of(const Scores& scores);
 /// A line for each score, which starts with `label`.
 std::string to_text(const Scores& scores, std::string_view label);
 

@@ -59,7 +59,7 @@ struct Packed {
   }
 };
 
-Measured measure_loss(const Examinee& model, const EvaluationJob& job) {
+Measured measure_loss(const EvaluatedModel& model, const EvaluationJob& job) {
   const LoadedPass loaded = model.load(job.shape);
   std::vector<double> losses;
   for (int64_t row = 0; row < job.data.loader.sizes().rows; row += job.rows) {
@@ -69,7 +69,7 @@ Measured measure_loss(const Examinee& model, const EvaluationJob& job) {
   return mean_in_parts(losses);
 }
 
-Measured measure_choices(const Examinee& model, const EvalSuite& suite) {
+Measured measure_choices(const EvaluatedModel& model, const EvalSuite& suite) {
   std::vector<Question> endings;
   for (const ScoredChoices& question : suite.choices)
     endings.insert(endings.end(), question.endings.begin(), question.endings.end());
@@ -98,7 +98,7 @@ void to_log_probabilities(std::span<float> logits) {
   for (float& logit : logits) logit -= highest + static_cast<float>(std::log(total));
 }
 
-Distributions distributions_of(const Examinee& model, const EvalSuite& suite) {
+Distributions distributions_of(const EvaluatedModel& model, const EvalSuite& suite) {
   const int64_t vocabulary = model.folder.config().vocabulary;
   const int64_t most = std::min(kMostPlaces, kMostLogProbabilities / vocabulary);
   std::vector<Question> questions;
@@ -129,7 +129,7 @@ std::vector<size_t> places_to_show(size_t count) {
   return places;
 }
 
-void translate(const Examinee& model, const EvalSuite& suite, Answers& answers) {
+void translate(const EvaluatedModel& model, const EvalSuite& suite, Answers& answers) {
   const std::span rows(suite.translations);
   const QualityOptions options{.scoring = {.resamples = 0}, .timed = true};
   const TranslationQuality quality =
@@ -147,7 +147,7 @@ void translate(const Examinee& model, const EvalSuite& suite, Answers& answers) 
   answers.tokens_per_second = quality.tokens_per_second;
 }
 
-void generate(const Examinee& model, const EvalSuite& suite, Answers& answers) {
+void generate(const EvaluatedModel& model, const EvalSuite& suite, Answers& answers) {
   std::vector<const Question*> asked;
   std::vector<Request> requests;
   int64_t context = 2;
@@ -209,7 +209,7 @@ Agreement agreement_of(const Distributions& first, const Distributions& second) 
   return {sum.same_choice / places, sum.divergence / places};
 }
 
-Answers take_exam(const Examinee& model, const EvalSuite& suite, bool with_loss) {
+Answers run_suite(const EvaluatedModel& model, const EvalSuite& suite, bool with_loss) {
   Answers answers;
   if (with_loss && suite.job) answers.scores["loss"] = measure_loss(model, *suite.job);
   if (!suite.choices.empty()) answers.scores["choice_accuracy"] = measure_choices(model, suite);

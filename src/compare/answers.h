@@ -14,7 +14,7 @@ struct Measured {
   std::vector<double> parts;
 };
 
-/// Log-probabilities of every id, at some places of the exam.
+/// Log-probabilities of every id, at some positions of the suite.
 struct Distributions {
   int64_t vocabulary = 0;
   std::vector<float> values;
@@ -33,17 +33,17 @@ struct Shown {
   std::string answer;
 };
 
-/// What one model made of an exam.
+/// What one model made of a suite.
 struct Answers {
-  /// loss, bleu, chrf, exact_match and choice_accuracy, as the exam allows. All but the first run to 100.
+  /// loss, bleu, chrf, exact_match and choice_accuracy, as the suite allows. All but the first run to 100.
   std::map<std::string, Measured> scores;
   std::vector<Shown> outputs;  ///< a few
   Distributions distributions;
   double tokens_per_second = NAN;  ///< that it generated
 };
 
-/// All the ranks of its mesh take an exam together, and the leader has the answers.
-struct Examinee {
+/// All the ranks of its mesh run a suite together, and the leader has the answers.
+struct EvaluatedModel {
   Backend& backend;
   const ModelFolder& folder;
   Numerics numerics;
@@ -53,6 +53,6 @@ struct Examinee {
 };
 
 /// Loads the model, twice or more.
-Answers take_exam(const Examinee& model, const EvalSuite& suite, bool with_loss);
+Answers run_suite(const EvaluatedModel& model, const EvalSuite& suite, bool with_loss);
 
 }  // namespace octavo

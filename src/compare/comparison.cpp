@@ -26,7 +26,7 @@ void add_logged_score(const RunRecord& run, Answers& answers) {
 
 }  // namespace
 
-void Comparison::measure(Backend& backend, const ExamSettings& settings, const Mesh& mesh) {
+void Comparison::measure(Backend& backend, const EvalSuiteSettings& settings, const Mesh& mesh) {
   device = backend.info();
   const ModelFolder first = open_model(baseline.entries.front().model);
   blocks = std::ssize(first.config().layers);
@@ -49,7 +49,7 @@ void Comparison::measure(Backend& backend, const ExamSettings& settings, const M
           first.path().string(), folder.path().string());
     }
     entry.answers =
-        take_exam({backend, folder, serving_numerics(entry.precision, device), mesh}, suite, !loss_is_logged);
+        run_suite({backend, folder, serving_numerics(entry.precision, device), mesh}, suite, !loss_is_logged);
     if (loss_is_logged && entry.run) add_logged_score(*entry.run, entry.answers);
   };
   Distributions earlier;

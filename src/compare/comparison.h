@@ -43,15 +43,15 @@ struct Comparison {
   std::vector<Side> candidates;  ///< each with as many entries
   Limits limits;
   bool repeats_exactly = false;  ///< on the CPU, or under --deterministic
-  bool loss_is_logged = true;    ///< the runs' own counts, and not that on the exam
+  bool loss_is_logged = true;    ///< the runs' own counts, and not that on the suite
   std::vector<std::string> notes;
   DeviceInfo device;   ///< that measured the models
   int64_t blocks = 0;  ///< in the model
 
   bool has_runs() const { return baseline.entries.front().run.has_value(); }
 
-  /// Has every model take the exam, and fills in what follows from that.
-  void measure(Backend& backend, const ExamSettings& settings, const Mesh& mesh);
+  /// Runs the suite on every model, and fills in what follows from that.
+  void measure(Backend& backend, const EvalSuiteSettings& settings, const Mesh& mesh);
 };
 
 }  // namespace octavo

@@ -45,7 +45,8 @@ void take_examples(EvalSuite& suite, const EvaluationJob& job, int64_t most) {
 }
 
 /// Returns false for translations, which are better asked as examples.
-bool take_items(EvalSuite& suite, const ModelFolder& folder, std::vector<Input> inputs, const ExamSettings& settings) {
+bool take_items(EvalSuite& suite, const ModelFolder& folder, std::vector<Input> inputs,
+                const EvalSuiteSettings& settings) {
   const Translation translation =
       choose_translation(settings.data, folder.config().translation, has_own_chat_template(suite.tokenizer));
   for (Input& input : inputs) assume_trained_languages(input, translation);
@@ -92,7 +93,7 @@ ScoredChoices encode(const ChoiceQuestion& question, const Tokenizer& tokenizer,
 
 }  // namespace
 
-EvalSuite::EvalSuite(const ModelFolder& folder, const ExamSettings& settings)
+EvalSuite::EvalSuite(const ModelFolder& folder, const EvalSuiteSettings& settings)
     : tokenizer(with_chat_template(folder.tokenizer(), settings.data.chat_template).with_chat_day(today())),
       end_tokens(folder.config().end_tokens),
       is_held_out(!settings.data.valid.empty() || settings.data.valid_split) {

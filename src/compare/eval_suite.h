@@ -7,7 +7,7 @@
 
 namespace octavo {
 
-struct ExamSettings {
+struct EvalSuiteSettings {
   DataSettings data;  ///< its validation data, or else its training data, which is not scored
   std::vector<ChoiceQuestion> choices;
   int64_t most_examples = 2000;
@@ -26,7 +26,7 @@ struct ScoredChoices {
 };
 
 struct EvalSuite {
-  EvalSuite(const ModelFolder& folder, const ExamSettings& settings);
+  EvalSuite(const ModelFolder& folder, const EvalSuiteSettings& settings);
 
   Tokenizer tokenizer;
   std::vector<int32_t> end_tokens;

@@ -23,7 +23,7 @@ OCTAVO_PORTABLE constexpr uint64_t random_bits(uint64_t key, uint64_t counter) {
 /// The key whose outputs are those of `key` from the `count`th on.
 constexpr uint64_t key_after(uint64_t key, uint64_t count) { return key + count * kRandomStride; }
 
-/// What a run draws random numbers for. The values are part of what makes a seed repeat its run.
+/// What a run uses random numbers for. The values are part of what makes a seed repeat its run.
 enum class RandomUse : uint8_t {
   weights = 0,
   data_order = 1,

@@ -6,7 +6,6 @@
 #include "core/log.h"
 #include "data/files/file_search.h"
 #include "data/formats/language_codes.h"
-#include "data/formats/language_names.h"
 #include "data/splits.h"
 #include "translate/languages.h"
 

@@ -6,8 +6,8 @@
 
 namespace octavo {
 
-/// An even sample of a stream of texts whose length is not known. Each draws a lot, and those below a bar are kept.
-/// The bar sinks whenever they are too many. The same stream always gives the same sample.
+/// An even sample of a stream of texts whose length is not known. Each gets a random key, and those below a threshold
+/// are kept. The bar sinks whenever they are too many. The same stream always gives the same sample.
 class ReservoirSampler {
  public:
   explicit ReservoirSampler(int64_t max_bytes) : max_bytes_(max_bytes) {}

@@ -99,7 +99,7 @@ class Clients {
     const uint64_t key = random_bits(random_key(first_key_, RandomUse::benchmark), sent_++);
     Request request{.prompt = std::vector<int32_t>(workload_.input + progress),
                     .max_tokens = workload_.output - progress,
-                    .sampling = {.temperature = workload_.temperature, .seed = key},
+                    .sampling = {.temperature = static_cast<float>(workload_.temperature), .seed = key},
                     .beams = workload_.beams};
     uint64_t counter = 0;
     for (int32_t& id : request.prompt)

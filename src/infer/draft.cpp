@@ -5,7 +5,7 @@ namespace {
 
 int32_t within(int32_t id, int64_t vocabulary) { return id < vocabulary ? id : 0; }
 
-/// Makes the pass choose a span's next proposal after its own last token.
+/// Makes the pass choose a span's next draft token after its own last token.
 void add_sample(StepPlan& pass, const StepPlan& plan, const Span& span, int32_t index) {
   SampleParams& sample = pass.samples.emplace_back(plan.samples[span.first_sample + index]);
   sample.alternatives = 0;
@@ -17,12 +17,12 @@ StepPlan first_pass(const StepPlan& plan, int64_t vocabulary) {
   StepPlan pass{.copies = plan.copies, .page_lists = plan.page_lists};
   for (const Span& span : plan.spans) {
     const int32_t behind = span.unread >= 0 ? 1 : 0;
-    const int32_t known = span.count - span.proposals;
+    const int32_t known = span.count - span.draft_tokens;
     pass.spans.push_back(
         {static_cast<int32_t>(pass.tokens.size()), behind + known, span.position - behind, span.table});
     if (behind > 0) pass.tokens.push_back(within(span.unread, vocabulary));
     for (int32_t i = 0; i < known; ++i) pass.tokens.push_back(within(plan.tokens[span.first + i], vocabulary));
-    if (span.proposals > 0) add_sample(pass, plan, span, 0);
+    if (span.draft_tokens > 0) add_sample(pass, plan, span, 0);
   }
   return pass;
 }
@@ -32,12 +32,12 @@ StepPlan later_pass(const StepPlan& plan, int32_t index) {
   StepPlan pass;
   int32_t earlier_samples = 0;
   for (const Span& span : plan.spans) {
-    if (span.proposals > index) {
+    if (span.draft_tokens > index) {
       pass.spans.push_back({static_cast<int32_t>(pass.tokens.size()), 1, span.position + index, span.table});
       pass.tokens.push_back(~earlier_samples);
       add_sample(pass, plan, span, index);
     }
-    if (span.proposals >= index) ++earlier_samples;
+    if (span.draft_tokens >= index) ++earlier_samples;
   }
   if (!pass.empty()) pass.page_lists = plan.page_lists;
   return pass;
@@ -51,7 +51,7 @@ void propose(Runner& draft, int64_t vocabulary, StepPlan& plan) {
     if (const StepPlan next = later_pass(plan, index + 1); !next.empty()) draft.launch(next);
     auto chosen = draft.collect().chosen.begin();
     for (const Span& span : plan.spans) {
-      if (span.proposals > index) plan.tokens[span.first + 1 + index] = within(chosen++->id, vocabulary);
+      if (span.draft_tokens > index) plan.tokens[span.first + 1 + index] = within(chosen++->id, vocabulary);
     }
   }
 }

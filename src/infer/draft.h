@@ -11,7 +11,7 @@
 namespace octavo {
 
 /// Brings the draft's cache, whose pages are numbered like the model's, up to date with the plan, and fills in the
-/// plan's proposals. The two may pad one vocabulary to different sizes.
+/// plan's draft tokens. The two may pad one vocabulary to different sizes.
 void propose(Runner& draft, int64_t vocabulary, StepPlan& plan);
 
 }  // namespace octavo

@@ -12,8 +12,8 @@ namespace {
 std::optional<ModelSource> open_draft(const ModelSource& model, Numerics numerics, const EngineSettings& settings,
                                       const DeviceInfo& device, const Ranks& all) {
   if (settings.draft.empty()) return {};
-  if (settings.draft_tokens < 1 || settings.draft_tokens > kMostProposals) {
-    reject("a draft model proposes from 1 to {} tokens at once, not {}", kMostProposals, settings.draft_tokens);
+  if (settings.draft_tokens < 1 || settings.draft_tokens > kMostDraftTokens) {
+    reject("a draft model proposes from 1 to {} tokens at once, not {}", kMostDraftTokens, settings.draft_tokens);
   }
   numerics.in_bf16 = {};
   ModelSource draft(all.made_by_leader_first([&] { return ModelFolder(settings.draft); }), numerics, device,
@@ -83,7 +83,7 @@ struct Engine::State {
     model.load(sources.model);
   }
 
-  /// A CPU would gain nothing from a step that may prove needless, and what follows proposals depends on their fate.
+  /// A CPU would gain nothing from a step that may prove needless, and what follows draft tokens depends on their fate.
   bool overlaps_steps;
   EngineShape shape;
   Memory memory;
@@ -124,7 +124,7 @@ void Engine::refresh() {
 
 const RequestLimits& Engine::limits() const { return state_->shape.requests; }
 std::string Engine::describe() const { return state_->shape.describe(); }
-RequestId Engine::add(Request request) { return state_->scheduler->add(std::move(request)); }
+void Engine::add_as(RequestId id, Request request) { state_->scheduler->add(id, std::move(request)); }
 void Engine::cancel(RequestId id) { state_->scheduler->cancel(id); }
 bool Engine::idle() const { return !state_->scheduler->has_jobs() && state_->model.runner().under_way() == 0; }
 EngineLoad Engine::load() const { return state_->scheduler->load(); }
@@ -147,10 +147,10 @@ std::vector<Update> Engine::step() {
 std::vector<Update> Engine::run(std::vector<Request> requests) {
   for (const Request& request : requests) limits().check(request);
   std::vector<Update> outputs(requests.size());
-  RequestId last = 0;
-  for (Request& request : requests) last = add(std::move(request));
+  std::unordered_map<RequestId, size_t> places;
+  for (size_t place = 0; place < requests.size(); ++place) places.emplace(add(std::move(requests[place])), place);
   while (!idle()) {
-    for (Update& update : step()) outputs.at(outputs.size() - 1 - (last - update.id)).append(std::move(update));
+    for (Update& update : step()) outputs[places.at(update.id)].append(std::move(update));
   }
   return outputs;
 }

@@ -52,7 +52,7 @@ class Engine final : public RequestRunner {
 
   const RequestLimits& limits() const override;
   std::string describe() const override;
-  RequestId add(Request request) override;
+  void add_as(RequestId id, Request request) override;
   void cancel(RequestId id) override;
   std::vector<Update> step() override;
   bool idle() const override;

@@ -40,7 +40,7 @@ EngineShape EngineShape::choose(const ModelConfig& config, const Numerics& numer
                     {.vocabulary = config.vocabulary, .context = context, .sequences = sequences},
                     {.tokens = std::min(tokens, sequences * context),
                      .sequences = sequences,
-                     .proposals = settings.draft.empty() ? 0 : settings.draft_tokens}};
+                     .draft_tokens = settings.draft.empty() ? 0 : settings.draft_tokens}};
   shape.suppressed = settings.suppressed.ids;
   shape.requests.suppressed = settings.suppressed.counts();
   set_pages(shape, settings.cache_tokens ? pages_for(*settings.cache_tokens) : sequences * pages_for(context));

@@ -25,20 +25,17 @@ std::optional<double> setting_within(const ConfigFields& fields, const std::stri
 }
 
 DecodingOptions read_decoding(const ConfigFields& fields) {
-  DecodingOptions options{
-      .temperature = setting_within(fields, "temperature", 0, kHighestTemperature),
-      .top_p = setting_within(fields, "top_p", 0, 1),
-      .min_p = setting_within(fields, "min_p", 0, 1),
-      .repetition_penalty = setting_within(fields, "repetition_penalty", 1 / kMostPenalty, kMostPenalty),
-      .presence_penalty = setting_within(fields, "presence_penalty", -kMostPenalty, kMostPenalty),
-      .frequency_penalty = setting_within(fields, "frequency_penalty", -kMostPenalty, kMostPenalty),
-      .length_penalty = setting_within(fields, "length_penalty", -kMostLengthPenalty, kMostLengthPenalty)};
-  if (const std::optional<double> top_k = setting_within(fields, "top_k", -1, INT32_MAX)) {
-    if (*top_k != std::floor(*top_k)) fields.refuse("top_k", "must be a whole number");
-    options.top_k = std::max<int64_t>(0, std::llround(*top_k));  // vLLM writes −1 for no limit
+  DecodingOptions options{.length_penalty =
+                              setting_within(fields, "length_penalty", -kMostLengthPenalty, kMostLengthPenalty)};
+  for (const SamplingOption& option : kSamplingOptions) {
+    // vLLM writes −1 for no limit.
+    const auto value = setting_within(fields, option.name, option.is_count() ? -1 : option.lowest, option.highest);
+    if (!value) continue;
+    if (option.is_count() && *value != std::floor(*value)) fields.refuse(option.name, "must be a whole number");
+    options[option.name] = std::max(*value, option.lowest);
   }
   if (fields.has("do_sample"))
-    options.temperature = fields.flag("do_sample", true) ? options.temperature.value_or(1) : 0;
+    options["temperature"] = fields.flag("do_sample", true) ? options["temperature"].value_or(1) : 0;
   return options;
 }
 
@@ -93,6 +90,10 @@ std::string unimplemented_keys(const nlohmann::json& settings, const nlohmann::j
 
 }  // namespace
 
+size_t DecodingOptions::index_of(std::string_view name) {
+  return std::ranges::find(kSamplingOptions, name, &SamplingOption::name) - kSamplingOptions.begin();
+}
+
 GenerationConfig::GenerationConfig(const ModelFolder& folder) {
   const std::string source = fmt::format("the generation_config.json of {}", folder.path().string());
   const nlohmann::json settings = parse_json(folder.generation_settings(), source);
@@ -110,19 +111,17 @@ GenerationConfig::GenerationConfig(const ModelFolder& folder) {
 
 void GenerationConfig::apply(const DecodingOptions& asked, double usual_temperature, Request& request) const {
   // A search samples nothing and takes no penalties, so a model's settings for those must not get it refused.
-  const DecodingOptions model =
-      request.beams > 1 ? DecodingOptions{.temperature = 0, .length_penalty = own_.length_penalty} : own_;
-  const auto choose = [&](auto field, auto usual) { return (asked.*field).value_or((model.*field).value_or(usual)); };
-  using Options = DecodingOptions;
-  request.sampling = {.temperature = choose(&Options::temperature, usual_temperature),
-                      .top_k = choose(&Options::top_k, 0),
-                      .top_p = choose(&Options::top_p, 1),
-                      .min_p = choose(&Options::min_p, 0),
-                      .repetition_penalty = choose(&Options::repetition_penalty, 1),
-                      .presence_penalty = choose(&Options::presence_penalty, 0),
-                      .frequency_penalty = choose(&Options::frequency_penalty, 0),
+  const bool searches = request.beams > 1;
+  request.sampling = {.temperature = searches ? 0 : static_cast<float>(usual_temperature),
                       .seed = request.sampling.seed};
-  request.length_penalty = choose(&Options::length_penalty, 1);
+  for (const SamplingOption& option : kSamplingOptions) {
+    const std::optional<double> value = asked[option.name] || searches ? asked[option.name] : own_[option.name];
+    if (!value) continue;
+    require_within(option.name, *value, option.lowest, option.highest);
+    std::visit([&]<class Number>(Number Sampling::*field) { request.sampling.*field = static_cast<Number>(*value); },
+               option.field);
+  }
+  request.length_penalty = asked.length_penalty.value_or(own_.length_penalty.value_or(1));
   request.suppresses = true;
 }
 
@@ -131,20 +130,17 @@ void GenerationConfig::announce(const Request& request) const {
   if (!asks_anything_) return;
   const Sampling& sampling = request.sampling;
   std::string text = sampling.temperature > 0 ? fmt::format("temperature {}", sampling.temperature) : "greedy";
-  const auto add = [&](std::string_view name, double value, double neutral) {
-    if (value != neutral) text += fmt::format(", {} {}", name, value);
-  };
   if (request.beams > 1) {
     text = format_count(request.beams, "beam");
-    add("length penalty", request.length_penalty, 1);
-  } else if (sampling.temperature > 0) {
-    add("top-k", static_cast<double>(sampling.top_k), 0);
-    add("top-p", sampling.top_p, 1);
-    add("min-p", sampling.min_p, 0);
+    if (request.length_penalty != 1) text += fmt::format(", length penalty {}", request.length_penalty);
   }
-  add("repetition penalty", sampling.repetition_penalty, 1);
-  add("presence penalty", sampling.presence_penalty, 0);
-  add("frequency penalty", sampling.frequency_penalty, 0);
+  for (const SamplingOption& option : kSamplingOptions) {
+    const bool filters = option.kind == SamplingOption::Kind::filter && sampling.temperature > 0;
+    if ((!filters && option.kind != SamplingOption::Kind::penalty) || option.in(sampling) == option.in({})) continue;
+    std::string label = option.name;
+    std::ranges::replace(label, '_', filters ? '-' : ' ');
+    std::visit([&](auto field) { text += fmt::format(", {} {}", label, sampling.*field); }, option.field);
+  }
   if (!suppressed_.ids.empty()) text += ", " + format_count(std::ssize(suppressed_.ids), "suppressed token");
   note("Decoding: {}. The defaults are from generation_config.json.", text);
 }

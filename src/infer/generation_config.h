@@ -11,16 +11,15 @@ class ModelFolder;
 
 /// How to decode, as far as a caller or a model says.
 struct DecodingOptions {
-  std::optional<double> temperature;
-  std::optional<int64_t> top_k;
-  std::optional<double> top_p;
-  std::optional<double> min_p;
-  std::optional<double> repetition_penalty;
-  std::optional<double> presence_penalty;
-  std::optional<double> frequency_penalty;
+  std::array<std::optional<double>, kSamplingOptions.size()> sampling;  ///< in that table's order
   std::optional<double> length_penalty;
 
+  std::optional<double>& operator[](std::string_view name) { return sampling.at(index_of(name)); }
+  std::optional<double> operator[](std::string_view name) const { return sampling.at(index_of(name)); }
   bool operator==(const DecodingOptions&) const = default;
+
+ private:
+  static size_t index_of(std::string_view name);
 };
 
 /// What a model's generation_config.json asks of the requests that do not say otherwise.
@@ -33,7 +32,7 @@ class GenerationConfig {
 
   /// For the engine that will run the requests.
   const SuppressedTokens& suppressed() const { return suppressed_; }
-  std::optional<double> temperature() const { return own_.temperature; }
+  std::optional<double> temperature() const { return own_["temperature"]; }
 
   /// Sets all of a request's decoding but its seed and its beams, which must be set already. `usual_temperature` is for
   /// when neither the caller nor the model gives one.

@@ -20,7 +20,7 @@ auto members(Update& update) {
 }
 
 auto members(Token& token) { return std::tie(static_cast<Choice&>(token), token.alternatives); }
-auto members(std::pair<Ticket, Request>& added) { return std::tie(added.first, added.second); }
+auto members(std::pair<RequestId, Request>& added) { return std::tie(added.first, added.second); }
 auto members(Orders& orders) { return std::tie(orders.added, orders.cancelled, orders.stop); }
 
 auto members(ReplicaReport& report) {

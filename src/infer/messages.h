@@ -2,7 +2,7 @@
 
 // What the ranks of one job tell each other about requests. They all run the same program, so it has no version.
 
-#include "infer/ticket_desk.h"
+#include "infer/request_runner.h"
 
 namespace octavo {
 

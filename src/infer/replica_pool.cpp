@@ -13,9 +13,9 @@ constexpr std::chrono::microseconds kNap(200);
 /// The ranks that split one copy of the model. They get the same logits, and so their schedulers decide alike.
 class Replica {
  public:
-  Replica(Engine& engine, const Ranks& ranks) : desk_(engine), ranks_(ranks) {}
+  Replica(Engine& engine, const Ranks& ranks) : engine_(engine), ranks_(ranks) {}
 
-  bool idle() const { return desk_.idle(); }
+  bool idle() const { return engine_.idle(); }
 
   /// Only the first rank's orders count. Gives nothing if they are to stop.
   std::optional<StepReport> turn(Orders orders) {
@@ -26,11 +26,11 @@ class Replica {
       if (!ranks_.leads()) patience.emplace();
       orders = read_orders(ranks_.text_from(0, to_message(orders)));
     }
-    return orders.stop ? std::nullopt : std::optional(desk_.turn(std::move(orders)));
+    return orders.stop ? std::nullopt : std::optional(engine_.serve(std::move(orders)));
   }
 
  private:
-  TicketDesk desk_;
+  Engine& engine_;
   const Ranks& ranks_;
 };
 
@@ -65,13 +65,12 @@ class ReplicaPool final : public RequestRunner {
     return engine_.describe() + (engines() > 1 ? fmt::format("; in each of {} replicas", engines()) : "");
   }
 
-  RequestId add(Request request) override {
+  void add_as(RequestId id, Request request) override {
     limits().check(request);
     Account& account = *std::ranges::min_element(accounts_, {}, &Account::requests);
-    account.pending.added.emplace_back(next_, std::move(request));
+    account.pending.added.emplace_back(id, std::move(request));
     ++account.requests;
-    owners_.emplace(next_, &account);
-    return next_++;
+    owners_.emplace(id, &account);
   }
 
   void cancel(RequestId id) override {
@@ -159,7 +158,6 @@ class ReplicaPool final : public RequestRunner {
   const Ranks& mail_;
   std::vector<Account> accounts_;
   std::unordered_map<RequestId, Account*> owners_;
-  RequestId next_ = 0;
   std::optional<Watchdog::Patience> patience_{std::in_place};  ///< while it waits for its user or for other replicas
 };
 
@@ -171,9 +169,9 @@ void pool_engines(Engine& engine, const Mesh& mesh, const std::function<void(Req
   const Ranks mail = mesh.all.ranks().split(0);
   Replica replica(engine, mesh.tensor.ranks());
   if (mail.leads()) {
-    ReplicaPool fleet(engine, replica, mesh.shape, mail);
-    use(fleet);
-    fleet.dismiss();
+    ReplicaPool pool(engine, replica, mesh.shape, mail);
+    use(pool);
+    pool.dismiss();
   } else if (mesh.tensor.ranks().leads()) {
     work_for_leader(replica, mesh.data.rank(), mail);
   } else {

@@ -7,6 +7,20 @@
 
 namespace octavo {
 
+/// What another thread or rank wants of an engine.
+struct Orders {
+  std::vector<std::pair<RequestId, Request>> added;
+  std::vector<RequestId> cancelled;
+  bool stop = false;
+
+  bool empty() const { return added.empty() && cancelled.empty() && !stop; }
+};
+
+struct StepReport {
+  std::vector<Update> updates;
+  EngineLoad load;
+};
+
 /// An engine, or several behind one queue. Any thread may drive it, but only one at a time.
 class RequestRunner {
  public:
@@ -18,8 +32,13 @@ class RequestRunner {
   /// "1,024 tokens in FP8; ...": the cache and the limits.
   virtual std::string describe() const = 0;
 
-  /// Checks the request and queues it. Those of one sender start in the order in which they come.
-  virtual RequestId add(Request request) = 0;
+  /// Checks the request and queues it. Those of one sender start in the order of their ids.
+  virtual void add_as(RequestId id, Request request) = 0;
+  RequestId add(Request request) {
+    const RequestId id = new_request_id();
+    add_as(id, std::move(request));
+    return id;
+  }
   /// Frees its pages, and it has no more updates. Does nothing to one that has finished.
   virtual void cancel(RequestId id) = 0;
 
@@ -29,6 +48,13 @@ class RequestRunner {
   virtual bool idle() const = 0;
 
   virtual EngineLoad load() const = 0;
+
+  /// Carries out the orders, and runs a step if there is work.
+  StepReport serve(Orders orders) {
+    for (auto& [id, request] : orders.added) add_as(id, std::move(request));
+    for (const RequestId id : orders.cancelled) cancel(id);
+    return {idle() ? std::vector<Update>() : step(), load()};
+  }
 };
 
 }  // namespace octavo

@@ -8,7 +8,7 @@ namespace {
 /// A tile of so few rows would leave most of a multiprocessor idle for the whole length of the sequence.
 constexpr int64_t kMostSinglesInSpan = 4;
 
-bool is_tiled(const Span& span) { return span.count > kMostSinglesInSpan && span.proposals == 0; }
+bool is_tiled(const Span& span) { return span.count > kMostSinglesInSpan && span.draft_tokens == 0; }
 
 int64_t power_of_two(int64_t count) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(count)); }
 

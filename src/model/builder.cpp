@@ -242,8 +242,9 @@ class Model::Builder {
     mlp.fused = !is_training() && !up.lora;
     if (!is_training() || !up.fp8() || !mlp.down.fp8() || mlp.activation != ActivationKind::swiglu) return {mlp};
     mlp.fused = !uses_blocks() && !up.lora && !mlp.down.lora;
-    const std::string wide = prefix + "up.output";
-    if (numerics_.fp8_swiglu_inputs) mlp.wide_quantizer = labelled(model_.scales_.add(wide, DType::e4m3), wide);
+    const std::string preactivation = prefix + "up.output";
+    if (numerics_.fp8_swiglu_inputs)
+      mlp.preactivation_quantizer = labelled(model_.scales_.add(preactivation, DType::e4m3), preactivation);
     return {mlp};
   }
 

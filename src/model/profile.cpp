@@ -26,7 +26,7 @@ Op ideal_op(Backend& backend, Limit limit, Arena& arena) {
     if (limit != Limit::fp8_products) return ScaledTensor{values};
     auto* scale = static_cast<Scale*>(arena.bytes(sizeof(Scale)));
     if (!arena.dry()) backend.upload<Scale>(std::vector<Scale>{{.inverse = 1 / 64.0F, .multiplier = 64}}, scale);
-    const Layouts cast = Quantizer{.scale = scale}.place(arena, size, size, {.straight = true});
+    const Layouts cast = Quantizer{.scale = scale}.place(arena, size, size, {.rowwise = true});
     backend.run(Cast{values, cast}, arena);
     return cast.scaled();
   };

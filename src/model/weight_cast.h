@@ -15,7 +15,7 @@ struct WeightCast {
     bool by_rows = false;
     std::span<const StoredWeight> parts;
     bool for_backward = false;
-    bool one_layout = false;  ///< where that is exact, backward is to transpose the straight one
+    bool one_layout = false;  ///< where that is exact, backward is to transpose the rowwise one
   };
 
   /// Places the FP8 layouts.

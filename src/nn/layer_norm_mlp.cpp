@@ -7,10 +7,13 @@ void activate(const Context& context, const LayerNormMLP& mlp, const LayerNormML
   const Arena::Scope scope(context.scratch);
   const int64_t rows = context.all_rows(saved.up.norm.x.rows);
   const Linear& up = mlp.up.linear;
-  Activation op{.kind = mlp.activation, .x = saved.wide.plain, .out = out, .cast_x = saved.wide.without_plain()};
+  Activation op{.kind = mlp.activation,
+                .x = saved.preactivation.plain,
+                .out = out,
+                .cast_x = saved.preactivation.without_plain()};
   if (mlp.fused) {
-    const Tensor wide = op.x ? op.x : context.passing(rows, up.outputs);
-    return context.produce(up.product(mlp.up.normalize(context, saved.up), wide), op);
+    const Tensor preactivation = op.x ? op.x : context.passing(rows, up.outputs);
+    return context.produce(up.product(mlp.up.normalize(context, saved.up), preactivation), op);
   }
   if (!op.x) op.x = context.temporary(rows, up.outputs);
   mlp.up.forward(context, saved.up, op.x);
@@ -22,8 +25,8 @@ void activate(const Context& context, const LayerNormMLP& mlp, const LayerNormML
 LayerNormMLP::Saved LayerNormMLP::plan(const Room& room, const Tensor& x) const {
   Saved saved{.up = up.plan(room, x), .activated = down.keep_input(room)};
   if (!room.for_backward) return saved;
-  saved.wide = wide_quantizer.place(room.arena, room.rows, up.linear.outputs, {.straight = true});
-  if (!wide_quantizer) saved.wide.plain = room.matrix(up.linear.outputs);
+  saved.preactivation = preactivation_quantizer.place(room.arena, room.rows, up.linear.outputs, {.rowwise = true});
+  if (!preactivation_quantizer) saved.preactivation.plain = room.matrix(up.linear.outputs);
   return saved;
 }
 
@@ -37,10 +40,16 @@ void LayerNormMLP::forward(const Context& context, const Saved& saved, const Ten
 void LayerNormMLP::backward(const Context& context, const Saved& saved, const Layouts& y_grad,
                             const InputGrad& x_grad) const {
   const Arena::Scope scope(context.scratch);
-  const Layouts& wide = saved.wide;
-  const Layouts wide_grad = up.linear.output_grad(context, context.all_rows(saved.up.norm.x.rows));
+  const Layouts& preactivation = saved.preactivation;
+  const Layouts preactivation_grad = up.linear.output_grad(context, context.all_rows(saved.up.norm.x.rows));
   const auto op = [&](const Tensor& grad, const Layouts& activated) {
-    return ActivationBackward{activation, wide.fp8 ? wide.fp8 : wide.plain, grad, wide_grad, activated, {}, wide.scale};
+    return ActivationBackward{activation,
+                              preactivation.fp8 ? preactivation.fp8 : preactivation.plain,
+                              grad,
+                              preactivation_grad,
+                              activated,
+                              {},
+                              preactivation.scale};
   };
   if (fused) {
     down.backward_fused(context, y_grad, {saved.activated},
@@ -49,7 +58,7 @@ void LayerNormMLP::backward(const Context& context, const Saved& saved, const La
     down.backward(context, y_grad, {saved.activated},
                   [&](const Tensor& grad, const Layouts& activated) { context.produce(op(grad, activated)); });
   }
-  up.backward(context, saved.up, wide_grad, x_grad);
+  up.backward(context, saved.up, preactivation_grad, x_grad);
 }
 
 LayerNormMLP LayerNormMLP::in_plain(const Context& context) const {

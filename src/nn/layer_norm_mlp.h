@@ -9,14 +9,14 @@ struct LayerNormMLP {
   LayerNormLinear up;
   ActivationKind activation = ActivationKind::swiglu;
   Linear down;
-  Quantizer wide_quantizer;  ///< optional: keeps the activation's input in FP8
+  Quantizer preactivation_quantizer;  ///< optional: keeps the activation's input in FP8
   /// Runs the activation with its GEMMs. In training that needs a scale for each tensor, and no adapters.
   bool fused = false;
 
   struct Saved {
     LayerNormLinear::Saved up;
-    Layouts wide;      ///< the activation's input, plain or in FP8
-    Tensor activated;  ///< see Linear::keep_input
+    Layouts preactivation;  ///< the activation's input, plain or in FP8
+    Tensor activated;       ///< see Linear::keep_input
   };
 
   Saved plan(const Room& room, const Tensor& x) const;

@@ -66,7 +66,7 @@ Layouts Linear::keep_cast_input(Arena& arena, int64_t rows) const {
 }
 
 Layouts Linear::forward_input(const Context& context, int64_t rows, const Tensor& plain) const {
-  Layouts x = input_quantizer.place(context.scratch, rows, inputs, {.straight = true});
+  Layouts x = input_quantizer.place(context.scratch, rows, inputs, {.rowwise = true});
   x.plain = !plain && reads_plain_operands(*this) ? context.temporary(rows, inputs) : plain;
   return x;
 }

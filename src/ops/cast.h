@@ -45,7 +45,7 @@ struct ScatterAdd {
   void check() const;
 };
 
-/// out = mean + deviation × a normal draw, which depends only on the key and the element's place.
+/// out = mean + deviation × a normal sample, which depends only on the key and the element's place.
 struct Fill {
   Tensor out;
   float mean = 0;

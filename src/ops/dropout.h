@@ -5,9 +5,9 @@
 
 namespace octavo {
 
-/// Which elements of one matrix are dropped. The backward pass draws the same again, so no mask is kept.
+/// Which elements of one matrix are dropped. The backward pass computes it again, so no mask is kept.
 struct Mask {
-  static constexpr int kInDraw = 4;  ///< neighbours that share one draw
+  static constexpr int kPerWord = 4;  ///< neighbours that share one random word
 
   float share = 0;                ///< below 1; 0 for none
   const uint32_t* key = nullptr;  ///< on the device
@@ -16,14 +16,14 @@ struct Mask {
   explicit operator bool() const { return share > 0; }
   Mask at(uint32_t part) const { return {share, key, 2 * site + part}; }
 
-  OCTAVO_PORTABLE uint64_t draw(int64_t row, int64_t col) const {
+  OCTAVO_PORTABLE uint64_t bits(int64_t row, int64_t col) const {
     if (share == 0) return 0;
     return random_bits(random_bits(*key, site),
-                       static_cast<uint64_t>(row) << 32 | static_cast<uint64_t>(col / kInDraw));
+                       static_cast<uint64_t>(row) << 32 | static_cast<uint64_t>(col / kPerWord));
   }
 
-  OCTAVO_PORTABLE float factor(uint64_t drawn, int64_t col) const {
-    return static_cast<float>(drawn >> col % kInDraw * 16 & 0xffff) < share * 0x1p16F ? 0 : 1 / (1 - share);
+  OCTAVO_PORTABLE float factor(uint64_t word, int64_t col) const {
+    return static_cast<float>(word >> col % kPerWord * 16 & 0xffff) < share * 0x1p16F ? 0 : 1 / (1 - share);
   }
 };
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/random.h"
-#include "core/tensor.h"
+#include "ops/sampling.h"
 
 namespace octavo {
 
@@ -13,14 +13,8 @@ struct Choice {
 
 /// How to choose from one row of logits. Of equal candidates the lowest id wins, and limits keep them all or none.
 struct SampleParams {
+  Sampling sampling;
   uint64_t key = 0;
-  float temperature = 0;  ///< 0 is greedy
-  int32_t top_k = 0;      ///< 0 for no limit
-  float top_p = 1;        ///< of what top_k leaves
-  float min_p = 0;
-  float repetition_penalty = 1;
-  float presence_penalty = 0;
-  float frequency_penalty = 0;
   int32_t table = -1;  ///< see PagedRows; −1 for a row of padding, which is skipped
   int32_t prompt_length = 0;
   int32_t length = 0;
@@ -28,16 +22,6 @@ struct SampleParams {
   int32_t alternatives = 0;
   int32_t first_alternative = 0;
   int32_t suppressed = 0;  ///< so many of the op's first suppressed ids are neither chosen nor alternatives
-
-  OCTAVO_PORTABLE bool has_penalties() const {
-    return repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0;
-  }
-
-  /// Of a token that the sequence holds, and its output `count` times.
-  OCTAVO_PORTABLE float penalize(float logit, int32_t count) const {
-    const float scaled = logit < 0 ? logit * repetition_penalty : logit / repetition_penalty;
-    return count > 0 ? scaled - presence_penalty - frequency_penalty * static_cast<float>(count) : scaled;
-  }
 
   /// Gumbel's. The largest sum of log-weight and noise is a sample by weight, and needs no sorting.
   OCTAVO_PORTABLE float noise(int32_t id) const {

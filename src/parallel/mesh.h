@@ -45,7 +45,7 @@ class Group {
   Group() = default;
   Group(Ranks ranks, Backend& backend);
   /// For dry runs alone.
-  Group(int64_t size, Listener listener) : ranks_(Ranks::imagined(size)), listener_(std::move(listener)) {}
+  Group(int64_t size, Listener listener) : ranks_(Ranks::simulated(size)), listener_(std::move(listener)) {}
 
   const Ranks& ranks() const { return ranks_; }
   int64_t rank() const { return ranks_.rank(); }

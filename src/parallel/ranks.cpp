@@ -25,7 +25,7 @@ class AllThreads {
 
 }  // namespace
 
-Ranks Ranks::imagined(int64_t size) {
+Ranks Ranks::simulated(int64_t size) {
   Ranks ranks;
   ranks.size_ = size;
   return ranks;

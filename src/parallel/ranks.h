@@ -14,7 +14,7 @@ class Ranks {
   Ranks() = default;
   explicit Ranks(std::shared_ptr<MpiGroup> mpi) : mpi_(std::move(mpi)), rank_(mpi_->rank()), size_(mpi_->size()) {}
   /// The first of so many that do not exist, for a plan.
-  static Ranks imagined(int64_t size);
+  static Ranks simulated(int64_t size);
 
   int64_t rank() const { return rank_; }
   int64_t size() const { return size_; }

@@ -6,7 +6,7 @@
 
 namespace octavo::python {
 
-/// Where a call runs. The structs of this folder are mirrored in python/octavo/pytorch/_abi.py.
+/// Where a call runs. The structs of this folder are mirrored in python/octavo/_structs.py.
 struct Place {
   int64_t gpu = -1;  ///< its index, or -1 for the CPU
   void* stream = nullptr;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "api/sampling_fields.h"
+
 namespace octavo::python {
 namespace {
 
@@ -49,13 +51,7 @@ v1::GenerateOptions read_generate_options(const json& given) {
   v1::GenerateOptions options;
   read_option(given, "max_tokens", options.max_tokens);
   read_option(given, "stop", options.stop);
-  read_option(given, "temperature", options.temperature);
-  read_option(given, "top_k", options.top_k);
-  read_option(given, "top_p", options.top_p);
-  read_option(given, "min_p", options.min_p);
-  read_option(given, "repetition_penalty", options.repetition_penalty);
-  read_option(given, "presence_penalty", options.presence_penalty);
-  read_option(given, "frequency_penalty", options.frequency_penalty);
+  api::for_each_sampling_field(options, [&](const char* name, auto& field) { read_option(given, name, field); });
   read_option(given, "seed", options.seed);
   read_option(given, "beams", options.beams);
   read_option(given, "length_penalty", options.length_penalty);

@@ -18,20 +18,20 @@ Quantizer quantizer_of(Casts casts, DType format, Scale* scale, Blocks blocks) {
 int64_t bytes_of_layout(Casts casts, int64_t outputs, int64_t inputs) {
   Scale any;
   const Quantizer quantizer = quantizer_of(casts, DType::e4m3, &any, Blocks::squares);
-  Arena straight;
+  Arena rowwise;
   Arena transposed;
-  quantizer.place(straight, outputs, inputs, {.straight = true});
+  quantizer.place(rowwise, outputs, inputs, {.rowwise = true});
   quantizer.place(transposed, outputs, inputs, {.transposed = true});
-  return std::max(straight.peak(), transposed.peak());
+  return std::max(rowwise.peak(), transposed.peak());
 }
 
 Layouts layouts_of(const CastWeight& weight, Casts casts, int64_t outputs, int64_t inputs) {
   const Quantizer quantizer = quantizer_of(casts, DType::e4m3, weight.scale, Blocks::squares);
   const int64_t bytes = bytes_of_layout(casts, outputs, inputs);
-  Arena straight(weight.straight, bytes);
+  Arena rowwise(weight.rowwise, bytes);
   Arena transposed(weight.transposed, bytes);
   Layouts layouts{.scale = quantizer.scale, .blocks = quantizer.blocks};
-  if (weight.straight != nullptr) layouts = quantizer.place(straight, outputs, inputs, {.straight = true});
+  if (weight.rowwise != nullptr) layouts = quantizer.place(rowwise, outputs, inputs, {.rowwise = true});
   return layouts.with_transposed(
       quantizer.place(transposed, outputs, inputs, {.transposed = weight.transposed != nullptr}));
 }
@@ -52,7 +52,7 @@ class LayerPass {
       case LayerKind::linear: run_linear(); break;
       case LayerKind::mlp: run_mlp(); break;
       case LayerKind::attention: run_attention(); break;
-      case LayerKind::mixing: run_mixing(); break;
+      case LayerKind::core_attention: run_core_attention(); break;
       case LayerKind::transformer: run_transformer(); break;
     }
     if (vector_sums_.dtype != vector_grads_.dtype) context_.run(Cast{vector_sums_, {vector_grads_}});
@@ -98,7 +98,7 @@ class LayerPass {
     layer.mixer.backward(context_, saved.mixer, sequences(), middle_grad, InputGrad{{stream}, stream});
   }
 
-  void run_mixing() {
+  void run_core_attention() {
     const Heads& heads = call_.attention.heads;
     const auto [q, k, v] = heads_in(x_, heads);
     const Tensor log_sums = saved_.vector(DType::f32, call_.rows * heads.queries);
@@ -152,10 +152,10 @@ class LayerPass {
     if (!weight && !views.saves_transposed) return layouts_of(views.cast, call_.casts, views.outputs, views.inputs);
 
     const Quantizer quantizer = quantizer_of(call_.casts, DType::e4m3, views.cast.scale, Blocks::squares);
-    const auto straight = [&] {
-      return quantizer.place(context_.scratch, views.outputs, views.inputs, {.straight = true});
+    const auto rowwise = [&] {
+      return quantizer.place(context_.scratch, views.outputs, views.inputs, {.rowwise = true});
     };
-    Layouts layouts = y_grad_ ? Layouts{.scale = quantizer.scale, .blocks = quantizer.blocks} : straight();
+    Layouts layouts = y_grad_ ? Layouts{.scale = quantizer.scale, .blocks = quantizer.blocks} : rowwise();
     if (y_grad_ || views.saves_transposed) {
       Arena& home = views.saves_transposed ? saved_ : context_.scratch;
       layouts = layouts.with_transposed(quantizer.place(home, views.outputs, views.inputs, {.transposed = true}));

@@ -11,11 +11,11 @@ namespace octavo::python {
 
 enum class LayerKind : uint8_t {
   norm,
-  linear,       ///< LayerNormLinear
-  mlp,          ///< LayerNormMLP
-  attention,    ///< Attention
-  mixing,       ///< the attention op alone, on rows of queries, keys and values
-  transformer,  ///< TransformerLayer
+  linear,          ///< LayerNormLinear
+  mlp,             ///< LayerNormMLP
+  attention,       ///< Attention
+  core_attention,  ///< the attention op alone, on rows of queries, keys and values
+  transformer,     ///< TransformerLayer
 };
 
 enum class Casts : uint8_t { none, tensors, blocks };
@@ -23,7 +23,7 @@ enum class Casts : uint8_t { none, tensors, blocks };
 /// A weight in FP8. Each layout has memory of its own, so that the caller can drop one.
 struct CastWeight {
   Scale* scale = nullptr;
-  void* straight = nullptr;
+  void* rowwise = nullptr;
   void* transposed = nullptr;
 };
 

@@ -7,7 +7,7 @@ namespace octavo {
 
 /// Which FP8 layouts of a matrix are wanted.
 struct Orientations {
-  bool straight = false;
+  bool rowwise = false;
   bool transposed = false;
 };
 

@@ -79,10 +79,9 @@ void Dispatcher::start(const std::shared_ptr<Exchange>& exchange, Work work) {
   work.sender.call = ++calls_;
   for (Request& request : work.requests) request.sender = work.sender;
   const auto call = std::make_shared<Call>(Call{exchange, std::move(work.answer), work.sender, {}, held.sequences});
-  const Ticket first = driver_.submit(std::move(work.requests));
-  for (Ticket ticket = first; ticket < first + held.sequences; ++ticket) {
-    sequences_.emplace(ticket, Sequence{call, call->tickets.size()});
-    call->tickets.push_back(ticket);
+  call->ids = driver_.submit(std::move(work.requests));
+  for (size_t index = 0; index < call->ids.size(); ++index) {
+    sequences_.emplace(call->ids[index], Sequence{call, index});
   }
   admission_.add(work.sender.client, held);
   exchange->on_abandoned([this, weak = std::weak_ptr(call)] {
@@ -107,32 +106,32 @@ void Dispatcher::advance(Sequence& sequence, Update update, Clock::time_point no
     times.add(now - sequence.last_token.value_or(exchange.arrival()));
     sequence.last_token = now;
   }
-  const Ticket ticket = update.id;
+  const RequestId id = update.id;
   const Finish finish = update.finish;
   try {
     if (finish == Finish::not_finite) {
       fail("the model's output is not finite; its weights are damaged, or its training diverged");
     }
     if (!call->answer->add(exchange, sequence.index, std::move(update))) return;
-    if (std::optional<Request> again = call->answer->take_retry()) return retry(ticket, std::move(*again));
-    if (finish == Finish::not_yet) driver_.cancel(ticket);
-    if (forget(ticket) && call->unfinished == 0) call->answer->finish(exchange);
+    if (std::optional<Request> again = call->answer->take_retry()) return retry(id, std::move(*again));
+    if (finish == Finish::not_yet) driver_.cancel(id);
+    if (forget(id) && call->unfinished == 0) call->answer->finish(exchange);
   } catch (const std::exception& error) {
     cancel(*call);
     send_error(exchange, error);
   }
 }
 
-void Dispatcher::retry(Ticket ticket, Request request) {
-  auto entry = sequences_.extract(ticket);
+void Dispatcher::retry(RequestId id, Request request) {
+  auto entry = sequences_.extract(id);
   Call& call = *entry.mapped().call;
   request.sender = call.sender;
-  entry.key() = call.tickets[entry.mapped().index] = driver_.submit({std::move(request)});
+  entry.key() = call.ids[entry.mapped().index] = driver_.submit({std::move(request)}).front();
   sequences_.insert(std::move(entry));
 }
 
-bool Dispatcher::forget(Ticket ticket) {
-  const auto entry = sequences_.extract(ticket);
+bool Dispatcher::forget(RequestId id) {
+  const auto entry = sequences_.extract(id);
   if (!entry) return false;
   Call& call = *entry.mapped().call;
   --call.unfinished;
@@ -141,14 +140,14 @@ bool Dispatcher::forget(Ticket ticket) {
 }
 
 void Dispatcher::cancel(const Call& call) {
-  for (const Ticket ticket : call.tickets) {
-    if (forget(ticket)) driver_.cancel(ticket);
+  for (const RequestId id : call.ids) {
+    if (forget(id)) driver_.cancel(id);
   }
 }
 
 void Dispatcher::fail_all(const std::string& cause) {
   failure_ = "the engine has failed: " + cause;
-  for (const auto& [ticket, sequence] : std::exchange(sequences_, {})) {
+  for (const auto& [id, sequence] : std::exchange(sequences_, {})) {
     send_error(*sequence.call->exchange, HttpError(500, failure_));
   }
 }

@@ -36,7 +36,7 @@ class Dispatcher {
     std::shared_ptr<Exchange> exchange;
     std::shared_ptr<Answer> answer;
     Sender sender;
-    std::vector<Ticket> tickets;  ///< the latest of each request
+    std::vector<RequestId> ids;  ///< the latest of each request
     int64_t unfinished = 0;
   };
   struct Sequence {
@@ -48,9 +48,9 @@ class Dispatcher {
   void require_room(uint64_t client, const Admission::Held& call, int64_t waiting) const;
   void start(const std::shared_ptr<Exchange>& exchange, Work work);
   void advance(Sequence& sequence, Update update, Clock::time_point now);
-  void retry(Ticket ticket, Request request);
+  void retry(RequestId id, Request request);
   /// Returns whether it was still unfinished.
-  bool forget(Ticket ticket);
+  bool forget(RequestId id);
   void cancel(const Call& call);
 
   EventLoop& loop_;
@@ -62,7 +62,7 @@ class Dispatcher {
   std::string failure_;
   int64_t preparing_ = 0;
   uint64_t calls_ = 0;
-  std::unordered_map<Ticket, Sequence> sequences_;
+  std::unordered_map<RequestId, Sequence> sequences_;
   Workers for_small_bodies_;
   Workers for_large_bodies_;  ///< apart, so that a short prompt never waits behind them
 };

@@ -4,17 +4,18 @@
 
 namespace octavo::serve {
 
-Ticket EngineDriver::submit(std::vector<Request> requests) {
+std::vector<RequestId> EngineDriver::submit(std::vector<Request> requests) {
   const std::lock_guard lock(mutex_);
-  const Ticket first = next_ticket_;
-  for (Request& request : requests) inbox_.added.emplace_back(next_ticket_++, std::move(request));
+  std::vector<RequestId> ids;
+  ids.reserve(requests.size());
+  for (Request& request : requests) inbox_.added.emplace_back(ids.emplace_back(new_request_id()), std::move(request));
   changed_.notify_one();
-  return first;
+  return ids;
 }
 
-void EngineDriver::cancel(Ticket ticket) {
+void EngineDriver::cancel(RequestId id) {
   const std::lock_guard lock(mutex_);
-  inbox_.cancelled.push_back(ticket);
+  inbox_.cancelled.push_back(id);
   changed_.notify_one();
 }
 
@@ -25,12 +26,12 @@ void EngineDriver::stop() {
 }
 
 void EngineDriver::run(const std::function<void(StepReport)>& report) {
-  for (Orders inbox = take_inbox(); !inbox.stop; inbox = take_inbox()) report(desk_.turn(std::move(inbox)));
+  for (Orders inbox = take_inbox(); !inbox.stop; inbox = take_inbox()) report(engine_.serve(std::move(inbox)));
 }
 
 Orders EngineDriver::take_inbox() {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [this] { return !desk_.idle() || !inbox_.empty(); });
+  changed_.wait(lock, [this] { return !engine_.idle() || !inbox_.empty(); });
   return std::exchange(inbox_, {});
 }
 

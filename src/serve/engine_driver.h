@@ -4,18 +4,18 @@
 #include <functional>
 #include <mutex>
 
-#include "infer/ticket_desk.h"
+#include "infer/request_runner.h"
 
 namespace octavo::serve {
 
 /// Lets other threads use an engine. Between two steps its own thread only moves vectors.
 class EngineDriver {
  public:
-  explicit EngineDriver(RequestRunner& engine) : desk_(engine) {}
+  explicit EngineDriver(RequestRunner& engine) : engine_(engine) {}
 
-  /// The requests have been checked. Their tickets count up from the one that is returned.
-  Ticket submit(std::vector<Request> requests);
-  void cancel(Ticket ticket);
+  /// The requests have been checked.
+  std::vector<RequestId> submit(std::vector<Request> requests);
+  void cancel(RequestId id);
   void stop();
 
   /// Drives the engine on this thread until `stop`, and sleeps while there is nothing to do.
@@ -27,8 +27,7 @@ class EngineDriver {
   std::mutex mutex_;
   std::condition_variable changed_;
   Orders inbox_;
-  Ticket next_ticket_ = 0;
-  TicketDesk desk_;  ///< of the driving thread alone
+  RequestRunner& engine_;  ///< of the driving thread alone
 };
 
 }  // namespace octavo::serve

@@ -13,15 +13,15 @@ enum class Start : uint8_t { random_weights, more_text, fine_tuning, lora, prefe
 /// What a run takes where the user says nothing.
 struct Defaults {
   std::string_view name;
-  double rate;           ///< up to `widest`
-  double widest;         ///< a wider model's rate falls
-  double falloff;        ///< with this power of its width
-  int64_t warmup_parts;  ///< the warm-up is one in so many of the steps
+  double rate;                 ///< up to `largest_hidden_size`
+  double largest_hidden_size;  ///< a wider model's rate falls
+  double falloff;              ///< with this power of its hidden size
+  int64_t warmup_parts;        ///< the warm-up is one in so many of the steps
   double epochs;
   double weight_decay;
 
-  double rate_for(int64_t width) const {
-    return std::min(rate, rate * std::pow(widest / static_cast<double>(width), falloff));
+  double rate_for(int64_t hidden_size) const {
+    return std::min(rate, rate * std::pow(largest_hidden_size / static_cast<double>(hidden_size), falloff));
   }
   int64_t warmup_for(int64_t steps) const {
     return std::max(std::min<int64_t>(steps / warmup_parts, 100), std::min<int64_t>(steps / 100, 2000));

@@ -11,7 +11,7 @@ namespace {
 
 // A skipped step changes no weight, so a model that fails on batch after batch will fail on all.
 constexpr int64_t kSkipsThatEndARun = 100;
-constexpr int64_t kSkipsThatSpoilAnEnding = 3;
+constexpr int64_t kMostFinalSkips = 3;
 
 }  // namespace
 
@@ -94,7 +94,7 @@ int TrainingLoop::stop_signal() const {
 void TrainingLoop::pause_after(int64_t step) {
   const bool is_best = finish_step(validation_is_due(step));
   const bool is_last = step == job_.rates.steps;
-  if (is_last && skipped_in_a_row_ >= std::min(kSkipsThatSpoilAnEnding, step)) report_divergence();
+  if (is_last && skipped_in_a_row_ >= std::min(kMostFinalSkips, step)) report_divergence();
   const bool is_done = is_last && (!job_.valid || summary_.validation);
   if (!is_done) summary_.stop_signal = stop_signal();
   summary_.stopped = !is_done && (summary_.stop_signal != 0 || is_asked_to_stop_);

@@ -21,10 +21,10 @@ std::string script_of(std::string_view code);
 /// Whether the language of a canonical code is Japanese or Chinese, with no spaces between words or sentences.
 bool has_no_spaces(std::string_view code);
 
-/// The code of the language in the table whose English name a word in lower case is. Empty if there is none.
+/// The code of the language that a word in lower case names, in English or another common language. Empty for none.
 std::string_view language_with_name(std::string_view word);
 
-/// Whether there is one.
+/// In English alone.
 bool is_language_name(std::string_view word);
 
 }  // namespace octavo

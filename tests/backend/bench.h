@@ -31,7 +31,7 @@ class Bench {
 
   Tensor random(DType dtype, int64_t rows, int64_t cols, float mean = 0) {
     Floats values(rows * cols);
-    for (float& value : values) value = mean + random_normal(1, draws_++);
+    for (float& value : values) value = mean + random_normal(1, counter_++);
     return of(dtype, rows, values);
   }
 
@@ -41,7 +41,7 @@ class Bench {
 
   Tensor random_ids(int64_t count, int32_t lowest, int32_t limit) {
     std::vector<int32_t> values(count);
-    for (int32_t& value : values) value = lowest + static_cast<int32_t>(random_bits(1, draws_++) % (limit - lowest));
+    for (int32_t& value : values) value = lowest + static_cast<int32_t>(random_bits(1, counter_++) % (limit - lowest));
     return ids(values);
   }
 
@@ -82,7 +82,7 @@ class Bench {
 
   Backend& backend_;
   std::vector<Buffer> buffers_;
-  uint64_t draws_ = 0;
+  uint64_t counter_ = 0;
 };
 
 /// ‖actual − expected‖ / ‖expected‖. NaN if any value is, which fails every comparison.

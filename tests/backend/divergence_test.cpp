@@ -29,8 +29,10 @@ TEST_P(DivergenceTest, SurvivesLargeLogitsAndAgreesWithTheReference) {
     for (const auto& [dtype, cols] :
          {std::pair<DType, int64_t>{DType::bf16, 8192}, {DType::bf16, 5003}, {DType::f32, 3}}) {
       const Outputs actual = run(Bench(backend()), settings, dtype, cols);
-      const Outputs expected = run(reference_bench(), settings, dtype, cols);
       EXPECT_GT(std::ranges::min(actual.losses), 0);
+      EXPECT_TRUE(std::ranges::all_of(actual.gradient, [](float value) { return std::isfinite(value); }));
+      if (is_reference()) continue;
+      const Outputs expected = run(reference_bench(), settings, dtype, cols);
       EXPECT_LT(relative_error(actual.losses, expected.losses), 1e-4) << cols;
       EXPECT_LT(relative_error(actual.gradient, expected.gradient), std::max(1e-4, tolerance_of(dtype))) << cols;
     }

@@ -21,6 +21,7 @@ TEST_P(DropoutTest, DropsItsShareAndTheSameAsTheReference) {
        {std::pair<DType, int64_t>{DType::bf16, 256}, {DType::bf16, 203}, {DType::f32, 67}}) {
     const Floats alone = run(Bench(backend()), dtype, cols, false);
     EXPECT_NEAR(static_cast<double>(std::ranges::count(alone, 0.0F)) / static_cast<double>(alone.size()), 0.25, 0.02);
+    if (is_reference()) continue;
     EXPECT_LT(relative_error(run(Bench(backend()), dtype, cols, true), run(reference_bench(), dtype, cols, true)),
               tolerance_of(dtype));
   }

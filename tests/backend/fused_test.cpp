@@ -44,12 +44,12 @@ class FusedTest : public OnEachDevice {
 
   /// An FP8 value on a boundary may round either way, which is far rarer than `tolerance` allows.
   static void check(double tolerance, const std::function<FusedResults(Bench&, const FusedCase&)>& run) {
+    OCTAVO_SKIP_ON_THE_REFERENCE();
     // Ragged edges, a lone half tile, more tiles than multiprocessors, and sizes that only the plain kernels take.
     for (const FusedCase& c :
          {FusedCase{256, 256, 128, 256}, FusedCase{133, 384, 200, 131}, FusedCase{700, 128, 528, 300},
           FusedCase{2300, 2176, 48, 2300}, FusedCase{40, 256, 64, 40}, FusedCase{140, 192, 32, 140}}) {
       SCOPED_TRACE(::testing::Message() << c.rows << " × " << c.cols << " × " << c.depth);
-      if (c.rows > 1000 && !backend().info().gpu) continue;
       Bench reference = reference_bench();
       Bench bench(backend());
       const FusedResults expected = run(reference, c);

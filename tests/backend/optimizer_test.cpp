@@ -67,6 +67,7 @@ TEST_P(OptimizerTest, Bf16KeepsUpdatesFarBelowItsSpacing) {
 }
 
 TEST_P(OptimizerTest, RoundsAsTheReferenceDoes) {
+  OCTAVO_SKIP_ON_THE_REFERENCE();
   const auto descend = [](Backend& device, bool fp8_moments) {
     Descent descent(device, DType::bf16, fp8_moments);
     Floats grads(kSize);

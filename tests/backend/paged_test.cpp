@@ -182,7 +182,7 @@ TEST_P(PagedTest, AttentionOnScatteredPagesFollowsItsDefinition) {
     // E4M3 rounds keys and values by 2.7% each. BF16 rounds queries, keys, weights and the result.
     const double rounding = c.cache == DType::f32 ? 1e-5 : 6e-3;
     EXPECT_LT(relative_error(run.out, run.by_definition()), is_fp8(c.cache) ? 0.05 : rounding);
-    if (backend().info().gpu) {
+    if (!is_reference()) {
       EXPECT_LT(relative_error(run.out, PagedRun(reference_bench().backend(), c).out), tolerance_of(c.cache));
     }
   }

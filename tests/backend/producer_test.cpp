@@ -95,7 +95,7 @@ class ProducerTest : public OnEachDevice {
     const DType format = out.fp8.dtype;
     const int64_t rows = padded(out.fp8.rows);
     const int64_t cols = padded(out.fp8.cols);
-    const Floats straight = bench.read(Tensor::dense(out.fp8.data, format, rows, cols));
+    const Floats rowwise = bench.read(Tensor::dense(out.fp8.data, format, rows, cols));
     const Floats transposed = bench.read(Tensor::dense(out.fp8_transposed.data, format, cols, rows));
     const auto cast = [&](float value) {
       uint8_t code = 0;
@@ -109,7 +109,7 @@ class ProducerTest : public OnEachDevice {
       for (int64_t col = 0; col < cols; ++col) {
         const bool inside = row < out.fp8.rows && col < out.fp8.cols;
         const float value = inside ? expected[row * out.fp8.cols + col] : 0.0F;
-        const float got = straight[row * cols + col];
+        const float got = rowwise[row * cols + col];
         const bool right = inside ? got >= cast(value - slack) && got <= cast(value + slack) : got == 0;
         ASSERT_TRUE(right && transposed[col * rows + row] == got)
             << "at " << row << ", " << col << ": " << got << " and " << transposed[col * rows + row] << ", not "
@@ -218,6 +218,7 @@ TEST_P(ProducerTest, SwigluKeepsAndReadsItsInputInFp8) {
 }
 
 TEST_P(ProducerTest, NormWithoutTheTransposedLayout) {
+  OCTAVO_SKIP_ON_THE_REFERENCE();
   for (const NormKind kind : {NormKind::rms, NormKind::layer}) {
     for (const ProducerCase& c : {ProducerCase{DType::bf16, 37, 272, 30}, ProducerCase{DType::bf16, 16, 2048, 16},
                                   ProducerCase{DType::bf16, 3, 4080, 3}}) {

@@ -29,6 +29,7 @@ TEST_P(RowsTest, RopeTurnsPairsHalfAHeadApart) {
 }
 
 TEST_P(RowsTest, NormedRopeAgreesWithTheReferenceInBothDirections) {
+  OCTAVO_SKIP_ON_THE_REFERENCE();
   for (const auto& [dtype, size] : {std::pair<DType, int64_t>{DType::bf16, 128}, {DType::f32, 10}, {DType::f32, 256}}) {
     const auto results = [dtype = dtype, size = size](Bench bench) {
       constexpr int64_t kRows = 1400;  // more heads than the backward kernel has warps
@@ -102,19 +103,20 @@ TEST_P(RowsTest, DotAddsToItsTotal) {
   }
 }
 
-TEST_P(RowsTest, FillDrawsTheSameNormalValuesOnEveryBackEnd) {
-  const auto draw = [](Bench bench) {
+TEST_P(RowsTest, FillGivesTheSameNormalValuesOnEveryBackEnd) {
+  const auto fill = [](Bench bench) {
     const Fill op{bench.empty(DType::f32, 300, 333), 1, 2, 42};
     bench.run(op);
     return bench.read(op.out);
   };
-  const Floats values = draw(Bench(backend()));
+  const Floats values = fill(Bench(backend()));
   const auto count = static_cast<double>(values.size());
   EXPECT_NEAR(std::accumulate(values.begin(), values.end(), 0.0) / count, 1, 0.03);
   EXPECT_NEAR(std::inner_product(values.begin(), values.end(), values.begin(), 0.0) / count, 1 + 4, 0.1);
   const auto beyond_two_deviations = std::count_if(values.begin(), values.end(), [](float value) { return value > 5; });
   EXPECT_NEAR(static_cast<double>(beyond_two_deviations) / count, 0.02275, 0.002);
-  EXPECT_LT(relative_error(values, draw(reference_bench())), 1e-5);
+  if (is_reference()) return;
+  EXPECT_LT(relative_error(values, fill(reference_bench())), 1e-5);
 }
 
 TEST_P(RowsTest, RecordedWorkRunsOnlyWhenReplayed) {

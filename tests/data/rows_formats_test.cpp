@@ -65,7 +65,7 @@ TEST_F(Tables, AnUnknownHeaderIsNoPair) {
   options = {.from = "en", .to = "de"};
   expect_parts(refusal("a.csv", "Exported 2024;\n;\nZiel;Quelle\nJa;Yes\n"), {"line 3", "'Ziel' and 'Quelle'"});
   expect_parts(refusal("a.csv", "Exported,May\nPolish,Czech\nTak,Ano\n"), {"no row has text", "'Polish' and 'Czech'"});
-  expect_parts(refusal("a.csv", "Kijerumani,Kiingereza\nJa.,Yes.\nNein.,No.\n"), {"line 1", "'Kijerumani' and"});
+  expect_parts(refusal("a.csv", "isiJalimane,isiNgisi\nJa.,Yes.\nNein.,No.\n"), {"line 1", "'isiJalimane' and"});
   expect_parts(refusal("a.csv", "German text,English text\nJa,Yes\n"), {"line 1", "--columns"});
   expect_rows(read("a.tsv", "I speak English\tAnswer me!\n"), {"en>de: I speak English | Answer me!"});
 }

@@ -105,7 +105,7 @@ std::unique_ptr<Backend> open_plain_backend() {
   return plain;
 }
 
-TEST_P(EngineTest, AtTheWidthOfLlama8bAndALongContextTheFastKernelsAgreeWithThePlainOnes) {
+TEST_P(EngineTest, AtTheHiddenSizeOfLlama8bAndALongContextTheFastKernelsAgreeWithThePlainOnes) {
   if (backend().info().compute_capability != 90) GTEST_SKIP() << "the fast kernels need Hopper";
   constexpr int64_t kDecoded = 256;
   const ModelConfig config = UniformConfig{

@@ -39,7 +39,7 @@ class FakeDevice {
                       -static_cast<float>(static_cast<double>(rank) + random_uniform(state, rank))};
       };
       last_.chosen.push_back(sample.forced >= 0 ? Choice{sample.forced, choice(0).log_probability}
-                                                : choice(sample.temperature > 0 ? sample.key % 7 : 0));
+                                                : choice(sample.sampling.temperature > 0 ? sample.key % 7 : 0));
       for (int32_t rank = 0; rank < sample.alternatives; ++rank)
         last_.alternatives[sample.first_alternative + rank] = choice(rank);
     }
@@ -55,21 +55,21 @@ class FakeDevice {
   Result last_;
 };
 
-/// Guesses as the device would, but for every fifth place or so.
-void fill_proposals(const FakeDevice& device, StepPlan& plan) {
+/// Drafts as the device would, but for every fifth place or so.
+void fill_draft_tokens(const FakeDevice& device, StepPlan& plan) {
   for (const Span& span : plan.spans)
-    std::fill_n(&plan.tokens[span.first + span.count - 1] + 1 - span.proposals, span.proposals, 0);
-  for (int32_t index = 0; index < kMostProposals; ++index) {
-    if (std::ranges::none_of(plan.spans, [&](const Span& span) { return span.proposals > index; })) return;
+    std::fill_n(&plan.tokens[span.first + span.count - 1] + 1 - span.draft_tokens, span.draft_tokens, 0);
+  for (int32_t index = 0; index < kMostDraftTokens; ++index) {
+    if (std::ranges::none_of(plan.spans, [&](const Span& span) { return span.draft_tokens > index; })) return;
     const FakeDevice::Result result = FakeDevice(device).run(plan);
     for (const Span& span : plan.spans) {
-      if (span.proposals <= index || plan.samples[span.first_sample + index].key % 5 == 0) continue;
+      if (span.draft_tokens <= index || plan.samples[span.first_sample + index].key % 5 == 0) continue;
       plan.tokens[span.first + 1 + index] = result.chosen[span.first_sample + index].id;
     }
   }
 }
 
-/// Without proposals, plans each step before it takes the result of the one before, as the engine does on a GPU.
+/// Without draft tokens, plans each step before it takes the result of the one before, as the engine does on a GPU.
 class Pipeline {
  public:
   Pipeline(int64_t pages, const StepLimits& steps, bool share)
@@ -79,18 +79,23 @@ class Pipeline {
   std::map<RequestId, Update> outputs;
   std::vector<int> sizes;  ///< of the steps
 
+  RequestId add(Request request) {
+    scheduler.add(++last_id_, std::move(request));
+    return last_id_;
+  }
+
   bool busy() const { return scheduler.has_jobs() || under_way_; }
 
   void step() {
     StepPlan plan = scheduler.plan();
-    fill_proposals(device_, plan);
+    fill_draft_tokens(device_, plan);
     if (!plan.empty()) sizes.push_back(static_cast<int>(plan.tokens.size()));
     EXPECT_LE(std::ssize(plan.tokens), steps_.tokens);
     EXPECT_LE(std::ssize(plan.spans), steps_.sequences);
     EXPECT_LE(std::ssize(plan.page_lists), steps_.listed_pages);
     ASSERT_TRUE(!plan.empty() || under_way_ || !scheduler.has_jobs()) << "it is stuck";
     auto earlier = std::exchange(under_way_, plan.empty() ? std::nullopt : std::optional(device_.run(plan)));
-    if (steps_.proposals > 0) earlier.swap(under_way_);
+    if (steps_.draft_tokens > 0) earlier.swap(under_way_);
     if (!earlier) return;
     for (Update& update : scheduler.absorb({earlier->chosen, earlier->alternatives, plan.tokens}))
       outputs[update.id].append(std::move(update));
@@ -101,6 +106,7 @@ class Pipeline {
   }
 
  private:
+  RequestId last_id_ = 0;
   StepLimits steps_;
   FakeDevice device_;
   std::optional<FakeDevice::Result> under_way_;
@@ -116,7 +122,7 @@ std::vector<std::pair<int32_t, float>> flat(const Update& output) {
 
 Update alone(const Request& request) {
   Pipeline pipeline(1000, {1000, 16, 1000}, false);
-  const RequestId id = pipeline.scheduler.add(request);
+  const RequestId id = pipeline.add(request);
   pipeline.drain();
   return pipeline.outputs.at(id);
 }
@@ -136,7 +142,7 @@ Request random_request(uint64_t key) {
     request.beams = 2 + below(3);
     request.max_tokens = std::min<int64_t>(request.max_tokens, 90);
   } else {
-    request.sampling = {.temperature = static_cast<double>(below(2)), .seed = key};
+    request.sampling = {.temperature = static_cast<float>(below(2)), .seed = key};
     request.score_prompt = below(5) == 0;
   }
   return request;
@@ -160,7 +166,7 @@ TEST(Scheduler, RandomArrivalsAndCancellationsChangeNoResultAndLeaveEveryPageFre
       const uint64_t key = random_bits(seed, step);
       if (key % 10 == 0) {
         const Request request = with_sender(random_request(key), seed < 8 ? 0 : key);
-        kept.emplace(pipeline.scheduler.add(request), request);
+        kept.emplace(pipeline.add(request), request);
       }
       if (key % 100 == 1 && !kept.empty()) {
         const RequestId oldest_open =
@@ -194,8 +200,7 @@ TEST(Scheduler, PausedBeamsGoOnAsIfTheyHadNotBeen) {
       .prompt = std::vector<int32_t>(40, 3), .max_tokens = 600, .end_tokens = {kVocabulary}, .beams = 2};
   Pipeline pipeline(80, {32, 8, 1000}, false);
   std::map<RequestId, Request> all;
-  for (const Request& request : {growing, growing, long_beams, beams})
-    all.emplace(pipeline.scheduler.add(request), request);
+  for (const Request& request : {growing, growing, long_beams, beams}) all.emplace(pipeline.add(request), request);
   pipeline.drain();
   EXPECT_GT(pipeline.scheduler.load().preemptions, 0);
   for (const auto& [id, request] : all) EXPECT_EQ(flat(pipeline.outputs[id]), flat(alone(request))) << id;
@@ -204,7 +209,7 @@ TEST(Scheduler, PausedBeamsGoOnAsIfTheyHadNotBeen) {
 TEST(Scheduler, BeamsAndLikePromptsHoldTheirCommonPagesOnce) {
   Pipeline pipeline(100, {1000, 16, 1000}, true);
   for (int copy = 0; copy < 3; ++copy)
-    pipeline.scheduler.add({.prompt = std::vector<int32_t>(165, 7), .max_tokens = 9, .beams = 4});
+    pipeline.add({.prompt = std::vector<int32_t>(165, 7), .max_tokens = 9, .beams = 4});
   int64_t most = 0;
   while (pipeline.busy()) {
     pipeline.step();
@@ -218,9 +223,9 @@ TEST(Scheduler, OnlyUnderLoadIsAPromptSpreadOverSteps) {
   const Request late{.prompt = std::vector<int32_t>(900, 1), .max_tokens = 1};
   for (const int64_t others : {4, 100}) {
     Pipeline pipeline(1000, {4096, 200, 1000}, false);
-    for (int64_t i = 0; i < others; ++i) pipeline.scheduler.add({.prompt = {2}, .max_tokens = 20});
+    for (int64_t i = 0; i < others; ++i) pipeline.add({.prompt = {2}, .max_tokens = 20});
     pipeline.step();
-    const RequestId id = pipeline.scheduler.add(late);
+    const RequestId id = pipeline.add(late);
     pipeline.drain();
     EXPECT_EQ(flat(pipeline.outputs.at(id)), flat(alone(late)));
     EXPECT_THAT(std::span(pipeline.sizes).subspan(1, 6), others == 4
@@ -232,7 +237,7 @@ TEST(Scheduler, OnlyUnderLoadIsAPromptSpreadOverSteps) {
 
 TEST(Scheduler, RequestsOfKnownLengthAreNeverPreempted) {
   Pipeline pipeline(120, {64, 32, 1000}, true);
-  for (int32_t i = 0; i < 50; ++i) pipeline.scheduler.add({.prompt = std::vector<int32_t>(30, i), .max_tokens = 300});
+  for (int32_t i = 0; i < 50; ++i) pipeline.add({.prompt = std::vector<int32_t>(30, i), .max_tokens = 300});
   pipeline.drain();
   EXPECT_EQ(pipeline.scheduler.load().preemptions, 0);
   EXPECT_LT(pipeline.scheduler.load().steps, 50 * 300 / 4);
@@ -241,7 +246,7 @@ TEST(Scheduler, RequestsOfKnownLengthAreNeverPreempted) {
 /// Until it has finished.
 int64_t steps_for(Pipeline& pipeline, std::span<const Request> call) {
   std::vector<RequestId> ids;
-  for (const Request& request : call) ids.push_back(pipeline.scheduler.add(request));
+  for (const Request& request : call) ids.push_back(pipeline.add(request));
   const auto is_open = [&](RequestId id) { return pipeline.outputs[id].finish == Finish::not_yet; };
   int64_t steps = 0;
   for (; steps < 300 && std::ranges::any_of(ids, is_open); ++steps) pipeline.step();
@@ -265,7 +270,7 @@ TEST(Scheduler, ASmallCallPassesAHeavyOneWhateverThatUsesUp) {
        {Case{"128 choices", 5000, {512, 64, 5000}, 128, 20, 900},
         Case{"21,000 sentences", 5000, {512, 64, 5000}, 21000, 10, 70},
         Case{"beams", 5000, {512, 64, 5000}, 500, 10, 200, 4}, Case{"pages", 240, {512, 64, 5000}, 128, 440, 40},
-        Case{"rows", 5000, {16, 16, 5000}, 128, 1, 900}, Case{"proposals", 5000, {16, 8, 5000, 3}, 128, 1, 900},
+        Case{"rows", 5000, {16, 16, 5000}, 128, 1, 900}, Case{"draft tokens", 5000, {16, 8, 5000, 3}, 128, 1, 900},
         Case{"long prompts", 5000, {32, 16, 5000}, 128, 990, 1},
         Case{"one long prompt", 5000, {16, 16, 5000}, 1, 990, 1},
         Case{"page lists", 500, {512, 64, 200}, 128, 300, 200, 1, true}}) {
@@ -276,10 +281,10 @@ TEST(Scheduler, ASmallCallPassesAHeavyOneWhateverThatUsesUp) {
       Pipeline pipeline(heavy.pages, heavy.steps, heavy.shares);
       const int64_t by_itself = steps_for(pipeline, small);
       for (int64_t index = 0; index < heavy.count; ++index) {
-        pipeline.scheduler.add({.prompt = std::vector<int32_t>(heavy.prompt, 7),
-                                .max_tokens = heavy.output,
-                                .beams = heavy.beams,
-                                .sender = {.call = 1}});
+        pipeline.add({.prompt = std::vector<int32_t>(heavy.prompt, 7),
+                      .max_tokens = heavy.output,
+                      .beams = heavy.beams,
+                      .sender = {.call = 1}});
       }
       for (int step = 0; step < 20; ++step) pipeline.step();
       EXPECT_LE(steps_for(pipeline, small), size == 1 ? by_itself + 2 : 3 * by_itself + 10);
@@ -292,7 +297,7 @@ TEST(Scheduler, ClientsShareTheBatchEquallyAndSoDoTheCallsOfEach) {
   std::map<RequestId, uint64_t> calls;
   for (const Sender& sender : {Sender{.client = 1, .call = 0}, {.client = 1, .call = 1}, {.client = 2, .call = 2}}) {
     for (int choice = 0; choice < 100; ++choice)
-      calls[pipeline.scheduler.add({.prompt = {1, 2}, .max_tokens = 900, .sender = sender})] = sender.call;
+      calls[pipeline.add({.prompt = {1, 2}, .max_tokens = 900, .sender = sender})] = sender.call;
     for (int step = 0; step < 5; ++step) pipeline.step();
   }
   const int64_t preemptions = pipeline.scheduler.load().preemptions;
@@ -308,8 +313,7 @@ TEST(Scheduler, ClientsShareTheBatchEquallyAndSoDoTheCallsOfEach) {
 TEST(Scheduler, OneClientsSingleRequestsStartInOrderAndDisplaceNone) {
   Pipeline pipeline(5000, {512, 8, 5000}, true);
   for (uint64_t call = 0; call < 100; ++call)
-    pipeline.scheduler.add(
-        {.prompt = std::vector<int32_t>(1 + call * 37 % 400, 1), .max_tokens = 30, .sender = {.call = call}});
+    pipeline.add({.prompt = std::vector<int32_t>(1 + call * 37 % 400, 1), .max_tokens = 30, .sender = {.call = call}});
   while (pipeline.busy()) {
     pipeline.step();
     if (!pipeline.outputs.empty()) {
@@ -325,11 +329,11 @@ TEST(Scheduler, APrefixIsReusedOnlyWithinItsScopeEvenAfterAPause) {
     return Request{.prompt = std::vector<int32_t>(40, 7), .max_tokens = tokens, .sender = {scope, 0, 0, scope}};
   };
   const auto cached = [&](uint64_t scope) {
-    const RequestId id = pipeline.scheduler.add(request(scope, 1));
+    const RequestId id = pipeline.add(request(scope, 1));
     pipeline.drain();
     return pipeline.outputs.at(id).cached_tokens;
   };
-  for (int choice = 0; choice < 2; ++choice) pipeline.scheduler.add(request(1, 20));
+  for (int choice = 0; choice < 2; ++choice) pipeline.add(request(1, 20));
   pipeline.step();
   EXPECT_EQ(cached(2), 0);
   EXPECT_EQ(pipeline.scheduler.load().preemptions, 1);

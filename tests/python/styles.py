@@ -13,15 +13,15 @@ from transformers import (
 )
 
 
-def llama(width, heads, key_heads, mlp, vocabulary, family=LlamaConfig, **more):
+def llama(hidden_size, heads, key_heads, mlp, vocabulary, family=LlamaConfig, **more):
     sizes = {"num_attention_heads": heads, "num_key_value_heads": key_heads, "intermediate_size": mlp}
-    return family(hidden_size=width, num_hidden_layers=2, vocab_size=vocabulary, **sizes, **more)
+    return family(hidden_size=hidden_size, num_hidden_layers=2, vocab_size=vocabulary, **sizes, **more)
 
 
-def gpt2(width, heads, mlp, vocabulary, **more):
+def gpt2(hidden_size, heads, mlp, vocabulary, **more):
     plain = {"attn_pdrop": 0, "embd_pdrop": 0, "resid_pdrop": 0, "bos_token_id": 0, "eos_token_id": 0}
     return GPT2Config(
-        n_embd=width, n_head=heads, n_inner=mlp, n_layer=2, n_positions=70, vocab_size=vocabulary, **plain, **more
+        n_embd=hidden_size, n_head=heads, n_inner=mlp, n_layer=2, n_positions=70, vocab_size=vocabulary, **plain, **more
     )
 
 

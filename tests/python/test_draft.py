@@ -29,7 +29,7 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def draft(model, tmp_path_factory):
-    """The model without its last MLP, so it guesses some tokens right."""
+    """The model without its last MLP, so some of its draft tokens are right."""
     folder = shutil.copytree(model, tmp_path_factory.mktemp("draft"), dirs_exist_ok=True)
     name = "model.layers.1.mlp.down_proj.weight"
     edit_tensors(folder / "model.safetensors", {name: torch.zeros_like(read_tensors(model)[name])})

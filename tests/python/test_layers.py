@@ -11,10 +11,10 @@ SUFFIXES = {".h", ".cpp", ".cu", ".cuh"}
 
 # Each may include from itself and from those before it. `backend` is the code that picks a back end.
 LAYERS = [
-    *("core", "ops", "backend/cpu", "backend/cuda", "backend", "quant", "parallel", "io"),
+    *("core", "ops", "backend/cpu", "backend/cuda", "backend", "quant", "parallel", "io", "io/hub"),
     *("text", "text/tokenizer", "text/jinja", "text/chat", "translate", "data"),
     *("nn", "model/arch", "model", "model/hf", "infer/schedule", "infer", "translate/engine"),
-    *("train/step", "train", "compare", "serve", "cli", "api", "python"),
+    *("train/step", "train", "options", "api", "python", "compare", "serve", "workflow", "cli"),
 ]
 CUDA = "backend/cuda"
 CUDA_DOOR = "backend/cuda/backend.h"
@@ -52,6 +52,11 @@ def sources():
 
 def test_every_file_is_in_a_layer(sources):
     assert [path for path in sources if layer_of(path) is None] == []
+
+
+def test_no_folder_has_outgrown_its_job(sources):
+    sizes = Counter(str(PurePosixPath(path).parent) for path in sources)
+    assert {folder: size for folder, size in sizes.items() if size > 45} == {}
 
 
 def test_cuda_files_are_in_their_back_end(sources):
@@ -93,6 +98,7 @@ def test_includes_keep_to_the_layers(sources):
         ("nn/linear.cpp", "nn/kernel.cuh", "CUDA leaves its back end"),
         (CUDA_DOOR, "cuda_runtime_api.h", "CUDA leaves its back end"),
         ("core/log.cpp", "core/../cli/output.h", "the path does not start at a layer"),
+        ("api/model.cpp", "cli/commands.h", "the layer comes later"),
         ("core/log.cpp", "log.h", "the path does not start at a layer"),
     ],
 )
@@ -101,7 +107,7 @@ def test_each_rule_objects(path, header, reason):
 
 
 def test_no_private_function_can_take_another_files_calls(sources):
-    """The upper layers are compiled as one file each, where the better overload wins and nothing says so."""
+    """The upper layers are compiled several files at a time, where the better overload wins and nothing says so."""
     function = re.compile(r"^(?!static_assert)[\w\[][^(=\n]* (\w+)\(([^,)]*)", re.MULTILINE)
     public, private = {}, {}
     for path, text in sources.items():

@@ -71,7 +71,7 @@ def test_with_no_whole_checkpoint_only_an_unfinished_run_starts_afresh(octavo, f
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (["--model", "small"], "hidden size 128, not 512"),
+        (["--model", "small"], "hidden_size 128, not 512"),
         (["--vocab", 300], "vocabulary"),
         (["--seq", 16], "--seq 32, not 16"),
         (["--batch", 8], "--batch"),

@@ -26,10 +26,15 @@ class OnEachDevice : public ::testing::TestWithParam<DeviceChoice> {
   }
 
   static Backend& backend() { return *shared_backend(GetParam()); }
+  static bool is_reference() { return !backend().info().gpu; }
   static bool has_fp8() { return backend().info().why_no_fp8.empty(); }
 };
 
 }  // namespace octavo::testing
+
+/// For a test whose expected values come from the CPU back end. The Python tests hold that to PyTorch.
+#define OCTAVO_SKIP_ON_THE_REFERENCE() \
+  if (is_reference()) GTEST_SKIP() << "it would compare the CPU with itself"
 
 #define OCTAVO_ON_EACH_DEVICE(Suite)                                                            \
   INSTANTIATE_TEST_SUITE_P(On, Suite, ::testing::Values(DeviceChoice::cpu, DeviceChoice::cuda), \

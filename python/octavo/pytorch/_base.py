@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from .._arguments import check_choice, check_count, refuse
-from ._abi import NORMS
+from .._structs import NORMS
 from ._autocast import Settings
 from ._devices import Device, home, notice
 from ._layer import Norm

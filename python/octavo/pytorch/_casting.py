@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._structs import E4M3, E5M2, Casts, LayerCall, Scaling
 from ..common.recipe import DelayedScaling, Float8BlockScaling, Float8CurrentScaling, Format, Recipe
 from . import _updates
-from ._abi import E4M3, E5M2, Casts, LayerCall, Scaling
 from ._autocast import Settings, current_settings
 from ._calls import surroundings
 from ._devices import announce, notice

@@ -8,6 +8,7 @@ from typing import Literal, overload
 import torch
 
 from .._native import InputError
+from .._structs import Ability
 from . import _abi
 
 Device = torch.device | str | int | None
@@ -42,7 +43,7 @@ def obstacles_on(device: torch.device) -> Obstacles:
     if device.type == "cpu":
         return Obstacles()
     if device.type == "cuda":
-        return Obstacles(*(_obstacle(device.index, ability) for ability in _abi.Ability))
+        return Obstacles(*(_obstacle(device.index, ability) for ability in Ability))
     return Obstacles(*[f"Octavo has no kernels for {device.type} devices"] * 3)
 
 

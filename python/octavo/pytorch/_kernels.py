@@ -11,8 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._structs import ACTIVATIONS, PADDING, AttentionViews, Kind, LayerCall
 from . import _abi
-from ._abi import Kind, address
+from ._abi import address
 from ._casting import Casting
 from ._layer import Layer
 from ._operands import Operands, layouts_of
@@ -45,7 +46,7 @@ class _VectorGrads:
         self._sizes, self._padded = sizes, [_abi.padded(size) for size in sizes]
         self._dtype = torch.bfloat16 if dtypes == {torch.bfloat16} else torch.float32
 
-    def describe(self, call: _abi.LayerCall, norms: int) -> None:
+    def describe(self, call: LayerCall, norms: int) -> None:
         *starts, call.vector_grads_size = itertools.accumulate(self._padded, initial=0)
         call.vector_grads_dtype = _abi.DTYPES[self._dtype]
         places = [(views, name) for views in call.norms[:norms] for name in ("gain_grad", "bias_grad")]
@@ -53,14 +54,14 @@ class _VectorGrads:
         for (views, name), start, size in zip(places, starts, self._sizes, strict=False):
             setattr(views, name, start if size else -1)
 
-    def new(self, call: _abi.LayerCall, device: torch.device) -> Tensor:
+    def new(self, call: LayerCall, device: torch.device) -> Tensor:
         buffer = torch.empty(call.vector_grads_size, dtype=self._dtype, device=device)
         call.vector_grads = buffer.data_ptr() if call.vector_grads_size else None
         return buffer
 
     def results(self, buffer: Tensor) -> list[Tensor | None]:
         parts = zip(buffer.split_with_sizes(self._padded), self._sizes, strict=True)
-        return [None if not size else part[:size] if size % _abi.PADDING else part for part, size in parts]
+        return [None if not size else part[:size] if size % PADDING else part for part, size in parts]
 
 
 class _Plan:
@@ -71,19 +72,19 @@ class _Plan:
         self.device, self.dtype, self.rows = x.device, x.dtype, x.shape[:-1]
         self.has_backward, self.gives_x_grad = needs_x or any(needs), needs_x
         self.needs_x_grad = needs_x or (any(needs) and (layer.kind != Kind.LINEAR or bool(layer.norms)))
-        call = self.call = _abi.LayerCall(x.numel() // cols, cols, layer.y_cols, dtype=_abi.DTYPES[x.dtype])
-        call.kind, call.activation = layer.kind, _abi.ACTIVATIONS[layer.activation]
+        call = self.call = LayerCall(x.numel() // cols, cols, layer.y_cols, dtype=_abi.DTYPES[x.dtype])
+        call.kind, call.activation = layer.kind, ACTIVATIONS[layer.activation]
         call.adds_x, call.for_backward = layer.adds_x, self.has_backward
         if casting is not None:
             casting.describe(call)
         if heads is not None:
-            call.attention = _abi.AttentionViews(*heads[:5], window=heads.window)
+            call.attention = AttentionViews(*heads[:5], window=heads.window)
             call.attention.rotary_positions = 0 if heads.rotary_table is None else len(heads.rotary_table)
 
         self.operands = Operands(layer, call, casting is not None, needs, self.needs_x_grad, x.dtype)
         self.linears, of_norms = self.operands.linears, self.operands.of_norms
         self.reads_x = bool(layer.norms) or not self.linears or (casting is None and bool(call.linears[0].weight_grad))
-        self.reads_y = layer.kind == Kind.MIXING
+        self.reads_y = layer.kind == Kind.CORE_ATTENTION
         sizes = [cols * need for need in needs[:of_norms]]
         sizes += [one.projection.outputs * one.needs_bias_grad for one in self.linears]
         vectors = [*layer.operands[:of_norms], *(bias for one in layer.projections for bias in one.biases)]
@@ -93,7 +94,7 @@ class _Plan:
         is_bound_by_launches = bool(self.linears) and x.numel() <= MOST_VALUES
         self._run = Replays().run if is_bound_by_launches else functools.partial(_abi.run, "run_layer")
 
-    def _measured(self, call: _abi.LayerCall, variant: object) -> int:
+    def _measured(self, call: LayerCall, variant: object) -> int:
         if variant not in self.scratch_bytes:
             scratch_bytes = _abi.measure("run_layer", self.device, call)
             self.call.saved_bytes = call.saved_bytes
@@ -103,7 +104,7 @@ class _Plan:
 
     def forward(self, context: Any, casting: Casting | None, x: Tensor, operands: Sequence[Any]) -> Tensor:
         pointed, x = self.operands.for_forward(casting, operands), _abi.ready(x, self.dtype)
-        call = _abi.LayerCall.from_buffer_copy(pointed.call)
+        call = LayerCall.from_buffer_copy(pointed.call)
         y = _abi.matrix(self.rows, call.y_cols, self.dtype, self.device)
         call.x, call.y = x.data_ptr(), y.data_ptr()
         scratch_bytes = self._measured(call, "forward")

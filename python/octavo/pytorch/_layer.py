@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from ._abi import Kind
+from .._structs import Kind
 from ._projection import Projection
 
 

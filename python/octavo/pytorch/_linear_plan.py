@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._structs import LinearViews
 from . import _abi
 from ._casting import Casting
 from ._projection import Projection, add_to_main_grad, replaces_main_grad
@@ -22,7 +23,7 @@ class LinearPlan:
         self.needs_bias_grad, self.needs_weight_grads = any(needs[self.biases]), needs[self.weights]
         self.grad_dtype = projection.grad_dtype(dtype)
 
-    def describe(self, views: _abi.LinearViews, is_fp8: bool, needs_x_grad: bool) -> None:
+    def describe(self, views: LinearViews, is_fp8: bool, needs_x_grad: bool) -> None:
         projection = self.projection
         self.is_kept = needs_x_grad and not projection.is_sharded
         self.is_read_again = needs_x_grad and projection.is_sharded
@@ -34,7 +35,7 @@ class LinearPlan:
         views.saves_transposed = is_fp8 and self.is_kept and not self.keeps_cast
 
     def forward(
-        self, views: _abi.LinearViews, casting: Casting | None, operands: Sequence[Any], held: list[Any]
+        self, views: LinearViews, casting: Casting | None, operands: Sequence[Any], held: list[Any]
     ) -> tuple[Sequence[Any], int]:
         """Adds to `held` what the call reads. Gives what the backward pass needs: tensors, and its scale's offset."""
         projection, weights = self.projection, operands[self.weights]
@@ -46,14 +47,14 @@ class LinearPlan:
             views.input_scale = views.grad_scale = of_input
             if self.keeps_cast:
                 cast = projection.kept_cast(casting, weights)
-                views.straight = cast.straight.data_ptr()
+                views.rowwise = cast.rowwise.data_ptr()
                 views.weight_scale = None if cast.tables is None else cast.tables.data_ptr() + cast.offset
                 return (cast.transposed if self.is_kept else None, cast.tables), cast.offset
         held.append(weight := _abi.ready(projection.joined(weights), self.weight_dtype))
         views.weight = weight.data_ptr()
         return weights if self.is_read_again else (weight,) if casting is None and self.is_kept else (), 0
 
-    def point_at_weight(self, views: _abi.LinearViews, kept: Sequence[Any], offset: int, is_fp8: bool) -> Tensor | None:
+    def point_at_weight(self, views: LinearViews, kept: Sequence[Any], offset: int, is_fp8: bool) -> Tensor | None:
         """For the backward pass. Gives it, for the caller to hold."""
         if self.keeps_cast:
             views.transposed = _abi.address(kept[0])
@@ -66,7 +67,7 @@ class LinearPlan:
         views.weight = weight.data_ptr()
         return weight
 
-    def point_at_grad(self, views: _abi.LinearViews, device: torch.device) -> Tensor | None:
+    def point_at_grad(self, views: LinearViews, device: torch.device) -> Tensor | None:
         """Gives new memory for the weight's gradient, if that needs any."""
         projection = self.projection
         if not views.weight_grad:

@@ -8,8 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .._arguments import check_choice, check_count, divided, refuse
+from .._structs import ACTIVATIONS, Kind
 from . import distributed
-from ._abi import ACTIVATIONS, Kind, never_compiled
+from ._abi import never_compiled
 from ._base import Initializer, Normalizing, new_parameter, results
 from ._devices import Device
 from ._layer import Layer, Norm

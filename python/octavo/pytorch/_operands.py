@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ._abi import LayerCall, address
+from .._structs import LayerCall
+from ._abi import address
 from ._casting import Casting
 from ._layer import Layer
 from ._linear_plan import LinearPlan

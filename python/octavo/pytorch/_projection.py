@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .._structs import Scaling, WeightCall
 from . import _abi
 from ._casting import Casting
 from ._passes import expects_backward, is_in_backward
@@ -33,7 +34,7 @@ def _orders(interleaving: Interleaving, device: torch.device) -> tuple[Tensor, T
 
 
 class CastWeight(NamedTuple):
-    straight: Tensor
+    rowwise: Tensor
     transposed: Tensor | None
     tables: Tensor | None  # which hold its scale
     offset: int  # of that scale, in bytes
@@ -99,17 +100,17 @@ class Projection:
         """With the casting's own scale, unless one is given."""
         weight = _abi.ready(self.joined(weights), self.grad_dtype(torch.bfloat16))
         address = casting.forward_scales(self.scaler)[1] if scale is None else scale[0].data_ptr() + scale[1]
-        call = _abi.WeightCall(weight.data_ptr(), self.outputs, self.inputs, address)
+        call = WeightCall(weight.data_ptr(), self.outputs, self.inputs, address)
         call.margin, call.casts = casting.margin, casting.casts
-        call.scaling = casting.scaling if scale is None else _abi.Scaling.FROZEN
+        call.scaling = casting.scaling if scale is None else Scaling.FROZEN
         call.dtype = _abi.DTYPES[weight.dtype]
-        call.straight, call.transposed = _abi.ANY_ADDRESS, _abi.ANY_ADDRESS if casting.expects_backward else None
+        call.rowwise, call.transposed = _abi.ANY_ADDRESS, _abi.ANY_ADDRESS if casting.expects_backward else None
         scratch_bytes = _abi.measure("cast_weight", weight.device, call)
-        straight = _abi.memory(call.layout_bytes, weight.device)
+        rowwise = _abi.memory(call.layout_bytes, weight.device)
         transposed = _abi.memory(call.layout_bytes, weight.device) if casting.expects_backward else None
-        call.straight, call.transposed = straight.data_ptr(), _abi.address(transposed)
+        call.rowwise, call.transposed = rowwise.data_ptr(), _abi.address(transposed)
         _abi.run("cast_weight", weight.device, scratch_bytes, call)
-        return CastWeight(straight, transposed, *(scale or (casting.tables, casting.offset_of(self.scaler, WEIGHT))))
+        return CastWeight(rowwise, transposed, *(scale or (casting.tables, casting.offset_of(self.scaler, WEIGHT))))
 
     def grad_dtype(self, activations: torch.dtype) -> torch.dtype:
         """The narrowest that the kernels have which loses nothing."""

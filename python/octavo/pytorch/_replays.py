@@ -9,6 +9,7 @@ import ctypes
 
 import torch
 
+from .._structs import LayerCall
 from . import _abi
 
 MOST_VALUES = 1 << 23  # in the input; the kernels of a larger one hide their launches
@@ -24,7 +25,7 @@ class Replays:
         self._counts: dict[tuple[int, bytes], int] = {}
         self._recordings: dict[tuple[int, bytes], _Recording] = {}
 
-    def run(self, device: torch.device, scratch_bytes: int, call: _abi.LayerCall) -> None:
+    def run(self, device: torch.device, scratch_bytes: int, call: LayerCall) -> None:
         if _abi.is_capturing(device):
             return _abi.run("run_layer", device, scratch_bytes, call)
         scratch = _abi.memory(scratch_bytes, device)
@@ -48,7 +49,7 @@ class Replays:
 
 
 class _Recording:
-    def __init__(self, place: tuple[torch.device, int, int], call: _abi.LayerCall) -> None:
+    def __init__(self, place: tuple[torch.device, int, int], call: LayerCall) -> None:
         self.address = ctypes.c_void_p()
         with contextlib.suppress(IndexError):  # another thread took the last
             while _unused:

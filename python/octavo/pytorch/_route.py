@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .._structs import Kind
 from . import _updates
-from ._abi import DTYPES, Kind
+from ._abi import DTYPES
 from ._autocast import Settings
 from ._casting import Casting, casting_for
 from ._devices import announce

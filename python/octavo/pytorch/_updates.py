@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
+from .._structs import AMAX_RULES, F32, UpdateScales
 from ..common.recipe import DelayedScaling
 from . import _abi
 from ._scaler import AMAX, BACKWARD, FORWARD, ROW_BYTES, Scaler
@@ -86,11 +87,11 @@ def _update(batch: _Batch, device: torch.device) -> None:
     for scaler, (rows, recipe, _, _) in batch:
         history, first = scaler.history, rows.start
         length, scales = history.shape[1], scaler.table.data_ptr() + ROW_BYTES * first
-        start, rule = history.data_ptr() + 4 * first * length, _abi.AMAX_RULES[recipe.amax_compute_algo]
-        tables.append(_abi.UPDATE_SCALES.pack(scales, start, 0, len(rows), length, length, recipe.margin, rule))
+        start, rule = history.data_ptr() + 4 * first * length, AMAX_RULES[recipe.amax_compute_algo]
+        tables.append(UpdateScales(scales, start, F32, len(rows), length, length, recipe.margin, rule))
         if rows not in scaler.calibrated:
             new.append((scaler, rows))
-    _abi.run("update_scales", device, 0, b"".join(tables), len(batch))
+    _abi.run("update_scales", device, 0, (UpdateScales * len(tables))(*tables), len(batch))
 
     # Asking waits for the device. That ends once every tensor has had an amax that is finite and not zero.
     if new and not _abi.is_capturing(device):

@@ -33,37 +33,37 @@ void penalize(const Sample& op, const SampleParams& params, Row logits) {
     const void* slot = op.contents.at(op.page_lists[params.table + position / kPageSize], position % kPageSize);
     counts[*static_cast<const int32_t*>(slot)] += position >= params.prompt_length ? 1 : 0;
   }
-  for (const auto& [id, count] : counts) logits[id] = params.penalize(logits[id], count);
+  for (const auto& [id, count] : counts) logits[id] = params.sampling.penalize(logits[id], count);
 }
 
 /// The lowest logit that top_k and top_p keep.
-float lowest_kept(Logits logits, const SampleParams& params) {
-  if (params.top_k == 0 && params.top_p >= 1) return -INFINITY;
+float lowest_kept(Logits logits, const Sampling& sampling) {
+  if (sampling.top_k == 0 && sampling.top_p >= 1) return -INFINITY;
   std::vector<float> sorted(logits.begin(), logits.end());
   std::ranges::sort(sorted, std::greater());
-  if (params.top_k > 0 && params.top_k < std::ssize(sorted)) {
-    sorted.erase(std::ranges::upper_bound(sorted, sorted[params.top_k - 1], std::greater()), sorted.end());
+  if (sampling.top_k > 0 && sampling.top_k < std::ssize(sorted)) {
+    sorted.erase(std::ranges::upper_bound(sorted, sorted[sampling.top_k - 1], std::greater()), sorted.end());
   }
-  const auto weight = [&](float logit) { return double{std::exp((logit - sorted[0]) / params.temperature)}; };
+  const auto weight = [&](float logit) { return double{std::exp((logit - sorted[0]) / sampling.temperature)}; };
   double total = 0;
   for (const float logit : sorted) total += weight(logit);
   double above = 0;
-  for (size_t rank = 0; params.top_p < 1 && rank < sorted.size(); ++rank) {
+  for (size_t rank = 0; sampling.top_p < 1 && rank < sorted.size(); ++rank) {
     above += weight(sorted[rank]);
-    if (above >= params.top_p * total) return sorted[rank];
+    if (above >= sampling.top_p * total) return sorted[rank];
   }
   return sorted.back();
 }
 
 int32_t choose(Logits logits, const SampleParams& params) {
   auto chosen = static_cast<int32_t>(std::ranges::max_element(logits) - logits.begin());
-  if (params.temperature == 0) return chosen;
+  if (params.sampling.temperature == 0) return chosen;
   const float highest = logits[chosen];
-  const float lowest = lowest_kept(logits, params);
-  const float least_log_weight = std::log(params.min_p);
+  const float lowest = lowest_kept(logits, params.sampling);
+  const float least_log_weight = std::log(params.sampling.min_p);
   float best = -INFINITY;
   for (int32_t id = 0; id < std::ssize(logits); ++id) {
-    const float log_weight = (logits[id] - highest) / params.temperature;
+    const float log_weight = (logits[id] - highest) / params.sampling.temperature;
     if (logits[id] < lowest || log_weight < least_log_weight) continue;
     if (const float score = log_weight + params.noise(id); score > best) {
       best = score;
@@ -94,7 +94,7 @@ void execute(const Sample& op) {
     int32_t id = params.forced;
     if (id < 0) {
       std::vector<float> adjusted(logits.begin(), logits.end());
-      if (params.has_penalties()) penalize(op, params, adjusted);
+      if (params.sampling.has_penalties()) penalize(op, params, adjusted);
       id = choose(adjusted, params);
     }
     op.chosen[row] = {id, logits[id] - log_sum};

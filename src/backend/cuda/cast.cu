@@ -91,8 +91,8 @@ __global__ void transpose(const Tensor x, const Tensor out) {
 __global__ void fill(const Fill op) {
   const int64_t size = op.out.rows * op.out.cols;
   for (int64_t index = global_thread(); index < size; index += int64_t{gridDim.x} * kThreads) {
-    const float draw = op.deviation != 0 ? op.deviation * random_normal(op.key, index) : 0.0F;
-    store_one(op.out, index / op.out.cols, index % op.out.cols, op.mean + draw);
+    const float noise = op.deviation != 0 ? op.deviation * random_normal(op.key, index) : 0.0F;
+    store_one(op.out, index / op.out.cols, index % op.out.cols, op.mean + noise);
   }
 }
 

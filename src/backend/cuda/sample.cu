@@ -134,7 +134,8 @@ __device__ Logits penalized(const Sample& op, const SampleParams& params, const 
   __syncthreads();
   for (int id = threadIdx.x; id < logits.size; id += kRowThreads) {
     const int32_t count = __ldcg(counts + id);
-    counts[id] = __float_as_int(count != 0 ? params.penalize(logits.values[id], count / 2) : logits.values[id]);
+    counts[id] =
+        __float_as_int(count != 0 ? params.sampling.penalize(logits.values[id], count / 2) : logits.values[id]);
   }
   __syncthreads();
   return {room, logits.size};
@@ -170,9 +171,9 @@ __device__ float kth_largest(const Logits& logits, Candidate own, int k) {
 }
 
 __device__ int choose(const Logits& logits, const Summary& summary, const SampleParams& params) {
-  if (params.temperature == 0) return summary.best.id();
+  if (params.sampling.temperature == 0) return summary.best.id();
   const float highest = summary.best.value();
-  const auto log_weight = [highest, inverse = 1.0F / params.temperature](float value) {
+  const auto log_weight = [highest, inverse = 1.0F / params.sampling.temperature](float value) {
     return (value - highest) * inverse;
   };
   const auto mass_of = [&](auto counts) {
@@ -180,11 +181,11 @@ __device__ int choose(const Logits& logits, const Summary& summary, const Sample
     logits.for_each([&](float value, int /*id*/) { mass += counts(value) ? __expf(log_weight(value)) : 0.0F; });
     return sum_of(mass);
   };
-  const bool has_k = params.top_k > 0 && params.top_k < logits.size;
-  const float lowest = has_k ? kth_largest(logits, summary.own, params.top_k) : -FLT_MAX;
+  const bool has_k = params.sampling.top_k > 0 && params.sampling.top_k < logits.size;
+  const float lowest = has_k ? kth_largest(logits, summary.own, params.sampling.top_k) : -FLT_MAX;
   const float most_above =
-      params.top_p < 1 ? params.top_p * mass_of([&](float value) { return value >= lowest; }) : 0.0F;
-  const float least_log_weight = logf(params.min_p);
+      params.sampling.top_p < 1 ? params.sampling.top_p * mass_of([&](float value) { return value >= lowest; }) : 0.0F;
+  const float least_log_weight = logf(params.sampling.min_p);
   for (float failed = -INFINITY;;) {
     Candidate own;
     logits.for_each([&](float value, int id) {
@@ -193,7 +194,8 @@ __device__ int choose(const Logits& logits, const Summary& summary, const Sample
     });
     const int id = best_of(own).id();
     failed = logits.values[id];
-    if (params.top_p >= 1 || failed == highest || mass_of([&](float value) { return value > failed; }) < most_above)
+    if (params.sampling.top_p >= 1 || failed == highest ||
+        mass_of([&](float value) { return value > failed; }) < most_above)
       return id;
   }
 }
@@ -221,8 +223,9 @@ __global__ void __launch_bounds__(kRowThreads) sample_rows(const __grid_constant
   write_likeliest(logits, summary, params.alternatives, op.alternatives + params.first_alternative);
   int id = params.forced;
   if (id < 0) {
-    const Logits adjusted = params.has_penalties() ? penalized(op, params, logits, address<float>(room, row)) : logits;
-    if (params.has_penalties()) summary = Summary(adjusted);
+    const Logits adjusted =
+        params.sampling.has_penalties() ? penalized(op, params, logits, address<float>(room, row)) : logits;
+    if (params.sampling.has_penalties()) summary = Summary(adjusted);
     id = is_finite(summary.log_sum) ? choose(adjusted, summary, params) : summary.best.id();
   }
   if (threadIdx.x == 0) op.chosen[row] = {id, logits.values[id] - log_sum};

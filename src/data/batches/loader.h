@@ -6,7 +6,7 @@
 
 namespace octavo {
 
-/// Deals out the rows of one or more sources.
+/// Yields the rows of one or more sources.
 class RowLoader {
  public:
   struct Source {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "data/chat_choice.h"
-#include "data/formats/language_names.h"
+#include "data/formats/language_codes.h"
 #include "text/characters.h"
 #include "text/utf8.h"
 

@@ -4,7 +4,6 @@
 #include <set>
 
 #include "data/formats/language_codes.h"
-#include "data/formats/language_names.h"
 #include "data/formats/names.h"
 #include "text/utf8.h"
 

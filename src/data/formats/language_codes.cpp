@@ -1,5 +1,7 @@
 #include "data/formats/language_codes.h"
 
+#include <language_table.h>
+
 #include <algorithm>
 #include <cctype>
 
@@ -11,20 +13,11 @@
 namespace octavo {
 namespace {
 
-/// ISO 639-1.
-constexpr std::string_view kTwoLetterCodes =
-    " aa ab ae af ak am an ar as av ay az ba be bg bi bm bn bo br bs ca ce ch co cr cs cu cv cy da de dv dz ee el en eo"
-    " es et eu fa ff fi fj fo fr fy ga gd gl gn gu gv ha he hi ho hr ht hu hy hz ia id ie ig ii ik io is it iu ja jv ka"
-    " kg ki kj kk kl km kn ko kr ks ku kv kw ky la lb lg li ln lo lt lu lv mg mh mi mk ml mn mr ms mt my na nb nd ne ng"
-    " nl nn no nr nv ny oc oj om or os pa pi pl ps pt qu rm rn ro ru rw sa sc sd se sg si sk sl sm sn so sq sr ss st su"
-    " sv sw ta te tg th ti tk tl tn to tr ts tt tw ty ug uk ur uz ve vi vo wa wo xh yi yo za zh zu ";
+/// Nearly any three letters are a code of ISO 639-3, src and ref among them, so only common ones count alone: these,
+/// and those of the languages that have a name.
+constexpr std::string_view kOtherCommonCodes = " ceb fil hau mya nno uzb yue zul ";
 
-/// Nearly any three letters are a code of ISO 639-3, src and ref among them, so only common ones count alone.
-constexpr std::string_view kThreeLetterCodes =
-    " afr amh ara arb aze bel ben bul cat ceb ces cmn cym dan deu ell eng epo est eus fas fil fin fra fre ger gle glg"
-    " guj hau heb hin hrv hun hye ind isl ita jpn kat kaz khm kor lat lav lit lvs mal mar mkd mlt msa mya nep nld nno"
-    " nob nor npi pes pol por ron rus slk slv spa sqi srp swa swe swh tam tel tgl tha tur ukr urd uzb vie yue zho zsm"
-    " zul ";
+constexpr size_t kLongestName = 40;
 
 /// Suffixes of three letters that say what a file is for, and not its language.
 constexpr std::string_view kOtherSuffixes = " src tgt trg ref hyp out sys tok bpe spm raw txt dat dev val tst new old ";
@@ -59,6 +52,14 @@ std::string last_part_of(const std::filesystem::path& path) {
   return name.substr(name.rfind('.') + 1);
 }
 
+/// `remark` is what follows the name in brackets: a code, a region or a script.
+std::string with_remark(const std::string& code, std::string_view remark) {
+  if (remark == "simplified" || remark == "traditional") return code + (remark == "simplified" ? "-Hans" : "-Hant");
+  if (remark == code || is_variant(fold_language(remark), code)) return tidy_language(remark);
+  const std::string regional = code + '-' + std::string(remark == "uk" ? "gb" : remark);
+  return remark.size() == 2 && is_language_code(regional) ? tidy_language(regional) : "";
+}
+
 }  // namespace
 
 bool is_language_code(std::string_view name) {
@@ -69,8 +70,8 @@ bool is_language_code(std::string_view name) {
   const bool has_script = is_script(rest.substr(0, rest.find_first_of(kJoiners, 1)));
   if (has_script) rest.remove_prefix(5);
   if (!rest.empty() && !is_region(rest.substr(1))) return false;
-  if (language.size() == 2) return is_one_of(fold_name(language), kTwoLetterCodes);
-  return has_script || is_one_of(fold_name(language), kThreeLetterCodes);
+  if (language.size() == 2) return is_one_of(fold_name(language), language_table::kTwoLetterCodes);
+  return has_script || is_one_of(fold_name(language), kOtherCommonCodes) || canonical_language(language).size() == 2;
 }
 
 std::string tidy_language(std::string_view name) {
@@ -106,6 +107,21 @@ std::string language_of_file(const std::filesystem::path& path, const std::files
   const std::string other = last_part_of(partner);
   const bool is_rare_code = last.size() == 3 && is_letters(last) && !is_one_of(fold_name(last), kOtherSuffixes);
   return is_rare_code && other.size() == 3 && is_language_code(other) ? fold_name(last) : "";
+}
+
+std::string language_named(std::string_view name) {
+  if (name.size() <= 3 || name.size() > kLongestName) return "";
+  const std::string folded = fold_name(name);
+  const std::string_view whole = folded;
+  const size_t bracket = whole.ends_with(')') ? whole.find('(') : std::string_view::npos;
+  std::string code(language_with_name(trim(whole.substr(0, bracket))));
+  if (code.empty() || bracket == std::string_view::npos) return code;
+  return with_remark(code, trim(whole.substr(bracket + 1, whole.size() - bracket - 2)));
+}
+
+std::string as_language_code(std::string_view name) {
+  std::string code = language_named(name);
+  return code.empty() ? std::string(name) : code;
 }
 
 }  // namespace octavo

@@ -22,4 +22,10 @@ bool is_variant(std::string_view one, std::string_view other);
 /// `partner` such as train.eng, a rare code such as that of train.kab counts too.
 std::string language_of_file(const std::filesystem::path& path, const std::filesystem::path& partner = {});
 
+/// "de" for German, Deutsch or allemand, and "en-GB" for "English (UK)". Empty for anything else, a code included.
+std::string language_named(std::string_view name);
+
+/// That code, or else `name` itself.
+std::string as_language_code(std::string_view name);
+
 }  // namespace octavo

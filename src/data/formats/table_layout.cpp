@@ -5,7 +5,7 @@
 #include <span>
 #include <tuple>
 
-#include "data/formats/language_names.h"
+#include "data/formats/language_codes.h"
 #include "data/formats/names.h"
 
 namespace octavo {

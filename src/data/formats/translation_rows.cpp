@@ -4,7 +4,6 @@
 
 #include "data/formats/chat_rows.h"
 #include "data/formats/language_codes.h"
-#include "data/formats/language_names.h"
 #include "data/formats/names.h"
 #include "translate/languages.h"
 

@@ -8,15 +8,10 @@ namespace octavo {
 namespace {
 
 SampleParams params_of(const Request& request) {
-  const Sampling& sampling = request.sampling;
-  return {.key = random_key(sampling.seed, RandomUse::sampling),
-          .temperature = sampling.temperature < 1e-5 ? 0 : static_cast<float>(sampling.temperature),
-          .top_k = static_cast<int32_t>(sampling.top_k),
-          .top_p = static_cast<float>(sampling.top_p),
-          .min_p = static_cast<float>(sampling.min_p),
-          .repetition_penalty = static_cast<float>(sampling.repetition_penalty),
-          .presence_penalty = static_cast<float>(sampling.presence_penalty),
-          .frequency_penalty = static_cast<float>(sampling.frequency_penalty),
+  Sampling sampling = request.sampling;
+  if (sampling.temperature < 1e-5F) sampling.temperature = 0;
+  return {.sampling = sampling,
+          .key = random_key(sampling.seed, RandomUse::sampling),
           .prompt_length = static_cast<int32_t>(request.prompt.size()),
           .alternatives = static_cast<int32_t>(request.alternatives)};
 }
@@ -76,7 +71,7 @@ bool Job::start(int64_t reused) {
   return true;
 }
 
-void Job::choose_counts(int64_t room, int64_t proposals) {
+void Job::choose_counts(int64_t room, int64_t draft_tokens) {
   counts_.clear();
   const Sequence& first = sequences_.front();
   for (Sequence& sequence : sequences_) {
@@ -88,8 +83,8 @@ void Job::choose_counts(int64_t room, int64_t proposals) {
   }
   const bool drafts =
       !search_ && counts_[0] == 1 && first.cached() >= prompt_length() && first.cached() + 1 == first.length();
-  proposals_ = drafts ? std::min({proposals, room, prompt_length() + most_tokens() - first.length() - 1}) : 0;
-  counts_[0] += proposals_;
+  draft_tokens_ = drafts ? std::min({draft_tokens, room, prompt_length() + most_tokens() - first.length() - 1}) : 0;
+  counts_[0] += draft_tokens_;
 }
 
 int64_t Job::pages_needed() const {
@@ -118,16 +113,16 @@ int64_t Job::pages_listed() const {
   return listed;
 }
 
-void Job::add_to(StepPlan& plan, std::vector<Ticket>& tickets, bool publish) {
+void Job::add_to(StepPlan& plan, std::vector<PendingSample>& pending, bool publish) {
   for (int32_t index = 0; index < std::ssize(sequences_); ++index) {
     if (counts_[index] == 0) continue;
     Sequence& sequence = sequences_[index];
     const int64_t first = sequence.cached();
     plan.spans.push_back({static_cast<int32_t>(plan.tokens.size()), static_cast<int32_t>(counts_[index]),
                           static_cast<int32_t>(first), static_cast<int32_t>(plan.page_lists.size()),
-                          static_cast<int32_t>(proposals_), static_cast<int32_t>(plan.samples.size()),
+                          static_cast<int32_t>(draft_tokens_), static_cast<int32_t>(plan.samples.size()),
                           sequence.draft_is_behind ? sequence.tokens[first - 1] : -1});
-    sequence.draft_is_behind = proposals_ > 0;
+    sequence.draft_is_behind = draft_tokens_ > 0;
     if (const std::optional<PageCopy> copy = sequence.extend(counts_[index])) plan.copies.push_back(*copy);
     for (int64_t position = first; position < sequence.cached(); ++position) {
       plan.tokens.push_back(position < std::ssize(sequence.tokens) ? sequence.tokens[position] : ~sequence.last_sample);
@@ -135,14 +130,14 @@ void Job::add_to(StepPlan& plan, std::vector<Ticket>& tickets, bool publish) {
     plan.page_lists.insert(plan.page_lists.end(), sequence.pages().begin(), sequence.pages().end());
     // A layer writes all its rows before it attends, so even this step may read the new pages.
     if (publish) sequence.publish();
-    add_samples(plan, tickets, index);
+    add_samples(plan, pending, index);
   }
 }
 
-void Job::add_samples(StepPlan& plan, std::vector<Ticket>& tickets, int32_t index) {
+void Job::add_samples(StepPlan& plan, std::vector<PendingSample>& pending, int32_t index) {
   Sequence& sequence = sequences_[index];
   const Span& span = plan.spans.back();
-  const auto add = [&](int64_t length, int32_t forced, bool has_proposal) {
+  const auto add = [&](int64_t length, int32_t forced, bool has_draft_token) {
     SampleParams& sample = plan.samples.emplace_back(params_);
     sample.key = random_bits(params_.key, length - prompt_length());
     sample.table = span.table;
@@ -152,39 +147,40 @@ void Job::add_samples(StepPlan& plan, std::vector<Ticket>& tickets, int32_t inde
     sample.alternatives = static_cast<int32_t>(std::min<int64_t>(sample.alternatives, vocabulary_ - sample.suppressed));
     sample.first_alternative = std::exchange(plan.alternatives, plan.alternatives + sample.alternatives);
     plan.sample_tokens.push_back(span.first + sample.length - 1 - span.position);
-    tickets.push_back({epoch_, index, sample.first_alternative, sample.alternatives, forced >= 0,
-                       has_proposal ? plan.sample_tokens.back() + 1 : -1});
+    pending.push_back({epoch_, index, sample.first_alternative, sample.alternatives, forced >= 0,
+                       has_draft_token ? plan.sample_tokens.back() + 1 : -1});
   };
   const int64_t end = std::min(sequence.cached(), prompt_length() - 1);
   for (int64_t position = std::max<int64_t>(span.position, scored_); position < end; ++position) {
     add(position + 1, request_.prompt[position + 1], false);
   }
   if (sequence.cached() < sequence.length()) return;
-  for (int64_t proposal = 0; proposal < proposals_; ++proposal, ++sequence.unknown) add(sequence.length(), -1, true);
+  for (int64_t draft_token = 0; draft_token < draft_tokens_; ++draft_token, ++sequence.unknown)
+    add(sequence.length(), -1, true);
   add(sequence.length(), -1, false);
   if (search_) return;  // beams wait for the host's choice
   sequence.last_sample = static_cast<int32_t>(plan.samples.size()) - 1;
   ++sequence.unknown;
 }
 
-bool Job::absorb(const Ticket& ticket, Choice chosen, const StepChoices& result, Update& update) {
-  if (is_over() || ticket.epoch != epoch_) return false;
+bool Job::absorb(const PendingSample& pending, Choice chosen, const StepChoices& result, Update& update) {
+  if (is_over() || pending.epoch != epoch_) return false;
   const std::span<const Choice> alternatives =
-      result.alternatives.subspan(ticket.first_alternative, ticket.alternatives);
+      result.alternatives.subspan(pending.first_alternative, pending.alternatives);
   if (std::isnan(chosen.log_probability)) {
     update.finish = Finish::not_finite;
   } else if (search_) {
-    if (search_->offer(ticket.sequence, alternatives)) advance_beams(update);
-  } else if (ticket.scores_prompt) {
+    if (search_->offer(pending.sequence, alternatives)) advance_beams(update);
+  } else if (pending.scores_prompt) {
     update.prompt_tokens.push_back({chosen, {alternatives.begin(), alternatives.end()}});
     ++scored_;
   } else {
     absorb_token({chosen, {alternatives.begin(), alternatives.end()}}, update);
   }
-  const bool confirms = ticket.proposal >= 0 && result.tokens[ticket.proposal] == chosen.id;
+  const bool confirms = pending.draft_token >= 0 && result.tokens[pending.draft_token] == chosen.id;
   if (update.finish != Finish::not_yet) {
     end();
-  } else if (ticket.proposal >= 0 && !confirms) {
+  } else if (pending.draft_token >= 0 && !confirms) {
     ++epoch_;  // the later samples followed a wrong token
     sequences_.front().rewind(std::ssize(sequences_.front().tokens) - 1);
   }

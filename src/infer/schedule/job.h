@@ -11,13 +11,13 @@ namespace octavo {
 class Job {
  public:
   /// Says what a sample was for.
-  struct Ticket {
+  struct PendingSample {
     int64_t epoch;
     int32_t sequence;
     int32_t first_alternative;
     int32_t alternatives;
     bool scores_prompt;
-    int32_t proposal;  ///< where in the plan's tokens a draft model's draft token at this sample lies; −1 for none
+    int32_t draft_token;  ///< where in the plan's tokens the draft token at this sample lies; −1 for none
   };
 
   Job(RequestId id, Request request, PagePool& pool, const RequestLimits& limits);
@@ -38,8 +38,8 @@ class Job {
   /// Whether no sequence has more than one of those.
   bool decodes() const;
   /// The most pages that its next step could list.
-  int64_t most_listed(int64_t proposals) const {
-    return request_.beams * pages_for(sequences_.front().length() + proposals);
+  int64_t most_listed(int64_t draft_tokens) const {
+    return request_.beams * pages_for(sequences_.front().length() + draft_tokens);
   }
 
   /// Takes what it can of the published pages.
@@ -48,16 +48,16 @@ class Job {
   bool start(int64_t reused);
   int64_t cached_tokens() const { return cached_tokens_.value_or(0); }
 
-  /// Decides how many tokens each sequence would read in a step with this much room, and up to so many proposals.
-  void choose_counts(int64_t room, int64_t proposals);
+  /// Decides how many tokens each sequence would read in a step with this much room, and up to so many draft tokens.
+  void choose_counts(int64_t room, int64_t draft_tokens);
   /// For those counts: the pages to take, and those to list.
   int64_t pages_needed() const;
   int64_t pages_listed() const;
-  /// Adds them to the plan, and a ticket for each sample.
-  void add_to(StepPlan& plan, std::vector<Ticket>& tickets, bool publish);
+  /// Adds them to the plan, and a record of each sample.
+  void add_to(StepPlan& plan, std::vector<PendingSample>& pending, bool publish);
 
-  /// Takes the result of one sample, and adds to `update` what it settles. Returns whether that confirms a proposal.
-  bool absorb(const Ticket& ticket, Choice chosen, const StepChoices& result, Update& update);
+  /// Takes the result of one sample, and adds to `update` what it settles. Returns whether that confirms a draft token.
+  bool absorb(const PendingSample& pending, Choice chosen, const StepChoices& result, Update& update);
 
   /// Gives up its pages, and any samples under way. It can go on later, and samples the same again.
   void pause();
@@ -66,7 +66,7 @@ class Job {
  private:
   int64_t most_tokens() const { return std::max<int64_t>(request_.max_tokens, 1); }
   int64_t unread_of(const Sequence& sequence) const;
-  void add_samples(StepPlan& plan, std::vector<Ticket>& tickets, int32_t index);
+  void add_samples(StepPlan& plan, std::vector<PendingSample>& pending, int32_t index);
   void absorb_token(Token token, Update& update);
   void advance_beams(Update& update);
 
@@ -78,7 +78,7 @@ class Job {
   std::vector<Sequence> sequences_;
   std::optional<BeamSearch> search_;
   std::vector<int64_t> counts_;
-  int64_t proposals_ = 0;  ///< among those
+  int64_t draft_tokens_ = 0;  ///< among those
   int64_t epoch_ = 0;
   int64_t scored_;  ///< tokens of the prompt, after the first, that need no more scoring
   std::optional<int64_t> cached_tokens_;

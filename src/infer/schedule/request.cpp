@@ -1,6 +1,7 @@
 #include "infer/schedule/request.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "core/error.h"
 #include "core/log.h"
@@ -8,22 +9,6 @@
 
 namespace octavo {
 namespace {
-
-/// NaN fails too.
-void require_within(std::string_view name, double value, double lowest, double highest) {
-  if (value >= lowest && value <= highest) return;
-  reject("{} is {}, and must be from {} to {}", name, value, lowest, highest);
-}
-
-void check_sampling(const Sampling& sampling) {
-  require_within("temperature", sampling.temperature, 0, kHighestTemperature);
-  require_within("top_k", static_cast<double>(sampling.top_k), 0, INT32_MAX);
-  require_within("top_p", sampling.top_p, 0, 1);
-  require_within("min_p", sampling.min_p, 0, 1);
-  require_within("repetition_penalty", sampling.repetition_penalty, 1 / kMostPenalty, kMostPenalty);
-  require_within("presence_penalty", sampling.presence_penalty, -kMostPenalty, kMostPenalty);
-  require_within("frequency_penalty", sampling.frequency_penalty, -kMostPenalty, kMostPenalty);
-}
 
 void check_beams(const Request& request, int64_t most) {
   require_within("beams", static_cast<double>(request.beams), 1, static_cast<double>(most));
@@ -37,6 +22,16 @@ void check_beams(const Request& request, int64_t most) {
 }
 
 }  // namespace
+
+void require_within(std::string_view name, double value, double lowest, double highest) {
+  if (value >= lowest && value <= highest) return;
+  reject("{} is {}, and must be from {} to {}", name, value, lowest, highest);
+}
+
+RequestId new_request_id() {
+  static std::atomic<RequestId> last = 0;
+  return ++last;
+}
 
 void Update::append(Update later) {
   std::ranges::move(later.prompt_tokens, std::back_inserter(prompt_tokens));
@@ -61,7 +56,8 @@ void RequestLimits::check(const Request& request) const {
     const auto bad = std::ranges::find_if(*ids, [&](int32_t id) { return id < 0 || id >= limit; });
     if (bad != ids->end()) reject("the token id {} is not among the model's, 0 to {}", *bad, vocabulary - 1);
   }
-  check_sampling(request.sampling);
+  for (const SamplingOption& option : kSamplingOptions)
+    require_within(option.name, option.in(request.sampling), option.lowest, option.highest);
   check_beams(request, std::min({kMostBeams, sequences, vocabulary}));
   require_within("the number of alternatives", static_cast<double>(request.alternatives), 0,
                  static_cast<double>(std::min(kMostAlternatives, vocabulary)));

@@ -11,23 +11,7 @@ namespace octavo {
 
 constexpr int64_t kMostBeams = 16;
 constexpr int64_t kMostAlternatives = 20;
-constexpr double kHighestTemperature = 1e6;
-constexpr double kMostPenalty = 1e3;
 constexpr double kMostLengthPenalty = 10;
-
-/// The penalties apply first, and then the rest in this order.
-struct Sampling {
-  double temperature = 0;  ///< 0 is greedy
-  int64_t top_k = 0;       ///< 0 for no limit
-  double top_p = 1;
-  double min_p = 0;
-  double repetition_penalty = 1;  ///< transformers': on the tokens of the prompt and the output
-  double presence_penalty = 0;    ///< OpenAI's: on the tokens of the output
-  double frequency_penalty = 0;
-  uint64_t seed = 0;
-
-  bool has_penalties() const { return repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0; }
-};
 
 /// Who asks. A server's clients take turns, and so do a client's users and a user's calls. Requests with equal senders
 /// start in order.
@@ -64,6 +48,9 @@ enum class Finish : uint8_t {
 
 using RequestId = uint64_t;
 
+/// Each is larger than the last, on whichever thread.
+RequestId new_request_id();
+
 /// What is new of one request. Beam search has only one, when it is finished.
 struct Update {
   RequestId id = 0;
@@ -89,6 +76,9 @@ struct SuppressedTokens {
 
   SuppressedCounts counts() const { return {always, static_cast<int32_t>(ids.size())}; }
 };
+
+/// Throws an InputError that names the field. NaN fails too.
+void require_within(std::string_view name, double value, double lowest, double highest);
 
 /// What an engine can take.
 struct RequestLimits {

@@ -8,7 +8,7 @@
 namespace octavo {
 namespace {
 
-/// Further rows are no longer nearly free, so with more requests each gets fewer proposals.
+/// Further rows are no longer nearly free, so with more requests each gets fewer draft tokens.
 constexpr int64_t kMostRowsWithProposals = 256;
 
 /// GEMMs fill their tiles at multiples of this, and up to it they take little longer than reading their weights.
@@ -29,11 +29,11 @@ int64_t step_size(int64_t decoding, int64_t backlog, int64_t most) {
 /// The one that is being planned.
 struct Scheduler::Step {
   StepPlan plan;
-  Tickets tickets;
+  PendingStep pending;
   int64_t most_tokens = 0;
-  int64_t proposals = 0;  ///< in one span
-  int64_t decoding = 0;   ///< rows that are kept for the jobs that decode
-  int64_t listed = 0;     ///< pages that all running jobs would list
+  int64_t draft_tokens = 0;  ///< in one span
+  int64_t decoding = 0;      ///< rows that are kept for the jobs that decode
+  int64_t listed = 0;        ///< pages that all running jobs would list
   /// The running jobs that have more to read than their last token, and are not in the plan yet. The shortest is last.
   std::vector<std::shared_ptr<Job>> readers;
 
@@ -56,11 +56,9 @@ Scheduler::Scheduler(const RequestLimits& requests, const StepLimits& steps, boo
       pool_(requests.cache_pages),
       turns_(requests) {}
 
-RequestId Scheduler::add(Request request) {
+void Scheduler::add(RequestId id, Request request) {
   requests_.check(request);
-  const RequestId id = ++last_id_;
   turns_.add(jobs_[id] = std::make_shared<Job>(id, std::move(request), pool_, requests_));
-  return id;
 }
 
 void Scheduler::cancel(RequestId id) {
@@ -90,7 +88,7 @@ StepPlan Scheduler::plan() {
   }
   decode(step);
   if (step.plan.empty()) return {};
-  unanswered_.push_back(std::move(step.tickets));
+  unanswered_.push_back(std::move(step.pending));
   ++totals_.steps;
   return std::move(step.plan);
 }
@@ -99,11 +97,11 @@ Scheduler::Step Scheduler::open_step() const {
   Step step;
   const int64_t rows_each =
       std::min(kMostRowsWithProposals, steps_.tokens) / std::max<int64_t>(std::ssize(running_), 1);
-  step.proposals = std::clamp<int64_t>(rows_each - 1, 0, steps_.proposals);
+  step.draft_tokens = std::clamp<int64_t>(rows_each - 1, 0, steps_.draft_tokens);
   int64_t decoding = 0;
   int64_t backlog = turns_.waiting_tokens();
   for (const std::shared_ptr<Job>& job : running_) {
-    step.listed += job->most_listed(steps_.proposals);
+    step.listed += job->most_listed(steps_.draft_tokens);
     if (job->decodes()) {
       decoding += std::ssize(job->sequences());
       step.decoding += job->unread();
@@ -113,7 +111,7 @@ Scheduler::Step Scheduler::open_step() const {
     }
   }
   std::ranges::stable_sort(step.readers, std::greater(), &Job::unread);
-  step.most_tokens = step_size(decoding * (1 + step.proposals), backlog, steps_.tokens);
+  step.most_tokens = step_size(decoding * (1 + step.draft_tokens), backlog, steps_.tokens);
   return step;
 }
 
@@ -141,7 +139,7 @@ void Scheduler::start_waiting(Step& step) {
     if (!job) return;
     if (!make_room(step, *job, forecast)) return job->pause();
     const int64_t reused = job->sequences().front().cached();
-    const int64_t listed = job->most_listed(steps_.proposals);
+    const int64_t listed = job->most_listed(steps_.draft_tokens);
     const int64_t tokens = std::min(step.room(), std::max<int64_t>(step.room() - kept, 1));
     if (!try_run(step, job, tokens, 0)) return job->pause();
     if (job->start(reused)) {
@@ -157,7 +155,7 @@ void Scheduler::start_waiting(Step& step) {
 bool Scheduler::make_room(Step& step, Job& job, std::optional<PageForecast>& forecast) {
   const auto fits = [&] {
     if (turns_.running_sequences() + job.request().beams > steps_.sequences) return false;
-    if (step.listed + job.most_listed(steps_.proposals) > steps_.listed_pages && !running_.empty()) return false;
+    if (step.listed + job.most_listed(steps_.draft_tokens) > steps_.listed_pages && !running_.empty()) return false;
     if (!forecast) forecast.emplace(pool_, running_);
     const int64_t available = pool_.available();
     if (share_prefixes_) job.reuse_prefix();
@@ -178,11 +176,11 @@ bool Scheduler::make_room(Step& step, Job& job, std::optional<PageForecast>& for
 
 void Scheduler::decode(Step& step) {
   const int64_t rows_each = (step.room() + step.decoding) / std::max<int64_t>(step.decoding, 1);
-  const int64_t proposals = std::clamp<int64_t>(rows_each - 1, 0, step.proposals);
+  const int64_t draft_tokens = std::clamp<int64_t>(rows_each - 1, 0, step.draft_tokens);
   for (size_t next = 0; next < running_.size();) {
     const std::shared_ptr<Job>& job = running_[next];
     if (job->standing.last_plan == plans_ ||
-        try_run(step, job, step.most_tokens - std::ssize(step.plan.tokens), proposals)) {
+        try_run(step, job, step.most_tokens - std::ssize(step.plan.tokens), draft_tokens)) {
       ++next;
     } else {
       preempt(step, choose_victim(nullptr));
@@ -190,13 +188,13 @@ void Scheduler::decode(Step& step) {
   }
 }
 
-bool Scheduler::try_run(Step& step, const std::shared_ptr<Job>& job, int64_t tokens, int64_t proposals) {
-  job->choose_counts(tokens, proposals);
+bool Scheduler::try_run(Step& step, const std::shared_ptr<Job>& job, int64_t tokens, int64_t draft_tokens) {
+  job->choose_counts(tokens, draft_tokens);
   if (std::ssize(step.plan.page_lists) + job->pages_listed() > steps_.listed_pages) return false;
   if (job->pages_needed() > pool_.available()) return false;
-  job->add_to(step.plan, step.tickets.tickets, share_prefixes_);
+  job->add_to(step.plan, step.pending.samples, share_prefixes_);
   job->standing.last_plan = plans_;
-  step.tickets.jobs.resize(step.tickets.tickets.size(), job);
+  step.pending.jobs.resize(step.pending.samples.size(), job);
   return true;
 }
 
@@ -211,7 +209,7 @@ std::shared_ptr<Job> Scheduler::choose_victim(const Job* claimant) const {
 
 void Scheduler::preempt(Step& step, const std::shared_ptr<Job>& job) {
   if (std::erase(step.readers, job) == 0) step.decoding -= job->unread();
-  step.listed -= job->most_listed(steps_.proposals);
+  step.listed -= job->most_listed(steps_.draft_tokens);
   std::erase(running_, job);
   job->pause();
   turns_.pause(job);
@@ -219,16 +217,16 @@ void Scheduler::preempt(Step& step, const std::shared_ptr<Job>& job) {
 }
 
 std::vector<Update> Scheduler::absorb(const StepChoices& result) {
-  const Tickets answered = std::move(unanswered_.front());
+  const PendingStep answered = std::move(unanswered_.front());
   unanswered_.pop_front();
   std::vector<Update> updates;
   for (size_t sample = 0; sample < answered.jobs.size();) {
     Job& job = *answered.jobs[sample];
     Update update;
     for (; sample < answered.jobs.size() && answered.jobs[sample].get() == &job; ++sample) {
-      const Job::Ticket& ticket = answered.tickets[sample];
-      if (ticket.proposal >= 0) ++totals_.proposed_tokens;
-      if (job.absorb(ticket, result.chosen[sample], result, update)) ++totals_.accepted_tokens;
+      const Job::PendingSample& pending = answered.samples[sample];
+      if (pending.draft_token >= 0) ++totals_.proposed_tokens;
+      if (job.absorb(pending, result.chosen[sample], result, update)) ++totals_.accepted_tokens;
     }
     if (update.finish == Finish::not_yet && update.tokens.empty() && update.prompt_tokens.empty()) continue;
     if (update.finish != Finish::not_yet) {

@@ -22,10 +22,10 @@ class Scheduler {
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
 
-  RequestId add(Request request);
+  void add(RequestId id, Request request);
   void cancel(RequestId id);
 
-  /// Empty if nothing can run until a result comes. At most one earlier plan may lack its result, and with proposals
+  /// Empty if nothing can run until a result comes. At most one earlier plan may lack its result, and with draft tokens
   /// none.
   StepPlan plan();
   /// Takes the result of the earliest plan that was not empty and has had none.
@@ -36,8 +36,8 @@ class Scheduler {
 
  private:
   /// A plan's samples, and whose they are.
-  struct Tickets {
-    std::vector<Job::Ticket> tickets;
+  struct PendingStep {
+    std::vector<Job::PendingSample> samples;
     std::vector<std::shared_ptr<Job>> jobs;
   };
   struct Step;
@@ -50,7 +50,7 @@ class Scheduler {
   void decode(Step& step);
 
   /// Adds up to so many of its tokens. Returns false, and adds nothing, if pages are lacking.
-  bool try_run(Step& step, const std::shared_ptr<Job>& job, int64_t tokens, int64_t proposals);
+  bool try_run(Step& step, const std::shared_ptr<Job>& job, int64_t tokens, int64_t draft_tokens);
   /// Of those that are not in the step yet, and that owe their place to `claimant` if there is one. May be null.
   std::shared_ptr<Job> choose_victim(const Job* claimant) const;
   void preempt(Step& step, const std::shared_ptr<Job>& job);
@@ -64,9 +64,8 @@ class Scheduler {
   Turns turns_;
   std::vector<std::shared_ptr<Job>> running_;  ///< in the order of their starts
   int64_t ended_ = 0;                          ///< of those
-  std::deque<Tickets> unanswered_;
+  std::deque<PendingStep> unanswered_;
   int64_t plans_ = 0;
-  RequestId last_id_ = 0;
   EngineLoad totals_;
 };
 

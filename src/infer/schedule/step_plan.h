@@ -11,14 +11,14 @@
 namespace octavo {
 
 constexpr int64_t kMostCandidates = 32;  ///< alternatives of one sample
-constexpr int64_t kMostProposals = 7;
+constexpr int64_t kMostDraftTokens = 7;
 
 /// The most that one step holds.
 struct StepLimits {
   int64_t tokens = 0;
   int64_t sequences = 0;     ///< no more than `tokens`
   int64_t listed_pages = 0;  ///< over all its sequences, which may share them
-  int64_t proposals = 0;     ///< of a draft model, in one span
+  int64_t draft_tokens = 0;  ///< of a draft model, in one span
 };
 
 /// Tokens that continue one sequence.
@@ -26,8 +26,9 @@ struct Span {
   int32_t first = 0;  ///< in StepPlan::tokens
   int32_t count = 0;
   int32_t position = 0;
-  int32_t table = 0;      ///< where the sequence's pages start in StepPlan::page_lists
-  int32_t proposals = 0;  ///< its last so many tokens are for a draft model to fill in, and each has a sample before it
+  int32_t table = 0;  ///< where the sequence's pages start in StepPlan::page_lists
+  int32_t draft_tokens =
+      0;  ///< its last so many tokens are for a draft model to fill in, and each has a sample before it
   int32_t first_sample = 0;
   int32_t unread = -1;  ///< the token before it, if the draft model has yet to read that
 };
@@ -48,7 +49,7 @@ struct StepPlan {
 struct StepChoices {
   std::span<const Choice> chosen;
   std::span<const Choice> alternatives;
-  std::span<const int32_t> tokens;  ///< the plan's, if it had proposals
+  std::span<const int32_t> tokens;  ///< the plan's, if it had draft tokens
 };
 
 }  // namespace octavo

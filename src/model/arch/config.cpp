@@ -25,41 +25,6 @@ struct TokenFlops {
   double in_document(int64_t length) const { return layers + head + per_position * static_cast<double>(length); }
 };
 
-struct Differences {
-  std::string list;
-
-  template <class Value>
-  void compare(std::string_view name, const Value& has, const Value& wants) {
-    if (has != wants) list += fmt::format("{}{} {}, not {}", list.empty() ? "" : "; ", name, has, wants);
-  }
-
-  void compare(const RopeSpec& has, const RopeSpec& wants) {
-    compare("RoPE theta", has.theta, wants.theta);
-    const RopeScaling own = has.scaling.value_or(RopeScaling{});
-    const RopeScaling other = wants.scaling.value_or(RopeScaling{});
-    compare("RoPE factor", own.factor, other.factor);
-    compare("RoPE low factor", own.low_frequency_factor, other.low_frequency_factor);
-    compare("RoPE high factor", own.high_frequency_factor, other.high_frequency_factor);
-    compare("RoPE original context", own.original_context, other.original_context);
-  }
-
-  void compare(const AttentionSpec& has, const AttentionSpec& wants) {
-    compare("heads", has.heads.queries, wants.heads.queries);
-    compare("key heads", has.heads.keys, wants.heads.keys);
-    compare("head size", has.heads.size, wants.heads.size);
-    compare("RoPE", has.rope.has_value(), wants.rope.has_value());
-    if (has.rope && wants.rope) compare(*has.rope, *wants.rope);
-    compare("sliding window", has.window, wants.window);
-    compare("attention bias", has.qkv_bias, wants.qkv_bias);
-    compare("attention multiplier", has.scale.value_or(0), wants.scale.value_or(0));
-  }
-
-  void compare(const MlpSpec& has, const MlpSpec& wants) {
-    compare("intermediate size", has.intermediate_size, wants.intermediate_size);
-    compare("MLP bias", has.bias, wants.bias);
-  }
-};
-
 }  // namespace
 
 double ModelConfig::training_flops(int64_t sequence, bool frozen) const {
@@ -88,26 +53,6 @@ ModelConfig UniformConfig::stacked() const {
   ModelConfig config = model;
   config.layers.assign(layers, {model.final_norm, attention, mlp});
   return config;
-}
-
-std::string differences(const ModelConfig& found, const ModelConfig& wanted) {
-  Differences all;
-  all.compare("family", found.family, wanted.family);
-  all.compare("vocabulary", found.vocabulary, wanted.vocabulary);
-  all.compare("hidden size", found.hidden_size, wanted.hidden_size);
-  all.compare("layers", found.layers.size(), wanted.layers.size());
-  if (found.learned_positions && wanted.learned_positions) all.compare("positions", found.context, wanted.context);
-  all.compare("norm epsilon", found.final_norm.epsilon, wanted.final_norm.epsilon);
-  all.compare("tied embeddings", found.tied_embeddings, wanted.tied_embeddings);
-  all.compare("embedding multiplier", found.embedding_multiplier, wanted.embedding_multiplier);
-  all.compare("residual multiplier", found.residual_multiplier, wanted.residual_multiplier);
-  all.compare("logit divisor", found.logit_divisor, wanted.logit_divisor);
-  const size_t before = all.list.size();  // only the first layer that differs is named
-  for (size_t at = 0; at < std::min(found.layers.size(), wanted.layers.size()) && all.list.size() == before; ++at) {
-    all.compare(found.layers[at].attention(), wanted.layers[at].attention());
-    all.compare(found.layers[at].mlp(), wanted.layers[at].mlp());
-  }
-  return all.list;
 }
 
 }  // namespace octavo

@@ -60,7 +60,4 @@ struct UniformConfig {
   ModelConfig stacked() const;
 };
 
-/// How two configs differ in their arithmetic, as "hidden size 128, not 256". Empty if they do not.
-std::string differences(const ModelConfig& found, const ModelConfig& wanted);
-
 }  // namespace octavo

@@ -116,4 +116,26 @@ std::string config_json(const ModelConfig& config, DType weights) {
   return content.dump(2) + "\n";
 }
 
+std::string differences(const ModelConfig& found, const ModelConfig& wanted) {
+  const auto arithmetic_of = [](const ModelConfig& config) {
+    nlohmann::json keys{{"vocab_size", config.vocabulary}, {"tie_word_embeddings", config.tied_embeddings}};
+    family_of(config).write(config, keys);
+    keys.erase("max_position_embeddings");  // which rotary positions may pass
+    return keys;
+  };
+  const nlohmann::json has = arithmetic_of(found);
+  const nlohmann::json wants = arithmetic_of(wanted);
+  if (found.family != wanted.family) return fmt::format("model_type {}, not {}", found.family, wanted.family);
+  nlohmann::json either = has;
+  either.update(wants);
+  std::string list;
+  for (const auto& entry : either.items()) {
+    const auto [own, other] =
+        std::pair(has.value(entry.key(), nlohmann::json()), wants.value(entry.key(), nlohmann::json()));
+    if (own != other)
+      list += fmt::format("{}{} {}, not {}", list.empty() ? "" : "; ", entry.key(), own.dump(), other.dump());
+  }
+  return list;
+}
+
 }  // namespace octavo

@@ -46,4 +46,7 @@ ModelConfig read_config(const std::filesystem::path& file);
 /// The text of a config.json that transformers 4 and 5 both read.
 std::string config_json(const ModelConfig& config, DType weights);
 
+/// The keys of config.json that give two models other arithmetic, as "hidden_size 128, not 256". Empty if none do.
+std::string differences(const ModelConfig& found, const ModelConfig& wanted);
+
 }  // namespace octavo

@@ -30,7 +30,7 @@ void warn_of_ragged_blocks(const WeightFiles& weights) {
     if (!entry.in_block || std::ranges::none_of(shape, is_ragged)) continue;
     warn(
         "{} is {}, which blocks of {} do not divide, so transformers may refuse this export; --format fp8 takes any "
-        "width",
+        "size",
         entry.weight.name, describe_shape(shape), kExportBlock);
     return;
   }
@@ -121,7 +121,7 @@ void check_export_format(const ModelConfig& config, ExportFormat format, std::st
     if (format == ExportFormat::fp8_block && weight.count % kExportBlock != 0 && !is_last) {
       reject(
           "{} cannot be exported as fp8-block: {} has {} outputs, and vLLM refuses a fused layer whose parts are no "
-          "multiples of {}; use --format fp8, which takes any width",
+          "multiples of {}; use --format fp8, which takes any size",
           name, weight.name, weight.count, kExportBlock);
     }
   }

@@ -11,6 +11,7 @@
 #include "model/hf/folder_kind.h"
 #include "model/hf/stored_codes.h"
 #include "model/hf/weight_index.h"
+#include "ops/sampling.h"
 #include "text/tokenizer/vocab_files.h"
 
 namespace octavo {
@@ -78,10 +79,13 @@ std::vector<fs::path> later_places_of(const fs::path& name) {
 nlohmann::json sampling_keys_in(const fs::path& config_file) {
   const nlohmann::json config = read_json(config_file);
   nlohmann::json settings = nlohmann::json::object();
-  for (const char* key : {"do_sample", "temperature", "top_k", "top_p", "min_p", "typical_p", "repetition_penalty",
-                          "no_repeat_ngram_size", "suppress_tokens", "begin_suppress_tokens", "bad_words_ids"}) {
+  const auto take = [&](const char* key) {
     if (config.contains(key) && !config[key].is_null()) settings[key] = config[key];
-  }
+  };
+  for (const SamplingOption& option : kSamplingOptions) take(option.name);
+  for (const char* key :
+       {"do_sample", "typical_p", "no_repeat_ngram_size", "suppress_tokens", "begin_suppress_tokens", "bad_words_ids"})
+    take(key);
   return settings;
 }
 

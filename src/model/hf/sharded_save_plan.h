@@ -6,7 +6,7 @@
 
 namespace octavo {
 
-/// Deals a model's trained parameters out, each one whole, to the ranks that will write them. The files are then those
+/// Assigns a model's trained parameters, each one whole, to the ranks that will write them. The files are then those
 /// of a sharded Hugging Face folder, whatever the mesh was.
 class ShardedSavePlan {
  public:

@@ -13,20 +13,16 @@
 namespace octavo::serve {
 namespace {
 
-/// RequestLimits checks the ranges.
+/// GenerationConfig checks the ranges. vLLM's clients send −1 for no limit.
 DecodingOptions read_sampling(Fields& fields) {
-  const auto real = [&](std::string_view key) {
-    const std::optional<Field> field = fields.take(key);
-    return field ? std::optional(field->real()) : std::nullopt;
-  };
-  const std::optional<Field> top_k = fields.take("top_k");
-  return {.temperature = real("temperature"),
-          .top_k = top_k ? std::optional(std::max<int64_t>(0, top_k->integer(-1, INT32_MAX))) : std::nullopt,
-          .top_p = real("top_p"),
-          .min_p = real("min_p"),
-          .repetition_penalty = real("repetition_penalty"),
-          .presence_penalty = real("presence_penalty"),
-          .frequency_penalty = real("frequency_penalty")};
+  DecodingOptions options;
+  for (const SamplingOption& option : kSamplingOptions) {
+    const std::optional<Field> field = fields.take(option.name);
+    if (!field) continue;
+    options[option.name] =
+        option.is_count() ? std::max(0.0, static_cast<double>(field->integer(-1, INT32_MAX))) : field->real();
+  }
+  return options;
 }
 
 void read_scope(Fields& fields, CompletionOptions& options) {

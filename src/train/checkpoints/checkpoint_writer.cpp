@@ -49,10 +49,10 @@ void CheckpointWriter::start_together(const Request& request) {
     explaining_failure(step, [&] { staged_.emplace(store_.path_of(step)); });
     return std::filesystem::absolute(staged_.value().path()).string();
   });
-  writing_ =
-      std::async(std::launch::async, [this, staged, state = TrainerState::dealt(trainer_, save_plan_.value(), *host_)] {
-        return write_checkpoint_files(staged, state, job_.tokenizer, job_.lineage);
-      });
+  writing_ = std::async(std::launch::async,
+                        [this, staged, state = TrainerState::sharded(trainer_, save_plan_.value(), *host_)] {
+                          return write_checkpoint_files(staged, state, job_.tokenizer, job_.lineage);
+                        });
   if (!request.in_background) finish();
 }
 

@@ -33,7 +33,7 @@ TrainerState TrainerState::of(const Trainer& trainer) {
           has_history ? model.scales().save(trainer.backend()) : SavedScales{}};
 }
 
-TrainerState TrainerState::dealt(const Trainer& trainer, const ShardedSavePlan& save_plan, Backend& host) {
+TrainerState TrainerState::sharded(const Trainer& trainer, const ShardedSavePlan& save_plan, Backend& host) {
   const TrainerState held = of(trainer);
   std::vector<ShardedSavePlan::Hand> hands;
   const auto collect = [&](const FlatParameters& values) {

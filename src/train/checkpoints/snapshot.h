@@ -19,7 +19,7 @@ struct TrainerState {
 
   static TrainerState of(const Trainer& trainer);
   /// All ranks call it. Keeps references to the last two.
-  static TrainerState dealt(const Trainer& trainer, const ShardedSavePlan& save_plan, Backend& host);
+  static TrainerState sharded(const Trainer& trainer, const ShardedSavePlan& save_plan, Backend& host);
 };
 
 /// Room in host memory for a trainer's state, so that training can go on while that is written.

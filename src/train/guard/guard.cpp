@@ -19,8 +19,8 @@ std::optional<double> headroom_of(const Objective::Parts& parts, Objective& obje
   return objective.headroom();
 }
 
-DivergenceDetector watch_for(const Objective::Parts& parts, std::optional<double> headroom, const RunFolder& folder,
-                             const EventLog& events) {
+DivergenceDetector detector_for(const Objective::Parts& parts, std::optional<double> headroom, const RunFolder& folder,
+                                const EventLog& events) {
   const TrainingJob& job = parts.job;
   DivergenceDetector detector({.fp8 = parts.settings.step.precision.compute == Precision::fp8,
                                .headroom = headroom,
@@ -67,7 +67,7 @@ Guard::Guard(const Objective::Parts& parts, const RunFolder& folder, const Event
 
 void Guard::start(Objective& objective) {
   const TrainingJob& job = parts_.job;
-  if (mode_ != GuardMode::off) detector_ = watch_for(parts_, headroom_of(parts_, objective), folder_, events_);
+  if (mode_ != GuardMode::off) detector_ = detector_for(parts_, headroom_of(parts_, objective), folder_, events_);
   is_uneasy_ = leader_is_uneasy(detector_);
   if (job.state.step > 0 && !is_uneasy_) unconfirmed_ = job.state.step;
 }

@@ -30,7 +30,7 @@ void push(std::deque<double>& values, double value, size_t most) {
 double noise_of(const std::deque<double>& losses) {
   std::vector<double> differences;
   for (size_t i = 1; i < losses.size(); ++i) differences.push_back(std::abs(losses[i] - losses[i - 1]));
-  return mean_of(differences) / 1.128;  // what that is of normal draws
+  return mean_of(differences) / 1.128;  // its expected value for a standard normal
 }
 
 /// Uneven batches have far more high losses than their noise suggests.

@@ -24,7 +24,7 @@ inline void to_advantages(std::span<double> rewards) {
 struct PolicyTerm {
   struct LogProbabilities {
     double now;
-    double old;      ///< the trainer's, at the weights that drew the token
+    double old;      ///< the trainer's, at the weights that sampled the token
     double sampled;  ///< the engine's
   };
 

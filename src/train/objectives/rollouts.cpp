@@ -10,8 +10,10 @@ std::vector<Rollout> Sampler::run(Engine& engine, std::span<const Item* const> i
   for (const Item* item : items) {
     const int64_t room = std::min(max_tokens, engine.limits().room_after(std::ssize(item->prompt())));
     for (int64_t sample = 0; sample < samples; ++sample) {
-      requests.push_back(
-          {item->prompt(), room, end_tokens, {.temperature = temperature, .seed = random_bits(key, requests.size())}});
+      requests.push_back({item->prompt(),
+                          room,
+                          end_tokens,
+                          {.temperature = static_cast<float>(temperature), .seed = random_bits(key, requests.size())}});
     }
   }
   std::vector<Rollout> rollouts;

@@ -25,7 +25,7 @@ constexpr int64_t kSpareOutput = 64;
 constexpr int64_t kShortPiece = 16;
 
 constexpr int64_t kLeastRetryBeams = 4;
-constexpr double kRetryRepetitionPenalty = 1.3;
+constexpr float kRetryRepetitionPenalty = 1.3F;
 
 using Outcome = TranslationPiece::Outcome;
 

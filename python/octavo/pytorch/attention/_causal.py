@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .._abi import Kind
+from ..._structs import Kind
 from .._kernels import run_layer
 from .._layer import CausalHeads, Layer
 from .._route import has_kernels
@@ -38,7 +38,7 @@ def packed_heads(heads: tuple[int, int, int], masking: Masking, starts: Tensor, 
 
 def attend(qkv: Tensor, heads: CausalHeads) -> Tensor:
     """The last dimension has the queries, the keys and the values."""
-    return run_layer(Layer(Kind.MIXING, heads.queries * heads.size, heads=heads), qkv)
+    return run_layer(Layer(Kind.CORE_ATTENTION, heads.queries * heads.size, heads=heads), qkv)
 
 
 def attend_without_padding(qkv: Tensor, heads: tuple[int, int, int], masking: Masking, real: Tensor) -> Tensor:

@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..._arguments import check_choice, check_count, divided, refuse
-from .._abi import Kind, never_compiled
+from ..._structs import Kind
+from .._abi import never_compiled
 from .._base import Initializer, Module, results
 from .._devices import Device
 from .._layer import CausalHeads, Layer

@@ -59,9 +59,9 @@ bool execute_as_one(const GemmThen<Activation>& op, const Queue& queue) {
   if (run_for_serving(op, queue)) return true;
   const auto& [gemm, next] = op;
   const int64_t cols = gemm.out.cols / 2;
-  const auto is_straight = [](const Layouts& out) { return is_only_cast(out, DType::e4m3) && !out.fp8_transposed; };
+  const auto is_rowwise = [](const Layouts& out) { return is_only_cast(out, DType::e4m3) && !out.fp8_transposed; };
   if (!suits_fused_gemm(gemm, queue) || gemm.a.values.dtype != DType::e4m3 || next.kind != ActivationKind::swiglu ||
-      cols % kTile != 0 || !is_straight(next.out) || !is_straight(next.cast_x)) {
+      cols % kTile != 0 || !is_rowwise(next.out) || !is_rowwise(next.cast_x)) {
     return false;
   }
   launch_fused_gemm<Forward>(queue, gemm, {static_cast<int>(cols / kTile), kTile, static_cast<int>(cols)},

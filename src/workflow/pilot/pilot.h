@@ -1,0 +1,15 @@
+#pragma once
+
+#include "workflow/pilot/options.h"
+#include "workflow/work_folder.h"
+
+namespace octavo {
+
+/// The kind of a comparison's folder.
+WorkFolder::Kind comparison_folder();
+
+/// Trains the baseline and each recipe on every seed, or takes up the runs that are there. Throws Stopped on a signal.
+Comparison run_pilot(WorkFolder& folder, const Flags& flags, const TrainSettings& settings,
+                     const CompareOptions& options, const DeviceInfo& device);
+
+}  // namespace octavo
