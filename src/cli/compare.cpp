@@ -12,7 +12,6 @@
 #include "parallel/world.h"
 #include "text/characters.h"
 #include "workflow/child_command.h"
-#include "workflow/pilot/finished.h"
 #include "workflow/pilot/pilot.h"
 
 namespace octavo::cli {

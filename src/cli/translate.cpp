@@ -10,7 +10,7 @@
 #include "options/data_flags.h"
 #include "options/engine_flags.h"
 #include "options/shared_flags.h"
-#include "translate/engine/translate_lines.h"
+#include "translate/engine/translation_queue.h"
 
 namespace octavo::cli {
 namespace {

@@ -1,9 +1,8 @@
-#include "compare/choices.h"
-
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 
+#include "compare/eval_suite.h"
 #include "core/error.h"
 #include "data/formats/line_reader.h"
 #include "io/json.h"

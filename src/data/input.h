@@ -56,4 +56,8 @@ void assume_trained_languages(Input& input, const Translation& translation);
 /// reader can name the row's place. Returns what the readers left out.
 RowCounts read_rows(const Input& input, const std::function<void(DataRow row, const RowReader& reader)>& take);
 
+/// About `max_bytes` at most of the inputs' text as a model will read it, spread evenly over all of them. The same
+/// files always give the same sample.
+std::vector<std::string> sample_text(std::span<const Input> inputs, const Translation& translation, int64_t max_bytes);
+
 }  // namespace octavo

@@ -1,7 +1,6 @@
-#include "data/sample.h"
-
 #include <algorithm>
 
+#include "data/input.h"
 #include "data/reservoir_sampler.h"
 
 namespace octavo {

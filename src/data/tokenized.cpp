@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/log.h"
-#include "data/cache/tokenize_examples.h"
 #include "data/chat_choice.h"
 
 namespace octavo {

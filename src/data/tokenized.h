@@ -4,6 +4,7 @@
 #include <set>
 
 #include "data/cache/example_file.h"
+#include "data/example_encoder.h"
 #include "data/input.h"
 
 namespace octavo {
@@ -16,6 +17,10 @@ struct TokenizedInput {
   std::shared_ptr<const ExampleFile> examples;
   int64_t held_out_files = 0;
 };
+
+/// Maps an input's examples from the cache, after tokenizing them on all threads if they are not there.
+ExampleFile open_examples(const Input& input, const ExampleEncoder& encoder, const Tokenizer& tokenizer,
+                          const std::filesystem::path& cache_folder);
 
 void report_left_out(const std::string& name, const RowCounts& counts);
 

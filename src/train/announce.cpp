@@ -1,6 +1,5 @@
-#include "train/announce.h"
-
 #include "core/log.h"
+#include "train/job.h"
 
 namespace octavo {
 namespace {

@@ -5,9 +5,7 @@
 
 #include "core/log.h"
 #include "data/cache/first_rules.h"
-#include "train/checkpoints/resumed_state.h"
 #include "train/job_data.h"
-#include "train/row_length.h"
 
 namespace octavo {
 namespace {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "data/batches/items.h"
 #include "train/defaults.h"
 #include "train/model_choice.h"
@@ -32,5 +34,23 @@ using MemoryCheck = std::function<void(const ModelConfig& config, const BatchSha
 /// Gets the tokens, and fills in the settings that depend on them. Refuses a checkpoint of other data.
 TrainingJob prepare_job(TrainSettings& settings, const ModelChoice& choice, Inputs inputs,
                         const ResumePoint& checkpoint, const MemoryCheck& check_memory);
+
+/// Lengthens the rows of `step` to hold examples of these lengths, as far as `limit` and the memory allow, and says so.
+/// Where rows are packed, a default batch shrinks to keep its tokens. `fits` tells whether the job fits in memory with
+/// `step` as it is then.
+void lengthen_rows(StepSettings& step, const std::set<int64_t>& lengths, int64_t limit, bool packs,
+                   const std::function<bool()>& fits);
+
+/// The version of the rules by which files become examples. Any change to the examples that some files and flags give
+/// needs a new one, so that a run from before it goes on.
+constexpr int64_t kDataRules = 2;
+
+/// Where a job goes on from a checkpoint. Refuses one of other data, unless the run began under older rules and
+/// `may_be_corrected` says that its files are of a kind that the present ones read differently.
+RunState resumed_state(const CheckpointStore::Found& checkpoint, const TrainingJob& job, const TrainSettings& settings,
+                       const std::function<bool()>& may_be_corrected);
+
+/// Tells the user what the run has made of the data, and which schedule it has chosen.
+void announce(const TrainSettings& settings, const TrainingJob& job);
 
 }  // namespace octavo

@@ -2,7 +2,7 @@
 
 #include "core/log.h"
 #include "parallel/world.h"
-#include "train/checkpoints/final_model.h"
+#include "train/checkpoints/checkpoint_writer.h"
 #include "train/objectives/rollouts.h"
 #include "train/stop_signal.h"
 

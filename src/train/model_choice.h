@@ -16,6 +16,11 @@ struct Inputs {
   bool have_examples() const;
 };
 
+/// Sequence-level distillation: the sources, and what the teacher makes of them. Those are kept in the cache.
+/// `others` are read through first.
+Input translate_with_teacher(Backend& backend, const ModelFolder& teacher, const TrainSettings& settings,
+                             const Inputs& others);
+
 /// What a run trains, which is known before its data is tokenized.
 struct ModelChoice {
   Tokenizer tokenizer;

@@ -1,8 +1,7 @@
-#include "train/row_length.h"
-
 #include <algorithm>
 
 #include "core/log.h"
+#include "train/job.h"
 
 namespace octavo {
 namespace {

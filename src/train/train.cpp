@@ -2,9 +2,9 @@
 
 #include "core/log.h"
 #include "parallel/world.h"
-#include "train/announce.h"
 #include "train/guarded_run.h"
-#include "train/objectives/teacher_translations.h"
+#include "train/job.h"
+#include "train/model_choice.h"
 
 namespace octavo {
 namespace {

@@ -5,7 +5,6 @@
 #include <unordered_map>
 
 #include "text/utf8.h"
-#include "translate/bleu_tokenizer.h"
 #include "translate/ngrams.h"
 
 namespace octavo {

@@ -23,4 +23,8 @@ struct BleuCounts {
   double score_up_to(size_t orders) const;
 };
 
+/// sacreBLEU's tokenizers `13a` and `zh`. Each gives a line with white space between its words, and after the last.
+std::string spaced_as_13a(std::string_view line);
+std::string spaced_as_zh(std::string_view line);
+
 }  // namespace octavo

@@ -1,9 +1,8 @@
-#include "translate/bleu_tokenizer.h"
-
 #include <algorithm>
 
 #include "text/characters.h"
 #include "text/utf8.h"
+#include "translate/bleu.h"
 #include "translate/ngrams.h"
 
 namespace octavo {

@@ -15,6 +15,9 @@ std::vector<std::string_view> split_lines(std::string_view text);
 std::string on_one_line(std::string_view text);
 /// A blank line ends a paragraph.
 std::vector<std::string_view> split_paragraphs(std::string_view text);
+/// A short quotation or bracket is never divided. `language` is a canonical code.
+std::vector<std::string_view> split_sentences(std::string_view text, std::string_view language);
+
 /// Into parts of like size and at most `most_bytes`, or one character: at clauses, or else words, or else characters.
 std::vector<std::string_view> split_to_fit(std::string_view text, size_t most_bytes);
 

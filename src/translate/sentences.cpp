@@ -1,8 +1,7 @@
-#include "translate/sentences.h"
-
 #include "text/characters.h"
 #include "text/utf8.h"
 #include "translate/abbreviations.h"
+#include "translate/pieces.h"
 
 namespace octavo {
 namespace {

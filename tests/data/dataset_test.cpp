@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "data/sample.h"
+#include "data/input.h"
 #include "io/helpers.h"
 #include "text/tokenizer/bpe_trainer.h"
 

@@ -1,4 +1,3 @@
-#include "translate/sentences.h"
 
 #include <gtest/gtest.h>
 

@@ -1,7 +1,6 @@
-#include "compare/report/curves.h"
-
 #include <fmt/core.h>
 
+#include "compare/report/report.h"
 #include "core/statistics.h"
 #include "io/json_lines.h"
 #include "train/metrics.h"

@@ -4,7 +4,6 @@
 
 #include "backend/devices.h"
 #include "compare/criteria.h"
-#include "compare/report/curves.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "io/json.h"

@@ -18,4 +18,12 @@ nlohmann::json read_report(const std::filesystem::path& file);
 /// Text that is not UTF-8 is mended, since paths may hold any bytes.
 std::string report_text(const nlohmann::ordered_json& report);
 
+// The data of a report's charts and heat maps. It is thinned, so its size does not grow with the runs' length.
+
+/// The first side is the baseline, if there are several.
+nlohmann::ordered_json charts_of(std::span<const Side* const> sides);
+
+/// The worst of all its runs. Null if they have no health figures.
+nlohmann::ordered_json health_of(const Side& side);
+
 }  // namespace octavo

@@ -6,7 +6,6 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "data/cache/corpus_version.h"
-#include "data/cache/tokenize_corpus.h"
 #include "data/files/file_search.h"
 #include "io/file.h"
 #include "io/lock.h"
@@ -17,8 +16,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Any change to the file's layout, or to the ids that a corpus gives, needs a new name here.
-constexpr const char* kFolderName = "tokens-v1";
 constexpr const char* kFileName = "tokens.bin";
 constexpr const char* kLockName = "build.lock";
 
@@ -136,12 +133,6 @@ std::optional<TokenStream> TokenStream::find(const Corpus& corpus, const CacheRe
   std::optional<TokenFile> file = open_if_whole(path);
   if (!file) return std::nullopt;
   return TokenStream(path, std::move(*file));
-}
-
-TokenStream TokenStream::open(const Corpus& corpus, const Tokenizer& tokenizer, const fs::path& cache_folder) {
-  const CacheRecipe recipe{kFolderName, tokenizer.fingerprint(), tokenizer.size(),
-                           [&](TokenFileWriter& out) { return tokenize_corpus(corpus, tokenizer, out); }};
-  return open(corpus, recipe, cache_folder);
 }
 
 void TokenStream::read(int64_t first, std::span<int32_t> out) const {

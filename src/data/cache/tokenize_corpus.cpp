@@ -1,5 +1,3 @@
-#include "data/cache/tokenize_corpus.h"
-
 #include <omp.h>
 
 #include <algorithm>
@@ -8,6 +6,7 @@
 #include <utility>
 
 #include "core/log.h"
+#include "data/cache/token_cache.h"
 #include "data/files/text_reader.h"
 #include "data/progress_clock.h"
 #include "text/utf8.h"
@@ -15,6 +14,8 @@
 namespace octavo {
 namespace {
 
+/// Any change to the file's layout, or to the ids that a corpus gives, needs a new name here.
+constexpr const char* kFolderName = "tokens-v1";
 constexpr size_t kChunkBytes = size_t{1} << 15;
 /// A longer stretch with no safe place is cut anyway, as memory must stay bounded.
 constexpr size_t kMaxChunkBytes = size_t{4} << 20;
@@ -103,8 +104,7 @@ void show_progress(int64_t bytes, int64_t total_bytes, double seconds) {
                            format_duration(seconds / share - seconds)));
 }
 
-}  // namespace
-
+/// Uses all threads, and a few megabytes for each. Returns the bytes of normalized text.
 int64_t tokenize_corpus(const Corpus& corpus, const Tokenizer& tokenizer, TokenFileWriter& out) {
   Chunker chunker(corpus, tokenizer);
   ProgressClock clock;
@@ -119,6 +119,15 @@ int64_t tokenize_corpus(const Corpus& corpus, const Tokenizer& tokenizer, TokenF
     }
     if (clock.is_due()) show_progress(text_bytes, corpus.bytes(), clock.seconds());
   }
+}
+
+}  // namespace
+
+TokenStream TokenStream::open(const Corpus& corpus, const Tokenizer& tokenizer,
+                              const std::filesystem::path& cache_folder) {
+  const CacheRecipe recipe{kFolderName, tokenizer.fingerprint(), tokenizer.size(),
+                           [&](TokenFileWriter& out) { return tokenize_corpus(corpus, tokenizer, out); }};
+  return open(corpus, recipe, cache_folder);
 }
 
 }  // namespace octavo

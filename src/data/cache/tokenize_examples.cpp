@@ -1,5 +1,3 @@
-#include "data/cache/tokenize_examples.h"
-
 #include <omp.h>
 
 #include <algorithm>
@@ -8,6 +6,7 @@
 #include "core/log.h"
 #include "data/cache/first_rules.h"
 #include "data/progress_clock.h"
+#include "data/tokenized.h"
 
 namespace octavo {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "core/error.h"
 #include "io/hub/hub_cache.h"
-#include "io/hub/hub_download.h"
+#include "io/hub/hub_http.h"
 
 namespace octavo {
 
@@ -18,6 +18,17 @@ struct HubName {
 
 /// Reads "owner/name" or "name", either with "@revision". Nothing if the hub would allow no such name.
 std::optional<HubName> parse_hub_name(std::string_view text);
+
+struct HubFile {
+  std::string name;  ///< for messages
+  std::string path;  ///< after the endpoint
+  std::string etag;  ///< the SHA-256 of a large file
+  int64_t size = 0;
+};
+
+/// Makes `blob` appear whole and checked, showing progress. What arrives is kept beside it in a file of this process's
+/// own, which a later call goes on from. The caller holds the blob's lock.
+void download(HubHttp& http, const HubFile& file, const std::filesystem::path& blob);
 
 /// Nothing shows that the name is a repository's at all. The message is a clause that says why, with the remedy.
 class UnknownHubRepo : public InputError {

@@ -1,5 +1,3 @@
-#include "io/hub/hub_download.h"
-
 #include <openssl/evp.h>
 
 #include <array>
@@ -9,6 +7,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "io/file.h"
+#include "io/hub/hub.h"
 #include "io/owner.h"
 
 namespace octavo {

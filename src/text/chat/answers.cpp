@@ -5,7 +5,6 @@
 #include <set>
 
 #include "core/error.h"
-#include "text/chat/turns.h"
 #include "text/jinja/strings.h"
 #include "text/tokenizer/token_counter.h"
 #include "text/utf8.h"

@@ -8,6 +8,11 @@
 
 namespace octavo {
 
+/// Where the template wrote each of the assistant's messages, with whatever it put around them: in its `generation`
+/// blocks, or else in the rounds of its loop over the messages. `answers` is their number.
+std::vector<jinja::Passage> find_assistant_turns(const jinja::Rendering& rendering, size_t answers,
+                                                 std::string_view template_name);
+
 /// What stands at the start of the assistant's turn without being part of the answer.
 struct TurnHeader {
   std::string prompted;  ///< all that the generation prompt supplies, such as an opening <think>

@@ -1,6 +1,6 @@
 #include "text/chat/chat.h"
 
-#include "text/chat/examples.h"
+#include "text/chat/answers.h"
 #include "text/chat/losses.h"
 
 namespace octavo {
@@ -34,10 +34,6 @@ std::vector<int32_t> ChatTemplate::encode_whole_prompt(const Chat& chat) const {
     reject_loss(*part, chat.messages);
   }
   return renderer.tokenizer().encode_traced(rendering.text);
-}
-
-std::vector<MarkedIds> ChatTemplate::encode_examples(const Chat& chat, size_t prompt_messages) const {
-  return encode_chat_examples(*marker_, chat, prompt_messages);
 }
 
 std::optional<int32_t> ChatTemplate::end_of_turn() const { return marker_->end_of_turn(); }

@@ -1,8 +1,7 @@
-#include "text/chat/examples.h"
-
 #include <utility>
 
 #include "core/error.h"
+#include "text/chat/answers.h"
 #include "text/chat/losses.h"
 
 namespace octavo {
@@ -119,9 +118,9 @@ class ExampleMaker {
 
 }  // namespace
 
-std::vector<MarkedIds> encode_chat_examples(const AnswerMarker& marker, const Chat& chat, size_t prompt_messages) {
-  check_roles(marker.renderer(), chat.messages);
-  return ExampleMaker(marker, chat, prompt_messages).run();
+std::vector<MarkedIds> ChatTemplate::encode_examples(const Chat& chat, size_t prompt_messages) const {
+  check_roles(marker_->renderer(), chat.messages);
+  return ExampleMaker(*marker_, chat, prompt_messages).run();
 }
 
 }  // namespace octavo

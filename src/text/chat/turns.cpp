@@ -1,9 +1,8 @@
-#include "text/chat/turns.h"
-
 #include <algorithm>
 #include <unordered_map>
 
 #include "core/error.h"
+#include "text/chat/answers.h"
 
 namespace octavo {
 namespace {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "text/jinja/literals.h"
 #include "text/jinja/strings.h"
 #include "text/utf8.h"
 

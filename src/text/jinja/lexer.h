@@ -26,4 +26,8 @@ struct Lexeme {
 /// the work, so that it tells where an error arose.
 std::vector<Lexeme> split_source(std::string_view source, int& line);
 
+/// Each removes a literal from the start of `source`, where there must be a quote or a digit.
+Value take_string(std::string_view& source);
+Value take_number(std::string_view& source, bool may_be_real);
+
 }  // namespace octavo::jinja

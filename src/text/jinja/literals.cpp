@@ -1,9 +1,8 @@
-#include "text/jinja/literals.h"
-
 #include <algorithm>
 #include <charconv>
 
 #include "core/error.h"
+#include "text/jinja/lexer.h"
 #include "text/jinja/strings.h"
 #include "text/utf8.h"
 

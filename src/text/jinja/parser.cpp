@@ -1,5 +1,3 @@
-#include "text/jinja/parser.h"
-
 #include <algorithm>
 #include <initializer_list>
 
@@ -7,6 +5,7 @@
 #include "text/jinja/budget.h"
 #include "text/jinja/expression_parser.h"
 #include "text/jinja/strings.h"
+#include "text/jinja/syntax.h"
 
 namespace octavo::jinja {
 namespace {

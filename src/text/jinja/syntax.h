@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
 #include "text/jinja/operators.h"
@@ -64,5 +65,8 @@ struct Statement {
   std::vector<Expression> expressions;
   std::vector<Block> blocks;
 };
+
+/// `source` must be valid UTF-8. `line` follows the work, so that it tells where an error arose.
+Block parse(std::string_view source, int& line);
 
 }  // namespace octavo::jinja

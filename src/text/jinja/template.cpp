@@ -4,7 +4,7 @@
 
 #include "core/error.h"
 #include "text/jinja/evaluator.h"
-#include "text/jinja/parser.h"
+#include "text/jinja/syntax.h"
 #include "text/utf8.h"
 
 namespace octavo::jinja {

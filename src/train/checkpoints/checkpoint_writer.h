@@ -4,6 +4,7 @@
 
 #include "train/checkpoints/checkpoint_store.h"
 #include "train/job.h"
+#include "train/run_folder.h"
 
 namespace octavo {
 
@@ -50,5 +51,9 @@ class CheckpointWriter {
   Request request_;
   std::future<std::string> writing_;  ///< gives this rank's record; last, since it reads the others
 };
+
+/// Writes the run's model/. Under LoRA it writes adapter/ first, and merges that into the base's own files. Earlier
+/// ones move to replaced/.
+void save_final_model(const Trainer& trainer, const TrainingJob& job, const RunFolder& folder);
 
 }  // namespace octavo

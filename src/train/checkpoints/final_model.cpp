@@ -1,5 +1,3 @@
-#include "train/checkpoints/final_model.h"
-
 #include <algorithm>
 
 #include "core/log.h"
@@ -7,6 +5,7 @@
 #include "io/replaced.h"
 #include "io/staged_folder.h"
 #include "model/hf/export.h"
+#include "train/checkpoints/checkpoint_writer.h"
 
 namespace octavo {
 namespace {

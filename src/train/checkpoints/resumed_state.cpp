@@ -1,6 +1,5 @@
-#include "train/checkpoints/resumed_state.h"
-
 #include "core/log.h"
+#include "train/job.h"
 
 namespace octavo {
 

@@ -1,5 +1,3 @@
-#include "train/objectives/teacher_translations.h"
-
 #include <nlohmann/json.hpp>
 
 #include "core/log.h"
@@ -9,6 +7,7 @@
 #include "io/checksum.h"
 #include "io/file.h"
 #include "text/utf8.h"
+#include "train/model_choice.h"
 #include "translate/engine/translation_progress.h"
 #include "translate/engine/translation_queue.h"
 

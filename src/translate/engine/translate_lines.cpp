@@ -1,7 +1,6 @@
-#include "translate/engine/translate_lines.h"
-
 #include "core/error.h"
 #include "translate/engine/translation_progress.h"
+#include "translate/engine/translation_queue.h"
 
 namespace octavo {
 namespace {

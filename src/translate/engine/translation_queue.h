@@ -4,6 +4,7 @@
 #include <functional>
 #include <unordered_map>
 
+#include "data/files/line_stream.h"
 #include "infer/request_runner.h"
 #include "translate/engine/translator.h"
 
@@ -56,5 +57,16 @@ class TranslationQueue {
 /// Translates `count` texts. `add` puts the one with that index into the queue, and `take` gets the results in order.
 void translate_each(TranslationQueue& queue, size_t count, const std::function<void(size_t)>& add,
                     const std::function<void(Translated)>& take);
+
+struct LineOutput {
+  /// Gets the next translations, in order, as soon as they are finished.
+  std::function<void(std::span<const Translated>)> write;
+  bool shows_progress = true;
+};
+
+/// Translates every line, and warns of those that were divided or failed. Returns the numbers of the second kind, from
+/// 1. At a bad line, those before it are finished and written before it is refused.
+std::vector<int64_t> translate_lines(LineStream& input, TranslationQueue& queue, const TranslateOptions& options,
+                                     const LineOutput& output);
 
 }  // namespace octavo

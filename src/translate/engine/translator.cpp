@@ -11,7 +11,6 @@
 #include "text/utf8.h"
 #include "translate/languages.h"
 #include "translate/pieces.h"
-#include "translate/sentences.h"
 
 namespace octavo {
 namespace {

@@ -1,5 +1,3 @@
-#include "workflow/pilot/finished.h"
-
 #include <fmt/format.h>
 
 #include <set>
@@ -9,6 +7,7 @@
 #include "parallel/world.h"
 #include "text/characters.h"
 #include "train/run_folder.h"
+#include "workflow/pilot/pilot.h"
 
 namespace octavo {
 namespace {

@@ -12,4 +12,7 @@ WorkFolder::Kind comparison_folder();
 Comparison run_pilot(WorkFolder& folder, const Flags& flags, const TrainSettings& settings,
                      const CompareOptions& options, const DeviceInfo& device);
 
+/// Of the runs or the two models that the options name. Chooses the data to evaluate them on.
+Comparison take_finished(TrainFlags& command, const TrainSettings& settings, CompareOptions& options);
+
 }  // namespace octavo

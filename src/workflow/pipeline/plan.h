@@ -37,4 +37,7 @@ struct PipelinePlan {
   FlagValues flags_of(const PipelineStage& stage) const;
 };
 
+/// Refuses what can be known to be wrong with a stage before any has run. `plan` has those before it.
+void check_stage(const PipelinePlan& plan, const PipelineStage& stage, const FlagCheck& check_flags);
+
 }  // namespace octavo

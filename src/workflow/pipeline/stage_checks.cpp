@@ -1,5 +1,3 @@
-#include "workflow/pipeline/stage_checks.h"
-
 #include "model/arch/linear_names.h"
 #include "model/hf/export.h"
 #include "model/hf/hub_model.h"
@@ -7,6 +5,7 @@
 #include "parallel/world.h"
 #include "text/characters.h"
 #include "train/initial_model.h"
+#include "workflow/pipeline/plan.h"
 #include "workflow/work_folder.h"
 
 namespace octavo {
