@@ -9,7 +9,6 @@
 #include "core/log.h"
 #include "io/file.h"
 #include "io/staged_folder.h"
-#include "io/temporary.h"
 #include "options/shared_flags.h"
 #include "train/run_folder.h"
 

@@ -8,8 +8,8 @@
 #include <cstdio>
 
 #include "core/error.h"
+#include "io/owner.h"
 #include "io/staged_folder.h"
-#include "io/temporary.h"
 
 namespace octavo {
 namespace {
@@ -86,6 +86,12 @@ void FileWriter::write(std::span<const std::byte> bytes) {
 }
 
 void FileWriter::finish() { sync_and_close(file_, path_); }
+
+fs::path folder_of(const fs::path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
+
+fs::path temporary_beside(const fs::path& path) {
+  return folder_of(path) / (std::string(kTemporaryPrefix) + owner_tag());
+}
 
 StagedFile::StagedFile(fs::path target) : target_(std::move(target)), staged_(temporary_beside(target_)) {
   occupy_standard_streams();

@@ -6,8 +6,8 @@
 #include <cerrno>
 #include <random>
 
+#include "io/file.h"
 #include "io/owner.h"
-#include "io/temporary.h"
 
 namespace octavo {
 namespace {

@@ -12,7 +12,6 @@
 #include <vector>
 
 #include "io/file.h"
-#include "io/temporary.h"
 
 namespace octavo {
 namespace {

@@ -7,11 +7,11 @@
 #include <utility>
 
 #include "core/log.h"
+#include "core/random.h"
 #include "text/characters.h"
 #include "text/nfc.h"
 #include "text/utf8.h"
 #include "translate/bleu.h"
-#include "translate/bootstrap.h"
 #include "translate/chrf.h"
 
 namespace octavo {
@@ -41,6 +41,35 @@ std::vector<double> count_sentences(std::span<const ScoredSentence> sentences, B
     std::ranges::copy(std::bit_cast<CountsRow>(own), &counts[index * kCountsWidth]);
   }
   return counts;
+}
+
+/// The bootstrap: for each resample, a row of sums over as many sentences as there are, sampled with replacement.
+/// Fetching each sampled sentence would miss the cache once the corpus outgrows it. So a resample first notes how often
+/// it has each sentence, and one pass in order then serves several resamples.
+std::vector<double> resampled_sums(std::span<const double> counts, int64_t resamples, int64_t seed) {
+  constexpr int64_t kResamplesPerPass = 8;
+  const size_t sentences = counts.size() / kCountsWidth;
+  std::vector<double> sums(resamples * kCountsWidth);
+#pragma omp parallel for
+  for (int64_t first = 0; first < resamples; first += kResamplesPerPass) {
+    const auto passing = static_cast<size_t>(std::min(kResamplesPerPass, resamples - first));
+    std::vector<uint8_t> times(passing * sentences);  // the chance of 256 is below 1 in 256!
+    for (size_t sample = 0; sample < passing; ++sample) {
+      const uint64_t key = random_bits(random_key(seed, RandomUse::sampling), first + sample);
+      uint8_t* own = &times[sample * sentences];
+      for (size_t pick = 0; pick < sentences; ++pick) ++own[random_bits(key, pick) % sentences];
+    }
+    std::vector<double> totals(passing * kCountsWidth);
+    for (size_t sentence = 0; sentence < sentences; ++sentence) {
+      for (size_t sample = 0; sample < passing; ++sample) {
+        const double weight = times[sample * sentences + sentence];
+        for (size_t at = 0; at < kCountsWidth; ++at)
+          totals[sample * kCountsWidth + at] += weight * counts[sentence * kCountsWidth + at];
+      }
+    }
+    std::ranges::copy(totals, &sums[first * kCountsWidth]);
+  }
+  return sums;
 }
 
 std::optional<Score::Interval> interval_of(std::vector<double> scores) {
@@ -111,7 +140,7 @@ Scores score_corpus(std::span<const ScoredSentence> sentences, const ScoreOption
   for (size_t at = 0; at < counts.size(); ++at) sums[at % kCountsWidth] += counts[at];
   const Counts total = counts_at(sums.data());
 
-  const std::vector<double> resampled = resampled_sums(counts, kCountsWidth, options.resamples, options.seed);
+  const std::vector<double> resampled = resampled_sums(counts, options.resamples, options.seed);
   std::vector<double> bleus;
   std::vector<double> chrfs;
   for (size_t at = 0; at < resampled.size(); at += kCountsWidth) {

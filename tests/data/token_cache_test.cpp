@@ -5,9 +5,9 @@
 
 #include "data/cache/corpus_version.h"
 #include "data/files/file_search.h"
+#include "io/file.h"
 #include "io/helpers.h"
 #include "io/lock.h"
-#include "io/temporary.h"
 #include "text/random_text.h"
 #include "text/tokenizer/bpe_trainer.h"
 

@@ -5,7 +5,6 @@
 #include "io/lock.h"
 #include "io/mapped_file.h"
 #include "io/staged_folder.h"
-#include "io/temporary.h"
 
 namespace octavo::testing {
 namespace {

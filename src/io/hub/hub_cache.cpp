@@ -3,7 +3,6 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "io/file.h"
-#include "io/temporary.h"
 
 namespace octavo {
 namespace {
