@@ -3,8 +3,6 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
-#include "cli/output.h"
-
 namespace octavo::cli {
 namespace {
 
@@ -15,6 +13,11 @@ nlohmann::ordered_json to_json(const KindOfWork& kind) {
           {"ms", kind.seconds * 1e3},       {"rate", kind.cost.amount / kind.seconds / 1e12},
           {"ceiling", kind.ceiling / 1e12}, {"unit", unit_of(kind)}};
 }
+
+struct SettingAsJson {
+  nlohmann::ordered_json operator()(std::monostate /*none*/) const { return nullptr; }
+  nlohmann::ordered_json operator()(const auto& value) const { return value; }
+};
 
 }  // namespace
 
@@ -32,10 +35,10 @@ std::string profile_table(std::span<const KindOfWork> kinds, std::string_view to
 }
 
 void add_settings_and_profile(nlohmann::ordered_json& result, const Flags& flags, std::span<const KindOfWork> kinds) {
-  NamedValues settings = flags.settings();
-  for (auto& [name, value] : settings) std::ranges::replace(name, '-', '_');
-  std::erase_if(settings, [&](const auto& setting) { return result.contains(setting.first); });
-  result.update(json_object(settings));
+  for (auto& [name, value] : flags.settings()) {
+    std::ranges::replace(name, '-', '_');
+    if (!result.contains(name)) result[name] = std::visit(SettingAsJson{}, value);
+  }
   for (const KindOfWork& kind : kinds) result["profile"].push_back(to_json(kind));
 }
 

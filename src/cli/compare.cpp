@@ -153,7 +153,7 @@ int compare_command(Arguments arguments) {
 
   nlohmann::ordered_json report = report_of(comparison);
   report["command"] = line;
-  const std::string text = report_text(report);
+  const std::string text = json_line(report);
   const fs::path page = settings.out / "report.html";
   write_file_atomically(settings.out / "report.json", text);
   write_file_atomically(page, page_of(nlohmann::json::parse(text)));

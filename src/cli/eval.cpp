@@ -38,7 +38,7 @@ std::string to_text(const Evaluation& result, const Dataset& data) {
 
 nlohmann::ordered_json to_json(const TranslationQuality& quality) {
   nlohmann::ordered_json json{{"bleu", quality.mean(&Scores::bleu)}, {"chrf", quality.mean(&Scores::chrf)}};
-  if (quality.pairs.size() == 1) json.update(json_object(fields_of(quality.pairs[0].scores)));
+  if (quality.pairs.size() == 1) json.update(json_of_scores(quality.pairs[0].scores));
   json["sentences"] = quality.translations.size();
   json["divided"] = quality.divided;
   json["unended"] = quality.unended;
@@ -46,9 +46,8 @@ nlohmann::ordered_json to_json(const TranslationQuality& quality) {
   json["retried"] = quality.retried;
   json["failed_lines"] = quality.failed;
   for (const auto& [pair, scores] : quality.pairs) {
-    NamedValues fields = fields_of(scores);
-    fields.insert(fields.begin(), {{"from", pair.from}, {"to", pair.to}});
-    json["pairs"].push_back(json_object(fields));
+    json["pairs"].push_back({{"from", pair.from}, {"to", pair.to}});
+    json["pairs"].back().update(json_of_scores(scores));
   }
   return json;
 }
@@ -89,13 +88,6 @@ void check_translations_file(const std::filesystem::path& path, std::span<const 
       std::ranges::find(kOfModelsAndRuns, path.extension()) != kOfModelsAndRuns.end()) {
     reject("--save-translations {} exists and is no plain text; name another file", path.string());
   }
-}
-
-/// It is opened before the work, which a bad path would waste.
-void open_translations_file(const std::filesystem::path& path, const EvaluationJob& job,
-                            std::optional<OutputFile>& file) {
-  if (job.translated_inputs.empty()) reject("--save-translations needs translations among the data; leave it out");
-  file.emplace(path);
 }
 
 void save(const TranslationQuality& quality, OutputFile& file) {
@@ -149,7 +141,10 @@ int eval_command(Arguments arguments) {
   }
 
   std::optional<OutputFile> file;
-  if (!wanted.file.empty() && world().leads()) open_translations_file(wanted.file, job, file);
+  if (!wanted.file.empty() && world().leads()) {
+    if (job.translated_inputs.empty()) reject("--save-translations needs translations among the data; leave it out");
+    file.emplace(wanted.file);  // before the work, which a bad path would waste
+  }
   const Evaluation result = evaluate(*backend, folder, numerics, job, mesh);
   if (!flags.json()) print(to_text(result, job.data));
 

@@ -1,7 +1,5 @@
 #include "cli/output.h"
 
-#include <nlohmann/json.hpp>
-
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
@@ -11,23 +9,6 @@
 #include "parallel/world.h"
 
 namespace octavo::cli {
-namespace {
-
-std::string dump(const nlohmann::ordered_json& json) {
-  return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-}
-
-nlohmann::ordered_json json_value(const FlagValue& value) {
-  nlohmann::ordered_json json;
-  std::visit(
-      [&json](const auto& held) {
-        if constexpr (!std::is_same_v<decltype(held), const std::monostate&>) json = held;
-      },
-      value);
-  return json;
-}
-
-}  // namespace
 
 void print(std::string_view text) {
   keep_progress_line();
@@ -44,16 +25,9 @@ void print_in_passing(std::string_view text) {
   fail_to("write", "standard output", errno);
 }
 
-std::string json_line(const nlohmann::ordered_json& result) { return dump(result) + "\n"; }
-void print_json(const nlohmann::ordered_json& result) { print(json_line(result)); }
-
-nlohmann::ordered_json json_object(const NamedValues& fields) {
-  nlohmann::ordered_json json = nlohmann::ordered_json::object();
-  for (const auto& [name, value] : fields) json[name] = json_value(value);
-  return json;
+std::string json_line(const nlohmann::ordered_json& result) {
+  return result.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
 }
-
-std::string json_text(const NamedValues& fields) { return dump(json_object(fields)); }
-std::string json_text(const FlagValue& value) { return dump(json_value(value)); }
+void print_json(const nlohmann::ordered_json& result) { print(json_line(result)); }
 
 }  // namespace octavo::cli

@@ -63,14 +63,12 @@ int pairs_command(Arguments arguments) {
   if (pairs.count == 0)
     fail("no prompt's samples differ in their reward; raise --temperature or --samples, or check --reward");
   file.write_whole(pairs.lines);
-  print(flags.json()
-            ? json_text({{"out", out.string()},
-                         {"prompts", pairs.prompts},
-                         {"pairs", pairs.count},
-                         {"reward", pairs.mean_reward}}) +
-                  '\n'
-            : fmt::format("{}: {} from {}, whose samples have a mean reward of {:.4f}\n", out.string(),
-                          format_count(pairs.count, "pair"), format_count(pairs.prompts, "prompt"), pairs.mean_reward));
+  const std::string text =
+      fmt::format("{}: {} from {}, whose samples have a mean reward of {:.4f}\n", out.string(),
+                  format_count(pairs.count, "pair"), format_count(pairs.prompts, "prompt"), pairs.mean_reward);
+  const nlohmann::ordered_json json{
+      {"out", out.string()}, {"prompts", pairs.prompts}, {"pairs", pairs.count}, {"reward", pairs.mean_reward}};
+  flags.json() ? print_json(json) : print(text);
   return 0;
 }
 

@@ -59,9 +59,7 @@ std::string table_of(const ordered_json& stages) {
 /// Before the stages take them, since an error there names a line of the file.
 void check_device_flags(FlagValues overrides) {
   Flags flags({"pipeline"});
-  DeviceChoice device{};
-  PrecisionSettings precision;
-  add_device_flags(flags, device, precision);
+  UnusedDevice checked(flags);
   overrides.erase("out");
   flags.read(overrides);
 }

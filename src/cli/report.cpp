@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 nlohmann::json report_in(const fs::path& folder) {
   if (!fs::is_directory(folder))
     reject("{} is no folder; name the --out of `octavo train` or `octavo compare`", folder.string());
-  if (RunRecord::exists_in(folder)) return nlohmann::json::parse(report_text(report_of(RunRecord::read(folder))));
+  if (RunRecord::exists_in(folder)) return nlohmann::json::parse(json_line(report_of(RunRecord::read(folder))));
   if (fs::exists(folder / "report.json")) return read_report(folder / "report.json");
   if (is_folder_of(FolderKind::comparison, folder)) {
     reject("the comparison in {} has not finished; run it again, or name one of the runs in {}", folder.string(),
@@ -51,7 +51,7 @@ int report_command(Arguments arguments) {
   }
   OutputFile(out).write_whole(page);
   report["report"] = out.string();
-  print(flags.json() ? report_text(report)
+  print(flags.json() ? json_line(report)
                      : fmt::format("{}\nThe report is in {}.\n", report["summary"].get<std::string>(), out.string()));
   return 0;
 }

@@ -31,7 +31,7 @@ int score_command(Arguments arguments) {
 
   const std::vector<ScoredSentence> sentences = read_scored_files(hypotheses, references, encoding);
   const Scores scores = score_corpus(sentences, options);
-  print(flags.json() ? json_text(fields_of(scores)) + '\n' : to_text(scores, ""));
+  flags.json() ? print_json(json_of_scores(scores)) : print(to_text(scores, ""));
   return 0;
 }
 

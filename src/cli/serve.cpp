@@ -39,10 +39,8 @@ void add_server_flags(Flags& flags, serve::ServerSettings& server, KeyFlags& key
 }
 
 /// The last part of --model, so that clients learn no path.
-std::string usual_name(const Flags& flags) {
-  const auto settings = flags.settings();
-  const auto model = std::ranges::find(settings, "model", &std::pair<std::string, FlagValue>::first);
-  std::filesystem::path path = std::filesystem::path(std::get<std::string>(model->second)).lexically_normal();
+std::string usual_name(const std::filesystem::path& model) {
+  std::filesystem::path path = std::filesystem::absolute(model).lexically_normal();
   if (!path.has_filename()) path = path.parent_path();
   if (path.filename() == "model") path = path.parent_path();
   return path.has_filename() ? path.filename().string() : "model";
@@ -99,7 +97,7 @@ int run(Arguments arguments) {
   if (search.beams > 1 && !translates) {
     reject("--beams is for translations, and the model is no translator; leave it out");
   }
-  serve::ServedModel model{.name = name.empty() ? usual_name(flags) : name,
+  serve::ServedModel model{.name = name.empty() ? usual_name(trained.path()) : name,
                            .prompter = Prompter(folder),
                            .generation = generation.open(folder, settings),
                            .search = search,

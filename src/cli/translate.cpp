@@ -24,36 +24,33 @@ void print_lines(std::span<const Translated> results) {
 /// One JSON object, which is printed as its translations come so that none need be kept.
 class JsonStream {
  public:
-  JsonStream() { print(R"({"translations":[)"); }
+  JsonStream() {
+    for (const char* key : {"divided_lines", "unended_lines", "omitted_lines", "failed_lines"})
+      rest_[key] = nlohmann::ordered_json::array();
+    print(R"({"translations":[)");
+  }
 
   void add(std::span<const Translated> results) {
     std::string text;
     for (const Translated& result : results) {
-      text += (lines_++ == 0 ? "" : ",") + json_text(result.text);
-      if (result.divided > 0) add_line_to(divided_);
-      if (result.unended > 0) add_line_to(unended_);
-      if (result.omitted > 0) add_line_to(omitted_);
-      if (result.failed()) add_line_to(failed_);
+      text += (lines_++ == 0 ? "" : ",") + nlohmann::json(result.text).dump();
+      if (result.divided > 0) rest_["divided_lines"].push_back(lines_);
+      if (result.unended > 0) rest_["unended_lines"].push_back(lines_);
+      if (result.omitted > 0) rest_["omitted_lines"].push_back(lines_);
+      if (result.failed()) rest_["failed_lines"].push_back(lines_);
     }
     print_in_passing(text);
   }
 
-  void close(const NamedValues& others, bool finished) const {
-    std::string text = fmt::format(
-        R"(],"divided_lines":[{}],"unended_lines":[{}],"omitted_lines":[{}],"failed_lines":[{}],"finished":{})",
-        divided_, unended_, omitted_, failed_, finished);
-    for (const auto& [name, value] : others) text += fmt::format(R"(,"{}":{})", name, json_text(value));
-    print(text + "}\n");
+  void close(const nlohmann::ordered_json& others, bool finished) {
+    rest_["finished"] = finished;
+    rest_.update(others);
+    print("]," + json_line(rest_).substr(1));  // the object is open already
   }
 
  private:
-  void add_line_to(std::string& list) const { list += fmt::format("{}{}", list.empty() ? "" : ",", lines_); }
-
   int64_t lines_ = 0;
-  std::string divided_;
-  std::string unended_;
-  std::string omitted_;
-  std::string failed_;
+  nlohmann::ordered_json rest_;  ///< the keys after the translations
 };
 
 LanguagePair choose_pair(const ModelFolder& folder, const LanguagePair& asked) {
@@ -67,7 +64,8 @@ LanguagePair choose_pair(const ModelFolder& folder, const LanguagePair& asked) {
 
 /// `others` are for the JSON. Returns the lines that failed.
 std::vector<int64_t> translate_input(LineStream& input, RequestRunner& engine, const Translator& translator,
-                                     const TranslateOptions& options, bool as_json, const NamedValues& others) {
+                                     const TranslateOptions& options, bool as_json,
+                                     const nlohmann::ordered_json& others) {
   TranslationQueue queue(engine, translator);
   const bool is_typed = isatty(STDIN_FILENO) != 0;
   note("Translating from {} to {}.{}", translator.translation().name_of(options.pair.from),
@@ -116,10 +114,10 @@ int translate_command(Arguments arguments) {
   const Mesh mesh = mesh_for(folder.config(), layout, *backend);
   Engine engine(*backend, folder, model.precision().numerics(), settings, mesh);
   const Translator translator(folder, engine.limits());
-  const NamedValues others{{"from", options.pair.from},
-                           {"to", options.pair.to},
-                           {"device", backend->info().name},
-                           {"precision", std::string(name_of(model.precision().compute))}};
+  const nlohmann::ordered_json others{{"from", options.pair.from},
+                                      {"to", options.pair.to},
+                                      {"device", backend->info().name},
+                                      {"precision", name_of(model.precision().compute)}};
   std::vector<int64_t> failed;
   pool_engines(engine, mesh, [&](RequestRunner& all) {
     LineStream input(STDIN_FILENO, "standard input", encoding);

@@ -20,15 +20,15 @@ void add_bootstrap_flags(Flags& flags, ScoreOptions& options) {
   flags.integer("seed", options.seed, kSeeds, "Of the resampling");
 }
 
-NamedValues fields_of(const Scores& scores) {
-  NamedValues fields;
+nlohmann::ordered_json json_of_scores(const Scores& scores) {
+  nlohmann::ordered_json json;
   for (const auto& [name, score] : {std::pair<std::string, Score>{"bleu", scores.bleu}, {"chrf", scores.chrf}}) {
-    fields.emplace_back(name, score.value);
-    if (score.interval) fields.emplace_back(name + "_interval", std::vector{score.interval->low, score.interval->high});
-    fields.emplace_back(name + "_signature", score.signature);
+    json[name] = score.value;
+    if (score.interval) json[name + "_interval"] = {score.interval->low, score.interval->high};
+    json[name + "_signature"] = score.signature;
   }
-  fields.emplace_back("sentences", scores.sentences);
-  return fields;
+  json["sentences"] = scores.sentences;
+  return json;
 }
 
 std::string to_text(const Scores& scores, std::string_view label) {

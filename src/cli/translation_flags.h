@@ -2,6 +2,7 @@
 
 // What the commands that translate and score have in common.
 
+#include "cli/output.h"
 #include "infer/engine.h"
 #include "options/flags.h"
 #include "translate/engine/translator.h"
@@ -15,7 +16,7 @@ void check_beams(const TranslateOptions& options, const EngineSettings& settings
 
 void add_bootstrap_flags(Flags& flags, ScoreOptions& options);
 
-NamedValues fields_of(const Scores& scores);
+nlohmann::ordered_json json_of_scores(const Scores& scores);
 /// A line for each score, which starts with `label`.
 std::string to_text(const Scores& scores, std::string_view label);
 

@@ -34,6 +34,7 @@ class TrainedModel {
   /// Those that are empty or automatic are left out.
   void give(const std::filesystem::path& path, DeviceChoice device, Precision precision);
 
+  const std::filesystem::path& path() const { return path_; }
   ModelFolder open_folder() const;
   std::unique_ptr<Backend> open_device();
   /// After `open_device`.

@@ -187,8 +187,4 @@ nlohmann::json read_report(const std::filesystem::path& file) {
   return report;
 }
 
-std::string report_text(const ordered_json& report) {
-  return report.dump(-1, ' ', false, ordered_json::error_handler_t::replace) + "\n";
-}
-
 }  // namespace octavo

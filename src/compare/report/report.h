@@ -15,9 +15,6 @@ nlohmann::ordered_json report_of(RunRecord run);
 /// Refuses a newer format.
 nlohmann::json read_report(const std::filesystem::path& file);
 
-/// Text that is not UTF-8 is mended, since paths may hold any bytes.
-std::string report_text(const nlohmann::ordered_json& report);
-
 // The data of a report's charts and heat maps. It is thinned, so its size does not grow with the runs' length.
 
 /// The first side is the baseline, if there are several.
