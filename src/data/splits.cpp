@@ -25,8 +25,8 @@ struct Name {
   std::string others;    ///< its other words, which the names of a data set's splits share
 };
 
-Name read_name(std::string text) {
-  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+Name read_name(const std::string& part) {
+  std::string text = lower_case(part);
   for (const char* parted : {"held-out", "held_out", "hold-out", "hold_out"}) {
     if (const size_t at = text.find(parted); at != std::string::npos) text.erase(at + 4, 1);
   }

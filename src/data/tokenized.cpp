@@ -4,17 +4,9 @@
 
 #include "core/log.h"
 #include "data/chat_choice.h"
+#include "text/characters.h"
 
 namespace octavo {
-namespace {
-
-/// A shell makes it hard to type a line break.
-std::string with_line_breaks(std::string text) {
-  for (size_t at = text.find("\\n"); at != std::string::npos; at = text.find("\\n", at)) text.replace(at, 2, "\n");
-  return text;
-}
-
-}  // namespace
 
 void report_left_out(const std::string& name, const RowCounts& counts) {
   if (counts.bad > 0)
@@ -89,7 +81,8 @@ int64_t longest_example(std::span<const TokenizedInput> inputs) {
 }
 
 Translation choose_translation(const DataSettings& settings, const std::optional<Translation>& own, bool has_chat) {
-  const std::string pattern = with_line_breaks(settings.translation_template);
+  // A shell makes it hard to type a line break.
+  const std::string pattern = replace_all(settings.translation_template, "\\n", "\n");
   if (own && (pattern.empty() || pattern == own->pattern)) return *own;
   if (own && !own->pairs.empty())
     warn("--translation-template replaces the one with which the model learned {}", own->describe_pairs());

@@ -1,10 +1,10 @@
 #include "infer/benchmark.h"
 
 #include <chrono>
-#include <numeric>
 #include <unordered_map>
 
 #include "core/error.h"
+#include "core/statistics.h"
 
 namespace octavo {
 namespace {
@@ -12,10 +12,6 @@ namespace {
 constexpr int64_t kStepsForEachProfiled = 13;
 
 double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
-
-double mean_of(const std::vector<double>& values) {
-  return values.empty() ? NAN : std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
-}
 
 class Clients {
  public:

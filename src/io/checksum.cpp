@@ -22,6 +22,12 @@ std::string Checksum::hex() const {
   return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
 }
 
+std::string checksum_of_text(std::string_view text) {
+  Checksum checksum;
+  checksum.add(text);
+  return checksum.hex();
+}
+
 std::string checksum_of_file(const std::filesystem::path& path) {
   FileReader reader(path);
   Checksum checksum;

@@ -29,6 +29,7 @@ class Checksum {
   std::unique_ptr<XXH3_state_s, void (*)(XXH3_state_s*)> state_;
 };
 
+std::string checksum_of_text(std::string_view text);
 std::string checksum_of_file(const std::filesystem::path& path);
 
 /// XXH3-64, for small pieces.

@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <random>
 
+#include "core/log.h"
 #include "io/file.h"
 #include "io/owner.h"
 
@@ -63,9 +64,10 @@ std::optional<FileLock> FileLock::try_acquire(const fs::path& path) {
   return std::nullopt;
 }
 
-FileLock FileLock::acquire(const fs::path& path) {
+FileLock FileLock::acquire(const fs::path& path, std::string_view waiting_note) {
   for (;; pause_briefly()) {
     if (std::optional<FileLock> lock = try_acquire(path)) return std::move(*lock);
+    if (!waiting_note.empty()) log_line(std::exchange(waiting_note, {}));
   }
 }
 

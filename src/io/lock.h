@@ -18,8 +18,8 @@ class FileLock {
  public:
   /// Gives nothing if the lock is held, even by this process.
   static std::optional<FileLock> try_acquire(const std::filesystem::path& path);
-  /// Waits for the lock.
-  static FileLock acquire(const std::filesystem::path& path);
+  /// Waits for the lock, and if it has to, logs `waiting_note` once.
+  static FileLock acquire(const std::filesystem::path& path, std::string_view waiting_note = {});
 
  private:
   class Claim;

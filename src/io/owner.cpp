@@ -35,9 +35,7 @@ std::string this_machine() {
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
   std::error_code ignored;
-  Checksum checksum;
-  checksum.add(boot + fs::read_symlink("/proc/self/ns/pid", ignored).string());
-  return checksum.hex().substr(0, 12);
+  return checksum_of_text(boot + fs::read_symlink("/proc/self/ns/pid", ignored).string()).substr(0, 12);
 }
 
 /// Tells a process from a later one with the same id. Empty once it has ended.

@@ -4,14 +4,10 @@
 
 #include "serve/errors.h"
 #include "serve/http/exchange.h"
+#include "text/characters.h"
 
 namespace octavo::serve {
 namespace {
-
-std::string lower_case(std::string text) {
-  std::ranges::transform(text, text.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  return text;
-}
 
 std::string key_in(const std::string& authorization) {
   const size_t space = authorization.find(' ');

@@ -2,6 +2,8 @@
 
 #include <utf8proc.h>
 
+#include <algorithm>
+
 #include "text/utf8.h"
 
 namespace octavo {
@@ -52,15 +54,30 @@ bool is_unspaced(char32_t character) {
 
 bool is_line_break(char32_t character) { return is_one_of(character, U"\n\v\f\r\x1c\x1d\x1e\x85\u2028\u2029"); }
 
-std::string without_byte_order_marks(std::string_view text) {
-  constexpr std::string_view kMark = "\ufeff";
-  std::string rest;
-  for (size_t at = text.find(kMark); at != std::string_view::npos; at = text.find(kMark)) {
-    rest += text.substr(0, at);
-    text.remove_prefix(at + kMark.size());
-  }
-  return rest += text;
+bool is_python_space(char32_t character) {
+  return is_white_space(character) || (character >= 0x1c && character <= 0x1f);
 }
+
+std::string lower_case(std::string text) {
+  std::ranges::transform(text, text.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return text;
+}
+
+std::string upper_case(std::string text) {
+  std::ranges::transform(text, text.begin(), [](unsigned char letter) { return std::toupper(letter); });
+  return text;
+}
+
+std::string replace_all(std::string_view text, std::string_view part, std::string_view other) {
+  std::string result;
+  for (size_t at = text.find(part); at != std::string_view::npos; at = text.find(part)) {
+    result.append(text.substr(0, at)).append(other);
+    text.remove_prefix(at + part.size());
+  }
+  return result.append(text);
+}
+
+std::string without_byte_order_marks(std::string_view text) { return replace_all(text, "\ufeff", ""); }
 
 std::string_view trim_start(std::string_view text) {
   while (is_white_space(first_character(text))) take_character(text);

@@ -30,7 +30,14 @@ bool is_attached(char32_t character);
 bool is_unspaced(char32_t character);
 /// Whatever some program takes for the end of a line.
 bool is_line_break(char32_t character);
+/// White space as Python has it, which counts four control characters too.
+bool is_python_space(char32_t character);
 
+/// These two change ASCII letters alone.
+std::string lower_case(std::string text);
+std::string upper_case(std::string text);
+
+std::string replace_all(std::string_view text, std::string_view part, std::string_view other);
 /// Joining files leaves some in the middle.
 std::string without_byte_order_marks(std::string_view text);
 

@@ -40,13 +40,12 @@ std::string describe(const Alarm& alarm) {
 std::string course_of(const TrainSettings& settings, const RateSchedule& rates) {
   const ObjectiveSettings& loss = settings.objective;
   const AdamSettings& adam = settings.step.adam;
-  Checksum checksum;
-  checksum.add(fmt::format("{} {} {} {}", rates.steps, rates.warmup, loss.rollouts.reward.name,
-                           fmt::join(std::array{rates.peak, settings.final_rate_share, adam.beta1, adam.beta2,
-                                                adam.weight_decay, adam.clip, loss.dropout, loss.label_smoothing,
-                                                loss.temperature, loss.kl_mix, loss.entropy_share, loss.beta},
-                                     " ")));
-  return checksum.hex();
+  return checksum_of_text(fmt::format(
+      "{} {} {} {}", rates.steps, rates.warmup, loss.rollouts.reward.name,
+      fmt::join(
+          std::array{rates.peak, settings.final_rate_share, adam.beta1, adam.beta2, adam.weight_decay, adam.clip,
+                     loss.dropout, loss.label_smoothing, loss.temperature, loss.kl_mix, loss.entropy_share, loss.beta},
+          " ")));
 }
 
 Fallback leaders_fallback(const EventLog& events) {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "text/characters.h"
 #include "text/utf8.h"
 #include "translate/ngrams.h"
 
@@ -16,7 +17,7 @@ std::u32string numbered_words(std::string_view spaced, WordNumbers& numbers) {
   std::u32string words;
   std::u32string word;
   for (std::string_view rest = spaced; !rest.empty();) {
-    if (const char32_t character = take_character(rest); !separates_words(character)) {
+    if (const char32_t character = take_character(rest); !is_python_space(character)) {
       word += character;
     } else if (!word.empty()) {
       words += numbers.try_emplace(word, static_cast<char32_t>(numbers.size())).first->second;

@@ -3,19 +3,9 @@
 #include "text/characters.h"
 #include "text/utf8.h"
 #include "translate/bleu.h"
-#include "translate/ngrams.h"
 
 namespace octavo {
 namespace {
-
-std::string replaced(std::string_view text, std::string_view part, std::string_view other) {
-  std::string result;
-  for (size_t at = text.find(part); at != std::string_view::npos; at = text.find(part)) {
-    result.append(text.substr(0, at)).append(other);
-    text.remove_prefix(at + part.size());
-  }
-  return result.append(text);
-}
 
 /// Puts spaces around the first or the second byte of each pair that fits. Pairs do not overlap, as in a regex.
 template <class Fits>
@@ -34,7 +24,7 @@ std::string set_apart(std::string_view text, size_t which, const Fits& fits) {
 }
 
 std::string_view without_last_spaces(std::string_view line) {
-  while (separates_words(last_character(line))) line = line.substr(0, character_start(line, line.size() - 1));
+  while (is_python_space(last_character(line))) line = line.substr(0, character_start(line, line.size() - 1));
   return line;
 }
 
@@ -66,9 +56,9 @@ bool is_word_in_zh(char32_t character) {
 }  // namespace
 
 std::string spaced_as_13a(std::string_view line) {
-  std::string text = replaced(replaced(without_last_spaces(line), "<skipped>", ""), "-\n", "");
+  std::string text = replace_all(replace_all(without_last_spaces(line), "<skipped>", ""), "-\n", "");
   for (const auto& [entity, mark] : {std::pair{"&quot;", "\""}, {"&amp;", "&"}, {"&lt;", "<"}, {"&gt;", ">"}}) {
-    text = replaced(text, entity, mark);
+    text = replace_all(text, entity, mark);
   }
   return with_punctuation_apart(' ' + text + ' ');
 }
@@ -77,7 +67,7 @@ std::string spaced_as_zh(std::string_view line) {
   std::string text;
   for (line = without_last_spaces(line); !line.empty();) {
     const char32_t character = take_character(line);
-    if (text.empty() && separates_words(character)) continue;
+    if (text.empty() && is_python_space(character)) continue;
     const std::string_view gap = is_word_in_zh(character) ? " " : "";
     append_utf8(character, text.append(gap));
     text += gap;

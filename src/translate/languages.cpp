@@ -26,11 +26,7 @@ const Language* find_language(std::string_view code) {
   return found == std::end(kLanguages) ? nullptr : found;
 }
 
-std::string plain_code(std::string_view code) {
-  std::string plain;
-  for (const unsigned char letter : code) plain += letter == '_' ? '-' : static_cast<char>(std::tolower(letter));
-  return plain;
-}
+std::string plain_code(std::string_view code) { return lower_case(replace_all(code, "_", "-")); }
 
 std::string_view find_script(std::string_view subtags, char separator) {
   while (!subtags.empty()) {
@@ -59,10 +55,7 @@ std::string language_name(std::string_view code) {
   const Language* language = find_language(take_word(subtags, '-'));
   if (language == nullptr) return std::string(code);
   std::string name(language->name);
-  if (subtags.empty()) return name;
-  name += " (";
-  for (const unsigned char letter : subtags) name += static_cast<char>(std::toupper(letter));
-  return name + ')';
+  return subtags.empty() ? name : name + " (" + upper_case(std::string(subtags)) + ')';
 }
 
 std::string named_script(std::string_view code) {

@@ -4,6 +4,7 @@
 #include <array>
 #include <numeric>
 
+#include "text/characters.h"
 #include "text/utf8.h"
 
 namespace octavo {
@@ -45,14 +46,10 @@ int64_t take_through(std::span<const Key>& keys, Key ngram, size_t shift) {
 
 }  // namespace
 
-bool separates_words(char32_t character) {
-  return is_white_space(character) || (character >= 0x1c && character <= 0x1f);
-}
-
 std::u32string visible_characters(std::string_view text) {
   std::u32string characters;
   while (!text.empty()) {
-    if (const char32_t character = take_character(text); !separates_words(character)) characters += character;
+    if (const char32_t character = take_character(text); !is_python_space(character)) characters += character;
   }
   return characters;
 }

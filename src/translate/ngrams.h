@@ -10,10 +10,7 @@
 
 namespace octavo {
 
-/// As Python's `str.split` has it, which also parts words at four control characters.
-bool separates_words(char32_t character);
-
-/// The characters of valid UTF-8, less those that separate words.
+/// The characters of valid UTF-8, less white space as Python has it.
 std::u32string visible_characters(std::string_view text);
 
 /// A text's n-grams of each order up to `orders`. Finding and comparing them takes linear time.

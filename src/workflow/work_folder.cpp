@@ -122,12 +122,8 @@ std::string WorkFolder::key_of(const std::string& command, const FlagValues& fla
       inputs[flag].push_back(other.is_null() ? json(is_file ? checksum_of(value) : value) : other);
     }
   }
-  Checksum checksum;
-  checksum.add(inputs.dump(-1, ' ', false, json::error_handler_t::replace));
-  if (sources.empty()) return checksum.hex();
-  Checksum of_sources;
-  of_sources.add(sources);
-  return checksum.hex() + "+" + of_sources.hex();
+  const std::string key = checksum_of_text(inputs.dump(-1, ' ', false, json::error_handler_t::replace));
+  return sources.empty() ? key : key + "+" + checksum_of_text(sources);
 }
 
 bool WorkFolder::matches(const json& recorded, const std::string& key) {

@@ -8,6 +8,7 @@
 #include "core/log.h"
 #include "io/json.h"
 #include "io/json_lines.h"
+#include "text/utf8.h"
 
 namespace octavo {
 namespace {
@@ -60,8 +61,7 @@ ordered_json to_json(const Side& side, const Entry& entry) {
 /// A prompt's end matters most, and an answer's start.
 std::string shortened(const std::string& text, bool keeps_end) {
   if (text.size() <= kLongestText) return text;
-  size_t cut = keeps_end ? text.size() - kLongestText : kLongestText;
-  while (cut > 0 && (text[cut] & 0xc0) == 0x80) --cut;
+  const size_t cut = character_start(text, keeps_end ? text.size() - kLongestText : kLongestText);
   return keeps_end ? "…" + text.substr(cut) : text.substr(0, cut) + "…";
 }
 

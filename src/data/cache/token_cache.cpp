@@ -36,14 +36,6 @@ std::optional<TokenFile> open_if_whole(const fs::path& path) {
   return file;
 }
 
-/// Each entry has a lock of its own, so that a long build holds up only the runs that need its result.
-FileLock lock_entry(const fs::path& entry) {
-  create_folder(entry);
-  if (std::optional<FileLock> lock = FileLock::try_acquire(entry / kLockName)) return std::move(*lock);
-  note("waiting for another run, which is tokenizing the same text into {}", entry.string());
-  return FileLock::acquire(entry / kLockName);
-}
-
 /// A killed build may have left terabytes, in an entry that nobody will ask for again.
 void clean_unfinished_entries(const fs::path& folder) {
   std::error_code ignored;
@@ -80,7 +72,10 @@ TokenFile open_or_build(const Corpus& corpus, const CorpusVersion& version, cons
   const fs::path path = entry / kFileName;
   // A finished file never changes, so reading needs no lock, and works in a read-only cache.
   if (std::optional<TokenFile> file = open_if_whole(path)) return std::move(*file);
-  const FileLock lock = lock_entry(entry);
+  // Each entry has a lock of its own, so that a long build holds up only the runs that need its result.
+  create_folder(entry);
+  const FileLock lock = FileLock::acquire(
+      entry / kLockName, "waiting for another run, which is tokenizing the same text into " + entry.string());
   if (std::optional<TokenFile> file = open_if_whole(path)) return std::move(*file);
 
   std::error_code ignored;
@@ -92,11 +87,7 @@ TokenFile open_or_build(const Corpus& corpus, const CorpusVersion& version, cons
 }
 
 fs::path entry_name(const Corpus& corpus, const CorpusVersion& version, const CacheRecipe& recipe) {
-  Checksum key;
-  key.add(recipe.key);
-  key.add(version.hex());
-  key.add(corpus.encoding());
-  return fs::path(recipe.folder) / key.hex();
+  return fs::path(recipe.folder) / checksum_of_text(recipe.key + version.hex() + corpus.encoding());
 }
 
 }  // namespace

@@ -17,6 +17,7 @@
 #include "core/log.h"
 #include "io/byte_reader.h"
 #include "io/descriptor.h"
+#include "text/characters.h"
 
 namespace octavo {
 namespace {
@@ -36,9 +37,8 @@ constexpr int64_t kSkippedNamesShown = 3;
 /// A folder may have millions, and a run that finds its tokens in the cache should open few of them.
 constexpr size_t kMostTextsOpened = 1000;
 
-bool is_among(std::string word, std::span<const char* const> words) {
-  for (char& letter : word) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return std::ranges::find(words, word) != words.end();
+bool is_among(const std::string& word, std::span<const char* const> words) {
+  return std::ranges::find(words, lower_case(word)) != words.end();
 }
 
 /// Looks through a suffix of compression.

@@ -1,7 +1,6 @@
 #include "io/hub/hub_cache.h"
 
 #include "core/error.h"
-#include "core/log.h"
 #include "io/file.h"
 
 namespace octavo {
@@ -53,10 +52,8 @@ void HubCache::record_absent(const std::string& commit, const std::string& file)
 FileLock HubCache::lock_blob(const std::string& etag) const {
   create_folder(locks_);
   create_folder(blob(etag).parent_path());
-  const fs::path file = locks_ / (etag + ".lock");
-  if (std::optional<FileLock> lock = FileLock::try_acquire(file)) return std::move(*lock);
-  note("Waiting for another process, which is downloading into {}.", folder_.string());
-  return FileLock::acquire(file);
+  return FileLock::acquire(locks_ / (etag + ".lock"),
+                           fmt::format("Waiting for another process, which is downloading into {}.", folder_.string()));
 }
 
 void HubCache::link(const std::string& etag, const std::string& commit, const std::string& file) const {

@@ -8,6 +8,7 @@
 #include "serve/http/exchange.h"
 #include "serve/json_text.h"
 #include "serve/metrics.h"
+#include "text/characters.h"
 #include "text/jinja/strings.h"
 
 namespace octavo::serve {
@@ -21,11 +22,6 @@ const Translator& translator_of(const ServedModel& model) {
   reject(
       "{} is not trained to translate; use the routes under /v1, or train it with `octavo train --source F --target F`",
       model.name);
-}
-
-std::string upper_case(std::string code) {
-  std::ranges::transform(code, code.begin(), [](unsigned char letter) { return std::toupper(letter); });
-  return code;
 }
 
 /// DeepL's clients refuse these two as targets unless they have a region.

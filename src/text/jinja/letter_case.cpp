@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "text/characters.h"
 #include "text/jinja/budget.h"
 #include "text/jinja/strings.h"
 #include "text/utf8.h"
@@ -35,8 +36,7 @@ void append_capital(char32_t character, bool starts_word, std::string& text) {
 bool is_passed_over(char32_t character) {
   const utf8proc_category_t category = category_of(character);
   return category == UTF8PROC_CATEGORY_MN || category == UTF8PROC_CATEGORY_ME || category == UTF8PROC_CATEGORY_CF ||
-         category == UTF8PROC_CATEGORY_LM || category == UTF8PROC_CATEGORY_SK ||
-         std::u32string_view(U"'.:·‘’").find(character) != std::u32string_view::npos;
+         category == UTF8PROC_CATEGORY_LM || category == UTF8PROC_CATEGORY_SK || is_one_of(character, U"'.:·‘’");
 }
 
 bool starts_with_letter(std::string_view text) {
@@ -56,9 +56,7 @@ void append_small(bool follows_letter, char32_t character, std::string_view rest
   }
 }
 
-bool follows_break(char32_t previous) {
-  return is_space(previous) || std::u32string_view(U"-({[<").find(previous) != std::u32string_view::npos;
-}
+bool follows_break(char32_t previous) { return is_python_space(previous) || is_one_of(previous, U"-({[<"); }
 
 }  // namespace
 

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/error.h"
+#include "text/characters.h"
 #include "text/jinja/budget.h"
 #include "text/utf8.h"
 
@@ -32,7 +33,8 @@ Items split_at_spaces(const TracedText& whole, int64_t most, Ends from) {
   Items parts;
   while (!(text = strip(text, from)).empty()) {
     const bool is_last = std::ssize(parts) == most;
-    const std::string_view rest = is_last ? "" : drop_while(text, from, [](char32_t one) { return !is_space(one); });
+    const std::string_view rest =
+        is_last ? "" : drop_while(text, from, [](char32_t one) { return !is_python_space(one); });
     parts.emplace_back(whole.part(text.substr(from == Ends::left ? 0 : rest.size(), text.size() - rest.size())));
     text = rest;
   }
@@ -51,10 +53,6 @@ Items split_at(const TracedText& text, std::string_view separator, int64_t most,
     start = end + separator.size();
   }
   return parts;
-}
-
-bool ends_line(char32_t character) {
-  return std::u32string_view(U"\n\v\f\r\x1c\x1d\x1e\x85\u2028\u2029").find(character) != kNone;
 }
 
 }  // namespace
@@ -78,8 +76,6 @@ std::string abridge(std::string_view text) {
   if (text.size() <= kLongest) return std::string(text);
   return std::string(text.substr(0, character_start(text, kLongest))) + "...";
 }
-
-bool is_space(char32_t character) { return is_white_space(character) || (character >= 0x1c && character <= 0x1f); }
 
 size_t count_characters(std::string_view text) {
   return text.size() - std::ranges::count_if(text, is_continuation_byte);
@@ -109,7 +105,7 @@ size_t locate_last(std::string_view text, std::string_view part) {
 std::string_view strip(std::string_view text, Ends ends, const Value& characters) {
   const std::string_view set = characters.is_set() ? std::string_view(characters.text()) : "";
   const auto drops = [&](char32_t character) {
-    if (!characters.is_set()) return is_space(character);
+    if (!characters.is_set()) return is_python_space(character);
     Budget::spend(kStep / 4 + set.size());
     std::string bytes;
     append_utf8(character, bytes);
@@ -129,7 +125,7 @@ Items split_lines(const TracedText& whole, bool keep_ends) {
   std::string_view text = whole.bytes();
   Items lines;
   while (!text.empty()) {
-    std::string_view rest = drop_while(text, Ends::left, [](char32_t one) { return !ends_line(one); });
+    std::string_view rest = drop_while(text, Ends::left, [](char32_t one) { return !is_line_break(one); });
     const size_t bare = text.size() - rest.size();
     if (rest.starts_with("\r\n")) rest.remove_prefix(1);
     if (!rest.empty()) take_character(rest);

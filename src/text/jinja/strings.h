@@ -22,7 +22,6 @@ void append(TracedText& text, const TracedText& more);
 /// The start of a long text, for a message.
 std::string abridge(std::string_view text);
 
-bool is_space(char32_t character);
 size_t count_characters(std::string_view text);
 Items characters_of(const TracedText& text);
 

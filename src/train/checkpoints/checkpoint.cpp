@@ -77,9 +77,7 @@ RunState from_json(const json& in) {
 /// Of the manifest's compact text with sorted keys, less this checksum itself.
 std::string checksum_of_manifest(json manifest) {
   manifest.erase("checksum");
-  Checksum checksum;
-  checksum.add(manifest.dump());
-  return checksum.hex();
+  return checksum_of_text(manifest.dump());
 }
 
 [[noreturn]] void damaged(const fs::path& file, std::string_view cause) {

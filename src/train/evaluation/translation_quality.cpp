@@ -7,7 +7,6 @@
 #include "data/example_encoder.h"
 #include "data/progress_clock.h"
 #include "infer/replica_pool.h"
-#include "translate/engine/translation_progress.h"
 #include "translate/engine/translation_queue.h"
 
 namespace octavo {
@@ -19,8 +18,6 @@ TranslationQuality translate_rows(RequestRunner& engine, const Translator& trans
                                   std::span<const TranslationRow> rows, TranslateOptions options) {
   TranslationQuality quality;
   TranslationQueue queue(engine, translator);
-  TranslationProgress progress;
-  TranslationProgress::Done done;
   options.splitting = Splitting::none;
   const auto add = [&](size_t index) {
     options.pair = pair_of(rows[index]);
@@ -38,13 +35,9 @@ TranslationQuality translate_rows(RequestRunner& engine, const Translator& trans
     quality.unended += result.unended > 0 ? 1 : 0;
     quality.omitted += result.omitted > 0 ? 1 : 0;
     quality.retried += result.retried > 0 ? 1 : 0;
-    const int64_t lines = std::ssize(quality.translations);
-    if (result.failed()) quality.failed.push_back(lines);
-    done = {lines, queue.output_tokens(), static_cast<double>(lines) / static_cast<double>(rows.size())};
-    progress.update(done);
+    if (result.failed()) quality.failed.push_back(std::ssize(quality.translations));
   });
   quality.tokens_per_second = static_cast<double>(queue.output_tokens()) / clock.seconds();
-  progress.finish(done);
   return quality;
 }
 

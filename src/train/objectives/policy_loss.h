@@ -4,8 +4,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <span>
+
+#include "core/statistics.h"
 
 namespace octavo {
 
@@ -13,11 +14,9 @@ namespace octavo {
 inline void to_advantages(std::span<double> rewards) {
   const auto [lowest, highest] = std::ranges::minmax(rewards);
   if (lowest == highest) return static_cast<void>(std::ranges::fill(rewards, 0));  // a mean may be off by its rounding
-  const auto count = static_cast<double>(rewards.size());
-  const double mean = std::accumulate(rewards.begin(), rewards.end(), 0.0) / count;
-  double squares = 0;
-  for (const double reward : rewards) squares += (reward - mean) * (reward - mean);
-  for (double& reward : rewards) reward = (reward - mean) / (std::sqrt(squares / (count - 1)) + 1e-4);
+  const double mean = mean_of(rewards);
+  const double deviation = deviation_of(rewards);
+  for (double& reward : rewards) reward = (reward - mean) / (deviation + 1e-4);
 }
 
 /// One token's part of the loss.

@@ -8,7 +8,6 @@
 #include "io/file.h"
 #include "text/utf8.h"
 #include "train/model_choice.h"
-#include "translate/engine/translation_progress.h"
 #include "translate/engine/translation_queue.h"
 
 namespace octavo {
@@ -59,20 +58,15 @@ void translate(Engine& engine, const ModelFolder& teacher, std::span<const std::
                const TranslateOptions& options, StagedFile& out) {
   const Translator translator(teacher, engine.limits());
   TranslationQueue queue(engine, translator);
-  TranslationProgress progress;
-  TranslationProgress::Done done;
+  size_t written = 0;
   translate_each(
       queue, lines.size(), [&](size_t index) { queue.add(lines[index], options); },
       [&](const Translated& result) {
         // An empty target drops the pair, which is better than teaching a student to run on.
         const std::string target = result.failed() ? "" : replace_invalid_utf8(result.text);
-        const std::string line = nlohmann::json{{"source", lines[done.lines]}, {"target", target}}.dump() + '\n';
+        const std::string line = nlohmann::json{{"source", lines[written++]}, {"target", target}}.dump() + '\n';
         out.write(std::as_bytes(std::span(line)));
-        done = {done.lines + 1, queue.output_tokens(),
-                static_cast<double>(done.lines + 1) / static_cast<double>(lines.size())};
-        progress.update(done);
       });
-  progress.finish(done);
 }
 
 }  // namespace
@@ -87,11 +81,10 @@ Input translate_with_teacher(Backend& backend, const ModelFolder& teacher, const
                                  .beams = settings.objective.teacher_beams.value(),
                                  .retries = false};
   const std::vector<std::string> lines = read_sources(data, options.pair);
-  Checksum key;
-  key.add(fmt::format("{} {} {} {} {} {}", teacher.open_weights().fingerprint(), teacher.tokenizer().fingerprint(),
-                      checksum_of_file(source.path), options.pair.from, options.pair.to, options.beams));
-  key.add(data.rows.encoding);
-  const fs::path target = choose_cache_folder(data.cache) / "translations-v1" / (key.hex() + ".jsonl");
+  const std::string key = checksum_of_text(fmt::format(
+      "{} {} {} {} {} {}{}", teacher.open_weights().fingerprint(), teacher.tokenizer().fingerprint(),
+      checksum_of_file(source.path), options.pair.from, options.pair.to, options.beams, data.rows.encoding));
+  const fs::path target = choose_cache_folder(data.cache) / "translations-v1" / (key + ".jsonl");
   if (!fs::exists(target)) {
     check_rows(others, options.pair);
     note("The teacher translates {} from {} to {}, with {}.", source.path, options.pair.from, options.pair.to,

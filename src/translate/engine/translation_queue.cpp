@@ -1,5 +1,7 @@
 #include "translate/engine/translation_queue.h"
 
+#include "translate/engine/translation_progress.h"
+
 namespace octavo {
 namespace {
 
@@ -55,11 +57,18 @@ std::optional<Translated> TranslationQueue::take() {
 
 void translate_each(TranslationQueue& queue, size_t count, const std::function<void(size_t)>& add,
                     const std::function<void(Translated)>& take) {
+  TranslationProgress progress;
+  TranslationProgress::Done done;
   for (size_t next = 0; next < count || !queue.empty();) {
     while (next < count && queue.wants_more()) add(next++);
     queue.step();
-    while (std::optional<Translated> result = queue.take()) take(std::move(*result));
+    while (std::optional<Translated> result = queue.take()) {
+      take(std::move(*result));
+      done = {done.lines + 1, queue.output_tokens(), static_cast<double>(done.lines + 1) / static_cast<double>(count)};
+      progress.update(done);
+    }
   }
+  progress.finish(done);
 }
 
 }  // namespace octavo

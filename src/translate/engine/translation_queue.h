@@ -54,7 +54,7 @@ class TranslationQueue {
   int64_t output_tokens_ = 0;
 };
 
-/// Translates `count` texts. `add` puts the one with that index into the queue, and `take` gets the results in order.
+/// Translates `count` texts, with a progress bar. `add` queues the one with that index, and `take` gets them in order.
 void translate_each(TranslationQueue& queue, size_t count, const std::function<void(size_t)>& add,
                     const std::function<void(Translated)>& take);
 
