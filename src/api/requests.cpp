@@ -72,7 +72,8 @@ void fill_in(v1::Completion& completion, Generation result) {
 }
 
 TranslateOptions to_private(const v1::TranslateOptions& asked, const Translator& translator) {
-  return {translator.resolve(asked.from, asked.to), to_private(asked.splitting), asked.beams, asked.length_penalty};
+  return {translator.translation().resolve({asked.from, asked.to}), to_private(asked.splitting), asked.beams,
+          asked.length_penalty};
 }
 
 }  // namespace octavo::api

@@ -47,7 +47,8 @@ int pairs_command(Arguments arguments) {
     input.refuse_as_output(out, "--out");
   }
   const int64_t context = engine_settings.context.value_or(folder.config().context);
-  const Items items = Items::read(inputs, ExampleEncoder(tokenizer, translation), context - 1);
+  Items items = Items::read(inputs, ExampleEncoder(tokenizer, translation));
+  items.drop_long(context - 1);
   require_translations(data.rows, !items.summary.pairs.empty());
   reward->check(items);
   if (std::filesystem::is_regular_file(out) && !std::filesystem::is_empty(out))

@@ -50,8 +50,8 @@ bool take_items(EvalSuite& suite, const ModelFolder& folder, std::vector<Input> 
   const Translation translation =
       choose_translation(settings.data, folder.config().translation, has_own_chat_template(suite.tokenizer));
   for (Input& input : inputs) assume_trained_languages(input, translation);
-  Items items =
-      Items::read(inputs, ExampleEncoder(suite.tokenizer, translation), folder.config().usual_length(2048) - 1);
+  Items items = Items::read(inputs, ExampleEncoder(suite.tokenizer, translation));
+  items.drop_long(folder.config().usual_length(2048) - 1);
   if (std::ranges::all_of(items.all, [](const Item& item) { return item.task.pair.has_value(); })) return false;
   if (settings.data.valid_split) items = items.hold_out(*settings.data.valid_split);
   items.all.resize(std::min<size_t>(items.all.size(), settings.most_examples));

@@ -12,50 +12,13 @@
 namespace octavo {
 namespace {
 
-const LogSink*& thread_sink() {
-  thread_local const LogSink* sink = nullptr;
-  return sink;
-}
+thread_local const LogSink* thread_sink = nullptr;
 
 /// Standard error, and whether its last line is a progress line that is still open.
-class Console {
- public:
-  void set_sink(LogSink sink) {
-    end_line();
-    const std::lock_guard lock(mutex_);
-    sink_ = std::move(sink);
-  }
-
-  bool is_terminal() {
-    const std::lock_guard lock(mutex_);
-    return !sink_ && thread_sink() == nullptr && isatty(STDERR_FILENO) != 0;
-  }
-
-  void write(LineKind kind, std::string_view line) {
-    if (thread_sink() != nullptr) return (*thread_sink())(kind, line);
-    const bool replaceable = kind == LineKind::progress && is_terminal();
-    const std::lock_guard lock(mutex_);
-    if (sink_) return sink_(kind, line);
-    std::string text = line_is_open_ ? "\r\x1b[K" : "";
-    if (kind == LineKind::warning) text += "warning: ";
-    // With wrapping off, a line wider than the terminal can still be replaced.
-    text += replaceable ? fmt::format("\x1b[?7l{}\x1b[?7h", line) : fmt::format("{}\n", line);
-    line_is_open_ = replaceable;
-    put(text);
-  }
-
-  void end_line() {
-    const std::lock_guard lock(mutex_);
-    if (std::exchange(line_is_open_, false)) put("\n");
-  }
-
- private:
-  /// A closed or full standard error must not end a run.
-  static void put(std::string_view text) { static_cast<void>(std::fwrite(text.data(), 1, text.size(), stderr)); }
-
-  std::mutex mutex_;
-  LogSink sink_;
-  bool line_is_open_ = false;
+struct Console {
+  std::mutex mutex;
+  LogSink sink;
+  bool line_is_open = false;
 };
 
 Console& console() {
@@ -63,23 +26,49 @@ Console& console() {
   return instance;
 }
 
+/// A closed or full standard error must not end a run.
+void put(std::string_view text) { static_cast<void>(std::fwrite(text.data(), 1, text.size(), stderr)); }
+
+void write_line(LineKind kind, std::string_view line) {
+  if (thread_sink != nullptr) return (*thread_sink)(kind, line);
+  const bool replaceable = kind == LineKind::progress && log_is_terminal();
+  const std::lock_guard lock(console().mutex);
+  if (console().sink) return console().sink(kind, line);
+  std::string text = console().line_is_open ? "\r\x1b[K" : "";
+  if (kind == LineKind::warning) text += "warning: ";
+  // With wrapping off, a line wider than the terminal can still be replaced.
+  text += replaceable ? fmt::format("\x1b[?7l{}\x1b[?7h", line) : fmt::format("{}\n", line);
+  console().line_is_open = replaceable;
+  put(text);
+}
+
 }  // namespace
 
-void set_log_sink(LogSink sink) { console().set_sink(std::move(sink)); }
+void set_log_sink(LogSink sink) {
+  keep_progress_line();
+  const std::lock_guard lock(console().mutex);
+  console().sink = std::move(sink);
+}
 
-ThreadLogSink::ThreadLogSink(LogSink sink) : sink_(std::move(sink)) { thread_sink() = sink_ ? &sink_ : nullptr; }
+ThreadLogSink::ThreadLogSink(LogSink sink) : sink_(std::move(sink)) { thread_sink = sink_ ? &sink_ : nullptr; }
 
-ThreadLogSink::~ThreadLogSink() { thread_sink() = nullptr; }
+ThreadLogSink::~ThreadLogSink() { thread_sink = nullptr; }
 
-bool log_is_terminal() { return console().is_terminal(); }
+bool log_is_terminal() {
+  const std::lock_guard lock(console().mutex);
+  return !console().sink && thread_sink == nullptr && isatty(STDERR_FILENO) != 0;
+}
 
-void log_line(std::string_view line) { console().write(LineKind::note, line); }
+void log_line(std::string_view line) { write_line(LineKind::note, line); }
 
-void log_warning(std::string_view line) { console().write(LineKind::warning, line); }
+void log_warning(std::string_view line) { write_line(LineKind::warning, line); }
 
-void log_progress(std::string_view line) { console().write(LineKind::progress, line); }
+void log_progress(std::string_view line) { write_line(LineKind::progress, line); }
 
-void keep_progress_line() { console().end_line(); }
+void keep_progress_line() {
+  const std::lock_guard lock(console().mutex);
+  if (std::exchange(console().line_is_open, false)) put("\n");
+}
 
 std::string format_bytes(int64_t bytes) {
   if (bytes < 1024) return fmt::format("{} B", bytes);

@@ -62,7 +62,7 @@ std::optional<DataRow> first_row(const Input& input, size_t file, const std::opt
 /// For a file that names its languages, the translator's pair that they stand for.
 std::optional<LanguagePair> trained_form(const LanguagePair& pair, bool may_turn, const Translation& translation) {
   const auto meant_by = [&](const LanguagePair& asked) -> std::optional<LanguagePair> {
-    if (std::optional<LanguagePair> meant = translation.meant_by(asked)) return meant;
+    if (const auto fitting = translation.covered_by(asked); fitting.size() == 1) return fitting.front();
     // A model may have learned its languages under their names.
     const auto found = std::ranges::find(translation.pairs, asked.canonical(), [](const LanguagePair& known) {
       return LanguagePair{as_language_code(known.from), as_language_code(known.to)}.canonical();
@@ -168,12 +168,6 @@ std::vector<Input> find_for(Purpose purpose, const DataPaths& named, const DataS
 bool Input::has_tables() const {
   return kind == Kind::rows &&
          std::ranges::any_of(files, [](const CorpusFile& file) { return may_be_table(file.path); });
-}
-
-int64_t Input::bytes() const {
-  int64_t total = 0;
-  for (const CorpusFile& file : files) total += file.bytes;
-  return total;
 }
 
 void Input::refuse_as_output(const fs::path& path, std::string_view flag) const {

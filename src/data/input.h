@@ -26,7 +26,6 @@ struct Input {
   bool has_examples() const { return kind != Kind::text; }
   Corpus corpus() const { return Corpus(files, options.encoding); }
   bool has_tables() const;
-  int64_t bytes() const;
   /// Refuses, in the name of `flag`, to have one of its files overwritten.
   void refuse_as_output(const std::filesystem::path& path, std::string_view flag) const;
 };

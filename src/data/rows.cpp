@@ -74,7 +74,7 @@ class Rows final : public RowReader {
     if (fields.shape == Shape::prompt) return read_prompt(fields, record_);
     if (fields.shape == Shape::preference) {
       if (fields[Field::source] == nullptr || fields[Field::prompt] != nullptr) return read_preference(fields);
-      return counted(with_place([&] { return translations_.read_preference(fields, record_); }));
+      return read_translation([&] { return translations_.read_preference(fields, record_); });
     }
     if (fields.shape == Shape::messages) return read_messages(fields);
     if (fields.shape == Shape::text) {
@@ -82,21 +82,16 @@ class Rows final : public RowReader {
       if (trim(text).empty()) return std::nullopt;
       return TextRow{std::move(text)};
     }
-    return counted(with_place([&] { return translations_.read(fields, record_); }));
+    return read_translation([&] { return translations_.read(fields, record_); });
   }
 
-  template <class Row>
-  std::optional<DataRow> counted(std::optional<Row> translation) {
-    if (translation) return std::move(*translation);
-    ++counts_.one_sided;
-    return std::nullopt;
-  }
-
-  /// For a fault that skipping rows cannot mend.
+  /// Counts a translation that is dropped, and gives its place to a fault that skipping rows cannot mend.
   template <class Read>
-  std::invoke_result_t<Read> with_place(const Read& read) const {
+  std::optional<DataRow> read_translation(const Read& read) {
     try {
-      return read();
+      if (auto translation = read()) return std::move(*translation);
+      ++counts_.one_sided;
+      return std::nullopt;
     } catch (const BadRow&) {
       throw;
     } catch (const InputError& error) {

@@ -34,7 +34,9 @@ struct TextOf {
 }  // namespace
 
 std::vector<std::string> sample_text(std::span<const Input> inputs, const Translation& translation, int64_t max_bytes) {
-  const auto part_of = [](const Input& input) { return input.weight.value_or(static_cast<double>(input.bytes() + 1)); };
+  const auto part_of = [](const Input& input) {
+    return input.weight.value_or(static_cast<double>(input.corpus().bytes() + 1));
+  };
   double whole = 0;
   for (const Input& input : inputs) whole += part_of(input);
   std::vector<std::string> texts;

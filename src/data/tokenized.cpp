@@ -75,11 +75,6 @@ std::set<int64_t> example_lengths(std::span<const TokenizedInput> inputs) {
   return lengths;
 }
 
-int64_t longest_example(std::span<const TokenizedInput> inputs) {
-  const std::set<int64_t> lengths = example_lengths(inputs);
-  return lengths.empty() ? 0 : *lengths.rbegin();
-}
-
 Translation choose_translation(const DataSettings& settings, const std::optional<Translation>& own, bool has_chat) {
   // A shell makes it hard to type a line break.
   const std::string pattern = replace_all(settings.translation_template, "\\n", "\n");

@@ -40,9 +40,6 @@ RowSummary summarize(std::span<const TokenizedInput> inputs);
 /// The lengths of row that their examples need to stay whole. Those of plain `text` rows are not among them.
 std::set<int64_t> example_lengths(std::span<const TokenizedInput> inputs);
 
-/// The greatest of those, or 0.
-int64_t longest_example(std::span<const TokenizedInput> inputs);
-
 /// The model's own way to translate, unless the user gives a template, or else the default for its tokenizer.
 Translation choose_translation(const DataSettings& settings, const std::optional<Translation>& own, bool has_chat);
 

@@ -16,10 +16,6 @@ std::string scalar(std::string_view name, int64_t value, std::string_view help) 
          fmt::format("octavo_{} {}\n", name, value);
 }
 
-std::string histogram(std::string_view name, const Histogram& times, std::string_view help) {
-  return heading(name, "histogram", help) + times.samples(name);
-}
-
 }  // namespace
 
 void Histogram::add(std::chrono::duration<double> time) {
@@ -27,8 +23,8 @@ void Histogram::add(std::chrono::duration<double> time) {
   sum_ += time.count();
 }
 
-std::string Histogram::samples(std::string_view name) const {
-  std::string text;
+std::string Histogram::text(std::string_view name, std::string_view help) const {
+  std::string text = heading(name, "histogram", help);
   int64_t count = 0;
   for (size_t index = 0; index < counts_.size(); ++index) {
     count += counts_.at(index);
@@ -60,8 +56,8 @@ std::string Metrics::text(const EngineLoad& load) const {
   text += scalar("requests_running", load.running, "Choices and sentences in the batch.");
   text += scalar("cache_pages", load.pages, "Pages of the key-value cache.");
   text += scalar("cache_pages_used", load.used_pages, "Pages that requests hold.");
-  text += histogram("time_to_first_token_seconds", first_token, "From a request's arrival to its first token.");
-  text += histogram("time_between_tokens_seconds", between_tokens, "From one token of a request to the next.");
+  text += first_token.text("time_to_first_token_seconds", "From a request's arrival to its first token.");
+  text += between_tokens.text("time_between_tokens_seconds", "From one token of a request to the next.");
   return text;
 }
 

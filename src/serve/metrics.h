@@ -12,7 +12,7 @@ namespace octavo::serve {
 class Histogram {
  public:
   void add(std::chrono::duration<double> time);
-  std::string samples(std::string_view name) const;
+  std::string text(std::string_view name, std::string_view help) const;
 
  private:
   /// In seconds.

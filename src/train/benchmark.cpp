@@ -76,9 +76,7 @@ BenchmarkResult time_steps(Backend& backend, BenchmarkSettings& settings, const 
   const double step_seconds = elapsed.count() / static_cast<double>(steps);
   const double rate = static_cast<double>(last.tokens) / step_seconds;
   return {.device = backend.info(),
-          .config = config,
           .parameters = trainer.model().layout().count(),
-          .steps = steps,
           .step_seconds = step_seconds,
           .tokens_per_second = rate,
           .flops = rate * config.training_flops(options.shape.longest, options.lora.has_value()) /

@@ -15,9 +15,7 @@ struct BenchmarkSettings {
 
 struct BenchmarkResult {
   DeviceInfo device;
-  ModelConfig config;
   int64_t parameters = 0;
-  int64_t steps = 0;
   double step_seconds = 0;  ///< the mean, by the host's clock
   double tokens_per_second = 0;
   double flops = 0;  ///< a second

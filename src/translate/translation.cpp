@@ -100,11 +100,6 @@ std::vector<LanguagePair> Translation::covered_by(const LanguagePair& pair) cons
   return closest(pairs, pair, covers);
 }
 
-std::optional<LanguagePair> Translation::meant_by(const LanguagePair& pair) const {
-  const std::vector<LanguagePair> fitting = covered_by(pair);
-  return fitting.size() == 1 ? std::optional(fitting.front()) : std::nullopt;
-}
-
 LanguagePair Translation::resolve(const LanguagePair& asked) const {
   const std::vector<LanguagePair> fitting = closest(pairs, asked, may_mean);
   if (fitting.size() == 1) return fitting.front();

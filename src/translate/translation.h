@@ -38,8 +38,6 @@ struct Translation {
   bool knows(const LanguagePair& pair) const;
   /// The closest known pairs. A code may be empty, and `en` may stand for `en-gb`, but no script for another.
   std::vector<LanguagePair> covered_by(const LanguagePair& pair) const;
-  /// The same, if there is just one.
-  std::optional<LanguagePair> meant_by(const LanguagePair& pair) const;
   /// The one known pair that a request means. A code may be empty, and `en-gb` may stand for `en` as well. Refuses any
   /// other, and lists those that are known.
   LanguagePair resolve(const LanguagePair& asked) const;

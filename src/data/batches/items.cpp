@@ -169,12 +169,6 @@ Items Items::read(std::span<const Input> inputs, const ExampleEncoder& encoder) 
   return items;
 }
 
-Items Items::read(std::span<const Input> inputs, const ExampleEncoder& encoder, int64_t length) {
-  Items items = read(inputs, encoder);
-  items.drop_long(length);
-  return items;
-}
-
 void Items::drop_long(int64_t length, bool is_trial) {
   std::vector<bool> has_any(inputs.size());
   std::erase_if(all, [&](const Item& item) {

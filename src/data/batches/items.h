@@ -37,8 +37,6 @@ struct Items {
   RowSummary summary;
 
   static Items read(std::span<const Input> inputs, const ExampleEncoder& encoder);
-  /// The same, and then `drop_long`.
-  static Items read(std::span<const Input> inputs, const ExampleEncoder& encoder, int64_t length);
 
   /// Unless this is a trial, warns of those that do not fit in `length` tokens, and refuses an input of which nothing
   /// is left.

@@ -105,7 +105,7 @@ Work prepare_translation(const ServedModel& model, const TranslationRequest& req
                          Metrics& metrics) {
   const Translator& translator = translator_of(model);
   TranslateOptions options = model.search;
-  options.pair = translator.resolve(request.asked.from, request.asked.to);
+  options.pair = translator.translation().resolve(request.asked);
   options.splitting = request.splitting;
   const auto answer = std::make_shared<TranslationAnswer>(translator, options.pair.from, client, metrics);
   Work work{.answer = answer, .sender = client.sender()};

@@ -111,8 +111,8 @@ ChatValues::ChatValues(Entries defaults, std::string_view given) : variables(std
   }
 }
 
-size_t ChatValues::add_part(Part kind, size_t message, size_t size) {
-  parts.push_back({kind, message, size});
+size_t ChatValues::add_part(Part kind, size_t message) {
+  parts.push_back({kind, message});
   return parts.size() - 1;
 }
 

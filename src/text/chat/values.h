@@ -61,7 +61,7 @@ class ChatValues {
  private:
   using Value = jinja::Value;
 
-  size_t add_part(ChatPart::Kind kind, size_t message, size_t size = 0);
+  size_t add_part(ChatPart::Kind kind, size_t message);
   /// As a part of its own.
   Value traced(const Value& value, ChatPart::Kind kind, size_t message);
   Value traced_items(const Value& list, ChatPart::Kind kind, size_t message);

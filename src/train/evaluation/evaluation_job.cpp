@@ -38,7 +38,8 @@ EvaluationJob prepare_evaluation(const ModelFolder& folder, std::vector<Input> i
   for (Input& input : inputs) assume_trained_languages(input, translation);
   const std::vector<TokenizedInput> tokenized =
       tokenize_for_measuring(inputs, tokenizer, translation, choose_cache_folder(settings.cache));
-  const int64_t needed = std::min({longest_example(tokenized), config.context, kLongestPiece});
+  const std::set<int64_t> lengths = example_lengths(tokenized);
+  const int64_t needed = std::min({lengths.empty() ? 0 : *lengths.rbegin(), config.context, kLongestPiece});
   const int64_t length = rows.length.value_or(std::max(config.usual_length(2048), needed));
   require_positions(config, length);
 

@@ -146,10 +146,6 @@ Translator::Translator(const ModelFolder& folder, const RequestLimits& limits, T
   if (runs_on_ && !line_break.empty() && tokenizer_.token_text(line_break.back()) == "\n") add_end(line_break.back());
 }
 
-LanguagePair Translator::resolve(std::string_view from, std::string_view to) const {
-  return translation_.resolve({std::string(from), std::string(to)});
-}
-
 TranslationPlan Translator::plan(std::string_view text, const TranslateOptions& options) const {
   if (const std::optional<size_t> fault = find_invalid_utf8(text)) {
     reject("the text to translate is not valid UTF-8 at byte {}; convert it from its encoding", *fault);

@@ -13,7 +13,7 @@ enum class Splitting : uint8_t {
 };
 
 struct TranslateOptions {
-  LanguagePair pair;  ///< from Translator::resolve
+  LanguagePair pair;  ///< from Translation::resolve
   Splitting splitting = Splitting::sentences;
   int64_t beams = 1;
   double length_penalty = 1;
@@ -61,9 +61,6 @@ class Translator {
   Translator(const ModelFolder& folder, const RequestLimits& limits, Tokenizer tokenizer, Translation translation);
 
   const Translation& translation() const { return translation_; }
-  /// The trained pair that these codes mean. Either may be empty where only one pair would fit. Refuses any other,
-  /// and lists those that the model knows.
-  LanguagePair resolve(std::string_view from, std::string_view to) const;
 
   TranslationPlan plan(std::string_view text, const TranslateOptions& options) const;
   /// Takes an update of one piece's request. Returns true if that failed, and the piece's new request must be run.
