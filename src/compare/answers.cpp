@@ -22,7 +22,7 @@ constexpr int64_t kMostLogProbabilities = int64_t{1} << 26;
 /// `measure` gets the first of some items and their count.
 Measured measure_in_parts(int64_t count, const std::function<double(int64_t, int64_t)>& measure) {
   Measured result{measure(0, count)};
-  const int64_t parts = std::min(kExamParts, count);
+  const int64_t parts = std::min(kDataParts, count);
   for (int64_t part = 0; part < parts; ++part) {
     const int64_t first = count * part / parts;
     result.parts.push_back(measure(first, count * (part + 1) / parts - first));

@@ -6,7 +6,7 @@
 
 namespace octavo {
 
-constexpr int64_t kExamParts = 10;
+constexpr int64_t kDataParts = 10;
 
 /// A figure of all the data, and of each of some parts of it, which show how much it owes to the choice of data.
 struct Measured {

@@ -11,7 +11,7 @@ void say_what_would_settle(Criterion& criterion, const Gap& gap, bool has_seeds)
   if (!has_seeds) {
     criterion.finding += gap.more_samples && std::isfinite(gap.noise)
                              ? fmt::format(" {:.2g} times as much data would settle it.",
-                                           1 + static_cast<double>(*gap.more_samples) / kExamParts)
+                                           1 + static_cast<double>(*gap.more_samples) / kDataParts)
                              : " The data is too little, or the gap too near the limit, to settle it.";
   } else if (gap.more_samples) {
     criterion.more_seeds = gap.more_samples;

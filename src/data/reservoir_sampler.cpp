@@ -6,15 +6,15 @@
 namespace octavo {
 
 void ReservoirSampler::offer(std::string text) {
-  const uint64_t lot = random_bits(0, offered_++);
-  if (lot > bar_) return;
+  const uint64_t key = random_bits(0, offered_++);
+  if (key > threshold_) return;
   text.resize(character_start(text, max_bytes_ / 2));
   bytes_ += std::ssize(text);
-  kept_.push_back({lot, std::move(text)});
+  kept_.push_back({key, std::move(text)});
   while (bytes_ > max_bytes_) {
-    bar_ -= bar_ / 4;
-    for (const Kept& one : kept_) bytes_ -= one.lot > bar_ ? std::ssize(one.text) : 0;
-    std::erase_if(kept_, [&](const Kept& one) { return one.lot > bar_; });
+    threshold_ -= threshold_ / 4;
+    for (const Kept& one : kept_) bytes_ -= one.key > threshold_ ? std::ssize(one.text) : 0;
+    std::erase_if(kept_, [&](const Kept& one) { return one.key > threshold_; });
   }
 }
 

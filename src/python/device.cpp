@@ -32,7 +32,7 @@ std::string obstacle_to(Ability ability, int64_t index) {
 
 }  // namespace
 
-Visit::Visit(Place& place) : place_(place) {
+BackendLease::BackendLease(Place& place) : place_(place) {
   if (place.scratch != nullptr) scratch_ = Arena(place.scratch, place.scratch_bytes);
   SharedBackend& shared = shared_backend_of(place);
   turn_ = std::unique_lock(shared.mutex);
@@ -43,7 +43,7 @@ Visit::Visit(Place& place) : place_(place) {
   backend_->queue_on(place.stream);
 }
 
-Visit::~Visit() {
+BackendLease::~BackendLease() {
   if (scratch_.dry()) place_.scratch_bytes = scratch_.peak();
 }
 
@@ -58,7 +58,7 @@ int32_t octavo_require(int64_t gpu, octavo::python::Ability ability) {
 
 int32_t octavo_update_scales(octavo::python::Place* place, const octavo::UpdateScales* tables, int64_t count) {
   return octavo::python::status_of([&] {
-    octavo::python::Visit visit(*place);
-    visit.backend().run(octavo::UpdateManyScales{{tables, static_cast<size_t>(count)}}, visit.scratch());
+    octavo::python::BackendLease lease(*place);
+    lease.backend().run(octavo::UpdateManyScales{{tables, static_cast<size_t>(count)}}, lease.scratch());
   });
 }

@@ -16,13 +16,13 @@ struct Place {
 };
 
 /// Holds a device's back end for one call, on the caller's stream and memory.
-class Visit {
+class BackendLease {
  public:
   /// A dry one writes the scratch space that the call needs into `place`.
-  explicit Visit(Place& place);
-  ~Visit();
-  Visit(const Visit&) = delete;
-  Visit& operator=(const Visit&) = delete;
+  explicit BackendLease(Place& place);
+  ~BackendLease();
+  BackendLease(const BackendLease&) = delete;
+  BackendLease& operator=(const BackendLease&) = delete;
 
   Backend& backend() const { return *backend_; }
   Arena& scratch() { return scratch_; }

@@ -200,15 +200,15 @@ class LayerPass {
 
 void cast_weight(Place& place, WeightCall& call) {
   call.layout_bytes = bytes_of_layout(call.casts, call.outputs, call.inputs);
-  Visit visit(place);
-  const Context context{visit.backend(), visit.scratch(), call.dtype, call.scaling, call.margin};
+  BackendLease lease(place);
+  const Context context{lease.backend(), lease.scratch(), call.dtype, call.scaling, call.margin};
   context.produce(Cast{padded_view(call.weight, call.dtype, call.outputs, call.inputs),
                        layouts_of(call.out, call.casts, call.outputs, call.inputs)});
 }
 
 Backend::Work record_layer(Place& place, const LayerCall& call) {
-  const Visit visit(place);
-  return visit.backend().record([&backend = visit.backend(), place, call] {
+  const BackendLease lease(place);
+  return lease.backend().record([&backend = lease.backend(), place, call] {
     Arena scratch(place.scratch, place.scratch_bytes);
     LayerPass(backend, scratch, call).run();
   });
@@ -223,8 +223,8 @@ int32_t octavo_cast_weight(octavo::python::Place* place, octavo::python::WeightC
 
 int32_t octavo_run_layer(octavo::python::Place* place, octavo::python::LayerCall* call) {
   return octavo::python::status_of([&] {
-    octavo::python::Visit visit(*place);
-    call->saved_bytes = octavo::python::LayerPass(visit.backend(), visit.scratch(), *call).run();
+    octavo::python::BackendLease lease(*place);
+    call->saved_bytes = octavo::python::LayerPass(lease.backend(), lease.scratch(), *call).run();
   });
 }
 
@@ -236,7 +236,7 @@ int32_t octavo_record_layer(octavo::python::Place* place, octavo::python::LayerC
 
 int32_t octavo_replay(octavo::python::Place* place, const octavo::Backend::Work* recording) {
   return octavo::python::status_of([&] {
-    const octavo::python::Visit visit(*place);
+    const octavo::python::BackendLease lease(*place);
     (*recording)();
   });
 }

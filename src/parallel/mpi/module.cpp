@@ -64,8 +64,8 @@ class Communicator final : public MpiGroup {
   }
 
   void run(const Collective& collective) const override {
-    if (collective.kind == Collective::Kind::all_gather) return gather(collective);
-    if (collective.kind == Collective::Kind::reduce_scatter) return scatter_sums(collective);
+    if (collective.kind == Collective::Kind::all_gather) return all_gather(collective);
+    if (collective.kind == Collective::Kind::reduce_scatter) return reduce_scatter(collective);
     const Tensor& whole = collective.whole;
     const bool sums = collective.kind == Collective::Kind::all_reduce;
     const auto reduce = [&](int64_t first, int size) {
@@ -140,7 +140,7 @@ class Communicator final : public MpiGroup {
   void leave_job() const override { MPI_Finalize(); }
 
  private:
-  void gather(const Collective& collective) const {
+  void all_gather(const Collective& collective) const {
     const Tensor& whole = collective.whole;
     const int64_t count = collective.elements();
     auto* const type = type_of(whole.dtype);
@@ -155,7 +155,7 @@ class Communicator final : public MpiGroup {
       });
   }
 
-  void scatter_sums(const Collective& collective) const {
+  void reduce_scatter(const Collective& collective) const {
     const Tensor& whole = collective.whole;
     const int64_t count = collective.elements();
     for (int root = 0; root < size_; ++root) {

@@ -14,7 +14,7 @@ struct TrainerState {
   FlatParameters weights;
   Moments moments;
   SavedScales scales;
-  const ShardedSavePlan* save_plan = nullptr;  ///< among several ranks, where the views are this one's hands
+  const ShardedSavePlan* save_plan = nullptr;  ///< among several ranks, where the views are this one's shards
   std::vector<ShardedSavePlan::Hand> hands;
 
   static TrainerState of(const Trainer& trainer);
