@@ -22,6 +22,9 @@ inline std::vector<std::string> take_operands(Arguments& arguments, size_t most)
   return operands;
 }
 
+/// The libraries have loaded. Call it first in main().
+void stop_load_timer();
+
 /// `train_command`, but for printing.
 ChildResult run_train(Arguments arguments);
 

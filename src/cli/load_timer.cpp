@@ -2,14 +2,14 @@
 // is before main(), and the number and size of the buffers differ between its versions. So under such a limit, a timer
 // of CPU time runs while the libraries load, which otherwise takes milliseconds.
 
-#include "cli/load_timer.h"
-
 #include <sys/resource.h>
 #include <sys/time.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <string_view>
+
+#include "cli/commands.h"
 
 namespace octavo::cli {
 namespace {

@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "cli/commands.h"
-#include "cli/load_timer.h"
 #include "cli/output.h"
 #include "core/error.h"
 #include "core/failure.h"

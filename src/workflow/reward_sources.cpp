@@ -1,5 +1,3 @@
-#include "workflow/reward_sources.h"
-
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,6 +7,7 @@
 #include "io/checksum.h"
 #include "io/file.h"
 #include "text/characters.h"
+#include "workflow/work_folder.h"
 
 namespace octavo {
 namespace {

@@ -11,7 +11,6 @@
 #include "io/staged_folder.h"
 #include "model/arch/presets.h"
 #include "text/characters.h"
-#include "workflow/reward_sources.h"
 
 namespace octavo {
 namespace {

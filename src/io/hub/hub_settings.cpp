@@ -1,11 +1,10 @@
-#include "io/hub/hub_settings.h"
-
 #include <algorithm>
 #include <cctype>
 #include <cstdlib>
 
 #include "core/error.h"
 #include "io/file.h"
+#include "io/hub/hub_http.h"
 
 namespace octavo {
 namespace {

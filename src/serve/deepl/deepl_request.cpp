@@ -1,5 +1,4 @@
-#include "serve/deepl/deepl_request.h"
-
+#include "serve/deepl/deepl.h"
 #include "serve/errors.h"
 #include "serve/fields.h"
 #include "serve/limits.h"
