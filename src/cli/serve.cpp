@@ -13,7 +13,6 @@
 #include "options/engine_flags.h"
 #include "options/shared_flags.h"
 #include "parallel/world.h"
-#include "serve/json_text.h"
 #include "serve/server.h"
 
 namespace octavo::cli {
@@ -57,12 +56,6 @@ std::optional<serve::Listener> open_listener(const serve::ServerSettings& server
     warn("there is no key, so anyone who can reach {} can use the model; set OCTAVO_API_KEY", listener.url());
   }
   return listener;
-}
-
-std::string ready_text(const serve::Listener& listener, const std::string& name, bool as_json) {
-  if (!as_json) return fmt::format("Serving {} at {}\n", name, listener.url());
-  return fmt::format("{{\"url\":{},\"port\":{},\"model\":{}}}\n", serve::json_string(listener.url()), listener.port(),
-                     serve::json_string(name));
 }
 
 int run(Arguments arguments) {
@@ -116,7 +109,10 @@ int run(Arguments arguments) {
     Request usual;
     model.generation.apply({}, serve::kProtocolTemperature, usual);
     model.generation.announce(usual);
-    const std::string ready = ready_text(listener.value(), model.name, flags.json());
+    const std::string url = listener.value().url();
+    const std::string ready = flags.json()
+                                  ? json_line({{"url", url}, {"port", listener->port()}, {"model", model.name}})
+                                  : fmt::format("Serving {} at {}\n", model.name, url);
     serve::run_server(all, model, std::move(*listener), server, [&] { print(ready); });
   });
   return 0;

@@ -46,9 +46,7 @@ std::string quoted(const std::string& text) {
 
 struct Formatter {
   std::string operator()(std::monostate /*none*/) const { return {}; }
-  std::string operator()(bool truth) const { return truth ? "true" : "false"; }
-  std::string operator()(int64_t whole) const { return std::to_string(whole); }
-  std::string operator()(double real) const { return fmt::format("{}", real); }
+  std::string operator()(const auto& plain) const { return fmt::format("{}", plain); }
   std::string operator()(const std::string& text) const { return octavo::quoted(text); }
   template <class Item>
   std::string operator()(const std::vector<Item>& items) const {

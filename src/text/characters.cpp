@@ -77,6 +77,12 @@ std::string replace_all(std::string_view text, std::string_view part, std::strin
   return result.append(text);
 }
 
+std::string_view take_until(std::string_view& text, char separator) {
+  const std::string_view word = text.substr(0, text.find(separator));
+  text.remove_prefix(std::min(word.size() + 1, text.size()));
+  return word;
+}
+
 std::string without_byte_order_marks(std::string_view text) { return replace_all(text, "\ufeff", ""); }
 
 std::string_view trim_start(std::string_view text) {

@@ -38,6 +38,8 @@ std::string lower_case(std::string text);
 std::string upper_case(std::string text);
 
 std::string replace_all(std::string_view text, std::string_view part, std::string_view other);
+/// Removes and returns what comes before the first separator.
+std::string_view take_until(std::string_view& text, char separator);
 /// Joining files leaves some in the middle.
 std::string without_byte_order_marks(std::string_view text);
 

@@ -13,13 +13,6 @@ namespace {
 using language_table::kLanguages;
 using language_table::Language;
 
-/// Removes and returns what comes before the first separator.
-std::string_view take_word(std::string_view& text, char separator) {
-  const std::string_view word = text.substr(0, text.find(separator));
-  text.remove_prefix(std::min(word.size() + 1, text.size()));
-  return word;
-}
-
 const Language* find_language(std::string_view code) {
   const auto* found = std::ranges::find_if(
       kLanguages, [&](const Language& one) { return one.code == code || is_one_of(code, one.other_codes); });
@@ -30,7 +23,7 @@ std::string plain_code(std::string_view code) { return lower_case(replace_all(co
 
 std::string_view find_script(std::string_view subtags, char separator) {
   while (!subtags.empty()) {
-    if (const std::string_view subtag = take_word(subtags, separator); subtag.size() == 4) return subtag;
+    if (const std::string_view subtag = take_until(subtags, separator); subtag.size() == 4) return subtag;
   }
   return {};
 }
@@ -40,11 +33,11 @@ std::string_view find_script(std::string_view subtags, char separator) {
 std::string canonical_language(std::string_view code) {
   std::string plain = plain_code(code);
   std::string_view rest = plain;
-  const Language* language = find_language(take_word(rest, '-'));
+  const Language* language = find_language(take_until(rest, '-'));
   if (language == nullptr) return plain;
   std::string canonical(language->code);
   while (!rest.empty()) {
-    const std::string_view subtag = take_word(rest, '-');
+    const std::string_view subtag = take_until(rest, '-');
     if (!is_one_of(subtag, language->usual_subtags)) canonical.append("-").append(subtag);
   }
   return canonical;
@@ -52,7 +45,7 @@ std::string canonical_language(std::string_view code) {
 
 std::string language_name(std::string_view code) {
   std::string_view subtags = code;
-  const Language* language = find_language(take_word(subtags, '-'));
+  const Language* language = find_language(take_until(subtags, '-'));
   if (language == nullptr) return std::string(code);
   std::string name(language->name);
   return subtags.empty() ? name : name + " (" + upper_case(std::string(subtags)) + ')';
@@ -61,7 +54,7 @@ std::string language_name(std::string_view code) {
 std::string named_script(std::string_view code) {
   const std::string plain = plain_code(code);
   std::string_view subtags = plain;
-  const Language* language = find_language(take_word(subtags, '-'));
+  const Language* language = find_language(take_until(subtags, '-'));
   const std::string_view script = find_script(subtags, '-');
   if (!script.empty() || language == nullptr || language->code != "zh") return std::string(script);
   if (is_one_of(subtags, " tw hk mo ")) return "hant";
@@ -70,12 +63,12 @@ std::string named_script(std::string_view code) {
 
 std::string script_of(std::string_view code) {
   std::string named = named_script(code);
-  const Language* language = find_language(take_word(code, '-'));
+  const Language* language = find_language(take_until(code, '-'));
   if (!named.empty() || language == nullptr) return named;
   return std::string(find_script(language->usual_subtags, ' '));
 }
 
-bool has_no_spaces(std::string_view code) { return is_one_of(take_word(code, '-'), " ja zh yue "); }
+bool has_no_spaces(std::string_view code) { return is_one_of(take_until(code, '-'), " ja zh yue "); }
 
 std::string_view language_with_name(std::string_view word) {
   const auto& names = language_table::kLanguageNames;

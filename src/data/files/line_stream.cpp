@@ -10,6 +10,7 @@
 #include "data/files/text_reader.h"
 #include "data/formats/record.h"
 #include "io/decompressor.h"
+#include "text/characters.h"
 
 namespace octavo {
 namespace {
@@ -100,11 +101,7 @@ std::vector<std::string> read_lines(const std::filesystem::path& path, std::stri
   }
   const char line_end = whole.find('\n') == std::string::npos ? '\r' : '\n';
   std::vector<std::string> lines;
-  for (std::string_view text = whole; !text.empty();) {
-    const size_t end = std::min(text.find(line_end), text.size());
-    lines.push_back(without_returns(text.substr(0, end)));
-    text.remove_prefix(std::min(end + 1, text.size()));
-  }
+  for (std::string_view text = whole; !text.empty();) lines.push_back(without_returns(take_until(text, line_end)));
   return lines;
 }
 

@@ -58,10 +58,8 @@ std::string list_fields(const Value& record) {
 std::vector<std::string> parts_of(std::string_view name) {
   std::vector<std::string> parts;
   if (name.find('+') == std::string_view::npos) return parts;
-  for (size_t start = 0; start < name.size();) {
-    const size_t end = std::min(name.find('+', start), name.size());
-    if (end > start) parts.push_back(fold_name(name.substr(start, end - start)));
-    start = end + 1;
+  while (!name.empty()) {
+    if (const std::string_view part = take_until(name, '+'); !part.empty()) parts.push_back(fold_name(part));
   }
   return parts;
 }

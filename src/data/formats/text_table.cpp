@@ -29,8 +29,7 @@ bool starts_as_table(const RowFile& file, const FieldNames& fields, bool wants_p
   LineReader reader(file.path, file.skip_bad_rows, file.encoding);
   std::vector<std::string_view> lines;
   for (std::string_view rest = reader.peek(); !rest.empty() && lines.size() < kFirstLines;) {
-    const std::string_view line = rest.substr(0, rest.find('\n'));
-    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
+    const std::string_view line = take_until(rest, '\n');
     if (!trim(line).empty()) lines.push_back(line);
   }
   if (lines.empty()) return false;

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "core/error.h"
+#include "text/characters.h"
 #include "text/utf8.h"
 
 namespace octavo::serve {
@@ -34,11 +35,10 @@ std::string percent_decoded(std::string_view text) { return decoded(text, false)
 std::vector<std::pair<std::string, std::string>> read_form(std::string_view form) {
   std::vector<std::pair<std::string, std::string>> entries;
   while (!form.empty()) {
-    const std::string_view entry = form.substr(0, form.find('&'));
-    form.remove_prefix(std::min(form.size(), entry.size() + 1));
+    std::string_view entry = take_until(form, '&');
     if (entry.empty()) continue;
-    const std::string_view key = entry.substr(0, entry.find('='));
-    entries.emplace_back(form_text(key), form_text(entry.substr(std::min(entry.size(), key.size() + 1))));
+    const std::string_view key = take_until(entry, '=');
+    entries.emplace_back(form_text(key), form_text(entry));
   }
   return entries;
 }
