@@ -47,18 +47,18 @@ BackendLease::~BackendLease() {
   if (scratch_.dry()) place_.scratch_bytes = scratch_.peak();
 }
 
+int32_t octavo_require(int64_t gpu, Ability ability) {
+  return status_of([&] {
+    const std::string obstacle = obstacle_to(ability, gpu);
+    if (!obstacle.empty()) reject("{}", obstacle);
+  });
+}
+
+int32_t octavo_update_scales(Place* place, const UpdateScales* tables, int64_t count) {
+  return status_of([&] {
+    BackendLease lease(*place);
+    lease.backend().run(UpdateManyScales{{tables, static_cast<size_t>(count)}}, lease.scratch());
+  });
+}
+
 }  // namespace octavo::python
-
-int32_t octavo_require(int64_t gpu, octavo::python::Ability ability) {
-  return octavo::python::status_of([&] {
-    const std::string obstacle = octavo::python::obstacle_to(ability, gpu);
-    if (!obstacle.empty()) octavo::reject("{}", obstacle);
-  });
-}
-
-int32_t octavo_update_scales(octavo::python::Place* place, const octavo::UpdateScales* tables, int64_t count) {
-  return octavo::python::status_of([&] {
-    octavo::python::BackendLease lease(*place);
-    lease.backend().run(octavo::UpdateManyScales{{tables, static_cast<size_t>(count)}}, lease.scratch());
-  });
-}

@@ -36,10 +36,10 @@ class BackendLease {
 
 enum class Ability : uint8_t { kernels, fp8, blocks };
 
-}  // namespace octavo::python
-
 extern "C" {
 /// Is refused, with the reason, if the GPU lacks it.
-int32_t octavo_require(int64_t gpu, octavo::python::Ability ability);
-int32_t octavo_update_scales(octavo::python::Place* place, const octavo::UpdateScales* tables, int64_t count);
+int32_t octavo_require(int64_t gpu, Ability ability);
+int32_t octavo_update_scales(Place* place, const UpdateScales* tables, int64_t count);
 }
+
+}  // namespace octavo::python

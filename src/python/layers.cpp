@@ -198,49 +198,44 @@ class LayerPass {
                             : vector_grads_;
 };
 
-void cast_weight(Place& place, WeightCall& call) {
-  call.layout_bytes = bytes_of_layout(call.casts, call.outputs, call.inputs);
-  BackendLease lease(place);
-  const Context context{lease.backend(), lease.scratch(), call.dtype, call.scaling, call.margin};
-  context.produce(Cast{padded_view(call.weight, call.dtype, call.outputs, call.inputs),
-                       layouts_of(call.out, call.casts, call.outputs, call.inputs)});
-}
-
-Backend::Work record_layer(Place& place, const LayerCall& call) {
-  const BackendLease lease(place);
-  return lease.backend().record([&backend = lease.backend(), place, call] {
-    Arena scratch(place.scratch, place.scratch_bytes);
-    LayerPass(backend, scratch, call).run();
-  });
-}
-
 }  // namespace
-}  // namespace octavo::python
 
-int32_t octavo_cast_weight(octavo::python::Place* place, octavo::python::WeightCall* call) {
-  return octavo::python::status_of([&] { octavo::python::cast_weight(*place, *call); });
-}
-
-int32_t octavo_run_layer(octavo::python::Place* place, octavo::python::LayerCall* call) {
-  return octavo::python::status_of([&] {
-    octavo::python::BackendLease lease(*place);
-    call->saved_bytes = octavo::python::LayerPass(lease.backend(), lease.scratch(), *call).run();
+int32_t octavo_cast_weight(Place* place, WeightCall* call) {
+  return status_of([&] {
+    call->layout_bytes = bytes_of_layout(call->casts, call->outputs, call->inputs);
+    BackendLease lease(*place);
+    const Context context{lease.backend(), lease.scratch(), call->dtype, call->scaling, call->margin};
+    context.produce(Cast{padded_view(call->weight, call->dtype, call->outputs, call->inputs),
+                         layouts_of(call->out, call->casts, call->outputs, call->inputs)});
   });
 }
 
-int32_t octavo_record_layer(octavo::python::Place* place, octavo::python::LayerCall* call,
-                            octavo::Backend::Work** recording) {
-  return octavo::python::status_of(
-      [&] { *recording = new octavo::Backend::Work(octavo::python::record_layer(*place, *call)); });
+int32_t octavo_run_layer(Place* place, LayerCall* call) {
+  return status_of([&] {
+    BackendLease lease(*place);
+    call->saved_bytes = LayerPass(lease.backend(), lease.scratch(), *call).run();
+  });
 }
 
-int32_t octavo_replay(octavo::python::Place* place, const octavo::Backend::Work* recording) {
-  return octavo::python::status_of([&] {
-    const octavo::python::BackendLease lease(*place);
+int32_t octavo_record_layer(Place* place, LayerCall* call, Backend::Work** recording) {
+  return status_of([&] {
+    const BackendLease lease(*place);
+    *recording = new Backend::Work(lease.backend().record([&backend = lease.backend(), place = *place, call = *call] {
+      Arena scratch(place.scratch, place.scratch_bytes);
+      LayerPass(backend, scratch, call).run();
+    }));
+  });
+}
+
+int32_t octavo_replay(Place* place, const Backend::Work* recording) {
+  return status_of([&] {
+    const BackendLease lease(*place);
     (*recording)();
   });
 }
 
-int32_t octavo_free_recording(octavo::Backend::Work* recording) {
-  return octavo::python::status_of([&] { delete recording; });
+int32_t octavo_free_recording(Backend::Work* recording) {
+  return status_of([&] { delete recording; });
 }
+
+}  // namespace octavo::python

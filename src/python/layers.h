@@ -108,14 +108,13 @@ struct LayerCall {
   bool adds_x = false;  ///< to y; for an MLP or attention with a norm. A transformer layer always does
 };
 
-}  // namespace octavo::python
-
 extern "C" {
-int32_t octavo_cast_weight(octavo::python::Place* place, octavo::python::WeightCall* call);
-int32_t octavo_run_layer(octavo::python::Place* place, octavo::python::LayerCall* call);
+int32_t octavo_cast_weight(Place* place, WeightCall* call);
+int32_t octavo_run_layer(Place* place, LayerCall* call);
 /// Runs nothing. Each replay is that call again, at the same addresses and on the stream of its own place.
-int32_t octavo_record_layer(octavo::python::Place* place, octavo::python::LayerCall* call,
-                            octavo::Backend::Work** recording);
-int32_t octavo_replay(octavo::python::Place* place, const octavo::Backend::Work* recording);
-int32_t octavo_free_recording(octavo::Backend::Work* recording);
+int32_t octavo_record_layer(Place* place, LayerCall* call, Backend::Work** recording);
+int32_t octavo_replay(Place* place, const Backend::Work* recording);
+int32_t octavo_free_recording(Backend::Work* recording);
 }
+
+}  // namespace octavo::python
