@@ -3,7 +3,6 @@
 // Options, errors and callbacks on their way between a program and the private layers.
 
 #include <exception>
-#include <optional>
 
 #include "backend/devices.h"
 #include "model/numerics.h"

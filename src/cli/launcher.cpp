@@ -10,7 +10,6 @@
 #include <fstream>
 #include <thread>
 
-#include "core/log.h"
 #include "io/descriptor.h"
 #include "model/placement.h"
 #include "parallel/world.h"

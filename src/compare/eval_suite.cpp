@@ -3,7 +3,6 @@
 #include "core/error.h"
 #include "data/batches/items.h"
 #include "data/chat_choice.h"
-#include "text/characters.h"
 #include "text/utf8.h"
 #include "train/evaluation/translation_quality.h"
 

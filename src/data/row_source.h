@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <span>
 
 #include "data/batches/batch.h"
 #include "data/batches/packing.h"

@@ -1,7 +1,6 @@
 #include "data/splits.h"
 
 #include <algorithm>
-#include <cctype>
 #include <set>
 
 #include "core/log.h"

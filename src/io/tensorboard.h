@@ -1,7 +1,5 @@
 #pragma once
 
-#include <vector>
-
 #include "io/file.h"
 
 namespace octavo {

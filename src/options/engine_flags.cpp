@@ -1,7 +1,6 @@
 #include "options/engine_flags.h"
 
 #include "infer/schedule/step_plan.h"
-#include "options/shared_flags.h"
 
 namespace octavo {
 

@@ -1,6 +1,5 @@
 #include "options/objective_flags.h"
 
-#include "core/log.h"
 #include "infer/schedule/request.h"
 #include "options/shared_flags.h"
 

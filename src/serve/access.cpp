@@ -1,7 +1,5 @@
 #include "serve/access.h"
 
-#include <algorithm>
-
 #include "serve/errors.h"
 #include "serve/http/exchange.h"
 #include "text/characters.h"

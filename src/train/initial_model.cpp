@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/log.h"
-#include "data/input.h"
 #include "io/file.h"
 #include "model/arch/family.h"
 #include "model/hf/adapter.h"

@@ -1,7 +1,6 @@
 #include "train/job.h"
 
 #include <algorithm>
-#include <set>
 
 #include "core/log.h"
 #include "data/cache/first_rules.h"

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "data/chat_choice.h"
-#include "data/leaks.h"
 
 namespace octavo {
 namespace {

@@ -2,7 +2,6 @@
 
 #include "core/log.h"
 #include "parallel/world.h"
-#include "train/checkpoints/checkpoint_writer.h"
 #include "train/objectives/rollouts.h"
 #include "train/stop_signal.h"
 

@@ -3,7 +3,6 @@
 #include <language_table.h>
 
 #include <algorithm>
-#include <cctype>
 
 #include "text/characters.h"
 

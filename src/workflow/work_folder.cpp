@@ -3,7 +3,6 @@
 #include <set>
 
 #include "core/error.h"
-#include "core/log.h"
 #include "io/checksum.h"
 #include "io/file.h"
 #include "io/json.h"

@@ -1,7 +1,6 @@
 #include "data/cache/token_cache.h"
 
 #include <cstdlib>
-#include <optional>
 
 #include "core/error.h"
 #include "core/log.h"

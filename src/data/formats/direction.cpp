@@ -1,6 +1,5 @@
 #include "data/formats/direction.h"
 
-#include <algorithm>
 #include <vector>
 
 #include "data/formats/language_codes.h"

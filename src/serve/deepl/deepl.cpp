@@ -1,6 +1,5 @@
 #include "serve/deepl/deepl.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "core/log.h"

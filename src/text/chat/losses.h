@@ -2,8 +2,6 @@
 
 // What a template left out of a chat.
 
-#include <optional>
-
 #include "text/chat/renderer.h"
 
 namespace octavo {

@@ -3,7 +3,6 @@
 // A chat as its template sees it. Each of its strings is an insertion, whose source is a ChatPart.
 
 #include <span>
-#include <string>
 #include <string_view>
 #include <vector>
 

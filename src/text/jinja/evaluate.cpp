@@ -1,4 +1,3 @@
-#include "core/error.h"
 #include "text/jinja/access.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/evaluator.h"

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <string_view>
-#include <vector>
 
 #include "text/jinja/cursor.h"
 #include "text/jinja/syntax.h"

@@ -1,8 +1,9 @@
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <optional>
 
-#include "core/error.h"
 #include "text/jinja/budget.h"
 #include "text/jinja/json.h"
 #include "text/jinja/operators.h"

@@ -6,7 +6,6 @@
 
 #include "text/characters.h"
 #include "text/jinja/budget.h"
-#include "text/jinja/strings.h"
 #include "text/utf8.h"
 
 namespace octavo::jinja {

@@ -7,7 +7,6 @@
 #include "io/file.h"
 #include "io/json.h"
 #include "io/safetensors.h"
-#include "model/hf/weight_index.h"
 
 namespace octavo {
 namespace {

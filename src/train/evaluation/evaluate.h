@@ -1,7 +1,6 @@
 #pragma once
 
 #include "data/batches/dataset.h"
-#include "model/hf/model_folder.h"
 #include "train/step/trainer.h"
 
 namespace octavo {

@@ -3,6 +3,7 @@
 // Measuring a saved model, as `octavo eval` does.
 
 #include "data/held_out.h"
+#include "model/hf/model_folder.h"
 #include "train/evaluation/evaluate.h"
 
 namespace octavo {

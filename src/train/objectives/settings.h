@@ -1,8 +1,5 @@
 #pragma once
 
-#include <filesystem>
-
-#include "ops/divergence.h"
 #include "train/objectives/reward.h"
 
 namespace octavo {

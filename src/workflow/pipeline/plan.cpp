@@ -5,7 +5,6 @@
 #include "core/error.h"
 #include "options/toml_file.h"
 #include "text/characters.h"
-#include "workflow/work_folder.h"
 
 namespace octavo {
 namespace {

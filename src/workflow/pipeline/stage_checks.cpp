@@ -6,7 +6,6 @@
 #include "text/characters.h"
 #include "train/initial_model.h"
 #include "workflow/pipeline/plan.h"
-#include "workflow/work_folder.h"
 
 namespace octavo {
 namespace {
