@@ -52,21 +52,14 @@ std::string_view own_language(const RowFields& fields, Value& record, std::strin
 
 }  // namespace
 
-TranslationRows::TranslationRows(const RowOptions& options)
-    : direction_(options),
-      from_(options.from),
-      to_(options.to),
-      are_assumed_(options.languages_are_assumed),
-      use_(options.use) {}
-
 void TranslationRows::add_languages(const RowFields& fields, Value& record, TranslationRow& row) const {
   std::string_view from = own_language(fields, record, "from");
   std::string_view to = own_language(fields, record, "to");
   // `pairs` writes whatever its model calls a language.
-  if (use_ != RowUse::preferences && !are_languages(from, to)) from = to = {};
+  if (options_.use != RowUse::preferences && !are_languages(from, to)) from = to = {};
   row.has_own_languages = !from.empty() || !to.empty();
-  row.from = from.empty() ? from_ : tidy_language(from);
-  row.to = to.empty() ? to_ : tidy_language(to);
+  row.from = from.empty() ? options_.from : tidy_language(from);
+  row.to = to.empty() ? options_.to : tidy_language(to);
   if (row.from.empty() || row.to.empty())
     reject("the row has a source, but does not say its languages; name them with --from and --to");
   if (from.empty() != to.empty() && canonical_language(row.from) == canonical_language(row.to))
@@ -80,7 +73,7 @@ bool TranslationRows::is_asked_for(std::string_view from, std::string_view to) c
     const std::string wanted = fold_language(as_language_code(asked));
     return folded == wanted || is_variant(folded, wanted);
   };
-  return are_assumed_ || (fits(from, from_) && fits(to, to_));
+  return options_.languages_are_assumed || (fits(from, options_.from) && fits(to, options_.to));
 }
 
 std::optional<TranslationRow> TranslationRows::read_sides(const RowFields& fields, Value& record) const {

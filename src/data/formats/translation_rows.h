@@ -8,7 +8,7 @@ namespace octavo {
 /// Makes translations of one file's records.
 class TranslationRows {
  public:
-  explicit TranslationRows(const RowOptions& options);
+  explicit TranslationRows(const RowOptions& options) : direction_(options), options_(options) {}
 
   /// Of the shapes `source_target`, `languages` and `translation`. Nothing if it lacks a side that it needs.
   std::optional<TranslationRow> read(const RowFields& fields, Value& record);
@@ -19,7 +19,7 @@ class TranslationRows {
   std::string explain_absence() const { return direction_.explain_absence(); }
 
  private:
-  bool as_prompts() const { return use_ == RowUse::prompts; }
+  bool as_prompts() const { return options_.use == RowUse::prompts; }
   /// They are in the fields `from` and `to`, or else the user's.
   void add_languages(const RowFields& fields, Value& record, TranslationRow& row) const;
   /// Whether the user's languages, if any, allow this direction.
@@ -27,10 +27,7 @@ class TranslationRows {
   std::optional<TranslationRow> read_sides(const RowFields& fields, Value& record) const;
 
   Direction direction_;
-  std::string from_;
-  std::string to_;
-  bool are_assumed_;
-  RowUse use_;
+  RowOptions options_;
 };
 
 }  // namespace octavo
