@@ -174,7 +174,7 @@ const ModelInfo& Model::info() const {
 }
 
 std::vector<int32_t> Model::tokenize(std::string_view text) const {
-  return api::guarded([&] { return state().tokenizer().encode(text); });
+  return api::guarded([&] { return state().tokenizer().encode(text, {.add_end = true}); });
 }
 
 std::string Model::detokenize(std::span<const int32_t> ids) const {

@@ -35,7 +35,7 @@ int tokenize_command(Arguments arguments) {
   const std::string bytes = read_standard_input();
   // Without the flag every byte is tokenized, a byte-order mark or a NUL too.
   const std::vector<int32_t> ids =
-      tokenizer.encode(encoding.empty() ? bytes : decode_text(bytes, encoding, "standard input"));
+      tokenizer.encode(encoding.empty() ? bytes : decode_text(bytes, encoding, "standard input"), {.add_end = true});
   if (flags.json()) {
     print_json({{"ids", ids}});
     return 0;

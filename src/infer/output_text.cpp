@@ -4,7 +4,7 @@ namespace octavo {
 
 OutputText::OutputText(const Tokenizer& tokenizer, std::span<const int32_t> continued, std::vector<std::string> stops)
     : decoder_(tokenizer), stream_(std::move(stops)) {
-  decoder_.add(continued);
+  decoder_.skip(continued);
 }
 
 std::string OutputText::add(Update& update) {
@@ -16,8 +16,9 @@ std::string OutputText::add(Update& update) {
     if (!ends) text += stream_.add(decoder_.add({&id, 1}));
   }
   update.tokens.resize(taken);
-  if (update.finish != Finish::not_yet) text += stream_.finish();
-  return text;
+  if (update.finish == Finish::not_yet) return text;
+  if (!stopped()) text += stream_.add(decoder_.finish());
+  return text += stream_.finish();
 }
 
 }  // namespace octavo

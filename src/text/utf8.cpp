@@ -66,6 +66,12 @@ void append_utf8(char32_t character, std::string& text) {
   text.append(reinterpret_cast<const char*>(bytes.data()), length);
 }
 
+std::string to_utf8(char32_t character) {
+  std::string text;
+  append_utf8(character, text);
+  return text;
+}
+
 char32_t take_character(std::string_view& text) {
   utf8proc_int32_t character = 0;
   const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());

@@ -68,10 +68,10 @@ TEST_F(TokenCache, GivesTheIdsOfEachWholeFile) {
   EXPECT_THROW(stream.read(stream.size() - 1, two), Error);
 }
 
-TEST_F(TokenCache, TextWithNoPlaceToCutLosesNothing) {
-  std::string text;
-  while (text.size() < 5'000'000) text += "海,";
-  EXPECT_TRUE(tokenizer_.decode(ids_of(open(put(at("a"), text)))) == text);
+TEST_F(TokenCache, TextWithNoPlaceToCutKeepsItsIds) {
+  std::string text = "a";
+  while (text.size() < 5'000'000) text += "the";
+  EXPECT_TRUE(ids_of(open(put(at("a"), text))) == expected({text}));
 }
 
 TEST_F(TokenCache, TheFingerprintIsOfTheTokensAlone) {

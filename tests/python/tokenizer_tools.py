@@ -50,8 +50,7 @@ def assert_same_ids(octavo, path, text):
 
 
 def split_then_bytes(pattern):
-    split = pre_tokenizers.Split(Regex(pattern), "isolated")
-    return pre_tokenizers.Sequence([split, pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)])
+    return then_bytes(pre_tokenizers.Split(Regex(pattern), "isolated"))
 
 
 def qwen3(source):
@@ -146,6 +145,24 @@ def save_small_tokenizer(folder, template, **settings):
     if template is not None:
         (folder / "chat_template.jinja").write_bytes(template.encode())
     return folder
+
+
+def boundary_tokenizer():
+    """It has no merges, and another id for a byte that ends a word, so its ids show every split."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    vocabulary = {token: i for i, token in enumerate(alphabet + [byte + "</w>" for byte in alphabet])}
+    return Tokenizer(models.BPE(vocabulary, [], end_of_word_suffix="</w>"))
+
+
+def then_bytes(*steps):
+    return pre_tokenizers.Sequence([*steps, pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)])
+
+
+def assert_encodes_alike(result, ids):
+    """The driver's ids for a text, both whole and cut at every place that Octavo allows."""
+    assert "error" not in result, result["error"]
+    assert_same(result["ids"], ids)
+    assert_same(result["ids_of_pieces"], ids)
 
 
 def ask_driver(requests):

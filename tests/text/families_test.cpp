@@ -6,6 +6,7 @@
 #include "text/nfc.h"
 #include "text/random_text.h"
 #include "text/tokenizer/bpe_trainer.h"
+#include "text/tokenizer/token_counter.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace octavo::testing {
@@ -108,6 +109,48 @@ TEST(Families, SpecialTokensThatOverlapAnInsertionStayText) {
   EXPECT_THAT(normalized.encode_traced(around("<s> <", "> <s>")), ElementsAre(1, 4, 10, 11, 12, 1));
 }
 
+TEST(Families, InsertionsMoveWithEachStepOfTheNormalizer) {
+  const Tokenizer tokenizer = llama2(R"({
+      "added_tokens": [{"id": 1, "content": "<s>", "special": true, "normalized": true}],
+      "normalizer": {"normalizers": [{"type": "NFKC"}, {"type": "Lowercase"},
+                                     {"type": "Replace", "pattern": {"Regex": "b+"}, "content": ""}]}})");
+  const auto between_tokens = [&](std::string inserted) {
+    return tokenizer.encode_traced(TracedText("bb<S>").append(TracedText(std::move(inserted), 0)).append("bb<s>"));
+  };
+  EXPECT_THAT(between_tokens("＜Ｓb＞"), ElementsAre(1, 10, 11, 12, 1));
+  EXPECT_THAT(between_tokens("bbb"), ElementsAre(1, 1));
+  EXPECT_THAT(between_tokens("\u0301\u0323"), ElementsAre(1, 0, 1));
+}
+
+TEST(Families, AMergeOfAFallbackByteIsNeverCut) {
+  const Tokenizer tokenizer = llama2(R"({"added_tokens": [{"id": 1, "content": "<s>"}],
+      "model": {"vocab": {"<0xA9>a": 13}, "merges": ["<0xA9> a"]}})");
+  EXPECT_THAT(tokenizer.encode("éa"), ElementsAre(1, 4, 2, 13));
+  expect_unnoticed_cuts(tokenizer, text_of({"a", "b", "é", " "}));
+}
+
+TEST(Families, TokensAreCountedWhereOnlyAddedTokensAllowACut) {
+  const Tokenizer tokenizer = llama2(R"({"pre_tokenizer": {"type": "FixedLength", "length": 3}})");
+  const TracedText text(text_of({"a", "a", "b", " ", "<s>"}));
+  const std::vector<int32_t> ids = tokenizer.encode_traced(text);
+  ASSERT_EQ(tokenizer.last_cut(text.bytes()), 0);
+  TokenCounter counter(tokenizer, text, ids);
+  for (size_t offset = 0; offset <= text.size(); offset += 7) {
+    const std::vector<int32_t> own = tokenizer.encode_traced(text.part(0, offset));
+    ASSERT_EQ(counter.count_before(offset), std::ranges::mismatch(own, ids).in1 - own.begin()) << offset;
+  }
+}
+
+TEST(Families, ADecoderHoldsBackOnlyWhatLaterTokensCanChange) {
+  const Tokenizer tokenizer = llama2(R"({"decoder": {"decoders": [
+      {"type": "Fuse"}, {"type": "Replace", "pattern": {"String": "ab"}, "content": "!"}]}})");
+  IncrementalDecoder decoder(tokenizer);
+  EXPECT_EQ(decoder.add(std::vector{6}), "b");
+  EXPECT_EQ(decoder.add(std::vector{7}), "▁");
+  EXPECT_EQ(decoder.add(std::vector{6, 5}), "!");
+  EXPECT_EQ(decoder.finish(), "a");
+}
+
 TEST(Families, QwenCutsOnlyWhereTheIdsStayTheSame) {
   const std::string text = text_of({"e", "\u0301", " ", " ", "\n", "\n", "\r", "\t", ".", "7", "'s", "\u2000"});
   json file = json::parse(train_bpe(std::vector{text}, 400).json());
@@ -130,25 +173,19 @@ TEST(Families, NfcReordersAndComposes) {
 
 TEST(Families, RefusesByNameWhatItCannotHonour) {
   const std::vector<std::pair<std::string, std::string>> cases = {
-      {R"({"model": {"ignore_merges": true}})", "ignore_merges"},
       {R"({"model": {"unk_token": "?"}})", "unk_token"},
-      {R"({"model": {"vocab": {"<0xC3>a": 20}, "merges": ["<0xC3> a"]}})", "a merge of <0xC3>"},
-      {R"({"normalizer": {"type": "NFC"}})", "NFC"},
-      {R"({"normalizer": {"type": "Prepend", "prepend": "_"}})", "Prepend"},
-      {R"({"pre_tokenizer": {"type": "Metaspace", "replacement": "_"}})", "replacement"},
-      {R"({"pre_tokenizer": {"type": "Digits", "individual_digits": true}})", "Digits without ByteLevel"},
-      {R"({"pre_tokenizer": {"type": "Split", "behavior": "Removed"}})", "Removed"},
-      {R"({"pre_tokenizer": {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": "a+"}}})", "a+"},
+      {R"({"pre_tokenizer": {"type": "Metaspace", "replacement": "__"}})", "not one character"},
+      {R"({"pre_tokenizer": {"type": "Punctuation", "behavior": "Dropped"}})", "Dropped"},
+      {R"({"pre_tokenizer": {"type": "FixedLength", "length": -1}})", "not a whole number"},
       {R"({"post_processor": {"special_tokens": {"<s>": {"ids": [99]}}}})", "unknown id 99"},
-      {R"({"decoder": {"type": "BPEDecoder"}})", "decoder BPEDecoder"},
   };
   for (const auto& one : cases) EXPECT_THAT([&] { llama2(one.first); }, rejects("t.json", one.second));
 }
 
 TEST(Families, RefusesEndlessPipelines) {
   const json digits = {{"type", "Digits"}, {"individual_digits", true}};
-  const json steps = {{"pre_tokenizer", {{"type", "Sequence"}, {"pretokenizers", std::vector<json>(17, digits)}}}};
-  EXPECT_THAT([&] { llama2(steps.dump()); }, rejects("over 16 steps"));
+  const json steps = {{"pre_tokenizer", {{"type", "Sequence"}, {"pretokenizers", std::vector<json>(65, digits)}}}};
+  EXPECT_THAT([&] { llama2(steps.dump()); }, rejects("over 64 steps"));
   const json ids = {{"post_processor", {{"special_tokens", {{"<s>", {{"ids", std::vector(257, 1)}}}}}}}};
   EXPECT_THAT([&] { llama2(ids.dump()); }, rejects("over 256 tokens"));
 }

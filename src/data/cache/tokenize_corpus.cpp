@@ -4,11 +4,11 @@
 #include <optional>
 #include <utility>
 
+#include "core/error.h"
 #include "core/log.h"
 #include "data/cache/token_cache.h"
 #include "data/files/text_reader.h"
 #include "data/progress_clock.h"
-#include "text/utf8.h"
 
 namespace octavo {
 namespace {
@@ -16,8 +16,8 @@ namespace {
 /// Any change to the file's layout, or to the ids that a corpus gives, needs a new name here.
 constexpr const char* kFolderName = "tokens-v1";
 constexpr size_t kChunkBytes = size_t{1} << 15;
-/// A longer stretch with no safe place is cut anyway, as memory must stay bounded.
-constexpr size_t kMaxChunkBytes = size_t{4} << 20;
+/// A longer stretch with no safe place is refused, as encoding it takes some thirty times its size in memory.
+constexpr size_t kMaxChunkBytes = size_t{256} << 20;
 constexpr size_t kBatchBytesPerThread = size_t{1} << 20;
 
 struct Chunk {
@@ -53,7 +53,10 @@ class Chunker {
         if (!reader_->read(text_)) return finish_file();
       }
       if (const size_t cut = tokenizer_.last_cut(text_)) return take(cut);
-      if (wanted >= kMaxChunkBytes) return take(character_start(text_, wanted));
+      if (wanted >= kMaxChunkBytes) {
+        reject("{} has {} with no place where this tokenizer can cut it; divide it into smaller files",
+               files_.front().path, format_bytes(std::ssize(text_)));
+      }
     }
   }
 

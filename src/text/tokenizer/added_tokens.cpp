@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "text/tokenizer/pre_tokenizer.h"
+#include "text/tokenizer/regex/character_class.h"
+#include "text/tokenizer/regex/matcher.h"
 #include "text/utf8.h"
 
 namespace octavo {
@@ -20,6 +21,11 @@ std::string_view character_at(std::string_view text, size_t offset) {
 }
 
 bool is_space(std::string_view character) { return !character.empty() && is_white_space(take_character(character)); }
+
+bool is_word_character(std::string_view character) {
+  static const regex::Program word(regex::CharacterClass::named("RustWord").pattern());
+  return word.test(character) == true;
+}
 
 bool touches_word(std::string_view text, size_t begin, size_t end) {
   return is_word_character(character_before(text, begin)) || is_word_character(character_at(text, end));
@@ -49,31 +55,43 @@ void AddedTokens::add(AddedToken token) {
   if (token.edges.single_word || token.edges.rstrip) looks_ahead_.set(last);
   has_special_ = has_special_ || token.special;
   strips_ = strips_ || token.edges.lstrip || token.edges.rstrip;
-  std::vector<AddedToken>& tokens = by_first_byte_[first];
-  const auto place =
-      std::ranges::partition_point(tokens, [&](const auto& other) { return other.text.size() >= token.text.size(); });
-  tokens.insert(place, std::move(token));
+  first_bytes_.set(first);
+  uint32_t node = 0;
+  for (const char byte : token.text) node = children_.try_emplace(edge(node, byte), children_.size() + 1).first->second;
+  tokens_.try_emplace(node, std::move(token));
+}
+
+const AddedToken* AddedTokens::longest_at_start(std::string_view text) const {
+  const AddedToken* longest = nullptr;
+  uint32_t node = 0;
+  for (const char byte : text) {
+    const auto child = children_.find(edge(node, byte));
+    if (child == children_.end()) break;
+    node = child->second;
+    if (const auto token = tokens_.find(node); token != tokens_.end()) longest = &token->second;
+  }
+  return longest;
 }
 
 std::optional<AddedTokens::Match> AddedTokens::find(std::string_view text, const Match& previous,
                                                     LiteralBytes literal) const {
+  if (tokens_.empty()) return std::nullopt;
   for (size_t at = previous.token_end; at < text.size(); ++at) {
-    for (const AddedToken& token : by_first_byte_[static_cast<uint8_t>(text[at])]) {
-      if (!text.substr(at).starts_with(token.text)) continue;
-      const size_t end = at + token.text.size();
-      const bool is_literal = token.special && !literal.within(at, end).empty();
-      if (!is_literal && !(token.edges.single_word && touches_word(text, at, end))) {
-        return with_spaces({at, end, end, &token}, text, previous.end);
-      }
-      at = end - 1;  // as in `tokenizers`, a token that stays text hides any token inside it
-      break;
+    if (!first_bytes_[static_cast<uint8_t>(text[at])]) continue;
+    const AddedToken* token = longest_at_start(text.substr(at));
+    if (token == nullptr) continue;
+    const size_t end = at + token->text.size();
+    const bool is_literal = token->special && !literal.within(at, end).empty();
+    if (!is_literal && !(token->edges.single_word && touches_word(text, at, end))) {
+      return with_spaces({at, end, end, token}, text, previous.end);
     }
+    at = end - 1;  // as in `tokenizers`, a token that stays text hides any token inside it
   }
   return std::nullopt;
 }
 
 bool AddedTokens::may_join(std::string_view left, std::string_view right) const {
-  return neighbours_[index_of(left.back(), right.front())] || looks_ahead_[static_cast<uint8_t>(left.back())] ||
+  return neighbours_[index_of(left.back(), right.front())] || looks_past(left.back()) ||
          looks_back_[static_cast<uint8_t>(right.front())] || (strips_ && is_space(left));
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <bitset>
 #include <cstddef>
 #include <cstdint>
@@ -8,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "text/traced_text.h"
@@ -58,7 +58,8 @@ class AddedTokens {
   /// Whether a cut between these two characters could fall inside a token, or between one and what it looks at.
   bool may_join(std::string_view left, std::string_view right) const;
   bool has_special() const { return has_special_; }
-  bool looks_ahead() const { return looks_ahead_.any(); }
+  /// Whether a token that ends with this byte may mind what follows it.
+  bool looks_past(char byte) const { return looks_ahead_[static_cast<uint8_t>(byte)]; }
   bool may_end_with(char byte) const { return last_bytes_[static_cast<uint8_t>(byte)]; }
 
  private:
@@ -66,7 +67,13 @@ class AddedTokens {
     return size_t{static_cast<uint8_t>(left)} << 8 | static_cast<uint8_t>(right);
   }
 
-  std::array<std::vector<AddedToken>, 256> by_first_byte_;  ///< longest first
+  static uint64_t edge(uint32_t node, char byte) { return uint64_t{node} << 8 | static_cast<uint8_t>(byte); }
+  const AddedToken* longest_at_start(std::string_view text) const;
+
+  // A trie, as Gemma has thousands of tokens with the same first byte. Its root is node 0.
+  std::unordered_map<uint64_t, uint32_t> children_;
+  std::unordered_map<uint32_t, AddedToken> tokens_;  ///< by the node where each ends
+  std::bitset<256> first_bytes_;
   std::bitset<1 << 16> neighbours_;
   std::bitset<256> last_bytes_;
   std::bitset<256> looks_back_;   ///< the first bytes of tokens that mind what is before them

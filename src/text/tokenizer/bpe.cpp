@@ -50,8 +50,12 @@ Bpe::Bpe(Alphabet alphabet, std::vector<Merge> merges, WholeWords whole_words)
   for (const Merge& merge : merges_) ranks_[pair_key(merge.left, merge.right)] = rank++;
 }
 
+const CharacterAlphabet* Bpe::divisible() const {
+  return whole_words_.empty() ? std::get_if<CharacterAlphabet>(&alphabet_) : nullptr;
+}
+
 void Bpe::encode(std::string_view word, std::vector<int32_t>& ids) const {
-  const auto* characters = std::get_if<CharacterAlphabet>(&alphabet_);
+  const CharacterAlphabet* characters = divisible();
   if (characters == nullptr) return encode_part(word, ids);
   // Here a word may be a whole text. Its parts are about as long as real words, so the cache holds them.
   while (!word.empty()) {
@@ -62,7 +66,7 @@ void Bpe::encode(std::string_view word, std::vector<int32_t>& ids) const {
 }
 
 bool Bpe::may_join(char32_t left, char32_t right) const {
-  const auto* characters = std::get_if<CharacterAlphabet>(&alphabet_);
+  const CharacterAlphabet* characters = divisible();
   return characters == nullptr || characters->may_join(left, right);
 }
 

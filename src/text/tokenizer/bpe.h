@@ -40,6 +40,8 @@ class Bpe {
   bool may_join(char32_t left, char32_t right) const;
 
  private:
+  /// The alphabet, if it can tell the parts of a word that encode alone. A part must not pass for a whole word.
+  const CharacterAlphabet* divisible() const;
   void encode_part(std::string_view word, std::vector<int32_t>& ids) const;
   void append_symbols(std::string_view word, std::vector<int32_t>& ids) const;
   void merge(std::string_view word, std::vector<int32_t>& ids) const;

@@ -27,11 +27,12 @@ constexpr size_t kMaxWordBytes = 256;
 constexpr size_t kMaxDistinctBytes = size_t{16} << 20;
 
 std::vector<CountedWord> count_words(std::span<const std::string> texts) {
-  const PreTokenizer pre_tokenizer{{word_step()}};
+  regex::Matcher matcher;
   std::unordered_map<std::string_view, int64_t> counts;
   for (const std::string& text : texts) {
     if (find_invalid_utf8(text)) reject("the tokenizer's training text is not valid UTF-8; convert it with iconv");
-    pre_tokenizer.split(text, [&](std::string_view word) {
+    gpt2_words().for_each_piece(text, matcher, [&](size_t begin, size_t end) {
+      std::string_view word(text.data() + begin, end - begin);
       while (!word.empty()) {
         const size_t length = character_start(word, kMaxWordBytes);
         ++counts[word.substr(0, length)];

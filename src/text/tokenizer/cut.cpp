@@ -1,48 +1,71 @@
 #include "text/tokenizer/cut.h"
 
+#include <algorithm>
+
+#include "text/characters.h"
 #include "text/tokenizer/tokenizer_file.h"
 #include "text/utf8.h"
 
 namespace octavo {
 namespace {
 
-/// One character on each side of a place.
-struct Neighbours {
-  std::string_view left;
-  std::string_view right;
+std::optional<Neighbours> across(const Rewrite& step, Neighbours sides) {
+  return std::visit([&](const auto& one) { return one.across(sides); }, step);
+}
+
+/// Whether it treats the start of a stretch otherwise after a cut.
+bool minds_cuts(const Rewrite& step) {
+  const auto* prefix = std::get_if<Prefix>(&step);
+  return prefix != nullptr ? !prefix->only_first : std::holds_alternative<StripSpaces>(step);
+}
+
+/// Follows the two characters around a place through the pipeline. A cut is safe if no step looks across it until one
+/// ends a word there, or else if no merge reaches across it.
+class CutFinder {
+ public:
+  explicit CutFinder(const TokenizerParts& parts) : parts_(parts) {
+    const auto step_minds_cuts = [](const PreTokenizer::Step& step) {
+      return std::holds_alternative<Rewrite>(step) && minds_cuts(std::get<Rewrite>(step));
+    };
+    minds_cuts_ = std::ranges::any_of(parts.pipeline.normalizer, minds_cuts) ||
+                  std::ranges::any_of(parts.pipeline.pre_tokenizer.steps, step_minds_cuts);
+  }
+
+  bool is_safe(Neighbours raw) const {
+    std::optional<Neighbours> sides = raw;
+    for (const Rewrite& step : parts_.pipeline.normalizer) {
+      sides = across(step, *sides);
+      if (!sides) return false;
+    }
+    return is_safe_for_words(*sides) && is_safe_for(parts_.added[0], raw) && is_safe_for(parts_.added[1], *sides);
+  }
+
+ private:
+  bool is_safe_for(const AddedTokens& added, Neighbours sides) const {
+    const std::string left = to_utf8(sides.left);
+    // The text after an added token may get a prefix, and that after a cut gets none.
+    return !(minds_cuts_ && added.may_end_with(left.back())) && !added.may_join(left, to_utf8(sides.right));
+  }
+
+  bool is_safe_for_words(Neighbours sides) const {
+    bool is_split = false;
+    for (const PreTokenizer::Step& step : parts_.pipeline.pre_tokenizer.steps) {
+      if (const auto* split = std::get_if<Splitter>(&step)) {
+        if (split->pattern.may_join(sides.left, sides.right)) return false;
+        if (split->separates(sides)) return true;
+        is_split = true;
+        continue;
+      }
+      const std::optional<Neighbours> next = across(std::get<Rewrite>(step), sides);
+      if (!next || (is_split && minds_cuts(std::get<Rewrite>(step)))) return false;
+      sides = *next;
+    }
+    return !parts_.model.may_join(sides.left, sides.right);
+  }
+
+  const TokenizerParts& parts_;
+  bool minds_cuts_;
 };
-
-char32_t character_of(std::string_view bytes) { return take_character(bytes); }
-
-bool may_split_token(const AddedTokens& added, const Neighbours& sides) {
-  return added.may_join(sides.left, sides.right);
-}
-
-bool is_safe_for_bytes(const TokenizerParts& parts, const Neighbours& sides) {
-  const char32_t left = character_of(sides.left);
-  const char32_t right = character_of(sides.right);
-  const bool ends_word =
-      parts.pipeline.family == TokenizerFamily::gpt2 ? ends_gpt2_word(left, right) : ends_llama3_word(left, right);
-  // NFC may turn what is not ASCII into the end of a token.
-  if (parts.pipeline.normalizer.nfc && left >= 0x80 && parts.added[1].looks_ahead()) return false;
-  // One side is ASCII white space, which NFC never reaches across, and which no token found after NFC may hold.
-  return ends_word && !may_split_token(parts.added[0], sides) && !may_split_token(parts.added[1], sides);
-}
-
-Neighbours marked_by(const Normalizer& normalizer, Neighbours sides) {
-  if (normalizer.marks_spaces && sides.left == " ") sides.left = kSpaceMark;
-  if (normalizer.marks_spaces && sides.right == " ") sides.right = kSpaceMark;
-  return sides;
-}
-
-bool is_safe_for_characters(const TokenizerParts& parts, const Neighbours& raw) {
-  const Neighbours normalized = marked_by(parts.pipeline.normalizer, raw);
-  const Neighbours merged = marked_by(parts.pipeline.metaspace, normalized);
-  // The text after an added token may get a mark in front, and that after a cut gets none.
-  if (parts.added[0].may_end_with(raw.left.back()) || parts.added[1].may_end_with(normalized.left.back())) return false;
-  return !may_split_token(parts.added[0], raw) && !may_split_token(parts.added[1], normalized) &&
-         !parts.model.may_join(character_of(merged.left), character_of(merged.right));
-}
 
 }  // namespace
 
@@ -50,20 +73,29 @@ size_t find_last_cut(const TokenizerParts& parts, std::string_view text) {
   const auto take_last = [&] {
     const std::string_view last = text.substr(character_start(text, text.size() - 1));
     text.remove_suffix(last.size());
-    return last;
+    return find_invalid_utf8(last) ? std::nullopt : std::optional(first_character(last));
   };
-  const auto is_safe =
-      parts.pipeline.family == TokenizerFamily::sentence_piece ? is_safe_for_characters : is_safe_for_bytes;
-  if (text.empty()) return 0;
-  std::string_view right = take_last();
-  if (find_invalid_utf8(right) && !text.empty()) right = take_last();  // the text stops inside a character
+  const CutFinder finder(parts);
+  std::optional<char32_t> right;  // there is none where the text stops inside a character
   while (!text.empty()) {
     const size_t cut = text.size();
-    const std::string_view left = take_last();
-    if (is_safe(parts, {left, right})) return cut;
+    const std::optional<char32_t> left = take_last();
+    if (left && right && finder.is_safe({*left, *right})) return cut;
     right = left;
   }
   return 0;
+}
+
+std::vector<size_t> find_token_cuts(const TokenizerParts& parts, const TracedText& text) {
+  const AddedTokens& added = parts.added[0];
+  std::vector<size_t> cuts;
+  AddedTokens::Match last;
+  while (const auto match = added.find(text.bytes(), last, {text.insertions()})) {
+    const bool is_minded = match->begin > 0 && added.looks_past(text.bytes()[match->begin - 1]);
+    if (!is_minded && match->begin + match->token->text.size() == match->token_end) cuts.push_back(match->begin);
+    last = *match;
+  }
+  return cuts;
 }
 
 }  // namespace octavo

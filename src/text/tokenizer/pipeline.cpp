@@ -2,32 +2,41 @@
 
 #include <nlohmann/json.hpp>
 
+#include <array>
+#include <utility>
+
 #include "core/error.h"
+#include "text/characters.h"
+#include "text/tokenizer/byte_level.h"
+#include "text/utf8.h"
 
 namespace octavo {
 namespace {
 
 using nlohmann::json;
+using Behavior = Splitter::Behavior;
 
-constexpr size_t kMostSteps = 16;  // of a pre-tokenizer, which recurses through them
-constexpr size_t kMostBeginIds = 256;
+constexpr size_t kMostSteps = 64;  // of each part. The pre-tokenizer and the decoder recurse through theirs
+constexpr size_t kMostAddedIds = 256;
+
+/// What the WordPiece decoder's `cleanup` replaces in each token.
+constexpr auto kCleanups = std::to_array<std::pair<std::string_view, std::string_view>>({{" .", "."},
+                                                                                         {" ?", "?"},
+                                                                                         {" !", "!"},
+                                                                                         {" ,", ","},
+                                                                                         {" ' ", "'"},
+                                                                                         {" n't", "n't"},
+                                                                                         {" 'm", "'m"},
+                                                                                         {" do not", " don't"},
+                                                                                         {" 's", "'s"},
+                                                                                         {" 've", "'ve"},
+                                                                                         {" 're", "'re"}});
 
 /// The steps of a part, with each `Sequence` opened.
-std::vector<json> steps_of(const json& part, const char* list_key) {
-  if (part.is_null()) return {};
-  if (type_of(part) != "Sequence") return std::vector<json>(1, part);
-  std::vector<json> steps;
-  for (const json& inner : part.at(list_key)) std::ranges::move(steps_of(inner, list_key), std::back_inserter(steps));
-  return steps;
-}
-
-bool is_string(const json& value, std::string_view text) {
-  return value.is_string() && value.get<std::string_view>() == text;
-}
-
-bool replaces(const json& step, std::string_view from, std::string_view to) {
-  return type_of(step) == "Replace" && is_string(field_of(step.at("pattern"), "String"), from) &&
-         is_string(step.at("content"), to);
+void collect_steps(const json& part, const char* list_key, std::vector<const json*>& steps) {
+  if (part.is_null()) return;
+  if (type_of(part) != "Sequence") return steps.push_back(&part);
+  for (const json& inner : part.at(list_key)) collect_steps(inner, list_key, steps);
 }
 
 class PipelineParser {
@@ -36,134 +45,233 @@ class PipelineParser {
 
   Pipeline parse(const json& file) {
     // `truncation` and `padding` are left over from the last call before saving. transformers resets them in each.
-    parse_pre_tokenizer(steps_of(field_of(file, "pre_tokenizer"), "pretokenizers"));
-    for (const json& step : steps_of(field_of(file, "normalizer"), "normalizers")) add_normalizer(step);
-    for (const json& step : steps_of(field_of(file, "post_processor"), "processors")) add_post_processor(step);
-    parse_decoder(steps_of(field_of(file, "decoder"), "decoders"));
+    add_each(file, "normalizer", "normalizers", &PipelineParser::add_normalizer);
+    add_each(file, "pre_tokenizer", "pretokenizers", &PipelineParser::add_pre_tokenizer);
+    add_each(file, "post_processor", "processors", &PipelineParser::add_post_processor);
+    add_each(file, "decoder", "decoders", &PipelineParser::add_decoder);
+    if (field_of(file, "decoder").is_null()) {
+      // The library would join even spelled bytes with spaces, which is of no use to anyone.
+      pipeline_.decoder = {pipeline_.ends_in_spelled_bytes() ? decoding::Step(decoding::Bytes{}) : decoding::Spaces{}};
+    }
     return std::move(pipeline_);
   }
 
  private:
-  bool byte_level() const { return pipeline_.family != TokenizerFamily::sentence_piece; }
+  /// Returns whether it knows the type.
+  using Add = bool (PipelineParser::*)(const std::string& type, const json& step);
 
-  void parse_pre_tokenizer(const std::vector<json>& steps) {
-    if (steps.size() == 1 && type_of(steps[0]) == "Metaspace") return parse_metaspace(steps[0]);
-    if (steps.size() > kMostSteps) source_.unsupported(fmt::format("a pre_tokenizer of over {} steps", kMostSteps));
-    std::string previous;
-    for (const json& step : steps) {
-      const std::string type = type_of(step);
-      if (previous == "ByteLevel" || (previous == "Split" && type != "ByteLevel")) {
-        source_.unsupported(fmt::format("the pre_tokenizer {} after {}", type, previous));
-      }
-      if (type == "Digits") {
-        pipeline_.pre_tokenizer.steps.push_back(digit_step(step.at("individual_digits")));
-      } else if (type == "Split") {
-        add_split(step);
-      } else if (type == "ByteLevel") {
-        add_byte_level(step, previous == "Split");
-      } else {
-        source_.unsupported(fmt::format("the pre_tokenizer {}{}", type, steps.size() > 1 ? " in a Sequence" : ""));
-      }
-      previous = type;
+  void add_each(const json& file, const char* part, const char* list_key, Add add) {
+    std::vector<const json*> steps;
+    collect_steps(field_of(file, part), list_key, steps);
+    if (steps.size() > kMostSteps) source_.unsupported(fmt::format("a {} of over {} steps", part, kMostSteps));
+    for (const json* step : steps) {
+      const std::string type = type_of(*step);
+      if (!(this->*add)(type, *step)) source_.unsupported(fmt::format("the {} {}", part, type));
     }
-    if (!steps.empty() && !byte_level()) source_.unsupported("the pre_tokenizer " + previous + " without ByteLevel");
   }
 
-  Prepend metaspace_scheme(const json& step) const {
-    if (!is_string(step.at("replacement"), kSpaceMark)) {
-      source_.unsupported("the Metaspace `replacement` " + step.at("replacement").dump());
+  template <class Make>
+  auto compiled(const json& shown, const Make& make) const {
+    try {
+      return make();
+    } catch (const InputError& error) {
+      reject("{}: the pattern {} has {}, which is not supported; write the pattern another way", source_.name,
+             shown.dump(), error.what());
     }
-    const std::string scheme = step.value("prepend_scheme", step.value("add_prefix_space", true) ? "always" : "never");
-    if (scheme == "always") return Prepend::always;
-    if (scheme == "first") return Prepend::first;
-    if (scheme != "never") source_.unsupported("the Metaspace `prepend_scheme` " + scheme);
-    return Prepend::never;
   }
 
-  void parse_metaspace(const json& step) {
-    pipeline_.metaspace = {.marks_spaces = true, .prepend = metaspace_scheme(step), .doubles_mark = false};
-    if (field_of(step, "split") != false) pipeline_.pre_tokenizer.steps.push_back(space_mark_step());
+  Regex pattern_of(const json& step) const {
+    const bool is_text = step.at("pattern").contains("String");
+    const json& pattern = step.at("pattern").at(is_text ? "String" : "Regex");
+    const auto text = pattern.get<std::string_view>();
+    return compiled(pattern, [&] { return is_text ? Regex::of_text(text) : Regex(text); });
   }
 
-  void add_split(const json& step) {
-    source_.check_unset(step, "the pre_tokenizer Split", {"invert"});
-    if (step.at("behavior") != "Isolated") source_.unsupported("the Split `behavior` " + step.at("behavior").dump());
-    std::optional<Regex> regex = split_step(step.at("pattern").value("Regex", ""));
-    if (!regex) source_.unsupported("the Split `pattern` " + step.at("pattern").dump());
-    pipeline_.pre_tokenizer.steps.push_back(std::move(*regex));
-  }
-
-  void add_byte_level(const json& step, bool after_split) {
-    source_.check_unset(step, "the pre_tokenizer", {"add_prefix_space"});
-    if (step.value("use_regex", true) == after_split) {
-      source_.unsupported(after_split ? "`use_regex`: true after Split" : "`use_regex`: false without Split");
+  std::string character_of(const json& step, const char* key) const {
+    std::string text = step.at(key);
+    if (text.empty() || text != to_utf8(first_character(text))) {
+      source_.malformed(fmt::format("the `{}` of {} is not one character", key, type_of(step)));
     }
-    if (!after_split) pipeline_.pre_tokenizer.steps.push_back(word_step());
-    pipeline_.family = after_split ? TokenizerFamily::llama3 : TokenizerFamily::gpt2;
+    return text;
   }
 
-  void add_normalizer(const json& step) {
-    const std::string type = type_of(step);
-    Normalizer& normalizer = pipeline_.normalizer;
-    const bool may_mark = !byte_level() && !pipeline_.metaspace.changes_text();
-    if (byte_level() && type == "NFC") {
-      normalizer.nfc = true;
-    } else if (may_mark && replaces(step, " ", kSpaceMark)) {
-      normalizer.marks_spaces = true;
-    } else if (may_mark && type == "Prepend" && is_string(step.at("prepend"), kSpaceMark) &&
-               normalizer.prepend == Prepend::never) {
-      normalizer.prepend = Prepend::always;
+  size_t count_of(const json& step, const char* key) const {
+    if (!step.at(key).is_number_unsigned()) {
+      source_.malformed(fmt::format("the `{}` of {} is not a whole number", key, type_of(step)));
+    }
+    return step.at(key);
+  }
+
+  Behavior behavior_of(const std::string& name) const {
+    if (name == "Isolated") return Behavior::isolated;
+    if (name == "Removed") return Behavior::removed;
+    if (name == "MergedWithPrevious") return Behavior::merged_with_previous;
+    if (name == "MergedWithNext") return Behavior::merged_with_next;
+    if (name != "Contiguous") source_.unsupported("the `behavior` " + name);
+    return Behavior::contiguous;
+  }
+
+  std::string prepend_scheme_of(const json& step) const {
+    std::string scheme = step.value("prepend_scheme", step.value("add_prefix_space", true) ? "always" : "never");
+    if (!is_one_of(scheme, " always first never ")) source_.unsupported("the Metaspace `prepend_scheme` " + scheme);
+    return scheme;
+  }
+
+  void normalize(Rewrite step) { pipeline_.normalizer.push_back(std::move(step)); }
+  void pre_tokenize(PreTokenizer::Step step) { pipeline_.pre_tokenizer.steps.push_back(std::move(step)); }
+  void decode(decoding::Step step) { pipeline_.decoder.push_back(std::move(step)); }
+
+  bool add_normalizer(const std::string& type, const json& step) {
+    if (is_one_of(type, " NFC NFD NFKC NFKD ")) {
+      normalize(Normalize{{.composed = type.back() == 'C', .compatible = type[2] == 'K'}});
+    } else if (type == "Replace") {
+      normalize(Replace{pattern_of(step), step.at("content")});
+    } else if (type == "Prepend") {
+      normalize(Prefix{step.at("prepend")});
+    } else if (type == "Strip") {
+      normalize(StripSpaces{step.at("strip_left"), step.at("strip_right")});
+    } else if (type == "Lowercase") {
+      normalize(Respell{in_lower_case});
+    } else if (type == "ByteLevel") {
+      normalize(Respell{spell_bytes});
+    } else if (type == "StripAccents") {
+      normalize(Replace{Regex(R"(\p{RustMark})"), ""});
+    } else if (type == "Nmt") {
+      normalize(Replace{Regex(R"([\x01-\x08\x0b\x0e-\x1f\x7f\u008f\u009f])"), ""});
+      normalize(Replace{Regex(R"([\t\n\f\r\u1680\u200b-\u200f\u2028\u2029\u2581\ufeff\ufffd])"), " "});
+    } else if (type == "BertNormalizer") {
+      add_bert_normalizer(step);
+    } else if (type == "Precompiled") {
+      auto map = CharacterMap::from_base64(step.at("precompiled_charsmap").get<std::string_view>());
+      if (!map) source_.malformed("its `precompiled_charsmap` is damaged");
+      normalize(Remap(std::move(*map)));
     } else {
-      source_.unsupported(fmt::format("with this pre_tokenizer, the normalizer {}", type));
+      return false;
     }
+    return true;
   }
 
-  void add_post_processor(const json& step) {
-    const std::string type = type_of(step);
-    if (type == "ByteLevel") return;  // it changes only offsets
-    if (type != "TemplateProcessing") source_.unsupported("the post_processor " + type);
-    if (!pipeline_.begin_ids.empty()) source_.unsupported("a second TemplateProcessing post_processor");
-    const auto& parts = step.at("single").get_ref<const json::array_t&>();
-    if (parts.empty() || !parts.back().contains("Sequence")) {
-      source_.unsupported("a TemplateProcessing post_processor that adds tokens after the text");
+  void add_bert_normalizer(const json& step) {
+    if (step.at("clean_text")) {
+      normalize(Replace{Regex(R"(\p{RustControl})"), ""});
+      normalize(Replace{Regex(R"(\s)"), " "});
     }
-    for (size_t i = 0; i + 1 < parts.size(); ++i) {
-      const std::string name = parts[i].at("SpecialToken").at("id");
-      for (const json& id : step.at("special_tokens").at(name).at("ids")) {
-        if (!id.is_number_unsigned() || id > INT32_MAX)
-          source_.malformed("its post_processor adds the id " + id.dump());
-        if (pipeline_.begin_ids.size() == kMostBeginIds) {
-          source_.unsupported(fmt::format("a post_processor that adds over {} tokens", kMostBeginIds));
-        }
-        pipeline_.begin_ids.push_back(id);
-      }
+    if (step.at("handle_chinese_chars")) normalize(Respell{with_spaces_if_chinese});
+    if (step.at(field_of(step, "strip_accents").is_null() ? "lowercase" : "strip_accents")) {
+      normalize(Normalize{});
+      normalize(Replace{Regex(R"(\p{RustAccent})"), ""});
     }
+    if (step.at("lowercase")) normalize(Respell{in_lower_case});
   }
 
-  void parse_decoder(const std::vector<json>& steps) {
-    auto next = steps.begin();
-    const auto take = [&](std::string_view type) {
-      const bool found = next != steps.end() && type_of(*next) == type;
-      if (found) ++next;
-      return found;
+  bool add_pre_tokenizer(const std::string& type, const json& step) {
+    const auto split_at_spaces = [&] { pre_tokenize(Splitter{Regex(R"(\s)"), Behavior::removed}); };
+    const auto split_at_punctuation = [&] {
+      pre_tokenize(Splitter{Regex(R"(\p{RustPunctuation})"), behavior_of(step.value("behavior", "Isolated"))});
     };
-    if (byte_level()) {
-      take("ByteLevel");
-    } else if (take("Metaspace")) {
-      pipeline_.drops_first_marks = metaspace_scheme(steps.front()) != Prepend::never;
-    } else if (steps.empty() || !replaces(*next++, kSpaceMark, " ")) {
-      source_.unsupported(fmt::format("without a ByteLevel pre_tokenizer, the decoder {}",
-                                      steps.empty() ? "null" : type_of(steps.front())));
+    if (type == "Split") {
+      pre_tokenize(Splitter{pattern_of(step), behavior_of(step.at("behavior")), step.value("invert", false)});
+    } else if (type == "ByteLevel") {
+      if (step.value("add_prefix_space", false)) pre_tokenize(Prefix{.text = " ", .unless_present = true});
+      if (step.value("use_regex", true)) pre_tokenize(gpt2_words());
+      pre_tokenize(Respell{spell_bytes});
+    } else if (type == "Metaspace") {
+      add_metaspace(step);
+    } else if (type == "Digits") {
+      pre_tokenize(Splitter{Regex(step.at("individual_digits") ? R"(\p{RustNumber})" : R"(\p{RustNumber}+)")});
+    } else if (type == "Whitespace") {
+      pre_tokenize(Splitter{Regex(R"(\p{RustWord}+|[^\p{RustWord}\s]+)"), Behavior::removed, true});
+    } else if (type == "WhitespaceSplit") {
+      split_at_spaces();
+    } else if (type == "Punctuation") {
+      split_at_punctuation();
+    } else if (type == "BertPreTokenizer") {
+      split_at_spaces();
+      split_at_punctuation();
+    } else if (type == "CharDelimiterSplit") {
+      pre_tokenize(Splitter{Regex::of_text(character_of(step, "delimiter")), Behavior::removed});
+    } else if (type == "FixedLength") {
+      const std::string pattern = fmt::format(R"(\O{{1,{}}})", step.contains("length") ? count_of(step, "length") : 5);
+      pre_tokenize(Splitter{compiled(pattern, [&] { return Regex(pattern); })});
     } else {
-      pipeline_.decodes_fallback = take("ByteFallback");
-      pipeline_.strips_space = take("Fuse") && take("Strip");
+      return false;
     }
-    if (next != steps.end()) source_.unsupported("the decoder " + type_of(*next));
-    if (!pipeline_.strips_space) return;
-    const json& strip = steps.back();
-    if (strip.at("content") != " " || strip.at("start") != 1 || strip.at("stop") != 0) {
-      source_.unsupported("the decoder " + strip.dump());
+    return true;
+  }
+
+  void add_metaspace(const json& step) {
+    const std::string mark = character_of(step, "replacement");
+    const std::string scheme = prepend_scheme_of(step);
+    pre_tokenize(Replace{Regex(" "), mark});
+    if (scheme != "never") pre_tokenize(Prefix{.text = mark, .unless_present = true, .only_first = scheme == "first"});
+    if (field_of(step, "split") != false) pre_tokenize(Splitter{Regex::of_text(mark), Behavior::merged_with_next});
+  }
+
+  bool add_post_processor(const std::string& type, const json& step) {
+    if (type == "ByteLevel") return true;  // it changes only offsets
+    if (!is_one_of(type, " TemplateProcessing RobertaProcessing BertProcessing ")) return false;
+    // The library would take the first one's tokens and the text for a pair of texts.
+    if (!pipeline_.begin_ids.empty() || !pipeline_.end_ids.empty()) {
+      source_.unsupported(fmt::format("the post_processor {} after one that adds tokens", type));
     }
+    if (type == "TemplateProcessing") {
+      add_template(step);
+    } else {
+      add_id(step.at("cls").at(1), pipeline_.begin_ids);
+      add_id(step.at("sep").at(1), pipeline_.end_ids);
+    }
+    return true;
+  }
+
+  void add_template(const json& step) {
+    int texts = 0;
+    for (const json& part : step.at("single").get_ref<const json::array_t&>()) {
+      if (part.contains("Sequence")) {
+        ++texts;
+        continue;
+      }
+      const std::string name = part.at("SpecialToken").at("id");
+      for (const json& id : step.at("special_tokens").at(name).at("ids")) {
+        add_id(id, texts == 0 ? pipeline_.begin_ids : pipeline_.end_ids);
+      }
+    }
+    if (texts != 1) source_.unsupported(fmt::format("a TemplateProcessing that has the text {} times", texts));
+  }
+
+  void add_id(const json& id, std::vector<int32_t>& ids) const {
+    if (!id.is_number_unsigned() || id > INT32_MAX) source_.malformed("its post_processor adds the id " + id.dump());
+    if (ids.size() == kMostAddedIds) {
+      source_.unsupported(fmt::format("a post_processor that adds over {} tokens", kMostAddedIds));
+    }
+    ids.push_back(id);
+  }
+
+  bool add_decoder(const std::string& type, const json& step) {
+    if (type == "ByteLevel") {
+      decode(decoding::Bytes{});
+      decode(decoding::Fuse{});
+    } else if (type == "ByteFallback") {
+      decode(decoding::ByteRuns{});
+    } else if (type == "Fuse") {
+      decode(decoding::Fuse{});
+    } else if (type == "Replace") {
+      decode(decoding::Substitute{pattern_of(step), step.at("content"), step.at("content")});
+    } else if (type == "Metaspace") {
+      const bool drops = prepend_scheme_of(step) != "never";
+      decode(decoding::Substitute{Regex::of_text(character_of(step, "replacement")), " ", drops ? "" : " "});
+    } else if (type == "Strip") {
+      decode(decoding::Strip{character_of(step, "content"), count_of(step, "start"), count_of(step, "stop")});
+    } else if (type == "BPEDecoder") {
+      decode(compiled(step.at("suffix"), [&] { return decoding::WordEnd(step.at("suffix")); }));
+    } else if (type == "WordPiece") {
+      decode(decoding::Spaces{step.at("prefix").get<std::string>()});
+      for (const auto& [from, to] : kCleanups) {
+        if (step.at("cleanup")) decode(decoding::Substitute{Regex::of_text(from), std::string(to), std::string(to)});
+      }
+    } else {
+      return false;
+    }
+    return true;
   }
 
   TokenizerSource source_;
@@ -171,6 +279,12 @@ class PipelineParser {
 };
 
 }  // namespace
+
+bool Pipeline::ends_in_spelled_bytes() const {
+  if (pre_tokenizer.steps.empty()) return false;
+  const auto* last = std::get_if<Respell>(std::get_if<Rewrite>(&pre_tokenizer.steps.back()));
+  return last != nullptr && last->spell == spell_bytes;
+}
 
 Pipeline parse_pipeline(const json& file, const TokenizerSource& source) { return PipelineParser(source).parse(file); }
 

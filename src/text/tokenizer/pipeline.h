@@ -1,34 +1,27 @@
 #pragma once
 
-// Reads the parts of a tokenizer.json that surround its model.
+// Builds the parts of a tokenizer.json that surround its model, each from a few kinds of step.
 
 #include <nlohmann/json_fwd.hpp>
 
 #include <cstdint>
 #include <vector>
 
-#include "text/tokenizer/normalizer.h"
+#include "text/tokenizer/decoder.h"
 #include "text/tokenizer/pre_tokenizer.h"
 #include "text/tokenizer/tokenizer_source.h"
 
 namespace octavo {
 
-/// How text comes apart, which decides where it may be cut.
-enum class TokenizerFamily : uint8_t {
-  gpt2,            ///< bytes, in GPT-2's words
-  llama3,          ///< bytes, in the words of Llama 3 or Qwen
-  sentence_piece,  ///< characters, with a mark for a space
-};
-
 struct Pipeline {
-  TokenizerFamily family = TokenizerFamily::sentence_piece;
-  Normalizer normalizer;
-  Normalizer metaspace;
+  std::vector<Rewrite> normalizer;
   PreTokenizer pre_tokenizer;
   std::vector<int32_t> begin_ids;  ///< what the post-processor puts before a text
-  bool decodes_fallback = false;   ///< `<0x41>` is the byte
-  bool strips_space = false;       ///< decoding drops a space that starts the text
-  bool drops_first_marks = false;  ///< or every space mark of the first token
+  std::vector<int32_t> end_ids;    ///< and after it
+  std::vector<decoding::Step> decoder;
+
+  /// Whether the last thing that happens to a word is that GPT-2's characters spell its bytes.
+  bool ends_in_spelled_bytes() const;
 };
 
 Pipeline parse_pipeline(const nlohmann::json& file, const TokenizerSource& source);

@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "io/checksum.h"
 #include "io/file.h"
+#include "text/characters.h"
 #include "text/tokenizer/cut.h"
 #include "text/tokenizer/tokenizer_config.h"
 #include "text/tokenizer/tokenizer_file.h"
@@ -22,52 +23,38 @@ constexpr const char* kFileName = "tokenizer.json";
 struct Encoder {
   const TokenizerParts& parts;
   std::vector<int32_t> ids;
+  TextAllowance allowance;
 
-  void encode(std::string_view text, TextPlace place, LiteralBytes literal, size_t pass = 0) {
+  void encode(const Stretch& stretch, LiteralBytes literal, size_t pass = 0) {
     AddedTokens::Match last;
-    while (const auto match = parts.added[pass].find(text, last, literal)) {
-      encode_stretch(text.substr(last.end, match->begin - last.end), place, literal.after(last.end), pass);
+    while (const auto match = parts.added[pass].find(stretch.text, last, literal)) {
+      encode_between_tokens(stretch.part(last.end, match->begin), literal.after(last.end), pass);
       // A token of white space may lie within that which the one before it took.
       if (match->begin < match->end || !match->token->edges.lstrip) ids.push_back(match->token->id);
       last = *match;
-      place = TextPlace::after_token;
     }
-    encode_stretch(text.substr(last.end), place, literal.after(last.end), pass);
+    encode_between_tokens(stretch.part(last.end, stretch.text.size()), literal.after(last.end), pass);
   }
 
-  /// Where the literal bytes of `text` lie once that is normalized.
-  std::vector<Insertion> normalized(LiteralBytes literal, std::string_view text, TextPlace place) const {
-    const Normalizer& normalizer = parts.pipeline.normalizer;
-    // Under NFC nothing composes with an ASCII character after it, so the text before one keeps its length.
-    size_t settled = 0;
-    size_t settled_length = 0;
-    const auto length_before = [&](size_t end) {
-      std::string storage;
-      const TextPlace start = settled == 0 ? place : TextPlace::after_cut;
-      return settled_length + normalizer.apply(text.substr(settled, end - settled), start, storage).size();
-    };
-    const auto moved = [&](size_t offset) {
-      offset = std::clamp(offset, literal.offset, literal.offset + text.size()) - literal.offset;
-      size_t cut = offset;
-      while (normalizer.nfc && cut > settled && cut < text.size() && static_cast<uint8_t>(text[cut]) >= 0x80) --cut;
-      settled_length = length_before(cut);
-      settled = cut;
-      return length_before(offset);
-    };
-    std::vector<Insertion> result;
-    for (const Insertion& one : literal.within(0, text.size())) result.push_back({moved(one.begin), moved(one.end)});
-    return result;
-  }
-
-  void encode_stretch(std::string_view text, TextPlace place, LiteralBytes literal, size_t pass) {
+  void encode_between_tokens(const Stretch& stretch, LiteralBytes literal, size_t pass) {
     const Pipeline& pipeline = parts.pipeline;
-    std::string storage;
-    if (pass == 0) {
-      const auto moved = parts.added[1].has_special() ? normalized(literal, text, place) : std::vector<Insertion>();
-      return encode(pipeline.normalizer.apply(text, place, storage), place, {moved}, 1);
+    if (pass == 1) {
+      return pipeline.pre_tokenizer.split(stretch, allowance,
+                                          [&](std::string_view word) { parts.model.encode(word, ids); });
     }
-    pipeline.pre_tokenizer.split(pipeline.metaspace.apply(text, place, storage),
-                                 [&](std::string_view word) { parts.model.encode(word, ids); });
+    std::vector<Insertion> moved;
+    if (parts.added[1].has_special()) {
+      const auto inside = [&](size_t offset) {
+        return std::clamp(offset, literal.offset, literal.offset + stretch.text.size()) - literal.offset;
+      };
+      for (const Insertion& one : literal.within(0, stretch.text.size())) {
+        moved.push_back({inside(one.begin), inside(one.end)});
+      }
+    }
+    std::string storage;
+    const Stretch normalized = rewrite(pipeline.normalizer, stretch, moved, allowance, storage);
+    std::erase_if(moved, [](const Insertion& one) { return one.begin == one.end; });
+    encode(normalized, {moved}, 1);
   }
 };
 
@@ -116,7 +103,10 @@ std::vector<int32_t> Tokenizer::encode(std::string_view text, const EncodeOption
   Encoder encoder{*parts_, {}};
   if (options.add_begin && !options.after_cut) encoder.ids = parts_->pipeline.begin_ids;
   encoder.ids.reserve(text.size() / 3);
-  encoder.encode(text, options.after_cut ? TextPlace::after_cut : TextPlace::start, {literal});
+  encoder.allowance.add_text(text);
+  const size_t head = options.after_cut || text.empty() ? 0 : to_utf8(first_character(text)).size();
+  encoder.encode({text, head, options.after_cut}, {literal});
+  if (options.add_end) std::ranges::copy(parts_->pipeline.end_ids, std::back_inserter(encoder.ids));
   return std::move(encoder.ids);
 }
 
@@ -124,7 +114,11 @@ std::vector<int32_t> Tokenizer::encode_plain(std::string_view text) const {
   return encode(text, {.match_special = false});
 }
 
-std::string Tokenizer::decode(std::span<const int32_t> ids) const { return IncrementalDecoder(*this).add(ids); }
+std::string Tokenizer::decode(std::span<const int32_t> ids) const {
+  IncrementalDecoder decoder(*this);
+  std::string text = decoder.add(ids);
+  return text += decoder.finish();
+}
 
 size_t Tokenizer::last_cut(std::string_view text) const { return find_last_cut(*parts_, text); }
 
@@ -193,17 +187,39 @@ void Tokenizer::save(const fs::path& folder) const {
   config_->save(folder, parts_->tokens);
 }
 
+IncrementalDecoder::IncrementalDecoder(const Tokenizer& tokenizer)
+    : parts_(tokenizer.parts_), decoder_(std::make_unique<TokenDecoder>(parts_->pipeline.decoder)) {}
+
+IncrementalDecoder::IncrementalDecoder(const IncrementalDecoder& other)
+    : parts_(other.parts_), decoder_(std::make_unique<TokenDecoder>(*other.decoder_)) {}
+
+IncrementalDecoder& IncrementalDecoder::operator=(const IncrementalDecoder& other) {
+  if (this == &other) return *this;
+  parts_ = other.parts_;
+  *decoder_ = *other.decoder_;
+  return *this;
+}
+
+IncrementalDecoder::~IncrementalDecoder() = default;
+
+void IncrementalDecoder::skip(std::span<const int32_t> ids) {
+  add(ids);
+  decoder_->drop_held_text();
+}
+
 std::string IncrementalDecoder::add(std::span<const int32_t> ids) {
   const std::vector<VocabularyEntry>& tokens = parts_->tokens;
   std::string text;
   for (const int32_t id : ids) {
-    if (id < 0 || id >= std::ssize(tokens) || tokens[id].special) continue;
-    const bool drops_marks = parts_->pipeline.drops_first_marks && !std::exchange(started_, true);
-    text += drops_marks ? replace_marks(tokens[id].spelling, "") : tokens[id].bytes;
+    if (id < 0 || id >= std::ssize(tokens) || tokens[id].special || tokens[id].spelling.empty()) continue;
+    decoder_->add(tokens[id].for_decoder(), text);
   }
-  if (started_ || text.empty()) return text;
-  started_ = true;
-  if (parts_->pipeline.strips_space && text.front() == ' ') text.erase(0, 1);
+  return text;
+}
+
+std::string IncrementalDecoder::finish() {
+  std::string text;
+  decoder_->finish(text);
   return text;
 }
 

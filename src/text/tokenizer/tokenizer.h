@@ -15,6 +15,7 @@
 
 namespace octavo {
 
+class TokenDecoder;
 class TokenizerConfig;
 struct TokenizerParts;
 
@@ -22,6 +23,7 @@ struct EncodeOptions {
   bool match_special = true;  ///< if not, what looks like a special token stays text
   bool add_begin = true;      ///< the tokens that the tokenizer puts before a text, such as BOS
   bool after_cut = false;     ///< the text goes on from a last_cut(), so it gets neither those nor a leading space
+  bool add_end = false;       ///< the tokens that a few tokenizers put after a text, which no prompt wants
 };
 
 /// A BPE tokenizer in Hugging Face's format. It is cheap to copy, and safe to share between threads.
@@ -32,7 +34,8 @@ class Tokenizer {
   /// Refuses by name anything that would change the ids and is not implemented.
   static Tokenizer from_json(std::string json, std::string_view source_name);
 
-  /// The ids that the `tokenizers` library gives. Invalid UTF-8 is an InputError.
+  /// With `add_end`, the ids that the `tokenizers` library gives. Invalid UTF-8 is an InputError, as is a text on which
+  /// a pattern would take more than linear time.
   std::vector<int32_t> encode(std::string_view text, const EncodeOptions& options = {}) const;
   /// The same, except that what looks like a special token stays text.
   std::vector<int32_t> encode_plain(std::string_view text) const;
@@ -77,6 +80,7 @@ class Tokenizer {
  private:
   friend class ChatRenderer;
   friend class IncrementalDecoder;
+  friend class TokenCounter;
 
   Tokenizer(TokenizerParts parts, TokenizerConfig config);
 
@@ -89,17 +93,24 @@ class Tokenizer {
   std::string chat_day_;
 };
 
-/// Decodes one text a few ids at a time. The parts add up to Tokenizer::decode() of all the ids.
+/// Decodes one text a few ids at a time. With finish(), the parts add up to Tokenizer::decode() of all the ids.
 class IncrementalDecoder {
  public:
-  explicit IncrementalDecoder(const Tokenizer& tokenizer) : parts_(tokenizer.parts_) {}
+  explicit IncrementalDecoder(const Tokenizer& tokenizer);
+  IncrementalDecoder(const IncrementalDecoder& other);
+  IncrementalDecoder& operator=(const IncrementalDecoder& other);
+  ~IncrementalDecoder();
 
+  /// Takes the ids of a prompt, whose text the caller already has.
+  void skip(std::span<const int32_t> ids);
   /// The raw bytes that these ids add.
   std::string add(std::span<const int32_t> ids);
+  /// What it held back because more ids could have changed it. Most decoders hold back nothing.
+  std::string finish();
 
  private:
   std::shared_ptr<const TokenizerParts> parts_;
-  bool started_ = false;
+  std::unique_ptr<TokenDecoder> decoder_;
 };
 
 }  // namespace octavo

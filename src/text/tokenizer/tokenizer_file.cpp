@@ -3,13 +3,11 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <charconv>
 #include <unordered_map>
 
 #include "core/error.h"
 #include "io/json.h"
 #include "text/tokenizer/byte_level.h"
-#include "text/utf8.h"
 
 namespace octavo {
 namespace {
@@ -18,14 +16,6 @@ using nlohmann::json;
 using Vocabulary = std::unordered_map<std::string_view, int32_t>;
 
 constexpr uint64_t kMaxTokens = uint64_t{1} << 22;
-
-/// The byte that a token such as `<0x0A>` stands for.
-std::optional<char> fallback_byte(std::string_view spelling) {
-  if (spelling.size() != 6 || !spelling.starts_with("<0x") || !spelling.ends_with('>')) return std::nullopt;
-  uint8_t byte = 0;
-  if (std::from_chars(&spelling[3], &spelling[5], byte, 16).ptr != &spelling[5]) return std::nullopt;
-  return static_cast<char>(byte);
-}
 
 class Parser {
  public:
@@ -38,19 +28,37 @@ class Parser {
     pipeline_ = parse_pipeline(file, source_);
     Bpe bpe = parse_model(model);
     std::array<AddedTokens, 2> added = parse_added_tokens(field_of(file, "added_tokens"));
-    for (const int32_t id : pipeline_.begin_ids) {
-      if (id >= std::ssize(tokens_)) source_.malformed(fmt::format("its post_processor adds the unknown id {}", id));
+    for (const std::vector<int32_t>* ids : {&pipeline_.begin_ids, &pipeline_.end_ids}) {
+      for (const int32_t id : *ids) {
+        if (id >= std::ssize(tokens_)) source_.malformed(fmt::format("its post_processor adds the unknown id {}", id));
+      }
     }
+    decode_tokens();
     return {std::move(text), std::move(tokens_), std::move(added), std::move(pipeline_), std::move(bpe)};
   }
 
  private:
-  bool byte_level() const { return pipeline_.family != TokenizerFamily::sentence_piece; }
+  /// A pattern may fail on the file's own tokens, with a message that lacks the file's name.
+  template <class Work>
+  void on_own_tokens(const Work& work) const {
+    try {
+      work();
+    } catch (const InputError& error) {
+      reject("{}: {}", source_.name, error.what());
+    }
+  }
 
-  std::string decode(const std::string& spelling) const {
-    if (byte_level()) return bytes_of_spelling(spelling);
-    const std::optional<char> byte = pipeline_.decodes_fallback ? fallback_byte(spelling) : std::nullopt;
-    return byte ? std::string(1, *byte) : replace_marks(spelling, " ");
+  void decode_tokens() {
+    TokenDecoder decoder(pipeline_.decoder, true);
+    on_own_tokens([&] {
+      for (VocabularyEntry& token : tokens_) {
+        if (token.spelling.empty()) continue;
+        decoder.add(token.for_decoder(), token.bytes);
+        decoder.finish(token.bytes);
+        // Chats look for a special token's text, which lacks the space that some decoders put before each word.
+        if (token.special && token.bytes == ' ' + token.for_decoder()) token.bytes = token.for_decoder();
+      }
+    });
   }
 
   int32_t find(std::string_view spelling) const {
@@ -69,12 +77,15 @@ class Parser {
     if (!token.spelling.empty() && token.spelling != spelling) {
       source_.malformed(fmt::format("`{}` and `{}` both have the id {}", token.spelling, spelling, index));
     }
-    token = {spelling, decode(spelling)};
+    token = {spelling};
     return static_cast<int32_t>(index);
   }
 
   Bpe parse_model(const json& model) {
-    source_.check_unset(model, "the model", {"dropout", "continuing_subword_prefix", "end_of_word_suffix"});
+    source_.check_unset(model, "the model", {"dropout"});  // it makes the ids random
+    const auto text_of = [&](const char* key) { return field_of(model, key).is_null() ? "" : model.value(key, ""); };
+    prefix_ = text_of("continuing_subword_prefix");
+    suffix_ = text_of("end_of_word_suffix");
     for (const auto& [spelling, id] : model.at("vocab").get_ref<const json::object_t&>()) {
       vocabulary_[spelling] = define_token(spelling, id);
     }
@@ -84,37 +95,41 @@ class Parser {
       if (merge.is_string() && merge.get<std::string_view>().starts_with("#version")) continue;
       merges.push_back(parse_merge(merge));
     }
-    if (byte_level()) return {byte_alphabet(model), std::move(merges), whole_words(model)};
+    if (const std::optional<ByteIds> bytes = byte_alphabet(model)) {
+      pipeline_.pre_tokenizer.steps.pop_back();  // the model takes the bytes as they are
+      return {*bytes, std::move(merges), whole_words(model, true)};
+    }
     CharacterAlphabet alphabet = character_alphabet(model, merges);
-    return {std::move(alphabet), std::move(merges)};
+    return {std::move(alphabet), std::move(merges), whole_words(model, false)};
   }
 
-  ByteIds byte_alphabet(const json& model) const {
+  /// Spelling each word's bytes takes time, and most byte-level tokenizers give the same ids without it.
+  std::optional<ByteIds> byte_alphabet(const json& model) const {
+    // Where nothing splits the text, only an alphabet of characters can divide it.
+    const auto splits = [](const PreTokenizer::Step& step) { return std::holds_alternative<Splitter>(step); };
+    if (!pipeline_.ends_in_spelled_bytes() || std::ranges::none_of(pipeline_.pre_tokenizer.steps, splits)) return {};
     ByteIds ids{};
-    for (size_t byte = 0; byte < ids.size(); ++byte)
+    for (size_t byte = 0; byte < ids.size(); ++byte) {
       ids[byte] = find(spell_bytes(std::string(1, static_cast<char>(byte))));
-    // These two act only on a byte that has no token.
-    if (std::ranges::count(ids, kNoToken) > 0) source_.check_unset(model, "the model", {"unk_token", "byte_fallback"});
+    }
+    const bool has_stand_ins = !field_of(model, "unk_token").is_null() || field_of(model, "byte_fallback") == true;
+    if (!prefix_.empty() || !suffix_.empty() || (has_stand_ins && std::ranges::count(ids, kNoToken) > 0)) return {};
     return ids;
   }
 
-  Bpe::WholeWords whole_words(const json& model) const {
+  Bpe::WholeWords whole_words(const json& model, bool as_bytes) const {
     Bpe::WholeWords words;
     if (field_of(model, "ignore_merges") != true) return words;
     for (const auto& [spelling, id] : vocabulary_) {
-      if (spell_bytes(tokens_[id].bytes) == spelling) words[tokens_[id].bytes] = id;
+      std::string word = as_bytes ? bytes_of_spelling(spelling) : std::string(spelling);
+      if (!as_bytes || spell_bytes(word) == spelling) words[std::move(word)] = id;
     }
     return words;
   }
 
   CharacterAlphabet character_alphabet(const json& model, const std::vector<Merge>& merges) const {
-    source_.check_unset(model, "a model without ByteLevel", {"ignore_merges"});
-    CharacterAlphabet::Tokens symbols{.fuse_unknown = field_of(model, "fuse_unk") == true};
-    for (const auto& [spelling, id] : vocabulary_) {
-      if (spelling.empty()) source_.malformed("a token is empty");
-      std::string_view rest = spelling;
-      if (const char32_t character = take_character(rest); rest.empty()) symbols.characters[character] = id;
-    }
+    CharacterAlphabet::Tokens symbols{prefix_, suffix_};
+    symbols.fuse_unknown = field_of(model, "fuse_unk") == true;
     const bool falls_back = field_of(model, "byte_fallback") == true;
     for (size_t byte = 0; byte < symbols.fallback.size(); ++byte) {
       symbols.fallback[byte] = falls_back ? find(fmt::format("<0x{:02X}>", byte)) : kNoToken;
@@ -126,12 +141,15 @@ class Parser {
     }
     const int32_t unknown = symbols.unknown;
     CharacterAlphabet alphabet(std::move(symbols));
+    for (const auto& [spelling, id] : vocabulary_) {
+      if (spelling.empty()) source_.malformed("a token is empty");
+      alphabet.add_token(spelling, id);
+    }
+    const auto stands_in = [&](int32_t id) {
+      return id == unknown || (falls_back && decoding::fallback_byte(tokens_[id].spelling));
+    };
     for (const Merge& merge : merges) {
-      // These are not spelled as the text that they stand for, so the alphabet could not tell where they merge.
-      for (const int32_t id : {merge.left, merge.right}) {
-        const std::string& spelling = tokens_[id].spelling;
-        if (id == unknown || (falls_back && fallback_byte(spelling))) source_.unsupported("a merge of " + spelling);
-      }
+      if (stands_in(merge.left) || stands_in(merge.right)) alphabet.add_merge_of_stand_in();
       alphabet.add_merge(tokens_[merge.left].spelling, tokens_[merge.right].spelling);
     }
     return alphabet;
@@ -144,7 +162,9 @@ class Parser {
       source_.malformed(fmt::format("the merge {} needs `{}`, which is not in the vocabulary", merge.dump(), spelling));
     };
     const auto resolve = [&](std::string_view left, std::string_view right) {
-      return Merge{id_of(left), id_of(right), id_of(std::string(left).append(right))};
+      // The library takes the prefix's length off the right half, whether that has the prefix or not.
+      const std::string_view rest = right.substr(std::min(right.size(), prefix_.size()));
+      return Merge{id_of(left), id_of(right), id_of(std::string(left).append(rest))};
     };
     if (merge.is_array() && merge.size() == 2) {
       return resolve(merge[0].get<std::string_view>(), merge[1].get<std::string_view>());
@@ -172,24 +192,26 @@ class Parser {
       token.special = entry.value("special", false);
       token.normalized = entry.value("normalized", !token.special);
       token.edges = {entry.value("single_word", false), entry.value("lstrip", false), entry.value("rstrip", false)};
-      const std::string sought = token.normalized ? normalize_added_token(text) : text;
-      token.bytes = decode(sought);
-      added[token.normalized ? 1 : 0].add({sought, id, token.special, token.edges});
+      if (token.normalized) token.sought = normalize_added_token(text);
+      added[token.normalized ? 1 : 0].add({token.for_decoder(), id, token.special, token.edges});
     }
     return added;
   }
 
-  std::string normalize_added_token(const std::string& text) const {
-    // A corpus is cut at white space before it is normalized, and the token might not yet show there.
-    if (pipeline_.normalizer.nfc && text.find_first_of(" \t\n\v\f\r") != std::string::npos) {
-      source_.unsupported(fmt::format("with NFC, white space in the `normalized` added token `{}`", text));
-    }
+  std::string normalize_added_token(const std::string& text) {
     std::string storage;
-    return std::string(pipeline_.normalizer.apply(text, TextPlace::start, storage));
+    std::string sought;
+    allowance_.add_text(text);
+    on_own_tokens([&] { sought = rewrite(pipeline_.normalizer, {text}, {}, allowance_, storage).text; });
+    if (sought.empty()) source_.unsupported(fmt::format("the added token `{}`, which is normalized to nothing,", text));
+    return sought;
   }
 
   TokenizerSource source_;
   Pipeline pipeline_;
+  TextAllowance allowance_;
+  std::string prefix_;
+  std::string suffix_;
   Vocabulary vocabulary_;  ///< its keys are views of the parsed file
   std::vector<VocabularyEntry> tokens_;
 };

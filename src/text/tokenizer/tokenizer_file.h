@@ -15,11 +15,14 @@ namespace octavo {
 
 struct VocabularyEntry {
   std::string spelling;  ///< as in the file
-  std::string bytes;     ///< as decoded
+  std::string sought;    ///< as the normalizer spells an added token that is `normalized`
+  std::string bytes;     ///< as decoded in the middle of a text
   bool added = false;
   bool normalized = false;
   bool special = false;
   TokenEdges edges;
+
+  const std::string& for_decoder() const { return normalized ? sought : spelling; }
 };
 
 struct TokenizerParts {

@@ -20,8 +20,7 @@ void TokenizerSource::malformed(std::string_view cause) const {
 }
 
 void TokenizerSource::unsupported(std::string_view what) const {
-  reject("{}: {} is not supported; use a BPE tokenizer such as GPT-2's, Llama's or Qwen's, or train one with --vocab",
-         name, what);
+  reject("{}: {} is not supported; use a BPE tokenizer without it, or train one with --vocab", name, what);
 }
 
 void TokenizerSource::check_unset(const json& object, std::string_view owner,

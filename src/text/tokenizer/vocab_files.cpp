@@ -8,7 +8,6 @@
 #include "core/error.h"
 #include "io/file.h"
 #include "io/json.h"
-#include "text/tokenizer/pre_tokenizer.h"
 #include "text/utf8.h"
 
 namespace octavo {
@@ -16,6 +15,10 @@ namespace {
 
 namespace fs = std::filesystem;
 using nlohmann::json;
+
+/// Qwen2Tokenizer's, which these files do not hold.
+constexpr std::string_view kQwenPattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 json read_if_present(const fs::path& file) {
   std::error_code ignored;
@@ -112,7 +115,7 @@ json convert(const fs::path& folder, const json& settings) {
   json file = {{"version", "1.0"}, {"pre_tokenizer", bytes}, {"post_processor", bytes}, {"decoder", bytes}};
   if (qwen) {
     const json split = {
-        {"type", "Split"}, {"pattern", {{"Regex", qwen_pattern()}}}, {"behavior", "Isolated"}, {"invert", false}};
+        {"type", "Split"}, {"pattern", {{"Regex", kQwenPattern}}}, {"behavior", "Isolated"}, {"invert", false}};
     file["normalizer"] = {{"type", "NFC"}};
     file["pre_tokenizer"] = {{"type", "Sequence"}, {"pretokenizers", {split, bytes}}};
   }

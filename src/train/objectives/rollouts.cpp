@@ -26,8 +26,9 @@ std::vector<Rollout> Sampler::run(Engine& engine, std::span<const Item* const> i
     std::vector<int32_t> ids(output.tokens.size() - (has_ended ? 1 : 0));
     for (size_t index = 0; index < ids.size(); ++index) ids[index] = output.tokens[index].id;
     IncrementalDecoder decoder(tokenizer);
-    decoder.add(item->prompt());  // so that an answer keeps the space at its start
-    std::string text = replace_invalid_utf8(decoder.add(ids));
+    decoder.skip(item->prompt());  // so that an answer keeps the space at its start
+    std::string text = decoder.add(ids);
+    text = replace_invalid_utf8(text + decoder.finish());
     if (item->task.pair) text = std::string(trim(text));
     rollouts.push_back({item, std::move(output.tokens), std::move(text), 0, has_ended});
   }
