@@ -1,11 +1,11 @@
-#include "serve/page.h"
-
 #include <page_files.h>
 
 #include "infer/generate.h"
 #include "serve/errors.h"
 #include "serve/http/exchange.h"
 #include "serve/json_text.h"
+#include "serve/routes.h"
+#include "serve/served_model.h"
 
 namespace octavo::serve {
 namespace {

@@ -10,7 +10,6 @@
 #include "serve/http/form.h"
 #include "serve/limits.h"
 #include "serve/openai/openai.h"
-#include "serve/page.h"
 
 namespace octavo::serve {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <memory>
-#include <string_view>
+#include <string>
 
 namespace octavo::serve {
 
@@ -24,5 +24,10 @@ void route(const Services& services, const std::shared_ptr<Exchange>& exchange);
 
 /// One of a few constants, so that no client can add to the labels of the metrics.
 std::string_view route_name(std::string_view path);
+
+/// The page itself, or a file that it uses.
+void send_page_file(Exchange& exchange);
+/// The JSON from which the page learns what the model can do.
+std::string page_facts(const ServedModel& model);
 
 }  // namespace octavo::serve

@@ -1,7 +1,7 @@
-#include "train/step/layer_errors.h"
-
 #include <algorithm>
 #include <numeric>
+
+#include "train/step/pass.h"
 
 namespace octavo {
 namespace {

@@ -5,7 +5,6 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "train/step/fp8_cast_stats.h"
-#include "train/step/layer_errors.h"
 
 namespace octavo {
 namespace {
