@@ -103,7 +103,7 @@ class Flags {
   template <class Variable, class Given>
   void give(Variable& variable, const Given& value) {
     if (value == Given()) return;
-    if constexpr (requires { value.has_value(); }) {
+    if constexpr (!std::is_assignable_v<Variable&, Given>) {
       variable = *value;
     } else {
       variable = value;

@@ -207,7 +207,7 @@ CharacterClass CharacterClass::named(std::string_view name) {
 }
 
 std::string CharacterClass::pattern() const {
-  const std::string brackets = members.empty() ? "(?:(?!))" : '[' + members + ']';
+  std::string brackets = members.empty() ? "(?:(?!))" : '[' + members + ']';
   if (others.empty()) return brackets;
   if (members.empty() && others.rfind('|') == 0) return others.substr(1);
   return "(?>" + (members.empty() ? others.substr(1) : brackets + others) + ')';

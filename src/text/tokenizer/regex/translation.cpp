@@ -243,7 +243,7 @@ class Translator {
     return name;
   }
 
-  const std::string& referred(const std::string& name) {
+  std::string referred(std::string name) {
     // There PCRE2 still has the last round's capture, and Oniguruma has none.
     if (std::ranges::count(open_groups_, name) > 0) reject("a reference to the group {} from inside it", name);
     is_opaque_ = minds_calls_ = true;
