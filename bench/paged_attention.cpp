@@ -22,7 +22,7 @@ class AttentionStep {
       : backend_(open_backend(gpu ? DeviceChoice::cuda : DeviceChoice::cpu)), heads_(batch.heads) {
     const StepPlan plan = plan_of(batch);
     const StepShape shape = StepShape::of(plan, heads_, false);
-    const auto input_in = [&](Arena& block) { return StepInput(block, shape, std::ssize(plan.page_lists), 0); };
+    const auto input_in = [&](Arena& block) { return StepInput(block, shape, {}, std::ssize(plan.page_lists), 0); };
     Arena dry;
     input_in(dry);
     const Buffer staged = backend_->allocate_staging(dry.peak());
@@ -30,7 +30,7 @@ class AttentionStep {
     Arena on_host(staged.get(), dry.peak());
     Arena on_device(memory_.get(), dry.peak());
     input_in(on_host).fill(plan, heads_);
-    rows_ = input_in(on_device).rows;
+    rows_ = input_in(on_device).rows.front();
     backend_->upload<std::byte>({static_cast<std::byte*>(staged.get()), static_cast<size_t>(dry.peak())},
                                 static_cast<std::byte*>(memory_.get()));
   }

@@ -1,4 +1,4 @@
-"""Times the engine's paged attention beside FlashInfer's, TensorRT-LLM's and cuDNN's, at Llama 3.1 8B's heads.
+"""Times the engine's paged attention beside FlashInfer's, TensorRT-LLM's and cuDNN's.
 
 python3 bench/paged_attention.py [--kernels octavo fa2 ...] [--cache fp8 bf16] [--work decoding prompts]
 
@@ -9,6 +9,7 @@ the same scattered pages. A peer's planning, and the cast of its queries where i
 import argparse
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,9 +17,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from paged_kernels import FP8, HEAD_SIZE, KEY_HEADS, PAGE_SIZE, PEERS, QUERY_HEADS, Attend, Batch, Kernel, octavo
+from paged_kernels import FP8, PAGE_SIZE, PEERS, Attend, Batch, Kernel, octavo
 
 MODULE = Path(__file__).parent.parent / "build/tests/libpaged_attention.so"
+LLAMA_HEADS = 32, 8, 128
 COLD_BYTES = 256 << 20  # of caches that are read in turn, so that none stays in L2
 
 
@@ -53,13 +55,16 @@ WORK = {
 }
 
 
-def batch_of(case: Case, dtype: torch.dtype, device: str, least_bytes: int = COLD_BYTES) -> Batch:
+def batch_of(
+    case: Case, dtype: torch.dtype, device: str, heads: Sequence[int] = LLAMA_HEADS, least_bytes: int = COLD_BYTES
+) -> Batch:
+    query_heads, key_heads, head_size = heads
     torch.manual_seed(0)
     pages = 8 * math.ceil(case.longest / PAGE_SIZE / 8)  # whole tiles of 128 keys, which some peers read ahead to
     lengths = torch.randint(case.shortest, case.longest + 1, [case.sequences], dtype=torch.int32, device=device)
     tables = torch.randperm(case.sequences * pages, dtype=torch.int32, device=device).view(-1, pages)
-    q = torch.randn(case.sequences * case.count, QUERY_HEADS, HEAD_SIZE, dtype=torch.bfloat16, device=device)
-    cache = torch.randn(tables.numel(), 2, KEY_HEADS, PAGE_SIZE, HEAD_SIZE, dtype=q.dtype, device=device).to(dtype)
+    q = torch.randn(case.sequences * case.count, query_heads, head_size, dtype=torch.bfloat16, device=device)
+    cache = torch.randn(tables.numel(), 2, key_heads, PAGE_SIZE, head_size, dtype=q.dtype, device=device).to(dtype)
     copies = math.ceil(least_bytes / cache.nbytes)
     return Batch(lengths, case.count, tables, q, [cache.clone() for _ in range(copies)])
 
@@ -101,10 +106,11 @@ def microseconds_of(attend: Attend, batch: Batch, seconds: float) -> float:
 
 def rate_of(batch: Batch, microseconds: float) -> str:
     keys = int(batch.lengths.sum())
+    query_heads, key_heads, head_size = batch.heads
     if batch.count == 1:
-        return f"{keys * 2 * KEY_HEADS * HEAD_SIZE * batch.caches[0].itemsize / microseconds / 1e6:.2f} TB/s"
+        return f"{keys * 2 * key_heads * head_size * batch.caches[0].itemsize / microseconds / 1e6:.2f} TB/s"
     pairs = batch.count * (keys - len(batch.lengths) * (batch.count - 1) / 2)
-    return f"{4 * pairs * QUERY_HEADS * HEAD_SIZE / microseconds / 1e6:.0f} TFLOP/s"
+    return f"{4 * pairs * query_heads * head_size / microseconds / 1e6:.0f} TFLOP/s"
 
 
 def measure(kernel: Kernel, batch: Batch, seconds: float) -> str:
@@ -123,6 +129,7 @@ def main() -> None:
     parser.add_argument("--kernels", nargs="+", choices=names, default=names)
     parser.add_argument("--cache", nargs="+", choices=caches, default=list(caches))
     parser.add_argument("--work", nargs="+", choices=WORK, default=list(WORK))
+    parser.add_argument("--heads", nargs=3, type=int, default=LLAMA_HEADS, help="by default Llama 3.1 8B's")
     parser.add_argument("--seconds", type=float, default=0.25, help="of each timing")
     parser.add_argument("--module", type=Path, default=MODULE)
     options = parser.parse_args()
@@ -132,7 +139,7 @@ def main() -> None:
     for cache in options.cache:
         for work in options.work:
             for case in WORK[work]:
-                batch = batch_of(case, caches[cache], "cuda")
+                batch = batch_of(case, caches[cache], "cuda", options.heads)
                 print(f"{cache} cache, {work}, {case}")
                 for name in options.kernels:
                     if name != "fa2-scalar" or case.count == 1:

@@ -1,7 +1,6 @@
 """Each library's paged attention, behind one signature."""
 
 import ctypes
-import math
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,8 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-QUERY_HEADS, KEY_HEADS, HEAD_SIZE, PAGE_SIZE = 32, 8, 128, 16
-SCALE = 1 / math.sqrt(HEAD_SIZE)
+PAGE_SIZE = 16
 FP8 = torch.float8_e4m3fn
 
 
@@ -25,6 +23,15 @@ class Batch:
     tables: Tensor
     q: Tensor
     caches: list[Tensor]
+
+    @property
+    def heads(self) -> tuple[int, int, int]:
+        """Of the queries, of the keys, and their size."""
+        return self.q.shape[1], self.caches[0].shape[2], self.q.shape[2]
+
+    @property
+    def scale(self) -> float:
+        return float(self.q.shape[2] ** -0.5)
 
     @property
     def fp8(self) -> bool:
@@ -63,10 +70,10 @@ def octavo(module: Path, batch: Batch) -> Attend:
     library.open_step.restype = pointer
     library.run_step.argtypes = [pointer, pointer, pointer, ctypes.c_int64, pointer, pointer, pointer]
     arrays = [batch.lengths.cpu(), torch.full_like(batch.lengths.cpu(), batch.count), batch.tables.cpu()]
-    fields = [QUERY_HEADS, KEY_HEADS, HEAD_SIZE, len(batch.lengths), *(array.data_ptr() for array in arrays)]
+    fields = [*batch.heads, len(batch.lengths), *(array.data_ptr() for array in arrays)]
     step = pointer(library.open_step((ctypes.c_int64 * 8)(*fields, batch.tables.shape[1]), batch.q.is_cuda))
     caches = [cache.transpose(1, 2).contiguous() for cache in batch.caches]
-    calibration = torch.tensor([[0.0], [1.0]], device=batch.q.device).repeat(1, 2 * KEY_HEADS * HEAD_SIZE)
+    calibration = torch.tensor([[0.0], [1.0]], device=batch.q.device).repeat(1, 2 * batch.heads[1] * batch.heads[2])
 
     def attend(layer: int, out: Tensor) -> None:
         stream = torch.cuda.current_stream().cuda_stream if out.is_cuda else None
@@ -81,7 +88,7 @@ def flashinfer_wrapper(batch: Batch, backend: str, tensor_cores: bool = True) ->
     import flashinfer
 
     q = batch.q.to(batch.caches[0].dtype) if backend == "fa3" else batch.q
-    shape = *batch.page_lists(), QUERY_HEADS, KEY_HEADS, HEAD_SIZE, PAGE_SIZE
+    shape = *batch.page_lists(), *batch.heads, PAGE_SIZE
     types = {"q_data_type": q.dtype, "kv_data_type": batch.caches[0].dtype, "o_data_type": torch.bfloat16}
     if batch.count == 1:
         wrapper = flashinfer.BatchDecodeWithPagedKVCacheWrapper(
@@ -103,11 +110,19 @@ def tensorrt(batch: Batch) -> Attend:
 
     def decode(layer: int, out: Tensor) -> None:
         flashinfer.decode.xqa_batch_decode_with_kv_cache(
-            batch.q, batch.caches[layer], scratch, batch.tables, batch.lengths, longest, SCALE, out=out, kv_layout="HND"
+            batch.q,
+            batch.caches[layer],
+            scratch,
+            batch.tables,
+            batch.lengths,
+            longest,
+            batch.scale,
+            out=out,
+            kv_layout="HND",
         )
 
     def prefill(layer: int, out: Tensor) -> None:
-        sizes = batch.lengths, batch.count, longest, SCALE, 1.0, len(batch.lengths), *starts
+        sizes = batch.lengths, batch.count, longest, batch.scale, 1.0, len(batch.lengths), *starts
         flashinfer.prefill.trtllm_fmha_v2_prefill(
             (q, batch.caches[layer]), "Q_PAGED_KV_HND", scratch, *sizes, block_tables=batch.tables, out=out
         )
@@ -137,7 +152,7 @@ def cudnn(batch: Batch) -> Attend:
             "return_lse": False,
             "o_data_type": torch.bfloat16,
         }
-    return lambda layer, out: function(q, *batch.caches[layer].unbind(1), SCALE, scratch, out=out, **options)
+    return lambda layer, out: function(q, *batch.caches[layer].unbind(1), batch.scale, scratch, out=out, **options)
 
 
 PEERS: dict[str, Kernel] = {

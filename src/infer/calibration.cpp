@@ -32,21 +32,22 @@ void read_tokens(Runner& runner, std::span<const int32_t> tokens) {
   }
 }
 
-/// The keys or the values of one head: `at(token, column)`.
+/// The keys or the values of one head: `at(token, column)`. RoPE turns so many of its columns.
 ///
 /// Some models' keys, as Qwen's, have columns far from zero that hardly vary. Uncentred, their rounding would drown
 /// the others. A turning key can come to point anywhere in the plane of its pair of columns.
 template <class At>
-void fit_head(const At& at, int64_t tokens, bool turns, std::span<float> centres, std::span<float> scales) {
+void fit_head(const At& at, int64_t tokens, int64_t turned, bool is_centred, std::span<float> centres,
+              std::span<float> scales) {
   const int64_t size = std::ssize(centres);
   for (int64_t col = 0; col < size; ++col) {
     float sum = 0;
     float reach = 0;
     for (int64_t token = 0; token < tokens; ++token) {
       sum += at(token, col);
-      reach = std::max(reach, std::hypot(at(token, col), turns ? at(token, (col + size / 2) % size) : 0.0F));
+      reach = std::max(reach, std::hypot(at(token, col), col < turned ? at(token, (col + turned / 2) % turned) : 0.0F));
     }
-    centres[col] = sum / static_cast<float>(tokens);
+    centres[col] = is_centred ? sum / static_cast<float>(tokens) : 0;
     scales[col] = reach + std::abs(centres[col]);
   }
   // A column that this text left quiet need not stay so.
@@ -73,19 +74,21 @@ void calibrate(Backend& backend, const ModelConfig& config, std::span<const int3
   for (size_t layer = 0; layer < config.layers.size(); ++layer) {
     const AttentionSpec& attention = config.layers[layer].attention();
     const Heads& heads = attention.heads;
-    const std::vector<float> pages = read_floats(backend, exact.layers[layer].pages);
+    const std::vector<float> pages = read_floats(backend, exact.layers[layer].cache.pages);
     std::vector<float> fitted(4 * heads.key_cols());
     for (int64_t index = 0; index < 2 * heads.keys; ++index) {
       const bool values = index >= heads.keys;
       const auto at = [&](int64_t token, int64_t col) {
-        return pages[token / kPageSize * exact.pages.cols + (values ? kPageSize * heads.size : 0) +
+        return pages[token / kPageSize * exact.frames.cols + (values ? kPageSize * heads.size : 0) +
                      PagedCache::key_offset(token, index % heads.keys, heads.size) + col];
       };
-      fit_head(at, std::ssize(tokens), !values && attention.rope,
+      fit_head(at, std::ssize(tokens), !values && attention.rope ? 2 * attention.rope->pairs(heads.size) : 0,
+               values || attention.cap == 0,  // a soft cap would see the shift of the scores
+
                std::span(fitted).subspan(index * heads.size, heads.size),
                std::span(fitted).subspan(2 * heads.key_cols() + index * heads.size, heads.size));
     }
-    write_floats(backend, fitted, fp8.layers[layer].calibration);
+    write_floats(backend, fitted, fp8.layers[layer].cache.calibration);
   }
 }
 

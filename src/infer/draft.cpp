@@ -12,14 +12,22 @@ void add_sample(StepPlan& pass, const StepPlan& plan, const Span& span, int32_t 
   pass.sample_tokens.push_back(static_cast<int32_t>(pass.tokens.size()) - 1);
 }
 
+/// Of the same sequence, at the end of the pass.
+void add_span(StepPlan& pass, Span span, int32_t position, int32_t count) {
+  span.first = static_cast<int32_t>(pass.tokens.size());
+  span.count = count;
+  span.position = position;
+  span.draft_tokens = 0;
+  pass.spans.push_back(span);
+}
+
 /// Reads all the tokens that are known.
 StepPlan first_pass(const StepPlan& plan, int64_t vocabulary) {
-  StepPlan pass{.copies = plan.copies, .page_lists = plan.page_lists};
+  StepPlan pass{.copies = plan.copies, .frame_copies = plan.frame_copies, .page_lists = plan.page_lists};
   for (const Span& span : plan.spans) {
     const int32_t behind = span.unread >= 0 ? 1 : 0;
     const int32_t known = span.count - span.draft_tokens;
-    pass.spans.push_back(
-        {static_cast<int32_t>(pass.tokens.size()), behind + known, span.position - behind, span.table});
+    add_span(pass, span, span.position - behind, behind + known);
     if (behind > 0) pass.tokens.push_back(within(span.unread, vocabulary));
     for (int32_t i = 0; i < known; ++i) pass.tokens.push_back(within(plan.tokens[span.first + i], vocabulary));
     if (span.draft_tokens > 0) add_sample(pass, plan, span, 0);
@@ -33,7 +41,7 @@ StepPlan later_pass(const StepPlan& plan, int32_t index) {
   int32_t earlier_samples = 0;
   for (const Span& span : plan.spans) {
     if (span.draft_tokens > index) {
-      pass.spans.push_back({static_cast<int32_t>(pass.tokens.size()), 1, span.position + index, span.table});
+      add_span(pass, span, span.position + index, 1);
       pass.tokens.push_back(~earlier_samples);
       add_sample(pass, plan, span, index);
     }

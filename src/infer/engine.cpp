@@ -45,8 +45,8 @@ struct Sources {
   /// `room` is what the cache may take. With none, it is the smallest that works.
   EngineShape shape_within(int64_t room, const EngineSettings& settings, const DeviceInfo& device) const {
     EngineShape shape = EngineShape::choose(model.config, model.numerics, settings, device);
-    const int64_t page_bytes = KvCache::page_bytes(model.cached_config(), shape.cache) +
-                               (draft ? KvCache::page_bytes(draft->cached_config(), shape.cache) : 0);
+    const int64_t page_bytes = KvCache::page_bytes(model.cached_config(), shape.cache, shape.requests) +
+                               (draft ? KvCache::page_bytes(draft->cached_config(), shape.cache, shape.requests) : 0);
     shape.fit_cache(page_bytes, settings, device, room);
     return shape;
   }

@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "infer/kv_cache.h"
 
 namespace octavo {
 namespace {
@@ -16,10 +17,21 @@ DType cache_type(const Numerics& numerics, Precision asked) {
 
 void set_pages(EngineShape& shape, int64_t pages) {
   RequestLimits& requests = shape.requests;
-  requests.cache_pages = std::min(pages, kMostPages);
-  requests.context = std::min(requests.context, requests.cache_pages * kPageSize);
+  const bool has_windows = requests.groups.windowed > 0;
+  requests.cache_pages = std::min(pages, has_windows ? kMostPages / 64 : kMostPages);
+  requests.context = std::min(requests.context, requests.most_pages() * kPageSize);
+  const int64_t longest = pages_for(requests.context);
   shape.steps.listed_pages =
-      std::min(requests.sequences * pages_for(requests.context), kMostBeams * requests.cache_pages);
+      std::min(requests.sequences * longest, has_windows ? std::max(kMostBeams * longest, 2 * requests.all_pages())
+                                                         : kMostBeams * requests.cache_pages);
+}
+
+LengthDependence length_dependence(const ModelConfig& config) {
+  for (const LayerSpec& layer : config.layers) {
+    const std::optional<RopeSpec>& rope = layer.attention().rope;
+    if (rope && rope->depends_on_length()) return {rope->original_context, rope->kind == RopeKind::longrope};
+  }
+  return {};
 }
 
 }  // namespace
@@ -37,7 +49,11 @@ EngineShape EngineShape::choose(const ModelConfig& config, const Numerics& numer
   }
   sequences = std::min(sequences, tokens);
   EngineShape shape{cache_type(numerics, settings.cache),
-                    {.vocabulary = config.vocabulary, .context = context, .sequences = sequences},
+                    {.vocabulary = config.vocabulary,
+                     .context = context,
+                     .sequences = sequences,
+                     .groups = choose_cache_groups(config, context, !settings.draft.empty()),
+                     .rope = length_dependence(config)},
                     {.tokens = std::min(tokens, sequences * context),
                      .sequences = sequences,
                      .draft_tokens = settings.draft.empty() ? 0 : settings.draft_tokens}};
@@ -56,7 +72,10 @@ void EngineShape::fit_cache(int64_t page_bytes, const EngineSettings& settings, 
   // Graphs take some of a GPU's memory later. The host's is not the engine's alone.
   const int64_t share = device.gpu ? room - room / 64 : std::min(room / 4, int64_t{1} << 30);
   const int64_t least = pages_for(settings.context.value_or(std::min<int64_t>(requests.context, 1024)));
-  set_pages(*this, std::clamp(share / page_bytes, least, requests.cache_pages));
+  RequestLimits fitted = requests;
+  fitted.cache_pages = std::clamp<int64_t>(share / page_bytes, 1, requests.cache_pages);
+  while (fitted.most_pages() < least) fitted.cache_pages = std::min(fitted.cache_pages * 9 / 8 + 1, least);
+  set_pages(*this, fitted.cache_pages);
 }
 
 EngineShape EngineShape::of_draft() const {
@@ -66,12 +85,15 @@ EngineShape EngineShape::of_draft() const {
 }
 
 std::string EngineShape::describe() const {
-  return fmt::format("{} tokens in {}; a context of {}; up to {} at once",
+  const std::string windows = requests.groups.windowed > 0 ? fmt::format(", and more past the window of {}",
+                                                                         format_count(requests.groups.window))
+                                                           : "";
+  return fmt::format("{} tokens in {}{}; a context of {}; up to {} at once",
                      format_count(requests.cache_pages * kPageSize),
                      is_fp8(cache)         ? "FP8"
                      : cache == DType::f32 ? "FP32"
                                            : "BF16",
-                     format_count(requests.context), format_count(requests.sequences, "sequence"));
+                     windows, format_count(requests.context), format_count(requests.sequences, "sequence"));
 }
 
 }  // namespace octavo

@@ -1,20 +1,26 @@
 #pragma once
 
-#include "core/arena.h"
+#include "infer/schedule/request.h"
 #include "model/arch/config.h"
-#include "ops/paged.h"
+#include "model/decoder.h"
 
 namespace octavo {
 
-/// Every layer's pages.
+/// The division that wastes least. `needs_full` makes room for a draft model, whose layers may have no windows.
+CacheGroups choose_cache_groups(const ModelConfig& config, int64_t context, bool needs_full);
+
+/// Every layer's keys and values.
 struct KvCache {
-  KvCache(Arena& arena, const ModelConfig& config, DType dtype, int64_t page_count);
+  KvCache(Arena& arena, const ModelConfig& config, DType dtype, const RequestLimits& limits);
 
-  static int64_t page_bytes(const ModelConfig& config, DType dtype);
+  /// For each of RequestLimits::cache_pages.
+  static int64_t page_bytes(const ModelConfig& config, DType dtype, RequestLimits limits);
 
-  Tensor pages;     ///< see CopyPages
-  Tensor contents;  ///< likewise
-  std::vector<PagedCache> layers;
+  CacheGroups groups;
+  int64_t frame_count;
+  Tensor frames;    ///< all the frames of each group's first layer, then of its second, and so on
+  Tensor contents;  ///< see Sample
+  std::vector<CachedLayer> layers;
 };
 
 }  // namespace octavo

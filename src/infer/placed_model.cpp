@@ -55,7 +55,7 @@ PlacedModel::PlacedModel(Backend& backend, const ModelSource& source, const Engi
       mesh_(source.mesh),
       cached_(source.cached_config()),
       model_(options_for(source, shape, mesh_), memory),
-      cache_(memory[Use::cache], cached_, shape.cache, shape.requests.cache_pages),
+      cache_(memory[Use::cache], cached_, shape.cache, shape.requests),
       suppressed_(shape.suppressed),
       placed_suppressed_(memory[Use::activations].vector(DType::i32, std::ssize(suppressed_)).as<int32_t>()),
       runner_(backend, model_, cache_, shape.steps, memory[Use::activations], placed_suppressed_) {}
@@ -99,17 +99,17 @@ void PlacedModel::copy_weights(const Model& trained) const {
 void PlacedModel::refresh(const ModelSource& source) const {
   if (source.live) copy_weights(*source.live->model);
   model_.cast_weights(model_.context(backend_, Scaling::current));
-  if (is_fp8(cache_.pages.dtype)) calibrate_cache(calibration_tokens(source.tokenizer(), model_.config()));
+  if (is_fp8(cache_.frames.dtype)) calibrate_cache(calibration_tokens(source.tokenizer(), model_.config()));
 }
 
 /// The unquantized cache and its runner are needed only here, and so lie in scratch space.
 void PlacedModel::calibrate_cache(std::span<const int32_t> tokens) const {
-  if (!is_fp8(cache_.pages.dtype)) return;
+  if (!is_fp8(cache_.frames.dtype)) return;
   Arena& scratch = model_.context(backend_, Scaling::frozen).scratch;
   const Arena::Scope scope(scratch);
   const int64_t length = calibration_length(model_.config());
   const int64_t pages = pages_for(length);
-  const KvCache exact(scratch, cached_, model_.numerics().activations, pages);
+  const KvCache exact(scratch, cached_, model_.numerics().activations, {.cache_pages = pages});
   Runner reader(backend_, model_, exact, {length, 1, pages}, scratch);
   scratch.dry() ? reader.plan() : calibrate(backend_, cached_, tokens, reader, exact, cache_);
 }

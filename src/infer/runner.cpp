@@ -13,9 +13,9 @@ Heads heads_of(const Model& model) {
 /// Larger steps take longer than the host needs to queue them.
 constexpr int64_t kMostRowsInGraph = 512;
 
-int64_t bytes_of_input(const StepShape& shape, const StepLimits& limits) {
+int64_t bytes_of_input(const StepShape& shape, const StepLimits& limits, const CacheGroups& groups) {
   Arena dry;
-  const StepInput input(dry, shape, limits.listed_pages, limits.sequences);
+  const StepInput input(dry, shape, groups, limits.listed_pages * groups.lists(), limits.sequences * groups.lists());
   return dry.peak();
 }
 
@@ -48,7 +48,7 @@ Runner::Runner(Backend& backend, const Model& model, const KvCache& cache, const
       cache_(cache),
       limits_(limits),
       largest_(StepShape::largest(limits, heads_of(model), backend.info().gpu)),
-      input_bytes_(bytes_of_input(largest_, limits)),
+      input_bytes_(bytes_of_input(largest_, limits, cache.groups)),
       input_(arena.bytes(input_bytes_)),
       chosen_(static_cast<Choice*>(arena.bytes(largest_.samples * (1 + kMostCandidates) * int64_t{sizeof(Choice)}))),
       alternatives_(chosen_ + largest_.samples),
@@ -64,7 +64,7 @@ void Runner::plan() const {
   // Fewer rows may take other kernels.
   for (int64_t rows = largest_.rows; rows > 0; rows /= 2) {
     Arena block;
-    forward({block, {rows, rows, rows, 1, rows, largest_.about_longest}, 1, 0});
+    forward({block, {rows, rows, rows, 1, rows, largest_.about_longest}, cache_.groups, 1, 0});
   }
 }
 
@@ -74,13 +74,13 @@ void Runner::forward(const StepInput& input) const {
   const Arena::Scope scope(context.scratch);
   const Decoder::Activations activations =
       decoder.plan(context.scratch, context.dtype, input.tokens.cols, {Recompute::no_backward}, true);
-  context.run(PlaceTokens{input.tokens, input.rows.slots, chosen_, cache_.contents});
+  context.run(PlaceTokens{input.tokens, input.slots, chosen_, cache_.contents});
   decoder.mix(
       context,
       {.tokens = local_ids(context, input.tokens, vocabulary()),
-       .positions = input.rows.positions,
+       .positions = input.positions,
        .learned_positions =
-           decoder.positions.table ? local_ids(context, input.rows.positions, model_.config().context) : Tensor{},
+           decoder.positions.table ? local_ids(context, input.positions.within, model_.config().context) : Tensor{},
        .caches = cache_.layers,
        .paged = input.rows},
       activations);
@@ -109,17 +109,21 @@ void Runner::launch(const StepPlan& plan) {
   const Heads heads = heads_of(model_);
   const StepShape shape = StepShape::of(plan, heads, backend_.info().gpu);
   Staging& staging = stagings_.at(launched_++ % 2);
-  const int64_t copies = std::ssize(plan.copies);
+  const int64_t copies = std::ssize(plan.copies) + std::ssize(plan.frame_copies);
   Arena host(staging.memory.get(), input_bytes_);
   Arena device(input_, input_bytes_);
-  StepInput(host, shape, std::ssize(plan.page_lists), copies).fill(plan, heads);
-  StepInput input(device, shape, std::ssize(plan.page_lists), copies);
-  if (backend_.is_watched()) count_keys(plan, input.rows);
+  const CacheGroups& groups = cache_.groups;
+  StepInput(host, shape, groups, std::ssize(plan.page_lists), copies).fill(plan, heads);
+  StepInput input(device, shape, groups, std::ssize(plan.page_lists), copies);
+  for (int64_t group = 0; backend_.is_watched() && group < groups.count(); ++group)
+    count_keys(plan, group < groups.full ? 0 : groups.window, input.rows[group]);
 
   backend_.copy(bytes_at(staging.memory.get(), host.used()), bytes_at(input_, host.used()));
   if (copies > 0) {
-    model_.context(backend_, Scaling::frozen)
-        .run(CopyPages{heads, cache_.pages, cache_.contents, input.copies, copies});
+    const Context context = model_.context(backend_, Scaling::frozen);
+    const int64_t first = groups.windowed > 0 ? std::ssize(plan.copies) : 0;
+    context.run(CopyPages{cache_.contents, cache_.contents.rows, 1, input.copies, std::ssize(plan.copies)});
+    context.run(CopyPages{cache_.frames, cache_.frame_count, 2 * heads.keys, input.copies + first, copies - first});
   }
   forward_or_replay(shape, input);
 

@@ -26,6 +26,10 @@ Tensor place_ids(Arena& block, int64_t count) {
   return Tensor::dense(place<int32_t>(block, count), DType::i32, 1, count);
 }
 
+int32_t slot_in(const StepPlan& plan, int32_t table, int32_t position) {
+  return static_cast<int32_t>(plan.page_lists[table + position / kPageSize] * kPageSize + position % kPageSize);
+}
+
 }  // namespace
 
 StepShape StepShape::of(const StepPlan& plan, const Heads& heads, bool rounded) {
@@ -51,60 +55,79 @@ StepShape StepShape::largest(const StepLimits& limits, const Heads& heads, bool 
   return {rows, rows, rows, limits.sequences + rows / rows_in_tile(heads), rows, INT32_MAX};
 }
 
-StepInput::StepInput(Arena& block, const StepShape& shape, int64_t listed_pages, int64_t copy_count)
+StepInput::StepInput(Arena& block, const StepShape& shape, const CacheGroups& cache_groups, int64_t listed_pages,
+                     int64_t copy_count)
     : tokens(place_ids(block, shape.rows)),
-      rows{.positions = place_ids(block, shape.rows),
-           .slots = place_ids(block, shape.rows),
-           .tables = place_ids(block, shape.rows),
-           .singles = shape.singles,
-           .tile_count = shape.tiles,
-           .about_singles = shape.about_singles,
-           .about_longest = shape.about_longest},
+      positions{place_ids(block, shape.rows), place_ids(block, shape.rows)},
+      slots(place_ids(block, shape.rows)),
+      groups(cache_groups),
       sample_rows(place_ids(block, shape.samples)),
-      samples(place<SampleParams>(block, shape.samples)),
-      tiles(place<QueryTile>(block, shape.tiles)),
-      page_lists(place<int32_t>(block, listed_pages)),
-      copies(place<PageCopy>(block, copy_count)) {
-  rows.tiles = tiles;
-  rows.page_lists = page_lists;
+      samples(place<SampleParams>(block, shape.samples)) {
+  for (int64_t group = 0; group < groups.count(); ++group) {
+    rows.push_back({.positions = positions.within,
+                    .slots = groups.windowed > 0 ? place_ids(block, shape.rows) : slots,
+                    .tables = place_ids(block, shape.rows),
+                    .singles = shape.singles,
+                    .tiles = tiles.emplace_back(place<QueryTile>(block, shape.tiles)),
+                    .tile_count = shape.tiles,
+                    .about_singles = shape.about_singles,
+                    .about_longest = shape.about_longest});
+  }
+  page_lists = place<int32_t>(block, listed_pages);
+  copies = place<PageCopy>(block, copy_count);
+  for (PagedRows& own : rows) own.page_lists = page_lists;
+}
+
+void StepInput::fill_group(const StepPlan& plan, int64_t group, std::span<const int32_t> row_of,
+                           int32_t tile_rows) const {
+  const PagedRows& own = rows[group];
+  for (const Tensor& ids : {own.slots, own.tables}) std::fill_n(ids.as<int32_t>(), ids.cols, -1);
+  QueryTile* tile = tiles[group];
+  for (const Span& span : plan.spans) {
+    const int32_t table = span.table_of(group, groups);
+    for (int32_t i = 0; i < span.count; ++i) {
+      const int32_t row = row_of[span.first + i];
+      if (is_tiled(span) && i % tile_rows == 0)
+        *tile++ = {row, std::min(tile_rows, span.count - i), span.position + i, table};
+      own.tables.as<int32_t>()[row] = table;
+      own.slots.as<int32_t>()[row] = slot_in(plan, table, span.position + i);
+    }
+  }
+  // The longest first, so that the multiprocessors finish together.
+  std::sort(tiles[group], tile, [](const QueryTile& a, const QueryTile& b) { return a.position > b.position; });
 }
 
 void StepInput::fill(const StepPlan& plan, const Heads& heads) const {
-  for (const Tensor& ids : {tokens, rows.positions}) std::fill_n(ids.as<int32_t>(), ids.cols, 0);
-  for (const Tensor& ids : {rows.slots, rows.tables, sample_rows}) std::fill_n(ids.as<int32_t>(), ids.cols, -1);
+  for (const Tensor& ids : {tokens, positions.within, positions.lengths}) std::fill_n(ids.as<int32_t>(), ids.cols, 0);
+  for (const Tensor& ids : {slots, sample_rows}) std::fill_n(ids.as<int32_t>(), ids.cols, -1);
 
   std::vector<int32_t> row_of(plan.tokens.size());
   int32_t next_single = 0;
-  auto next_tiled = static_cast<int32_t>(rows.singles);
-  QueryTile* tile = tiles;
-  const auto tile_rows = static_cast<int32_t>(rows_in_tile(heads));
+  auto next_tiled = static_cast<int32_t>(rows.front().singles);
   for (const Span& span : plan.spans) {
     int32_t& row = is_tiled(span) ? next_tiled : next_single;
     for (int32_t i = 0; i < span.count; ++i, ++row) {
       const int32_t position = span.position + i;
-      if (is_tiled(span) && i % tile_rows == 0)
-        *tile++ = {row, std::min(tile_rows, span.count - i), position, span.table};
       row_of[span.first + i] = row;
       tokens.as<int32_t>()[row] = plan.tokens[span.first + i];
-      rows.positions.as<int32_t>()[row] = position;
-      rows.tables.as<int32_t>()[row] = span.table;
-      rows.slots.as<int32_t>()[row] =
-          static_cast<int32_t>(plan.page_lists[span.table + position / kPageSize] * kPageSize + position % kPageSize);
+      positions.within.as<int32_t>()[row] = position;
+      positions.lengths.as<int32_t>()[row] = std::max(span.least_length, position + 1);
+      slots.as<int32_t>()[row] = slot_in(plan, span.table, position);
     }
   }
-  // The longest first, so that the multiprocessors finish together.
-  std::sort(tiles, tile, [](const QueryTile& a, const QueryTile& b) { return a.position > b.position; });
+  for (int64_t group = 0; group < groups.count(); ++group)
+    fill_group(plan, group, row_of, static_cast<int32_t>(rows_in_tile(heads)));
 
   std::fill(std::ranges::copy(plan.samples, samples).out, samples + sample_rows.cols, SampleParams{});
   std::ranges::transform(plan.sample_tokens, sample_rows.as<int32_t>(), [&](int32_t token) { return row_of[token]; });
   std::ranges::copy(plan.page_lists, page_lists);
-  std::ranges::copy(plan.copies, copies);
+  std::ranges::copy(plan.frame_copies, std::ranges::copy(plan.copies, copies).out);
 }
 
-void count_keys(const StepPlan& plan, PagedRows& rows) {
+void count_keys(const StepPlan& plan, int64_t window, PagedRows& rows) {
   for (const Span& span : plan.spans) {
-    const int64_t count = span.count;
-    (is_tiled(span) ? rows.keys_of_tiles : rows.keys_of_singles) += count * span.position + count * (count + 1) / 2;
+    for (int64_t keys = span.position + 1; keys <= span.position + span.count; ++keys)
+      (is_tiled(span) ? rows.keys_of_tiles : rows.keys_of_singles) += window > 0 ? std::min(keys, window) : keys;
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include "core/arena.h"
 #include "infer/schedule/step_plan.h"
+#include "nn/query_key_transform.h"
 
 namespace octavo {
 
@@ -25,21 +26,28 @@ struct StepShape {
 /// A plan as the ops read it, in one block of memory so that one copy uploads it.
 struct StepInput {
   /// Only the last two parts lie where the plan's own sizes put them.
-  StepInput(Arena& block, const StepShape& shape, int64_t listed_pages, int64_t copy_count);
+  StepInput(Arena& block, const StepShape& shape, const CacheGroups& cache_groups, int64_t listed_pages,
+            int64_t copy_count);
 
   /// For a block in host memory.
   void fill(const StepPlan& plan, const Heads& heads) const;
 
   Tensor tokens;
-  PagedRows rows;
-  Tensor sample_rows;  ///< int32; −1 for padding
+  Positions positions;
+  Tensor slots;  ///< in the sequences' pages; −1 for padding
+  CacheGroups groups;
+  std::vector<PagedRows> rows;  ///< in each group's frames
+  Tensor sample_rows;           ///< int32; −1 for padding
   SampleParams* samples;
-  QueryTile* tiles;
-  int32_t* page_lists;
-  PageCopy* copies;
+  std::vector<QueryTile*> tiles;  ///< of those
+  int32_t* page_lists = nullptr;
+  PageCopy* copies = nullptr;  ///< of pages, and then of frames
+
+ private:
+  void fill_group(const StepPlan& plan, int64_t group, std::span<const int32_t> row_of, int32_t tile_rows) const;
 };
 
 /// Sets the counts of keys, which only a profile reads.
-void count_keys(const StepPlan& plan, PagedRows& rows);
+void count_keys(const StepPlan& plan, int64_t window, PagedRows& rows);
 
 }  // namespace octavo

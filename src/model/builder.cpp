@@ -42,7 +42,7 @@ class Model::Builder {
     decoder.embedding_factor = static_cast<float>(config_.embedding_multiplier / config_.residual_multiplier);
     for (size_t index = 0; index < config_.layers.size(); ++index) decoder.layers.push_back(layer(index));
     decoder.final_norm = stream_norm("final_norm", config_.final_norm);
-    decoder.head = {head()};
+    decoder.head = {head(), static_cast<float>(config_.logit_cap / model_.options_.temperature)};
     decoder.sequence_parallel = model_.mesh().shape.tensor;
     if (model_.mesh().shape.data > 1) decoder.hooks = &model_.zero_buckets_;
   }
@@ -198,49 +198,53 @@ class Model::Builder {
 
   LayerNorm norm(const std::string& module, const NormSpec& spec) const {
     LayerNorm norm{{spec.kind, static_cast<float>(spec.epsilon), vector(module + ".gain")}, grad_of(module + ".gain")};
+    norm.weights.gain_offset = spec.zero_centred ? 1 : 0;
     if (spec.kind != NormKind::layer) return norm;
     norm.weights.bias = vector(module + ".bias");
     norm.bias_grad = grad_of(module + ".bias");
     return norm;
   }
 
-  LayerNorm stream_norm(const std::string& module, const NormSpec& spec) const {
-    return norm(module, {spec.kind, spec.epsilon / (config_.residual_multiplier * config_.residual_multiplier)});
+  LayerNorm stream_norm(const std::string& module, NormSpec spec) const {
+    spec.epsilon /= config_.residual_multiplier * config_.residual_multiplier;
+    return norm(module, spec);
+  }
+
+  LayerNorm pre_norm(const std::string& module, const LayerSpec& layer) const {
+    return layer.has_pre_norms() ? stream_norm(module, layer.norm) : LayerNorm{.is_identity = true};
   }
 
   /// Layers with the same settings share one.
-  Tensor rotary_table(const AttentionSpec& spec) {
+  RotaryTables rotary_tables(const AttentionSpec& spec) {
     const std::optional<Rotary> rotary = Rotary::of(spec);
     if (!rotary) return {};
     auto& tables = model_.rotary_tables_;
-    const auto known = std::ranges::find(tables, *rotary, &std::pair<Rotary, Tensor>::first);
+    const auto known = std::ranges::find(tables, *rotary, &std::pair<Rotary, RotaryTables>::first);
     if (known != tables.end()) return known->second;
-    Arena& arena = model_.memory_[Use::weights];
-    return tables.emplace_back(*rotary, arena.matrix(DType::f32, model_.options_.positions, spec.heads.size)).second;
+    return tables.emplace_back(*rotary, rotary->place(model_.memory_[Use::weights], model_.options_.positions)).second;
   }
 
   // Each sublayer wires its linear layers in the order in which they run, which is that of the health figures.
 
-  Mixer sublayer(const std::string& prefix, const NormSpec& pre_norm, const AttentionSpec& spec) {
-    const auto head_norm = [&](const char* name) {
-      return spec.normed_heads ? norm(prefix + name, {NormKind::rms, pre_norm.epsilon}) : LayerNorm{};
+  Mixer sublayer(const std::string& prefix, const LayerSpec& layer, const AttentionSpec& spec) {
+    const auto qk_norm = [&](const char* name) {
+      return spec.qk_norm != QkNorm::none ? norm(prefix + name, layer.norm) : LayerNorm{};
     };
-    return {Attention{{stream_norm(prefix + "attention_norm", pre_norm), linear(prefix + "qkv", spec.qkv_bias)},
-                      placement_.own_heads(spec.heads),
-                      rotary_table(spec),
+    return {Attention{{pre_norm(prefix + "attention_norm", layer), linear(prefix + "qkv", spec.qkv_bias)},
+                      {placement_.own_heads(spec.heads), rotary_tables(spec), spec.qk_norm, qk_norm("query_norm"),
+                       qk_norm("key_norm")},
                       linear(prefix + "out", spec.out_bias),
                       spec.window,
-                      head_norm("query_norm"),
-                      head_norm("key_norm")}};
+                      static_cast<float>(spec.cap)}};
   }
 
-  FeedForward sublayer(const std::string& prefix, const NormSpec& pre_norm, const MlpSpec& spec) {
-    LayerNormMLP mlp{{stream_norm(prefix + "mlp_norm", pre_norm), linear(prefix + "up", spec.bias)},
+  FeedForward sublayer(const std::string& prefix, const LayerSpec& layer, const MlpSpec& spec) {
+    LayerNormMLP mlp{{pre_norm(prefix + "mlp_norm", layer), linear(prefix + "up", spec.bias)},
                      spec.activation,
                      linear(prefix + "down", spec.bias)};
     const Linear& up = mlp.up.linear;
     mlp.fused = !is_training() && !up.lora;
-    if (!is_training() || !up.fp8() || !mlp.down.fp8() || mlp.activation != ActivationKind::swiglu) return {mlp};
+    if (!is_training() || !up.fp8() || !mlp.down.fp8() || !is_gated(mlp.activation)) return {mlp};
     mlp.fused = !uses_blocks() && !up.lora && !mlp.down.lora;
     const std::string preactivation = prefix + "up.output";
     if (numerics_.fp8_swiglu_inputs)
@@ -250,8 +254,14 @@ class Model::Builder {
 
   TransformerLayer layer(size_t index) {
     const LayerSpec& spec = config_.layers[index];
-    const auto wire = [&](const auto& kind) { return sublayer(layer_prefix(index), spec.pre_norm, kind); };
-    return {std::visit(wire, spec.mixer), std::visit(wire, spec.feed_forward)};
+    const std::string prefix = layer_prefix(index);
+    const auto wire = [&](const auto& kind) { return sublayer(prefix, spec, kind); };
+    const auto post_norm = [&](const char* name) {
+      return spec.has_post_norms() ? norm(prefix + name, spec.norm) : LayerNorm{};
+    };
+    return {std::visit(wire, spec.mixer),
+            std::visit(wire, spec.feed_forward),
+            {post_norm("attention_post_norm"), post_norm("mlp_post_norm")}};
   }
 
   Model& model_;
@@ -269,7 +279,7 @@ Model::Model(const ModelOptions& options, Memory& memory)
       zero_buckets_(mesh(), memory, std::ssize(options.config.layers)),
       scales_(memory[Use::cast_weights], options.numerics.recipe, most_scales(options.config, layout_)) {
   check_patterns(layout_, numerics().in_bf16.names, "--bf16-layers");
-  if (options.lora) lora_.emplace(layout_, *options.lora);
+  if (options.lora) lora_.emplace(layout_, *options.lora, options.config.has_vision_tower);
   if (lora_ || !options.training) frozen_.emplace(held_, numerics().activations, memory[Use::weights]);
   if (options.training || lora_) weights_ = held_layout().allocate(memory[Use::weights], numerics().weights);
   if (options.training) grads_ = held_layout().allocate(memory[Use::gradients], numerics().weights);

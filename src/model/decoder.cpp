@@ -26,8 +26,8 @@ Layouts residual_space(const Context& context, const Decoder& decoder, int64_t r
 Sequences sequences_of(const DecoderInput& input, size_t layer) {
   return {input.positions,
           input.documents,
-          input.caches.empty() ? PagedCache{} : input.caches[layer],
-          input.paged,
+          input.caches.empty() ? PagedCache{} : input.caches[layer].cache,
+          input.caches.empty() ? PagedRows{} : input.paged[input.caches[layer].group],
           {input.dropout.share, input.dropout.key, static_cast<uint32_t>(layer)}};
 }
 
@@ -78,11 +78,7 @@ Decoder::Activations Decoder::plan(Arena& arena, DType dtype, int64_t rows, Reco
   const auto place = [&](size_t i, bool kept) {
     TransformerLayer::Saved& saved = activations.layers[i];
     const bool keeps_mlp = recompute.of(i) == Recompute::none;
-    if (kept == (keeps_mlp || recompute.of(i) == Recompute::mlp)) {
-      saved.x = streams[i];
-      saved.mixer = layers[i].mixer.plan(room, saved.x);
-      saved.middle = new_stream();
-    }
+    if (kept == (keeps_mlp || recompute.of(i) == Recompute::mlp)) saved = layers[i].plan(room, streams[i]);
     if (kept == keeps_mlp) saved.feed_forward = layers[i].feed_forward.plan(room, saved.middle);
   };
   for (size_t i = 0; i < layers.size(); ++i) place(i, true);
@@ -118,6 +114,7 @@ void Decoder::predict(const Context& context, const Activations& activations, co
   const LayerNormLinear normed_head{final_norm, head.linear};
   fill_by_shares(context, logits,
                  [&](const Tensor& own) { normed_head.forward(context, normed_head.plan(room, stream), own); });
+  if (head.cap > 0) context.run(SoftCap{logits, head.cap});
 }
 
 void Decoder::backward(const Context& context, const DecoderInput& input, const Activations& activations) const {

@@ -24,17 +24,23 @@ struct RecomputePlan {
   Recompute of(size_t layer) const { return static_cast<int64_t>(layer) < layers ? kind : Recompute::none; }
 };
 
+/// A layer's part of a KV cache. The layers of one group have their pages under the same numbers.
+struct CachedLayer {
+  PagedCache cache;
+  size_t group = 0;
+};
+
 /// One micro-batch as the decoder reads it. Each tensor is int32 [1, rows].
 struct DecoderInput {
   Tensor tokens;  ///< within this rank's share of the table, and negative outside it
-  Tensor positions;
+  Positions positions;
   Tensor learned_positions;  ///< likewise
   Documents documents;
-  Tensor by_token;                     ///< backward only: the rows sorted by token
-  Tensor by_position;                  ///< backward with learned positions only
-  std::span<const PagedCache> caches;  ///< each layer's, in place of `documents`
-  PagedRows paged;
-  Mask dropout;  ///< of what each attention and MLP adds to the stream
+  Tensor by_token;                      ///< backward only: the rows sorted by token
+  Tensor by_position;                   ///< backward with learned positions only
+  std::span<const CachedLayer> caches;  ///< each layer's, in place of `documents`
+  std::span<const PagedRows> paged;     ///< for each group of layers
+  Mask dropout;                         ///< of what each attention and MLP adds to the stream
 };
 
 struct Embedding {

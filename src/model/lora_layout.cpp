@@ -1,7 +1,7 @@
 #include "model/lora_layout.h"
 
-#include "core/error.h"
 #include "core/random.h"
+#include "model/arch/vision_wrapper.h"
 
 namespace octavo {
 namespace {
@@ -17,7 +17,8 @@ std::string kind_of(const StoredWeight& part) {
 
 }  // namespace
 
-LoraLayout::LoraLayout(const ParameterLayout& base, const LoraSettings& settings) : settings_(settings) {
+LoraLayout::LoraLayout(const ParameterLayout& base, const LoraSettings& settings, bool has_vision_tower)
+    : settings_(settings), is_wrapped_(has_vision_tower) {
   check_patterns(base, settings.targets, "--lora-targets");
   const int64_t rank = settings.rank;
   for (const Parameter& weight : base.all()) {
@@ -30,7 +31,7 @@ LoraLayout::LoraLayout(const ParameterLayout& base, const LoraSettings& settings
       }
       targets_[weight.name].push_back(part);
       parameters_.add({b_of(part), Parameter::Role::adapter, part.count > 0 ? part.count : weight.rows, rank});
-      const std::string module = "base_model.model." + module_of(part);
+      const std::string module = "base_model.model." + peft_module(part);
       stored_.push_back({module + ".lora_A.weight", a_of(weight.name), stacked, rank});
       stored_.push_back({module + ".lora_B.weight", b_of(part)});
       stacked += rank;
@@ -39,11 +40,15 @@ LoraLayout::LoraLayout(const ParameterLayout& base, const LoraSettings& settings
   }
 }
 
+std::string LoraLayout::peft_module(const StoredWeight& part) const {
+  return is_wrapped_ ? wrapped_module(module_of(part)) : module_of(part);
+}
+
 std::set<std::string> LoraLayout::target_modules() const {
   std::set<std::string> modules;
   for (const auto& [weight, parts] : targets_) {
     for (const StoredWeight& part : parts)
-      modules.insert(passed_over_.contains(kind_of(part)) ? module_of(part) : kind_of(part));
+      modules.insert(is_wrapped_ || passed_over_.contains(kind_of(part)) ? peft_module(part) : kind_of(part));
   }
   return modules;
 }

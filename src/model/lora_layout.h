@@ -17,7 +17,8 @@ struct LoraSettings {
 /// The parameters that LoRA adds to a model.
 class LoraLayout {
  public:
-  LoraLayout(const ParameterLayout& base, const LoraSettings& settings);
+  /// Over a base with a vision tower, the names are those within its wrapper.
+  LoraLayout(const ParameterLayout& base, const LoraSettings& settings, bool has_vision_tower);
 
   const LoraSettings& settings() const { return settings_; }
   const ParameterLayout& parameters() const { return parameters_; }
@@ -34,7 +35,10 @@ class LoraLayout {
   std::vector<Fill> first_values(const FlatParameters& values, uint64_t seed) const;
 
  private:
+  std::string peft_module(const StoredWeight& part) const;
+
   LoraSettings settings_;
+  bool is_wrapped_;
   ParameterLayout parameters_;
   std::map<std::string, std::vector<StoredWeight>> targets_;  ///< by the base's parameter
   std::vector<StoredWeight> stored_;

@@ -1,7 +1,6 @@
 #include "model/model.h"
 
 #include "core/random.h"
-#include "ops/transfer.h"
 
 namespace octavo {
 
@@ -33,7 +32,7 @@ void Model::plan(Backend& backend) const {
 }
 
 void Model::start(Backend& backend) const {
-  for (const auto& [rotary, table] : rotary_tables_) write_floats(backend, rotary.table(options_.positions), table);
+  for (const auto& [rotary, tables] : rotary_tables_) rotary.upload(backend, tables);
   scales_.restore(backend, {});
 }
 
@@ -60,7 +59,7 @@ void Model::randomize(Backend& backend, uint64_t seed) const {
     const Arena::Scope scope(scratch);
     const Tensor rows = part.cols == whole.cols ? to : scratch.matrix(to.dtype, part.rows, whole.cols);
     backend.run(Fill{.out = rows,
-                     .mean = part.role == Parameter::Role::gain ? 1.0F : 0.0F,
+                     .mean = part.initial_mean,
                      .deviation = part.is_matrix() ? static_cast<float>(config().initial_deviation) : 0.0F,
                      .key = key_after(key, part.first_row * whole.cols)},
                 scratch);

@@ -97,7 +97,7 @@ class Model {
   FlatParameters cast_adapters_;  ///< likewise
   ScaleTable scales_;
   std::vector<std::string> cast_names_;
-  std::vector<std::pair<Rotary, Tensor>> rotary_tables_;
+  std::vector<std::pair<Rotary, RotaryTables>> rotary_tables_;
   std::vector<std::pair<Tensor, WeightCast>> casts_;
   std::vector<SplitBias> split_biases_;
   Decoder decoder_;

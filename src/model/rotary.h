@@ -4,7 +4,7 @@
 
 namespace octavo {
 
-/// All that a table for Rotation follows from.
+/// All that a layer's RotaryTables follow from.
 struct Rotary {
   RopeSpec rope;
   int64_t head_size = 0;
@@ -14,7 +14,9 @@ struct Rotary {
   /// Nothing for a layer without RoPE.
   static std::optional<Rotary> of(const AttentionSpec& attention);
 
-  std::vector<float> table(int64_t positions) const;
+  /// For sequences of up to so many positions.
+  RotaryTables place(Arena& arena, int64_t positions) const;
+  void upload(Backend& backend, const RotaryTables& tables) const;
 
   bool operator==(const Rotary&) const = default;
 };

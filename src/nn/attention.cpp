@@ -1,7 +1,5 @@
 #include "nn/attention.h"
 
-#include <array>
-
 namespace octavo {
 namespace {
 
@@ -11,40 +9,17 @@ Tensor values_of(const Heads& heads, const Tensor& qkv) {
   return qkv.slice_cols(heads.query_cols() + heads.key_cols(), heads.key_cols());
 }
 
-Rotation rotation_of(const Attention& layer, const Sequences& sequences) {
-  return {layer.rotary_table, sequences.positions, layer.heads.queries + layer.heads.keys};
-}
-
-bool normalizes_heads(const Attention& layer) { return static_cast<bool>(layer.query_norm); }
-
-/// For the queries, and for the keys.
-std::array<NormedRope, 2> normed_ropes(const Attention& layer, const Attention::Saved& saved,
-                                       const Sequences& sequences) {
-  const Heads& heads = layer.heads;
-  const NormWeights& query = layer.query_norm.weights;
-  const NormWeights& key = layer.key_norm.weights;
-  return {{{{layer.rotary_table, sequences.positions, heads.queries},
-            query.gain,
-            query.epsilon,
-            queries_of(heads, saved.qkv),
-            queries_of(heads, saved.turned)},
-           {{layer.rotary_table, sequences.positions, heads.keys},
-            key.gain,
-            key.epsilon,
-            keys_of(heads, saved.qkv),
-            keys_of(heads, saved.turned)}}};
-}
-
 CausalAttention packed(const Attention& layer, const Attention::Saved& saved, const Documents& documents) {
-  const Heads& heads = layer.heads;
+  const Heads& heads = layer.transform.heads;
   return {.heads = heads,
           .documents = documents,
-          .q = queries_of(heads, saved.turned),
-          .k = keys_of(heads, saved.turned),
+          .q = queries_of(heads, saved.turned.out),
+          .k = keys_of(heads, saved.turned.out),
           .v = values_of(heads, saved.qkv),
           .out = saved.mixed,
           .log_sums = saved.log_sums,
-          .window = layer.window};
+          .window = layer.window,
+          .cap = layer.cap};
 }
 
 /// Leaves the queries and keys turned, and the keys and values in the cache if there is one.
@@ -52,28 +27,30 @@ void project(const Context& context, const Attention& layer, const Attention::Sa
              const Sequences& sequences) {
   const Arena::Scope scope(context.scratch);
   const Linear& linear = layer.qkv.linear;
+  const QueryKeyTransform& transform = layer.transform;
+  const Rotation rotation = transform.rotation(context, sequences.positions);
   const Layouts normalized = layer.qkv.normalize(context, saved.projection);
-  if (normalizes_heads(layer)) {
-    linear.forward(context, normalized, saved.qkv);
-    for (const NormedRope& op : normed_ropes(layer, saved, sequences)) context.run(op);
-    const CausalAttention turned = packed(layer, saved, {});
-    if (sequences.cache.pages)
-      context.run(CacheWrite{layer.heads, {}, turned.q, turned.k, turned.v, sequences.cache, sequences.paged});
-  } else if (sequences.cache.pages) {
-    linear.forward_then(context, normalized, saved.qkv,
-                        CacheWrite{.heads = layer.heads,
-                                   .rotary_table = layer.rotary_table,
-                                   .cache = sequences.cache,
-                                   .rows = sequences.paged});
-  } else if (layer.rotary_table) {
-    linear.forward_then(context, normalized, saved.qkv, Rope{rotation_of(layer, sequences)});
+  CacheWrite write{.heads = transform.heads, .cache = sequences.cache, .rows = sequences.paged};
+  if (sequences.cache.pages && transform.norm == QkNorm::none && rotation.unturned == 0) {
+    write.rotary_table = rotation.table;
+    write.query_table = transform.rope.query_table;
+    write.rows.positions = rotation.positions;
+    return linear.forward_then(context, normalized, saved.qkv, write);
+  }
+  if (transform.only_turns() && rotation.table) {
+    linear.forward_then(context, normalized, saved.qkv, Rope{rotation});
   } else {
     linear.forward(context, normalized, saved.qkv);
+    if (!transform.only_turns()) transform.forward(context, saved.turned, rotation, saved.qkv);
   }
+  if (!sequences.cache.pages) return;
+  set_input(write, saved.turned.out);
+  write.v = values_of(transform.heads, saved.qkv);
+  context.run(write);
 }
 
 void attend_with_cache(const Context& context, const CausalAttention& op, const Sequences& sequences) {
-  PagedAttention singles{op.heads, op.q, sequences.cache, sequences.paged, op.out, op.window};
+  PagedAttention singles{op.heads, op.q, sequences.cache, sequences.paged, op.out, op.window, op.cap};
   const PagedAttention tiles = singles;
   singles.rows.tile_count = 0;
   singles.beside_tiles = tiles.rows.tile_count > 0;
@@ -91,10 +68,10 @@ Attention::Saved Attention::plan(const Room& room, const Tensor& x) const {
   const Tensor projected = room.matrix(qkv.linear.outputs);
   return {qkv.plan(room, x),
           projected,
-          normalizes_heads(*this) ? room.matrix(projected.cols) : projected,
+          transform.plan(room, projected),
           room.matrix(out.inputs),
           out.keep_cast_input(room.arena, room.rows),
-          room.arena.vector(DType::f32, room.rows * heads.queries)};
+          room.arena.vector(DType::f32, room.rows * transform.heads.queries)};
 }
 
 void Attention::mix(const Context& context, const Saved& saved, const Sequences& sequences) const {
@@ -127,6 +104,7 @@ void Attention::forward(const Context& context, const Saved& saved, const Sequen
 void Attention::backward(const Context& context, const Saved& saved, const Sequences& sequences, const Layouts& y_grad,
                          const InputGrad& x_grad) const {
   const Arena::Scope scope(context.scratch);
+  const Heads& heads = transform.heads;
   const int64_t rows = saved.qkv.rows;
   const Tensor grad = context.temporary(rows, saved.qkv.cols);
   Layouts mixed = saved.cast_mixed;
@@ -136,15 +114,12 @@ void Attention::backward(const Context& context, const Saved& saved, const Seque
                                         keys_of(heads, grad), values_of(heads, grad)});
   });
 
-  if (normalizes_heads(*this)) {
-    const auto [queries, keys] = normed_ropes(*this, saved, sequences);
-    context.run(NormedRopeBackward{queries, queries_of(heads, grad), query_norm.gain_grad});
-    context.run(NormedRopeBackward{keys, keys_of(heads, grad), key_norm.gain_grad});
-  }
-  const bool still_turned = rotary_table && !normalizes_heads(*this);
+  const Rotation rotation = transform.rotation(context, sequences.positions);
+  if (!transform.only_turns()) transform.backward(context, saved.turned, rotation, saved.qkv, grad);
+  const bool still_turned = rotation.table && transform.only_turns();
   const Layouts qkv_grad = qkv.linear.output_grad(context, rows, still_turned ? Tensor{} : grad);
   if (still_turned) {
-    context.produce(RopeBackward{rotation_of(*this, sequences), grad, qkv_grad});
+    context.produce(RopeBackward{rotation, grad, qkv_grad});
   } else {
     context.produce(Cast{grad, qkv_grad.without_plain()});
   }

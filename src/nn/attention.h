@@ -1,12 +1,13 @@
 #pragma once
 
 #include "nn/layer_norm_linear.h"
+#include "nn/query_key_transform.h"
 
 namespace octavo {
 
 /// Which tokens see which: those of a document, or with a cache those of the sequence that a row continues.
 struct Sequences {
-  Tensor positions;  ///< int32 [1, rows]
+  Positions positions;
   Documents documents;
   PagedCache cache;
   PagedRows paged;
@@ -25,19 +26,15 @@ HeadColumns heads_in(const Tensor& qkv, const Heads& heads);
 /// Norm, the fused projection to queries, keys and values, causal attention, and the output projection.
 struct Attention {
   LayerNormLinear qkv;
-  Heads heads;
-  Tensor rotary_table;  ///< absent in a layer without RoPE
+  QueryKeyTransform transform;
   Linear out;
-  int64_t window = 0;    ///< see CausalAttention
-  LayerNorm query_norm;  ///< optional: an RMSNorm of each head, before it is turned
-  LayerNorm key_norm;
+  int64_t window = 0;  ///< see CausalAttention
+  float cap = 0;       ///< likewise
 
   struct Saved {
     LayerNormLinear::Saved projection;
     Tensor qkv;
-    /// The queries and keys that attention reads: `qkv` itself, unless they are normalized. It is as wide either way,
-    /// because cuDNN wants one stride for packed documents.
-    Tensor turned;
+    QueryKeyTransform::Saved turned;
     Tensor mixed;
     Layouts cast_mixed;  ///< the one FP8 copy that is kept: no kernel of ours writes `mixed` in backward
     Tensor log_sums;

@@ -15,8 +15,10 @@ struct LayerNorm {
   NormWeights weights;
   Tensor gain_grad;
   Tensor bias_grad;
+  /// In a layer with no norm before its sublayers: it only does a norm's other work, of casting, gathering and adding.
+  bool is_identity = false;
 
-  explicit operator bool() const { return static_cast<bool>(weights.gain); }
+  explicit operator bool() const { return weights.gain || is_identity; }
 
   struct Saved {
     Tensor x;
@@ -29,7 +31,9 @@ struct LayerNorm {
   void forward(const Context& context, const Saved& saved, const Layouts& y) const {
     const Arena::Scope scope(context.scratch);
     const RowGather out(context, y);
-    context.on_own_rows().produce(Norm{weights, saved.x, saved.statistics, out.own()});
+    const Context own = context.on_own_rows();
+    is_identity ? own.produce(Cast{saved.x, out.own()})
+                : own.produce(Norm{weights, saved.x, saved.statistics, out.own()});
     out.finish();
   }
 
@@ -38,8 +42,16 @@ struct LayerNorm {
                 const Layouts& y = {}) const {
     const Arena::Scope scope(context.scratch);
     const RowGather again(context, y);
-    context.on_own_rows().produce(NormBackward{weights, saved.x, saved.statistics, sum_own_rows(context, y_grad),
-                                               x_grad.residual, gain_grad, bias_grad, x_grad.out, again.own()});
+    const Context own = context.on_own_rows();
+    const Tensor grad = sum_own_rows(context, y_grad);
+    if (is_identity) {
+      // Its scale stays that of the forward pass.
+      if (y.wanted()) own.with(Scaling::frozen).produce(Cast{saved.x, again.own()});
+      own.produce(Dropout{.x = grad, .addend = x_grad.residual, .out = x_grad.out});
+    } else {
+      own.produce(NormBackward{weights, saved.x, saved.statistics, grad, x_grad.residual, gain_grad, bias_grad,
+                               x_grad.out, again.own()});
+    }
     again.finish();
   }
 };

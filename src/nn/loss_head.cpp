@@ -8,9 +8,10 @@ namespace {
 
 /// One chunk's way through a head, in scratch space.
 struct Chunk {
-  Chunk(const Context& whole, const Linear& head, const Tensor& hidden, const Tensor& chosen, bool for_backward)
+  Chunk(const Context& whole, const LossHead& head, const Tensor& hidden, const Tensor& chosen, bool for_backward)
       : context(whole.with_live_rows(nullptr)),  // spare places are zeroed by their row and weight
-        linear(head),
+        linear(head.linear),
+        cap(head.cap),
         rows(chosen),
         x(linear.forward_input(context, rows.cols, {})) {
     if (for_backward) x = x.with_transposed(linear.keep_cast_input(context.scratch, rows.cols));
@@ -20,17 +21,28 @@ struct Chunk {
 
   Tensor floats() const { return context.scratch.vector(DType::f32, rows.cols); }
 
+  void project() const {
+    linear.forward(context, x, logits);
+    if (cap > 0) context.run(SoftCap{logits, cap});
+  }
+
+  void project_then(CrossEntropy op) const {
+    if (cap == 0) return linear.forward_then(context, x, logits, op);
+    project();
+    set_input(op, logits);
+    context.run(op);
+  }
+
   /// Runs the head, and returns the targets that the backward pass is to read.
   Tensor score(const Predictions& chunk, const Tensor& losses, const Tensor& log_sums) const {
     const Group* ranks = context.sequence_parallel;
     if (ranks == nullptr) {
-      linear.forward_then(context, x, logits, CrossEntropy{{}, chunk.targets, losses, log_sums});
+      project_then({{}, chunk.targets, losses, log_sums});
       return chunk.targets;
     }
     const Tensor shares = context.scratch.matrix(DType::f32, 2 * ranks->size(), rows.cols);
     const Tensor own = shares.slice_rows(2 * ranks->rank(), 2);
-    linear.forward_then(context, x, logits,
-                        CrossEntropy{{}, chunk.targets, own.slice_rows(0, 1), own.slice_rows(1, 1)});
+    project_then({{}, chunk.targets, own.slice_rows(0, 1), own.slice_rows(1, 1)});
     ranks->run(context.scratch, {Collective::Kind::all_gather, shares, own});
     const Tensor targets = context.scratch.vector(DType::i32, rows.cols);
     context.run(MergeLosses{shares, chunk.owners, chunk.targets, static_cast<int32_t>(ranks->rank()), losses, log_sums,
@@ -42,6 +54,7 @@ struct Chunk {
   template <class Backward>
   void backward(Backward op, const Tensor& hidden_grad) const {
     op.out = linear.output_grad(context, rows.cols, linear.fp8() ? Tensor{} : logits);
+    op.cap = cap;
     context.produce(op);
     linear.backward(context, op.out, x, [&](const Tensor& x_grad, const Layouts& /*nothing*/) {
       context.run(ScatterAdd{.x = x_grad, .ids = rows, .table = hidden_grad});
@@ -50,6 +63,7 @@ struct Chunk {
 
   Context context;
   const Linear& linear;
+  float cap;
   Tensor rows;
   Layouts x;
   Tensor logits;
@@ -62,7 +76,7 @@ Tensor logits_of(const LossHead::Lesson& lesson, const Chunk& student) {
     context.run(Fill{zeros});
     return {zeros.data, zeros.dtype, student.logits.rows, zeros.cols, 0};
   }
-  return LossHead{*lesson.head}.logits(context, lesson.hidden, student.rows).slice_cols(0, student.logits.cols);
+  return lesson.head->logits(context, lesson.hidden, student.rows).slice_cols(0, student.logits.cols);
 }
 
 }  // namespace
@@ -74,22 +88,22 @@ int64_t LossHead::chunk_size(int64_t logits) {
 }
 
 Tensor LossHead::logits(const Context& context, const Tensor& hidden, const Tensor& rows) const {
-  const Chunk own(context, linear, hidden, rows, false);
-  linear.forward(own.context, own.x, own.logits);
+  const Chunk own(context, *this, hidden, rows, false);
+  own.project();
   return own.logits;
 }
 
 void LossHead::score(const Context& context, const Tensor& hidden, const Predictions& chunk,
                      const Tensor& losses) const {
   const Arena::Scope scope(context.scratch);
-  const Chunk own(context, linear, hidden, chunk.rows, false);
+  const Chunk own(context, *this, hidden, chunk.rows, false);
   own.score(chunk, losses, own.floats());
 }
 
 void LossHead::add_loss(const Context& context, const Tensor& hidden, const Predictions& chunk, float* loss,
                         const Tensor& hidden_grad) const {
   const Arena::Scope scope(context.scratch);
-  const Chunk own(context, linear, hidden, chunk.rows, static_cast<bool>(hidden_grad));
+  const Chunk own(context, *this, hidden, chunk.rows, static_cast<bool>(hidden_grad));
   const Tensor losses = own.floats();
   const Tensor log_sums = own.floats();
   const Tensor targets = own.score(chunk, losses, log_sums);
@@ -100,8 +114,8 @@ void LossHead::add_loss(const Context& context, const Tensor& hidden, const Pred
 void LossHead::add_divergence(const Context& context, const Tensor& hidden, const Predictions& chunk, float* loss,
                               const Tensor& hidden_grad, const Lesson& lesson) const {
   const Arena::Scope scope(context.scratch);
-  const Chunk own(context, linear, hidden, chunk.rows, true);
-  linear.forward(own.context, own.x, own.logits);
+  const Chunk own(context, *this, hidden, chunk.rows, true);
+  own.project();
   const Tensor taught = logits_of(lesson, own);
   const Divergence divergence{
       lesson.settings,

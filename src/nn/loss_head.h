@@ -21,6 +21,7 @@ struct Predictions {
 /// of a whole micro-batch never exist. Ranks that split the layers each have a share of the vocabulary.
 struct LossHead {
   Linear linear;
+  float cap = 0;  ///< a soft cap on the logits
 
   /// How many predictions a chunk should hold, at so many logits for each.
   static int64_t chunk_size(int64_t logits);
@@ -37,7 +38,7 @@ struct LossHead {
 
   /// Another model's view of the same rows. Any ids that it has beyond the student's are left out.
   struct Lesson {
-    const Linear* head = nullptr;  ///< null for one that finds all ids equally likely
+    const LossHead* head = nullptr;  ///< null for one that finds all ids equally likely
     Tensor hidden;
     DivergenceSettings settings;
   };

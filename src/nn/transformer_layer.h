@@ -11,18 +11,23 @@ using Mixer = Sublayer<Attention>;
 /// What works on each token alone.
 using FeedForward = Sublayer<LayerNormMLP>;
 
-/// A mixer and a feed-forward, each normalized first and added to the residual stream by its last GEMM, or else
-/// by its dropout. So is the sum of ranks that split the layer, whose stream has only their own rows.
+/// A mixer and a feed-forward. Each one's last GEMM adds its output to the residual stream, unless a norm, dropout or
+/// the sum over ranks that split the layer comes between. Such ranks' stream has only their own rows.
 struct TransformerLayer {
   Mixer mixer;
   FeedForward feed_forward;
+  std::array<LayerNorm, 2> post_norms;  ///< optional: on each one's output
 
   struct Saved {
     Tensor x;
     Mixer::Saved mixer;
     Tensor middle;  ///< the stream between the two
     FeedForward::Saved feed_forward;
+    std::array<LayerNorm::Saved, 2> post_norms;
   };
+
+  /// All but the feed-forward's part, which may lie elsewhere.
+  Saved plan(const Room& room, const Tensor& x) const;
 
   /// The first half of `forward`, up to `saved.middle`.
   void run_mixer(const Context& context, const Saved& saved, const Sequences& sequences) const;

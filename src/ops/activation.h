@@ -9,10 +9,13 @@ namespace octavo {
 enum class ActivationKind : uint8_t {
   swiglu,  ///< silu(gate) × value, where the input's columns are all the gates and then all the values
   gelu,    ///< the tanh form
+  geglu,   ///< as SwiGLU, with that GELU on the gate
 };
 
+constexpr bool is_gated(ActivationKind kind) { return kind != ActivationKind::gelu; }
+
 /// Input columns for each output column.
-constexpr int64_t inputs_of(ActivationKind kind) { return kind == ActivationKind::swiglu ? 2 : 1; }
+constexpr int64_t inputs_of(ActivationKind kind) { return is_gated(kind) ? 2 : 1; }
 
 struct Activation {
   ActivationKind kind = ActivationKind::swiglu;
@@ -32,7 +35,7 @@ struct ActivationBackward {
   Layouts out;
   Layouts forward_out;  ///< the activation's output again, so that nothing has to keep it
   const int32_t* live_rows = nullptr;
-  const Scale* x_scale = nullptr;  ///< given if x is the E4M3 of `Activation::cast_x`; SwiGLU only
+  const Scale* x_scale = nullptr;  ///< given if x is the E4M3 of `Activation::cast_x`; gated kinds only
 
   void check() const;
 };
@@ -60,12 +63,18 @@ OCTAVO_PORTABLE ValueAndSlope silu(float x) {
   return {x * s, s * (1.0F + x * (1.0F - s))};
 }
 
+constexpr float kGeluLinear = 1.5957691216F;  // 2 √(2/π)
+constexpr float kGeluCubic = kGeluLinear * 0.044715F;
+
 /// Uses (1 + tanh(u)) / 2 = sigmoid(2u).
 OCTAVO_PORTABLE ValueAndSlope gelu(float x) {
-  constexpr float kLinear = 1.5957691216F;  // 2 √(2/π)
-  constexpr float kCubic = kLinear * 0.044715F;
-  const float s = sigmoid(x * (kLinear + kCubic * x * x));
-  return {x * s, s * (1.0F + x * (1.0F - s) * (kLinear + 3.0F * kCubic * x * x))};
+  const float s = sigmoid(x * (kGeluLinear + kGeluCubic * x * x));
+  return {x * s, s * (1.0F + x * (1.0F - s) * (kGeluLinear + 3.0F * kGeluCubic * x * x))};
+}
+
+/// Of the gate, or without one of the whole input.
+OCTAVO_PORTABLE ValueAndSlope activate(ActivationKind kind, float x) {
+  return kind == ActivationKind::swiglu ? silu(x) : gelu(x);
 }
 
 }  // namespace octavo

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "core/tensor.h"
+#include "ops/soft_cap.h"
 
 namespace octavo {
 
@@ -17,6 +17,12 @@ struct Heads {
   constexpr int64_t key_cols() const { return keys * size; }
   float softmax_scale() const { return 1.0F / std::sqrt(static_cast<float>(size)); }
 };
+
+/// That a query of a document of this length sees. Without a window that is half a square.
+inline double mean_keys(double length, int64_t window) {
+  const double most = window > 0 ? std::fmin(static_cast<double>(window), length) : length;
+  return most * (1 - most / (2 * std::fmax(length, 1)));
+}
 
 /// How rows of tokens divide into documents. Attention never crosses from one to another.
 struct Documents {
@@ -36,6 +42,7 @@ struct CausalAttention {
   Tensor out;
   Tensor log_sums;     ///< FP32 [1, rows × query heads], in an order of the back end's choice
   int64_t window = 0;  ///< a query sees this many keys, its own included; 0 for all
+  float cap = 0;       ///< a soft cap on the scaled scores
 
   void check() const;
 };

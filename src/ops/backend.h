@@ -34,7 +34,7 @@ using Op =
                  Rope, RopeBackward, NormedRope, NormedRopeBackward, CausalAttention, CausalAttentionBackward,
                  CrossEntropy, CrossEntropyBackward, Dot, FitScale, UpdateScales, DecideStep, AdamW, CacheWrite,
                  PagedAttention, CopyPages, Sample, PlaceTokens, Divergence, DivergenceBackward, Dropout, CountCodes,
-                 RowErrors, Widen, MergeLosses, LocalIds, UpdateManyScales>;
+                 RowErrors, Widen, MergeLosses, LocalIds, UpdateManyScales, SoftCap, FillRotation>;
 
 /// What bounds the speed of an op.
 enum class Limit : uint8_t { fp8_products, bf16_products, fp32_products, memory };

@@ -88,8 +88,8 @@ class Contract {
   void rotation(const Rotation& rotation, const Tensor& x) const {
     plain("x", x);
     vector("positions", rotation.positions, DType::i32, x.rows);
-    require(rotation.table && rotation.table.dtype == DType::f32 && rotation.head_size() % 2 == 0,
-            "the table must be FP32, with an even head size");
+    require(rotation.table && rotation.table.dtype == DType::f32 && rotation.table.cols % 2 == 0,
+            "the table must be FP32, with whole pairs");
     require(rotation.heads > 0 && rotation.cols() <= x.cols, "the heads that turn must lie within x");
   }
 

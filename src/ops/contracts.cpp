@@ -87,6 +87,7 @@ void Gemm::check() const {
 
 void Norm::check() const {
   const Contract contract("norm");
+  contract.optional("addend", addend, x.rows, x.cols);
   contract.norm(weights, x, statistics);
   contract.layouts(out, x.rows, x.cols);
 }
@@ -115,7 +116,7 @@ void ActivationBackward::check() const {
   if (x_scale == nullptr) {
     contract.plain("x", x, grad.rows, grad.cols * inputs_of(kind));
   } else {
-    contract.require(kind == ActivationKind::swiglu && x.dtype == DType::e4m3, "only SwiGLU takes x in FP8, as E4M3");
+    contract.require(is_gated(kind) && x.dtype == DType::e4m3, "only a gated activation takes x in FP8, as E4M3");
     contract.fp8("x", x, grad.rows, grad.cols * inputs_of(kind));
   }
   contract.layouts(out, x.rows, x.cols);
@@ -134,9 +135,9 @@ void RopeBackward::check() const {
 void NormedRope::check() const {
   const Contract contract("normed_rope");
   contract.rotation(rotation, x);
-  contract.require(rotation.cols() == x.cols && rotation.head_size() <= kLargestHeadSize,
-                   "x must be whole heads of up to 256");
-  contract.plain("gain", gain, 1, rotation.head_size());
+  contract.require(rotation.cols() == x.cols && rotation.head_size() <= kLargestHeadSize && rotation.unturned == 0,
+                   "x must be whole heads of up to 256, which turn whole");
+  contract.plain("gain", weights.gain, 1, rotation.head_size());
   contract.plain("out", out, x.rows, x.cols);
 }
 
@@ -144,8 +145,18 @@ void NormedRopeBackward::check() const {
   forward.check();
   const Contract contract("normed_rope_backward");
   contract.plain("grad", grad, forward.x.rows, forward.x.cols);
-  if (gain_grad) contract.vector("gain_grad", gain_grad, DType::f32, forward.gain.cols);
+  if (gain_grad) contract.vector("gain_grad", gain_grad, DType::f32, forward.weights.gain.cols);
 }
+
+void FillRotation::check() const {
+  const Contract contract("fill_rotation");
+  contract.plain("frequencies", frequencies, 2, frequencies.cols);
+  contract.plain("table", table, table.rows, 2 * frequencies.cols);
+  contract.require(frequencies.dtype == DType::f32 && table.dtype == DType::f32, "the angles must be FP32");
+  for (const Tensor& ids : {positions, lengths, table_rows}) contract.vector("a vector", ids, DType::i32, table.rows);
+}
+
+void SoftCap::check() const { Contract("soft_cap").plain("x", x); }
 
 void CausalAttention::check() const {
   const Contract contract("attention");

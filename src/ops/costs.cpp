@@ -1,5 +1,7 @@
 // Each op's FLOPs, or the bytes that it must read and write once.
 
+#include <array>
+
 #include "ops/backend.h"
 
 namespace octavo {
@@ -25,9 +27,9 @@ Cost multiplying(std::string_view kind, const Gemm& op) {
   return {kind, limit_of(op.a.values.dtype), 2 * static_cast<double>(op.out.size()) * static_cast<double>(op.depth())};
 }
 
-/// Each product counts as half a square.
 Cost attending(std::string_view kind, const CausalAttention& op, double products) {
-  const auto keys = static_cast<double>(op.q.rows) / static_cast<double>(op.documents.count);
+  const double keys =
+      2 * mean_keys(static_cast<double>(op.q.rows) / static_cast<double>(op.documents.count), op.window);
   return {kind, limit_of(op.q.dtype), products * static_cast<double>(op.q.size()) * keys};
 }
 
@@ -37,9 +39,13 @@ Cost cost(const Gemm& op) {
 }
 
 Cost cost(const GemmThen<Activation>& op) {
-  return multiplying(op.next.kind == ActivationKind::swiglu ? "GEMM with SwiGLU" : "GEMM with GELU", op.gemm);
+  constexpr std::array kKinds{"GEMM with SwiGLU", "GEMM with GELU", "GEMM with GeGLU"};
+  return multiplying(kKinds.at(static_cast<size_t>(op.next.kind)), op.gemm);
 }
-Cost cost(const GemmThen<ActivationBackward>& op) { return multiplying("GEMM with SwiGLU backward", op.gemm); }
+Cost cost(const GemmThen<ActivationBackward>& op) {
+  return multiplying(op.next.kind == ActivationKind::geglu ? "GEMM with GeGLU backward" : "GEMM with SwiGLU backward",
+                     op.gemm);
+}
 Cost cost(const GemmThen<Rope>& op) { return multiplying("GEMM with RoPE", op.gemm); }
 Cost cost(const GemmThen<CrossEntropy>& op) { return multiplying("GEMM with loss", op.gemm); }
 Cost cost(const GemmThen<CacheWrite>& op) { return multiplying("GEMM with cache write", op.gemm); }
@@ -53,7 +59,7 @@ Cost cost(const Gather& op) {
 }
 Cost cost(const ScatterAdd& op) { return moving("embedding", op.x, op.x, op.x); }
 Cost cost(const Fill& op) { return moving("other", op.out); }
-Cost cost(const Norm& op) { return moving("norm", op.x, op.out); }
+Cost cost(const Norm& op) { return moving("norm", op.x, op.addend, op.out); }
 Cost cost(const NormBackward& op) {
   return moving("norm backward", op.x, op.grad, op.residual_grad, op.out, op.forward_out);
 }
@@ -66,6 +72,8 @@ Cost cost(const Rope& op) {
 Cost cost(const RopeBackward& op) { return moving("RoPE backward", op.grad, op.out); }
 Cost cost(const NormedRope& op) { return moving("RoPE", op.x, op.out); }
 Cost cost(const NormedRopeBackward& op) { return moving("RoPE backward", op.forward.x, op.grad, op.grad); }
+Cost cost(const FillRotation& op) { return moving("RoPE", op.table); }
+Cost cost(const SoftCap& op) { return moving("loss", op.x, op.x); }
 Cost cost(const CrossEntropy& op) { return moving("loss", op.logits); }
 Cost cost(const MergeLosses& op) { return moving("loss", op.shares); }
 Cost cost(const CrossEntropyBackward& op) { return moving("loss backward", op.logits, op.out); }

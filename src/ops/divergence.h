@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "ops/layouts.h"
+#include "ops/soft_cap.h"
 
 namespace octavo {
 
@@ -74,6 +75,7 @@ struct DivergenceBackward {
   Tensor coefficients;  ///< FP32 [1, rows]
   Layouts out;
   const int32_t* live_rows = nullptr;
+  float cap = 0;  ///< as in CrossEntropyBackward
 
   void check() const;
 };

@@ -38,6 +38,8 @@ void CacheWrite::check() const {
   contract.plain("k", k, q.rows, heads.key_cols());
   contract.plain("v", v, q.rows, heads.key_cols());
   if (rotary_table) contract.rotation({rotary_table, rows.positions, heads.queries}, q);
+  contract.require(!rotary_table || rotary_table.cols == heads.size, "whole heads must turn");
+  contract.optional("query_table", query_table, rotary_table.rows, rotary_table.cols);
 }
 
 void PagedAttention::check() const {
@@ -52,9 +54,9 @@ void PagedAttention::check() const {
 
 void CopyPages::check() const {
   const Contract contract("copy_pages");
-  check_pages(contract, heads, pages);
-  check_contents(contract, contents);
-  contract.require(pages.rows % contents.rows == 0, "every layer must have as many pages as the contents");
+  contract.require(pages && pages.stride == pages.cols && pages.cols % (runs * kPageSize) == 0,
+                   "pages must be dense runs");
+  contract.require(part_pages > 0 && pages.rows % part_pages == 0, "the parts must be equal");
   contract.require(copies != nullptr && count > 0, "there is nothing to copy");
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ops/layouts.h"
+#include "ops/soft_cap.h"
 
 namespace octavo {
 
@@ -24,6 +25,7 @@ struct CrossEntropyBackward {
   Tensor coefficients;  ///< FP32 [1, rows]
   Layouts out;
   const int32_t* live_rows = nullptr;
+  float cap = 0;  ///< that SoftCap has applied to the logits; `out` is the gradient from before it
 
   void check() const;
 };

@@ -9,17 +9,19 @@ enum class NormKind : uint8_t { rms, layer };
 struct NormWeights {
   NormKind kind = NormKind::rms;
   float epsilon = 0;
-  Tensor gain;  ///< [1, cols]
-  Tensor bias;  ///< optional [1, cols]
+  Tensor gain;            ///< [1, cols]
+  Tensor bias;            ///< optional [1, cols]
+  float gain_offset = 0;  ///< added to the gain; 1 where that is stored centred on zero
 };
 
-/// out = (x − mean) / deviation × gain + bias, for each row. RMSNorm takes the mean as zero.
+/// out = (x − mean) / deviation × gain + bias + addend, for each row. RMSNorm takes the mean as zero.
 struct Norm {
   NormWeights weights;
   Tensor x;
   Tensor statistics;  ///< written: FP32 [1, 2 × rows], the mean and the inverse deviation of each row
   Layouts out;
   const int32_t* live_rows = nullptr;
+  Tensor addend;  ///< optional, and may be `out.plain`
 
   void check() const;
 };

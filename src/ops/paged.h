@@ -65,12 +65,14 @@ struct CacheWrite {
   Tensor v;
   PagedCache cache;
   PagedRows rows;
+  Tensor query_table;  ///< optional: the queries' own, of the same shape
 
   void check() const;
 };
 
-/// Each row attends to its sequence's slots up to its own. Rows of padding give zeros. Different things limit
-/// singles and tiles, so an op with tiles takes those alone, and leaves the other rows of `out` as they are.
+/// Each row attends to its sequence's slots up to its own, and reads no page that lies before its window. Rows of
+/// padding give zeros. Different things limit singles and tiles, so an op with tiles takes those alone, and leaves the
+/// other rows of `out` as they are.
 struct PagedAttention {
   Heads heads;
   Tensor q;
@@ -78,6 +80,7 @@ struct PagedAttention {
   PagedRows rows;
   Tensor out;
   int64_t window = 0;         ///< see CausalAttention
+  float cap = 0;              ///< likewise. The centres of an E4M3 cache's keys must then be zero
   bool beside_tiles = false;  ///< the op just before it took the same rows' tiles, so the two may run at once
 
   void check() const;
@@ -89,11 +92,11 @@ struct PageCopy {
   int32_t places = 0;  ///< so many from the first; the rest of the target is left undefined
 };
 
-/// Copies pages within every layer. No page is both a source and a target.
+/// Copies pages within each of some equal parts of the cache. No page is both a source and a target.
 struct CopyPages {
-  Heads heads;
-  Tensor pages;     ///< those of each layer in turn
-  Tensor contents;  ///< int32 [pages, kPageSize]: the token in each slot
+  Tensor pages;            ///< a row for each, of any type
+  int64_t part_pages = 0;  ///< the rows of one part
+  int64_t runs = 1;        ///< a page is so many runs of kPageSize places
   const PageCopy* copies = nullptr;
   int64_t count = 0;
 

@@ -1,16 +1,19 @@
 #pragma once
 
-#include "ops/layouts.h"
+#include "ops/attention.h"
+#include "ops/norm.h"
 
 namespace octavo {
 
-/// Rotary positions. Element i of a head pairs with element i + size / 2, as in transformers' Llama.
+/// Rotary positions. Of the columns of a head that turn, each in the first half pairs with its like in the second, as
+/// in transformers' Llama.
 struct Rotation {
-  Tensor table;       ///< FP32 [positions, head size]: the cosines, then the sines
-  Tensor positions;   ///< int32 [1, rows]
-  int64_t heads = 0;  ///< how many of the leading heads turn: the queries and the keys
+  Tensor table;          ///< FP32 [positions, the columns that turn]: the cosines, then the sines
+  Tensor positions;      ///< int32 [1, rows]
+  int64_t heads = 0;     ///< how many of the leading heads turn: the queries and the keys
+  int64_t unturned = 0;  ///< the last columns of each head, which pass through
 
-  int64_t head_size() const { return table.cols; }
+  constexpr int64_t head_size() const { return table.cols + unturned; }
   int64_t cols() const { return heads * head_size(); }
 };
 
@@ -32,13 +35,13 @@ struct RopeBackward {
   void check() const;
 };
 
-/// out = x with each head RMS-normalized and then turned, as Qwen3 has its queries and keys.
+/// out = x with each head RMS-normalized and turned: in that order as Qwen3 has it, or the other as Hunyuan has.
 struct NormedRope {
-  Rotation rotation;  ///< of all the heads of x
-  Tensor gain;        ///< [1, head size]
-  float epsilon = 0;
+  Rotation rotation;    ///< of all the columns of x
+  NormWeights weights;  ///< of one head
   Tensor x;
   Tensor out;
+  bool turns_first = false;
 
   void check() const;
 };
@@ -51,5 +54,34 @@ struct NormedRopeBackward {
 
   void check() const;
 };
+
+/// Writes a Rotation with a row for each token, for frequencies that depend on the length of the token's sequence.
+struct FillRotation {
+  Tensor frequencies;  ///< FP32 [2, pairs]: for sequences up to `original_context`, and for longer ones
+  int64_t original_context = 0;
+  float growth = 0;  ///< dynamic NTK scaling: θ grows with the length beyond that, by this factor
+  float magnitude = 1;
+  Tensor positions;   ///< int32 [1, rows]
+  Tensor lengths;     ///< int32 [1, rows]
+  Tensor table;       ///< written: FP32 [rows, 2 × pairs]
+  Tensor table_rows;  ///< written: int32 [1, rows], which counts them
+
+  void check() const;
+};
+
+OCTAVO_PORTABLE void fill_angle(const FillRotation& op, int64_t row, int64_t pair) {
+  const int64_t pairs = op.frequencies.cols;
+  const int64_t beyond = static_cast<const int32_t*>(op.lengths.data)[row] - op.original_context;
+  float frequency = static_cast<const float*>(op.frequencies.data)[(beyond > 0 ? op.frequencies.stride : 0) + pair];
+  if (beyond > 0 && op.growth > 0 && pair > 0) {
+    const float stretch = 1 + op.growth * static_cast<float>(beyond) / static_cast<float>(op.original_context);
+    frequency *= powf(stretch, -static_cast<float>(pair) / static_cast<float>(pairs - 1));
+  }
+  const float angle = static_cast<float>(static_cast<const int32_t*>(op.positions.data)[row]) * frequency;
+  float* angles = static_cast<float*>(op.table.data) + row * op.table.stride;
+  angles[pair] = op.magnitude * cosf(angle);
+  angles[pairs + pair] = op.magnitude * sinf(angle);
+  if (pair == 0) static_cast<int32_t*>(op.table_rows.data)[row] = static_cast<int32_t>(row);
+}
 
 }  // namespace octavo

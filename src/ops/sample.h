@@ -35,7 +35,7 @@ struct Sample {
   Tensor logits;  ///< FP32; those of suppressed ids are overwritten
   const SampleParams* params = nullptr;
   const int32_t* page_lists = nullptr;
-  Tensor contents;  ///< see CopyPages
+  Tensor contents;  ///< int32 [pages, kPageSize]: the token in each slot
   Choice* chosen = nullptr;
   Choice* alternatives = nullptr;       ///< each row's likeliest tokens, in order, from its `first_alternative`
   const int32_t* suppressed = nullptr;  ///< an id past the logits is skipped, since a draft model may have fewer

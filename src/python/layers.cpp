@@ -119,13 +119,13 @@ class LayerPass {
   }
 
   Sequences sequences() const {
-    return {Tensor::dense(call_.attention.positions, DType::i32, 1, call_.rows), call_.attention.documents};
+    return {{Tensor::dense(call_.attention.positions, DType::i32, 1, call_.rows)}, call_.attention.documents};
   }
 
   Attention attention() {
     const AttentionViews& views = call_.attention;
     const Tensor table = Tensor::dense(views.rotary_table, DType::f32, views.rotary_positions, views.heads.size);
-    return {entrance(0), views.heads, table, linear(call_.linears[1]), views.window};
+    return {entrance(0), {views.heads, {table}}, linear(call_.linears[1]), views.window};
   }
 
   /// A branch has one norm and two linear layers.

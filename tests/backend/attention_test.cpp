@@ -13,6 +13,7 @@ struct AttentionCase {
   int64_t window = 0;
   int64_t wider_grads = 0;  ///< extra columns in the stride of the gradients
   int64_t grad_shift = 0;   ///< columns by which the output's gradient is out of alignment
+  double cap = 0;
 
   bool packed() const { return rows != std::accumulate(lengths.begin(), lengths.end(), 0); }
   int64_t cols() const { return heads.query_cols() + 2 * heads.key_cols(); }
@@ -37,15 +38,18 @@ void attend_one(const AttentionCase& c, const Floats& qkv, const Floats& grad, s
   const double scale = 1 / std::sqrt(size);
   std::vector<double> weights;
   std::vector<double> pulls;
+  std::vector<double> slopes;
   for (int64_t key = start; key <= row; ++key) {
-    weights.push_back(std::exp(scale * std::inner_product(&qkv[q], &qkv[q] + size, &qkv[k(key)], 0.0)));
+    const double score = scale * std::inner_product(&qkv[q], &qkv[q] + size, &qkv[k(key)], 0.0);
+    weights.push_back(std::exp(c.cap > 0 ? c.cap * std::tanh(score / c.cap) : score));
+    slopes.push_back(c.cap > 0 ? std::pow(std::cosh(score / c.cap), -2) : 1);
     pulls.push_back(std::inner_product(&grad[o], &grad[o] + size, &qkv[v(key)], 0.0));
   }
   const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
   const double mean_pull = std::inner_product(weights.begin(), weights.end(), pulls.begin(), 0.0) / total;
   for (int64_t key = start; key <= row; ++key) {
     const auto weight = static_cast<float>(weights[key - start] / total);
-    const auto score_grad = static_cast<float>(scale * weight * (pulls[key - start] - mean_pull));
+    const auto score_grad = static_cast<float>(scale * slopes[key - start] * weight * (pulls[key - start] - mean_pull));
     for (int64_t i = 0; i < size; ++i) {
       results.out[o + i] += weight * qkv[v(key) + i];
       results.qkv_grad[q + i] += score_grad * qkv[k(key) + i];
@@ -105,12 +109,32 @@ TEST_P(AttentionTest, MatchesTheDefinitionInBothDirections) {
                                   // cuDNN takes the forward pass alone.
                                   {DType::bf16, {4, 2, 32}, {40, 40, 40}, 120, 0, 0, 1},
                                   {DType::bf16, {2, 1, 16}, {30, 1041}, 1080, 0, 0, 1},
+                                  // Wide heads.
+                                  {DType::bf16, {4, 2, 256}, {192, 192}, 384},
+                                  {DType::bf16, {2, 1, 256}, {300}, 300, 70},
+                                  {DType::bf16, {2, 1, 256}, {3, 90, 17, 0}, 120, 33},
+                                  {DType::bf16, {2, 1, 256}, {30, 600}, 640, 100},
+                                  {DType::bf16, {4, 2, 256}, {130, 1, 0, 300, 64}, 770},
+                                  {DType::bf16, {2, 1, 256}, {40, 40}, 80, 0, 0, 1},
+                                  {DType::bf16, {2, 1, 192}, {70, 70}, 140, 33},
+                                  {DType::bf16, {2, 1, 248}, {3, 90, 17, 0}, 120, 0, 0, 0, 1.5},
+                                  {DType::bf16, {2, 2, 96}, {130, 130}, 260},
+                                  {DType::bf16, {2, 2, 96}, {3, 90, 17, 0}, 120},
+                                  {DType::bf16, {1, 1, 96}, {30, 600}, 640, 100},
+                                  // Soft caps.
+                                  {DType::bf16, {4, 2, 256}, {192, 192}, 384, 0, 0, 0, 1.5},
+                                  {DType::bf16, {2, 1, 128}, {256, 256}, 512, 70, 0, 0, 1.5},
+                                  {DType::bf16, {2, 1, 256}, {3, 90, 17, 0}, 120, 33, 0, 0, 1.5},
+                                  {DType::bf16, {2, 1, 256}, {30, 600}, 640, 100, 0, 0, 1.5},
+                                  {DType::bf16, {2, 1, 64}, {600, 90, 0}, 700, 0, 0, 0, 50},
+                                  {DType::f32, {2, 1, 14}, {45, 3}, 50, 4, 0, 0, 1.5},
                                   // More documents than cuDNN can launch.
                                   {DType::bf16, {1, 1, 8}, std::vector<int32_t>(65536, 2), 131072},
                                   {DType::f32, {2, 1, 14}, {45, 3}, 50, 4},
                                   {DType::f32, {6, 2, 14}, {5, 37, 0}, 50},
                                   {DType::f32, {1, 1, 256}, {1, 1}, 2}}) {
-    SCOPED_TRACE(::testing::Message() << c.rows << " rows, head size " << c.heads.size);
+    SCOPED_TRACE(::testing::Message() << c.rows << " rows, head size " << c.heads.size << ", window " << c.window
+                                      << ", cap " << c.cap);
     Bench bench(backend());
     std::vector<int32_t> starts{0};
     for (const int32_t length : c.lengths) starts.push_back(starts.back() + length);
@@ -127,7 +151,8 @@ TEST_P(AttentionTest, MatchesTheDefinitionInBothDirections) {
                                   v,
                                   bench.empty(c.dtype, c.rows, q.cols),
                                   bench.empty(DType::f32, 1, c.rows * c.heads.queries),
-                                  c.window};
+                                  c.window,
+                                  static_cast<float>(c.cap)};
     const Tensor grad = bench.random(c.dtype, c.rows, c.grad_shift + q.cols).slice_cols(c.grad_shift, q.cols);
     const CausalAttentionBackward backward{forward, grad, q_grad, k_grad, v_grad};
     bench.run(forward);

@@ -74,11 +74,14 @@ TEST_P(FusedTest, AnOverflowInSwigluStaysNotFiniteUntilTheScalesAreUpdated) {
   EXPECT_FLOAT_EQ(bench.get(next.out.scale).inverse, 1 / 24.0F);
 }
 
-TEST_P(FusedTest, Swiglu) {
-  for (const bool keeps_bf16 : {false, true}) {
-    check(1e-3, [&](Bench& bench, const FusedCase& c) {
+TEST_P(FusedTest, GatedActivations) {
+  for (const auto& [kind, keeps_bf16] : {std::pair(ActivationKind::swiglu, false),
+                                         {ActivationKind::swiglu, true},
+                                         {ActivationKind::geglu, false},
+                                         {ActivationKind::geglu, true}}) {
+    check(1e-3, [&, kind = kind, keeps_bf16 = keeps_bf16](Bench& bench, const FusedCase& c) {
       Gemm gemm = gemm_of(bench, c, 2 * c.cols);
-      Activation next{.out = cast_to(bench, DType::e4m3, c.rows, c.cols), .live_rows = live_of(bench, c)};
+      Activation next{.kind = kind, .out = cast_to(bench, DType::e4m3, c.rows, c.cols), .live_rows = live_of(bench, c)};
       if (keeps_bf16) gemm.out = bench.empty(DType::bf16, c.rows, 2 * c.cols);
       if (!keeps_bf16) next.cast_x = cast_to(bench, DType::e4m3, c.rows, 2 * c.cols);
       bench.run(GemmThen<Activation>{gemm, next});
@@ -89,10 +92,14 @@ TEST_P(FusedTest, Swiglu) {
   }
 }
 
-TEST_P(FusedTest, SwigluBackward) {
-  for (const auto& [format, kept_in_fp8] : {std::pair(DType::e5m2, true), {DType::e4m3, false}}) {
-    check(1e-3, [&, format = format, in_fp8 = kept_in_fp8](Bench& bench, const FusedCase& c) {
-      ActivationBackward next{.x = bench.random(DType::bf16, c.rows, 2 * c.cols),
+TEST_P(FusedTest, GatedActivationsBackward) {
+  for (const auto& [kind, format, kept_in_fp8] : {std::tuple(ActivationKind::swiglu, DType::e5m2, true),
+                                                  {ActivationKind::swiglu, DType::e4m3, false},
+                                                  {ActivationKind::geglu, DType::e5m2, true},
+                                                  {ActivationKind::geglu, DType::e4m3, false}}) {
+    check(1e-3, [&, kind = kind, format = format, in_fp8 = kept_in_fp8](Bench& bench, const FusedCase& c) {
+      ActivationBackward next{.kind = kind,
+                              .x = bench.random(DType::bf16, c.rows, 2 * c.cols),
                               .out = cast_to(bench, format, c.rows, 2 * c.cols),
                               .forward_out = {.fp8_transposed = bench.empty(DType::e4m3, c.cols, c.rows),
                                               .scale = bench.put<Scale>({{.multiplier = 9}})},
@@ -117,8 +124,9 @@ TEST_P(FusedTest, SwigluBackward) {
 }
 
 TEST_P(FusedTest, Rope) {
-  for (const int64_t size : {64, 128, 16}) {
-    check(1e-4, [&](Bench& bench, const FusedCase& c) {
+  for (const int64_t size : {64, 128, 16, 96, 256}) {
+    check(1e-4, [&](Bench& bench, FusedCase c) {
+      c.cols = std::max(c.cols, size);
       Gemm gemm = gemm_of(bench, c, c.cols);
       gemm.out = bench.empty(DType::bf16, c.rows, c.cols);
       const Rotation rotation{bench.random(DType::f32, 9, size), bench.random_ids(c.rows, 0, 9),

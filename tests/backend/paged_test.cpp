@@ -18,6 +18,7 @@ struct PagedCase {
   std::vector<Asking> sequences;  ///< singles first
   int64_t window = 0;
   bool turns = true;
+  float cap = 0;
 };
 
 /// Writes whole sequences to scattered pages, and then attends with their last rows and one row of padding.
@@ -61,7 +62,8 @@ class PagedRun {
     double total = 0;
     for (int64_t key = source + 1 - count; key <= source; ++key) {
       const float* k = &turned_[key * cols() + key_col];
-      const double weight = std::exp(std::inner_product(q, q + heads.size, k, 0.0) * heads.softmax_scale());
+      const double score = std::inner_product(q, q + heads.size, k, 0.0) * heads.softmax_scale();
+      const double weight = std::exp(c_.cap > 0 ? c_.cap * std::tanh(score / c_.cap) : score);
       for (int64_t i = 0; i < heads.size; ++i) to[i] += static_cast<float>(weight * k[heads.key_cols() + i]);
       total += weight;
     }
@@ -84,7 +86,7 @@ class PagedRun {
     cache_.pages = bench_.empty(c_.cache, std::ssize(page_lists_), PagedCache::page_elements(heads));
     Floats calibration(4 * heads.key_cols());
     for (int64_t col = 0; col < 2 * heads.key_cols(); ++col) {
-      calibration[col] = 0.3F * random_normal(4, col);
+      calibration[col] = c_.cap > 0 && col < heads.key_cols() ? 0 : 0.3F * random_normal(4, col);
       calibration[2 * heads.key_cols() + col] = 0.03F * static_cast<float>(1 + col % 5);
     }
     if (is_fp8(c_.cache)) cache_.calibration = bench_.of(DType::f32, 2, calibration);
@@ -133,7 +135,8 @@ class PagedRun {
                       {bench_.ids(positions), bench_.ids(tables), bench_.ids(tables), bench_.put(page_lists_), singles,
                        nullptr, 0, singles, std::ranges::max(positions) + 1},
                       bench_.empty(c_.dtype, q.rows, q.cols),
-                      c_.window};
+                      c_.window,
+                      c_.cap};
     op.rows.tiles = bench_.put(tiles);
     PagedAttention tiled = op;
     tiled.rows.tile_count = std::ssize(tiles);
@@ -161,13 +164,19 @@ std::vector<PagedCase> cases() {
   for (int32_t i = 0; i < 300; ++i) many.push_back({2 + i * 7 % 40, i < 220 ? 1 : 2 + i * 7 % 40});
   std::vector<PagedCase> all{{DType::f32, DType::f32, {6, 2, 14}, {{1}, {37}, {45, 45}, {50, 7}}, 20},
                              {DType::f32, DType::e4m3, {2, 2, 7}, {{17}, {33, 20}}, 0, false},
-                             {DType::f32, DType::bf16, {1, 1, 256}, {{16}, {3, 3}}}};
+                             {DType::f32, DType::bf16, {1, 1, 256}, {{16}, {3, 3}}, 0, true, 1.5F}};
   for (const DType cache : {DType::bf16, DType::e4m3}) {
     all.insert(all.end(), {{DType::bf16, cache, {8, 2, 128}, {{1}, {16}, {17}, {1100}, {200, 200}, {333, 70}, {64, 5}}},
                            {DType::bf16, cache, {7, 1, 64}, {{300}, {31}, {150, 150}, {400, 19}}, 70},
                            {DType::bf16, cache, {12, 1, 128}, {{70}, {90, 90}}, 33},
                            {DType::bf16, cache, {4, 4, 64}, many, 0, false},
                            {DType::bf16, cache, {2, 2, 64}, {{129}, {300, 260}}},
+                           {DType::bf16, cache, {8, 4, 256}, {{1}, {17}, {1100}, {200, 200}, {333, 70}}},
+                           {DType::bf16, cache, {3, 1, 256}, {{300}, {31}, {150, 150}, {400, 19}}, 70, true, 1.5F},
+                           {DType::bf16, cache, {2, 1, 256}, many, 0, false},
+                           {DType::bf16, cache, {4, 4, 96}, {{1}, {17}, {1100}, {200, 200}, {333, 70}}},
+                           {DType::bf16, cache, {6, 2, 96}, {{300}, {31}, {150, 150}, {400, 19}}, 70},
+                           {DType::bf16, cache, {4, 2, 128}, {{300}, {150, 150}}, 0, true, 1.5F},
                            {DType::bf16, cache, {4, 2, 32}, {{40}, {35, 35}}}});
   }
   return all;
@@ -192,10 +201,7 @@ TEST_P(PagedTest, ACopyReachesEveryLayerAndNoOtherPage) {
   const Heads heads{2, 2, 6};
   constexpr int64_t kPages = 4;
   Bench bench(backend());
-  std::vector<int32_t> tokens(kPages * kPageSize);
-  std::iota(tokens.begin(), tokens.end(), 0);
-  const CopyPages op{heads, bench.random(DType::bf16, 3 * kPages, PagedCache::page_elements(heads)),
-                     Tensor::dense(bench.put(tokens), DType::i32, kPages, kPageSize),
+  const CopyPages op{bench.random(DType::bf16, 3 * kPages, PagedCache::page_elements(heads)), kPages, 2 * heads.keys,
                      bench.put<PageCopy>({{3, 0, 5}, {3, 1, 15}}), 2};
   const Floats before = bench.read(op.pages);
   bench.run(op);
@@ -205,7 +211,11 @@ TEST_P(PagedTest, ACopyReachesEveryLayerAndNoOtherPage) {
     if (page < 2 && i / heads.size % kPageSize >= (page == 0 ? 5 : 15)) continue;
     ASSERT_EQ(after[i], before[page < 2 ? i + (3 - page) * op.pages.cols : i]) << i;
   }
-  EXPECT_EQ(bench.get(op.contents.as<int32_t>() + kPageSize + 14), 3 * kPageSize + 14);
+  std::vector<int32_t> tokens(kPages * kPageSize);
+  std::iota(tokens.begin(), tokens.end(), 0);
+  const Tensor contents = Tensor::dense(bench.put(tokens), DType::i32, kPages, kPageSize);
+  bench.run(CopyPages{contents, kPages, 1, op.copies, 2});
+  EXPECT_EQ(bench.get(contents.as<int32_t>() + kPageSize + 14), 3 * kPageSize + 14);
 }
 
 OCTAVO_ON_EACH_DEVICE(PagedTest);

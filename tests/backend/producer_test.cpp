@@ -20,7 +20,7 @@ using Producer = std::function<void(Bench&, const ProducerCase&, const Layouts&,
 
 NormWeights norm_weights(Bench& bench, const ProducerCase& c, NormKind kind) {
   return {kind, 1e-5F, bench.random(c.dtype, 1, c.cols, 1),
-          kind == NormKind::layer ? bench.random(c.dtype, 1, c.cols) : Tensor{}};
+          kind == NormKind::layer ? bench.random(c.dtype, 1, c.cols) : Tensor{}, c.rows % 2 == 0 ? 1.0F : 0.0F};
 }
 
 NormBackward norm_backward(Bench& bench, const ProducerCase& c, NormKind kind, const int32_t* live) {
@@ -144,6 +144,10 @@ TEST_P(ProducerTest, Norms) {
       bench.run(Norm{norm_weights(bench, c, kind), bench.random(c.dtype, c.rows, c.cols, 0.5F),
                      bench.empty(DType::f32, 1, 2 * c.rows), out, live});
     });
+    check([=](Bench& bench, const ProducerCase& c, const Layouts& out, const int32_t* live) {
+      bench.run(Norm{norm_weights(bench, c, kind), bench.random(c.dtype, c.rows, c.cols, 0.5F),
+                     bench.empty(DType::f32, 1, 2 * c.rows), out, live, bench.random(c.dtype, c.rows, c.cols)});
+    });
     for (const auto output : {&NormBackward::out, &NormBackward::forward_out}) {
       check([=](Bench& bench, const ProducerCase& c, const Layouts& out, const int32_t* live) {
         NormBackward op = norm_backward(bench, c, kind, live);
@@ -180,7 +184,7 @@ TEST_P(ProducerTest, NormBackwardSumsTheGradientsOfGainAndBias) {
 }
 
 TEST_P(ProducerTest, Activations) {
-  for (const ActivationKind kind : {ActivationKind::swiglu, ActivationKind::gelu}) {
+  for (const ActivationKind kind : {ActivationKind::swiglu, ActivationKind::gelu, ActivationKind::geglu}) {
     const int64_t inputs = inputs_of(kind);
     check([=](Bench& bench, const ProducerCase& c, const Layouts& out, const int32_t* live) {
       bench.run(Activation{kind, bench.random(c.dtype, c.rows, inputs * c.cols), out, live});
@@ -227,8 +231,12 @@ TEST_P(ProducerTest, NormWithoutTheTransposedLayout) {
                           .fp8 = bench.empty(DType::e4m3, c.rows, c.cols),
                           .scale = bench.put<Scale>({{.multiplier = 20}}),
                           .record_amax = true};
-        const Norm op{norm_weights(bench, c, kind), bench.random(c.dtype, c.rows, c.cols, 0.5F),
-                      bench.empty(DType::f32, 1, 2 * c.rows), out, bench.put<int32_t>({static_cast<int32_t>(c.live)})};
+        const Norm op{norm_weights(bench, c, kind),
+                      bench.random(c.dtype, c.rows, c.cols, 0.5F),
+                      bench.empty(DType::f32, 1, 2 * c.rows),
+                      out,
+                      bench.put<int32_t>({static_cast<int32_t>(c.live)}),
+                      c.rows == 16 ? Tensor{} : bench.random(c.dtype, c.rows, c.cols)};
         bench.run(op);
         return std::array{bench.read(out.plain), bench.read_padded(out.fp8),
                           bench.read(op.statistics.slice_cols(0, 2 * c.live)), Floats{bench.get(out.scale).amax}};
@@ -242,23 +250,28 @@ TEST_P(ProducerTest, NormWithoutTheTransposedLayout) {
 }
 
 TEST_P(ProducerTest, RopeBackward) {
-  check([](Bench& bench, const ProducerCase& c, const Layouts& out, const int32_t* live) {
-    const int64_t size = c.cols % 16 == 0 ? 64 : 6;
-    const Rotation rotation{bench.random(DType::f32, 9, size), bench.random_ids(c.rows, 0, 9),
-                            std::max<int64_t>(c.cols / size - 1, 1)};
-    bench.run(RopeBackward{rotation, bench.random(c.dtype, c.rows, c.cols), out, live});
-  });
+  for (const bool is_partial : {false, true}) {
+    check([=](Bench& bench, const ProducerCase& c, const Layouts& out, const int32_t* live) {
+      const int64_t size = c.cols % 16 == 0 ? 64 : 6;
+      const int64_t unturned = is_partial ? (size == 64 ? 16 : 2) : 0;
+      const Rotation rotation{bench.random(DType::f32, 9, size - unturned), bench.random_ids(c.rows, 0, 9),
+                              std::max<int64_t>(c.cols / size - 1, 1), unturned};
+      bench.run(RopeBackward{rotation, bench.random(c.dtype, c.rows, c.cols), out, live});
+    });
+  }
 }
 
 TEST_P(ProducerTest, CrossEntropyBackward) {
-  check([](Bench& bench, const ProducerCase& c, const Layouts& out, const int32_t* live) {
-    const CrossEntropy forward{bench.random(c.dtype, c.rows, c.cols),
-                               bench.random_ids(c.rows, 0, static_cast<int32_t>(c.cols)),
-                               bench.empty(DType::f32, 1, c.rows), bench.empty(DType::f32, 1, c.rows)};
-    bench.run(forward);
-    bench.run(CrossEntropyBackward{forward.logits, forward.targets, forward.log_sums,
-                                   bench.random(DType::f32, 1, c.rows), out, live});
-  });
+  for (const float cap : {0.0F, 6.0F}) {
+    check([=](Bench& bench, const ProducerCase& c, const Layouts& out, const int32_t* live) {
+      const CrossEntropy forward{bench.random(c.dtype, c.rows, c.cols),
+                                 bench.random_ids(c.rows, 0, static_cast<int32_t>(c.cols)),
+                                 bench.empty(DType::f32, 1, c.rows), bench.empty(DType::f32, 1, c.rows)};
+      bench.run(forward);
+      bench.run(CrossEntropyBackward{forward.logits, forward.targets, forward.log_sums,
+                                     bench.random(DType::f32, 1, c.rows), out, live, cap});
+    });
+  }
 }
 
 TEST_P(ProducerTest, AnInfinityStaysInTheAmaxAndIsCastToNan) {

@@ -48,7 +48,7 @@ TEST_P(RowScalesTest, EveryProducerFillsEachRowsRange) {
       return uneven(bench, dtype, rows, times * cols, spread);
     };
     check_producer(rows, cols, [&](Bench& bench, const Layouts& out) { return Cast{x(bench, 1, 9), out}; });
-    for (const ActivationKind kind : {ActivationKind::swiglu, ActivationKind::gelu}) {
+    for (const ActivationKind kind : {ActivationKind::swiglu, ActivationKind::gelu, ActivationKind::geglu}) {
       check_producer(rows, cols, [&](Bench& bench, const Layouts& out) {
         return Activation{kind, x(bench, inputs_of(kind), 1), out};
       });

@@ -9,19 +9,24 @@ namespace {
 
 class RowsTest : public OnEachDevice {};
 
-TEST_P(RowsTest, RopeTurnsPairsHalfAHeadApart) {
-  for (const auto& [dtype, size] : {std::pair<DType, int64_t>{DType::bf16, 64}, {DType::bf16, 10}, {DType::f32, 32}}) {
+TEST_P(RowsTest, RopeTurnsPairsHalfItsColumnsApart) {
+  for (const auto& [dtype, size, turned] : {std::tuple<DType, int64_t, int64_t>{DType::bf16, 64, 64},
+                                            {DType::bf16, 128, 96},
+                                            {DType::bf16, 10, 10},
+                                            {DType::bf16, 10, 4},
+                                            {DType::f32, 32, 32}}) {
     Bench bench(backend());
     const std::vector<int32_t> positions{0, 4, 2, 2, 1};
-    const Rope op{{bench.random(DType::f32, 5, size), bench.ids(positions), 70}, bench.random(dtype, 5, 72 * size)};
+    const Rope op{{bench.random(DType::f32, 5, turned), bench.ids(positions), 70, size - turned},
+                  bench.random(dtype, 5, 72 * size)};
     const Floats table = bench.read(op.rotation.table);
     const Floats x = bench.read(op.x);
     Floats expected = x;
     for (int64_t i = 0; i < op.x.size(); ++i) {
-      if (i % op.x.cols >= op.rotation.cols()) continue;
-      const int64_t angle = positions[i / op.x.cols] * size + i % (size / 2);
-      const float partner = i % size < size / 2 ? -x[i + size / 2] : x[i - size / 2];
-      expected[i] = x[i] * table[angle] + partner * table[angle + size / 2];
+      if (i % op.x.cols >= op.rotation.cols() || i % size >= turned) continue;
+      const int64_t angle = positions[i / op.x.cols] * turned + i % size % (turned / 2);
+      const float partner = i % size < turned / 2 ? -x[i + turned / 2] : x[i - turned / 2];
+      expected[i] = x[i] * table[angle] + partner * table[angle + turned / 2];
     }
     bench.run(op);
     EXPECT_LT(relative_error(bench.read(op.x), expected), tolerance_of(dtype)) << size;
@@ -30,14 +35,21 @@ TEST_P(RowsTest, RopeTurnsPairsHalfAHeadApart) {
 
 TEST_P(RowsTest, NormedRopeAgreesWithTheReferenceInBothDirections) {
   OCTAVO_SKIP_ON_THE_REFERENCE();
-  for (const auto& [dtype, size] : {std::pair<DType, int64_t>{DType::bf16, 128}, {DType::f32, 10}, {DType::f32, 256}}) {
-    const auto results = [dtype = dtype, size = size](Bench bench) {
+  for (const auto& [dtype, size, turns_first] : {std::tuple<DType, int64_t, bool>{DType::bf16, 128, false},
+                                                 {DType::bf16, 128, true},
+                                                 {DType::bf16, 256, false},
+                                                 {DType::bf16, 96, true},
+                                                 {DType::bf16, 64, false},
+                                                 {DType::f32, 10, true},
+                                                 {DType::f32, 256, false}}) {
+    const auto results = [dtype = dtype, size = size, turns_first = turns_first](Bench bench) {
       constexpr int64_t kRows = 1400;  // more heads than the backward kernel has warps
-      const NormedRope forward{{bench.random(DType::f32, 9, size), bench.random_ids(kRows, 0, 9), 3},
-                               bench.random(dtype, 1, size, 1),
-                               1e-6F,
-                               bench.random(dtype, kRows, 4 * size).slice_cols(size, 3 * size),
-                               bench.empty(dtype, kRows, 3 * size)};
+      const NormedRope forward{
+          {bench.random(DType::f32, 9, size), bench.random_ids(kRows, 0, 9), 3},
+          {.epsilon = 1e-6F, .gain = bench.random(dtype, 1, size, 1), .gain_offset = size == 256 ? 1.0F : 0.0F},
+          bench.random(dtype, kRows, 4 * size).slice_cols(size, 3 * size),
+          bench.empty(dtype, kRows, 3 * size),
+          turns_first};
       const NormedRopeBackward backward{forward, bench.random(dtype, kRows, 3 * size),
                                         bench.random(DType::f32, 1, size)};
       bench.run(forward);
@@ -47,7 +59,19 @@ TEST_P(RowsTest, NormedRopeAgreesWithTheReferenceInBothDirections) {
     const auto expected = results(reference_bench());
     const auto found = results(Bench(backend()));
     for (size_t i = 0; i < found.size(); ++i)
-      EXPECT_LT(relative_error(found[i], expected[i]), tolerance_of(dtype)) << i;
+      EXPECT_LT(relative_error(found[i], expected[i]), tolerance_of(dtype)) << size << ", output " << i;
+  }
+}
+
+TEST_P(RowsTest, ASoftCapIsAScaledTanh) {
+  for (const auto& [dtype, cols] :
+       {std::pair<DType, int64_t>{DType::bf16, 4096}, {DType::bf16, 45}, {DType::f32, 300}}) {
+    Bench bench(backend());
+    const SoftCap op{bench.random(dtype, 7, cols), 0.8F};
+    Floats expected = bench.read(op.x);
+    for (float& value : expected) value = op.cap * std::tanh(value / op.cap);
+    bench.run(op);
+    EXPECT_LT(relative_error(bench.read(op.x), expected), tolerance_of(dtype)) << cols;
   }
 }
 

@@ -92,23 +92,26 @@ TEST_P(ServingGemmTest, AppliesBothOperandsScalesAnAddendAndABias) {
   });
 }
 
-TEST_P(ServingGemmTest, SwigluAfterItIsTheTwoInTurn) {
-  for_each_product(2, [](Bench& bench, const Product& product) {
-    Gemm gemm = product.gemm;
-    gemm.out.data = nullptr;
-    const int64_t cols = gemm.out.cols / 2;
-    Floats expected;
-    for (int64_t i = 0; i < gemm.out.rows * cols; ++i) {
-      const int64_t gate = i / cols * 2 * cols + i % cols;
-      expected.push_back(silu(product.values[gate]).value * product.values[gate + cols]);
-    }
-    const Layouts cast = empty_rows(bench, gemm.out.rows, cols);
-    const Tensor plain = bench.empty(DType::bf16, gemm.out.rows, cols);
-    for (const Layouts& out : {cast, Layouts{plain}}) bench.run(FusedOp{GemmThen<Activation>{gemm, {.out = out}}});
-    EXPECT_LT(relative_error(real_values(bench, cast), expected), 0.03);  // E4M3 rounds by 2.7%
-    // A gate, a value and their product are each rounded.
-    EXPECT_LT(relative_error(bench.read(plain), expected), std::sqrt(3.0) * tolerance_of(DType::bf16));
-  });
+TEST_P(ServingGemmTest, AGatedActivationAfterItIsTheTwoInTurn) {
+  for (const ActivationKind kind : {ActivationKind::swiglu, ActivationKind::geglu}) {
+    for_each_product(2, [=](Bench& bench, const Product& product) {
+      Gemm gemm = product.gemm;
+      gemm.out.data = nullptr;
+      const int64_t cols = gemm.out.cols / 2;
+      Floats expected;
+      for (int64_t i = 0; i < gemm.out.rows * cols; ++i) {
+        const int64_t gate = i / cols * 2 * cols + i % cols;
+        expected.push_back(activate(kind, product.values[gate]).value * product.values[gate + cols]);
+      }
+      const Layouts cast = empty_rows(bench, gemm.out.rows, cols);
+      const Tensor plain = bench.empty(DType::bf16, gemm.out.rows, cols);
+      for (const Layouts& out : {cast, Layouts{plain}})
+        bench.run(FusedOp{GemmThen<Activation>{gemm, {.kind = kind, .out = out}}});
+      EXPECT_LT(relative_error(real_values(bench, cast), expected), 0.03);  // E4M3 rounds by 2.7%
+      // A gate, a value and their product are each rounded.
+      EXPECT_LT(relative_error(bench.read(plain), expected), std::sqrt(3.0) * tolerance_of(DType::bf16));
+    });
+  }
 }
 
 /// Every fifth row is padding.
@@ -131,7 +134,8 @@ CacheWrite scattered_write(Bench& bench, const Heads& heads, DType cache, int64_
 }
 
 TEST_P(ServingGemmTest, ACacheWriteAfterItIsTheTwoInTurn) {
-  for (const auto& [size, cache] : {std::pair{128, DType::e4m3}, {64, DType::bf16}}) {
+  for (const auto& [size, cache] :
+       {std::pair{128, DType::e4m3}, {64, DType::bf16}, {256, DType::e4m3}, {96, DType::e4m3}}) {
     for_each_product(int64_t{4} * size, [size = size, cache = cache](Bench& bench, const Product& product) {
       const Tensor& out = product.gemm.out;
       const Heads heads{out.cols / size / 2, out.cols / size / 4, size};

@@ -9,10 +9,11 @@ namespace {
 
 constexpr int32_t kVocabulary = 50;
 
-/// A model whose choices depend on every token that it finds in a sequence's pages, and on the place of each.
+/// A model whose choices depend on every token that it finds in each group's frames, within that group's window, on
+/// the place of each, and on whether RoPE had switched when it was read.
 class FakeDevice {
  public:
-  explicit FakeDevice(int64_t pages) : slots_(pages * kPageSize) {}
+  explicit FakeDevice(const RequestLimits& limits) : limits_(limits), slots_(limits.frames() * kPageSize) {}
 
   struct Result {
     std::vector<Choice> chosen;
@@ -20,20 +21,26 @@ class FakeDevice {
   };
 
   Result run(const StepPlan& plan) {
-    for (const PageCopy& copy : plan.copies)
+    const CacheGroups& groups = limits_.groups;
+    for (const PageCopy& copy : groups.windowed > 0 ? plan.frame_copies : plan.copies)
       std::copy_n(&slots_[copy.from * kPageSize], copy.places, &slots_[copy.to * kPageSize]);
     for (const Span& span : plan.spans) {
-      for (int32_t i = 0; i < span.count; ++i) {
-        const int32_t token = plan.tokens[span.first + i];
-        const uint64_t before = span.position + i > 0 ? slot(plan, span.table, span.position + i - 1) : 0;
-        slot(plan, span.table, span.position + i) = random_bits(before, token < 0 ? last_.chosen.at(~token).id : token);
+      for (int32_t at = span.position; at < span.position + span.count; ++at) {
+        const int32_t token = plan.tokens[span.first + at - span.position];
+        const bool is_long = std::max(span.least_length, at + 1) > limits_.rope.original_context;
+        const uint64_t own = random_bits(token < 0 ? last_.chosen.at(~token).id : token, is_long ? 1 : 0);
+        for (int64_t group = 0; group < groups.count(); ++group)
+          slot(plan, span, group, at) = random_bits(at > 0 ? slot(plan, span, group, at - 1) : group, own);
       }
     }
     last_ = {{}, std::vector<Choice>(plan.alternatives)};
     for (const SampleParams& sample : plan.samples) {
+      const Span& span = *std::ranges::find(plan.spans, sample.table, &Span::table);
       uint64_t state = 0;
-      for (int32_t position = 0; position < sample.length; ++position)
-        state = random_bits(state, slot(plan, sample.table, position));
+      for (int64_t group = 0; group < groups.count(); ++group) {
+        const int64_t first = group < groups.full ? 0 : std::max<int64_t>(sample.length - groups.window, 0);
+        for (int64_t at = first; at < sample.length; ++at) state = random_bits(state, slot(plan, span, group, at));
+      }
       const auto choice = [&](uint64_t rank) {
         return Choice{static_cast<int32_t>((state % kVocabulary + rank) % kVocabulary),
                       -static_cast<float>(static_cast<double>(rank) + random_uniform(state, rank))};
@@ -47,10 +54,12 @@ class FakeDevice {
   }
 
  private:
-  uint64_t& slot(const StepPlan& plan, int32_t table, int32_t position) {
-    return slots_.at(plan.page_lists.at(table + position / kPageSize) * kPageSize + position % kPageSize);
+  uint64_t& slot(const StepPlan& plan, const Span& span, int64_t group, int64_t position) {
+    const int64_t frame = plan.page_lists.at(span.table_of(group, limits_.groups) + position / kPageSize);
+    return slots_.at(frame * kPageSize + position % kPageSize);
   }
 
+  RequestLimits limits_;
   std::vector<uint64_t> slots_;
   Result last_;
 };
@@ -69,11 +78,16 @@ void fill_draft_tokens(const FakeDevice& device, StepPlan& plan) {
   }
 }
 
+struct FakeModel {
+  CacheGroups groups;
+  LengthDependence rope;
+};
+
 /// Without draft tokens, plans each step before it takes the result of the one before, as the engine does on a GPU.
 class Pipeline {
  public:
-  Pipeline(int64_t pages, const StepLimits& steps, bool share)
-      : scheduler({kVocabulary, 1000, pages, steps.sequences}, steps, share), steps_(steps), device_(pages) {}
+  Pipeline(int64_t pages, const StepLimits& steps, bool share, const FakeModel& model = {})
+      : Pipeline({kVocabulary, 1000, pages, steps.sequences, {}, model.groups, model.rope}, steps, share) {}
 
   Scheduler scheduler;
   std::map<RequestId, Update> outputs;
@@ -92,7 +106,7 @@ class Pipeline {
     if (!plan.empty()) sizes.push_back(static_cast<int>(plan.tokens.size()));
     EXPECT_LE(std::ssize(plan.tokens), steps_.tokens);
     EXPECT_LE(std::ssize(plan.spans), steps_.sequences);
-    EXPECT_LE(std::ssize(plan.page_lists), steps_.listed_pages);
+    EXPECT_LE(std::ssize(plan.page_lists), steps_.listed_pages * lists_);
     ASSERT_TRUE(!plan.empty() || under_way_ || !scheduler.has_jobs()) << "it is stuck";
     auto earlier = std::exchange(under_way_, plan.empty() ? std::nullopt : std::optional(device_.run(plan)));
     if (steps_.draft_tokens > 0) earlier.swap(under_way_);
@@ -106,8 +120,12 @@ class Pipeline {
   }
 
  private:
+  Pipeline(const RequestLimits& limits, const StepLimits& steps, bool share)
+      : scheduler(limits, steps, share), steps_(steps), lists_(limits.groups.lists()), device_(limits) {}
+
   RequestId last_id_ = 0;
   StepLimits steps_;
+  int64_t lists_;
   FakeDevice device_;
   std::optional<FakeDevice::Result> under_way_;
 };
@@ -120,8 +138,8 @@ std::vector<std::pair<int32_t, float>> flat(const Update& output) {
   return all;
 }
 
-Update alone(const Request& request) {
-  Pipeline pipeline(1000, {1000, 16, 1000}, false);
+Update alone(const Request& request, const FakeModel& model = {}) {
+  Pipeline pipeline(1000, {1000, 16, 1000}, false, model);
   const RequestId id = pipeline.add(request);
   pipeline.drain();
   return pipeline.outputs.at(id);
@@ -155,12 +173,16 @@ Request with_sender(Request request, uint64_t key) {
   return request;
 }
 
-TEST(Scheduler, RandomArrivalsAndCancellationsChangeNoResultAndLeaveEveryPageFree) {
+class EachModel : public ::testing::TestWithParam<FakeModel> {};
+
+TEST_P(EachModel, RandomArrivalsAndCancellationsChangeNoResultAndLeaveEveryPageFree) {
+  const FakeModel& model = GetParam();
   EngineLoad totals;
   for (uint64_t seed = 0; seed < 24 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Pipeline pipeline(seed % 4 == 0 ? 200 : 56,
-                      {seed % 3 == 0 ? 16 : 100, 12, seed % 5 == 0 ? 64 : 1000, seed % 7 < 2 ? 3 : 0}, seed % 2 == 0);
+                      {seed % 3 == 0 ? 16 : 100, 12, seed % 5 == 0 ? 64 : 1000, seed % 7 < 2 ? 3 : 0}, seed % 2 == 0,
+                      model);
     std::map<RequestId, Request> kept;
     for (uint64_t step = 0; step < 1500; ++step) {
       const uint64_t key = random_bits(seed, step);
@@ -179,7 +201,7 @@ TEST(Scheduler, RandomArrivalsAndCancellationsChangeNoResultAndLeaveEveryPageFre
       pipeline.step();
     }
     pipeline.drain();
-    for (const auto& [id, request] : kept) ASSERT_EQ(flat(pipeline.outputs[id]), flat(alone(request))) << id;
+    for (const auto& [id, request] : kept) ASSERT_EQ(flat(pipeline.outputs[id]), flat(alone(request, model))) << id;
     const EngineLoad load = pipeline.scheduler.load();
     EXPECT_EQ(load.used_pages + load.running + load.waiting, 0);
     totals.preemptions += load.preemptions;
@@ -191,6 +213,21 @@ TEST(Scheduler, RandomArrivalsAndCancellationsChangeNoResultAndLeaveEveryPageFre
   EXPECT_GT(totals.cached_tokens, 10000);
   EXPECT_GT(totals.accepted_tokens, 1000);
   EXPECT_GT(totals.proposed_tokens - totals.accepted_tokens, 1000);
+}
+
+INSTANTIATE_TEST_SUITE_P(Scheduler, EachModel,
+                         ::testing::Values(FakeModel{}, FakeModel{.groups = {1, 2, 20}},
+                                           FakeModel{.groups = {0, 1, 150}}, FakeModel{.rope = {60, true}}));
+
+TEST(Scheduler, AWindowedLayerHoldsOnlyItsWindow) {
+  const FakeModel model{.groups = {1, 5, 32}};
+  const Request request{.prompt = std::vector<int32_t>(600, 3), .max_tokens = 300, .end_tokens = {kVocabulary}};
+  Pipeline pipeline(24, {1000, 16, 1000}, true, model);  // 384 tokens in every layer
+  const RequestId id = pipeline.add(request);
+  pipeline.drain();
+  EXPECT_EQ(pipeline.outputs.at(id).tokens.size(), 300);
+  EXPECT_EQ(flat(pipeline.outputs.at(id)), flat(alone(request, model)));
+  EXPECT_EQ(pipeline.scheduler.load().preemptions, 0);
 }
 
 TEST(Scheduler, PausedBeamsGoOnAsIfTheyHadNotBeen) {

@@ -1,5 +1,7 @@
 """Every model family in plain PyTorch, with FP8 linear layers. It shares no code with Octavo."""
 
+import functools
+
 import torch
 import torch.nn.functional as F
 
@@ -47,9 +49,13 @@ def flip(cast):
     return cast[0].T, cast[1]
 
 
-def swiglu(wide):
+def gated(activation, wide):
     gate, value = wide.chunk(2, 1)
-    return F.silu(gate) * value
+    return activation(gate) * value
+
+
+def capped(x, cap):
+    return cap * torch.tanh(x / cap) if cap else x
 
 
 class Fp8Product(torch.autograd.Function):
@@ -65,14 +71,15 @@ class Fp8Product(torch.autograd.Function):
         return product(grad, flip(weight)), product(flip(grad), flip(x)), None, None
 
 
-class SwigluOverFp8(torch.autograd.Function):
-    """SwiGLU and the linear layer after it, whose backward pass finds SwiGLU's inputs in FP8."""
+class GateOverFp8(torch.autograd.Function):
+    """A gated activation and the linear layer after it, whose backward pass finds the former's inputs in FP8."""
 
     @staticmethod
-    def forward(context, wide, weight, scales, product):
+    def forward(context, wide, weight, scales, product, activate):
+        context.activate = activate
         codes, inverse = scales[3].cast(wide)
         cast_weight = scales[1].cast(weight)
-        result = product(scales[0].cast(swiglu(wide)), cast_weight)
+        result = product(scales[0].cast(activate(wide)), cast_weight)
         context.kept = codes.float() * inverse, cast_weight, scales[0].multiplier, scales[2], product
         return result
 
@@ -80,9 +87,9 @@ class SwigluOverFp8(torch.autograd.Function):
     def backward(context, grad):
         wide, weight, multiplier, grad_scale, product = context.kept
         grad = grad_scale.cast(grad)
-        activated, wide_grad = torch.autograd.functional.vjp(swiglu, wide, product(grad, flip(weight)))
+        activated, wide_grad = torch.autograd.functional.vjp(context.activate, wide, product(grad, flip(weight)))
         again = (activated * multiplier).clamp(-448, 448).to(E4M3), 1 / multiplier
-        return wide_grad, product(flip(grad), flip(again)), None, None
+        return wide_grad, product(flip(grad), flip(again)), None, None, None
 
 
 def cast_blocks(x, height, parts=None):
@@ -145,11 +152,12 @@ class Emulation:
         y = self.linear(name, x, torch.cat(weights), bias, [len(weight) for weight in weights])
         return y + torch.cat([lora_output(module, x) for module in modules], 1)
 
-    def down(self, name, wide, module):
+    def down(self, name, wide, mlp):
+        module, activate = mlp.down_proj, functools.partial(gated, mlp.act_fn)
         if not self.job.get("fp8_swiglu_inputs"):
-            return self.fused(name, swiglu(wide), module)
+            return self.fused(name, activate(wide), module)
         scales = self.scales.setdefault(name, [Scale(f, self.job) for f in (E4M3, E4M3, E5M2, E4M3)])
-        y = SwigluOverFp8.apply(wide, module.weight, scales, self.product)
+        y = GateOverFp8.apply(wide, module.weight, scales, self.product, activate)
         return y if module.bias is None else y + module.bias
 
     def update_scales(self):
@@ -157,39 +165,53 @@ class Emulation:
             for scale in scales:
                 scale.update()
 
-    def attend(self, q, k, v, positions, scale=None):
+    def attend(self, q, k, v, positions, scale=None, window=None):
         """Each is [tokens, heads, size]."""
         rows = torch.arange(len(positions))
         visible = (rows <= rows[:, None]) & (rows >= (rows - positions)[:, None])
-        if window := getattr(self.model.config, "sliding_window", None):
+        if window:
             visible &= rows > rows[:, None] - window
-        mixed = F.scaled_dot_product_attention(
-            *(t.transpose(0, 1) for t in (q, k, v)), visible, scale=scale, enable_gqa=True
-        )
-        return mixed.transpose(0, 1).flatten(1)
+        k, v = (t.repeat_interleave(q.shape[1] // t.shape[1], 1) for t in (k, v))
+        scores = torch.einsum("qhd,khd->hqk", q, k) * (scale or q.shape[2] ** -0.5)
+        scores = capped(scores, getattr(self.model.config, "attn_logit_softcapping", None))
+        return torch.einsum("hqk,khd->qhd", scores.masked_fill(~visible, -torch.inf).softmax(-1), v).flatten(1)
+
+    def norms(self, layer):
+        """Before and after the attention, and before and after the MLP."""
+        none = torch.nn.Identity()
+        if not hasattr(layer, "post_feedforward_layernorm"):
+            return layer.input_layernorm, none, layer.post_attention_layernorm, none
+        names = "input", "post_attention", "pre_feedforward", "post_feedforward"
+        return (getattr(layer, f"{name}_layernorm", none) for name in names)
 
     def llama(self, tokens, positions):
         body, config = self.model.model, self.model.config
         x = body.embed_tokens(tokens) * getattr(config, "embedding_multiplier", 1)
         share = getattr(config, "residual_multiplier", 1)
-        cos, sin = (t[0, :, None] for t in body.rotary_emb(x, positions[None]))
 
-        def turn(t):
+        def turn(t, layer):
+            kind = [config.layer_types[layer]] if config.model_type == "gemma3_text" else []
+            cos, sin = (table[0, :, None] for table in body.rotary_emb(t, positions[None], *kind))
             low, high = t.chunk(2, -1)
             return t * cos + torch.cat((-high, low), -1) * sin
 
         for i, layer in enumerate(body.layers):
             attention, mlp = layer.self_attn, layer.mlp
-            qkv = self.fused((i, 0), layer.input_layernorm(x), attention.q_proj, attention.k_proj, attention.v_proj)
+            before_attention, after_attention, before_mlp, after_mlp = self.norms(layer)
+            qkv = self.fused((i, 0), before_attention(x), attention.q_proj, attention.k_proj, attention.v_proj)
             heads = config.num_attention_heads, config.num_key_value_heads, config.num_key_value_heads
             q, k, v = qkv.unflatten(1, (-1, attention.head_dim)).split(heads, 1)
-            if config.model_type == "qwen3":
+            if config.model_type == "olmo2":
+                q, k = attention.q_norm(q.flatten(1)).view_as(q), attention.k_norm(k.flatten(1)).view_as(k)
+            elif hasattr(attention, "q_norm"):
                 q, k = attention.q_norm(q), attention.k_norm(k)
             if getattr(attention, "use_rope", True):
-                q, k = turn(q), turn(k)
-            x = x + share * self.fused((i, 1), self.attend(q, k, v, positions, attention.scaling), attention.o_proj)
-            wide = self.fused((i, 2), layer.post_attention_layernorm(x), mlp.gate_proj, mlp.up_proj)
-            x = x + share * self.down((i, 3), wide, mlp.down_proj)
+                q, k = turn(q, i), turn(k, i)
+            window = getattr(attention, "sliding_window", getattr(config, "sliding_window", None))
+            mixed = self.attend(q, k, v, positions, attention.scaling, window)
+            x = x + share * after_attention(self.fused((i, 1), mixed, attention.o_proj))
+            wide = self.fused((i, 2), before_mlp(x), mlp.gate_proj, mlp.up_proj)
+            x = x + share * after_mlp(self.down((i, 3), wide, mlp))
         return body.norm(x)
 
     def gpt2(self, tokens, positions):
@@ -212,4 +234,5 @@ class Emulation:
         counted = weights != 0
         logits = self.linear("head", hidden[counted], self.model.lm_head.weight)
         logits = logits / getattr(self.model.config, "logits_scaling", 1)
+        logits = capped(logits, getattr(self.model.config, "final_logit_softcapping", None))
         return F.cross_entropy(logits, targets[counted], reduction="none") @ weights[counted]

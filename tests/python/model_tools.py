@@ -6,7 +6,9 @@ import json
 import torch
 from safetensors.torch import load, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import PreTrainedTokenizerFast
+
+from styles import new_model
 
 PROMPT = "Zoë counted seven"
 TEMPLATE = "{% for message in messages %}{{ message.content }}<|endoftext|>{% endfor %}"
@@ -21,15 +23,11 @@ def byte_tokenizer():
 
 
 def save_random_model(config, folder, **options):
-    """Returns the model. BF16 holds its weights exactly, and its gains and biases are random too."""
+    """Returns the model."""
     config = copy.deepcopy(config)
     config.update({"vocab_size": 257, "bos_token_id": 256, "eos_token_id": 256})
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
-    with torch.no_grad():
-        for name, weight in model.named_parameters():
-            is_gain = weight.dim() == 1 and name.endswith("weight")
-            weight.copy_(torch.normal(float(is_gain), 0.5 / config.hidden_size**0.5, weight.shape).bfloat16())
+    model = new_model(config, 0.5 / config.hidden_size**0.5)
     model.save_pretrained(folder, **options)
     byte_tokenizer().save_pretrained(folder)
     return model
@@ -60,6 +58,32 @@ def block_amaxes(weight):
 
 def spread_blocks(scales, weight):
     return torch.kron(scales, torch.ones(128, 128))[: weight.shape[0], : weight.shape[1]]
+
+
+def relative_error(found, expected):
+    return ((found - expected).norm() / expected.norm()).item()
+
+
+def with_rounding(model, kind):
+    """The model with the rounding that the format asks for. Only `fp8` rounds the inputs on a CPU."""
+
+    def rounded(values, scales):
+        return (values / scales).to(torch.float8_e4m3fn).float() * scales
+
+    def row_scales(values):
+        return values.abs().amax(-1, keepdim=True) / 448
+
+    model = copy.deepcopy(model)
+    for layer in model.model.layers.modules():
+        if not isinstance(layer, torch.nn.Linear):
+            continue
+        weight = layer.weight.data
+        if kind == "fp8":
+            layer.weight.data = rounded(weight, row_scales(weight).bfloat16().float())
+            layer.register_forward_pre_hook(lambda _, inputs: rounded(inputs[0], row_scales(inputs[0])))
+        else:
+            layer.weight.data = rounded(weight, spread_blocks(block_amaxes(weight) / 448, weight))
+    return model
 
 
 def generate(octavo, name, *flags, **options):

@@ -3,10 +3,17 @@
 import torch
 from transformers import (
     AutoModelForCausalLM,
+    Gemma2Config,
+    Gemma3TextConfig,
     GPT2Config,
     GraniteConfig,
+    HunYuanDenseV1Config,
     LlamaConfig,
+    Ministral3Config,
+    MinistralConfig,
     MistralConfig,
+    Olmo2Config,
+    Phi3Config,
     Qwen2Config,
     Qwen3Config,
     SmolLM3Config,
@@ -34,6 +41,7 @@ STRETCHED = {
     "original_max_position_embeddings": 64,
 }
 NO_TOKENS = {"pad_token_id": None, "bos_token_id": None, "eos_token_id": None}
+ALTERNATING = {"layer_types": ["sliding_attention", "full_attention"]}
 MULTIPLIERS = {"embedding_multiplier": 3, "residual_multiplier": 0.4, "attention_multiplier": 0.1, "logits_scaling": 2}
 STYLES = {
     "llama": llama(64, 4, 2, 96, 128, rope_parameters=STRETCHED),
@@ -50,14 +58,74 @@ STYLES = {
 WIDE = {"llama-wide": llama(144, 4, 2, 128, 160, head_dim=32)}
 # Sizes that Hopper's own kernels take.
 WIDE["llama-tiled"] = llama(128, 2, 1, 256, 300)
+WIDE["gemma3-tiled"] = llama(128, 2, 1, 256, 300, Gemma3TextConfig, sliding_window=40, **ALTERNATING, **NO_TOKENS)
+
+
+def splittable(family, **more):
+    return llama(64, 4, 2, 96, 128, family, **NO_TOKENS, **more)
+
+
+def scaled(kind, original=None, **more):
+    context = {"original_max_position_embeddings": original} if original else {}
+    return {"rope_parameters": {"rope_type": kind, "rope_theta": 100.0, **context, **more}}
+
+
+QWEN_WINDOWS = {"use_sliding_window": True, "sliding_window": 7, "max_window_layers": 1}
+GEMMA3_ROPE = {
+    "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 1000.0},
+    "sliding_attention": {"rope_type": "default", "rope_theta": 50.0},
+}
+LONG_FACTORS = {"short_factor": [1 + i / 20 for i in range(36)], "long_factor": [1 + i / 2 for i in range(36)]}
+# One row for each family and each RoPE scaling. Every window and original context is under 25 tokens.
+FAMILIES = {name: STYLES[name] for name in ("llama", "mistral", "qwen3", "smollm3", "granite", "gpt2-tied")} | {
+    "qwen2-windows": splittable(Qwen2Config, **QWEN_WINDOWS),
+    "gemma2": splittable(
+        Gemma2Config,
+        sliding_window=7,
+        query_pre_attn_scalar=144,
+        attn_logit_softcapping=2.0,
+        final_logit_softcapping=3.0,
+    ),
+    "gemma3": splittable(Gemma3TextConfig, sliding_window=7, rope_parameters=GEMMA3_ROPE, **ALTERNATING),
+    "hunyuan": splittable(HunYuanDenseV1Config, head_dim=32, **scaled("dynamic", factor=1.0, alpha=50.0)),
+    "phi3": llama(192, 2, 2, 96, 128, Phi3Config, sliding_window=11, **NO_TOKENS),
+    "phi4-longrope": llama(
+        192,
+        2,
+        2,
+        96,
+        128,
+        Phi3Config,
+        original_max_position_embeddings=24,
+        max_position_embeddings=256,
+        **scaled("longrope", partial_rotary_factor=0.75, **LONG_FACTORS),
+        **NO_TOKENS,
+    ),
+    "ministral": splittable(MinistralConfig, head_dim=16, sliding_window=7, **ALTERNATING),
+    "ministral3": splittable(
+        Ministral3Config,
+        head_dim=64,
+        max_position_embeddings=256,
+        **scaled("yarn", 16, factor=16.0, mscale=1.0, mscale_all_dim=1.0, llama_4_scaling_beta=0.5),
+    ),
+    "olmo2": splittable(Olmo2Config),
+    "llama-yarn": splittable(LlamaConfig, max_position_embeddings=256, **scaled("yarn", 16, factor=16.0)),
+    "llama-linear": splittable(LlamaConfig, **scaled("linear", factor=4.0)),
+    "llama-dynamic": splittable(LlamaConfig, max_position_embeddings=24, **scaled("dynamic", factor=12.0)),
+}
+
+
+def new_model(config, deviation):
+    """BF16 holds its weights exactly. Gains and biases are random too, so that no mistake hides behind a 1 or a 0."""
+    options = {"attn_implementation": "eager"} if config.model_type == "gemma2" else {}  # the others skip its soft cap
+    model = AutoModelForCausalLM.from_config(config, dtype=torch.float32, **options).eval()
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            is_centred_on_one = weight.dim() == 1 and name.endswith("weight") and "gemma" not in config.model_type
+            weight.copy_(torch.normal(float(is_centred_on_one), deviation, weight.shape).bfloat16())
+    return model
 
 
 def random_model(style, seed=0):
-    """Gains and biases are random too, so that no mistake hides behind a one or a zero."""
     torch.manual_seed(seed)
-    model = AutoModelForCausalLM.from_config((STYLES | WIDE)[style], dtype=torch.float32).eval()
-    with torch.no_grad():
-        for name, weight in model.named_parameters():
-            is_gain = weight.dim() == 1 and name.endswith("weight")
-            weight.copy_(torch.normal(float(is_gain), 0.12, weight.shape).bfloat16())
-    return model
+    return new_model((FAMILIES | STYLES | WIDE)[style], 0.12)

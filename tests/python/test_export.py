@@ -1,6 +1,5 @@
 """What `export` writes, as transformers sees it."""
 
-import copy
 import logging
 import os
 import resource
@@ -13,15 +12,16 @@ from transformers.testing_utils import CaptureLogger
 
 from model_tools import (
     TEMPLATE,
-    block_amaxes,
     edit_json,
     edit_tensors,
     generate,
     largest_error,
     read_json,
     read_tensors,
+    relative_error,
     save_random_model,
     spread_blocks,
+    with_rounding,
 )
 from runs import snapshot, start, wait_for
 from styles import STRETCHED, STYLES, llama
@@ -48,32 +48,6 @@ def load(folder):
     return model.eval()
 
 
-def relative_error(found, expected):
-    return ((found - expected).norm() / expected.norm()).item()
-
-
-def emulate(model, kind):
-    """The model with the rounding that the format asks for. Only `fp8` rounds the inputs on a CPU."""
-
-    def rounded(values, scales):
-        return (values / scales).to(torch.float8_e4m3fn).float() * scales
-
-    def row_scales(values):
-        return values.abs().amax(-1, keepdim=True) / 448
-
-    model = copy.deepcopy(model)
-    for layer in model.model.layers.modules():
-        if not isinstance(layer, torch.nn.Linear):
-            continue
-        weight = layer.weight.data
-        if kind == "fp8":
-            layer.weight.data = rounded(weight, row_scales(weight).bfloat16().float())
-            layer.register_forward_pre_hook(lambda _, inputs: rounded(inputs[0], row_scales(inputs[0])))
-        else:
-            layer.weight.data = rounded(weight, spread_blocks(block_amaxes(weight) / 448, weight))
-    return model
-
-
 @pytest.mark.parametrize("style", STYLES)
 def test_bf16_holds_the_same_model(octavo, tmp_path, style):
     model = save_random_model(STYLES[style], tmp_path / "source")
@@ -93,7 +67,7 @@ def test_fp8_loads_and_is_close_to_the_source(octavo, tmp_path, style, kind):
     export(octavo, tmp_path / "source", kind, out)
     loaded = load(out)
     exact = model(TOKENS).logits
-    unavoidable = relative_error(emulate(model, kind)(TOKENS).logits, exact)
+    unavoidable = relative_error(with_rounding(model, kind)(TOKENS).logits, exact)
     assert relative_error(loaded(TOKENS).logits, exact) < 1.25 * unavoidable
     assert largest_error(generate(octavo, out), model) < 0.1
 

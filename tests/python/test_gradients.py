@@ -128,15 +128,25 @@ def test_fp8_matches_the_emulation(ours, fp8_device, style, settings):
     check_fp8(ours, fp8_device, lambda seed: random_model(style, seed), settings)
 
 
-@pytest.mark.parametrize(("style", "recipe"), [("llama", "delayed"), ("llama-odd-tied", "current")])
+@pytest.mark.parametrize("style", ["gemma2", "gemma3", "olmo2"])
+@pytest.mark.parametrize("recipe", ["delayed", "block"])
+def test_fp8_with_norms_after_the_sublayers_matches_the_emulation(ours, fp8_device, style, recipe):
+    check_fp8(ours, fp8_device, lambda seed: random_model(style, seed), {"steps": 2, "recipe": recipe})
+
+
+@pytest.mark.parametrize(
+    ("style", "recipe"), [("llama", "delayed"), ("llama-odd-tied", "current"), ("gemma3", "delayed")]
+)
 def test_swiglu_inputs_kept_in_fp8_match_the_emulation(ours, fp8_device, style, recipe):
     settings = {"steps": 2, "recipe": recipe, "fp8_swiglu_inputs": True}
     check_fp8(ours, fp8_device, lambda seed: random_model(style, seed), settings)
 
 
-@pytest.mark.parametrize("recipe", ["delayed", "current"])
-def test_the_fastest_kernels_have_the_emulations_noise(ours, fp8_device, recipe):
-    model = random_model("llama-tiled")
+@pytest.mark.parametrize(
+    ("style", "recipe"), [("llama-tiled", "delayed"), ("llama-tiled", "current"), ("gemma3-tiled", "delayed")]
+)
+def test_the_fastest_kernels_have_the_emulations_noise(ours, fp8_device, style, recipe):
+    model = random_model(style)
     rows = {"tokens": 256, "longest": 128, "documents": 2, "equal_rows": True}, [[128, 128]] * 2
     fastest = {"activations": "bf16", "weights": "bf16", "fp8_swiglu_inputs": True, "fast_accumulation": True}
     check_noise(ours, fp8_device, model, make_job(model, rows, steps=2, recipe=recipe, **fastest, **FP8))

@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers import LlamaConfig
 
-from emulation import E4M3, cast_blocks, swiglu
+from emulation import E4M3, cast_blocks, gated
 from model_tools import save_random_model
 from runs import curve, health, weights
 
@@ -60,7 +60,7 @@ def test_figures_match_pytorchs_casts(one_row, recipe, margin):
     measured = measure("--recipe", recipe, "--margin", margin, "--bf16-layers", "self_attn", "--recompute")
     mlp, x = model.model.layers[0].mlp, mlp_input(model, ids)
     up, down = torch.cat([mlp.gate_proj.weight, mlp.up_proj.weight]).detach(), mlp.down_proj.weight.detach()
-    activated = swiglu(rounded(x, margin) @ rounded(up, margin).T)
+    activated = gated(torch.nn.functional.silu, rounded(x, margin) @ rounded(up, margin).T)
     for name, tensor in (("up.weight", up), ("down.weight", down), ("up.input", x), ("down.input", activated)):
         figures = measured["tensors"][f"layers.0.{name}"]
         assert figures["amax"] == pytest.approx(tensor.abs().max().item(), rel=0.05)
@@ -69,7 +69,7 @@ def test_figures_match_pytorchs_casts(one_row, recipe, margin):
             (rounded(tensor, margin)[tensor != 0] == 0).float().mean().item(), abs=0.015
         )
         assert figures["saturated"] == 0
-    exact = swiglu(x @ up.T) @ down.T
+    exact = gated(torch.nn.functional.silu, x @ up.T) @ down.T
     errors = (rounded(activated, margin) @ rounded(down, margin).T - exact).norm(dim=1) / exact.norm(dim=1)
     assert measured["layers"].keys() == {"layers.0.mlp", "layers.1.mlp"}
     assert measured["layers"]["layers.0.mlp"] == pytest.approx(errors.mean().item(), rel=0.06)

@@ -200,7 +200,7 @@ LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" 
     [
         (lambda folder: edit_config(folder, model_type="mixtral"), ["model_type", "mixtral"]),
         (lambda folder: edit_config(folder, hidden_act="relu"), ["hidden_act", "relu"]),
-        (lambda folder: edit_config(folder, rope_scaling={"rope_type": "yarn"}), ["rope_type", "yarn"]),
+        (lambda folder: edit_config(folder, rope_scaling={"rope_type": "spiral"}), ["rope_type", "spiral"]),
         (lambda folder: edit_config(folder, hidden_size="wide"), ["hidden_size", "whole number"]),
         (lambda folder: edit_config(folder, num_key_value_heads=3), ["num_key_value_heads", "divide"]),
         (lambda folder: edit_config(folder, intermediate_size=100), ["gate_proj", "[384, 128]", "[100, 128]"]),

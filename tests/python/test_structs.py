@@ -18,7 +18,11 @@ using namespace octavo;
 using namespace octavo::python;
 using Caller = OctavoCaller;
 template <class T> constexpr char kind_of = std::is_pointer_v<T> ? 'p' : std::is_floating_point_v<T> ? 'f' : 'i';
-template <class... T> constexpr size_t sizes(int32_t (*)(T...)) { size_t n = 0; ((n = n * 10 + sizeof(T)), ...); return n; }
+template <class... T> constexpr size_t sizes(int32_t (*)(T...)) {
+  size_t n = 0;
+  ((n = n * 10 + sizeof(T)), ...);
+  return n;
+}
 struct Anything { template <class T> operator T() const; };
 """
 # Python has these structs' nested fields flat.
@@ -54,7 +58,8 @@ def claims_about(struct):
         is_pointer = kind in (ctypes.c_void_p, _structs.OnChunk, _structs.OnLog)
         yield f"offsetof({name}, {path}) == {getattr(struct, field).offset}"
         yield f"sizeof({name}{{}}.{path}) == {ctypes.sizeof(kind)}"
-        yield f"kind_of<decltype({name}{{}}.{path})> == '{'p' if is_pointer else 'f' if kind is ctypes.c_float else 'i'}'"
+        letter = "p" if is_pointer else "f" if kind is ctypes.c_float else "i"
+        yield f"kind_of<decltype({name}{{}}.{path})> == '{letter}'"
 
 
 def refused(claims):

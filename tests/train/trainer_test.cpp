@@ -100,7 +100,7 @@ TEST_P(TrainerTest, RecomputationChangesNothingUnderOtherRecipesOrLora) {
     for (const std::optional<LoraSettings>& lora : {std::optional<LoraSettings>{}, {{.rank = 4, .alpha = 8}}}) {
       TrainerOptions options = options_for("tiny", has_fp8());
       options.numerics.recipe.kind = recipe;
-      for (LayerSpec& layer : options.config.layers) layer.attention().normed_heads = true;
+      for (LayerSpec& layer : options.config.layers) layer.attention().qk_norm = QkNorm::before_rope;
       options.lora = lora;
       const Outcome kept = train(options);
       options.recompute = {Recompute::layer};

@@ -10,12 +10,12 @@ void load_input(const Tensor& x, const Scale* scale, int64_t row, Row values) {
   for (float& value : values) value *= scale->inverse;
 }
 
-void activate(const Activation& op, const Scale* x_scale) {
+void write_output(const Activation& op, const Scale* x_scale) {
   const int64_t cols = op.x.cols / inputs_of(op.kind);
   produce(op.out, {op.x.rows, cols, op.live_rows}, [&](int64_t row, Row values, Row x) {
     load_input(op.x, x_scale, row, x.first(op.x.cols));
     for (int64_t col = 0; col < cols; ++col) {
-      values[col] = op.kind == ActivationKind::swiglu ? silu(x[col]).value * x[cols + col] : gelu(x[col]).value;
+      values[col] = activate(op.kind, x[col]).value * (is_gated(op.kind) ? x[cols + col] : 1);
     }
   });
 }
@@ -23,12 +23,12 @@ void activate(const Activation& op, const Scale* x_scale) {
 }  // namespace
 
 void execute(const Activation& op) {
-  activate(op, nullptr);
+  write_output(op, nullptr);
   execute(Cast{op.x, op.cast_x, op.live_rows});
 }
 
 void execute(const ActivationBackward& op) {
-  activate({op.kind, op.x, op.forward_out, op.live_rows}, op.x_scale);
+  write_output({op.kind, op.x, op.forward_out, op.live_rows}, op.x_scale);
   const int64_t cols = op.grad.cols;
   produce(op.out, {op.x.rows, op.x.cols, op.live_rows}, [&](int64_t row, Row values, Row grad) {
     load_input(op.x, op.x_scale, row, values);
@@ -38,7 +38,7 @@ void execute(const ActivationBackward& op) {
         values[col] = grad[col] * gelu(values[col]).slope;
         continue;
       }
-      const ValueAndSlope gate = silu(values[col]);
+      const ValueAndSlope gate = activate(op.kind, values[col]);
       values[col] = grad[col] * values[cols + col] * gate.slope;
       values[cols + col] = grad[col] * gate.value;
     }

@@ -55,8 +55,9 @@ class Group {
         const Row seen = visible(weights, block, row);
         const Row seen_grads = visible(score_grads, block, row);
         for (size_t key = 0; key < seen.size(); ++key) {
+          const float slope = soft_cap_slope(seen[key], op_.cap);
           seen[key] = std::exp(seen[key] - log_sum(block, row));
-          seen_grads[key] = seen[key] * (seen_grads[key] - mean);
+          seen_grads[key] = seen[key] * (seen_grads[key] - mean) * slope;
         }
       }
       store(mix(block, score_grads, k_, scale), head_of(op.q_grad, block.head, block.first, block.rows));
@@ -113,7 +114,9 @@ class Group {
   }
 
   std::vector<float> scores(const Block& block, const std::vector<float>& q) const {
-    return dots(block, q, k_, op_.heads.softmax_scale());
+    std::vector<float> all = dots(block, q, k_, op_.heads.softmax_scale());
+    for (float& score : all) score = soft_capped(score, op_.cap);
+    return all;
   }
 
   /// [queries, keys] = by_query · by_keyᵀ

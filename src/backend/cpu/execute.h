@@ -18,6 +18,8 @@ void execute(const Rope& op);
 void execute(const RopeBackward& op);
 void execute(const NormedRope& op);
 void execute(const NormedRopeBackward& op);
+void execute(const FillRotation& op);
+void execute(const SoftCap& op);
 void execute(const CausalAttention& op);
 void execute(const CausalAttentionBackward& op);
 void execute(const CrossEntropy& op);

@@ -17,6 +17,14 @@ float log_sum_of(Row logits, float factor = 1) {
 
 }  // namespace
 
+void execute(const SoftCap& op) {
+  for_each_row(op.x.rows, op.x.cols, [&](int64_t row, Row values) {
+    load_row(op.x, row, values);
+    for (float& value : values) value = soft_capped(value, op.cap);
+    store_row(values, op.x, row);
+  });
+}
+
 void execute(const CrossEntropy& op) {
   for_each_row(op.logits.rows, op.logits.cols, [&](int64_t row, Row logits) {
     load_row(op.logits, row, logits);
@@ -31,9 +39,11 @@ void execute(const CrossEntropyBackward& op) {
     const float log_sum = op.log_sums.as<float>()[row];
     const float coefficient = op.coefficients.as<float>()[row];
     load_row(op.logits, row, values);
-    for (float& value : values) value = std::exp(value - log_sum);
-    if (const int32_t target = op.targets.as<int32_t>()[row]; target >= 0) values[target] -= 1.0F;
-    for (float& value : values) value *= coefficient;
+    const int32_t target = op.targets.as<int32_t>()[row];
+    for (int64_t col = 0; col < op.logits.cols; ++col) {
+      values[col] = (std::exp(values[col] - log_sum) - (col == target ? 1.0F : 0.0F)) * coefficient *
+                    soft_cap_slope(values[col], op.cap);
+    }
   });
 }
 
@@ -71,7 +81,7 @@ void execute(const DivergenceBackward& op) {
     load_row(in.student, row, values);
     load_row(in.teacher, row, teacher.first(values.size()));
     for (int64_t col = 0; col < in.student.cols; ++col) {
-      values[col] = op.coefficients.as<float>()[row] *
+      values[col] = op.coefficients.as<float>()[row] * soft_cap_slope(values[col], op.cap) *
                     in.rows[row].gradient(in.settings, values[col], teacher[col], col == in.targets.as<int32_t>()[row]);
     }
   });

@@ -21,11 +21,14 @@ void load_normalized(const Tensor& x, const Tensor& statistics, int64_t row, Row
 }
 
 void produce_output(const Norm& op) {
-  const std::vector<float> gain = load_all(op.weights.gain);
+  const std::vector<float> gain = load_gain(op.weights);
   const std::vector<float> bias = load_all(op.weights.bias, op.x.cols);
-  produce(op.out, {op.x.rows, op.x.cols, op.live_rows}, [&](int64_t row, Row values, Row /*spare*/) {
+  produce(op.out, {op.x.rows, op.x.cols, op.live_rows}, [&](int64_t row, Row values, Row addend) {
     load_normalized(op.x, op.statistics, row, values);
     for (size_t col = 0; col < values.size(); ++col) values[col] = values[col] * gain[col] + bias[col];
+    if (!op.addend) return;
+    load_row(op.addend, row, addend.first(values.size()));
+    for (size_t col = 0; col < values.size(); ++col) values[col] += addend[col];
   });
 }
 
@@ -54,7 +57,7 @@ void execute(const NormBackward& op) {
     for (int64_t col = 0; col < cols; ++col) values[col] *= spare[col];
   });
 
-  const std::vector<float> gain = load_all(op.weights.gain);
+  const std::vector<float> gain = load_gain(op.weights);
   produce(op.out, extent, [&](int64_t row, Row values, Row spare) {
     const Row normalized = spare.first(cols);
     const Row grad = spare.subspan(cols);

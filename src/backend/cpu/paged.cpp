@@ -89,6 +89,7 @@ void attend(const PagedAttention& op, const QueryTile& tile, int64_t key_head) {
               count,
               size,
               op.heads.softmax_scale()});
+    for (float& score : weights) score = soft_capped(score, op.cap);
     for (int64_t query = 0; query < queries; ++query) {
       const int64_t position = tile.position + query / group;
       softmax(Row(weights).subspan(query * count, count), first_seen(position) - first, position + 1 - first);
@@ -105,7 +106,7 @@ void execute(const CacheWrite& op) {
   const Heads& heads = op.heads;
   std::vector<float> keys = load_all(op.k);
   if (op.rotary_table) {
-    execute(Rope{{op.rotary_table, op.rows.positions, heads.queries}, op.q});
+    execute(Rope{{op.query_table ? op.query_table : op.rotary_table, op.rows.positions, heads.queries}, op.q});
     execute(Rope{{op.rotary_table, op.rows.positions, heads.keys},
                  Tensor::dense(keys.data(), DType::f32, op.k.rows, op.k.cols)});
   }
@@ -133,8 +134,7 @@ void execute(const PagedAttention& op) {
 
 void execute(const CopyPages& op) {
   for (const PageCopy& copy : std::span(op.copies, op.count)) {
-    std::memcpy(op.contents.at(copy.to), op.contents.at(copy.from), op.contents.row_bytes());
-    for (int64_t first = 0; first < op.pages.rows; first += op.contents.rows) {
+    for (int64_t first = 0; first < op.pages.rows; first += op.part_pages) {
       std::memcpy(op.pages.at(first + copy.to), op.pages.at(first + copy.from), op.pages.row_bytes());
     }
   }

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "core/convert.h"
-#include "ops/layouts.h"
+#include "ops/norm.h"
 
 namespace octavo::cpu {
 
@@ -22,6 +22,12 @@ inline void store_row(std::span<const float> values, const Tensor& tensor, int64
 
 /// A whole tensor, row after row. An absent one gives `size` zeros.
 std::vector<float> load_all(const Tensor& tensor, int64_t size = 0);
+
+inline std::vector<float> load_gain(const NormWeights& weights) {
+  std::vector<float> gain = load_all(weights.gain);
+  for (float& value : gain) value += weights.gain_offset;
+  return gain;
+}
 
 /// Calls `task(0)` to `task(count − 1)` on all threads.
 void parallel_for(int64_t count, const std::function<void(int64_t)>& task);

@@ -20,6 +20,11 @@ struct Pack {
   __device__ float& operator[](int i) { return values[i]; }
   __device__ float operator[](int i) const { return values[i]; }
 
+  __device__ void operator+=(const Pack& other) {
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) values[i] += other[i];
+  }
+
   /// Replaces all but the first `count`.
   __device__ void keep(int64_t count, float filler = 0) {
     if (count >= kPack) return;

@@ -5,6 +5,7 @@
 #include "backend/cuda/attention/band_attention.h"
 #include "backend/cuda/attention/plain_attention.h"
 #include "backend/cuda/hopper/attention_backward.h"
+#include "backend/cuda/hopper/tiled_attention.h"
 #include "backend/cuda/launch.cuh"
 #include "backend/cuda/vendor/cudnn_attention.h"
 
@@ -32,7 +33,7 @@ __global__ void zero_tail(const Documents documents, const Tensor tensor) {
   }
 }
 
-/// From cuDNN's order for documents of equal length to the plain kernels'.
+/// From cuDNN's order for documents of equal length to that of our kernels.
 __global__ void order_log_sums(const __grid_constant__ CausalAttention op, const Tensor by_row) {
   const int64_t index = global_thread();
   if (index >= by_row.cols) return;
@@ -59,37 +60,45 @@ void run_fused(const Attention& op, const Documents& documents, std::initializer
   for (const Tensor& output : outputs) launch(queue, zero_tail, 256, documents, output);
 }
 
-bool takes_band(const CausalAttention& op, const Queue& queue) {
-  // On an H100 the two tie at a mean length of 128 and a longest of 256. cuDNN pays for each document's longest.
-  const bool is_short = op.q.rows / op.documents.count * op.documents.longest <= int64_t{128} * 256;
-  return suits_band_attention(op) && (is_short || !queue.cudnn.accepts(op));
+bool has_short_documents(const CausalAttention& op) {
+  // On an H100 the band kernels tie with cuDNN at a mean length of 128 and a longest of 256. It pays for the longest.
+  return op.documents.starts != nullptr && op.q.rows / op.documents.count * op.documents.longest <= int64_t{128} * 256;
 }
 
-/// Where cuDNN has run the forward pass of equal documents, and refuses the backward one.
-void run_plainly_after_cudnn(CausalAttentionBackward op, const Queue& queue) {
-  const Tensor by_row = queue.scratch.vector(DType::f32, op.forward.q.rows * op.forward.heads.queries);
-  launch(queue, order_log_sums, blocks_for(by_row.cols), op.forward, by_row);
-  op.forward.log_sums = by_row;
-  run_plain_attention(op, queue);
+bool takes_cudnn(const CausalAttention& op, const Queue& queue) {
+  return !(has_short_documents(op) && suits_band_attention(op, queue)) && queue.cudnn.accepts(op);
+}
+
+template <class Attention>
+void run_own(const Attention& op, const CausalAttention& forward, bool is_aligned, const Queue& queue) {
+  if (!is_aligned || !suits_band_attention(forward, queue)) return run_plain_attention(op, queue);
+  const bool takes_tiles =
+      suits_tiled_attention(forward, queue) && (forward.heads.size > 128 || !has_short_documents(forward));
+  takes_tiles ? run_tiled_attention(op, queue) : run_band_attention(op, queue);
+}
+
+/// After cuDNN has run the forward pass of equal documents.
+Tensor log_sums_by_row(const CausalAttention& op, const Queue& queue) {
+  const Tensor by_row = queue.scratch.vector(DType::f32, op.q.rows * op.heads.queries);
+  launch(queue, order_log_sums, blocks_for(by_row.cols), op, by_row);
+  return by_row;
 }
 
 }  // namespace
 
 void execute(const CausalAttention& op, const Queue& queue) {
-  if (takes_band(op, queue)) return run_band_attention(op, queue);
-  if (!queue.cudnn.accepts(op)) return run_plain_attention(op, queue);
-  run_fused(op, op.documents, {op.out}, queue);
+  takes_cudnn(op, queue) ? run_fused(op, op.documents, {op.out}, queue) : run_own(op, op, true, queue);
 }
 
 void execute(const CausalAttentionBackward& op, const Queue& queue) {
   const CausalAttention& forward = op.forward;
-  const bool suits_band = suits_band_attention(forward) && Fast::suits({op.grad, op.q_grad, op.k_grad, op.v_grad});
-  if (suits_band && takes_band(forward, queue)) return run_band_attention(op, queue);
-  if (!queue.cudnn.accepts(forward)) return run_plain_attention(op, queue);
-  if (suits_hopper_attention(op, queue)) return run_hopper_attention(op, queue);
-  if (queue.cudnn.accepts(op)) return run_fused(op, forward.documents, {op.q_grad, op.k_grad, op.v_grad}, queue);
-  if (forward.documents.starts == nullptr) return run_plainly_after_cudnn(op, queue);
-  suits_band ? run_band_attention(op, queue) : run_plain_attention(op, queue);
+  CausalAttentionBackward own = op;
+  if (takes_cudnn(forward, queue)) {
+    if (suits_hopper_attention(op, queue)) return run_hopper_attention(op, queue);
+    if (queue.cudnn.accepts(op)) return run_fused(op, forward.documents, {op.q_grad, op.k_grad, op.v_grad}, queue);
+    if (forward.documents.starts == nullptr) own.forward.log_sums = log_sums_by_row(forward, queue);
+  }
+  run_own(own, forward, Fast::suits({op.grad, op.q_grad, op.k_grad, op.v_grad}), queue);
 }
 
 }  // namespace octavo::cuda

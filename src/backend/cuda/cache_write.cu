@@ -5,10 +5,6 @@
 namespace octavo::cuda {
 namespace {
 
-__device__ const float* angles_of(const CacheWrite& op, int64_t row) {
-  return address<float>(op.rotary_table, element<int32_t>(op.rows.positions, row));
-}
-
 /// A thread takes a pack and its partner in the other half of the head.
 __global__ void write_packs(const __grid_constant__ CacheWrite op, int first_head, int heads) {
   const int half = static_cast<int>(op.heads.size) / 2;
@@ -39,8 +35,9 @@ __global__ void write_elements(const __grid_constant__ CacheWrite op, int first_
   float values[2] = {};
   for (int n = 0; n < count; ++n) values[n] = load_one(*place.source, row, place.source_col + n * half + col);
   if (place.turns) {
-    const float cosine = angles_of(op, row)[col];
-    const float sine = angles_of(op, row)[half + col];
+    const float* angles = address<float>(*place.table, element<int32_t>(op.rows.positions, row));
+    const float cosine = angles[col];
+    const float sine = angles[half + col];
     const float low = values[0] * cosine - values[1] * sine;
     values[1] = values[1] * cosine + values[0] * sine;
     values[0] = low;
@@ -60,24 +57,20 @@ __global__ void write_elements(const __grid_constant__ CacheWrite op, int first_
   }
 }
 
-/// A block copies one page of one layer.
+/// A block copies one page of one part.
 __global__ void copy_pages(const __grid_constant__ CopyPages op, int place_bytes) {
   const PageCopy copy = op.copies[blockIdx.x];
-  const int units_in_head = place_bytes * kPageSize / sizeof(uint4);
+  const int units_in_run = place_bytes * kPageSize / sizeof(uint4);
   const int used_units = static_cast<int>(ceil_div(copy.places * place_bytes, sizeof(uint4)));
   const auto page = [&](int32_t number) {
-    return static_cast<uint4*>(op.pages.data) +
-           (blockIdx.y * op.contents.rows + number) * 2 * op.heads.keys * units_in_head;
+    return static_cast<uint4*>(op.pages.data) + (blockIdx.y * op.part_pages + number) * op.runs * units_in_run;
   };
   const uint4* __restrict__ from = page(copy.from);
   uint4* __restrict__ to = page(copy.to);
 #pragma unroll 4
-  for (int index = threadIdx.x; index < 2 * op.heads.keys * used_units; index += kThreads) {
-    const int unit = index / used_units * units_in_head + index % used_units;
+  for (int index = threadIdx.x; index < op.runs * used_units; index += kThreads) {
+    const int unit = index / used_units * units_in_run + index % used_units;
     to[unit] = from[unit];
-  }
-  if (blockIdx.y == 0 && threadIdx.x < kPageSize) {
-    *address<int32_t>(op.contents, copy.to, threadIdx.x) = *address<int32_t>(op.contents, copy.from, threadIdx.x);
   }
 }
 
@@ -108,8 +101,8 @@ void execute(const CacheWrite& op, const Queue& queue) {
 }
 
 void execute(const CopyPages& op, const Queue& queue) {
-  launch(queue, copy_pages, {static_cast<unsigned>(op.count), static_cast<unsigned>(op.pages.rows / op.contents.rows)},
-         op, static_cast<int>(op.heads.size * size_of(op.pages.dtype)));
+  launch(queue, copy_pages, {static_cast<unsigned>(op.count), static_cast<unsigned>(op.pages.rows / op.part_pages)}, op,
+         static_cast<int>(op.pages.row_bytes() / op.runs / kPageSize));
 }
 
 void execute(const PlaceTokens& op, const Queue& queue) { launch(queue, place_tokens, blocks_for(op.tokens.cols), op); }

@@ -16,6 +16,7 @@ struct HeadPlace {
     const int own = stored < 0 ? head : stored - (is_value ? static_cast<int>(op.heads.keys) : 0);
     is_query = stored < 0;
     turns = !is_value && op.rotary_table.data != nullptr;
+    table = is_query && op.query_table.data != nullptr ? &op.query_table : &op.rotary_table;
     source = is_query ? &op.q : is_value ? &op.v : &op.k;
     source_col = own * op.heads.size;
     calibration_col = stored * op.heads.size;
@@ -25,6 +26,7 @@ struct HeadPlace {
   int32_t slot;
   bool is_query;
   bool turns;
+  const Tensor* table;
   const Tensor* source;
   int64_t source_col;
   int64_t calibration_col;
@@ -40,7 +42,7 @@ inline bool writes_whole_packs(const CacheWrite& op) {
 __device__ inline void write_pair(const CacheWrite& op, const HeadPlace& place, int64_t row, int32_t position, int col,
                                   Pack (&packs)[2]) {
   const int half = static_cast<int>(op.heads.size) / 2;
-  if (place.turns) Angles::load(address<float>(op.rotary_table, position, col), half).turn(packs[0], packs[1]);
+  if (place.turns) Angles::load(address<float>(*place.table, position, col), half).turn(packs[0], packs[1]);
   const Tensor& pages = op.cache.pages;
 #pragma unroll
   for (int n = 0; n < 2; ++n) {

@@ -68,7 +68,7 @@ struct BackwardFormula : SimpleFormula {
     const Pack student = Access::unpack(loaded.student);
     const Pack teacher = Access::unpack(loaded.teacher);
     for (int i = 0; i < kPack; ++i) {
-      out[0][i] = loaded.coefficient *
+      out[0][i] = loaded.coefficient * soft_cap_slope(student[i], op.cap) *
                   loaded.row.gradient(op.forward.settings, student[i], teacher[i], col + i == loaded.target);
     }
   }

@@ -40,6 +40,8 @@ void execute(const Rope& op, const Queue& queue);
 void execute(const RopeBackward& op, const Queue& queue);
 void execute(const NormedRope& op, const Queue& queue);
 void execute(const NormedRopeBackward& op, const Queue& queue);
+void execute(const FillRotation& op, const Queue& queue);
+void execute(const SoftCap& op, const Queue& queue);
 void execute(const CausalAttention& op, const Queue& queue);
 void execute(const CausalAttentionBackward& op, const Queue& queue);
 void execute(const CrossEntropy& op, const Queue& queue);

@@ -82,9 +82,8 @@ struct Fragment {
     }
   }
 
-  /// this · otherᵀ
-  __device__ Square times_transposed(const Fragment& other) const {
-    Square product;
+  /// product + this · otherᵀ
+  __device__ Square times_transposed(const Fragment& other, Square product = {}) const {
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk) {
       const uint4& upper = packs[0][chunk];

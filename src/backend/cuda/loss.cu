@@ -42,8 +42,19 @@ struct BackwardFormula : SimpleFormula {
       const float probability = __expf(logits[i] - loaded.log_sum);
       out[0][i] = (col + i == loaded.target ? probability - 1.0F : probability) * loaded.coefficient;
     }
+    if (op.cap == 0) return;
+    for (int i = 0; i < kPack; ++i) out[0][i] *= soft_cap_slope(logits[i], op.cap);
   }
 };
+
+template <class Access>
+__global__ void cap_rows(const __grid_constant__ SoftCap op) {
+  const int64_t col = (int64_t{blockIdx.y} * kThreads + threadIdx.x) * kPack;
+  if (col >= op.x.cols) return;
+  Pack values = Access::unpack(Access::load(op.x, blockIdx.x, col));
+  for (float& value : values.values) value = soft_capped(value, op.cap);
+  Access::store(op.x, blockIdx.x, col, values);
+}
 
 __global__ void merge_losses(const __grid_constant__ MergeLosses op) {
   if (global_thread() < op.shares.cols) merge_loss(op, global_thread());
@@ -71,6 +82,11 @@ __global__ void add_partials(const float* partials, unsigned count, float* total
 }
 
 }  // namespace
+
+void execute(const SoftCap& op, const Queue& queue) {
+  launch(queue, Fast::suits({op.x}) ? cap_rows<Fast> : cap_rows<General>,
+         {static_cast<unsigned>(op.x.rows), blocks_for(op.x.cols, kThreads * kPack)}, op);
+}
 
 void execute(const CrossEntropy& op, const Queue& queue) {
   launch(queue, Fast::suits({op.logits}) ? cross_entropy<Fast> : cross_entropy<General>,

@@ -49,8 +49,9 @@ __global__ void row_projections(const __grid_constant__ NormBackward op, float2*
     const Pack grad = load_pack<Access>(op.grad, row, col);
     const Pack gain = load_pack<Access>(op.weights.gain, 0, col);
     for (int i = 0; i < kPack; ++i) {
-      shift += grad[i] * gain[i];
-      along += grad[i] * gain[i] * (x[i] - statistics.x);
+      const float pull = grad[i] * (gain[i] + op.weights.gain_offset);
+      shift += pull;
+      along += pull * (x[i] - statistics.x);
     }
   });
   shift = op.weights.kind == NormKind::layer ? warp_sum(shift) / op.x.cols : 0.0F;
@@ -68,8 +69,14 @@ struct Affine {
             weights.bias.data != nullptr ? Access::load(weights.bias, 0, col) : typename Access::Raw{}};
   }
 
-  __device__ Pack apply(const Pack& normalized) const {
-    const Pack gains = Access::unpack(gain);
+  __device__ Pack real_gains(const NormWeights& weights) const {
+    Pack gains = Access::unpack(gain);
+    for (float& value : gains.values) value += weights.gain_offset;
+    return gains;
+  }
+
+  __device__ Pack apply(const NormWeights& weights, const Pack& normalized) const {
+    const Pack gains = real_gains(weights);
     Pack out = Access::unpack(bias);
     for (int i = 0; i < kPack; ++i) out[i] = fmaf(normalized[i], gains[i], out[i]);
     return out;
@@ -84,8 +91,8 @@ __device__ Pack normalize(Pack x, float2 statistics) {
 constexpr int kMostHeldPacks = 16;
 
 /// A warp holds a whole row, of whole packs, and so reads it once.
-template <int kPacks>
-__global__ void __launch_bounds__(kThreads, 2)
+template <int kPacks, bool kAdds>
+__global__ void __launch_bounds__(kThreads, kAdds&& kPacks > 8 ? 1 : 2)
     norm_of_rows(const __grid_constant__ Norm op, const __grid_constant__ Target target) {
   const int64_t row = global_warp();
   const auto for_each_held = [&](auto visit) {
@@ -96,7 +103,9 @@ __global__ void __launch_bounds__(kThreads, 2)
   };
   if (row >= op.x.rows) return for_each_held([&](int /*n*/, int col) { store_codes<Fast>(target.fp8, row, col, {}); });
   Fast::Raw held[kPacks];
+  [[maybe_unused]] Fast::Raw addends[kPacks];
   for_each_held([&](int n, int col) { held[n] = Fast::load(op.x, row, col); });
+  if constexpr (kAdds) for_each_held([&](int n, int col) { addends[n] = Fast::load(op.addend, row, col); });
   const auto mean_of = [&](auto term) {
     float sum = 0;
     for_each_held([&](int n, int /*col*/) {
@@ -115,14 +124,23 @@ __global__ void __launch_bounds__(kThreads, 2)
 
   float amax = 0;
   for_each_held([&](int n, int col) {
-    const Pack out =
-        live ? Affine<Fast>::load(op.weights, col).apply(normalize(Fast::unpack(held[n]), statistics)) : Pack{};
+    Pack out = live
+                   ? Affine<Fast>::load(op.weights, col).apply(op.weights, normalize(Fast::unpack(held[n]), statistics))
+                   : Pack{};
+    if constexpr (kAdds) out += live ? Fast::unpack(addends[n]) : Pack{};
     if (target.plain.data != nullptr)
       *reinterpret_cast<Fast::Raw*>(address<uint16_t>(target.plain, row, col)) = Fast::pack(out);
     for (int i = 0; i < kPack; ++i) amax = sticky_max(amax, fabsf(out[i]));
     store_codes<Fast>(target.fp8, row, col, encode<__NV_E4M3>(scaled_for_cast(out, scale.multiplier), 1));
   });
   if (target.record_amax) record_amax(amax, scale.amax, target.scale);
+}
+
+template <bool kAdds>
+auto kernel_for_rows(int64_t cols) {
+  const int64_t packs = ceil_div(cols, kWarp * kPack);
+  if (packs <= 4) return norm_of_rows<4, kAdds>;
+  return packs <= 8 ? norm_of_rows<8, kAdds> : norm_of_rows<kMostHeldPacks, kAdds>;
 }
 
 bool suits_whole_rows(const Norm& op) {
@@ -135,6 +153,7 @@ template <class Access>
 struct NormFormula : SimpleFormula {
   struct Loaded {
     typename Access::Raw x;
+    typename Access::Raw addend;
     float2 statistics;
   };
   Norm op;
@@ -142,11 +161,14 @@ struct NormFormula : SimpleFormula {
   __device__ Affine<Access> column(int64_t col) const { return Affine<Access>::load(op.weights, col); }
 
   __device__ Loaded load(int64_t row, int64_t col) const {
-    return {Access::load(op.x, row, col), element<float2>(op.statistics, row)};
+    return {Access::load(op.x, row, col),
+            op.addend.data != nullptr ? Access::load(op.addend, row, col) : typename Access::Raw{},
+            element<float2>(op.statistics, row)};
   }
 
   __device__ void compute(const Loaded& loaded, const Affine<Access>& affine, Pack (&out)[1]) const {
-    out[0] = affine.apply(normalize(Access::unpack(loaded.x), loaded.statistics));
+    out[0] = affine.apply(op.weights, normalize(Access::unpack(loaded.x), loaded.statistics));
+    out[0] += Access::unpack(loaded.addend);
   }
 };
 
@@ -185,9 +207,9 @@ struct BackwardFormula : SimpleFormula {
     const float2 projection = __ldg(in.projections + loaded.row);
     const Pack normalized = normalize(Access::unpack(loaded.x), statistics);
     const Pack grad = Access::unpack(loaded.grad);
-    const Pack gain = Access::unpack(affine.gain);
+    const Pack gain = affine.real_gains(in.op.weights);
     out[0] = Access::unpack(loaded.residual_grad);
-    out[1] = affine.apply(normalized);
+    out[1] = affine.apply(in.op.weights, normalized);
     out[3] = grad;
     for (int i = 0; i < kPack; ++i) {
       out[0][i] += (grad[i] * gain[i] - projection.x - normalized[i] * projection.y) * statistics.y;
@@ -207,12 +229,10 @@ using BackwardWithoutBiases = BackwardFormula<Access, !Access::kFast>;
 
 void execute(const Norm& op, const Queue& queue) {
   if (run_by_rows(op, queue)) return;
-  const bool fast = Fast::suits({op.x, op.weights.gain, op.weights.bias});
+  const bool fast = Fast::suits({op.x, op.weights.gain, op.weights.bias, op.addend});
   if (fast && suits_whole_rows(op)) {
-    const int64_t packs = ceil_div(op.x.cols, kWarp * kPack);
-    const auto wide = packs <= 8 ? norm_of_rows<8> : norm_of_rows<kMostHeldPacks>;
-    return launch(queue, packs <= 4 ? norm_of_rows<4> : wide, blocks_for(padded(op.x.rows), kWarps), op,
-                  Target::of(op.out, 0, op.x.cols));
+    return launch(queue, op.addend ? kernel_for_rows<true>(op.x.cols) : kernel_for_rows<false>(op.x.cols),
+                  blocks_for(padded(op.x.rows), kWarps), op, Target::of(op.out, 0, op.x.cols));
   }
   launch(queue, fast ? row_statistics<Fast> : row_statistics<General>, blocks_for(op.x.rows, kWarps), op);
   produce<NormFormula>(queue, op, fast, {Target::of(op.out, 0, op.x.cols)}, {op.x.rows, op.x.cols, op.live_rows});

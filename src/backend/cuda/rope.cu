@@ -15,7 +15,7 @@ __global__ void turn(const __grid_constant__ Rope op) {
   const int pair = (blockIdx.y * kThreads + threadIdx.x) * (Access::kFast ? kPack : 1);
   if (pair >= op.rotation.heads * half) return;
   const int64_t row = blockIdx.x;
-  const int col = pair / half * 2 * half + pair % half;
+  const int col = pair / half * static_cast<int>(op.rotation.head_size()) + pair % half;
   const float* angles = angles_of(op.rotation, row) + pair % half;
   if constexpr (Access::kFast) {
     Pack low = Fast::unpack(Fast::load(op.x, row, col));
@@ -39,8 +39,10 @@ struct Pairing {
 
   __device__ static Pairing of(const Rotation& rotation, int col) {
     const int half = static_cast<int>(rotation.table.cols / 2);
-    if (col >= rotation.heads * 2 * half) return {col, 0, 0.0F};
-    return col % (2 * half) < half ? Pairing{col + half, col % half, 1.0F} : Pairing{col - half, col % half, -1.0F};
+    const int size = static_cast<int>(rotation.head_size());
+    const int within = col % size;
+    if (col >= rotation.heads * size || within >= 2 * half) return {col, 0, 0.0F};
+    return within < half ? Pairing{col + half, within, 1.0F} : Pairing{col - half, within - half, -1.0F};
   }
 };
 
@@ -95,11 +97,22 @@ struct BackwardFormula<General> : SimpleFormula {
   __device__ void compute(const Pack& loaded, Column, Pack (&out)[1]) const { out[0] = loaded; }
 };
 
+__global__ void fill_rotation(const __grid_constant__ FillRotation op) {
+  follow_earlier_kernel();
+  const int64_t row = global_thread() / op.frequencies.cols;
+  if (row < op.table.rows) fill_angle(op, row, global_thread() % op.frequencies.cols);
+}
+
 }  // namespace
+
+void execute(const FillRotation& op, const Queue& queue) {
+  launch_as(queue, {.blocks = blocks_for(op.table.rows * op.frequencies.cols), .follows = true}, fill_rotation, op);
+}
 
 void execute(const Rope& op, const Queue& queue) {
   const bool fast = turns_whole_packs(op.rotation, op.x);
-  const dim3 grid{static_cast<unsigned>(op.x.rows), blocks_for(op.rotation.cols() / 2 / (fast ? kPack : 1))};
+  const dim3 grid{static_cast<unsigned>(op.x.rows),
+                  blocks_for(op.rotation.heads * op.rotation.table.cols / 2 / (fast ? kPack : 1))};
   launch(queue, fast ? turn<Fast> : turn<General>, grid, op);
 }
 

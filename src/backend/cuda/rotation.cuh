@@ -9,7 +9,7 @@ namespace octavo::cuda {
 inline bool turns_whole_packs(const Rotation& rotation, const Tensor& x) {
   const bool table_aligned =
       reinterpret_cast<uintptr_t>(rotation.table.data) % 16 == 0 && rotation.table.stride % 4 == 0;
-  return Fast::suits({x}) && rotation.head_size() % (2 * kPack) == 0 && table_aligned;
+  return Fast::suits({x}) && rotation.table.cols % (2 * kPack) == 0 && rotation.unturned % kPack == 0 && table_aligned;
 }
 
 /// Those of one pack of pairs.

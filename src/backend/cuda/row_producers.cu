@@ -59,12 +59,15 @@ struct NormRow {
     row.for_each([&](int n, int col) {
       const Pack gain = Fast::unpack(gains[n]);
       const Pack bias = Fast::unpack(weights.bias.data != nullptr ? Fast::load(weights.bias, 0, col) : Fast::Raw{});
-      for (int i = 0; i < kPack; ++i) row.packs[n][i] = fmaf((row.packs[n][i] - mean) * inverse, gain[i], bias[i]);
+      for (int i = 0; i < kPack; ++i)
+        row.packs[n][i] = fmaf((row.packs[n][i] - mean) * inverse, gain[i] + weights.gain_offset, bias[i]);
+      if (op.addend.data != nullptr) row.packs[n] += Fast::unpack(Fast::load(op.addend, row.index, col));
     });
   }
 };
 
-struct SwigluRow {
+struct GatedRow {
+  ActivationKind kind;
   Tensor gate;
   Tensor value;
 
@@ -78,7 +81,7 @@ struct SwigluRow {
     row.for_each([&](int n, int /*col*/) {
       const Pack x = Fast::unpack(gates[n]);
       row.packs[n] = Fast::unpack(values[n]);
-      for (int i = 0; i < kPack; ++i) row.packs[n][i] *= silu(x[i]).value;
+      for (int i = 0; i < kPack; ++i) row.packs[n][i] *= activate(kind, x[i]).value;
     });
   }
 };
@@ -130,7 +133,7 @@ bool run_by_rows(const Gather& op, const Queue& queue) {
 }
 
 bool run_by_rows(const Norm& op, const Queue& queue) {
-  return try_rows(queue, Fast::suits({op.x, op.weights.gain, op.weights.bias}), NormRow{op}, op.out,
+  return try_rows(queue, Fast::suits({op.x, op.weights.gain, op.weights.bias, op.addend}), NormRow{op}, op.out,
                   {op.x.rows, op.x.cols, op.live_rows});
 }
 
@@ -138,8 +141,9 @@ bool run_by_rows(const Activation& op, const Queue& queue) {
   const Extent extent{op.x.rows, op.x.cols / inputs_of(op.kind), op.live_rows};
   const bool fast = Fast::suits({op.x});
   if (op.kind == ActivationKind::gelu) return try_rows(queue, fast, GeluRow{op.x}, op.out, extent);
-  return try_rows(queue, fast, SwigluRow{op.x.slice_cols(0, extent.cols), op.x.slice_cols(extent.cols, extent.cols)},
-                  op.out, extent);
+  return try_rows(queue, fast,
+                  GatedRow{op.kind, op.x.slice_cols(0, extent.cols), op.x.slice_cols(extent.cols, extent.cols)}, op.out,
+                  extent);
 }
 
 void cast_to_rows(const Tensor& exact, const Target& target, const Queue& queue) {

@@ -23,15 +23,21 @@ Job::Job(RequestId id, Request request, PagePool& pool, const RequestLimits& lim
       request_(std::move(request)),
       params_(params_of(request_)),
       suppressed_(request_.suppresses ? limits.suppressed : SuppressedCounts()),
-      vocabulary_(limits.vocabulary),
+      limits_(limits),
+      least_length_(prompt_length()),
       scored_(request_.score_prompt ? 0 : prompt_length() - 1) {
-  sequences_.emplace_back(pool, request_.prompt, request_.sender.cache_scope);
+  sequences_.emplace_back(pool, request_.prompt, cache_scope());
   if (request_.beams == 1) return;
   search_.emplace(request_);
   params_.alternatives = static_cast<int32_t>(std::min(search_->candidates(), kMostCandidates));
 }
 
-int64_t Job::pages_held() const {
+uint64_t Job::cache_scope() const {
+  if (least_length_ <= limits_.rope.original_context) return request_.sender.cache_scope;
+  return random_bits(request_.sender.cache_scope, limits_.rope.switches ? 0 : least_length_);
+}
+
+int64_t Job::frames_held() const {
   int64_t held = 0;
   for (auto sequence = sequences_.begin(); sequence != sequences_.end(); ++sequence) {
     const std::vector<int32_t>& pages = sequence->pages();
@@ -39,14 +45,16 @@ int64_t Job::pages_held() const {
     for (auto earlier = sequences_.begin(); earlier != sequence; ++earlier) {
       shared = std::max(shared, std::ranges::mismatch(pages, earlier->pages()).in1 - pages.begin());
     }
-    held += std::ssize(pages) - shared;
+    held += limits_.groups.full * (std::ssize(pages) - shared) +
+            limits_.groups.windowed * (std::ssize(pages) - std::max(shared, sequence->first_windowed()));
   }
   return held;
 }
 
 int64_t Job::unread_of(const Sequence& sequence) const {
   const bool has_all = sequence.length() - prompt_length() == most_tokens();
-  return has_all ? 0 : sequence.length() - sequence.cached();
+  const bool awaits_switch = has_yet_to_switch_rope() && sequence.length() > limits_.rope.original_context;
+  return has_all || awaits_switch ? 0 : sequence.length() - sequence.cached();
 }
 
 int64_t Job::unread() const {
@@ -62,7 +70,9 @@ bool Job::decodes() const {
 void Job::reuse_prefix() {
   Sequence& first = sequences_.front();
   // The last token is always read, for its logits.
-  first.reuse_published(scored_ < prompt_length() - 1 ? scored_ : first.length() - 1);
+  const int64_t limit = scored_ < prompt_length() - 1 ? scored_ : first.length() - 1;
+  // The other beams join at the prompt's end, which the first's window must not have passed.
+  first.reuse_published(search_ && limits_.groups.windowed > 0 ? std::min(limit, prompt_length()) : limit);
 }
 
 bool Job::start(int64_t reused) {
@@ -73,6 +83,7 @@ bool Job::start(int64_t reused) {
 
 void Job::choose_counts(int64_t room, int64_t draft_tokens) {
   counts_.clear();
+  room = std::min(room, limits_.longest_chunk());
   const Sequence& first = sequences_.front();
   for (Sequence& sequence : sequences_) {
     // After a pause, the first beam reads the prompt for all of them.
@@ -81,6 +92,8 @@ void Job::choose_counts(int64_t room, int64_t draft_tokens) {
     counts_.push_back(waits ? 0 : std::min(unread_of(sequence), room));
     room -= counts_.back();
   }
+  for (Sequence& sequence : sequences_) sequence.slide_window();
+  if (has_yet_to_switch_rope()) room = std::min(room, limits_.rope.original_context - first.length());
   const bool drafts =
       !search_ && counts_[0] == 1 && first.cached() >= prompt_length() && first.cached() + 1 == first.length();
   draft_tokens_ = drafts ? std::min({draft_tokens, room, prompt_length() + most_tokens() - first.length() - 1}) : 0;
@@ -118,16 +131,19 @@ void Job::add_to(StepPlan& plan, std::vector<PendingSample>& pending, bool publi
     if (counts_[index] == 0) continue;
     Sequence& sequence = sequences_[index];
     const int64_t first = sequence.cached();
-    plan.spans.push_back({static_cast<int32_t>(plan.tokens.size()), static_cast<int32_t>(counts_[index]),
-                          static_cast<int32_t>(first), static_cast<int32_t>(plan.page_lists.size()),
-                          static_cast<int32_t>(draft_tokens_), static_cast<int32_t>(plan.samples.size()),
-                          sequence.draft_is_behind ? sequence.tokens[first - 1] : -1});
+    Span span{.first = static_cast<int32_t>(plan.tokens.size()),
+              .count = static_cast<int32_t>(counts_[index]),
+              .position = static_cast<int32_t>(first),
+              .draft_tokens = static_cast<int32_t>(draft_tokens_),
+              .first_sample = static_cast<int32_t>(plan.samples.size()),
+              .unread = sequence.draft_is_behind ? sequence.tokens[first - 1] : -1,
+              .least_length = static_cast<int32_t>(least_length_)};
     sequence.draft_is_behind = draft_tokens_ > 0;
-    if (const std::optional<PageCopy> copy = sequence.extend(counts_[index])) plan.copies.push_back(*copy);
+    sequence.extend(counts_[index], plan, span);
+    plan.spans.push_back(span);
     for (int64_t position = first; position < sequence.cached(); ++position) {
       plan.tokens.push_back(position < std::ssize(sequence.tokens) ? sequence.tokens[position] : ~sequence.last_sample);
     }
-    plan.page_lists.insert(plan.page_lists.end(), sequence.pages().begin(), sequence.pages().end());
     // A layer writes all its rows before it attends, so even this step may read the new pages.
     if (publish) sequence.publish();
     add_samples(plan, pending, index);
@@ -144,7 +160,8 @@ void Job::add_samples(StepPlan& plan, std::vector<PendingSample>& pending, int32
     sample.length = static_cast<int32_t>(length);
     sample.forced = forced;
     if (forced < 0) sample.suppressed = length == prompt_length() ? suppressed_.at_first : suppressed_.always;
-    sample.alternatives = static_cast<int32_t>(std::min<int64_t>(sample.alternatives, vocabulary_ - sample.suppressed));
+    sample.alternatives =
+        static_cast<int32_t>(std::min<int64_t>(sample.alternatives, limits_.vocabulary - sample.suppressed));
     sample.first_alternative = std::exchange(plan.alternatives, plan.alternatives + sample.alternatives);
     plan.sample_tokens.push_back(span.first + sample.length - 1 - span.position);
     pending.push_back({epoch_, index, sample.first_alternative, sample.alternatives, forced >= 0,
@@ -183,6 +200,10 @@ bool Job::absorb(const PendingSample& pending, Choice chosen, const StepChoices&
   } else if (pending.draft_token >= 0 && !confirms) {
     ++epoch_;  // the later samples followed a wrong token
     sequences_.front().rewind(std::ssize(sequences_.front().tokens) - 1);
+  }
+  if (!is_over() && has_yet_to_switch_rope() && std::ssize(sequences_.front().tokens) > limits_.rope.original_context) {
+    least_length_ = std::ssize(sequences_.front().tokens);
+    for (Sequence& sequence : sequences_) sequence.move_to_scope(cache_scope());
   }
   return confirms;
 }

@@ -20,6 +20,7 @@ class Job {
     int32_t draft_token;  ///< where in the plan's tokens the draft token at this sample lies; −1 for none
   };
 
+  /// Keeps references to `pool` and `limits`.
   Job(RequestId id, Request request, PagePool& pool, const RequestLimits& limits);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
@@ -32,7 +33,7 @@ class Job {
   bool is_over() const { return sequences_.empty(); }
   const std::vector<Sequence>& sequences() const { return sequences_; }
   /// Each once, however many of its beams share it.
-  int64_t pages_held() const;
+  int64_t frames_held() const;
   /// The tokens of all its sequences that are left for later steps to read.
   int64_t unread() const;
   /// Whether no sequence has more than one of those.
@@ -64,6 +65,11 @@ class Job {
   void end() { sequences_.clear(); }
 
  private:
+  /// Where prefixes are shared: among the sequences of its sender's scope whose keys turn alike.
+  uint64_t cache_scope() const;
+  bool has_yet_to_switch_rope() const {
+    return limits_.rope.switches && least_length_ <= limits_.rope.original_context;
+  }
   int64_t most_tokens() const { return std::max<int64_t>(request_.max_tokens, 1); }
   int64_t unread_of(const Sequence& sequence) const;
   void add_samples(StepPlan& plan, std::vector<PendingSample>& pending, int32_t index);
@@ -74,7 +80,8 @@ class Job {
   Request request_;
   SampleParams params_;  ///< what all its samples have in common
   SuppressedCounts suppressed_;
-  int64_t vocabulary_;
+  const RequestLimits& limits_;
+  int64_t least_length_;  ///< see Span
   std::vector<Sequence> sequences_;
   std::optional<BeamSearch> search_;
   std::vector<int64_t> counts_;

@@ -1,6 +1,7 @@
 #include "infer/schedule/page_pool.h"
 
 #include <numeric>
+#include <utility>
 
 #include "core/error.h"
 #include "core/random.h"
@@ -19,35 +20,93 @@ size_t PagePool::Hash::operator()(const Key& key) const {
   return hash;
 }
 
-PagePool::PagePool(int64_t pages) : pages_(pages), empty_(pages) {
-  std::iota(empty_.rbegin(), empty_.rend(), 0);
-  published_.reserve(pages);
+PagePool::PagePool(const RequestLimits& limits)
+    : groups_(limits.groups),
+      pages_(limits.all_pages()),
+      frames_(pages_.size() * groups_.count()),
+      empty_pages_(pages_.size()),
+      free_frames_(limits.frames()) {
+  std::iota(empty_pages_.rbegin(), empty_pages_.rend(), 0);
+  std::iota(free_frames_.rbegin(), free_frames_.rend(), 0);
+  published_.reserve(pages_.size());
+}
+
+int64_t PagePool::available() const {
+  const int64_t frames = std::ssize(free_frames_) + unheld_counts_[full_part] * groups_.full +
+                         unheld_counts_[windowed_part] * groups_.windowed;
+  return std::min(frames, (std::ssize(empty_pages_) + unheld_counts_[full_part]) * groups_.count());
+}
+
+std::span<int32_t> PagePool::frames_of(int32_t page, PartIndex index) {
+  const std::span<int32_t> all = std::span(frames_).subspan(page * groups_.count(), groups_.count());
+  return index == full_part ? all.first(groups_.full) : all.last(groups_.windowed);
 }
 
 int32_t PagePool::take() {
-  if (available() == 0) fail("the cache has no page left");
-  if (empty_.empty()) {
-    Page& oldest = pages_[unheld_.front()];
-    published_.erase(published_.find(*oldest.key));
-    oldest.key = nullptr;
-    empty_.push_back(unheld_.front());
-    unheld_.pop_front();
+  if (available() < groups_.count()) fail("the cache has no page left");
+  while (empty_pages_.empty() || std::ssize(free_frames_) < groups_.count()) {
+    const auto [oldest, index] = unheld_.front();
+    if (index == full_part) {
+      withdraw(oldest);
+    } else {
+      remove_from_unheld(oldest, index);
+      free_part(oldest, index);
+    }
   }
-  const int32_t page = empty_.back();
-  empty_.pop_back();
-  pages_[page].holders = 1;
+  const int32_t page = empty_pages_.back();
+  empty_pages_.pop_back();
+  pages_[page].parts[full_part] = {1, true};
+  if (groups_.windowed > 0) pages_[page].parts[windowed_part] = {1, true};
+  std::copy(free_frames_.end() - groups_.count(), free_frames_.end(), &frames_[page * groups_.count()]);
+  free_frames_.resize(free_frames_.size() - groups_.count());
   return page;
 }
 
-void PagePool::hold(int32_t page) {
-  if (pages_[page].holders++ == 0) unheld_.erase(pages_[page].place_in_unheld);
+void PagePool::hold(int32_t page, bool in_window) {
+  hold_part(page, full_part);
+  if (in_window && groups_.windowed > 0) hold_part(page, windowed_part);
 }
 
-void PagePool::release(int32_t page) {
-  Page& entry = pages_[page];
-  if (--entry.holders > 0) return;
-  if (entry.key == nullptr) return empty_.push_back(page);
-  entry.place_in_unheld = unheld_.insert(unheld_.end(), page);
+void PagePool::leave_window(int32_t page) {
+  if (groups_.windowed > 0) release_part(page, windowed_part);
+}
+
+void PagePool::release(int32_t page, bool in_window) {
+  if (in_window) leave_window(page);
+  release_part(page, full_part);
+}
+
+void PagePool::hold_part(int32_t page, PartIndex index) {
+  if (pages_[page].parts.at(index).holders++ == 0) remove_from_unheld(page, index);
+}
+
+void PagePool::release_part(int32_t page, PartIndex index) {
+  Part& part = pages_[page].parts.at(index);
+  if (--part.holders > 0) return;
+  if (pages_[page].key == nullptr) return free_part(page, index);
+  part.place_in_unheld = unheld_.emplace(unheld_.end(), page, index);
+  ++unheld_counts_.at(index);
+}
+
+void PagePool::remove_from_unheld(int32_t page, PartIndex index) {
+  unheld_.erase(pages_[page].parts.at(index).place_in_unheld);
+  --unheld_counts_.at(index);
+}
+
+void PagePool::free_part(int32_t page, PartIndex index) {
+  std::ranges::copy(frames_of(page, index), std::back_inserter(free_frames_));
+  pages_[page].parts.at(index).has_frames = false;
+  if (index == full_part) empty_pages_.push_back(page);
+}
+
+void PagePool::withdraw(int32_t page) {
+  published_.erase(published_.find(*std::exchange(pages_[page].key, nullptr)));
+  for (const PartIndex index : {windowed_part, full_part}) {
+    const Part& part = pages_[page].parts.at(index);
+    if (!part.has_frames || part.holders > 0) continue;
+    remove_from_unheld(page, index);
+    free_part(page, index);
+  }
 }
 
 std::optional<PagePool::Found> PagePool::find(PrefixId before, std::span<const int32_t> tokens) const {
@@ -58,7 +117,13 @@ std::optional<PagePool::Found> PagePool::find(PrefixId before, std::span<const i
 PrefixId PagePool::publish(PrefixId before, std::span<const int32_t> tokens, int32_t page) {
   // Beams share a page, and may know its start by different ids.
   if (const Key* known = pages_[page].key) return published_.at(*known).prefix;
-  const auto [entry, is_new] = published_.try_emplace(Key::of(before, tokens), Found{page, ++last_prefix_});
+  const Key key = Key::of(before, tokens);
+  Found own{page, ++last_prefix_};
+  if (const auto other = published_.find(key); other != published_.end() && !is_whole(other->second.page)) {
+    own.prefix = other->second.prefix;  // which later pages continue
+    withdraw(other->second.page);
+  }
+  const auto [entry, is_new] = published_.try_emplace(key, own);
   if (is_new) pages_[page].key = &entry->first;
   return entry->second.prefix;
 }

@@ -41,9 +41,24 @@ void Update::append(Update later) {
   cached_tokens = later.cached_tokens;
 }
 
+int64_t RequestLimits::all_pages() const {
+  return groups.full > 0 ? frames() / groups.full : std::max(8 * frames(), pages_for(context));
+}
+
+int64_t RequestLimits::longest_chunk() const {
+  return groups.windowed > 0 ? std::clamp<int64_t>(cache_pages / 4, 1, 512) * kPageSize : INT64_MAX;
+}
+
+int64_t RequestLimits::most_pages(int64_t beams) const {
+  if (groups.windowed == 0) return cache_pages;
+  const int64_t left = frames() - groups.windowed * (beams * groups.window_pages() + pages_for(longest_chunk()));
+  if (left < 0) return cache_pages;
+  return groups.full > 0 ? std::max(cache_pages, left / groups.full) : all_pages();
+}
+
 int64_t RequestLimits::room_after(int64_t prompt_tokens, int64_t beams) const {
   const int64_t shared = prompt_tokens / kPageSize;
-  const int64_t cached = (shared + (cache_pages - shared) / std::max<int64_t>(beams, 1)) * kPageSize;
+  const int64_t cached = (shared + (most_pages(beams) - shared) / std::max<int64_t>(beams, 1)) * kPageSize;
   return std::min(context, cached) - prompt_tokens;
 }
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "infer/schedule/cache_groups.h"
 #include "ops/sample.h"
 
 namespace octavo {
@@ -80,13 +81,29 @@ struct SuppressedTokens {
 /// Throws an InputError that names the field. NaN fails too.
 void require_within(std::string_view name, double value, double lowest, double highest);
 
+/// Under some RoPE scalings, a sequence's keys depend on its length.
+struct LengthDependence {
+  int64_t original_context = INT64_MAX;  ///< up to which they do not
+  bool switches = false;  ///< LongRoPE: they change only once, and a sequence that grows past that length is read anew
+};
+
 /// What an engine can take.
 struct RequestLimits {
   int64_t vocabulary = 0;
-  int64_t context = 0;  ///< of a prompt and its output together
-  int64_t cache_pages = 0;
+  int64_t context = 0;      ///< of a prompt and its output together
+  int64_t cache_pages = 0;  ///< with all their frames
   int64_t sequences = 0;
   SuppressedCounts suppressed;
+  CacheGroups groups;
+  LengthDependence rope;
+
+  int64_t frames() const { return cache_pages * groups.count(); }
+  /// How many pages there are, since those that a window has passed need fewer frames.
+  int64_t all_pages() const;
+  /// The most tokens that a request reads in one step. All of them need frames in the windowed groups.
+  int64_t longest_chunk() const;
+  /// The most pages that a request can have.
+  int64_t most_pages(int64_t beams = 1) const;
 
   /// The largest `max_tokens` after such a prompt. Not positive if there is no room.
   int64_t room_after(int64_t prompt_tokens, int64_t beams = 1) const;

@@ -9,7 +9,7 @@ namespace octavo {
 namespace {
 
 /// Further rows are no longer nearly free, so with more requests each gets fewer draft tokens.
-constexpr int64_t kMostRowsWithProposals = 256;
+constexpr int64_t kMostRowsWithDrafts = 256;
 
 /// GEMMs fill their tiles at multiples of this, and up to it they take little longer than reading their weights.
 constexpr int64_t kRowsInTiles = 256;
@@ -34,6 +34,7 @@ struct Scheduler::Step {
   int64_t draft_tokens = 0;  ///< in one span
   int64_t decoding = 0;      ///< rows that are kept for the jobs that decode
   int64_t listed = 0;        ///< pages that all running jobs would list
+  int64_t in_lists = 0;      ///< those that the plan has
   /// The running jobs that have more to read than their last token, and are not in the plan yet. The shortest is last.
   std::vector<std::shared_ptr<Job>> readers;
 
@@ -50,11 +51,7 @@ struct Scheduler::Step {
 };
 
 Scheduler::Scheduler(const RequestLimits& requests, const StepLimits& steps, bool share_prefixes)
-    : requests_(requests),
-      steps_(steps),
-      share_prefixes_(share_prefixes),
-      pool_(requests.cache_pages),
-      turns_(requests) {}
+    : requests_(requests), steps_(steps), share_prefixes_(share_prefixes), pool_(requests), turns_(requests) {}
 
 void Scheduler::add(RequestId id, Request request) {
   requests_.check(request);
@@ -95,8 +92,7 @@ StepPlan Scheduler::plan() {
 
 Scheduler::Step Scheduler::open_step() const {
   Step step;
-  const int64_t rows_each =
-      std::min(kMostRowsWithProposals, steps_.tokens) / std::max<int64_t>(std::ssize(running_), 1);
+  const int64_t rows_each = std::min(kMostRowsWithDrafts, steps_.tokens) / std::max<int64_t>(std::ssize(running_), 1);
   step.draft_tokens = std::clamp<int64_t>(rows_each - 1, 0, steps_.draft_tokens);
   int64_t decoding = 0;
   int64_t backlog = turns_.waiting_tokens();
@@ -159,7 +155,7 @@ bool Scheduler::make_room(Step& step, Job& job, std::optional<PageForecast>& for
     if (!forecast) forecast.emplace(pool_, running_);
     const int64_t available = pool_.available();
     if (share_prefixes_) job.reuse_prefix();
-    const int64_t shared = job.pages_held() - (available - pool_.available());
+    const int64_t shared = job.frames_held() - (available - pool_.available());
     return forecast->try_add(job, shared) || running_.empty();
   };
   while (!fits()) {
@@ -190,8 +186,9 @@ void Scheduler::decode(Step& step) {
 
 bool Scheduler::try_run(Step& step, const std::shared_ptr<Job>& job, int64_t tokens, int64_t draft_tokens) {
   job->choose_counts(tokens, draft_tokens);
-  if (std::ssize(step.plan.page_lists) + job->pages_listed() > steps_.listed_pages) return false;
-  if (job->pages_needed() > pool_.available()) return false;
+  if (step.in_lists + job->pages_listed() > steps_.listed_pages) return false;
+  if (job->pages_needed() * requests_.groups.count() > pool_.available()) return false;
+  step.in_lists += job->pages_listed();
   job->add_to(step.plan, step.pending.samples, share_prefixes_);
   job->standing.last_plan = plans_;
   step.pending.jobs.resize(step.pending.samples.size(), job);
@@ -246,8 +243,8 @@ EngineLoad Scheduler::load() const {
   EngineLoad load = totals_;
   load.waiting = turns_.waiting();
   load.running = std::ssize(running_) - ended_;
-  load.pages = pool_.size();
-  load.used_pages = pool_.size() - pool_.available();
+  load.pages = requests_.cache_pages;
+  load.used_pages = load.pages - pool_.available() / requests_.groups.count();
   return load;
 }
 

@@ -8,39 +8,68 @@ Sequence::Sequence(const Sequence& other)
     : tokens(other.tokens),
       pool_(other.pool_),
       pages_(other.pages_),
+      first_windowed_(other.first_windowed_),
       cached_(other.cached_),
       published_(other.published_),
       empty_prefix_(other.empty_prefix_),
       prefix_(other.prefix_) {
-  for (const int32_t page : pages_) pool_->hold(page);
+  hold_pages();
+}
+
+void Sequence::hold_pages() {
+  for (int64_t index = 0; index < std::ssize(pages_); ++index) pool_->hold(pages_[index], index >= first_windowed_);
 }
 
 void Sequence::reuse_published(int64_t limit) {
-  for (; cached_ + kPageSize <= limit; cached_ += kPageSize) {
-    const std::optional<PagePool::Found> found = pool_->find(prefix_, tokens_of(published_));
-    if (!found) return;
-    pool_->hold(found->page);
+  int64_t first_whole = 0;  // of the last run of such pages
+  for (PrefixId prefix = prefix_; (std::ssize(pages_) + 1) * kPageSize <= limit;) {
+    const std::optional<PagePool::Found> found = pool_->find(prefix, tokens_of(std::ssize(pages_)));
+    if (!found) break;
     pages_.push_back(found->page);
-    prefix_ = found->prefix;
-    ++published_;
+    prefix = found->prefix;
+    if (!pool_->is_whole(found->page)) first_whole = std::ssize(pages_);
+    if (first_whole > pool_->groups().first_page_kept(std::ssize(pages_) * kPageSize)) continue;
+    published_ = std::ssize(pages_);
+    prefix_ = prefix;
   }
+  pages_.resize(published_);
+  cached_ = published_ * kPageSize;
+  first_windowed_ = pool_->groups().first_page_kept(cached_);
+  hold_pages();
 }
 
 void Sequence::share_start(const Sequence& other, int64_t limit) {
   pages_.assign(other.pages_.begin(), other.pages_.begin() + limit / kPageSize);
-  for (const int32_t page : pages_) pool_->hold(page);
+  first_windowed_ = std::min(other.first_windowed_, std::ssize(pages_));
   cached_ = std::ssize(pages_) * kPageSize;
+  hold_pages();
 }
 
-std::optional<PageCopy> Sequence::extend(int64_t count) {
-  std::optional<PageCopy> copy;
+void Sequence::slide_window() {
+  for (; first_windowed_ < pool_->groups().first_page_kept(cached_); ++first_windowed_)
+    pool_->leave_window(pages_[first_windowed_]);
+}
+
+void Sequence::extend(int64_t count, StepPlan& plan, Span& span) {
+  const CacheGroups& groups = pool_->groups();
   if (ends_in_shared_page()) {
-    copy = {pages_.back(), pool_->take(), static_cast<int32_t>(cached_ % kPageSize)};
-    pool_->release(std::exchange(pages_.back(), copy->to));
+    const PageCopy copy =
+        plan.copies.emplace_back(PageCopy{pages_.back(), pool_->take(), static_cast<int32_t>(cached_ % kPageSize)});
+    for (int64_t group = 0; groups.windowed > 0 && group < groups.count(); ++group)
+      plan.frame_copies.push_back({pool_->frame_of(copy.from, group), pool_->frame_of(copy.to, group), copy.places});
+    pool_->release(std::exchange(pages_.back(), copy.to), true);
   }
   cached_ += count;
   while (std::ssize(pages_) < pages_for(cached_)) pages_.push_back(pool_->take());
-  return copy;
+
+  span.table = static_cast<int32_t>(plan.page_lists.size());
+  span.pages = static_cast<int32_t>(pages_.size());
+  span.first_windowed = static_cast<int32_t>(first_windowed_);
+  plan.page_lists.insert(plan.page_lists.end(), pages_.begin(), pages_.end());
+  for (int64_t group = 0; groups.windowed > 0 && group < groups.count(); ++group) {
+    for (const int32_t page : std::span(pages_).subspan(group < groups.full ? 0 : first_windowed_))
+      plan.page_lists.push_back(pool_->frame_of(page, group));
+  }
 }
 
 void Sequence::publish() {
@@ -51,7 +80,8 @@ void Sequence::publish() {
 
 void Sequence::rewind(int64_t cached) {
   // The last page first: it is of no use without those before it, so it should be the first to go.
-  for (; std::ssize(pages_) > pages_for(cached); pages_.pop_back()) pool_->release(pages_.back());
+  for (; std::ssize(pages_) > pages_for(cached); pages_.pop_back())
+    pool_->release(pages_.back(), std::ssize(pages_) > first_windowed_);
   cached_ = cached;
   unknown = 0;
   draft_is_behind = false;
@@ -59,8 +89,13 @@ void Sequence::rewind(int64_t cached) {
 
 void Sequence::drop_pages() {
   rewind(0);
-  published_ = 0;
+  published_ = first_windowed_ = 0;
   prefix_ = empty_prefix_;
+}
+
+void Sequence::move_to_scope(uint64_t scope) {
+  empty_prefix_ = empty_prefix(scope);
+  drop_pages();
 }
 
 }  // namespace octavo

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "infer/schedule/page_pool.h"
+#include "infer/schedule/step_plan.h"
 
 namespace octavo {
 
@@ -26,29 +27,39 @@ class Sequence {
   /// The tokens that the steps planned so far will have read.
   int64_t cached() const { return cached_; }
   const std::vector<int32_t>& pages() const { return pages_; }
+  /// Its pages from this one on are in its window.
+  int64_t first_windowed() const { return first_windowed_; }
 
-  /// With no pages yet: takes the published ones that match, for at most `limit` tokens.
+  /// With no pages yet: takes the published ones that match, for at most `limit` tokens, up to where its window is
+  /// whole.
   void reuse_published(int64_t limit);
   /// With no pages yet: shares the whole pages among another's first `limit` tokens.
   void share_start(const Sequence& other, int64_t limit);
 
   /// Whether going on means writing to a page that others hold.
   bool ends_in_shared_page() const { return cached_ % kPageSize != 0 && pool_->is_shared(pages_.back()); }
-  /// Makes room for `count` more tokens, and counts them as cached. Returns the copy that must come first, if any.
-  std::optional<PageCopy> extend(int64_t count);
+  /// Gives back the frames that its next tokens cannot see.
+  void slide_window();
+  /// Makes room for `count` more tokens, and counts them as cached. Adds to the plan any copy that must come first, and
+  /// the lists that the span names.
+  void extend(int64_t count, StepPlan& plan, Span& span);
   /// Offers its full pages to later sequences.
   void publish();
   /// Forgets all but the first so many cached tokens, which must include the published ones.
   void rewind(int64_t cached);
   void drop_pages();
+  /// Drops them, and goes on in another scope.
+  void move_to_scope(uint64_t scope);
 
  private:
+  void hold_pages();
   std::span<const int32_t> tokens_of(int64_t page) const {
     return std::span(tokens).subspan(page * kPageSize, kPageSize);
   }
 
   PagePool* pool_;
   std::vector<int32_t> pages_;
+  int64_t first_windowed_ = 0;
   int64_t cached_ = 0;
   int64_t published_ = 0;  ///< pages
   PrefixId empty_prefix_;

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "ops/paged.h"
+#include "infer/schedule/cache_groups.h"
 #include "ops/sample.h"
 
 namespace octavo {
@@ -27,16 +27,27 @@ struct Span {
   int32_t count = 0;
   int32_t position = 0;
   int32_t table = 0;  ///< where the sequence's pages start in StepPlan::page_lists
-  int32_t draft_tokens =
-      0;  ///< its last so many tokens are for a draft model to fill in, and each has a sample before it
+  /// Its last so many tokens are for a draft model to fill in, and each has a sample before it.
+  int32_t draft_tokens = 0;
   int32_t first_sample = 0;
-  int32_t unread = -1;  ///< the token before it, if the draft model has yet to read that
+  int32_t unread = -1;         ///< the token before it, if the draft model has yet to read that
+  int32_t least_length = 0;    ///< that RoPE takes the sequence to have
+  int32_t pages = 0;           ///< in that list
+  int32_t first_windowed = 0;  ///< the page at which a windowed group's list starts
+
+  /// Where a group's frames would start in StepPlan::page_lists, if its list began at the sequence's first page.
+  int32_t table_of(int64_t group, const CacheGroups& groups) const {
+    if (groups.windowed == 0) return table;
+    const int64_t shortened = std::max<int64_t>(group + 1 - groups.full, 0);
+    return static_cast<int32_t>(table + (group + 1) * pages - shortened * first_windowed);
+  }
 };
 
 /// One forward pass.
 struct StepPlan {
-  std::vector<PageCopy> copies;  ///< which come first
-  std::vector<int32_t> tokens;   ///< see PlaceTokens
+  std::vector<PageCopy> copies;        ///< which come first
+  std::vector<PageCopy> frame_copies;  ///< the same for their frames, where pages are not their own
+  std::vector<int32_t> tokens;         ///< see PlaceTokens
   std::vector<Span> spans;
   std::vector<int32_t> page_lists;
   std::vector<SampleParams> samples;

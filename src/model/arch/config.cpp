@@ -1,5 +1,7 @@
 #include "model/arch/config.h"
 
+#include <map>
+
 #include "core/log.h"
 
 namespace octavo {
@@ -9,7 +11,7 @@ namespace {
 struct TokenFlops {
   double layers = 0;
   double head = 0;
-  double per_position = 0;  ///< attention's, for each position of the token's document
+  std::map<int64_t, double> per_key;  ///< attention's, by the window
 
   TokenFlops(const ModelConfig& config, bool frozen) {
     const double per_weight = frozen ? 4 : 6;
@@ -18,11 +20,15 @@ struct TokenFlops {
       for (const ModuleSpec& module : layer.modules(config.hidden_size)) {
         layers += per_weight * static_cast<double>(module.inputs * module.all_outputs());
       }
-      per_position += 6.0 * static_cast<double>(layer.attention().heads.query_cols());
+      per_key[layer.attention().window] += 12.0 * static_cast<double>(layer.attention().heads.query_cols());
     }
   }
 
-  double in_document(int64_t length) const { return layers + head + per_position * static_cast<double>(length); }
+  double in_document(int64_t length) const {
+    double flops = layers + head;
+    for (const auto& [window, each] : per_key) flops += each * mean_keys(static_cast<double>(length), window);
+    return flops;
+  }
 };
 
 }  // namespace
@@ -46,12 +52,13 @@ std::string ModelConfig::describe() const {
 }
 
 UniformConfig UniformConfig::of(const ModelConfig& config) {
-  return {config, std::ssize(config.layers), config.layers.front().attention(), config.layers.front().mlp()};
+  return {config, std::ssize(config.layers), config.layers.front().attention(), config.layers.front().mlp(),
+          config.layers.front().placement};
 }
 
 ModelConfig UniformConfig::stacked() const {
   ModelConfig config = model;
-  config.layers.assign(layers, {model.final_norm, attention, mlp});
+  config.layers.assign(layers, {model.final_norm, attention, mlp, norms});
   return config;
 }
 

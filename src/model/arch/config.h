@@ -24,16 +24,18 @@ struct ModelConfig {
   double embedding_multiplier = 1;
   double residual_multiplier = 1;  ///< on what each sublayer adds to the residual stream
   double logit_divisor = 1;
+  double logit_cap = 0;  ///< a soft cap, after that
 
   double initial_deviation = 0.02;
+  bool has_vision_tower = false;  ///< in its folder, which Octavo leaves out
   bool asks_for_dropout = false;  ///< which only --dropout applies
   std::optional<int32_t> begin_token;
   std::vector<int32_t> end_tokens;
   int64_t trained_length = 0;  ///< of the rows in the last training run; 0 if unknown
   std::optional<Translation> translation;
 
-  /// Of one token's forward and backward pass. Causal attention counts as half a square, and recomputation as nothing.
-  /// Frozen weights have no gradient, and adapters are not counted.
+  /// Of one token's forward and backward pass. Causal attention counts the keys that a query sees, and recomputation as
+  /// nothing. Frozen weights have no gradient, and adapters are not counted.
   double training_flops(int64_t sequence, bool frozen = false) const;
   /// Of a whole batch, in which attention goes by each document's length, and the head by the predictions that count.
   double training_flops(const Batch& batch, bool frozen) const;
@@ -54,6 +56,7 @@ struct UniformConfig {
   int64_t layers = 0;
   AttentionSpec attention;
   MlpSpec mlp;
+  NormPlacement norms = NormPlacement::pre;
 
   /// By its first layer.
   static UniformConfig of(const ModelConfig& config);

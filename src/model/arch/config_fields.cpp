@@ -27,11 +27,6 @@ std::vector<std::string> ConfigFields::keys() const {
   return keys;
 }
 
-bool ConfigFields::lists_only(const std::string& key, std::string_view word) const {
-  const auto is_word = [&](const nlohmann::json& item) { return item.is_string() && item.get<std::string>() == word; };
-  return !has(key) || std::all_of(required(key).begin(), required(key).end(), is_word);
-}
-
 const nlohmann::json& ConfigFields::required(const std::string& key) const {
   if (!has(key)) reject("{} lacks \"{}\"; add it", source_, key);
   return object_[key];
@@ -77,6 +72,14 @@ double ConfigFields::positive(const std::string& key, std::optional<double> fall
   return value;
 }
 
+std::vector<double> ConfigFields::positives(const std::string& key, size_t count) const {
+  const nlohmann::json& list = required(key);
+  const auto is_positive = [](const nlohmann::json& item) { return item.is_number() && item > 0; };
+  if (!list.is_array() || list.size() != count || !std::all_of(list.begin(), list.end(), is_positive))
+    refuse(key, fmt::format("must list {} numbers above zero", count));
+  return list.get<std::vector<double>>();
+}
+
 bool ConfigFields::flag(const std::string& key, bool fallback) const {
   if (!has(key)) return fallback;
   if (!required(key).is_boolean()) refuse(key, "must be true or false");
@@ -100,8 +103,10 @@ std::vector<int32_t> ConfigFields::ids(const std::string& key) const {
   return ids;
 }
 
-ConfigFields ConfigFields::object(const std::string& key) const {
-  return {required(key), fmt::format("{}, \"{}\"", source_, key)};
+ConfigFields ConfigFields::object(const std::string& key) const { return derived(required(key), key); }
+
+ConfigFields ConfigFields::derived(const nlohmann::json& object, const std::string& name) const {
+  return {object, fmt::format("{}, \"{}\"", source_, name)};
 }
 
 void ConfigFields::expect_one_of(const std::string& key, std::initializer_list<std::string_view> supported) const {

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "io/json.h"
+#include "model/arch/vision_wrapper.h"
 
 namespace octavo {
 namespace {
@@ -24,6 +25,15 @@ const std::vector<Family>& all_families() {
 const Family* find_family(std::string_view model_type) {
   const auto found = std::ranges::find(all_families(), model_type, &Family::model_type);
   return found == all_families().end() ? nullptr : &*found;
+}
+
+/// Under it, max_position_embeddings is the length before scaling, and so part of the arithmetic.
+const RopeSpec* dynamic_rope(const ModelConfig& config) {
+  for (const LayerSpec& layer : config.layers) {
+    const std::optional<RopeSpec>& rope = layer.attention().rope;
+    if (rope && rope->kind == RopeKind::dynamic) return &*rope;
+  }
+  return nullptr;
 }
 
 Translation read_translation(const ConfigFields& fields, const nlohmann::json& content) {
@@ -68,8 +78,10 @@ const Family& family_of(const ModelConfig& config) {
 }
 
 ModelConfig read_config(const std::filesystem::path& file) {
-  const nlohmann::json content = read_json(file);
-  const ConfigFields fields(content, file.string());
+  const nlohmann::json whole = read_json(file);
+  const ConfigFields outer(whole, file.string());
+  const std::optional<nlohmann::json> inner = unwrapped_config(outer);
+  const ConfigFields fields = inner ? outer.derived(*inner, "text_config") : outer;
   const Family* family = find_family(fields.text("model_type"));
   if (family == nullptr) {
     std::string known;
@@ -79,13 +91,18 @@ ModelConfig read_config(const std::filesystem::path& file) {
 
   ModelConfig config = family->read(fields);
   config.family = family->model_type;
+  if (const RopeSpec* rope = dynamic_rope(config)) {
+    const double stretched = static_cast<double>(config.context) * std::max(rope->factor, 1.0);
+    config.context = static_cast<int64_t>(std::min<double>(stretched, kLongestContext));
+  }
+  config.has_vision_tower = inner.has_value();
   config.vocabulary = fields.size("vocab_size", kLargestVocabulary, config.vocabulary);
   config.initial_deviation = fields.positive("initializer_range", config.initial_deviation);
   config.end_tokens = fields.ids("eos_token_id");
   if (const std::vector<int32_t> ids = fields.ids("bos_token_id"); !ids.empty()) config.begin_token = ids.front();
   config.trained_length = fields.size(kTrainedLength, kLongestContext, 0);
   if (fields.has(kTranslation))
-    config.translation = read_translation(fields.object(kTranslation), content[kTranslation]);
+    config.translation = read_translation(fields.object(kTranslation), fields.content()[kTranslation]);
   for (const LayerSpec& layer : config.layers) {
     if (const int64_t size = layer.attention().heads.size; size < 1 || size > kLargestHeadSize) {
       reject("{}: the head size is {}, and must be from 1 to {}; change the number of heads", file.string(), size,
@@ -113,6 +130,7 @@ std::string config_json(const ModelConfig& config, DType weights) {
   if (config.trained_length > 0) content[kTrainedLength] = config.trained_length;
   if (config.translation) content[kTranslation] = to_json(*config.translation);
   family_of(config).write(config, content);
+  if (const RopeSpec* rope = dynamic_rope(config)) content["max_position_embeddings"] = rope->original_context;
   return content.dump(2) + "\n";
 }
 
@@ -120,7 +138,8 @@ std::string differences(const ModelConfig& found, const ModelConfig& wanted) {
   const auto arithmetic_of = [](const ModelConfig& config) {
     nlohmann::json keys{{"vocab_size", config.vocabulary}, {"tie_word_embeddings", config.tied_embeddings}};
     family_of(config).write(config, keys);
-    keys.erase("max_position_embeddings");  // which rotary positions may pass
+    keys.erase("max_position_embeddings");  // which RoPE may pass
+    if (const RopeSpec* rope = dynamic_rope(config)) keys["max_position_embeddings"] = rope->original_context;
     return keys;
   };
   const nlohmann::json has = arithmetic_of(found);

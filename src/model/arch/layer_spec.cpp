@@ -10,10 +10,11 @@ int64_t ModuleSpec::all_outputs() const { return std::accumulate(outputs.begin()
 
 std::vector<ModuleSpec> AttentionSpec::modules(const NormSpec& norm, int64_t hidden_size) const {
   std::vector<ModuleSpec> all{
-      norm.module("attention_norm", hidden_size),
       {"qkv", hidden_size, {heads.query_cols(), heads.key_cols(), heads.key_cols()}, qkv_bias, SplitAxis::outputs}};
-  if (normed_heads) {
-    for (const char* name : {"query_norm", "key_norm"}) all.push_back(NormSpec{}.module(name, heads.size));
+  if (qk_norm != QkNorm::none) {
+    const bool is_across = qk_norm == QkNorm::across_heads;
+    all.push_back(norm.module("query_norm", is_across ? heads.query_cols() : heads.size));
+    all.push_back(norm.module("key_norm", is_across ? heads.key_cols() : heads.size));
   }
   all.push_back({"out", heads.query_cols(), {hidden_size}, out_bias, SplitAxis::inputs});
   return all;
@@ -24,9 +25,8 @@ std::string AttentionSpec::why_not_split(int64_t ranks) const {
   return heads.keys % ranks != 0 ? fmt::format("its {} key heads", heads.keys) : "";
 }
 
-std::vector<ModuleSpec> MlpSpec::modules(const NormSpec& norm, int64_t hidden_size) const {
-  return {norm.module("mlp_norm", hidden_size),
-          {"up", hidden_size, std::vector<int64_t>(inputs_of(activation), intermediate_size), bias, SplitAxis::outputs},
+std::vector<ModuleSpec> MlpSpec::modules(const NormSpec& /*norm*/, int64_t hidden_size) const {
+  return {{"up", hidden_size, std::vector<int64_t>(inputs_of(activation), intermediate_size), bias, SplitAxis::outputs},
           {"down", intermediate_size, {hidden_size}, bias, SplitAxis::inputs}};
 }
 
@@ -35,9 +35,15 @@ std::string MlpSpec::why_not_split(int64_t ranks) const {
 }
 
 std::vector<ModuleSpec> LayerSpec::modules(int64_t hidden_size) const {
-  const auto of = [&](const auto& sublayer) { return sublayer.modules(pre_norm, hidden_size); };
-  std::vector<ModuleSpec> all = std::visit(of, mixer);
-  for (ModuleSpec& module : std::visit(of, feed_forward)) all.push_back(std::move(module));
+  std::vector<ModuleSpec> all;
+  const auto add = [&](const char* pre_norm, const auto& sublayer, const char* post_norm) {
+    if (has_pre_norms()) all.push_back(norm.module(pre_norm, hidden_size));
+    const auto of = [&](const auto& kind) { return kind.modules(norm, hidden_size); };
+    for (ModuleSpec& module : std::visit(of, sublayer)) all.push_back(std::move(module));
+    if (has_post_norms()) all.push_back(norm.module(post_norm, hidden_size));
+  };
+  add("attention_norm", mixer, "attention_post_norm");
+  add("mlp_norm", feed_forward, "mlp_post_norm");
   return all;
 }
 

@@ -8,9 +8,8 @@
 #include <variant>
 #include <vector>
 
-#include "ops/activation.h"
-#include "ops/attention.h"
-#include "ops/norm.h"
+#include "model/arch/rope_spec.h"
+#include "nn/query_key_transform.h"
 
 namespace octavo {
 
@@ -28,6 +27,7 @@ struct ModuleSpec {
   std::vector<int64_t> outputs;  ///< of each of the matrices that it fuses
   bool bias = false;
   SplitAxis split = SplitAxis::none;
+  bool zero_centred = false;  ///< see NormSpec
 
   bool is_linear() const { return inputs > 0; }
   int64_t all_outputs() const;
@@ -36,36 +36,23 @@ struct ModuleSpec {
 struct NormSpec {
   NormKind kind = NormKind::rms;
   double epsilon = 1e-5;
+  bool zero_centred = false;  ///< its gain is stored less 1
 
-  ModuleSpec module(std::string_view name, int64_t size) const { return {name, 0, {size}, kind == NormKind::layer}; }
-};
-
-/// Llama 3.1's stretching of the low rotary frequencies.
-struct RopeScaling {
-  double factor = 1;
-  double low_frequency_factor = 1;
-  double high_frequency_factor = 4;
-  int64_t original_context = 0;
-
-  bool operator==(const RopeScaling&) const = default;
-};
-
-struct RopeSpec {
-  double theta = 10000;
-  std::optional<RopeScaling> scaling;
-
-  bool operator==(const RopeSpec&) const = default;
+  ModuleSpec module(std::string_view name, int64_t size) const {
+    return {name, 0, {size}, kind == NormKind::layer, SplitAxis::none, zero_centred};
+  }
 };
 
 /// Causal attention, with grouped queries (GQA) where there are fewer key heads.
 struct AttentionSpec {
   Heads heads;
   std::optional<RopeSpec> rope = RopeSpec{};
-  int64_t window = 0;         ///< the keys that a query sees; 0 for all
-  bool normed_heads = false;  ///< RMSNorm on each query and key head
+  int64_t window = 0;  ///< the keys that a query sees; 0 for all
+  QkNorm qk_norm = QkNorm::none;
   bool qkv_bias = false;
   bool out_bias = false;
-  std::optional<double> scale;  ///< on the scores, in place of 1 / √(head size); it needs RoPE
+  std::optional<double> scale;  ///< on the scores, in place of 1 / √(head size); it needs RoPE on whole heads
+  double cap = 0;               ///< a soft cap on the scores
 
   std::vector<ModuleSpec> modules(const NormSpec& norm, int64_t hidden_size) const;
   /// What keeps so many tensor-parallel ranks from dividing it, if anything does.
@@ -81,10 +68,17 @@ struct MlpSpec {
   std::string why_not_split(int64_t ranks) const;
 };
 
+/// Where a layer's norms stand: on each sublayer's input, on its output, or on both.
+enum class NormPlacement : uint8_t { pre, post, both };
+
 struct LayerSpec {
-  NormSpec pre_norm;  ///< before each sublayer
+  NormSpec norm;
   std::variant<AttentionSpec> mixer;
   std::variant<MlpSpec> feed_forward;
+  NormPlacement placement = NormPlacement::pre;
+
+  bool has_pre_norms() const { return placement != NormPlacement::post; }
+  bool has_post_norms() const { return placement != NormPlacement::pre; }
 
   /// In the order in which they run.
   std::vector<ModuleSpec> modules(int64_t hidden_size) const;

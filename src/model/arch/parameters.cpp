@@ -57,6 +57,7 @@ class Declarer {
       first += module.outputs[part];
     }
     parameter.module = module.name;
+    if (parameter.role == Role::gain && !module.zero_centred) parameter.initial_mean = 1;
     if (parameter.is_matrix()) {
       parameter.split = module.split;
       parameter.fused = module.outputs;

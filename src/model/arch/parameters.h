@@ -36,6 +36,7 @@ struct Parameter {
   SplitAxis split = SplitAxis::none;
   std::vector<int64_t> fused;       ///< the rows of each matrix that it joins
   std::vector<StoredWeight> parts;  ///< in the order of its outputs
+  float initial_mean = 0;
 
   int64_t offset = 0;     ///< within its flat buffer
   int64_t first_row = 0;  ///< where this is only a window on the parameter

@@ -9,6 +9,7 @@
 #include "core/log.h"
 #include "io/file.h"
 #include "io/json.h"
+#include "model/arch/vision_wrapper.h"
 #include "model/hf/weight_index.h"
 
 namespace octavo {
@@ -58,7 +59,8 @@ json quantization_config(ExportFormat format) {
 
 /// The source's own, with the keys that either version of transformers would miss.
 std::string exported_config(const ModelFolder& source, ExportFormat format) {
-  json config = read_json(source.config_file());
+  const json whole = read_json(source.config_file());
+  json config = unwrapped_config({whole, source.config_file().string()}).value_or(whole);
   for (const char* key :
        {"dtype", "torch_dtype", "rope_theta", "rope_parameters", "rope_scaling", "architectures", "quantization_config",
         "compression_config", "auto_map", "_name_or_path", "transformers_version"}) {
@@ -131,6 +133,8 @@ void export_model(const ModelFolder& source, ExportFormat format, const fs::path
                   const ExportProgress& progress) {
   check_export_format(source.config(), format, source.path().string());
   const WeightFiles weights = source.open_weights();
+  if (source.config().has_vision_tower)
+    note("The export holds the text model alone, as {}, and leaves out the vision tower.", source.config().family);
   if (format == ExportFormat::fp8_block) warn_of_ragged_blocks(weights);
   if (source.has_tokenizer()) {
     source.tokenizer().save(folder);

@@ -135,7 +135,7 @@ std::optional<Quantization> read_quantization(const fs::path& folder) {
 
 BlockScales take_scales(const Quantization& quantization, const FileTensor& weight, TensorFiles& files) {
   const std::string module = weight.name.substr(0, weight.name.rfind('.') + 1);
-  for (const char* name : {"input_scale", "input_scale_ub"}) {
+  for (const char* name : {"input_scale", "input_scale_ub", "activation_scale"}) {
     if (quantization.input_scales) files.take(module + name);
   }
   for (const std::string& name : quantization.scale_names) {

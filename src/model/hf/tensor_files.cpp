@@ -2,6 +2,7 @@
 
 #include "core/convert.h"
 #include "core/error.h"
+#include "model/arch/vision_wrapper.h"
 
 namespace octavo {
 
@@ -24,14 +25,16 @@ std::string describe_shape(const std::vector<int64_t>& shape) {
 TensorFiles::TensorFiles(const std::vector<std::filesystem::path>& files) : readers_(files.begin(), files.end()) {
   for (size_t i = 0; i < files.size(); ++i) {
     for (const auto& [name, tensor] : readers_[i].tensors()) {
-      const auto [entry, is_new] = left_.emplace(name, FileTensor{tensor, files[i].string(), name});
+      const std::optional<std::string> key = unwrapped_name(name);
+      if (!key) continue;
+      const auto [entry, is_new] = left_.emplace(*key, FileTensor{tensor, files[i].string(), name});
       if (!is_new) entry->second.refuse(fmt::format("is in {} too; copy the model again", files[i].string()));
     }
   }
 }
 
 std::optional<FileTensor> TensorFiles::take(const std::string& name) {
-  auto node = left_.extract(name);
+  auto node = left_.extract(unwrapped_name(name).value_or(name));
   if (node.empty()) return {};
   return std::move(node.mapped());
 }

@@ -20,7 +20,7 @@ struct FileTensor : StoredTensor {
 /// "[4, 96]"
 std::string describe_shape(const std::vector<int64_t>& shape);
 
-/// The tensors of some safetensors files. Each is taken once, so that those left over are known.
+/// The tensors of some safetensors files, less a vision tower's. Each is taken once, so that those left over are known.
 class TensorFiles {
  public:
   explicit TensorFiles(const std::vector<std::filesystem::path>& files);

@@ -71,7 +71,7 @@ bool SimulatedGpu::execute_as_one(const FusedOp& op, Arena& /*scratch*/) {
   const bool fuses = !real_ && std::visit(
                                    [](const auto& fused) {
                                      if constexpr (requires { fused.next.kind; }) {
-                                       if (fused.next.kind != ActivationKind::swiglu) return false;
+                                       if (!is_gated(fused.next.kind)) return false;
                                      }
                                      return has_one_scale(fused.gemm);
                                    },

@@ -99,6 +99,7 @@ int64_t DeviceBatch::pack(const Batch& batch, float weight_scale, std::span<int3
     const int32_t length = document < std::ssize(batch.lengths) ? batch.lengths[document] : 0;
     const std::span<int32_t> positions = section(Section::positions).subspan(starts[document], length);
     std::iota(positions.begin(), positions.end(), 0);
+    std::ranges::fill(section(Section::lengths).subspan(starts[document], length), length);
     starts[document + 1] = starts[document] + length;
   }
   const auto [first_row, own_rows] = sequence_parallel_.share_of(shape_.tokens);
@@ -122,7 +123,7 @@ int64_t DeviceBatch::pack(const Batch& batch, float weight_scale, std::span<int3
 DecoderInput DeviceBatch::input(float dropout) const {
   const auto* starts = static_cast<const int32_t*>(words_.at(0, offset_of(Section::starts)));
   return {.tokens = view_of(Section::tokens),
-          .positions = view_of(Section::positions),
+          .positions = {view_of(Section::positions), view_of(Section::lengths)},
           .learned_positions = view_of(is_split() ? Section::learned_positions : Section::positions),
           .documents = {shape_.documents, shape_.longest, shape_.equal_rows ? nullptr : starts},
           .by_token = view_of(Section::by_token),

@@ -28,10 +28,11 @@ class DeviceBatch {
   Context narrow(const Context& context) const;
 
  private:
-  /// The last two before the documents' starts exist only with several sequence_parallel.
+  /// The last two before the documents' starts exist only under sequence parallelism.
   enum class Section : uint8_t {
     tokens,
     positions,
+    lengths,
     by_token,
     by_position,
     rows,

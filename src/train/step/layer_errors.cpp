@@ -42,12 +42,13 @@ double error_of(const Context& context, const Kind& sublayer, const Tensor& x, i
 
 /// The feed-forward's input, which a layer that recomputes has not kept.
 Tensor middle_again(const Context& context, const TransformerLayer& layer, const DecoderInput& input, const Tensor& x) {
-  TransformerLayer::Saved saved{.x = x, .middle = context.temporary(x.rows, x.cols)};
+  const Tensor middle = context.temporary(x.rows, x.cols);
   const Arena::Scope scope(context.scratch);
-  saved.mixer = layer.mixer.plan(room_for_rows(context, x), x);
+  TransformerLayer::Saved saved = layer.plan(room_for_rows(context, x), x);
+  saved.middle = middle;
   layer.run_mixer(context, saved,
                   {.positions = input.positions, .documents = input.documents, .dropout = input.dropout});
-  return saved.middle;
+  return middle;
 }
 
 double error_of_head(const Context& context, const Pass& pass, int64_t predictions) {
@@ -56,7 +57,7 @@ double error_of_head(const Context& context, const Pass& pass, int64_t predictio
   const Tensor& hidden = pass.activations().hidden;
   const Tensor rows = pass.batch().predictions().rows.slice_cols(0, std::min(hidden.rows, kHeadRows));
   const Tensor logits = head.logits(context, hidden, rows);
-  return mean_error(context, logits, LossHead{head.linear.in_plain(context)}.logits(context, hidden, rows),
+  return mean_error(context, logits, LossHead{head.linear.in_plain(context), head.cap}.logits(context, hidden, rows),
                     predictions);
 }
 

@@ -26,7 +26,7 @@ class Teacher {
   }
 
   /// After `forward`.
-  LossHead::Lesson lesson() const { return {&model_.decoder().head.linear, activations_.hidden, divergence_}; }
+  LossHead::Lesson lesson() const { return {&model_.decoder().head, activations_.hidden, divergence_}; }
 
  private:
   Model model_;

@@ -6,6 +6,8 @@
 
 #include <cooperative_groups.h>
 
+#include <numeric>
+
 #include "backend/cuda/attention/page_formats.cuh"
 #include "backend/cuda/attention/paged_attention.h"
 #include "backend/cuda/fragments.cuh"
@@ -28,6 +30,10 @@ __device__ void load_words(uint32_t* words, const uint8_t* from, bool wanted) {
         "{ .reg .pred in; setp.ne.b32 in, %5, 0; @in ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4]; }"
         : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
         : "l"(from), "r"(int{wanted}));
+  } else if constexpr (kWords == 1) {
+    asm volatile("{ .reg .pred in; setp.ne.b32 in, %2, 0; @in ld.global.L1::no_allocate.u32 %0, [%1]; }"
+                 : "+r"(words[0])
+                 : "l"(from), "r"(int{wanted}));
   } else {
     asm volatile("{ .reg .pred in; setp.ne.b32 in, %3, 0; @in ld.global.L1::no_allocate.v2.u32 {%0, %1}, [%2]; }"
                  : "+r"(words[0]), "+r"(words[1])
@@ -47,11 +53,12 @@ struct Seen {
 template <class Pages, int kSize>
 struct Keys {
   static constexpr int kRowBytes = kSize * Pages::kBytes;
+  static constexpr int kLoadBytes = std::gcd(16, kRowBytes / 4);
   uint32_t words[2][kRowBytes / 16];
 
   /// Of the lane's `pack`th eight columns.
   __device__ static int col(int pack) {
-    constexpr int kInLoad = 16 / Pages::kBytes;
+    constexpr int kInLoad = kLoadBytes / Pages::kBytes;
     return pack * kPack / kInLoad * 4 * kInLoad + lane() % 4 * kInLoad + pack * kPack % kInLoad;
   }
 
@@ -59,9 +66,10 @@ struct Keys {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
 #pragma unroll
-      for (int byte = 0; byte < kRowBytes; byte += 64) {
-        load_words<4>(&words[half][byte / 16], page + fragment_row(half) * kRowBytes + lane() % 4 * 16 + byte,
-                      seen.has(fragment_row(half)));
+      for (int byte = 0; byte < kRowBytes; byte += 4 * kLoadBytes) {
+        load_words<kLoadBytes / 4>(&words[half][byte / 16],
+                                   page + fragment_row(half) * kRowBytes + lane() % 4 * kLoadBytes + byte,
+                                   seen.has(fragment_row(half)));
       }
     }
   }
@@ -84,7 +92,7 @@ struct Keys {
 template <class Pages, int kSize>
 struct Values {
   static constexpr int kRowBytes = kSize * Pages::kBytes;
-  static constexpr int kLoadBytes = std::min(16, kRowBytes / 8);
+  static constexpr int kLoadBytes = std::gcd(16, kRowBytes / 8);
   uint32_t words[4][kRowBytes / 32];
 
   /// Of the lane's `index`th column.
@@ -209,6 +217,7 @@ struct Problem {
   int bunches;  ///< of up to kQueriesInWarp, in a group
   int blocks;   ///< that share a row's bunch
   float scale;
+  float unscaled_cap;
 };
 
 /// Beside the kernel for prompts, the inputs are complete already, and only have to be seen.
@@ -280,6 +289,9 @@ __device__ void attend_to_pages(const Problem& problem, const Item& item, WarpSu
     float scores[4];
     keys.score(q, scores);
     keys.load(next, seen_in(page + stride));
+    if (op.cap > 0) {
+      for (float& score : scores) score = soft_capped(score, problem.unscaled_cap);
+    }
     for (int i = 0; i < 4; ++i)
       scores[i] = seen_in(page).has(fragment_row(i / 2)) ? scores[i] * problem.scale : -INFINITY;
     mixed.weigh(scores);
@@ -298,8 +310,12 @@ __device__ void for_each_pack(const Item& item, int blocks, Visit visit) {
   }
 }
 
+constexpr int registers_for(int64_t head_size, int bytes) {
+  return head_size > 128 ? 255 : head_size * bytes > 128 ? 168 : 128;
+}
+
 template <class Pages, int kSize>
-__global__ void __maxnreg__(Pages::kBytes* kSize > 128 ? 168 : 128)
+__global__ void __maxnreg__(registers_for(kSize, Pages::kBytes))
     attend_singly(const __grid_constant__ Problem problem) {
   extern __shared__ uint4 shared_memory[];
   const PagedAttention& op = problem.op;
@@ -350,8 +366,8 @@ __global__ void __maxnreg__(Pages::kBytes* kSize > 128 ? 168 : 128)
 }
 
 /// Enough to fill the GPU, and for long rows to spread evenly over it.
-int warps_for_each(int64_t items, int64_t pages, const GpuTraits& gpu) {
-  const int64_t resident = 16 * gpu.multiprocessors;
+int warps_for_each(int64_t items, int64_t pages, int64_t head_size, const GpuTraits& gpu) {
+  const int64_t resident = (head_size > 128 ? 8 : 16) * gpu.multiprocessors;
   const int most = gpu.hopper ? kMostParts * kMostParts : kMostParts;
   int warps = 1;
   const auto gains = [&] {
@@ -368,13 +384,20 @@ void run_decoding_attention(const PagedAttention& op, int64_t first_row, int64_t
   const int bunches = static_cast<int>(ceil_div(group, kQueriesInWarp));
   const int64_t in_row = op.heads.keys * bunches;
   const int64_t keys = op.window > 0 ? std::min(op.window, op.rows.about_longest) : op.rows.about_longest;
-  const int all_warps =
-      op.rows.tile_count > 0 ? 1 : warps_for_each(op.rows.about_singles * in_row, pages_for(keys), queue.gpu);
+  const int all_warps = op.rows.tile_count > 0
+                            ? 1
+                            : warps_for_each(op.rows.about_singles * in_row, pages_for(keys), op.heads.size, queue.gpu);
   const int warps = queue.gpu.hopper && all_warps > 8 ? std::max(4, all_warps / kMostParts) : all_warps;
   const int64_t live = op.rows.tile_count > 0 ? rows : op.rows.about_singles;
-  const Problem problem{
-      op,      static_cast<int>(first_row), static_cast<int>(live),           static_cast<int>(first_row + rows), group,
-      bunches, all_warps / warps,           op.heads.softmax_scale() * kLog2E};
+  const Problem problem{op,
+                        static_cast<int>(first_row),
+                        static_cast<int>(live),
+                        static_cast<int>(first_row + rows),
+                        group,
+                        bunches,
+                        all_warps / warps,
+                        op.heads.softmax_scale() * kLog2E,
+                        op.cap / op.heads.softmax_scale()};
   with_format_of(op, [&]<class Pages, class Size>(Pages, Size) {
     launch_as(queue,
               {.blocks = static_cast<unsigned>(live * in_row * problem.blocks),

@@ -63,15 +63,19 @@ __device__ inline int first_key_of(const PagedAttention& op, int position) {
 
 inline bool suits_tensor_cores(const PagedAttention& op) {
   return Fast::suits({op.q, op.out}) && op.cache.pages.dtype != DType::f32 &&
-         (op.heads.size == 64 || op.heads.size == 128);
+         (op.heads.size == 64 || op.heads.size == 96 || op.heads.size == 128 || op.heads.size == 256);
 }
 
 /// Calls `run(Pages{}, size)` with the op's type of cache and its head size as a constant.
 template <class Run>
 void with_format_of(const PagedAttention& op, Run run) {
   const auto with_size = [&](auto pages) {
-    op.heads.size == 64 ? run(pages, std::integral_constant<int, 64>{})
-                        : run(pages, std::integral_constant<int, 128>{});
+    switch (op.heads.size) {
+      case 64: return run(pages, std::integral_constant<int, 64>{});
+      case 96: return run(pages, std::integral_constant<int, 96>{});
+      case 128: return run(pages, std::integral_constant<int, 128>{});
+      default: return run(pages, std::integral_constant<int, 256>{});
+    }
   };
   op.cache.pages.dtype == DType::e4m3 ? with_size(Fp8Pages{}) : with_size(Bf16Pages{});
 }

@@ -2,6 +2,7 @@
 
 #include "backend/cuda/attention/page_formats.cuh"
 #include "backend/cuda/attention/paged_attention.h"
+#include "backend/cuda/attention/plain_attention.h"
 #include "backend/cuda/head_vector.cuh"
 
 namespace octavo::cuda {
@@ -41,7 +42,7 @@ __global__ void attend_plainly(const __grid_constant__ PagedAttention op, int64_
   for (int key = first_key_of(op, position); table >= 0 && key <= position; ++key) {
     const int64_t slot = op.rows.page_lists[table + key / kPageSize] * kPageSize + key % kPageSize;
     const HeadVector v = load_cached(op, slot, key_head, true);
-    mixed.add(scale * q.dot(load_cached(op, slot, key_head, false)), v);
+    mixed.add(soft_capped(scale * q.dot(load_cached(op, slot, key_head, false)), op.cap), v);
   }
   mixed.result().store(op.out, row, head, heads.size);
 }
@@ -53,6 +54,8 @@ void execute(const PagedAttention& op, const Queue& queue) {
   const int64_t first_row = tiled ? op.rows.singles : 0;
   const int64_t rows = tiled ? op.q.rows - first_row : op.rows.singles;
   if (!suits_tensor_cores(op) || queue.gpu.plain_attention) {
+    note_plain_attention(op.q, "the head size is " + std::to_string(op.heads.size) + ", and not 64, 96, 128 or 256",
+                         queue);
     return launch(queue, attend_plainly, blocks_for(rows * op.heads.queries, kWarps), op, first_row, rows,
                   op.heads.softmax_scale());
   }

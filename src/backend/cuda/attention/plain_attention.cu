@@ -1,4 +1,4 @@
-// Attention for what cuDNN does not take. A warp takes one head of one token, and nothing is atomic.
+// Attention for FP32, and for what no other kernel takes. A warp takes one head of one token, and nothing is atomic.
 
 #include "backend/cuda/attention/plain_attention.h"
 #include "backend/cuda/head_vector.cuh"
@@ -49,7 +49,7 @@ __global__ void attend(const __grid_constant__ CausalAttention op, float scale) 
   RunningSoftmax mixed;
   for (auto [key, end] = keys_of(op, row); key < end; ++key) {
     const HeadVector v = HeadVector::load(op.v, key, key_head, heads.size);
-    mixed.add(scale * q.dot(HeadVector::load(op.k, key, key_head, heads.size)), v);
+    mixed.add(soft_capped(scale * q.dot(HeadVector::load(op.k, key, key_head, heads.size)), op.cap), v);
   }
   mixed.result().store(op.out, row, head, heads.size);
   if (lane() == 0) element<float>(op.log_sums, global_warp()) = mixed.highest + logf(mixed.total);
@@ -71,7 +71,8 @@ __global__ void query_grads(const __grid_constant__ CausalAttentionBackward op, 
   for (auto [key, end] = keys_of(forward, row); key < end; ++key) {
     const HeadVector k = HeadVector::load(forward.k, key, key_head, heads.size);
     const HeadVector v = HeadVector::load(forward.v, key, key_head, heads.size);
-    q_grad.add(k, scale * expf(scale * q.dot(k) - log_sum) * (grad.dot(v) - mean));
+    const float score = soft_capped(scale * q.dot(k), forward.cap);
+    q_grad.add(k, scale * soft_cap_slope(score, forward.cap) * expf(score - log_sum) * (grad.dot(v) - mean));
   }
   q_grad.store(op.q_grad, row, head, heads.size);
   if (lane() == 0) means[global_warp()] = mean;
@@ -93,9 +94,10 @@ __global__ void key_grads(const __grid_constant__ CausalAttentionBackward op, fl
       const HeadVector q = HeadVector::load(forward.q, row, head, heads.size);
       const HeadVector grad = HeadVector::load(op.grad, row, head, heads.size);
       const int64_t index = row * heads.queries + head;
-      const float weight = expf(scale * q.dot(k) - element<float>(forward.log_sums, index));
+      const float score = soft_capped(scale * q.dot(k), forward.cap);
+      const float weight = expf(score - element<float>(forward.log_sums, index));
       v_grad.add(grad, weight);
-      k_grad.add(q, scale * weight * (grad.dot(v) - means[index]));
+      k_grad.add(q, scale * soft_cap_slope(score, forward.cap) * weight * (grad.dot(v) - means[index]));
     }
   }
   k_grad.store(op.k_grad, key, key_head, heads.size);
@@ -105,6 +107,11 @@ __global__ void key_grads(const __grid_constant__ CausalAttentionBackward op, fl
 }  // namespace
 
 void run_plain_attention(const CausalAttention& op, const Queue& queue) {
+  note_plain_attention(op.q,
+                       op.heads.size % kPack != 0
+                           ? "the head size of " + std::to_string(op.heads.size) + " is no multiple of 8"
+                           : "its tensors are not aligned",
+                       queue);
   launch(queue, attend, blocks_for(op.q.rows * op.heads.queries, kWarps), op, op.heads.softmax_scale());
 }
 

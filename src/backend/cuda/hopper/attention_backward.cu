@@ -63,7 +63,7 @@ bool suits_hopper_attention(const CausalAttentionBackward& op, const Queue& queu
   const bool dense = documents.starts == nullptr && documents.longest % kKeys == 0 && documents.count <= UINT16_MAX &&
                      documents.longest / kQueries <= UINT16_MAX && forward.q.rows <= INT32_MAX &&
                      (forward.window == 0 || forward.window >= documents.longest);
-  return queue.gpu.hopper && !queue.gpu.deterministic && dense &&
+  return queue.gpu.hopper && !queue.gpu.deterministic && dense && forward.cap == 0 &&
          (forward.heads.size == 64 || forward.heads.size == 128) &&
          Fast::suits({forward.q, forward.k, forward.v, forward.out, op.grad, op.q_grad, op.k_grad, op.v_grad});
 }

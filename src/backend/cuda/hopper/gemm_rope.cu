@@ -60,7 +60,8 @@ bool execute_as_one(const GemmThen<Rope>& op, const Queue& queue) {
   const auto& [gemm, next] = op;
   const int64_t head_size = next.rotation.head_size();
   if (!suits_fused_gemm(gemm, queue) || gemm.a.values.dtype != DType::e4m3 || !gemm.out ||
-      !turns_whole_packs(next.rotation, gemm.out) || kTile % head_size != 0 || gemm.out.cols % head_size != 0) {
+      !turns_whole_packs(next.rotation, gemm.out) || next.rotation.unturned > 0 || kTile % head_size != 0 ||
+      gemm.out.cols % head_size != 0) {
     return false;
   }
   launch_fused_gemm<Turn>(queue, gemm, TileColumns::side_by_side(gemm.out.cols, kTile), {next.rotation, gemm.out});

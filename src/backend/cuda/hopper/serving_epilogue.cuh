@@ -9,16 +9,17 @@ namespace octavo::cuda {
 
 /// Each kind first applies the GEMM's scales and bias.
 struct ServingEpilogue {
-  enum class Kind : uint8_t { store, swiglu, cache };
+  enum class Kind : uint8_t { store, gated, cache };
 
   Kind kind;
   Gemm gemm;
-  Tensor activated;  ///< swiglu: BF16
-  CacheWrite write;  ///< cache
+  Tensor activated;           ///< gated: BF16
+  CacheWrite write;           ///< cache
+  ActivationKind activation;  ///< gated
 
   /// For tiles of two halves of this width.
   TileColumns columns(int half) const {
-    if (kind != Kind::swiglu) return TileColumns::side_by_side(gemm.out.cols, half);
+    if (kind != Kind::gated) return TileColumns::side_by_side(gemm.out.cols, half);
     return {static_cast<int>(ceil_div(activated.cols, half)), half, static_cast<int>(activated.cols)};
   }
 };
@@ -79,8 +80,12 @@ class PackPair {
     }
     if (epilogue.kind == ServingEpilogue::Kind::cache) {
       write_pair(epilogue.write, HeadPlace(epilogue.write, loaded.slot, head_), row, loaded.position, within_, sums);
-    } else if (epilogue.kind == ServingEpilogue::Kind::swiglu) {
-      for (int i = 0; i < kPack; ++i) sums[1][i] *= silu(sums[0][i]).value;
+    } else if (epilogue.kind == ServingEpilogue::Kind::gated) {
+      if (epilogue.activation == ActivationKind::swiglu) {
+        for (int i = 0; i < kPack; ++i) sums[1][i] *= silu(sums[0][i]).value;
+      } else {
+        for (int i = 0; i < kPack; ++i) sums[1][i] *= gelu(sums[0][i]).value;
+      }
       if (has_[1]) store(epilogue.activated, row, cols_[0], sums[1]);
     } else {
 #pragma unroll

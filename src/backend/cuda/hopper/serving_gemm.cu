@@ -84,14 +84,13 @@ bool run_for_serving(const Gemm& op, const Queue& queue) {
 bool run_for_serving(const GemmThen<Activation>& op, const Queue& queue) {
   const auto& [gemm, next] = op;
   if (!suits_an_epilogue(gemm, queue) || gemm.out || gemm.addend || gemm.out.dtype != DType::bf16 ||
-      next.kind != ActivationKind::swiglu || next.cast_x.wanted() || next.live_rows != nullptr ||
-      !Fast::suits({next.out.plain})) {
+      !is_gated(next.kind) || next.cast_x.wanted() || next.live_rows != nullptr || !Fast::suits({next.out.plain})) {
     return false;
   }
   const Arena::Scope scope(queue.scratch);
   const Tensor activated =
       next.out.plain ? next.out.plain : queue.scratch.matrix(DType::bf16, gemm.out.rows, gemm.out.cols / 2);
-  if (!try_epilogue({ServingEpilogue::Kind::swiglu, gemm, activated}, queue)) return false;
+  if (!try_epilogue({ServingEpilogue::Kind::gated, gemm, activated, {}, next.kind}, queue)) return false;
   // A row's scale needs all of the row, and a tile has only a part.
   if (next.out.without_plain().wanted()) execute(Cast{activated, next.out.without_plain()}, queue);
   return true;

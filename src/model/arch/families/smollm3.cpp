@@ -6,19 +6,22 @@ namespace octavo::families {
 
 Family smollm3() {
   const auto read = [](const ConfigFields& fields) {
-    fields.expect("use_sliding_window", false);
     UniformConfig uniform = read_llama_style(
         fields, {.vocabulary = 128256, .context = 32768, .key_heads = 4, .rope_theta = 2e6, .tied_embeddings = true});
     read_llama_biases(fields, uniform);
-    ModelConfig config = uniform.stacked();
     const std::vector<int32_t> has_rope = fields.ids("no_rope_layers");  // 1 for a layer with RoPE, despite the name
-    if (fields.has("no_rope_layers") && has_rope.size() < config.layers.size()) {
+    if (fields.has("no_rope_layers") && std::ssize(has_rope) < uniform.layers) {
       fields.refuse("no_rope_layers", "must have a 0 or a 1 for each layer");
     }
-    const auto interval = static_cast<size_t>(fields.size("no_rope_layer_interval", kMostLayers, 4));
-    for (size_t layer = 0; layer < config.layers.size(); ++layer) {
-      if (has_rope.empty() ? (layer + 1) % interval == 0 : has_rope[layer] == 0)
-        config.layers[layer].attention().rope = {};
+    const int64_t interval = fields.size("no_rope_layer_interval", kMostLayers, 4);
+    const auto lacks_rope = [&](int64_t layer) {
+      return has_rope.empty() ? (layer + 1) % interval == 0 : has_rope[layer] == 0;
+    };
+    ModelConfig config = with_windows(uniform, fields, read_window(fields, 0), [&](int64_t layer) {
+      return lacks_rope(layer) && fields.flag("use_sliding_window", false);
+    });
+    for (int64_t layer = 0; layer < uniform.layers; ++layer) {
+      if (lacks_rope(layer)) config.layers[layer].attention().rope = {};
     }
     return config;
   };
@@ -30,6 +33,7 @@ Family smollm3() {
     }
     write_llama_style(uniform, out);
     write_llama_biases(uniform, out);
+    write_optional_windows(config, out);
     out["pad_token_id"] = nullptr;  // or transformers assumes 128004, which the vocabulary may lack
   };
   return {"smollm3", "SmolLM3ForCausalLM", llama_weight_names(), read, write};

@@ -1,4 +1,4 @@
-// SwiGLU's gradient in the epilogue of the GEMM that gives the gradient of its output.
+// SwiGLU's or GeGLU's gradient in the epilogue of the GEMM that gives the gradient of its output.
 
 #include "backend/cuda/hopper/epilogue_casts.cuh"
 
@@ -50,7 +50,7 @@ struct Turning {
 };
 
 /// A thread takes a pack of four rows at each step, and loads those of the next step first.
-template <DType kFormat, bool kCastX>
+template <ActivationKind kKind, DType kFormat, bool kCastX>
 class Backward {
  public:
   using Arguments = BackwardArguments;
@@ -135,9 +135,18 @@ class Backward {
       Pack out[3];
 #pragma unroll
       for (int i = 0; i < kPack; ++i) {
-        const float share = sigmoid(gates[i], x_scale_);
+        // Both activations are x × sigmoid(u), and these are u over the unscaled gate, and its derivative by that.
+        float ratio = x_scale_;
+        float slope = x_scale_;
+        if constexpr (kKind == ActivationKind::geglu) {
+          const float square = gates[i] * gates[i];
+          const float cubic = kGeluCubic * x_scale_ * x_scale_ * x_scale_;
+          ratio = fmaf(square, cubic, kGeluLinear * x_scale_);
+          slope = fmaf(square, 3 * cubic, kGeluLinear * x_scale_);
+        }
+        const float share = sigmoid(gates[i], ratio);
         const float gated = gates[i] * share;
-        out[0][i] = grads[i] * values[i] * fmaf(fmaf(-gated, share, gated), x_scale_, share);
+        out[0][i] = grads[i] * values[i] * fmaf(fmaf(-gated, share, gated), slope, share);
         out[1][i] = grads[i] * gated;
         out[2][i] = gated * values[i] * (forward_.multiplier * x_scale_ * x_scale_);
       }
@@ -159,11 +168,18 @@ class Backward {
   Loaded next_;
 };
 
+template <ActivationKind kKind, DType kFormat>
+void launch_for_inputs(const Gemm& gemm, const BackwardArguments& arguments, const Queue& queue) {
+  const auto launch = arguments.op.x_scale != nullptr ? launch_fused_gemm<Backward<kKind, kFormat, true>, kFormat>
+                                                      : launch_fused_gemm<Backward<kKind, kFormat, false>, kFormat>;
+  launch(queue, gemm, TileColumns::side_by_side(gemm.out.cols, kTile), arguments);
+}
+
 template <DType kFormat>
 void launch_backward(const Gemm& gemm, const BackwardArguments& arguments, const Queue& queue) {
-  const auto launch = arguments.op.x_scale != nullptr ? launch_fused_gemm<Backward<kFormat, true>, kFormat>
-                                                      : launch_fused_gemm<Backward<kFormat, false>, kFormat>;
-  launch(queue, gemm, TileColumns::side_by_side(gemm.out.cols, kTile), arguments);
+  const bool is_swiglu = arguments.op.kind == ActivationKind::swiglu;
+  (is_swiglu ? launch_for_inputs<ActivationKind::swiglu, kFormat>
+             : launch_for_inputs<ActivationKind::geglu, kFormat>)(gemm, arguments, queue);
 }
 
 }  // namespace
@@ -173,8 +189,8 @@ bool execute_as_one(const GemmThen<ActivationBackward>& op, const Queue& queue) 
   const int64_t cols = gemm.out.cols;
   const DType format = gemm.a.values.dtype;
   const Layouts& forward = next.forward_out;
-  if (!suits_fused_gemm(gemm, queue) || next.kind != ActivationKind::swiglu || cols % kTile != 0 ||
-      !is_only_cast(next.out, format) || !is_only_cast(forward, DType::e4m3) || forward.fp8 || forward.record_amax ||
+  if (!suits_fused_gemm(gemm, queue) || !is_gated(next.kind) || cols % kTile != 0 || !is_only_cast(next.out, format) ||
+      !is_only_cast(forward, DType::e4m3) || forward.fp8 || forward.record_amax ||
       (next.x_scale == nullptr && !Fast::suits({next.x}))) {
     return false;
   }

@@ -1,4 +1,4 @@
-// SwiGLU in the epilogue of the GEMM before it.
+// SwiGLU or GeGLU in the epilogue of the GEMM before it.
 
 #include "backend/cuda/hopper/epilogue_casts.cuh"
 #include "backend/cuda/hopper/serving_gemm.h"
@@ -6,16 +6,19 @@
 namespace octavo::cuda {
 namespace {
 
+struct ForwardArguments {
+  Extent extent;
+  Activation op;
+  ByteRows out;
+  ByteRows x;
+  ByteRows cast_x;
+};
+
 /// A tile's halves are gates and their values.
+template <ActivationKind kKind>
 class Forward : public SimpleEpilogue {
  public:
-  struct Arguments {
-    Extent extent;
-    Activation op;
-    ByteRows out;
-    ByteRows x;
-    ByteRows cast_x;
-  };
+  using Arguments = ForwardArguments;
 
   __device__ explicit Forward(const Arguments& arguments)
       : in_(arguments), live_(count_live(in_.extent)), out_(in_.op.out), cast_x_(in_.op.cast_x) {}
@@ -36,7 +39,7 @@ class Forward : public SimpleEpilogue {
         in_.cast_x.store(row, x_col, cast_x_.cast(scaled_by(halves[half], cast_x_.multiplier)));
       }
 #pragma unroll
-      for (int i = 0; i < kPack; ++i) halves[1][i] *= silu(halves[0][i]).value;
+      for (int i = 0; i < kPack; ++i) halves[1][i] *= activate(kKind, halves[0][i]).value;
       in_.out.store(row, col, out_.cast(scaled_by(halves[1], out_.multiplier)));
     }
   }
@@ -60,16 +63,18 @@ bool execute_as_one(const GemmThen<Activation>& op, const Queue& queue) {
   const auto& [gemm, next] = op;
   const int64_t cols = gemm.out.cols / 2;
   const auto is_rowwise = [](const Layouts& out) { return is_only_cast(out, DType::e4m3) && !out.fp8_transposed; };
-  if (!suits_fused_gemm(gemm, queue) || gemm.a.values.dtype != DType::e4m3 || next.kind != ActivationKind::swiglu ||
+  if (!suits_fused_gemm(gemm, queue) || gemm.a.values.dtype != DType::e4m3 || !is_gated(next.kind) ||
       cols % kTile != 0 || !is_rowwise(next.out) || !is_rowwise(next.cast_x)) {
     return false;
   }
-  launch_fused_gemm<Forward>(queue, gemm, {static_cast<int>(cols / kTile), kTile, static_cast<int>(cols)},
-                             {{gemm.out.rows, cols, next.live_rows},
-                              next,
-                              padded_rows(next.out.fp8),
-                              ByteRows::of(gemm.out),
-                              padded_rows(next.cast_x.fp8)});
+  const auto launch = next.kind == ActivationKind::swiglu ? launch_fused_gemm<Forward<ActivationKind::swiglu>>
+                                                          : launch_fused_gemm<Forward<ActivationKind::geglu>>;
+  launch(queue, gemm, {static_cast<int>(cols / kTile), kTile, static_cast<int>(cols)},
+         {{gemm.out.rows, cols, next.live_rows},
+          next,
+          padded_rows(next.out.fp8),
+          ByteRows::of(gemm.out),
+          padded_rows(next.cast_x.fp8)});
   return true;
 }
 

@@ -1,0 +1,37 @@
+#include "model/arch/vision_wrapper.h"
+
+#include <nlohmann/json.hpp>
+
+#include <map>
+
+namespace octavo {
+
+std::optional<nlohmann::json> unwrapped_config(const ConfigFields& config) {
+  static const std::map<std::string, std::string> usual_text_types{{"gemma3", "gemma3_text"}, {"mistral3", "mistral"}};
+  const auto usual = usual_text_types.find(config.text("model_type"));
+  if (usual == usual_text_types.end()) return std::nullopt;
+  nlohmann::json text = config.object("text_config").content();
+  text.emplace("model_type", usual->second);
+  for (const char* key : {"tie_word_embeddings", "bos_token_id", "eos_token_id"}) {
+    if (config.has(key)) text[key] = config.content()[key];
+  }
+  return text;
+}
+
+std::optional<std::string> unwrapped_name(const std::string& name) {
+  constexpr std::string_view kAdapter = "base_model.model.";
+  const size_t start = name.starts_with(kAdapter) ? kAdapter.size() : 0;
+  const std::string_view own = std::string_view(name).substr(start);
+  const std::string_view inner = own.starts_with("model.") ? own.substr(own.find('.') + 1) : own;
+  if (inner.starts_with("vision_tower.") || inner.starts_with("multi_modal_projector.")) return std::nullopt;
+  if (!inner.starts_with("language_model.")) return name;
+  // Files have `language_model.model.layers`, or `model.language_model.layers`.
+  const std::string_view before = own.substr(0, own.size() - inner.size());
+  return name.substr(0, start).append(before).append(inner.substr(inner.find('.') + 1));
+}
+
+std::string wrapped_module(const std::string& module) {
+  return "model.language_model" + module.substr(module.find('.'));
+}
+
+}  // namespace octavo

@@ -1,0 +1,114 @@
+#include "nn/query_key_transform.h"
+
+namespace octavo {
+namespace {
+
+/// The queries, or the keys.
+struct HeadGroup {
+  size_t index;
+  int64_t first_col;
+  Rotation rotation;
+  const LayerNorm& norm;
+
+  Tensor in(const Tensor& qkv) const { return qkv.slice_cols(first_col, rotation.cols()); }
+};
+
+std::array<HeadGroup, 2> groups_of(const QueryKeyTransform& transform, const Rotation& both) {
+  const Heads& heads = transform.heads;
+  const Tensor& query_table = transform.rope.query_table ? transform.rope.query_table : both.table;
+  return {{{0, 0, {query_table, both.positions, heads.queries, both.unturned}, transform.query_norm},
+           {1, heads.query_cols(), {both.table, both.positions, heads.keys, both.unturned}, transform.key_norm}}};
+}
+
+/// With the heads of all the ranks that split the layer. It may take scratch space.
+Tensor with_all_heads(const Context& context, const Tensor& own) {
+  if (context.tensor_ranks() == nullptr) return own;
+  const Tensor all = context.temporary(own.rows, own.cols * context.tensor_ranks()->size());
+  fill_by_shares(context, all, [&](const Tensor& share) { context.run(Cast{own, {share}}); });
+  return all;
+}
+
+/// `write` fills a tensor of all the ranks' heads, of which this rank's go to `own`.
+template <class Write>
+void keep_own_heads(const Context& context, const Tensor& own, const Write& write) {
+  const Group* ranks = context.tensor_ranks();
+  if (ranks == nullptr) return write(own);
+  const Tensor all = context.temporary(own.rows, own.cols * ranks->size());
+  write(all);
+  context.run(Cast{all.slice_cols(ranks->rank() * own.cols, own.cols), {own}});
+}
+
+NormedRope normed_rope(const HeadGroup& group, QkNorm order, const Tensor& qkv, const Tensor& out) {
+  return {group.rotation, group.norm.weights, group.in(qkv), group.in(out), order == QkNorm::after_rope};
+}
+
+}  // namespace
+
+Rotation QueryKeyTransform::rotation(const Context& context, const Positions& positions) const {
+  Rotation both{rope.table, positions.within, heads.queries + heads.keys};
+  if (FillRotation op = rope.by_length; op.frequencies) {
+    op.positions = positions.within;
+    op.lengths = positions.lengths;
+    op.table = both.table = context.scratch.matrix(DType::f32, op.positions.cols, 2 * op.frequencies.cols);
+    op.table_rows = both.positions = context.scratch.vector(DType::i32, op.positions.cols);
+    context.run(op);
+  }
+  both.unturned = both.table ? heads.size - both.table.cols : 0;
+  return both;
+}
+
+QueryKeyTransform::Saved QueryKeyTransform::plan(const Room& room, const Tensor& qkv) const {
+  Saved saved{norm == QkNorm::none ? qkv : room.matrix(qkv.cols)};
+  if (norm != QkNorm::across_heads) return saved;
+  for (Tensor& statistics : saved.statistics) statistics = LayerNorm::plan(room, qkv).statistics;
+  return saved;
+}
+
+void QueryKeyTransform::forward(const Context& context, const Saved& saved, const Rotation& rotation,
+                                const Tensor& qkv) const {
+  for (const HeadGroup& group : groups_of(*this, rotation)) {
+    if (norm == QkNorm::before_rope || norm == QkNorm::after_rope) {
+      context.run(normed_rope(group, norm, qkv, saved.out));
+      continue;
+    }
+    const Arena::Scope scope(context.scratch);
+    if (norm == QkNorm::across_heads) {
+      const Tensor x = with_all_heads(context, group.in(qkv));
+      keep_own_heads(context, group.in(saved.out), [&](const Tensor& out) {
+        context.run(Norm{group.norm.weights, x, saved.statistics.at(group.index), {out}});
+      });
+    }
+    context.run(Rope{group.rotation, group.in(saved.out)});
+  }
+}
+
+void QueryKeyTransform::backward(const Context& context, const Saved& saved, const Rotation& rotation,
+                                 const Tensor& qkv, const Tensor& grad) const {
+  for (const HeadGroup& group : groups_of(*this, rotation)) {
+    if (norm == QkNorm::before_rope || norm == QkNorm::after_rope) {
+      context.run(NormedRopeBackward{normed_rope(group, norm, qkv, saved.out), group.in(grad), group.norm.gain_grad});
+      continue;
+    }
+    const Arena::Scope scope(context.scratch);
+    const Tensor unturned = context.temporary(grad.rows, group.rotation.cols());
+    context.run(RopeBackward{group.rotation, group.in(grad), {unturned}});
+    if (norm == QkNorm::none) {
+      context.run(Cast{unturned, {group.in(grad)}});
+      continue;
+    }
+    const Tensor x = with_all_heads(context, group.in(qkv));
+    const Tensor all_grad = with_all_heads(context, unturned);
+    // Each rank finds the whole gradient of the gain, and the ranks' are summed.
+    const bool is_first = context.tensor_ranks() == nullptr || context.tensor_ranks()->rank() == 0;
+    keep_own_heads(context, group.in(grad), [&](const Tensor& out) {
+      context.run(NormBackward{.weights = group.norm.weights,
+                               .x = x,
+                               .statistics = saved.statistics.at(group.index),
+                               .grad = all_grad,
+                               .gain_grad = is_first ? group.norm.gain_grad : Tensor{},
+                               .out = {out}});
+    });
+  }
+}
+
+}  // namespace octavo

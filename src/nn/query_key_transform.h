@@ -1,0 +1,57 @@
+#pragma once
+
+// What attention does to its queries and keys between their projection and their scores: RoPE, and QK norms.
+
+#include <array>
+
+#include "nn/layer_norm.h"
+
+namespace octavo {
+
+enum class QkNorm : uint8_t {
+  none,
+  before_rope,   ///< an RMSNorm of each head
+  after_rope,    ///< likewise
+  across_heads,  ///< one of all the queries and one of all the keys, before RoPE
+};
+
+/// Where each token stands in its sequence. Each is int32 [1, rows].
+struct Positions {
+  Tensor within;
+  Tensor lengths;  ///< of the sequences, where RoPE depends on them
+};
+
+struct RotaryTables {
+  Tensor table;            ///< see Rotation; absent in a layer without RoPE
+  Tensor query_table;      ///< where the queries have their own
+  FillRotation by_length;  ///< in place of `table`, if it has frequencies
+};
+
+/// Its tensors hold a token's queries, keys and values side by side.
+struct QueryKeyTransform {
+  Heads heads;  ///< this rank's
+  RotaryTables rope;
+  QkNorm norm = QkNorm::none;
+  LayerNorm query_norm;
+  LayerNorm key_norm;
+
+  /// Of the queries and keys together. It may take scratch space.
+  Rotation rotation(const Context& context, const Positions& positions) const;
+  /// Whether that rotation is all that there is to do, if anything is, so that a neighbouring op can take it on.
+  bool only_turns() const { return norm == QkNorm::none && !rope.query_table; }
+
+  struct Saved {
+    /// The queries and keys that attention reads: the input itself, unless they are normalized. It is as wide either
+    /// way, because cuDNN wants one stride for packed documents.
+    Tensor out;
+    std::array<Tensor, 2> statistics;  ///< of the norms across heads
+  };
+
+  Saved plan(const Room& room, const Tensor& qkv) const;
+  void forward(const Context& context, const Saved& saved, const Rotation& rotation, const Tensor& qkv) const;
+  /// Replaces the gradient of the output with that of `qkv`.
+  void backward(const Context& context, const Saved& saved, const Rotation& rotation, const Tensor& qkv,
+                const Tensor& grad) const;
+};
+
+}  // namespace octavo
