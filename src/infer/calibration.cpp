@@ -63,7 +63,7 @@ std::vector<int32_t> calibration_tokens(const std::optional<Tokenizer>& tokenize
   const int64_t count = calibration_length(config);
   std::vector<int32_t> ids = tokenizer ? tokenizer->encode(kText) : std::vector<int32_t>{};
   ids.resize(std::min(std::ssize(ids), count * 3 / 4));
-  const int64_t known = tokenizer ? tokenizer->size() : config.vocabulary;
+  const int64_t known = tokenizer ? std::min<int64_t>(tokenizer->size(), config.vocabulary) : config.vocabulary;
   while (std::ssize(ids) < count) ids.push_back(static_cast<int32_t>(random_bits(0, ids.size()) % known));
   return ids;
 }

@@ -186,7 +186,7 @@ ModelConfig InitialModel::config_for(const Tokenizer& tokenizer) const {
   config.context = std::max(config.context, config.trained_length);
   if (weights_) {
     check_teacher(tokenizer, config);
-    if (tokenizer.size() <= config.vocabulary) return config;
+    if (tokenizer.fits(config.vocabulary)) return config;
     reject("the tokenizer has {} ids, and {} only {}; use the model's own tokenizer", tokenizer.size(), settings_.model,
            config.vocabulary);
   }

@@ -2,7 +2,9 @@
 
 import copy
 import functools
+import json
 import random
+import shutil
 
 import pytest
 import torch
@@ -23,6 +25,7 @@ from model_tools import (
     edit_json,
     generate,
     largest_error,
+    read_json,
     read_tensors,
     relative_error,
     save_random_model,
@@ -32,7 +35,7 @@ from octavo import Model
 from ranks import layout, tensors_in
 from runs import alarms, health, metrics
 from steps import FP8, by_transformers, errors, make_job, overall_error, run_ours
-from styles import FAMILIES, random_model
+from styles import FAMILIES, LONG_FACTORS, random_model
 from tuning import write_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:fan_in_fan_out")
@@ -272,6 +275,32 @@ def test_the_text_model_loads_from_beside_a_vision_tower(octavo, tmp_path, devic
     assert largest_error(result, whole) > 0.02
     assert largest_error(result, load(tmp_path / "run/model")) < 2e-4
     assert largest_error(result, PeftModel.from_pretrained(whole, tmp_path / "run/adapter")) < 2e-4
+
+
+def test_a_special_token_may_lie_beyond_the_models_vocabulary(octavo, saved, tmp_path, device):
+    folder, tokenizer = shutil.copytree(saved("gemma3"), tmp_path / "model"), byte_tokenizer()
+    tokenizer.add_special_tokens({"additional_special_tokens": ["<image_soft_token>"]})
+    tokenizer.save_pretrained(folder)
+    assert largest_error(generate(octavo, folder, "--device", device), load(folder)) < 2e-4
+    flags = ["--data", write_rows(tmp_path / "rows.jsonl", EXAMPLES), *FP32_STEPS, "--device", device]
+    octavo("train", "--model", folder, *flags, "--out", tmp_path / "run")
+    assert generate(octavo, tmp_path / "run", "--device", device, "--cache-precision", "fp8")["ids"]
+    assert "257" in octavo.refuses("generate", "--model", folder, "--prompt", "<image_soft_token>", "--json")
+
+
+def test_a_template_that_only_the_processor_has_is_used_and_exported(octavo, saved, tmp_path):
+    folder = shutil.copytree(saved("ministral3"), tmp_path / "model")
+    (folder / "chat_template.jinja").unlink()
+    (folder / "chat_template.json").write_text(json.dumps({"chat_template": "[{{ messages[0].content }}]"}))
+    result = octavo.json("generate", "--model", folder, "--chat", "--prompt", "Hi", "--max-tokens", 1)
+    assert result["prompt_ids"] == byte_tokenizer()("[Hi]").input_ids
+    octavo("export", "--model", folder, "--out", tmp_path / "out")
+    assert (tmp_path / "out/chat_template.jinja").read_text() == "[{{ messages[0].content }}]"
+
+
+def test_longrope_is_exported_in_the_only_form_that_transformers_4_reads(octavo, saved, tmp_path):
+    octavo("export", "--model", saved("phi4-longrope"), "--out", tmp_path)
+    assert read_json(tmp_path / "config.json")["rope_scaling"] == {"type": "longrope", **LONG_FACTORS}
 
 
 @torch.no_grad()

@@ -46,11 +46,14 @@ void read_longrope(const ConfigFields& fields, int64_t pairs, RopeSpec& rope) {
   for (const char* key : {"short_mscale", "long_mscale"}) fields.expect_unset(key);
   rope.short_factors = fields.positives("short_factor", pairs);
   rope.long_factors = fields.positives("long_factor", pairs);
-  const double stretch = std::log(std::max(rope.factor, 1.0)) / std::log(std::max<int64_t>(rope.original_context, 2));
-  rope.magnitude = fields.positive("attention_factor", std::sqrt(1 + stretch));
+  rope.magnitude = fields.positive("attention_factor", longrope_magnitude(rope.factor, rope.original_context));
 }
 
 }  // namespace
+
+double longrope_magnitude(double factor, int64_t original_context) {
+  return std::sqrt(1 + std::log(std::max(factor, 1.0)) / std::log(std::max<int64_t>(original_context, 2)));
+}
 
 std::vector<double> RopeSpec::frequencies(int64_t head_size, bool is_long) const {
   const auto count = static_cast<double>(pairs(head_size));

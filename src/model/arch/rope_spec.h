@@ -49,4 +49,7 @@ nlohmann::json rope_parameters(const RopeSpec& rope);
 /// For both versions of transformers.
 void write_rope(const RopeSpec& rope, nlohmann::json& config);
 
+/// Where a config names none.
+double longrope_magnitude(double factor, int64_t original_context);
+
 }  // namespace octavo

@@ -29,7 +29,8 @@ bool fetch_bare_tokenizer(HubRepo& repo) {
 
 bool fetch_tokenizer_files(HubRepo& repo) {
   if (!fetch_bare_tokenizer(repo)) return false;
-  for (const char* file : {"chat_template.jinja", "additional_chat_templates/tool_use.jinja"}) repo.fetch(file);
+  for (const char* file : {"chat_template.jinja", "chat_template.json", "additional_chat_templates/tool_use.jinja"})
+    repo.fetch(file);
   return true;
 }
 

@@ -205,7 +205,7 @@ Tokenizer load_tokenizer(const fs::path& name) {
 
 Tokenizer load_tokenizer_for(const ModelConfig& config, const fs::path& folder) {
   Tokenizer tokenizer = Tokenizer::load(folder);
-  if (tokenizer.size() > config.vocabulary) {
+  if (!tokenizer.fits(config.vocabulary)) {
     reject("{}: the tokenizer has {} ids and the model only {}; use the tokenizer that belongs to it", folder.string(),
            tokenizer.size(), config.vocabulary);
   }

@@ -70,6 +70,9 @@ Tokenizer Tokenizer::load(const fs::path& path) {
   const bool is_folder = fs::is_directory(path, ignored);
   const fs::path file = is_folder ? path / kFileName : path;
   if (is_folder && !fs::exists(file, ignored)) {
+    if (fs::exists(path / "tekken.json", ignored)) {
+      reject("{} has tekken.json and no {}; copy that from a model with the same tokenizer", path.string(), kFileName);
+    }
     if (!has_vocab_files(path)) {
       reject("{} has no {}, nor vocab.json and merges.txt; name the folder that holds them", path.string(), kFileName);
     }
@@ -123,6 +126,13 @@ std::string Tokenizer::decode(std::span<const int32_t> ids) const {
 size_t Tokenizer::last_cut(std::string_view text) const { return find_last_cut(*parts_, text); }
 
 int32_t Tokenizer::size() const { return static_cast<int32_t>(parts_->tokens.size()); }
+
+bool Tokenizer::fits(int64_t vocabulary) const {
+  for (int32_t id = size() - 1; id >= vocabulary; --id) {
+    if (!is_special(id) || id == end_token_) return false;
+  }
+  return true;
+}
 
 std::string Tokenizer::token_text(int32_t id) const { return id >= 0 && id < size() ? parts_->tokens[id].bytes : ""; }
 

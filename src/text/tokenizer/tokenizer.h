@@ -52,6 +52,9 @@ class Tokenizer {
 
   /// One more than the largest id.
   int32_t size() const;
+  /// Whether a model with so many ids can read its text. Special tokens may lie beyond them, as the image token of the
+  /// small Gemma 3 does.
+  bool fits(int64_t vocabulary) const;
   /// The eos_token of a tokenizer_config.json beside the file, or else a well-known special token.
   std::optional<int32_t> end_token() const { return end_token_; }
   /// A token's raw bytes, special or not. Empty for an unknown id.

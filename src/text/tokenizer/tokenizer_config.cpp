@@ -17,6 +17,7 @@ using nlohmann::json;
 constexpr const char* kConfigName = "tokenizer_config.json";
 constexpr const char* kMapName = "special_tokens_map.json";
 constexpr const char* kTemplateName = "chat_template.jinja";
+constexpr const char* kProcessorTemplateName = "chat_template.json";
 constexpr const char* kTemplateFolder = "additional_chat_templates";
 
 std::optional<int32_t> find_token(std::span<const VocabularyEntry> tokens, std::string_view spelling) {
@@ -59,6 +60,11 @@ TokenizerConfig::TokenizerConfig(fs::path folder) : folder_(std::move(folder)) {
   }
   for (const fs::path& file : fs::directory_iterator(folder_ / kTemplateFolder, ignored)) {
     if (file.extension() == ".jinja") copies_[kTemplateFolder / file.filename()] = read_file(file);
+  }
+  // Some models with a vision tower have their template only where transformers' processors look.
+  if (fs::exists(folder_ / kProcessorTemplateName, ignored) && chat_templates().empty()) {
+    const json text = field_of(read_json(folder_ / kProcessorTemplateName), "chat_template");
+    if (text.is_string()) copies_[kTemplateName] = text;
   }
 }
 

@@ -21,8 +21,14 @@ Family phi3() {
   const auto write = [](const ModelConfig& config, nlohmann::json& out) {
     const UniformConfig uniform = UniformConfig::of(config);
     write_llama_style(uniform, out);
-    const int64_t original = uniform.attention.rope.value().original_context;
-    if (original > 0) out["original_max_position_embeddings"] = original;
+    const RopeSpec& rope = uniform.attention.rope.value();
+    if (rope.original_context > 0) out["original_max_position_embeddings"] = rope.original_context;
+    // transformers 4 takes just these three keys, and derives the rest from the two contexts.
+    const double factor = static_cast<double>(config.context) / static_cast<double>(rope.original_context);
+    if (rope.kind == RopeKind::longrope && rope.magnitude == longrope_magnitude(factor, rope.original_context)) {
+      out["rope_scaling"] = {
+          {"type", "longrope"}, {"short_factor", rope.short_factors}, {"long_factor", rope.long_factors}};
+    }
     if (uniform.attention.window > 0) out["sliding_window"] = uniform.attention.window;
     out["pad_token_id"] = nullptr;  // or transformers assumes 32000, which the vocabulary may lack
   };
