@@ -108,7 +108,7 @@ def test_gradients_match_transformers(driver, tmp_path, device, family, rows):
 
 
 @each_family
-def test_a_fine_tune_its_adapter_and_its_exports_load_in_transformers(octavo, saved, tmp_path, device, family):
+def test_a_fine_tune_and_its_adapter_load_in_transformers(octavo, saved, tmp_path, device, family):
     data = write_rows(tmp_path / "rows.jsonl", EXAMPLES)
     train = ["train", "--model", saved(family), "--data", data, *FP32_STEPS, "--batch", 4, "--device", device]
     octavo(*train, "--out", tmp_path / "full")
@@ -121,6 +121,9 @@ def test_a_fine_tune_its_adapter_and_its_exports_load_in_transformers(octavo, sa
             assert done.prompt_logprobs == pytest.approx(log_probabilities(model, done.prompt_ids).tolist(), abs=2e-4)
         assert sum(done.prompt_logprobs) > log_probabilities(load(saved(family)), done.prompt_ids).sum() + 1
 
+
+@each_family
+def test_its_exports_load_in_transformers(octavo, saved, tmp_path, family):
     exact = load(saved(family))(TOKENS).logits
     octavo("export", "--model", saved(family), "--format", "bf16", "--out", tmp_path / "bf16")
     torch.testing.assert_close(load(tmp_path / "bf16")(TOKENS).logits, exact, rtol=0, atol=1e-5)
