@@ -14,6 +14,7 @@ find_package(CURL 7.85 REQUIRED)
 find_package(ICU REQUIRED COMPONENTS uc)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_path(TOML_INCLUDE_DIR toml++/toml.h REQUIRED) # as headers alone
+find_path(HIGHWAY_INCLUDE_DIR hwy/highway.h REQUIRED) # likewise
 pkg_check_modules(openblas REQUIRED IMPORTED_TARGET openblas)
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)

@@ -165,15 +165,15 @@ int bench_infer_command(Arguments arguments) {
     for (double& bound : bounds) bound /= 1e3;
     std::vector<Curve> curves;
     PrecisionSettings precision = model.precision();
-    for (const Precision compute : {Precision::fp8, Precision::bf16}) {
-      if (flags.given("precision") ? compute != model.precision().compute
-                                   : compute == Precision::fp8 && !backend->info().why_no_fp8.empty())
-        continue;
+    for (const auto& [compute, name] :
+         {std::pair{Precision::fp8, "FP8"}, {Precision::bf16, "BF16"}, {Precision::fp32, "FP32"}}) {
+      const bool is_usual =
+          compute == Precision::bf16 || (compute == Precision::fp8 && backend->info().why_no_fp8.empty());
+      if (flags.given("precision") ? compute != model.precision().compute : !is_usual) continue;
       precision.compute = compute;
       const std::unique_ptr<Engine> engine = subject.start(*backend, precision.numerics(), settings);
       warm_up(*engine, *backend, workload);
-      curves.push_back(
-          {compute == Precision::fp8 ? "FP8" : "BF16", sweep_clients(*engine, *backend, workload, bounds)});
+      curves.push_back({name, sweep_clients(*engine, *backend, workload, bounds)});
     }
     chart.write_whole(draw_curves(curves, bounds, title));
     report_sweep(curves, options, flags, device);

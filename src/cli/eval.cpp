@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "io/file.h"
+#include "model/hf/stored_codes.h"
 #include "options/data_flags.h"
 #include "options/engine_flags.h"
 #include "options/shared_flags.h"
@@ -132,7 +133,8 @@ int eval_command(Arguments arguments) {
   const EvaluationJob job =
       world().made_by_leader_first([&] { return prepare_evaluation(folder, std::move(inputs), data, rows); });
   require_translations(data.rows, !job.translated_inputs.empty());
-  const Numerics numerics = model.precision().numerics();
+  Numerics numerics = model.precision().numerics();
+  if (numerics.as_stored) numerics.weights = lossless_type(folder.open_weights());
   if (data_flags.dry_run()) {
     const Memory memory = plan_evaluation(*backend, folder.config(), numerics, job.shape, mesh);
     const DryRun shown{job.tokenizer, job.data, nullptr, job.shape, memory};

@@ -104,7 +104,7 @@ class Model::Builder {
 
   Tensor plain_weight(const Storage& storage) {
     const Tensor shard = stored(storage.own.name);
-    if (shard.dtype == numerics_.activations) return whole(storage, shard);
+    if (shard.dtype == numerics_.activations || numerics_.as_stored) return whole(storage, shard);
     const Tensor cast = casts().matrix(numerics_.activations, shard.rows, shard.cols);
     model_.casts_.push_back({shard, {{.plain = cast}}});
     return whole(storage, cast);
@@ -168,6 +168,7 @@ class Model::Builder {
                   .weight = storage.fp8 ? fp8_weight(module, storage) : Layouts{plain_weight(storage)},
                   .stored_weight = is_frozen() || storage.sharded ? Tensor{} : stored(weight),
                   .weight_grad = matrix_grad(storage.own),
+                  .fast_forward = numerics_.as_stored,
                   .settled_weight = !is_training()};
     if (has_bias) add_bias(linear, module);
     if (model_.lora_) {
@@ -280,7 +281,8 @@ Model::Model(const ModelOptions& options, Memory& memory)
       scales_(memory[Use::cast_weights], options.numerics.recipe, most_scales(options.config, layout_)) {
   check_patterns(layout_, numerics().in_bf16.names, "--bf16-layers");
   if (options.lora) lora_.emplace(layout_, *options.lora, options.config.has_vision_tower);
-  if (lora_ || !options.training) frozen_.emplace(held_, numerics().activations, memory[Use::weights]);
+  const DType frozen_type = numerics().as_stored ? numerics().weights : numerics().activations;
+  if (lora_ || !options.training) frozen_.emplace(held_, frozen_type, memory[Use::weights]);
   if (options.training || lora_) weights_ = held_layout().allocate(memory[Use::weights], numerics().weights);
   if (options.training) grads_ = held_layout().allocate(memory[Use::gradients], numerics().weights);
   Builder(*this).build();

@@ -22,7 +22,7 @@ class FrozenWeights {
   /// The gains and biases, laid out as in FlatParameters.
   const Tensor& vectors() const { return vectors_; }
 
-  /// The matrix in the type of the activations, which is then kept.
+  /// The matrix in `dtype`, which is then kept.
   Tensor plain(const Parameter& matrix);
   Layouts fp8(const Parameter& matrix, WeightCast::Request request, bool blocks);
 

@@ -26,7 +26,7 @@ std::string describe(const PrecisionSettings& settings, const DeviceInfo& device
                        recipe.kind == RecipeKind::block ? " in blocks" : "",
                        settings.head == Precision::fp8 ? "FP8" : "BF16", describe(settings.in_bf16));
   }
-  if (!training) return text;
+  if (!training) return settings.as_stored ? text + ", on the weights as they are stored" : text;
   if (settings.optimizer == Precision::fp32) return text + ", updates in FP32";
   return fmt::format("{}, updates in BF16{}, rounded stochastically", text,
                      settings.moments == Precision::fp8 ? " with FP8 moments" : "");
@@ -64,14 +64,16 @@ void PrecisionSettings::resolve(const DeviceInfo& device, bool training) {
 }
 
 Numerics PrecisionSettings::numerics() const {
+  const bool keeps_stored_type = as_stored && compute == Precision::fp32;
   return {.activations = compute == Precision::fp32 ? DType::f32 : DType::bf16,
-          .weights = optimizer == Precision::fp32 ? DType::f32 : DType::bf16,
+          .weights = optimizer == Precision::fp32 && !keeps_stored_type ? DType::f32 : DType::bf16,
           .fp8_blocks = compute == Precision::fp8,
           .fp8_head = compute == Precision::fp8 && head == Precision::fp8,
           .recipe = recipe,
           .in_bf16 = in_bf16,
           .fp8_swiglu_inputs = compute == Precision::fp8 && saved == Precision::fp8,
-          .fp8_moments = moments == Precision::fp8};
+          .fp8_moments = moments == Precision::fp8,
+          .as_stored = keeps_stored_type};
 }
 
 std::string_view name_of(Precision precision) {

@@ -22,7 +22,8 @@ struct Numerics {
   Bf16Layers in_bf16;
   bool fp8_swiglu_inputs = false;  ///< as the backward pass finds them
   bool fp8_moments = false;        ///< of the matrices
-  bool by_rows = false;  ///< in place of the recipe: a scale for each token, and for each output of a frozen weight
+  bool by_rows = false;    ///< in place of the recipe: a scale for each token, and for each output of a frozen weight
+  bool as_stored = false;  ///< inference on the CPU: FP32 GEMMs read the matrices in the type of `weights`
 };
 
 enum class Precision : uint8_t { automatic, fp8, bf16, fp32 };
@@ -36,6 +37,7 @@ struct PrecisionSettings {
   Precision moments = Precision::automatic;    ///< FP8, or else as `optimizer`
   Recipe recipe;
   Bf16Layers in_bf16;
+  bool as_stored = false;  ///< see Numerics; counts only where `compute` is FP32
 
   /// Replaces each `automatic` but that of `moments`, falls back from what the device lacks, and prints the choice with
   /// its reason.

@@ -81,7 +81,8 @@ void Gemm::check() const {
   }
   contract.plain("a", a.values, a_transposed ? k : out.rows, a_transposed ? out.rows : k);
   contract.plain("b", b.values, b_transposed ? k : out.cols, b_transposed ? out.cols : k);
-  contract.require(a.values.dtype == b.values.dtype, "the operands differ in type");
+  const bool widens_b = a.values.dtype == DType::f32 && fast_accumulation && settled_b;
+  contract.require(a.values.dtype == b.values.dtype || widens_b, "the operands differ in type");
   contract.require(size_of(out.dtype) >= size_of(a.values.dtype), "out is narrower than the operands");
 }
 

@@ -8,7 +8,7 @@ namespace octavo {
 ///
 /// The operands are both FP8, both BF16 or both FP32. FP8 operands come from a producer and cannot be transposed,
 /// and with them the padding columns of `out` are written too. Both have one scale, or one for each row, or else
-/// blocks, which in `a` are strips.
+/// blocks, which in `a` are strips. On the CPU, FP32 with `fast_accumulation` and `settled_b` takes a BF16 `b` too.
 struct Gemm {
   ScaledTensor a;
   ScaledTensor b;

@@ -29,6 +29,11 @@ void add_fp8_flags(Flags& flags, PrecisionSettings& precision) {
                 "Of the output head under FP8; auto is FP8 in training from random weights, else BF16");
 }
 
+bool tunes_fp8(const Flags& flags) {
+  constexpr std::array kNames{"recipe", "bf16-first", "bf16-last", "bf16-layers", "head-precision"};
+  return std::ranges::any_of(kNames, [&](const char* name) { return flags.given(name); });
+}
+
 void add_recipe_flags(Flags& flags, Recipe& recipe) {
   flags.integer("amax-history", recipe.history, {1, 65536}, "Steps of amax that a scale remembers");
   flags.choice("amax-rule", recipe.rule, {{"max", AmaxRule::max}, {"most-recent", AmaxRule::most_recent}},
@@ -76,7 +81,7 @@ void add_device_flags(Flags& flags, DeviceChoice& device, PrecisionSettings& pre
                {{"auto", DeviceChoice::automatic}, {"cpu", DeviceChoice::cpu}, {"cuda", DeviceChoice::cuda}},
                "auto takes the GPU where there is one");
   add_precision(flags, "precision", precision.compute, {Precision::fp8, Precision::bf16, Precision::fp32},
-                "auto is FP8, or BF16 on a GPU without it");
+                "auto is FP8, or BF16 on a GPU without it; for inference on the CPU, FP32");
 }
 
 void add_layout_flags(Flags& flags, LayoutSettings& layout) {
@@ -147,6 +152,11 @@ ModelFolder TrainedModel::open_folder() const {
 
 std::unique_ptr<Backend> TrainedModel::open_device() {
   std::unique_ptr<Backend> backend = open_backend(device_, false, rank_on_machine());
+  // The CPU only emulates FP8, which is slower there than FP32.
+  if (!backend->info().gpu && precision_.compute == Precision::automatic && !tunes_fp8(flags_)) {
+    precision_.compute = Precision::fp32;
+    precision_.as_stored = true;
+  }
   precision_.resolve(backend->info(), false);
   return backend;
 }

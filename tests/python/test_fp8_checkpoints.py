@@ -133,7 +133,7 @@ def test_inference_in_fp8_takes_a_checkpoints_own_codes(octavo, fp8_device, quan
 
     def error_of(served):
         flags = ["--prompt", PROMPT * 8, "--max-tokens", 1, "--prompt-logprobs", "--cache-precision", "bf16"]
-        result = octavo.json("generate", "--model", served, *flags, "--device", fp8_device)
+        result = octavo.json("generate", "--model", served, *flags, "--precision", "fp8", "--device", fp8_device)
         ids = torch.tensor(result["prompt_ids"])
         expected = model(ids[None]).logits[0].log_softmax(-1)[range(len(ids) - 1), ids[1:]]
         return (torch.tensor(result["prompt_logprobs"]) - expected).norm().item()

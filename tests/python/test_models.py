@@ -120,10 +120,10 @@ def test_a_prompt_longer_than_one_piece(octavo, device, llama, corpus):
     assert result["logprobs"][0] == pytest.approx(expected.item(), abs=2e-3)
 
 
-@pytest.mark.parametrize("flags", [["--precision", "bf16"], [], ["--head-precision", "fp8"]])
+@pytest.mark.parametrize("flags", [["bf16"], ["fp8"], ["fp8", "--head-precision", "fp8"]])
 def test_narrow_precisions_generate_nearly_the_same(octavo, device, llama, flags):
     greedy = ["--device", device, "--temperature", 0, "--prompt", "The old", "--max-tokens", 1]
-    exact, narrow = generate(octavo, llama, *greedy, "--precision", "fp32"), generate(octavo, llama, *greedy, *flags)
+    exact, narrow = (generate(octavo, llama, *greedy, "--precision", *chosen) for chosen in (["fp32"], flags))
     assert narrow["ids"] == exact["ids"]
     assert narrow["logprobs"] == pytest.approx(exact["logprobs"], abs=0.05)
 

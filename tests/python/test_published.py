@@ -59,4 +59,4 @@ def test_served_in_fp8_with_an_fp8_cache_a_model_keeps_its_perplexity(octavo, fp
             -statistics.mean(octavo.json("generate", "--model", model, *settings, *flags)["prompt_logprobs"])
         )
 
-    assert perplexity() == pytest.approx(perplexity("--precision", "bf16"), rel=0.02)
+    assert perplexity("--precision", "fp8") == pytest.approx(perplexity("--precision", "bf16"), rel=0.02)

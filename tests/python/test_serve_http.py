@@ -218,7 +218,7 @@ def test_no_mix_of_parameters_stops_the_engine(octavo, model, fp8_device):
     }
     rng = random.Random(0)
     bodies = [{key: rng.choice(values) for key, values in extremes.items()} | {"seed": seed} for seed in range(150)]
-    flags = ["--cache-tokens", 512, "--step-tokens", 48, "--max-sequences", 16]
+    flags = ["--precision", "fp8", "--cache-tokens", 512, "--step-tokens", 48, "--max-sequences", 16]
     with Server(octavo, model, *flags, device=fp8_device) as server, contextlib.ExitStack() as stack:
         for body, client in zip(bodies, open_streams(server, stack, bodies), strict=True):
             last = events(client.getresponse().read().decode())[-1]

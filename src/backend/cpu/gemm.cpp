@@ -4,6 +4,7 @@
 #include "backend/cpu/blocks.h"
 #include "backend/cpu/execute.h"
 #include "backend/cpu/rows.h"
+#include "backend/cpu/vector_gemm.h"
 
 namespace octavo::cpu {
 namespace {
@@ -45,32 +46,64 @@ void finish_tile(const Gemm& op, int64_t first_row, int64_t first_col, const Ten
   }
 }
 
-}  // namespace
+/// Calls `fill(first_row, first_col, tile)` for the products of each tile, on all threads.
+template <class Fill>
+void for_each_tile(const Gemm& op, int64_t height, int64_t width, const Fill& fill) {
+  const int64_t across = ceil_div(op.out.cols, width);
+  parallel_for(ceil_div(op.out.rows, height) * across, [&](int64_t index) {
+    const int64_t row = index / across * height;
+    const int64_t col = index % across * width;
+    const int64_t rows = std::min(height, op.out.rows - row);
+    const int64_t cols = std::min(width, op.out.cols - col);
+    thread_local std::vector<float> products;
+    products.resize(std::max<size_t>(products.size(), rows * cols));
+    const Tensor tile = Tensor::dense(products.data(), DType::f32, rows, cols);
+    fill(row, col, tile);
+    finish_tile(op, row, col, tile);
+  });
+}
 
-void execute(const Gemm& op, Arena& scratch) {
+void multiply_with_blas(const Gemm& op, Arena& scratch) {
   const Tensor a = widen(op.a, scratch);
   const Tensor b = widen(op.b, scratch);
   if (scratch.dry()) return;
-
   const int64_t size = tile_size(op.out);
-  const int64_t across = ceil_div(op.out.cols, size);
-  parallel_for(ceil_div(op.out.rows, size) * across, [&](int64_t index) {
-    const int64_t row = index / across * size;
-    const int64_t col = index % across * size;
-    const int64_t rows = std::min(size, op.out.rows - row);
-    const int64_t cols = std::min(size, op.out.cols - col);
-    thread_local std::vector<float> tile;
-    tile.resize(std::max<size_t>(tile.size(), rows * cols));
+  for_each_tile(op, size, size, [&](int64_t row, int64_t col, const Tensor& tile) {
     multiply({.a = {static_cast<float*>(op.a_transposed ? a.at(0, row) : a.at(row)), a.stride, op.a_transposed},
               .b = {static_cast<float*>(op.b_transposed ? b.at(0, col) : b.at(col)), b.stride, !op.b_transposed},
-              .out = tile.data(),
-              .out_stride = cols,
-              .m = rows,
-              .n = cols,
+              .out = tile.as<float>(),
+              .out_stride = tile.cols,
+              .m = tile.rows,
+              .n = tile.cols,
               .k = op.depth(),
               .scale = op.factor * scale_of(op.a) * scale_of(op.b)});
-    finish_tile(op, row, col, Tensor::dense(tile.data(), DType::f32, rows, cols));
   });
+}
+
+void multiply_with_vectors(const Gemm& op, const VectorGemm& kernels, Arena& scratch) {
+  const Tensor& a = op.a.values;
+  const Tensor& b = op.b.values;
+  // The spare columns keep rows whose size is a power of two from sharing the cache's sets.
+  const Tensor packed = scratch.matrix(DType::f32, a.rows, VectorGemm::packed_size(a.cols) + kPadding);
+  if (scratch.dry()) return;
+  for_each_row(a.rows, 0, [&](int64_t row, Row /*spare*/) {
+    kernels.pack(Row(static_cast<float*>(a.at(row)), a.cols), b.dtype, static_cast<float*>(packed.at(row)));
+  });
+  constexpr int64_t kCachedBytes = 384 << 10;  // of a tile's rows, which must stay in a core's own cache
+  constexpr int64_t kWidth = 96;
+  const int64_t height = std::clamp<int64_t>(kCachedBytes / packed.row_bytes() / 16, 1, 4) * 16;
+  for_each_tile(op, height, kWidth, [&](int64_t row, int64_t col, const Tensor& tile) {
+    kernels.multiply(packed.slice_rows(row, tile.rows), b.slice_rows(col, tile.cols), op.factor, tile);
+  });
+}
+
+}  // namespace
+
+void execute(const Gemm& op, Arena& scratch) {
+  const bool suits_vectors =
+      op.a.values.dtype == DType::f32 && op.fast_accumulation && op.settled_b && !op.a_transposed && !op.b_transposed;
+  if (suits_vectors && !vector_gemms().empty()) return multiply_with_vectors(op, vector_gemms().front(), scratch);
+  multiply_with_blas(op, scratch);
 }
 
 }  // namespace octavo::cpu

@@ -13,6 +13,11 @@ namespace {
 
 constexpr int64_t kBlockRows = 32;
 
+/// Waking the threads takes longer than most single blocks do.
+void for_each_block(int64_t count, const std::function<void(int64_t)>& task) {
+  count == 1 ? task(0) : parallel_for(count, task);
+}
+
 void store_transposed(const std::vector<uint8_t>& block, int64_t block_stride, int64_t first_row, const Tensor& to) {
   const int64_t rows = std::min(kBlockRows, padded(to.cols) - first_row);
   const uint8_t* from = block.data();
@@ -64,7 +69,7 @@ void parallel_for(int64_t count, const std::function<void(int64_t)>& task) {
 }
 
 void for_each_row(int64_t rows, int64_t spare_size, const std::function<void(int64_t, Row)>& task) {
-  parallel_for(ceil_div(rows, kBlockRows), [&](int64_t block) {
+  for_each_block(ceil_div(rows, kBlockRows), [&](int64_t block) {
     std::vector<float> spare(spare_size);
     for (int64_t row = block * kBlockRows; row < std::min(rows, (block + 1) * kBlockRows); ++row) task(row, spare);
   });
@@ -80,7 +85,7 @@ void produce(const Layouts& out, const Extent& extent, const std::function<void(
   std::vector<float> amaxes(blocks);
   std::vector<float> sums(out.column_sums ? blocks * cols : 0);
 
-  parallel_for(blocks, [&](int64_t block) {
+  for_each_block(blocks, [&](int64_t block) {
     std::vector<float> buffer(3 * cols);
     const Row values = Row(buffer).first(cols);
     std::vector<uint8_t> codes(fp8 ? kBlockRows * padded(cols) : 0);

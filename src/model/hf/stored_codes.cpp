@@ -51,7 +51,15 @@ bool load_stored_codes(Backend& backend, const WeightFiles& files, const Paramet
   return true;
 }
 
+DType lossless_type(const WeightFiles& files) {
+  const auto fits_bf16 = [](const WeightFiles::Entry& entry) {
+    return entry.matrix.tensor.shape.size() == 1 || entry.matrix.holds(DType::bf16);
+  };
+  return std::ranges::all_of(files.entries(), fits_bf16) ? DType::bf16 : DType::f32;
+}
+
 Numerics suit_to_checkpoint(Numerics numerics, const WeightFiles& files, const DeviceInfo& device) {
+  if (numerics.as_stored) numerics.weights = lossless_type(files);
   const auto is_fp8 = [](const WeightFiles::Entry& entry) { return entry.in_block && entry.matrix.scales; };
   if (!numerics.fp8_blocks || std::ranges::none_of(files.entries(), is_fp8)) return numerics;
   for (const WeightFiles::Entry& entry : files.entries()) {
