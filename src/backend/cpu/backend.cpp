@@ -44,6 +44,7 @@ class CpuBackend final : public Backend {
     const auto size = static_cast<size_t>(round_up(bytes + 1, Arena::kAlignment));
     Buffer buffer(std::aligned_alloc(Arena::kAlignment, size), std::free);
     if (!buffer) fail("cannot allocate {}; close other programs or choose a smaller job", format_bytes(bytes));
+    ask_for_huge_pages(buffer.get(), size);
     std::memset(buffer.get(), 0, size);
     return buffer;
   }

@@ -90,9 +90,9 @@ void multiply_with_vectors(const Gemm& op, const VectorGemm& kernels, Arena& scr
     kernels.pack(Row(static_cast<float*>(a.at(row)), a.cols), b.dtype, static_cast<float*>(packed.at(row)));
   });
   constexpr int64_t kCachedBytes = 384 << 10;  // of a tile's rows, which must stay in a core's own cache
-  constexpr int64_t kWidth = 96;
-  const int64_t height = std::clamp<int64_t>(kCachedBytes / packed.row_bytes() / 16, 1, 4) * 16;
-  for_each_tile(op, height, kWidth, [&](int64_t row, int64_t col, const Tensor& tile) {
+  constexpr int64_t kUnit = 12;                // which the rows and the columns of every kernel's own tile divide
+  const int64_t height = std::clamp<int64_t>(kCachedBytes / packed.row_bytes() / kUnit, 2, 6) * kUnit;
+  for_each_tile(op, height, 8 * kUnit, [&](int64_t row, int64_t col, const Tensor& tile) {
     kernels.multiply(packed.slice_rows(row, tile.rows), b.slice_rows(col, tile.cols), op.factor, tile);
   });
 }

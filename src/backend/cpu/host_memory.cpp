@@ -1,11 +1,13 @@
 #include "backend/cpu/host_memory.h"
 
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <fstream>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -71,6 +73,12 @@ std::optional<int64_t> address_space_left() {
     left = std::clamp<int64_t>(static_cast<int64_t>(limit.rlim_cur) - taken, 0, left.value_or(INT64_MAX));
   }
   return left;
+}
+
+void ask_for_huge_pages(void* memory, size_t size) {
+  constexpr size_t kHugePage = size_t{2} << 20;
+  if (std::align(kHugePage, kHugePage, memory, size) != nullptr)
+    madvise(memory, size - size % kHugePage, MADV_HUGEPAGE);
 }
 
 int64_t peak_resident_memory() {

@@ -4,7 +4,7 @@
 #include "backend/cpu/vector_gemm.h"
 
 #include <algorithm>
-#include <cstring>
+#include <atomic>
 #include <vector>
 
 #define HWY_IS_DEBUG_BUILD 0  // its assertions call the library
@@ -29,9 +29,10 @@ constexpr int64_t kLanes = hn::MaxLanes(Floats());
 constexpr int64_t kStep = 2 * kLanes;
 constexpr int64_t kCacheLine = 64;
 
-// A tile's sums fill three quarters of the registers.
-constexpr int kTileRows = 4;
-constexpr int kTileCols = (HWY_TARGET & (HWY_AVX3 | HWY_NEON)) != 0 ? 6 : 3;
+// The largest tiles whose sums and operands fit in the registers.
+constexpr bool kHas32Registers = (HWY_TARGET & (HWY_AVX3 | HWY_NEON)) != 0;
+constexpr int kTileRows = kHas32Registers ? 4 : 3;
+constexpr int kTileCols = kHas32Registers ? 6 : 3;
 
 HWY_INLINE Vector load_half(const float* step, int half) { return hn::LoadU(Floats(), step + half * kLanes); }
 
@@ -58,6 +59,8 @@ template <int Rows, int Cols, class Weight>
 HWY_INLINE void add_step(const float* a, int64_t a_stride, const Weight* b, int64_t b_stride, Vector* sums) {
 #pragma GCC unroll 2
   for (int half = 0; half < 2; ++half) {
+    // Keeps the compiler from holding the first half's loads for the second, which would spill the sums.
+    std::atomic_signal_fence(std::memory_order_seq_cst);
     Vector weights[Cols];
 #pragma GCC unroll 8
     for (int col = 0; col < Cols; ++col) weights[col] = load_half(b + col * b_stride, half);
