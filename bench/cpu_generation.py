@@ -15,8 +15,9 @@ import time
 from functools import partial
 
 import ctranslate2
-from program import add_program_option, run
 from transformers import AutoTokenizer
+
+from program import add_program_option, run
 
 TOKENS = 32  # in each prompt, and in each answer
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #define HWY_IS_DEBUG_BUILD 0  // its assertions call the library
+#define HWY_COMPILE_ALL_ATTAINABLE
 #define HWY_DISABLE_PCLMUL_AES
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/vector_gemm.cpp"
