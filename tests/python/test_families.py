@@ -200,17 +200,19 @@ def test_zero_and_tensor_parallelism_follow_one_rank(octavo, saved, tmp_path, de
     assert max(errors(ours, one).values()) < 1e-3
 
 
+@each_structure
 @pytest.mark.parametrize("objective", ["distill", "dpo", "grpo"])
-def test_the_objectives_see_capped_logits(octavo, saved, tmp_path, device, objective):
+def test_the_objectives_match_pytorch(octavo, saved, tmp_path, device, family, objective):
     teacher = saved("llama")
     rows, more = {
         "distill": (EXAMPLES[:1], ["--teacher", teacher]),
         "dpo": ([{"prompt": "The", "chosen": PROMPT[3:20], "rejected": " miller"}], ["--preference-beta", 0.1]),
-        "grpo": ([{"prompt": PROMPT[:20], "reference": PROMPT}], ["--reward", "chrf", "--max-tokens", 9]),
+        # Past LongRoPE's switch, before which tokens are sampled with other frequencies than score the whole.
+        "grpo": ([{"prompt": PROMPT[:26], "reference": PROMPT}], ["--reward", "chrf", "--max-tokens", 9]),
     }[objective]
     flags = ["--objective", objective, "--data", write_rows(tmp_path / "rows.jsonl", rows), *more, *FP32_STEPS]
     first = ["--steps", 1, "--batch", 1, "--beta1", 0, "--clip", 0, "--device", device, "--out", tmp_path / "run"]
-    octavo("train", "--model", saved("gemma2"), *flags, *first)
+    octavo("train", "--model", saved(family), *flags, *first)
     if objective == "grpo":  # the engine that samples and the trainer agree
         assert metrics(tmp_path / "run")[0]["logprob_gap"] < 1e-4
         return
@@ -219,7 +221,7 @@ def test_the_objectives_see_capped_logits(octavo, saved, tmp_path, device, objec
         ids = torch.tensor([*byte_tokenizer()("The" + text).input_ids, 256])
         return model(ids[None]).logits[0, 2:-1].log_softmax(-1), ids[3:]
 
-    model = load(saved("gemma2"))
+    model = load(saved(family))
     if objective == "distill":
         own, taught = (answer(one, PROMPT[3:])[0] for one in (model, load(teacher)))
         F.kl_div(own, taught.detach(), log_target=True, reduction="batchmean").backward()
