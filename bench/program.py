@@ -4,7 +4,8 @@ import argparse
 import contextlib
 import json
 import subprocess
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -36,3 +37,16 @@ def serving(program: Path, *flags: object) -> Iterator[str]:
             raise SystemExit(f"the server failed: {error}") from None
         finally:
             server.terminate()
+
+
+def follow_lines(path: Path, is_running: Callable[[], bool]) -> Iterator[bytes]:
+    """Each whole line of a log as it appears, until its writer has ended."""
+    done, goes_on = 0, True
+    while goes_on:
+        goes_on = is_running()
+        with contextlib.suppress(FileNotFoundError), path.open("rb") as log:
+            log.seek(done)
+            for line in log.read().split(b"\n")[:-1]:
+                done += len(line) + 1
+                yield line
+        time.sleep(0.002)

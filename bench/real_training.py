@@ -8,22 +8,10 @@ The run is timed by the clock, from its second step to its last. So it counts ev
 import argparse
 import tempfile
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
-from program import add_program_option, run
-
-
-def times_of_steps(log: Path, training: Future[dict[str, Any]]) -> list[float]:
-    """When each line appeared."""
-    times: list[float] = []
-    while not training.done():
-        lines = log.read_bytes().count(b"\n") if log.exists() else 0
-        times += [time.perf_counter()] * (lines - len(times))
-        time.sleep(0.002)
-    training.result()
-    return times
+from program import add_program_option, follow_lines, run
 
 
 def main() -> None:
@@ -39,7 +27,9 @@ def main() -> None:
         flags = ["--model", options.shape, "--data", options.text, "--steps", options.steps]
         flags += ["--save-every", options.save_every, "--keep", 1, "--out", Path(scratch) / "run"]
         training = pool.submit(run, options.program, "train", *flags)
-        times = times_of_steps(Path(scratch) / "run/metrics.jsonl", training)
+        steps = follow_lines(Path(scratch) / "run/metrics.jsonl", lambda: not training.done())
+        times = [time.perf_counter() for _ in steps]
+        training.result()
     benchmark = run(options.program, "bench", "train", "--shape", options.shape)
     step_ms = 1e3 * (times[-1] - times[1]) / (len(times) - 2)
     share, real = benchmark["step_ms"] / step_ms, benchmark["tokens_per_second"] * benchmark["step_ms"] / step_ms

@@ -41,7 +41,7 @@ void MetricsLog::add(const StepResult& step, double flops, const std::optional<E
                   {"tflops", flops / step.seconds / 1e12}};
   figures.insert(figures.end(), step.figures.begin(), step.figures.end());
   if (validation) std::ranges::move(validation->as_validation(), std::back_inserter(figures));
-  nlohmann::ordered_json line{{"step", step.step}};
+  nlohmann::ordered_json line{{"step", step.step}, {"tokens", step.tokens}};
   for (const auto& [name, value] : figures) line[name] = value;
   if (step.skipped) line["skipped"] = true;
   file_.append(line.dump() + "\n");

@@ -1,0 +1,1 @@
+"""The rows of bench/matrix.py, and what runs and reports them."""
