@@ -59,8 +59,8 @@ class Generation(Row):
     def peer(self, setting: Setting) -> Timing:
         from .hugging_face import generate_timing
 
-        sizes = min(self.requests, PEER_BATCH), self.prompt, self.output
-        return generate_timing(setting, self.shape, *sizes, num_beams=self.beams, **self.peer_decoding)
+        batch, decoding = min(self.requests, PEER_BATCH), self.peer_decoding | {"num_beams": self.beams}
+        return generate_timing(setting, self.shape, batch, self.prompt, self.output, decoding)
 
 
 class Completions(Generation):

@@ -19,7 +19,7 @@ from model_shapes import Shape
 
 from .row import Figures, Setting, Timing, steady_rate
 
-WARM_UP_STEPS = 4  # Octavo's layers calibrate their scales, and PyTorch's allocator settles
+WARM_UP_STEPS = 10  # Octavo's layers calibrate their scales, and record small calls as graphs in the seventh
 FEWEST_STEPS = 3
 
 
@@ -82,7 +82,9 @@ def trainer_timing(setting: Setting, shape: Shape, batch: int, length: int, conv
     return measure
 
 
-def generate_timing(setting: Setting, shape: Shape, batch: int, prompt: int, output: int, **decoding: object) -> Timing:
+def generate_timing(
+    setting: Setting, shape: Shape, batch: int, prompt: int, output: int, decoding: dict[str, object]
+) -> Timing:
     """Its best case: prompts of one length, and answers that all end together."""
     make_model = model_maker(shape, setting.device)
 

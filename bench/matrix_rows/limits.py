@@ -31,10 +31,11 @@ class Ceilings:
 
     @classmethod
     def measure(cls, program: Path, device: str) -> Self:
-        result = run(program, "bench", "train", "--shape", "tiny", "--steps", 1, "--profile", "--device", device)
+        job = ["--shape", "tiny", "--batch", 2, "--head-precision", "bf16", "--steps", 1]
+        result = run(program, "bench", "train", *job, "--profile", "--device", device)
         products = {kind["kind"]: kind["ceiling"] for kind in result["profile"] if kind["unit"] == "TFLOP/s"}
         memory = next(kind["ceiling"] for kind in result["profile"] if kind["unit"] == "TB/s")
-        return cls(result["device"], max(products.values()), products["attention"], memory)
+        return cls(result["device"], max(products.values()), products["BF16 GEMM"], memory)
 
     def seconds_for(self, work: Work) -> float:
         arithmetic = work.fp8_flops / self.fp8_tflops + work.bf16_flops / self.bf16_tflops

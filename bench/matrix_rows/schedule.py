@@ -43,8 +43,13 @@ def in_waves(rows: list[Row], memory: float) -> list[list[Row]]:
     """Of as many peers as the cores and the device's memory can prepare at once."""
     waves: list[list[Row]] = []
     for row in rows:
-        has_room = waves and sum(one.peer_bytes() for one in [*waves[-1], row]) <= memory and len(waves[-1]) < CORES
-        waves[-1].append(row) if has_room else waves.append([row])
+        roomy = [
+            wave for wave in waves if len(wave) < CORES and sum(one.peer_bytes() for one in [*wave, row]) <= memory
+        ]
+        if roomy:
+            roomy[0].append(row)
+        else:
+            waves.append([row])
     return waves
 
 
@@ -52,7 +57,7 @@ def run_peers(rows: list[Row], setting: Setting, memory: float) -> Measured:
     """Compiling uses the device, so no peer is timed until all of its wave have compiled."""
     for wave in in_waves(rows, memory):
         with contextlib.ExitStack() as stack:
-            workers = [Worker(row.peer, setting) for row in wave]
+            workers = [Worker(row.peer, setting, CORES // len(wave)) for row in wave]
             for worker in workers:
                 stack.callback(worker.end)
             for worker in workers:

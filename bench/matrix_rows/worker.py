@@ -20,7 +20,7 @@ PACKAGE = Path(__file__).resolve().parents[2] / "python"
 SHOWN_LINES = 4  # of a failure's output
 
 
-def serve(prepare: Callable[[Setting], Timing], setting: Setting, parent: Connection, log: Path) -> None:
+def serve(prepare: Callable[[Setting], Timing], setting: Setting, cores: int, parent: Connection, log: Path) -> None:
     os.setpgid(0, 0)  # so that what it starts can be ended with it
     with log.open("w") as file:
         for stream in (sys.stdout, sys.stderr):
@@ -28,7 +28,7 @@ def serve(prepare: Callable[[Setting], Timing], setting: Setting, parent: Connec
     sys.path.insert(0, str(PACKAGE))
     os.environ |= {"OCTAVO_BUILD": str(setting.program.parent), "HF_HUB_OFFLINE": "1"}
     os.environ.pop("OCTAVO_API_KEY", None)
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # the other workers have the other cores
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(cores))
     try:
         timing = prepare(setting)
         parent.send({})
@@ -39,12 +39,13 @@ def serve(prepare: Callable[[Setting], Timing], setting: Setting, parent: Connec
 
 
 class Worker:
-    def __init__(self, prepare: Callable[[Setting], Timing], setting: Setting) -> None:
+    def __init__(self, prepare: Callable[[Setting], Timing], setting: Setting, cores: int = 1) -> None:
+        """`cores` are those that it may compile on."""
         context = multiprocessing.get_context("spawn")
         self.log = Path(tempfile.mkdtemp(dir=setting.folder)) / "log"
         self.log.touch()
         self.pipe, theirs = context.Pipe()
-        self.process = context.Process(target=serve, args=(prepare, setting, theirs, self.log))
+        self.process = context.Process(target=serve, args=(prepare, setting, cores, theirs, self.log))
         self.process.start()
         theirs.close()
 
