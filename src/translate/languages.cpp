@@ -3,6 +3,7 @@
 #include <language_table.h>
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "text/characters.h"
 
@@ -13,9 +14,18 @@ using language_table::kLanguages;
 using language_table::Language;
 
 const Language* find_language(std::string_view code) {
-  const auto* found = std::ranges::find_if(
-      kLanguages, [&](const Language& one) { return one.code == code || is_one_of(code, one.other_codes); });
-  return found == std::end(kLanguages) ? nullptr : found;
+  static const auto by_code = [] {
+    std::unordered_map<std::string_view, const Language*> index;
+    for (const Language& language : kLanguages) {
+      index.try_emplace(language.code, &language);
+      for (std::string_view others = language.other_codes; !others.empty();) {
+        if (const std::string_view other = take_until(others, ' '); !other.empty()) index.try_emplace(other, &language);
+      }
+    }
+    return index;
+  }();
+  const auto found = by_code.find(code);
+  return found == by_code.end() ? nullptr : found->second;
 }
 
 std::string plain_code(std::string_view code) { return lower_case(replace_all(code, "_", "-")); }

@@ -43,6 +43,7 @@ size_t first_cut(std::string_view text, size_t most_bytes) {
 std::vector<std::string_view> split_lines(std::string_view text) {
   std::vector<std::string_view> lines;
   for (std::string_view rest = text; !rest.empty();) {
+    while (rest.size() > 1 && is_printable_ascii(rest.front())) rest.remove_prefix(1);
     const char32_t character = take_character(rest);
     if (!rest.empty() && !(is_line_break(character) && is_white_space(character))) continue;
     if (const std::string_view line = trim(text.substr(0, text.size() - rest.size())); !line.empty())

@@ -9,6 +9,9 @@
 
 namespace octavo {
 
+/// Most text is made of these, and scans pass over them without decoding.
+constexpr bool is_printable_ascii(char byte) { return byte >= ' ' && byte <= '~'; }
+
 /// Those that are not blank.
 std::vector<std::string_view> split_lines(std::string_view text);
 /// Those lines with a space between them, or nothing in Chinese and Japanese.

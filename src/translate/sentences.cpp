@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "text/characters.h"
 #include "text/utf8.h"
 #include "translate/abbreviations.h"
@@ -21,6 +23,9 @@ std::string_view skip(std::string_view text, std::u32string_view set) {
 std::string_view before(std::string_view text, std::string_view rest) {
   return text.substr(0, rest.data() - text.data());
 }
+
+/// The commonest bytes, none of which stops a sentence or opens an enclosure.
+bool is_plain(char byte) { return (byte >= 'a' && byte <= 'z') || (byte >= 'A' && byte <= 'Z') || byte == ' '; }
 
 std::u32string_view closers_of(char32_t opener) {
   switch (opener) {
@@ -158,6 +163,8 @@ std::vector<std::string_view> split_sentences(std::string_view text, std::string
   std::vector<std::string_view> sentences;
   std::string_view sentence = trim_start(text);
   for (std::string_view rest = sentence; !rest.empty();) {
+    rest.remove_prefix(std::ranges::find_if_not(rest, is_plain) - rest.begin());
+    if (rest.empty()) break;
     const std::string_view after = skip_enclosure(rest, last_character(before(sentence, rest)));
     if (after.size() == rest.size() && !is_one_of(first_character(rest), kStops)) {
       take_character(rest);

@@ -12,6 +12,8 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from model_shapes import Shape
+from random_model import words_of, write_translator
 from tuning import Base, write_rows
 
 WORDS = {"Red": ("Rot", "赤"), "Blue": ("Blau", "青"), "Dog": ("Hund", "犬"), "Sea": ("Meer", "海")}
@@ -249,3 +251,15 @@ def test_a_model_that_never_learned_to_translate_is_measured_but_not_used(octavo
     result = octavo.json("eval", "--model", base.folder, "--data", rows, "--save-translations", tmp_path / "out.txt")
     translations = (tmp_path / "out.txt").read_text().splitlines()
     assert result["chrf"] == pytest.approx(sacrebleu.CHRF().corpus_score(translations, [["Rot."] * 3]).score, abs=1e-9)
+
+
+def test_a_full_engine_runs_beside_the_handling_of_text(octavo, device, tmp_path):
+    """This model answers the nth word from its vocabulary's end with all the later ones."""
+    write_translator(Shape("llama", 1, 128, 1, 1, 64, 32, 400), tmp_path / "model")
+    words, rng = words_of(400), random.Random(0)
+    places = [rng.randrange(-12, -1) for _ in range(2000)]
+    sources = lines(f"{rng.choice(words)} {words[place]}" for place in places)
+    flags = ["translate", "--model", tmp_path / "model", "--device", device, "--max-sequences", 300]
+    done = octavo(*flags, input=sources + "a\0\n", check=False)
+    assert done.stdout == lines(" ".join(words[place + 1 :]) for place in places)
+    assert (done.returncode, "2001" in done.stderr.replace(",", "")) == (2, True)

@@ -8,10 +8,13 @@ namespace {
 // Finished texts wait behind an unfinished one, which may take many times as long as the others.
 constexpr size_t kTextsPerRequest = 32;
 constexpr size_t kMostBytes = size_t{16} << 20;
+/// With fewer requests, a step's text takes less time than starting a thread.
+constexpr int64_t kLeastToOverlap = 256;
 
 }  // namespace
 
 TranslationQueue::~TranslationQueue() {
+  if (under_way_.valid()) under_way_.wait();
   for (const auto& [id, place] : running_) engine_.cancel(id);
 }
 
@@ -29,13 +32,28 @@ void TranslationQueue::add(std::string_view text, const TranslateOptions& option
   bytes_ += added.bytes;
 }
 
-void TranslationQueue::step() {
+Orders TranslationQueue::next_orders() {
+  Orders orders;
   for (; !waiting_.empty() && running_.size() < most_running(); waiting_.pop_front()) {
     const Place place = waiting_.front();
-    running_.emplace(engine_.add(place.text->plan.pieces[place.piece].request), place);
+    orders.added.emplace_back(new_request_id(), place.text->plan.pieces[place.piece].request);
+    running_.emplace(orders.added.back().first, place);
   }
-  if (running_.empty()) return;
-  for (const Update& update : engine_.step()) {
+  return orders;
+}
+
+void TranslationQueue::step() {
+  const StepReport report = under_way_.valid() ? under_way_.get() : engine_.serve(next_orders());
+  // Some request must outlast this report, or nothing would collect the next.
+  const auto ended =
+      std::ranges::count_if(report.updates, [](const Update& one) { return one.finish != Finish::not_yet; });
+  if (std::ssize(running_) - ended >= kLeastToOverlap)
+    under_way_ = std::async(std::launch::async, &RequestRunner::serve, &engine_, next_orders());
+  absorb(report.updates);
+}
+
+void TranslationQueue::absorb(std::span<const Update> updates) {
+  for (const Update& update : updates) {
     const Place place = running_.at(update.id);
     output_tokens_ += std::ssize(update.tokens);
     if (update.finish != Finish::not_yet) running_.erase(update.id);

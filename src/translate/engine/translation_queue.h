@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <functional>
+#include <future>
 #include <unordered_map>
 
 #include "data/files/line_stream.h"
@@ -25,7 +26,7 @@ class TranslationQueue {
   bool empty() const { return texts_.empty(); }
 
   void add(std::string_view text, const TranslateOptions& options);
-  /// Runs one step of the engine.
+  /// Runs one step of the engine. A full engine's next step goes on in another thread, while this one handles text.
   void step();
   /// The oldest text's translation, if it is finished.
   std::optional<Translated> take();
@@ -44,12 +45,15 @@ class TranslationQueue {
   };
 
   size_t most_running() const;
+  Orders next_orders();
+  void absorb(std::span<const Update> updates);
 
   RequestRunner& engine_;
   const Translator& translator_;
   std::deque<Text> texts_;
   std::deque<Place> waiting_;
   std::unordered_map<RequestId, Place> running_;
+  std::future<StepReport> under_way_;
   size_t bytes_ = 0;
   int64_t output_tokens_ = 0;
 };

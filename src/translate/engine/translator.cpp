@@ -69,7 +69,12 @@ std::string_view gap_between(std::string_view first, std::string_view second, co
 /// As text that any reader takes for the lines that it has.
 std::string without_controls(std::string_view text) {
   std::string result;
+  result.reserve(text.size());
   while (!text.empty()) {
+    const auto plain = static_cast<size_t>(std::ranges::find_if_not(text, is_printable_ascii) - text.begin());
+    result += text.substr(0, plain);
+    text.remove_prefix(plain);
+    if (text.empty()) break;
     const char32_t character = take_character(text);
     const bool is_control = character == 0 || (is_line_break(character) && !is_white_space(character));
     append_utf8(is_control ? U' ' : character, result);
@@ -89,7 +94,7 @@ std::string Translated::why_failed() const {
 struct Translator::Planner {
   const Translator& translator;
   const TranslateOptions& options;
-  int64_t frame = std::ssize(translator.prompts_.prompt(options.pair, ""));  ///< the tokens around a source
+  int64_t frame = translator.frame_of(options.pair);
   TranslationPlan plan;
   std::vector<std::string_view> sources;
 
@@ -144,6 +149,12 @@ Translator::Translator(const ModelFolder& folder, const RequestLimits& limits, T
   add_end(prompts_.end_token());
   const std::vector<int32_t> line_break = tokenizer_.encode("\n");
   if (runs_on_ && !line_break.empty() && tokenizer_.token_text(line_break.back()) == "\n") add_end(line_break.back());
+  for (const LanguagePair& pair : translation_.pairs) frames_.push_back(frame_of(pair));
+}
+
+int64_t Translator::frame_of(const LanguagePair& pair) const {
+  const auto index = static_cast<size_t>(std::ranges::find(translation_.pairs, pair) - translation_.pairs.begin());
+  return index < frames_.size() ? frames_[index] : std::ssize(prompts_.prompt(pair, ""));
 }
 
 TranslationPlan Translator::plan(std::string_view text, const TranslateOptions& options) const {

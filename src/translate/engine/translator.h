@@ -71,6 +71,8 @@ class Translator {
  private:
   struct Planner;
 
+  /// How many tokens of a prompt stand around its source.
+  int64_t frame_of(const LanguagePair& pair) const;
   /// The text of a finished request, and what came of it.
   std::pair<std::string, TranslationPiece::Outcome> read_output(std::span<const int32_t> ids, Finish finish,
                                                                 bool keeps_line_breaks) const;
@@ -82,6 +84,7 @@ class Translator {
   int64_t trained_length_;
   bool runs_on_;  ///< the model was never taught to stop, so its translation is the first line that it writes
   std::vector<int32_t> end_tokens_;
+  std::vector<int64_t> frames_;  ///< of the pairs that the model was trained on
 };
 
 /// "2, 5, 9": the lines or texts that failed, for a message. A long list is cut.
