@@ -1,11 +1,12 @@
 """Loads liboctavo. Its C functions are in src/python."""
 
+import contextlib
 import ctypes
 import functools
 import mmap
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 
@@ -50,12 +51,29 @@ def require_address_space() -> None:
         raise Error(f"Octavo's library needs {mebibytes} MiB of virtual memory to load; {remedy}") from None
 
 
+@contextlib.contextmanager
+def brief_spinning() -> Iterator[None]:
+    """OpenMP's idle threads spin for milliseconds, so on cores that others use a step takes many times as long.
+
+    The runtime reads the environment only as it loads. PyTorch may come to share it, so the spinning is only shortened.
+    """
+    is_chosen = os.environ.keys() & {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"}
+    if not is_chosen:
+        os.environ["GOMP_SPINCOUNT"] = "1000"
+    try:
+        yield
+    finally:
+        if not is_chosen:
+            del os.environ["GOMP_SPINCOUNT"]
+
+
 @functools.cache
 def library() -> ctypes.CDLL:
     require_address_space()
     show_package_libraries()
     try:
-        loaded = ctypes.CDLL(str(folder() / "liboctavo.so"))
+        with brief_spinning():
+            loaded = ctypes.CDLL(str(folder() / "liboctavo.so"))
     except OSError as error:
         remedy = SYSTEM_REMEDY if IS_INSTALLED else "run: cmake --build build --target octavo_api"
         raise Error(f"cannot load Octavo's library ({error}); {remedy}") from None
