@@ -174,6 +174,10 @@ class Model::Builder {
     if (model_.lora_) {
       const Lora adapter = model_.lora_->wire(weight, model_.cast_adapters_, model_.grads_);
       linear.lora = split_adapter(adapter, placement_, model_.layout_.at(weight), rank());
+      if (linear.lora) {
+        linear.lora.joined_b = casts().matrix(numerics_.activations, linear.lora.a.rows, linear.outputs);
+        model_.adapters_.push_back(linear.lora);
+      }
     }
     if (!storage.fp8) return linear;
     const Recipe& recipe = numerics_.recipe;
@@ -244,11 +248,11 @@ class Model::Builder {
                      spec.activation,
                      linear(prefix + "down", spec.bias)};
     const Linear& up = mlp.up.linear;
-    mlp.fused = !is_training() && !up.lora;
-    if (!is_training() || !up.fp8() || !mlp.down.fp8() || !is_gated(mlp.activation)) return {mlp};
-    mlp.fused = !uses_blocks() && !up.lora && !mlp.down.lora;
+    mlp.fused = !is_training();
+    if (!is_training() || !up.fp8() || !mlp.down.fp8()) return {mlp};
+    mlp.fused = !uses_blocks();
     const std::string preactivation = prefix + "up.output";
-    if (numerics_.fp8_swiglu_inputs)
+    if (numerics_.fp8_swiglu_inputs && is_gated(mlp.activation))
       mlp.preactivation_quantizer = labelled(model_.scales_.add(preactivation, DType::e4m3), preactivation);
     return {mlp};
   }

@@ -75,6 +75,7 @@ void Model::start_adapters(Backend& backend, uint64_t seed) const {
 void Model::cast_weights(const Context& context) const {
   const Context of_shards = context.sharing_scales(mesh().shape.shards(Zero::optimizer) ? &mesh().data : nullptr);
   for (const auto& [from, cast] : casts_) cast.run(of_shards, from);
+  for (const Lora& adapter : adapters_) adapter.join(context);
   for (const SplitBias& bias : split_biases_) bias.refresh(context);
   zero_buckets_.gather_kept_weights(context);
 }

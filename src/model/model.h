@@ -99,6 +99,7 @@ class Model {
   std::vector<std::string> cast_names_;
   std::vector<std::pair<Rotary, RotaryTables>> rotary_tables_;
   std::vector<std::pair<Tensor, WeightCast>> casts_;
+  std::vector<Lora> adapters_;
   std::vector<SplitBias> split_biases_;
   Decoder decoder_;
 };

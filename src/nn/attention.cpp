@@ -26,23 +26,17 @@ CausalAttention packed(const Attention& layer, const Attention::Saved& saved, co
 void project(const Context& context, const Attention& layer, const Attention::Saved& saved,
              const Sequences& sequences) {
   const Arena::Scope scope(context.scratch);
-  const Linear& linear = layer.qkv.linear;
   const QueryKeyTransform& transform = layer.transform;
   const Rotation rotation = transform.rotation(context, sequences.positions);
-  const Layouts normalized = layer.qkv.normalize(context, saved.projection);
+  const Gemm projection = layer.qkv.product(context, saved.projection, saved.qkv);
   CacheWrite write{.heads = transform.heads, .cache = sequences.cache, .rows = sequences.paged};
   if (sequences.cache.pages && transform.norm == QkNorm::none && rotation.unturned == 0) {
     write.rotary_table = rotation.table;
     write.query_table = transform.rope.query_table;
     write.rows.positions = rotation.positions;
-    return linear.forward_then(context, normalized, saved.qkv, write);
+    return context.run(GemmThen<CacheWrite>{projection, write});
   }
-  if (transform.only_turns() && rotation.table) {
-    linear.forward_then(context, normalized, saved.qkv, Rope{rotation});
-  } else {
-    linear.forward(context, normalized, saved.qkv);
-    if (!transform.only_turns()) transform.forward(context, saved.turned, rotation, saved.qkv);
-  }
+  transform.forward(context, saved.turned, rotation, projection);
   if (!sequences.cache.pages) return;
   set_input(write, saved.turned.out);
   write.v = values_of(transform.heads, saved.qkv);
@@ -71,7 +65,8 @@ Attention::Saved Attention::plan(const Room& room, const Tensor& x) const {
           transform.plan(room, projected),
           room.matrix(out.inputs),
           out.keep_cast_input(room.arena, room.rows),
-          room.arena.vector(DType::f32, room.rows * transform.heads.queries)};
+          room.arena.vector(DType::f32, room.rows * transform.heads.queries),
+          out.keep_narrow(room)};
 }
 
 void Attention::mix(const Context& context, const Saved& saved, const Sequences& sequences) const {
@@ -98,7 +93,7 @@ void Attention::forward(const Context& context, const Saved& saved, const Sequen
   const Arena::Scope scope(context.scratch);
   const Layouts mixed = out.forward_input(context, y.rows, saved.mixed).with_transposed(saved.cast_mixed);
   context.produce(Cast{saved.mixed, mixed.without_plain()});
-  out.forward(context, mixed, y, residual);
+  out.forward(context, mixed, y, residual, saved.narrow);
 }
 
 void Attention::backward(const Context& context, const Saved& saved, const Sequences& sequences, const Layouts& y_grad,
@@ -109,20 +104,14 @@ void Attention::backward(const Context& context, const Saved& saved, const Seque
   const Tensor grad = context.temporary(rows, saved.qkv.cols);
   Layouts mixed = saved.cast_mixed;
   mixed.plain = saved.mixed;
-  out.backward(context, y_grad, mixed, [&](const Tensor& mixed_grad, const Layouts& /*nothing*/) {
+  out.backward(context, y_grad, mixed, saved.narrow, [&](const Tensor& mixed_grad, const Layouts& /*nothing*/) {
     context.run(CausalAttentionBackward{packed(*this, saved, sequences.documents), mixed_grad, queries_of(heads, grad),
                                         keys_of(heads, grad), values_of(heads, grad)});
   });
 
   const Rotation rotation = transform.rotation(context, sequences.positions);
-  if (!transform.only_turns()) transform.backward(context, saved.turned, rotation, saved.qkv, grad);
-  const bool still_turned = rotation.table && transform.only_turns();
-  const Layouts qkv_grad = qkv.linear.output_grad(context, rows, still_turned ? Tensor{} : grad);
-  if (still_turned) {
-    context.produce(RopeBackward{rotation, grad, qkv_grad});
-  } else {
-    context.produce(Cast{grad, qkv_grad.without_plain()});
-  }
+  const Layouts qkv_grad = qkv.linear.output_grad(context, rows, transform.is_one_producer(rotation) ? Tensor{} : grad);
+  transform.backward(context, saved.turned, rotation, saved.qkv, grad, qkv_grad);
   qkv.backward(context, saved.projection, qkv_grad, x_grad);
 }
 

@@ -38,6 +38,7 @@ struct Attention {
     Tensor mixed;
     Layouts cast_mixed;  ///< the one FP8 copy that is kept: no kernel of ours writes `mixed` in backward
     Tensor log_sums;
+    Tensor narrow;  ///< of `out`; see Linear::keep_narrow
   };
 
   Saved plan(const Room& room, const Tensor& x) const;

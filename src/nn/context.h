@@ -146,6 +146,7 @@ struct Context {
     for_each_output(op, [](Layouts& out) { out = {.scale = out.scale, .record_amax = out.scale != nullptr}; });
     if constexpr (requires { op.forward_out; }) op.forward_out = {};
     if constexpr (requires { op.gain_grad; }) op.gain_grad = op.bias_grad = {};
+    if constexpr (requires { op.gain_grads; }) op.gain_grads = {};
     return op;
   }
 

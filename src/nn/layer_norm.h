@@ -54,6 +54,14 @@ struct LayerNorm {
     }
     again.finish();
   }
+
+  /// The same on the product of a GEMM, for a real norm on one rank.
+  void backward(const Context& context, const Saved& saved, const Gemm& y_grad, const InputGrad& x_grad,
+                const Layouts& y) const {
+    context.produce(
+        y_grad,
+        NormBackward{weights, saved.x, saved.statistics, {}, x_grad.residual, gain_grad, bias_grad, x_grad.out, y});
+  }
 };
 
 }  // namespace octavo

@@ -14,16 +14,19 @@ Layouts LayerNormLinear::normalize(const Context& context, const Saved& saved) c
 
 void LayerNormLinear::forward(const Context& context, const Saved& saved, const Tensor& y) const {
   const Arena::Scope scope(context.scratch);
-  linear.forward(context, normalize(context, saved), y);
+  context.run(product(context, saved, y));
 }
 
 void LayerNormLinear::backward(const Context& context, const Saved& saved, const Layouts& y_grad,
                                const InputGrad& x_grad) const {
   if (!norm)
     return linear.backward_into(context, y_grad, linear.fp8() ? saved.cast_x : Layouts{saved.norm.x}, x_grad.out.plain);
-  linear.backward(context, y_grad, {saved.normalized}, [&](const Tensor& grad, const Layouts& normalized) {
+  const auto through_norm = [&](const auto& grad, const Layouts& normalized) {
     norm.backward(context, saved.norm, grad, x_grad, normalized);
-  });
+  };
+  if (norm.is_identity || context.tensor_ranks() != nullptr)
+    return linear.backward(context, y_grad, {saved.normalized}, saved.narrow, through_norm);
+  linear.backward_fused(context, y_grad, {saved.normalized}, saved.narrow, through_norm);
 }
 
 }  // namespace octavo

@@ -13,7 +13,7 @@ void activate(const Context& context, const LayerNormMLP& mlp, const LayerNormML
                 .cast_x = saved.preactivation.without_plain()};
   if (mlp.fused) {
     const Tensor preactivation = op.x ? op.x : context.passing(rows, up.outputs);
-    return context.produce(up.product(mlp.up.normalize(context, saved.up), preactivation), op);
+    return context.produce(mlp.up.product(context, saved.up, preactivation), op);
   }
   if (!op.x) op.x = context.temporary(rows, up.outputs);
   mlp.up.forward(context, saved.up, op.x);
@@ -23,7 +23,7 @@ void activate(const Context& context, const LayerNormMLP& mlp, const LayerNormML
 }  // namespace
 
 LayerNormMLP::Saved LayerNormMLP::plan(const Room& room, const Tensor& x) const {
-  Saved saved{.up = up.plan(room, x), .activated = down.keep_input(room)};
+  Saved saved{.up = up.plan(room, x), .activated = down.keep_input(room), .narrow = down.keep_narrow(room)};
   if (!room.for_backward) return saved;
   saved.preactivation = preactivation_quantizer.place(room.arena, room.rows, up.linear.outputs, {.rowwise = true});
   if (!preactivation_quantizer) saved.preactivation.plain = room.matrix(up.linear.outputs);
@@ -32,9 +32,12 @@ LayerNormMLP::Saved LayerNormMLP::plan(const Room& room, const Tensor& x) const 
 
 void LayerNormMLP::forward(const Context& context, const Saved& saved, const Tensor& y, const Tensor& residual) const {
   const Arena::Scope scope(context.scratch);
-  const Layouts activated = y ? down.forward_input(context, y.rows, saved.activated) : Layouts{saved.activated};
+  const int64_t rows = context.all_rows(saved.up.norm.x.rows);
+  const Layouts activated =
+      y || saved.narrow ? down.forward_input(context, rows, saved.activated) : Layouts{saved.activated};
   activate(context, *this, saved, activated);
-  if (y) down.forward(context, activated, y, residual);
+  if (y) return down.forward(context, activated, y, residual, saved.narrow);
+  if (saved.narrow) down.product(context, activated, {}, saved.narrow);
 }
 
 void LayerNormMLP::backward(const Context& context, const Saved& saved, const Layouts& y_grad,
@@ -52,10 +55,10 @@ void LayerNormMLP::backward(const Context& context, const Saved& saved, const La
                               preactivation.scale};
   };
   if (fused) {
-    down.backward_fused(context, y_grad, {saved.activated},
+    down.backward_fused(context, y_grad, {saved.activated}, saved.narrow,
                         [&](const Gemm& grad, const Layouts& activated) { context.produce(grad, op({}, activated)); });
   } else {
-    down.backward(context, y_grad, {saved.activated},
+    down.backward(context, y_grad, {saved.activated}, saved.narrow,
                   [&](const Tensor& grad, const Layouts& activated) { context.produce(op(grad, activated)); });
   }
   up.backward(context, saved.up, preactivation_grad, x_grad);

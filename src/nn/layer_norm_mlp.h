@@ -10,13 +10,14 @@ struct LayerNormMLP {
   ActivationKind activation = ActivationKind::swiglu;
   Linear down;
   Quantizer preactivation_quantizer;  ///< optional: keeps the activation's input in FP8
-  /// Runs the activation with its GEMMs. In training that needs a scale for each tensor, and no adapters.
+  /// Runs the activation with its GEMMs. In training that needs a scale for each tensor.
   bool fused = false;
 
   struct Saved {
     LayerNormLinear::Saved up;
     Layouts preactivation;  ///< the activation's input, plain or in FP8
     Tensor activated;       ///< see Linear::keep_input
+    Tensor narrow;          ///< see Linear::keep_narrow
   };
 
   Saved plan(const Room& room, const Tensor& x) const;

@@ -12,10 +12,17 @@ ScaledTensor transposed(const Linear& linear, const Layouts& matrix) {
   return linear.fp8() ? matrix.scaled_transposed() : ScaledTensor{matrix.plain};
 }
 
-bool reads_plain_operands(const Linear& linear) { return !linear.fp8() || linear.lora; }
+ScaledTensor for_adapter(const Linear& linear, const Layouts& matrix) {
+  return matrix.fp8 && !linear.reads_plain() ? matrix.scaled() : ScaledTensor{matrix.plain};
+}
+
+LowRank adapter_input_grad(const Context& context, const Linear& linear, const Layouts& y_grad) {
+  return linear.lora ? linear.lora.input_grad(context, for_adapter(linear, y_grad)) : LowRank{};
+}
 
 /// May leave the transposed weight in scratch space.
-Gemm input_grad(const Context& context, const Linear& linear, const Layouts& y_grad, const Tensor& x_grad) {
+Gemm input_grad(const Context& context, const Linear& linear, const Layouts& y_grad, const Tensor& x_grad,
+                const LowRank& adapter = {}) {
   Layouts weight = linear.weight;
   if (linear.fp8() && !weight.fp8_transposed) {
     weight.fp8_transposed = context.scratch.matrix(weight.fp8.dtype, linear.inputs, linear.outputs);
@@ -26,7 +33,8 @@ Gemm input_grad(const Context& context, const Linear& linear, const Layouts& y_g
           .b_transposed = !linear.fp8(),
           .out = x_grad,
           .fast_accumulation = linear.fast_input_grad,
-          .factor = linear.grad_factor};
+          .factor = linear.grad_factor,
+          .low_rank = adapter};
 }
 
 void add_weight_grad(const Context& context, const Linear& linear, const Layouts& y_grad, const Layouts& x) {
@@ -44,9 +52,20 @@ void add_weight_grad(const Context& context, const Linear& linear, const Layouts
 /// Scratch space for the layouts of x that the gradients of the weights need, and that were not kept.
 Layouts missing_input(const Context& context, const Linear& linear, int64_t rows, const Layouts& kept) {
   Layouts missing = kept.fp8_transposed ? Layouts{} : linear.keep_cast_input(context.scratch, rows);
-  const bool needs_plain = linear.lora || (linear.weight_grad && !linear.fp8());
-  if (needs_plain && !kept.plain) missing.plain = context.temporary(rows, linear.inputs);
+  if (kept.plain) return missing;
+  if (linear.lora && !linear.reads_plain()) {
+    missing = linear.input_quantizer.place(context.scratch, rows, linear.inputs, {.rowwise = true});
+  } else if (linear.lora || (linear.weight_grad && !linear.fp8())) {
+    missing.plain = context.temporary(rows, linear.inputs);
+  }
   return missing;
+}
+
+/// Of the weight, or of the adapter beside a frozen one.
+void add_grads(const Context& context, const Linear& linear, const Layouts& y_grad, const Layouts& x,
+               const Tensor& narrow, const LowRank& adapter) {
+  if (!linear.lora) return add_weight_grad(context, linear, y_grad, x);
+  linear.lora.add_weight_grads(context, for_adapter(linear, y_grad), narrow, adapter.left, for_adapter(linear, x));
 }
 
 }  // namespace
@@ -67,13 +86,13 @@ Layouts Linear::keep_cast_input(Arena& arena, int64_t rows) const {
 
 Layouts Linear::forward_input(const Context& context, int64_t rows, const Tensor& plain) const {
   Layouts x = input_quantizer.place(context.scratch, rows, inputs, {.rowwise = true});
-  x.plain = !plain && reads_plain_operands(*this) ? context.temporary(rows, inputs) : plain;
+  x.plain = !plain && reads_plain() ? context.temporary(rows, inputs) : plain;
   return x;
 }
 
 Layouts Linear::output_grad(const Context& context, int64_t rows, const Tensor& plain) const {
   Layouts space = grad_quantizer.place(context.scratch, rows, outputs, {true, static_cast<bool>(weight_grad)});
-  space.plain = !plain && reads_plain_operands(*this) ? context.temporary(rows, outputs) : plain;
+  space.plain = !plain && reads_plain() ? context.temporary(rows, outputs) : plain;
   return output_grad(space);
 }
 
@@ -87,37 +106,42 @@ Layouts Linear::output_grad(Layouts space) const {
   return space;
 }
 
-Gemm Linear::product(const Layouts& x, const Tensor& y, const Tensor& addend) const {
-  return {.a = as_is(*this, x),
+Gemm Linear::product(const Context& context, const Layouts& x, const Tensor& y, const Tensor& narrow) const {
+  Gemm op{.a = as_is(*this, x),
           .b = as_is(*this, weight),
           .out = y,
-          .addend = addend,
           .bias = bias,
           .fast_accumulation = fast_forward,
           .factor = factor,
           .settled_b = settled_weight};
+  if (lora) {
+    op.low_rank =
+        lora.output(context, for_adapter(*this, x), narrow ? narrow : context.temporary(op.a.values.rows, lora.a.rows));
+  }
+  return op;
 }
 
-void Linear::forward(const Context& context, const Layouts& x, const Tensor& y, const Tensor& addend) const {
-  context.run(product(x, y, addend));
-  if (lora) lora.add_output(context, x.plain, y);
+void Linear::forward(const Context& context, const Layouts& x, const Tensor& y, const Tensor& addend,
+                     const Tensor& narrow) const {
+  const Arena::Scope scope(context.scratch);
+  Gemm op = product(context, x, y, narrow);
+  op.addend = addend;
+  context.run(op);
 }
 
-void Linear::backward(const Context& context, const Layouts& y_grad, const Layouts& kept_x,
+void Linear::backward(const Context& context, const Layouts& y_grad, const Layouts& kept_x, const Tensor& narrow,
                       const Producer& producer) const {
   const Arena::Scope scope(context.scratch);
   const int64_t rows = as_is(*this, y_grad).values.rows;
   const Tensor x_grad = context.temporary(rows, inputs);
+  const LowRank adapter = adapter_input_grad(context, *this, y_grad);
   {
     const Arena::Scope transposed_weight(context.scratch);
-    context.run(input_grad(context, *this, y_grad, x_grad));
+    context.run(input_grad(context, *this, y_grad, x_grad, adapter));
   }
-  const Tensor narrow_grad = lora ? lora.add_input_grad(context, y_grad.plain, x_grad) : Tensor{};
-
   const Layouts again = missing_input(context, *this, rows, kept_x);
   producer(x_grad, again);
-  if (lora) lora.add_weight_grads(context, y_grad.plain, narrow_grad, again.plain ? again.plain : kept_x.plain);
-  add_weight_grad(context, *this, y_grad, again.wanted() ? again : kept_x);
+  add_grads(context, *this, y_grad, again.wanted() ? again : kept_x, narrow, adapter);
 }
 
 void Linear::backward_into(const Context& context, const Layouts& y_grad, const Layouts& x,
@@ -127,13 +151,14 @@ void Linear::backward_into(const Context& context, const Layouts& y_grad, const 
   add_weight_grad(context, *this, y_grad, x);
 }
 
-void Linear::backward_fused(const Context& context, const Layouts& y_grad, const Layouts& kept_x,
+void Linear::backward_fused(const Context& context, const Layouts& y_grad, const Layouts& kept_x, const Tensor& narrow,
                             const FusedProducer& producer) const {
   const Arena::Scope scope(context.scratch);
   const int64_t rows = as_is(*this, y_grad).values.rows;
   const Layouts again = missing_input(context, *this, rows, kept_x);
-  producer(input_grad(context, *this, y_grad, context.passing(rows, inputs)), again);
-  add_weight_grad(context, *this, y_grad, again.wanted() ? again : kept_x);
+  const LowRank adapter = adapter_input_grad(context, *this, y_grad);
+  producer(input_grad(context, *this, y_grad, context.passing(rows, inputs), adapter), again);
+  add_grads(context, *this, y_grad, again.wanted() ? again : kept_x, narrow, adapter);
 }
 
 }  // namespace octavo

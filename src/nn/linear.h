@@ -29,6 +29,8 @@ struct Linear {
   Lora lora;
 
   bool fp8() const { return static_cast<bool>(input_quantizer); }
+  /// Whether it or its adapter needs x and the gradient of y in the type of the activations.
+  bool reads_plain() const { return !fp8() || (lora && !(input_quantizer.blocks == Blocks::none && lora.suits_fp8())); }
 
   /// The same layer without FP8, for `forward` alone. Its weight may lie in scratch space. Without `stored_weight` it
   /// keeps the rounding of its cast.
@@ -39,6 +41,8 @@ struct Linear {
   Tensor keep_input(const Room& room) const { return fp8() || !weight_grad ? Tensor{} : room.matrix(inputs); }
   /// Where to keep the FP8 layout that `backward` reads, of an input that nothing writes again.
   Layouts keep_cast_input(Arena& arena, int64_t rows) const;
+  /// Where to keep the adapter's view of the input; see Lora::output. A forward pass without it takes scratch space.
+  Tensor keep_narrow(const Room& room) const { return lora && room.for_backward ? room.matrix(lora.a.rows) : Tensor{}; }
 
   /// `plain`, and scratch space for the other layouts that `forward` reads.
   Layouts forward_input(const Context& context, int64_t rows, const Tensor& plain) const;
@@ -49,25 +53,18 @@ struct Linear {
   /// The same in space that several layers use in turn.
   Layouts output_grad(Layouts space) const;
 
-  void forward(const Context& context, const Layouts& x, const Tensor& y, const Tensor& addend = {}) const;
+  void forward(const Context& context, const Layouts& x, const Tensor& y, const Tensor& addend = {},
+               const Tensor& narrow = {}) const;
 
-  /// All of `forward` but the adapter.
-  Gemm product(const Layouts& x, const Tensor& y, const Tensor& addend = {}) const;
-
-  /// `forward`, and then an op on y, in one kernel where that can be.
-  template <class Next>
-  void forward_then(const Context& context, const Layouts& x, const Tensor& y, Next next) const {
-    if (!lora) return context.run(GemmThen<Next>{product(x, y), next});
-    forward(context, x, y);
-    set_input(next, y);
-    context.run(next);
-  }
+  /// Runs all of `forward` but its last GEMM, and returns that. It may take scratch space.
+  Gemm product(const Context& context, const Layouts& x, const Tensor& y, const Tensor& narrow = {}) const;
 
   /// Takes the gradient of x, in scratch space, and must write the layouts of x that were not kept.
   using Producer = std::function<void(const Tensor& x_grad, const Layouts& x_again)>;
 
   /// Hands the gradient of x to `producer`, and then adds to the gradients of the weight and the adapter.
-  void backward(const Context& context, const Layouts& y_grad, const Layouts& kept_x, const Producer& producer) const;
+  void backward(const Context& context, const Layouts& y_grad, const Layouts& kept_x, const Tensor& narrow,
+                const Producer& producer) const;
 
   /// For a layer without an adapter, where all of x was kept. `x_grad` may be absent.
   void backward_into(const Context& context, const Layouts& y_grad, const Layouts& x, const Tensor& x_grad) const;
@@ -75,8 +72,8 @@ struct Linear {
   /// Takes the GEMM that gives the gradient of x, and runs it with its own op.
   using FusedProducer = std::function<void(const Gemm& x_grad, const Layouts& x_again)>;
 
-  /// `backward` for a layer without an adapter.
-  void backward_fused(const Context& context, const Layouts& y_grad, const Layouts& kept_x,
+  /// `backward`, where that gradient need never reach memory.
+  void backward_fused(const Context& context, const Layouts& y_grad, const Layouts& kept_x, const Tensor& narrow,
                       const FusedProducer& producer) const;
 };
 

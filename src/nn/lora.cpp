@@ -1,59 +1,67 @@
 #include "nn/lora.h"
 
+#include <algorithm>
+
 namespace octavo {
 namespace {
 
-Tensor narrowed(const Context& context, const Lora& lora, const Tensor& x) {
-  const Tensor narrow = context.temporary(x.rows, lora.a.rows);
-  context.run(Gemm{.a = {x}, .b = {lora.a}, .out = narrow, .factor = lora.factor});
-  return narrow;
+ScaledTensor columns_of(ScaledTensor wide, int64_t first, int64_t count) {
+  wide.values = wide.values.slice_cols(first, count);
+  return wide;
 }
 
-/// Calls `visit` with each part, and its columns of `narrow` and of `wide`.
+/// Calls `visit` with each part, and the first of its rows of `a`.
 template <class Visit>
-void for_each_part(const Lora& lora, const Tensor& narrow, const Tensor& wide, Visit visit) {
+void for_each_part(const Lora& lora, Visit visit) {
   int64_t end = 0;
   for (const Lora::Part& part : lora.parts) {
     if (!part.shares_a) end += part.b.cols;
-    visit(part, narrow.slice_cols(end - part.b.cols, part.b.cols), wide.slice_cols(part.first, part.b.rows));
+    visit(part, end - part.b.cols);
   }
-}
-
-Gemm add_outer_product(const Tensor& left, const Tensor& right, const Tensor& sum) {
-  return {.a = {left}, .b = {right}, .a_transposed = true, .b_transposed = true, .out = sum, .addend = sum};
 }
 
 }  // namespace
 
-void Lora::add_output(const Context& context, const Tensor& x, const Tensor& y) const {
-  const Arena::Scope scope(context.scratch);
-  for_each_part(*this, narrowed(context, *this, x), y, [&](const Part& part, const Tensor& narrow, const Tensor& out) {
-    context.run(Gemm{.a = {narrow}, .b = {part.b}, .out = out, .addend = out});
+bool Lora::suits_fp8() const {
+  const auto suits = [](const Part& part) { return suits_fp8_products(part.first, part.b.rows, part.b.cols); };
+  return a.dtype == DType::bf16 && suits_fp8_products(0, a.cols, a.rows) && std::ranges::all_of(parts, suits);
+}
+
+void Lora::join(const Context& context) const {
+  for_each_part(*this, [&](const Part& part, int64_t top) {
+    context.run(Transpose{part.b, joined_b.slice_rows(top, part.b.cols).slice_cols(part.first, part.b.rows)});
   });
 }
 
-Tensor Lora::add_input_grad(const Context& context, const Tensor& y_grad, const Tensor& x_grad) const {
-  const Tensor narrow_grad = context.temporary(y_grad.rows, a.rows);
-  for_each_part(*this, narrow_grad, y_grad, [&](const Part& part, const Tensor& out, const Tensor& grad) {
-    context.run(Gemm{.a = {grad},
-                     .b = {part.b},
-                     .b_transposed = true,
-                     .out = out,
-                     .addend = part.shares_a ? out : Tensor{},
-                     .factor = factor});
-  });
-  context.run(Gemm{.a = {narrow_grad}, .b = {a}, .b_transposed = true, .out = x_grad, .addend = x_grad});
-  return narrow_grad;
+LowRank Lora::output(const Context& context, const ScaledTensor& x, const Tensor& narrow) const {
+  context.run(DownProjections{{{x, a, narrow}}, factor});
+  return {narrow, joined_b};
 }
 
-void Lora::add_weight_grads(const Context& context, const Tensor& y_grad, const Tensor& narrow_grad,
-                            const Tensor& x) const {
-  const Arena::Scope scope(context.scratch);
-  context.run(add_outer_product(narrow_grad, x, a_grad));
-  for_each_part(*this, narrowed(context, *this, x), y_grad,
-                [&](const Part& part, const Tensor& narrow, const Tensor& grad) {
-                  context.run(add_outer_product(grad, narrow, part.b_grad));
-                });
+LowRank Lora::input_grad(const Context& context, const ScaledTensor& y_grad) const {
+  const Tensor narrow_grad = context.temporary(y_grad.values.rows, a.rows);
+  DownProjections op{.factor = factor};
+  int64_t first = 0;
+  for_each_part(*this, [&](const Part& part, int64_t top) {
+    if (part.shares_a) op.products.pop_back();  // one product spans all the pieces
+    if (!part.shares_a) first = part.first;
+    const int64_t count = part.first + part.b.rows - first;
+    op.products.push_back({columns_of(y_grad, first, count),
+                           joined_b.slice_rows(top, part.b.cols).slice_cols(first, count),
+                           narrow_grad.slice_cols(top, part.b.cols)});
+  });
+  context.run(op);
+  return {narrow_grad, a};
+}
+
+void Lora::add_weight_grads(const Context& context, const ScaledTensor& y_grad, const Tensor& narrow,
+                            const Tensor& narrow_grad, const ScaledTensor& x) const {
+  OuterProducts op{{{x, narrow_grad, a_grad}}};
+  for_each_part(*this, [&](const Part& part, int64_t top) {
+    op.products.push_back(
+        {columns_of(y_grad, part.first, part.b.rows), narrow.slice_cols(top, part.b.cols), part.b_grad, true});
+  });
+  context.run(op);
 }
 
 }  // namespace octavo

@@ -7,7 +7,8 @@
 namespace octavo {
 
 /// LoRA: adds factor × x · aᵀ · bᵀ to a linear layer's output, in the type of the activations. Each adapted part of a
-/// fused layer has an `a` and a `b` of its own, and the `a`s are stacked so that x is read once.
+/// fused layer has an `a` and a `b` of its own. The `a`s are stacked, so that x is read once, and the `b`s form one
+/// block-diagonal matrix, so that the layer's own GEMM can add the adapter as a low-rank term.
 struct Lora {
   struct Part {
     int64_t first = 0;  ///< of the layer's outputs
@@ -20,13 +21,22 @@ struct Lora {
   Tensor a_grad;
   std::vector<Part> parts;
   float factor = 1;
+  Tensor joined_b;  ///< [parts × rank, outputs]: each bᵀ in its place, and else zeros
 
   explicit operator bool() const { return !parts.empty(); }
 
-  void add_output(const Context& context, const Tensor& x, const Tensor& y) const;
-  /// Returns the gradient of x · aᵀ, in scratch space.
-  Tensor add_input_grad(const Context& context, const Tensor& y_grad, const Tensor& x_grad) const;
-  void add_weight_grads(const Context& context, const Tensor& y_grad, const Tensor& narrow_grad, const Tensor& x) const;
+  /// Whether its sizes let it read x and the gradient of y in FP8, where these have one scale.
+  bool suits_fp8() const;
+
+  /// Writes `joined_b`, but for its zeros.
+  void join(const Context& context) const;
+
+  /// Writes `narrow`, which is factor × x · aᵀ, and returns what the adapter adds to y.
+  LowRank output(const Context& context, const ScaledTensor& x, const Tensor& narrow) const;
+  /// What it adds to the gradient of x. The left of the two is the gradient of x · aᵀ, in scratch space.
+  LowRank input_grad(const Context& context, const ScaledTensor& y_grad) const;
+  void add_weight_grads(const Context& context, const ScaledTensor& y_grad, const Tensor& narrow,
+                        const Tensor& narrow_grad, const ScaledTensor& x) const;
 };
 
 }  // namespace octavo

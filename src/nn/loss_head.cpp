@@ -27,7 +27,7 @@ struct Chunk {
   }
 
   void project_then(CrossEntropy op) const {
-    if (cap == 0) return linear.forward_then(context, x, logits, op);
+    if (cap == 0) return context.run(GemmThen<CrossEntropy>{linear.product(context, x, logits), op});
     project();
     set_input(op, logits);
     context.run(op);
@@ -56,7 +56,26 @@ struct Chunk {
     op.out = linear.output_grad(context, rows.cols, linear.fp8() ? Tensor{} : logits);
     op.cap = cap;
     context.produce(op);
-    linear.backward(context, op.out, x, [&](const Tensor& x_grad, const Layouts& /*nothing*/) {
+    pass_back(op.out, hidden_grad);
+  }
+
+  /// Whether the logits' gradient may lack a factor for each row, which a cast or a bias would need at once.
+  bool can_defer_factors() const {
+    return !linear.fp8() && !linear.bias_grad && cap == 0 && context.sequence_parallel == nullptr;
+  }
+
+  /// `score` and `backward` with no pass over the logits: the factors go on the two small matrices instead.
+  void score_and_backward(const Predictions& chunk, const Tensor& losses, const Tensor& hidden_grad) const {
+    const Tensor factors = floats();
+    context.run(GemmThen<CrossEntropyWithGrad>{linear.product(context, x, logits),
+                                               {{}, chunk.targets, chunk.weights, losses, factors}});
+    if (linear.weight_grad) context.run(ScaleRows{x.plain, factors});
+    pass_back({logits}, hidden_grad, factors);
+  }
+
+  void pass_back(const Layouts& logits_grad, const Tensor& hidden_grad, const Tensor& factors = {}) const {
+    linear.backward(context, logits_grad, x, {}, [&](const Tensor& x_grad, const Layouts& /*nothing*/) {
+      if (factors) context.run(ScaleRows{x_grad, factors});
       context.run(ScatterAdd{.x = x_grad, .ids = rows, .table = hidden_grad});
     });
   }
@@ -105,10 +124,14 @@ void LossHead::add_loss(const Context& context, const Tensor& hidden, const Pred
   const Arena::Scope scope(context.scratch);
   const Chunk own(context, *this, hidden, chunk.rows, static_cast<bool>(hidden_grad));
   const Tensor losses = own.floats();
-  const Tensor log_sums = own.floats();
-  const Tensor targets = own.score(chunk, losses, log_sums);
+  if (hidden_grad && own.can_defer_factors()) {
+    own.score_and_backward(chunk, losses, hidden_grad);
+  } else {
+    const Tensor log_sums = own.floats();
+    const Tensor targets = own.score(chunk, losses, log_sums);
+    if (hidden_grad) own.backward(CrossEntropyBackward{own.logits, targets, log_sums, chunk.weights}, hidden_grad);
+  }
   context.run(Dot{losses, chunk.weights, loss});
-  if (hidden_grad) own.backward(CrossEntropyBackward{own.logits, targets, log_sums, chunk.weights}, hidden_grad);
 }
 
 void LossHead::add_divergence(const Context& context, const Tensor& hidden, const Predictions& chunk, float* loss,

@@ -38,8 +38,48 @@ void keep_own_heads(const Context& context, const Tensor& own, const Write& writ
   context.run(Cast{all.slice_cols(ranks->rank() * own.cols, own.cols), {own}});
 }
 
-NormedRope normed_rope(const HeadGroup& group, QkNorm order, const Tensor& qkv, const Tensor& out) {
-  return {group.rotation, group.norm.weights, group.in(qkv), group.in(out), order == QkNorm::after_rope};
+NormedRope normed_rope(const QueryKeyTransform& transform, const Rotation& rotation, const Tensor& qkv,
+                       const Tensor& out) {
+  return {rotation,
+          transform.heads.queries,
+          transform.query_norm.weights,
+          transform.key_norm.weights.gain,
+          qkv,
+          out,
+          transform.norm == QkNorm::after_rope};
+}
+
+void normalize_and_turn(const Context& context, const HeadGroup& group, const QueryKeyTransform::Saved& saved,
+                        const Tensor& qkv) {
+  const Arena::Scope scope(context.scratch);
+  if (group.norm) {
+    const Tensor x = with_all_heads(context, group.in(qkv));
+    keep_own_heads(context, group.in(saved.out), [&](const Tensor& out) {
+      context.run(Norm{group.norm.weights, x, saved.statistics.at(group.index), {out}});
+    });
+  }
+  context.run(Rope{group.rotation, group.in(saved.out)});
+}
+
+/// Replaces the gradient of the group's output with that of its input.
+void turn_back_and_project(const Context& context, const HeadGroup& group, const QueryKeyTransform::Saved& saved,
+                           const Tensor& qkv, const Tensor& grad) {
+  const Arena::Scope scope(context.scratch);
+  const Tensor unturned = context.temporary(grad.rows, group.rotation.cols());
+  context.run(RopeBackward{group.rotation, group.in(grad), {unturned}});
+  if (!group.norm) return context.run(Cast{unturned, {group.in(grad)}});
+  const Tensor x = with_all_heads(context, group.in(qkv));
+  const Tensor all_grad = with_all_heads(context, unturned);
+  // Each rank finds the whole gradient of the gain, and the ranks' are summed.
+  const bool is_first = context.tensor_ranks() == nullptr || context.tensor_ranks()->rank() == 0;
+  keep_own_heads(context, group.in(grad), [&](const Tensor& out) {
+    context.run(NormBackward{.weights = group.norm.weights,
+                             .x = x,
+                             .statistics = saved.statistics.at(group.index),
+                             .grad = all_grad,
+                             .gain_grad = is_first ? group.norm.gain_grad : Tensor{},
+                             .out = {out}});
+  });
 }
 
 }  // namespace
@@ -65,50 +105,27 @@ QueryKeyTransform::Saved QueryKeyTransform::plan(const Room& room, const Tensor&
 }
 
 void QueryKeyTransform::forward(const Context& context, const Saved& saved, const Rotation& rotation,
-                                const Tensor& qkv) const {
-  for (const HeadGroup& group : groups_of(*this, rotation)) {
-    if (norm == QkNorm::before_rope || norm == QkNorm::after_rope) {
-      context.run(normed_rope(group, norm, qkv, saved.out));
-      continue;
-    }
-    const Arena::Scope scope(context.scratch);
-    if (norm == QkNorm::across_heads) {
-      const Tensor x = with_all_heads(context, group.in(qkv));
-      keep_own_heads(context, group.in(saved.out), [&](const Tensor& out) {
-        context.run(Norm{group.norm.weights, x, saved.statistics.at(group.index), {out}});
-      });
-    }
-    context.run(Rope{group.rotation, group.in(saved.out)});
+                                const Gemm& projection) const {
+  if (is_one_producer(rotation)) {
+    if (norm == QkNorm::none) return context.run(GemmThen<Rope>{projection, {rotation}});
+    return context.run(GemmThen<NormedRope>{projection, normed_rope(*this, rotation, {}, saved.out)});
   }
+  context.run(projection);
+  if (!rotation.table && norm == QkNorm::none) return;
+  for (const HeadGroup& group : groups_of(*this, rotation)) normalize_and_turn(context, group, saved, projection.out);
 }
 
 void QueryKeyTransform::backward(const Context& context, const Saved& saved, const Rotation& rotation,
-                                 const Tensor& qkv, const Tensor& grad) const {
-  for (const HeadGroup& group : groups_of(*this, rotation)) {
-    if (norm == QkNorm::before_rope || norm == QkNorm::after_rope) {
-      context.run(NormedRopeBackward{normed_rope(group, norm, qkv, saved.out), group.in(grad), group.norm.gain_grad});
-      continue;
-    }
-    const Arena::Scope scope(context.scratch);
-    const Tensor unturned = context.temporary(grad.rows, group.rotation.cols());
-    context.run(RopeBackward{group.rotation, group.in(grad), {unturned}});
-    if (norm == QkNorm::none) {
-      context.run(Cast{unturned, {group.in(grad)}});
-      continue;
-    }
-    const Tensor x = with_all_heads(context, group.in(qkv));
-    const Tensor all_grad = with_all_heads(context, unturned);
-    // Each rank finds the whole gradient of the gain, and the ranks' are summed.
-    const bool is_first = context.tensor_ranks() == nullptr || context.tensor_ranks()->rank() == 0;
-    keep_own_heads(context, group.in(grad), [&](const Tensor& out) {
-      context.run(NormBackward{.weights = group.norm.weights,
-                               .x = x,
-                               .statistics = saved.statistics.at(group.index),
-                               .grad = all_grad,
-                               .gain_grad = is_first ? group.norm.gain_grad : Tensor{},
-                               .out = {out}});
-    });
+                                 const Tensor& qkv, const Tensor& grad, const Layouts& qkv_grad) const {
+  if (is_one_producer(rotation)) {
+    if (norm == QkNorm::none) return context.produce(RopeBackward{rotation, grad, qkv_grad});
+    return context.produce(NormedRopeBackward{
+        normed_rope(*this, rotation, qkv, saved.out), grad, {query_norm.gain_grad, key_norm.gain_grad}, qkv_grad});
   }
+  if (rotation.table || norm != QkNorm::none) {
+    for (const HeadGroup& group : groups_of(*this, rotation)) turn_back_and_project(context, group, saved, qkv, grad);
+  }
+  context.produce(Cast{grad, qkv_grad.without_plain()});
 }
 
 }  // namespace octavo

@@ -37,8 +37,10 @@ struct QueryKeyTransform {
 
   /// Of the queries and keys together. It may take scratch space.
   Rotation rotation(const Context& context, const Positions& positions) const;
-  /// Whether that rotation is all that there is to do, if anything is, so that a neighbouring op can take it on.
-  bool only_turns() const { return norm == QkNorm::none && !rope.query_table; }
+  /// Whether one op does it all, either way, so that `backward` does not work in place.
+  bool is_one_producer(const Rotation& rotation) const {
+    return rotation.table && norm != QkNorm::across_heads && !rope.query_table;
+  }
 
   struct Saved {
     /// The queries and keys that attention reads: the input itself, unless they are normalized. It is as wide either
@@ -48,10 +50,11 @@ struct QueryKeyTransform {
   };
 
   Saved plan(const Room& room, const Tensor& qkv) const;
-  void forward(const Context& context, const Saved& saved, const Rotation& rotation, const Tensor& qkv) const;
-  /// Replaces the gradient of the output with that of `qkv`.
+  /// Runs the GEMM that gives the input too, in the same kernel where that can be.
+  void forward(const Context& context, const Saved& saved, const Rotation& rotation, const Gemm& projection) const;
+  /// `grad` is that of the output. Unless `is_one_producer`, it must be `qkv_grad.plain`.
   void backward(const Context& context, const Saved& saved, const Rotation& rotation, const Tensor& qkv,
-                const Tensor& grad) const;
+                const Tensor& grad, const Layouts& qkv_grad) const;
 };
 
 }  // namespace octavo

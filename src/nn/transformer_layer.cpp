@@ -43,9 +43,9 @@ struct Junction {
     if (is_direct()) return last.output_grad(space);
     const Context own = context.on_own_rows();
     Tensor stream = space.plain;
-    const bool reads_plain = !last.fp8() || last.lora;
-    space.plain =
-        reads_plain && context.sequence_parallel == nullptr ? context.temporary(stream.rows, stream.cols) : Tensor{};
+    space.plain = last.reads_plain() && context.sequence_parallel == nullptr
+                      ? context.temporary(stream.rows, stream.cols)
+                      : Tensor{};
     const Layouts grad = context.sequence_parallel == nullptr
                              ? last.output_grad(space)
                              : last.output_grad(context, context.all_rows(stream.rows));

@@ -13,10 +13,18 @@ struct Cast {
   void check() const;
 };
 
-/// out = xᵀ, for FP8 matrices from Arena::matrix. The padding moves too.
+/// out = xᵀ, in one type. FP8 matrices must be from Arena::matrix, and their padding moves too.
 struct Transpose {
   Tensor x;
   Tensor out;
+
+  void check() const;
+};
+
+/// x[i] ×= factors[i]
+struct ScaleRows {
+  Tensor x;
+  Tensor factors;  ///< FP32 [1, rows]
 
   void check() const;
 };

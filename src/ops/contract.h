@@ -78,6 +78,16 @@ class Contract {
             "an operand's block scales must be whole");
   }
 
+  void wide_and_narrow(const ScaledTensor& wide, const Tensor& narrow) const {
+    plain("the narrow matrix", narrow, wide.values.rows, narrow.cols);
+    if (!is_fp8(wide.values.dtype)) return require(wide.values.dtype == narrow.dtype, "the matrices differ in type");
+    has_padding("the wide matrix", wide.values);
+    vector("the scale", wide.scales, DType::f32, 1);
+    require(wide.blocks == Blocks::none && narrow.dtype == DType::bf16 &&
+                suits_fp8_products(0, wide.values.cols, narrow.cols),
+            "the matrices do not suit FP8");
+  }
+
   void norm(const NormWeights& weights, const Tensor& x, const Tensor& statistics) const {
     plain("x", x);
     plain("gain", weights.gain, 1, x.cols);

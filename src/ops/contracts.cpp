@@ -12,8 +12,16 @@ void Cast::check() const {
 
 void Transpose::check() const {
   const Contract contract("transpose");
+  contract.require(size_of(x.dtype) == size_of(out.dtype), "x and out differ in type");
+  if (!is_fp8(x.dtype)) return contract.plain("out", out, x.cols, x.rows);
   contract.fp8("x", x, x.rows, x.cols);
   contract.fp8("out", out, x.cols, x.rows);
+}
+
+void ScaleRows::check() const {
+  const Contract contract("scale_rows");
+  contract.plain("x", x);
+  contract.vector("factors", factors, DType::f32, x.rows);
 }
 
 void Gather::check() const {
@@ -64,6 +72,7 @@ void Gemm::check() const {
   contract.optional("bias", bias, 1, out.cols);
   contract.require(!addend || addend.dtype == out.dtype, "the addend must have the type of out");
   contract.require(!bias || bias.dtype == out.dtype, "the bias must have the type of out");
+  if (low_rank) with_low_rank_apart().back().check();
   if (is_fp8(a.values.dtype)) {
     contract.require(!a_transposed && !b_transposed, "FP8 operands must be contiguous along k");
     contract.require(a.values.dtype == DType::e4m3 || b.values.dtype == DType::e4m3, "one operand must be E4M3");
@@ -84,6 +93,24 @@ void Gemm::check() const {
   const bool widens_b = a.values.dtype == DType::f32 && fast_accumulation && settled_b;
   contract.require(a.values.dtype == b.values.dtype || widens_b, "the operands differ in type");
   contract.require(size_of(out.dtype) >= size_of(a.values.dtype), "out is narrower than the operands");
+}
+
+void DownProjections::check() const {
+  const Contract contract("down_projections");
+  for (const auto& [wide, weights, out] : products) {
+    contract.wide_and_narrow(wide, out);
+    contract.plain("weights", weights, out.cols, wide.values.cols);
+    contract.require(weights.dtype == out.dtype, "the weights must have the type of out");
+  }
+}
+
+void OuterProducts::check() const {
+  const Contract contract("outer_products");
+  for (const auto& [wide, narrow, sum, transposed] : products) {
+    contract.wide_and_narrow(wide, narrow);
+    const int64_t cols = wide.values.cols;
+    contract.plain("sum", sum, transposed ? cols : narrow.cols, transposed ? narrow.cols : cols);
+  }
 }
 
 void Norm::check() const {
@@ -136,9 +163,10 @@ void RopeBackward::check() const {
 void NormedRope::check() const {
   const Contract contract("normed_rope");
   contract.rotation(rotation, x);
-  contract.require(rotation.cols() == x.cols && rotation.head_size() <= kLargestHeadSize && rotation.unturned == 0,
-                   "x must be whole heads of up to 256, which turn whole");
-  contract.plain("gain", weights.gain, 1, rotation.head_size());
+  contract.require(rotation.head_size() <= kLargestHeadSize && rotation.unturned == 0,
+                   "heads must be of up to 256, and turn whole");
+  contract.require(query_heads > 0 && query_heads < rotation.heads, "it needs both queries and keys");
+  for (const Tensor& gain : {weights.gain, key_gain}) contract.plain("a gain", gain, 1, rotation.head_size());
   contract.plain("out", out, x.rows, x.cols);
 }
 
@@ -146,7 +174,11 @@ void NormedRopeBackward::check() const {
   forward.check();
   const Contract contract("normed_rope_backward");
   contract.plain("grad", grad, forward.x.rows, forward.x.cols);
-  if (gain_grad) contract.vector("gain_grad", gain_grad, DType::f32, forward.weights.gain.cols);
+  for (const Tensor& sums : gain_grads) {
+    if (sums) contract.vector("a gain's gradient", sums, DType::f32, forward.key_gain.cols);
+  }
+  contract.layouts(out, grad.rows, grad.cols);
+  contract.require(out.plain.data != grad.data, "it cannot run in place");
 }
 
 void FillRotation::check() const {
@@ -192,6 +224,11 @@ void CrossEntropy::check() const {
 void CrossEntropyBackward::check() const {
   CrossEntropy{logits, targets, coefficients, log_sums}.check();
   Contract("cross_entropy_backward").layouts(out, logits.rows, logits.cols);
+}
+
+void CrossEntropyWithGrad::check() const {
+  CrossEntropy{logits, targets, losses, factors}.check();
+  Contract("cross_entropy_with_grad").vector("coefficients", coefficients, DType::f32, logits.rows);
 }
 
 void MergeLosses::check() const {

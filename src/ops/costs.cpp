@@ -16,6 +16,13 @@ Cost moving(std::string_view kind, const Moved&... moved) {
   return {kind, Limit::memory, (bytes_of(moved) + ... + 0.0)};
 }
 
+template <class Batch>
+Cost reading_wide_matrices(std::string_view kind, const Batch& op) {
+  Cost all{kind};
+  for (const auto& product : op.products) all.amount += bytes_of(product.wide.values);
+  return all;
+}
+
 Limit limit_of(DType operands) {
   if (is_fp8(operands)) return Limit::fp8_products;
   return operands == DType::bf16 ? Limit::bf16_products : Limit::fp32_products;
@@ -46,14 +53,20 @@ Cost cost(const GemmThen<ActivationBackward>& op) {
   return multiplying(op.next.kind == ActivationKind::geglu ? "GEMM with GeGLU backward" : "GEMM with SwiGLU backward",
                      op.gemm);
 }
+Cost cost(const GemmThen<NormBackward>& op) { return multiplying("GEMM and norm backward", op.gemm); }
 Cost cost(const GemmThen<Rope>& op) { return multiplying("GEMM with RoPE", op.gemm); }
+Cost cost(const GemmThen<NormedRope>& op) { return multiplying("GEMM with QK norms", op.gemm); }
 Cost cost(const GemmThen<CrossEntropy>& op) { return multiplying("GEMM with loss", op.gemm); }
+Cost cost(const GemmThen<CrossEntropyWithGrad>& op) { return multiplying("GEMM with loss", op.gemm); }
 Cost cost(const GemmThen<CacheWrite>& op) { return multiplying("GEMM with cache write", op.gemm); }
 Cost cost(const CausalAttention& op) { return attending("attention", op, 2); }
 Cost cost(const CausalAttentionBackward& op) { return attending("attention backward", op.forward, 5); }
 
 Cost cost(const Cast& op) { return moving("cast", op.x, op.out); }
 Cost cost(const Transpose& op) { return moving("transpose", op.x, op.out); }
+Cost cost(const ScaleRows& op) { return moving("loss backward", op.x, op.x); }
+Cost cost(const DownProjections& op) { return reading_wide_matrices("adapters", op); }
+Cost cost(const OuterProducts& op) { return reading_wide_matrices("adapters' gradients", op); }
 Cost cost(const Gather& op) {
   return moving("embedding", op.out, op.table.slice_rows(0, std::min(op.table.rows, op.ids.cols)));
 }
@@ -70,11 +83,17 @@ Cost cost(const Rope& op) {
   return moving("RoPE", turned, turned);
 }
 Cost cost(const RopeBackward& op) { return moving("RoPE backward", op.grad, op.out); }
-Cost cost(const NormedRope& op) { return moving("RoPE", op.x, op.out); }
-Cost cost(const NormedRopeBackward& op) { return moving("RoPE backward", op.forward.x, op.grad, op.grad); }
+Cost cost(const NormedRope& op) {
+  const Tensor turned = op.x.slice_cols(0, op.rotation.cols());
+  return moving("RoPE", turned, turned);
+}
+Cost cost(const NormedRopeBackward& op) {
+  return moving("RoPE backward", op.forward.x.slice_cols(0, op.forward.rotation.cols()), op.grad, op.out);
+}
 Cost cost(const FillRotation& op) { return moving("RoPE", op.table); }
 Cost cost(const SoftCap& op) { return moving("loss", op.x, op.x); }
 Cost cost(const CrossEntropy& op) { return moving("loss", op.logits); }
+Cost cost(const CrossEntropyWithGrad& op) { return moving("loss", op.logits, op.logits); }
 Cost cost(const MergeLosses& op) { return moving("loss", op.shares); }
 Cost cost(const CrossEntropyBackward& op) { return moving("loss backward", op.logits, op.out); }
 Cost cost(const Divergence& op) { return moving("loss", op.student, op.teacher); }

@@ -30,6 +30,18 @@ struct CrossEntropyBackward {
   void check() const;
 };
 
+/// CrossEntropy and CrossEntropyBackward in one, in place, and up to a factor for each row: afterwards the gradient is
+/// logits[i] × factors[i]. That leaves a kernel free not to know the softmax's denominator when it writes a row.
+struct CrossEntropyWithGrad {
+  Tensor logits;
+  Tensor targets;
+  Tensor coefficients;
+  Tensor losses;   ///< written
+  Tensor factors;  ///< written: FP32 [1, rows]
+
+  void check() const;
+};
+
 /// Makes the cross-entropy over a vocabulary from those over each rank's share of it. All but `shares` are [1, count].
 struct MergeLosses {
   Tensor shares;   ///< FP32 [2 × ranks, count]: each rank's losses, and then its log sums

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "ops/attention.h"
 #include "ops/norm.h"
 
@@ -35,22 +37,27 @@ struct RopeBackward {
   void check() const;
 };
 
-/// out = x with each head RMS-normalized and turned: in that order as Qwen3 has it, or the other as Hunyuan has.
+/// Writes the heads of x that turn to `out`, each RMS-normalized and turned: in that order as Qwen3 has it, or the
+/// other as Hunyuan has. The first `query_heads` have one gain, and the rest another.
 struct NormedRope {
-  Rotation rotation;    ///< of all the columns of x
-  NormWeights weights;  ///< of one head
+  Rotation rotation;
+  int64_t query_heads = 0;
+  NormWeights weights;  ///< of one query head
+  Tensor key_gain;
   Tensor x;
-  Tensor out;
+  Tensor out;  ///< as wide as x
   bool turns_first = false;
 
   void check() const;
 };
 
-/// Replaces the gradient of `forward.out` with that of `forward.x`.
+/// out = the gradient of `forward.x`. The columns past the turned heads pass through.
 struct NormedRopeBackward {
   NormedRope forward;
   Tensor grad;
-  Tensor gain_grad;  ///< optional FP32, added to
+  std::array<Tensor, 2> gain_grads;  ///< of the queries and of the keys: optional FP32, added to
+  Layouts out;
+  const int32_t* live_rows = nullptr;
 
   void check() const;
 };

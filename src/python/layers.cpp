@@ -133,7 +133,7 @@ class LayerPass {
     return {.up = entrance(branch),
             .activation = call_.activation,
             .down = linear(call_.linears[2 * branch + 1]),
-            .fused = call_.casts == Casts::tensors && call_.activation == ActivationKind::swiglu};
+            .fused = call_.casts == Casts::tensors};
   }
 
   LayerNormLinear entrance(size_t branch) { return {norm(branch), linear(call_.linears[2 * branch])}; }

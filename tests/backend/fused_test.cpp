@@ -10,23 +10,40 @@ struct FusedCase {
   int64_t cols;
   int64_t depth;
   int64_t live;
+  int64_t rank = 0;  ///< of a low-rank term
+  bool has_bias = false;
 };
 
 using FusedResults = std::vector<Floats>;
 
+Tensor small_integers(Bench& bench, DType dtype, int64_t rows, int64_t cols, uint64_t key) {
+  Floats values(rows * cols);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(random_bits(key, i) % 5) - 2;
+  return bench.of(dtype, rows, values);
+}
+
 /// Its operands are small integers, so that even fast accumulation is exact.
 Gemm gemm_of(Bench& bench, const FusedCase& c, int64_t cols, DType format = DType::e4m3) {
   const auto operand = [&](DType dtype, int64_t rows, float inverse) {
-    Floats values(rows * c.depth);
-    for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(random_bits(rows + c.live, i) % 5) - 2;
+    const Tensor values = small_integers(bench, DType::bf16, rows, c.depth, rows + c.live);
+    if (format == DType::bf16) return ScaledTensor{values};
     const Layouts cast{.fp8 = bench.empty(dtype, rows, c.depth), .scale = bench.put<Scale>({{.inverse = inverse}})};
-    bench.run(Cast{bench.of(DType::f32, rows, values), cast});
+    bench.run(Cast{values, cast});
     return cast.scaled();
   };
-  return {.a = operand(format, c.rows, 0.25F),
-          .b = operand(DType::e4m3, cols, 0.125F),
-          .out = {nullptr, DType::bf16, c.rows, cols, padded(cols)},
-          .fast_accumulation = true};
+  Gemm gemm{.a = operand(format, c.rows, 0.25F),
+            .b = operand(DType::e4m3, cols, 0.125F),
+            .out = {nullptr, DType::bf16, c.rows, cols, padded(cols)},
+            .fast_accumulation = format != DType::bf16,
+            .factor = format == DType::bf16 ? 0.03125F : 1};
+  if (format == DType::bf16) return gemm;
+  if (c.has_bias) gemm.bias = small_integers(bench, DType::bf16, 1, cols, 1);
+  if (c.rank > 0) {
+    gemm.factor = 2;
+    gemm.low_rank = {small_integers(bench, DType::bf16, c.rows, c.rank, 2),
+                     small_integers(bench, DType::bf16, c.rank, cols, 3)};
+  }
+  return gemm;
 }
 
 Layouts cast_to(Bench& bench, DType format, int64_t rows, int64_t cols) {
@@ -48,8 +65,10 @@ class FusedTest : public OnEachDevice {
     // Ragged edges, a lone half tile, more tiles than multiprocessors, and sizes that only the plain kernels take.
     for (const FusedCase& c :
          {FusedCase{256, 256, 128, 256}, FusedCase{133, 384, 200, 131}, FusedCase{700, 128, 528, 300},
-          FusedCase{2300, 2176, 48, 2300}, FusedCase{40, 256, 64, 40}, FusedCase{140, 192, 32, 140}}) {
-      SCOPED_TRACE(::testing::Message() << c.rows << " × " << c.cols << " × " << c.depth);
+          FusedCase{2300, 2176, 48, 2300}, FusedCase{40, 256, 64, 40}, FusedCase{140, 192, 32, 140},
+          FusedCase{300, 384, 272, 290, 0, true}, FusedCase{2300, 2176, 48, 2300, 16},
+          FusedCase{133, 384, 200, 131, 42, true}, FusedCase{257, 640, 16, 257, 136}}) {
+      SCOPED_TRACE(::testing::Message() << c.rows << " × " << c.cols << " × " << c.depth << ", rank " << c.rank);
       Bench reference = reference_bench();
       Bench bench(backend());
       const FusedResults expected = run(reference, c);
@@ -74,15 +93,16 @@ TEST_P(FusedTest, AnOverflowInSwigluStaysNotFiniteUntilTheScalesAreUpdated) {
   EXPECT_FLOAT_EQ(bench.get(next.out.scale).inverse, 1 / 24.0F);
 }
 
-TEST_P(FusedTest, GatedActivations) {
+TEST_P(FusedTest, Activations) {
   for (const auto& [kind, keeps_bf16] : {std::pair(ActivationKind::swiglu, false),
                                          {ActivationKind::swiglu, true},
                                          {ActivationKind::geglu, false},
-                                         {ActivationKind::geglu, true}}) {
+                                         {ActivationKind::geglu, true},
+                                         {ActivationKind::gelu, true}}) {
     check(1e-3, [&, kind = kind, keeps_bf16 = keeps_bf16](Bench& bench, const FusedCase& c) {
-      Gemm gemm = gemm_of(bench, c, 2 * c.cols);
+      Gemm gemm = gemm_of(bench, c, inputs_of(kind) * c.cols);
       Activation next{.kind = kind, .out = cast_to(bench, DType::e4m3, c.rows, c.cols), .live_rows = live_of(bench, c)};
-      if (keeps_bf16) gemm.out = bench.empty(DType::bf16, c.rows, 2 * c.cols);
+      if (keeps_bf16) gemm.out = bench.empty(DType::bf16, c.rows, gemm.out.cols);
       if (!keeps_bf16) next.cast_x = cast_to(bench, DType::e4m3, c.rows, 2 * c.cols);
       bench.run(GemmThen<Activation>{gemm, next});
       return FusedResults{bench.read_padded(next.out.fp8),
@@ -92,21 +112,28 @@ TEST_P(FusedTest, GatedActivations) {
   }
 }
 
-TEST_P(FusedTest, GatedActivationsBackward) {
+TEST_P(FusedTest, ActivationsBackward) {
   for (const auto& [kind, format, kept_in_fp8] : {std::tuple(ActivationKind::swiglu, DType::e5m2, true),
                                                   {ActivationKind::swiglu, DType::e4m3, false},
                                                   {ActivationKind::geglu, DType::e5m2, true},
-                                                  {ActivationKind::geglu, DType::e4m3, false}}) {
+                                                  {ActivationKind::geglu, DType::e4m3, false},
+                                                  {ActivationKind::gelu, DType::e5m2, false}}) {
     check(1e-3, [&, kind = kind, format = format, in_fp8 = kept_in_fp8](Bench& bench, const FusedCase& c) {
+      const int64_t inputs = inputs_of(kind) * c.cols;
       ActivationBackward next{.kind = kind,
-                              .x = bench.random(DType::bf16, c.rows, 2 * c.cols),
-                              .out = cast_to(bench, format, c.rows, 2 * c.cols),
+                              .x = bench.random(DType::bf16, c.rows, inputs),
+                              .out = cast_to(bench, format, c.rows, inputs),
                               .forward_out = {.fp8_transposed = bench.empty(DType::e4m3, c.cols, c.rows),
                                               .scale = bench.put<Scale>({{.multiplier = 9}})},
                               .live_rows = live_of(bench, c)};
-      next.out.fp8_transposed = bench.empty(format, 2 * c.cols, c.rows);
+      next.out.fp8_transposed = bench.empty(format, inputs, c.rows);
+      if (c.has_bias) next.out.column_sums = bench.random(DType::f32, 1, inputs);
+      if (c.rank > 0) {  // which is all that an adapter reads
+        next.out.fp8_transposed = next.forward_out.fp8_transposed = {};
+        next.forward_out.fp8 = bench.empty(DType::e4m3, c.rows, c.cols);
+      }
       if (in_fp8) {
-        const Layouts x = cast_to(bench, DType::e4m3, c.rows, 2 * c.cols);
+        const Layouts x = cast_to(bench, DType::e4m3, c.rows, inputs);
         bench.run(Cast{next.x, x});
         next.x = x.fp8;
         next.x_scale = x.scale;
@@ -116,9 +143,30 @@ TEST_P(FusedTest, GatedActivationsBackward) {
       bench.run(GemmThen<ActivationBackward>{gemm, next});
       return FusedResults{in_fp8 ? Floats{} : bench.read(gemm.out),
                           bench.read_padded(next.out.fp8),
-                          bench.read_padded(next.out.fp8_transposed),
-                          bench.read_padded(next.forward_out.fp8_transposed),
+                          c.rank > 0 ? Floats{} : bench.read_padded(next.out.fp8_transposed),
+                          bench.read_padded(c.rank > 0 ? next.forward_out.fp8 : next.forward_out.fp8_transposed),
+                          c.has_bias ? bench.read(next.out.column_sums) : Floats{},
                           {bench.get(next.out.scale).amax}};
+    });
+  }
+}
+
+TEST_P(FusedTest, NormBackward) {
+  for (const DType format : {DType::e5m2, DType::e4m3}) {
+    check(1e-3, [&](Bench& bench, const FusedCase& c) {
+      const Norm norm{{.epsilon = 1e-5F, .gain = bench.random(DType::bf16, 1, c.cols, 1), .gain_offset = 1},
+                      bench.random(DType::bf16, c.rows, c.cols, 0.5F),
+                      bench.empty(DType::f32, 1, 2 * c.rows),
+                      {bench.empty(DType::bf16, c.rows, c.cols)}};
+      bench.run(norm);
+      const NormBackward next{.weights = norm.weights,
+                              .x = norm.x,
+                              .statistics = norm.statistics,
+                              .gain_grad = bench.random(DType::f32, 1, c.cols),
+                              .out = norm.out,
+                              .live_rows = live_of(bench, c)};
+      bench.run(GemmThen<NormBackward>{gemm_of(bench, c, c.cols, format), next});
+      return FusedResults{bench.read(next.out.plain), bench.read(next.gain_grad)};
     });
   }
 }
@@ -137,18 +185,77 @@ TEST_P(FusedTest, Rope) {
   }
 }
 
+TEST_P(FusedTest, NormedRope) {
+  for (const auto& [size, turns_first] :
+       {std::pair<int64_t, bool>{128, false}, {128, true}, {256, false}, {32, true}, {96, false}}) {
+    check(3e-4, [&, size = size, turns_first = turns_first](Bench& bench, FusedCase c) {
+      const int64_t heads = std::max<int64_t>(c.cols / size, 3);
+      Gemm gemm = gemm_of(bench, c, heads * size);
+      gemm.out = bench.empty(DType::bf16, c.rows, heads * size);
+      const NormedRope next{
+          {bench.random(DType::f32, 9, size), bench.random_ids(c.rows, 0, 9), heads - heads / 3},
+          heads / 2,
+          {.epsilon = 1e-2F, .gain = bench.random(DType::bf16, 1, size, 1), .gain_offset = size == 256 ? 1.0F : 0.0F},
+          bench.random(DType::bf16, 1, size, 1),
+          {},
+          bench.empty(DType::bf16, c.rows, heads * size),
+          turns_first};
+      bench.run(GemmThen<NormedRope>{gemm, next});
+      return FusedResults{bench.read(gemm.out), bench.read(next.out.slice_cols(0, next.rotation.cols()))};
+    });
+  }
+}
+
+TEST_P(FusedTest, ALowRankTermAlone) {
+  for (const auto& [format, adds] : {std::pair(DType::e4m3, false), {DType::e4m3, true}, {DType::e5m2, false}}) {
+    // With an addend, the terms may be rounded in another order.
+    check(adds ? 4e-3 : 1e-4, [&, format = format, adds = adds](Bench& bench, FusedCase c) {
+      c.rank = std::max<int64_t>(c.rank, 3);
+      const int64_t cols = c.cols + c.depth % 7;
+      Gemm gemm = gemm_of(bench, c, cols, format);
+      gemm.out = bench.random(DType::bf16, c.rows, cols);
+      if (adds) gemm.addend = gemm.out;
+      bench.run(gemm);
+      return FusedResults{bench.read(gemm.out)};
+    });
+  }
+}
+
 TEST_P(FusedTest, CrossEntropy) {
-  check(1e-5, [&](Bench& bench, const FusedCase& c) {
-    const int64_t cols = c.cols + c.depth % 7;
-    Gemm gemm = gemm_of(bench, c, cols);
-    gemm.out = bench.empty(DType::bf16, c.rows, cols);
-    const CrossEntropy next{{},
-                            bench.random_ids(c.rows, 0, static_cast<int32_t>(cols)),
-                            bench.empty(DType::f32, 1, c.rows),
-                            bench.empty(DType::f32, 1, c.rows)};
-    bench.run(GemmThen<CrossEntropy>{gemm, next});
-    return FusedResults{bench.read(gemm.out), bench.read(next.losses), bench.read(next.log_sums)};
-  });
+  for (const DType format : {DType::e4m3, DType::bf16}) {
+    check(1e-5, [&](Bench& bench, const FusedCase& c) {
+      const int64_t cols = c.cols + c.depth % 7;
+      Gemm gemm = gemm_of(bench, c, cols, format);
+      gemm.out = bench.empty(DType::bf16, c.rows, cols);
+      const CrossEntropy next{{},
+                              bench.random_ids(c.rows, 0, static_cast<int32_t>(cols)),
+                              bench.empty(DType::f32, 1, c.rows),
+                              bench.empty(DType::f32, 1, c.rows)};
+      bench.run(GemmThen<CrossEntropy>{gemm, next});
+      return FusedResults{bench.read(gemm.out), bench.read(next.losses), bench.read(next.log_sums)};
+    });
+  }
+}
+
+TEST_P(FusedTest, CrossEntropyWithItsGradientAtLossesOfAnySize) {
+  for (const float factor : {0.03125F, 0.5F, 16.0F}) {  // from losses near 6 to ones in the thousands
+    check(tolerance_of(DType::bf16), [&](Bench& bench, const FusedCase& c) {
+      const int64_t cols = c.cols + c.depth % 7;
+      Gemm gemm = gemm_of(bench, c, cols, DType::bf16);
+      gemm.factor = factor;
+      gemm.out = bench.empty(DType::bf16, c.rows, cols);
+      const CrossEntropyWithGrad next{{},
+                                      bench.random_ids(c.rows, 0, static_cast<int32_t>(cols)),
+                                      bench.random(DType::f32, 1, c.rows),
+                                      bench.empty(DType::f32, 1, c.rows),
+                                      bench.empty(DType::f32, 1, c.rows)};
+      bench.run(GemmThen<CrossEntropyWithGrad>{gemm, next});
+      Floats grad = bench.read(gemm.out);
+      const Floats factors = bench.read(next.factors);
+      for (size_t i = 0; i < grad.size(); ++i) grad[i] *= factors[i / cols];
+      return FusedResults{grad, bench.read(next.losses)};
+    });
+  }
 }
 
 OCTAVO_ON_EACH_DEVICE(FusedTest);

@@ -12,7 +12,7 @@ struct Sizes {
   int64_t k;
 };
 
-constexpr std::array<Sizes, 4> kSizes{{{128, 256, 192}, {70, 50, 37}, {1, 33, 130}, {600, 17, 5}}};
+constexpr std::array<Sizes, 5> kSizes{{{128, 256, 192}, {70, 50, 37}, {1, 33, 130}, {600, 17, 5}, {9, 1027, 1029}}};
 
 class GemmTest : public OnEachDevice {
  protected:

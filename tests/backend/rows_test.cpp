@@ -38,28 +38,61 @@ TEST_P(RowsTest, NormedRopeAgreesWithTheReferenceInBothDirections) {
   for (const auto& [dtype, size, turns_first] : {std::tuple<DType, int64_t, bool>{DType::bf16, 128, false},
                                                  {DType::bf16, 128, true},
                                                  {DType::bf16, 256, false},
+                                                 {DType::bf16, 256, true},
                                                  {DType::bf16, 96, true},
                                                  {DType::bf16, 64, false},
+                                                 {DType::bf16, 16, true},
                                                  {DType::f32, 10, true},
                                                  {DType::f32, 256, false}}) {
     const auto results = [dtype = dtype, size = size, turns_first = turns_first](Bench bench) {
-      constexpr int64_t kRows = 1400;  // more heads than the backward kernel has warps
+      const int64_t rows = size == 128 ? 9001 : 333;  // the former for several tiles in a block
+      const int64_t cols = 7 * size;                  // three heads of queries, two of keys and two of values
       const NormedRope forward{
-          {bench.random(DType::f32, 9, size), bench.random_ids(kRows, 0, 9), 3},
+          {bench.random(DType::f32, 9, size), bench.random_ids(rows, 0, 9), 5},
+          3,
           {.epsilon = 1e-6F, .gain = bench.random(dtype, 1, size, 1), .gain_offset = size == 256 ? 1.0F : 0.0F},
-          bench.random(dtype, kRows, 4 * size).slice_cols(size, 3 * size),
-          bench.empty(dtype, kRows, 3 * size),
+          bench.random(dtype, 1, size, 1),
+          bench.random(dtype, rows, size + cols).slice_cols(size, cols),
+          bench.empty(dtype, rows, cols),
           turns_first};
-      const NormedRopeBackward backward{forward, bench.random(dtype, kRows, 3 * size),
-                                        bench.random(DType::f32, 1, size)};
+      const NormedRopeBackward backward{forward,
+                                        bench.random(dtype, rows, cols),
+                                        {bench.random(DType::f32, 1, size), bench.random(DType::f32, 1, size)},
+                                        {.plain = bench.empty(dtype, rows, cols),
+                                         .fp8_transposed = bench.empty(DType::e5m2, cols, rows),
+                                         .scale = bench.put<Scale>({{0.125F, 8}}),
+                                         .record_amax = true},
+                                        bench.put<int32_t>({static_cast<int32_t>(rows - 33)})};
       bench.run(forward);
       bench.run(backward);
-      return std::array{bench.read(forward.out), bench.read(backward.grad), bench.read(backward.gain_grad)};
+      return std::array{bench.read_padded(backward.out.fp8_transposed),
+                        bench.read(forward.out.slice_cols(0, 5 * size)),
+                        bench.read(backward.out.plain),
+                        bench.read(backward.gain_grads[0]),
+                        bench.read(backward.gain_grads[1]),
+                        Floats{bench.get(backward.out.scale).amax}};
     };
     const auto expected = results(reference_bench());
     const auto found = results(Bench(backend()));
-    for (size_t i = 0; i < found.size(); ++i)
-      EXPECT_LT(relative_error(found[i], expected[i]), tolerance_of(dtype)) << size << ", output " << i;
+    for (size_t i = 0; i < found.size(); ++i) {
+      const double tolerance = tolerance_of(i == 0 ? DType::bf16 : dtype);  // a code on a boundary may round either way
+      EXPECT_LT(relative_error(found[i], expected[i]), tolerance) << size << ", output " << i;
+    }
+  }
+}
+
+TEST_P(RowsTest, RowsAreScaledAndPlainMatricesTransposed) {
+  for (const auto& [dtype, cols] : {std::pair<DType, int64_t>{DType::bf16, 777}, {DType::f32, 5}}) {
+    Bench bench(backend());
+    const Tensor x = bench.random(dtype, 3, cols);
+    const Floats before = bench.read(x);
+    const Floats factors{0.5F, 0, -4};
+    const Tensor out = bench.empty(dtype, cols, 3);
+    bench.run(ScaleRows{x, bench.of(DType::f32, 1, factors)});
+    bench.run(Transpose{x, out});
+    Floats expected(before.size());
+    for (size_t i = 0; i < expected.size(); ++i) expected[i] = before[i % 3 * cols + i / 3] * factors[i % 3];
+    EXPECT_EQ(bench.read(out), expected);
   }
 }
 

@@ -19,7 +19,22 @@ void execute(const Cast& op) {
           [&](int64_t row, Row values, Row /*spare*/) { load_row(op.x, row, values); });
 }
 
+void execute(const ScaleRows& op) {
+  for_each_row(op.x.rows, op.x.cols, [&](int64_t row, Row values) {
+    load_row(op.x, row, values);
+    for (float& value : values) value *= op.factors.as<float>()[row];
+    store_row(values, op.x, row);
+  });
+}
+
 void execute(const Transpose& op) {
+  if (!is_fp8(op.x.dtype)) {
+    const std::vector<float> x = load_all(op.x);
+    return for_each_row(op.out.rows, op.out.cols, [&](int64_t row, Row values) {
+      for (int64_t col = 0; col < op.out.cols; ++col) values[col] = x[col * op.x.cols + row];
+      store_row(values, op.out, row);
+    });
+  }
   const int64_t length = padded(op.x.rows);
   for_each_row(padded(op.x.cols), 0, [&](int64_t row, Row /*spare*/) {
     const auto* from = static_cast<const uint8_t*>(op.x.at(0, row));

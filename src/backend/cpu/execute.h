@@ -6,10 +6,13 @@ namespace octavo::cpu {
 
 void execute(const Cast& op);
 void execute(const Transpose& op);
+void execute(const ScaleRows& op);
 void execute(const Gather& op);
 void execute(const ScatterAdd& op);
 void execute(const Fill& op);
 void execute(const Gemm& op, Arena& scratch);
+void execute(const DownProjections& op, Arena& scratch);
+void execute(const OuterProducts& op, Arena& scratch);
 void execute(const Norm& op);
 void execute(const NormBackward& op);
 void execute(const Activation& op);
@@ -24,6 +27,7 @@ void execute(const CausalAttention& op);
 void execute(const CausalAttentionBackward& op);
 void execute(const CrossEntropy& op);
 void execute(const CrossEntropyBackward& op);
+void execute(const CrossEntropyWithGrad& op);
 void execute(const MergeLosses& op);
 void execute(const Dropout& op);
 void execute(const Divergence& op);

@@ -100,10 +100,23 @@ void multiply_with_vectors(const Gemm& op, const VectorGemm& kernels, Arena& scr
 }  // namespace
 
 void execute(const Gemm& op, Arena& scratch) {
+  const Arena::Scope scope(scratch);
+  if (op.low_rank) {
+    for (const Gemm& term : op.with_low_rank_apart()) execute(term, scratch);
+    return;
+  }
   const bool suits_vectors =
       op.a.values.dtype == DType::f32 && op.fast_accumulation && op.settled_b && !op.a_transposed && !op.b_transposed;
   if (suits_vectors && !vector_gemms().empty()) return multiply_with_vectors(op, vector_gemms().front(), scratch);
   multiply_with_blas(op, scratch);
+}
+
+void execute(const DownProjections& op, Arena& scratch) {
+  for (const auto& product : op.products) execute(op.as_gemm(product), scratch);
+}
+
+void execute(const OuterProducts& op, Arena& scratch) {
+  for (const auto& product : op.products) execute(OuterProducts::as_gemm(product), scratch);
 }
 
 }  // namespace octavo::cpu

@@ -47,6 +47,19 @@ void execute(const CrossEntropyBackward& op) {
   });
 }
 
+void execute(const CrossEntropyWithGrad& op) {
+  for_each_row(op.logits.rows, op.logits.cols, [&](int64_t row, Row values) {
+    load_row(op.logits, row, values);
+    const float log_sum = log_sum_of(values);
+    float& target = values[op.targets.as<int32_t>()[row]];
+    op.losses.as<float>()[row] = log_sum - target;
+    op.factors.as<float>()[row] = op.coefficients.as<float>()[row];
+    for (float& value : values) value = std::exp(value - log_sum);
+    target -= 1;
+    store_row(values, op.logits, row);
+  });
+}
+
 void execute(const MergeLosses& op) {
   for (int64_t index = 0; index < op.shares.cols; ++index) merge_loss(op, index);
 }

@@ -32,6 +32,36 @@ float normalize(Row head, float epsilon) {
   return inverse;
 }
 
+/// Of each column that turns.
+std::vector<float> gains_of(const NormedRope& op) {
+  const std::array<std::vector<float>, 2> of_head{load_all(op.weights.gain), load_all(op.key_gain)};
+  const int64_t size = op.rotation.head_size();
+  std::vector<float> gains(op.rotation.cols());
+  for (int64_t col = 0; col < std::ssize(gains); ++col)
+    gains[col] = of_head.at(col / size < op.query_heads ? 0 : 1)[col % size] + op.weights.gain_offset;
+  return gains;
+}
+
+/// Writes one row's gradient of x, and each column's term of its gain's gradient.
+void project_row(const NormedRopeBackward& op, const std::vector<float>& gains, int64_t row, Row grad, Row gain_terms) {
+  const NormedRope& forward = op.forward;
+  const int64_t size = forward.rotation.head_size();
+  std::vector<float> x = load_all(forward.x.slice_rows(row, 1));
+  load_row(op.grad, row, grad);
+  forward.turns_first ? turn(forward.rotation, row, 1, x) : turn(forward.rotation, row, -1, grad);
+  for (int64_t first = 0; first < std::ssize(gains); first += size) {
+    const float inverse = normalize(Row(x).subspan(first, size), forward.weights.epsilon);
+    float along = 0;
+    for (int64_t col = first; col < first + size; ++col) {
+      gain_terms[col] = grad[col] * x[col];
+      grad[col] *= gains[col];
+      along += grad[col] * x[col] / static_cast<float>(size);
+    }
+    for (int64_t col = first; col < first + size; ++col) grad[col] = (grad[col] - x[col] * along) * inverse;
+  }
+  if (forward.turns_first) turn(forward.rotation, row, -1, grad);
+}
+
 }  // namespace
 
 void execute(const Rope& op) {
@@ -51,43 +81,31 @@ void execute(const RopeBackward& op) {
 
 void execute(const NormedRope& op) {
   const int64_t size = op.rotation.head_size();
-  const std::vector<float> gain = load_gain(op.weights);
-  for_each_row(op.x.rows, op.x.cols, [&](int64_t row, Row values) {
+  const std::vector<float> gains = gains_of(op);
+  for_each_row(op.x.rows, op.rotation.cols(), [&](int64_t row, Row values) {
     load_row(op.x, row, values);
     if (op.turns_first) turn(op.rotation, row, 1, values);
-    for (int64_t first = 0; first < op.x.cols; first += size)
+    for (int64_t first = 0; first < std::ssize(values); first += size)
       normalize(values.subspan(first, size), op.weights.epsilon);
-    for (int64_t col = 0; col < op.x.cols; ++col) values[col] *= gain[col % size];
+    for (size_t col = 0; col < values.size(); ++col) values[col] *= gains[col];
     if (!op.turns_first) turn(op.rotation, row, 1, values);
     store_row(values, op.out, row);
   });
 }
 
 void execute(const NormedRopeBackward& op) {
-  const NormedRope& forward = op.forward;
-  const int64_t size = forward.rotation.head_size();
-  const std::vector<float> gain = load_gain(forward.weights);
-  std::vector<float> unwanted(size);
-  const Tensor sums = op.gain_grad ? op.gain_grad : Tensor::dense(unwanted.data(), DType::f32, 1, size);
-  // Each row yields its term of the gain's gradient, and rewrites its own gradient on the way.
-  produce({.column_sums = sums}, {op.grad.rows, size}, [&](int64_t row, Row gain_term, Row /*spare*/) {
-    std::vector<float> x = load_all(forward.x.slice_rows(row, 1));
-    std::vector<float> grad = load_all(op.grad.slice_rows(row, 1));
-    forward.turns_first ? turn(forward.rotation, row, 1, x) : turn(forward.rotation, row, -1, grad);
-    std::fill(gain_term.begin(), gain_term.end(), 0.0F);
-    for (int64_t first = 0; first < op.grad.cols; first += size) {
-      const float inverse = normalize(Row(x).subspan(first, size), forward.weights.epsilon);
-      float along = 0;
-      for (int64_t i = 0; i < size; ++i) {
-        gain_term[i] += grad[first + i] * x[first + i];
-        grad[first + i] *= gain[i];
-        along += grad[first + i] * x[first + i] / static_cast<float>(size);
-      }
-      for (int64_t col = first; col < first + size; ++col) grad[col] = (grad[col] - x[col] * along) * inverse;
-    }
-    if (forward.turns_first) turn(forward.rotation, row, -1, grad);
-    store_row(grad, op.grad, row);
-  });
+  const std::vector<float> gains = gains_of(op.forward);
+  const Extent extent{op.grad.rows, op.grad.cols, op.live_rows};
+  produce(op.out, extent, [&](int64_t row, Row grad, Row spare) { project_row(op, gains, row, grad, spare); });
+  if (!op.gain_grads[0] && !op.gain_grads[1]) return;
+  std::vector<float> sums(extent.cols);
+  produce({.column_sums = Tensor::dense(sums.data(), DType::f32, 1, extent.cols)}, extent,
+          [&](int64_t row, Row terms, Row spare) { project_row(op, gains, row, spare.first(extent.cols), terms); });
+  const int64_t size = op.forward.rotation.head_size();
+  for (int64_t col = 0; col < std::ssize(gains); ++col) {
+    const Tensor& total = op.gain_grads.at(col / size < op.forward.query_heads ? 0 : 1);
+    if (total) total.as<float>()[col % size] += sums[col];
+  }
 }
 
 void execute(const FillRotation& op) {

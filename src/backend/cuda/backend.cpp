@@ -147,12 +147,18 @@ class CudaBackend final : public Backend {
  private:
   void execute(const Op& op, Arena& scratch) override {
     const Queue queue{stream_, scratch, cublas_, cudnn_, gpu_};
+    if (const auto* gemm = std::get_if<Gemm>(&op); gemm != nullptr && gemm->low_rank)
+      return execute_with_low_rank(*gemm, queue);
     std::visit([&](const auto& alternative) { cuda::execute(alternative, queue); }, op);
   }
 
   bool execute_as_one(const FusedOp& op, Arena& scratch) override {
     const Queue queue{stream_, scratch, cublas_, cudnn_, gpu_};
-    return std::visit([&](const auto& alternative) { return cuda::execute_as_one(alternative, queue); }, op);
+    const auto try_to_run = [&](const auto& both) {
+      const bool has_one_scale = is_fp8(both.gemm.a.values.dtype) && both.gemm.a.blocks == Blocks::none;
+      return (!both.gemm.low_rank || has_one_scale) && cuda::execute_as_one(both, queue);  // serving's kernels add none
+    };
+    return std::visit(try_to_run, op);
   }
 
   /// On our own stream, since another library's may be the default one, which cannot be captured.

@@ -88,6 +88,26 @@ __global__ void transpose(const Tensor x, const Tensor out) {
   tile.write(out, first_row, first_col);
 }
 
+/// For small matrices.
+__global__ void transpose_plain(const __grid_constant__ Transpose op) {
+  const int64_t col = global_thread() % op.out.cols;
+  const int64_t row = global_thread() / op.out.cols;
+  if (row < op.out.rows) store_one(op.out, row, col, load_one(op.x, col, row));
+}
+
+/// A warp for each row.
+template <class Access>
+__global__ void scale_rows(const __grid_constant__ ScaleRows op) {
+  const int64_t row = global_warp();
+  if (row >= op.x.rows) return;
+  const float factor = element<float>(op.factors, row);
+  for (int64_t col = lane() * kPack; col < op.x.cols; col += kWarp * kPack) {
+    Pack values = Access::unpack(Access::load(op.x, row, col));
+    for (float& value : values.values) value *= factor;
+    Access::store(op.x, row, col, values);
+  }
+}
+
 __global__ void fill(const Fill op) {
   const int64_t size = op.out.rows * op.out.cols;
   for (int64_t index = global_thread(); index < size; index += int64_t{gridDim.x} * kThreads) {
@@ -112,7 +132,12 @@ void cast_to_blocks(const Tensor& exact, const Target& target, const Queue& queu
                                    targets, extent);
 }
 
+void execute(const ScaleRows& op, const Queue& queue) {
+  launch(queue, Fast::suits({op.x}) ? scale_rows<Fast> : scale_rows<General>, blocks_for(op.x.rows, kWarps), op);
+}
+
 void execute(const Transpose& op, const Queue& queue) {
+  if (!is_fp8(op.x.dtype)) return launch(queue, transpose_plain, blocks_for(op.x.size()), op);
   const Tensor x = with_padding(op.x);
   launch(queue, transpose, folded_grid(blocks_for(x.cols, kTile), blocks_for(x.rows, kTile)), x, with_padding(op.out));
 }

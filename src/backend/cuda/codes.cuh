@@ -8,15 +8,31 @@
 
 namespace octavo::cuda {
 
+// The intrinsics take and give 16 bits in a word of their own, which costs the conversions half as many instructions
+// again.
+
 template <__nv_fp8_interpretation_t kFormat>
-__device__ uint2 encode(const Pack& pack, float multiplier) {
-  uint32_t pairs[kPack / 2];
+__device__ uint32_t encode_four(float a, float b, float c, float d) {
+  const uint16_t low = __nv_cvt_float2_to_fp8x2({a, b}, __NV_SATFINITE, kFormat);
+  const uint16_t high = __nv_cvt_float2_to_fp8x2({c, d}, __NV_SATFINITE, kFormat);
+  uint32_t word;
+  asm("mov.b32 %0, {%1, %2};" : "=r"(word) : "h"(low), "h"(high));
+  return word;
+}
+
+/// Of E4M3: the first two of a word's codes, or the others.
+__device__ inline float2 decode_two(uint32_t word, int which) {
+  uint16_t halves[2];
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(word));
+  return __half22float2(__nv_cvt_fp8x2_to_halfraw2(halves[which], __NV_E4M3));
+}
+
+template <__nv_fp8_interpretation_t kFormat>
+__device__ uint2 encode(Pack pack, float multiplier) {
 #pragma unroll
-  for (int i = 0; i < kPack / 2; ++i) {
-    const float2 scaled{pack[2 * i] * multiplier, pack[2 * i + 1] * multiplier};
-    pairs[i] = __nv_cvt_float2_to_fp8x2(scaled, __NV_SATFINITE, kFormat);
-  }
-  return {__byte_perm(pairs[0], pairs[1], 0x5410), __byte_perm(pairs[2], pairs[3], 0x5410)};
+  for (float& value : pack.values) value *= multiplier;
+  return {encode_four<kFormat>(pack[0], pack[1], pack[2], pack[3]),
+          encode_four<kFormat>(pack[4], pack[5], pack[6], pack[7])};
 }
 
 /// For Fast, the pack must be aligned.
@@ -37,8 +53,7 @@ __device__ inline Pack decode(uint2 codes, float inverse) {
   Pack pack;
 #pragma unroll
   for (int i = 0; i < kPack / 2; ++i) {
-    const auto pair = static_cast<__nv_fp8x2_storage_t>((i < 2 ? codes.x : codes.y) >> (i % 2 * 16));
-    const float2 values = __half22float2(__nv_cvt_fp8x2_to_halfraw2(pair, __NV_E4M3));
+    const float2 values = decode_two(i < 2 ? codes.x : codes.y, i % 2);
     pack[2 * i] = values.x * inverse;
     pack[2 * i + 1] = values.y * inverse;
   }

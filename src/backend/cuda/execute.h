@@ -28,10 +28,13 @@ struct Queue {
 
 void execute(const Cast& op, const Queue& queue);
 void execute(const Transpose& op, const Queue& queue);
+void execute(const ScaleRows& op, const Queue& queue);
 void execute(const Gather& op, const Queue& queue);
 void execute(const ScatterAdd& op, const Queue& queue);
 void execute(const Fill& op, const Queue& queue);
 void execute(const Gemm& op, const Queue& queue);
+void execute(const DownProjections& op, const Queue& queue);
+void execute(const OuterProducts& op, const Queue& queue);
 void execute(const Norm& op, const Queue& queue);
 void execute(const NormBackward& op, const Queue& queue);
 void execute(const Activation& op, const Queue& queue);
@@ -46,6 +49,7 @@ void execute(const CausalAttention& op, const Queue& queue);
 void execute(const CausalAttentionBackward& op, const Queue& queue);
 void execute(const CrossEntropy& op, const Queue& queue);
 void execute(const CrossEntropyBackward& op, const Queue& queue);
+void execute(const CrossEntropyWithGrad& op, const Queue& queue);
 void execute(const MergeLosses& op, const Queue& queue);
 void execute(const Dropout& op, const Queue& queue);
 void execute(const Divergence& op, const Queue& queue);
@@ -68,9 +72,15 @@ void execute(const Widen& op, const Queue& queue);
 
 bool execute_as_one(const GemmThen<Activation>& op, const Queue& queue);
 bool execute_as_one(const GemmThen<ActivationBackward>& op, const Queue& queue);
+bool execute_as_one(const GemmThen<NormBackward>& op, const Queue& queue);
 bool execute_as_one(const GemmThen<Rope>& op, const Queue& queue);
+bool execute_as_one(const GemmThen<NormedRope>& op, const Queue& queue);
 bool execute_as_one(const GemmThen<CrossEntropy>& op, const Queue& queue);
+bool execute_as_one(const GemmThen<CrossEntropyWithGrad>& op, const Queue& queue);
 bool execute_as_one(const GemmThen<CacheWrite>& op, const Queue& queue);
+
+/// For a GEMM with a low-rank term, which no other overload takes.
+void execute_with_low_rank(const Gemm& op, const Queue& queue);
 
 /// Whether this build has machine code for the current device.
 bool has_kernels_for_device();

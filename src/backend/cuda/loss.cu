@@ -98,6 +98,13 @@ void execute(const CrossEntropyBackward& op, const Queue& queue) {
                            {op.logits.rows, op.logits.cols, op.live_rows});
 }
 
+void execute(const CrossEntropyWithGrad& op, const Queue& queue) {
+  const Tensor& log_sums = op.factors;
+  execute(CrossEntropy{op.logits, op.targets, op.losses, log_sums}, queue);
+  execute(CrossEntropyBackward{op.logits, op.targets, log_sums, op.coefficients, {op.logits}}, queue);
+  execute(Fill{op.factors, 1}, queue);
+}
+
 void execute(const MergeLosses& op, const Queue& queue) { launch(queue, merge_losses, blocks_for(op.shares.cols), op); }
 
 void execute(const Dot& op, const Queue& queue) {

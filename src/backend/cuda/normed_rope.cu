@@ -1,8 +1,10 @@
-// Neighbouring lanes take one head of one token, and each holds a pack of its pairs.
+// NormedRope and its gradient for any head. Neighbouring lanes take one head of one token, and each holds a pack of its
+// pairs.
 
 #include "backend/cuda/launch.cuh"
 #include "backend/cuda/rotation.cuh"
 #include "backend/cuda/targets.h"
+#include "backend/cuda/turn_back.h"
 
 namespace octavo::cuda {
 namespace {
@@ -60,10 +62,9 @@ class HeadLanes {
     for (int n = 0; n < 2 && col_ < half_; ++n) Access::store(half_of(tensor, head, n), row, col_, pairs.halves[n]);
   }
 
-  __device__ Pairs gain() const {
-    return load(op_.weights.gain, 0, 0).with({}, [&](float stored, float /*none*/) {
-      return stored + op_.weights.gain_offset;
-    });
+  __device__ Pairs gain(int head) const {
+    return load(head < op_.query_heads ? op_.weights.gain : op_.key_gain, 0, 0)
+        .with({}, [&](float stored, float /*none*/) { return stored + op_.weights.gain_offset; });
   }
 
   __device__ Pairs angles(int64_t row) const {
@@ -82,8 +83,7 @@ class HeadLanes {
 #pragma unroll
     for (int i = 0; i < 2 * kPack; ++i)
       total = fmaf(a.halves[i / kPack][i % kPack], b.halves[i / kPack][i % kPack], total);
-    for (int distance = count_ / 2; distance > 0; distance /= 2) total += __shfl_xor_sync(kAllLanes, total, distance);
-    return total / static_cast<float>(2 * half_);
+    return sum_of_neighbours<kLargestHeadSize / (2 * kPack)>(total, count_) / static_cast<float>(2 * half_);
   }
 
   __device__ float inverse_deviation(const Pairs& x) const {
@@ -126,48 +126,30 @@ __global__ void normalize_and_turn(const __grid_constant__ NormedRope op, int la
   Pairs x = lanes.load(op.x, own.row, own.head);
   const Pairs angles = lanes.angles(own.row);
   if (op.turns_first) x = x.turned(angles, 1);
-  x = x.times(lanes.inverse_deviation(x)).times(lanes.gain());
+  x = x.times(lanes.inverse_deviation(x)).times(lanes.gain(own.head));
   if (own.is_real) lanes.store(op.turns_first ? x : x.turned(angles, 1), op.out, own.row, own.head);
 }
 
-/// Each block takes many heads, and leaves its sum for the gain's gradient in its own row of `sums`.
-template <class Access>
-__global__ void __launch_bounds__(kThreads, Access::kFast ? 2 : 1)
-    turn_back_and_project(const __grid_constant__ NormedRopeBackward op, int lane_count, const Tensor sums) {
+/// Writes the gradient of x to `x_grad`, and each column's term of its gain's gradient to `gain_terms`.
+__global__ void turn_back_and_project(const __grid_constant__ NormedRopeBackward op, int lane_count,
+                                      const Tensor x_grad, const Tensor gain_terms) {
   const NormedRope& forward = op.forward;
-  const HeadLanes<Access> lanes(forward, lane_count);
-  const uint32_t in_block = kThreads / lane_count;
-  const Pairs gain = lanes.gain();
-  Pairs gain_grad;
-  for (uint32_t first = blockIdx.x * in_block; first < op.grad.rows * forward.rotation.heads;
-       first += gridDim.x * in_block) {
-    const HeadOfRow own(forward, first + threadIdx.x / lane_count);
-    Pairs x = lanes.load(forward.x, own.row, own.head);
-    Pairs grad = own.is_real ? lanes.load(op.grad, own.row, own.head) : Pairs{};
-    const Pairs angles = lanes.angles(own.row);
-    if (forward.turns_first) {
-      x = x.turned(angles, 1);
-    } else {
-      grad = grad.turned(angles, -1);
-    }
-    const float inverse = lanes.inverse_deviation(x);
-    x = x.times(inverse);
-    gain_grad = gain_grad.plus(grad.times(x), 1);
-    grad = grad.times(gain);
-    grad = grad.plus(x, -lanes.mean_product(grad, x)).times(inverse);
-    if (own.is_real) lanes.store(forward.turns_first ? grad.turned(angles, -1) : grad, op.grad, own.row, own.head);
+  const HeadLanes<General> lanes(forward, lane_count);
+  const HeadOfRow own(forward, blockIdx.x * (kThreads / lane_count) + threadIdx.x / lane_count);
+  Pairs x = lanes.load(forward.x, own.row, own.head);
+  Pairs grad = lanes.load(op.grad, own.row, own.head);
+  const Pairs angles = lanes.angles(own.row);
+  if (forward.turns_first) {
+    x = x.turned(angles, 1);
+  } else {
+    grad = grad.turned(angles, -1);
   }
-
-  __shared__ Pack held[2][kThreads];
-  for (int n = 0; n < 2; ++n) held[n][threadIdx.x] = gain_grad.halves[n];
-  __syncthreads();
-  if (threadIdx.x >= sums.cols) return;
-  const int half = static_cast<int>(sums.cols) / 2;
-  const int within = threadIdx.x % half;
-  float total = 0;
-  for (int thread = within / kPack; thread < kThreads; thread += lane_count)
-    total += held[threadIdx.x / half][thread][within % kPack];
-  *address<float>(sums, blockIdx.x, threadIdx.x) = total;
+  const float inverse = lanes.inverse_deviation(x);
+  x = x.times(inverse);
+  if (own.is_real) lanes.store(grad.times(x), gain_terms, own.row, own.head);
+  grad = grad.times(lanes.gain(own.head));
+  grad = grad.plus(x, -lanes.mean_product(grad, x)).times(inverse);
+  if (own.is_real) lanes.store(forward.turns_first ? grad.turned(angles, -1) : grad, x_grad, own.row, own.head);
 }
 
 int lanes_for(const NormedRope& op) {
@@ -176,27 +158,35 @@ int lanes_for(const NormedRope& op) {
   return count;
 }
 
-bool is_fast(const NormedRope& op, const Tensor& grad = {}) {
-  return turns_whole_packs(op.rotation, op.x) && Fast::suits({op.out, op.weights.gain, grad});
-}
-
 unsigned blocks_for_heads(const NormedRope& op) { return blocks_for(op.x.rows * op.rotation.heads * lanes_for(op)); }
 
 }  // namespace
 
 void execute(const NormedRope& op, const Queue& queue) {
+  const bool fast = turns_whole_packs(op.rotation, op.x) && Fast::suits({op.out, op.weights.gain, op.key_gain});
   launch_as(queue, {.blocks = blocks_for_heads(op), .follows = true},
-            is_fast(op) ? normalize_and_turn<Fast> : normalize_and_turn<General>, op, lanes_for(op));
+            fast ? normalize_and_turn<Fast> : normalize_and_turn<General>, op, lanes_for(op));
 }
 
 void execute(const NormedRopeBackward& op, const Queue& queue) {
+  if (try_to_turn_back(op, queue)) return;
   const NormedRope& forward = op.forward;
-  const unsigned blocks = std::min(blocks_for_heads(forward), 2U * queue.gpu.multiprocessors);
-  const Target target{.column_sums = op.gain_grad,
-                      .tile_sums = queue.scratch.matrix(DType::f32, blocks, forward.rotation.head_size())};
-  launch(queue, is_fast(forward, op.grad) ? turn_back_and_project<Fast> : turn_back_and_project<General>, blocks, op,
-         lanes_for(forward), target.tile_sums);
-  finish_targets({&target, 1}, queue);
+  const int64_t turned = forward.rotation.cols();
+  const Tensor x_grad = queue.scratch.matrix(DType::f32, op.grad.rows, op.grad.cols);
+  const Tensor gain_terms = queue.scratch.matrix(DType::f32, op.grad.rows, turned);
+  launch(queue, turn_back_and_project, blocks_for_heads(forward), op, lanes_for(forward), x_grad, gain_terms);
+  if (const int64_t rest = op.grad.cols - turned; rest > 0)
+    execute(Cast{op.grad.slice_cols(turned, rest), {x_grad.slice_cols(turned, rest)}}, queue);
+  execute(Cast{x_grad, op.out, op.live_rows}, queue);
+  const Tensor sums = queue.scratch.vector(DType::f32, turned);
+  execute(Fill{sums}, queue);
+  execute(Cast{gain_terms, {.column_sums = sums}, op.live_rows}, queue);
+  const int64_t size = forward.rotation.head_size();
+  const Tensor by_head = Tensor::dense(sums.data, DType::f32, forward.rotation.heads, size);
+  const Target gains[] = {{.column_sums = op.gain_grads[0], .tile_sums = by_head.slice_rows(0, forward.query_heads)},
+                          {.column_sums = op.gain_grads[1],
+                           .tile_sums = by_head.slice_rows(forward.query_heads, by_head.rows - forward.query_heads)}};
+  finish_targets(gains, queue);
 }
 
 }  // namespace octavo::cuda

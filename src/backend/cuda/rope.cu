@@ -1,5 +1,6 @@
 #include "backend/cuda/producer.cuh"
 #include "backend/cuda/rotation.cuh"
+#include "backend/cuda/turn_back.h"
 
 namespace octavo::cuda {
 namespace {
@@ -117,6 +118,7 @@ void execute(const Rope& op, const Queue& queue) {
 }
 
 void execute(const RopeBackward& op, const Queue& queue) {
+  if (try_to_turn_back(op, queue)) return;
   produce<BackwardFormula>(queue, op, turns_whole_packs(op.rotation, op.grad), {Target::of(op.out, 0, op.grad.cols)},
                            {op.grad.rows, op.grad.cols, op.live_rows});
 }

@@ -12,6 +12,17 @@ inline bool turns_whole_packs(const Rotation& rotation, const Tensor& x) {
   return Fast::suits({x}) && rotation.table.cols % (2 * kPack) == 0 && rotation.unturned % kPack == 0 && table_aligned;
 }
 
+/// Over so many lanes, which is a power of two, and at most `kMost`. The whole warp must call it.
+template <int kMost>
+__device__ float sum_of_neighbours(float value, int lanes) {
+#pragma unroll
+  for (int distance = 1; distance < kMost; distance *= 2) {
+    const float other = __shfl_xor_sync(0xffffffffU, value, distance);
+    value += distance < lanes ? other : 0.0F;
+  }
+  return value;
+}
+
 /// Those of one pack of pairs.
 struct Angles {
   Pack cosines;

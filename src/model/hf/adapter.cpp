@@ -63,7 +63,7 @@ AdapterFile::AdapterFile(Adapter adapter, std::string_view optional_prefix)
     reject("{} holds no tensors; save the adapter again", (adapter_.folder / kAdapterWeights).string());
 }
 
-std::optional<LowRank> AdapterFile::take(const StoredWeight& weight, int64_t outputs, int64_t inputs) {
+std::optional<LowRankChange> AdapterFile::take(const StoredWeight& weight, int64_t outputs, int64_t inputs) {
   const std::string module = module_of(weight);
   const auto factor = [&](char letter) {
     const auto named = [&](std::string_view stem) {
@@ -78,7 +78,7 @@ std::optional<LowRank> AdapterFile::take(const StoredWeight& weight, int64_t out
   if (!a || !b) (a ? a : b)->refuse(fmt::format("has no lora_{} beside it; save the adapter again", a ? 'B' : 'A'));
   check(*a, {adapter_.rank, inputs});
   check(*b, {outputs, adapter_.rank});
-  return LowRank{*a, *b, adapter_.scale, weight.transposed};
+  return LowRankChange{*a, *b, adapter_.scale, weight.transposed};
 }
 
 void AdapterFile::check(const FileTensor& factor, const std::vector<int64_t>& shape) const {

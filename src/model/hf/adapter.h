@@ -37,7 +37,7 @@ class AdapterFile {
   AdapterFile(Adapter adapter, std::string_view optional_prefix);
 
   /// What it adds to the weight of a linear layer, if anything. Valid as long as this object.
-  std::optional<LowRank> take(const StoredWeight& weight, int64_t outputs, int64_t inputs);
+  std::optional<LowRankChange> take(const StoredWeight& weight, int64_t outputs, int64_t inputs);
 
   /// Refuses a tensor that has not been taken.
   void finish() const;

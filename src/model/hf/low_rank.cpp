@@ -32,7 +32,7 @@ std::vector<float> pack(const Factor& factor, int64_t rank) {
 
 }  // namespace
 
-void LowRank::add_to(int64_t first_row, std::span<float> values) const {
+void LowRankChange::add_to(int64_t first_row, std::span<float> values) const {
   const int64_t rank = a.shape[0];
   const Factor inputs{a.floats(), a.shape[1], 1, a.shape[1]};
   const Factor outputs{b.floats(), b.shape[0], rank, 1};

@@ -7,7 +7,7 @@
 namespace octavo {
 
 /// What a LoRA adapter adds to a weight: scale × B · A.
-struct LowRank {
+struct LowRankChange {
   FileTensor a;  ///< [rank, inputs]
   FileTensor b;  ///< [outputs, rank]
   float scale = 1;

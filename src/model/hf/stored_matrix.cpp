@@ -50,7 +50,7 @@ void StoredMatrix::read_values(const std::function<void(int64_t, std::span<float
         for (float& value : part) value *= scale;
       });
     }
-    for (const LowRank& change : changes) change.add_to(first, values);
+    for (const LowRankChange& change : changes) change.add_to(first, values);
     visit(first, values);
   });
 }

@@ -14,7 +14,7 @@ void for_each_piece(int64_t rows, int64_t cols, const std::function<void(int64_t
 struct StoredMatrix {
   FileTensor tensor;
   std::optional<BlockScales> scales;
-  std::vector<LowRank> changes;
+  std::vector<LowRankChange> changes;
 
   int64_t rows() const { return tensor.shape.size() == 1 ? 1 : tensor.shape[0]; }
   int64_t cols() const { return tensor.shape.back(); }

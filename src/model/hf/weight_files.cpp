@@ -193,7 +193,8 @@ WeightFiles::WeightFiles(const ModelConfig& config, const WeightSource& source) 
     const bool in_block = parameter.role == Parameter::Role::linear;
     for (AdapterFile& adapter : adapters_) {
       if (!in_block && parameter.role != Parameter::Role::head) break;
-      std::optional<LowRank> change = adapter.take(weight, wanted.shape[weight.transposed ? 1 : 0], parameter.cols);
+      std::optional<LowRankChange> change =
+          adapter.take(weight, wanted.shape[weight.transposed ? 1 : 0], parameter.cols);
       if (change) matrix.changes.push_back(std::move(*change));
     }
     entries_.push_back({weight, std::move(matrix), in_block});
@@ -229,7 +230,7 @@ std::string WeightFiles::fingerprint() const {
   };
   for (const Entry& entry : entries_) {
     add_ends(entry.matrix.tensor.bytes);
-    for (const LowRank& change : entry.matrix.changes) add_ends(change.b.bytes);
+    for (const LowRankChange& change : entry.matrix.changes) add_ends(change.b.bytes);
   }
   return checksum.hex();
 }

@@ -1,4 +1,4 @@
-// SwiGLU or GeGLU in the epilogue of the GEMM before it.
+// An activation in the epilogue of the GEMM before it.
 
 #include "backend/cuda/hopper/epilogue_casts.cuh"
 #include "backend/cuda/hopper/serving_gemm.h"
@@ -56,25 +56,60 @@ class Forward : public SimpleEpilogue {
   Caster<DType::e4m3> cast_x_;
 };
 
+/// Without a gate, a tile's halves lie side by side.
+class Gelu : public SimpleEpilogue {
+ public:
+  using Arguments = ForwardArguments;
+
+  __device__ explicit Gelu(const Arguments& arguments)
+      : in_(arguments), live_(count_live(in_.extent)), out_(in_.op.out) {}
+
+  __device__ void run(TilePlace place, StagedProduct& product) {
+    const int col = place.across * 2 * kTile + lane() * kPack;
+    if (col >= in_.extent.cols) return;
+#pragma unroll 4
+    for (int line = group_thread() / kWarp; line < kTile; line += kWarpsInGroup) {
+      const int row = place.row + line;
+      const uint4 raw = product.across(line, lane());
+      in_.x.store(row, 2 * col, raw);
+      Pack values = Fast::unpack(row < live_ ? raw : uint4{});
+      for (float& value : values.values) value = gelu(value).value * out_.multiplier;
+      in_.out.store(row, col, out_.cast(values));
+    }
+  }
+
+  __device__ void finish() const { out_.finish(in_.op.out); }
+
+ private:
+  const Arguments& in_;
+  int live_;
+  Caster<DType::e4m3> out_;
+};
+
 }  // namespace
 
 bool execute_as_one(const GemmThen<Activation>& op, const Queue& queue) {
   if (run_for_serving(op, queue)) return true;
   const auto& [gemm, next] = op;
-  const int64_t cols = gemm.out.cols / 2;
+  const int64_t cols = gemm.out.cols / inputs_of(next.kind);
   const auto is_rowwise = [](const Layouts& out) { return is_only_cast(out, DType::e4m3) && !out.fp8_transposed; };
-  if (!suits_fused_gemm(gemm, queue) || gemm.a.values.dtype != DType::e4m3 || !is_gated(next.kind) ||
-      cols % kTile != 0 || !is_rowwise(next.out) || !is_rowwise(next.cast_x)) {
+  if (!suits_fused_gemm(gemm, queue) || gemm.a.values.dtype != DType::e4m3 ||
+      (!is_gated(next.kind) && next.cast_x.wanted()) || cols % kTile != 0 || !is_rowwise(next.out) ||
+      !is_rowwise(next.cast_x)) {
     return false;
+  }
+  const ForwardArguments arguments{{gemm.out.rows, cols, next.live_rows},
+                                   next,
+                                   padded_rows(next.out.fp8),
+                                   ByteRows::of(gemm.out),
+                                   padded_rows(next.cast_x.fp8)};
+  if (!is_gated(next.kind)) {
+    launch_fused_gemm<Gelu>(queue, gemm, TileColumns::side_by_side(cols, kTile), arguments);
+    return true;
   }
   const auto launch = next.kind == ActivationKind::swiglu ? launch_fused_gemm<Forward<ActivationKind::swiglu>>
                                                           : launch_fused_gemm<Forward<ActivationKind::geglu>>;
-  launch(queue, gemm, {static_cast<int>(cols / kTile), kTile, static_cast<int>(cols)},
-         {{gemm.out.rows, cols, next.live_rows},
-          next,
-          padded_rows(next.out.fp8),
-          ByteRows::of(gemm.out),
-          padded_rows(next.cast_x.fp8)});
+  launch(queue, gemm, {static_cast<int>(cols / kTile), kTile, static_cast<int>(cols)}, arguments);
   return true;
 }
 
