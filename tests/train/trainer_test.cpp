@@ -165,6 +165,64 @@ TEST_P(TrainerTest, PaddingChangesNoAmaxLossOrGradient) {
   }
 }
 
+/// Steps of one micro-batch each, from nearly empty to 700 tokens. `before` runs before each.
+Outcome train_unevenly(Backend& backend, const TrainerOptions& options,
+                       const std::function<void(Trainer&)>& before = {}) {
+  Trainer trainer(backend, options);
+  trainer.model().randomize(backend, 1);
+  trainer.start(batch_of(0, {300, 280}), {});
+  Outcome outcome;
+  int64_t step = 0;
+  for (const std::vector<int32_t>& lengths : {std::vector{300, 101, 299}, {3}, {129, 200}, {290, 1, 250}}) {
+    if (before) before(trainer);
+    ++step;
+    trainer.submit(step, 1e-3, std::vector{batch_of(step, lengths)});
+    const StepResult result = trainer.collect();
+    EXPECT_FALSE(result.skipped) << step;
+    outcome.losses.push_back(result.loss);
+  }
+  outcome.weights = read_floats(backend, trainer.model().weights().matrices);
+  return outcome;
+}
+
+TEST_P(TrainerTest, SmallerPassesAndHeadChunksChangeNoResult) {
+  TrainerOptions options = options_for("tiny", false);
+  options.numerics.activations = DType::f32;
+  options.shape = {.tokens = 700, .longest = 300, .documents = 3, .equal_rows = false};
+  const Outcome tight = train_unevenly(backend(), options);
+  for (const bool has_smaller : {false, true}) {
+    options.shape.tokens = 1500;
+    options.takes_logprob_gradients = has_smaller;
+    const Outcome roomy = train_unevenly(backend(), options, [&](Trainer& trainer) {
+      EXPECT_EQ(trainer.pass_for(batch_of(1, {129, 200})).shape().tokens, has_smaller ? 384 : 1500);
+      EXPECT_EQ(trainer.pass().chunks_for(700), (std::vector<HeadChunk>{{0, 1024}}));
+    });
+    EXPECT_LT(relative_error(roomy.weights, tight.weights), 1e-4);
+    EXPECT_NEAR(roomy.losses.back(), tight.losses.back(), 1e-4);
+  }
+}
+
+// Passes of several sizes share their memory, so padding may hold anything.
+TEST_P(TrainerTest, APassReadsNothingThatAnEarlierOneLeft) {
+  const auto poison = [](Trainer& trainer) {
+    const auto parts = trainer.memory().parts();
+    const int64_t bytes = std::ranges::find(parts, "activations", [](const auto& part) { return part.first; })->second;
+    const std::vector<int32_t> not_numbers(bytes / 4, -1);
+    trainer.backend().upload<int32_t>(not_numbers, trainer.pass().batch().words().as<int32_t>());
+  };
+  for (const int64_t head_size : {32, 128, 256}) {
+    for (const int64_t documents : {3, 40}) {  // many short ones take other kernels
+      TrainerOptions options = options_for("tiny", has_fp8(), 128);
+      options.config.layers.resize(1);
+      options.config.layers[0].attention().heads.size = head_size;
+      options.config.layers[0].attention().qk_norm = documents == 3 ? QkNorm::before_rope : QkNorm::none;
+      options.shape = {.tokens = 768, .longest = 300, .documents = documents, .equal_rows = false};
+      options.takes_logprob_gradients = true;
+      EXPECT_NEAR(train_unevenly(backend(), options, poison).losses.back(), std::log(101), 0.2) << head_size;
+    }
+  }
+}
+
 TEST_P(TrainerTest, AStepThatIsNotFiniteLeavesNoTrace) {
   Trainer trainer(backend(), options_for("tiny", has_fp8()));
   const Model& model = trainer.model();

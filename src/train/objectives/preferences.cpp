@@ -137,8 +137,8 @@ class Preferences final : public Objective {
     for (int64_t index = 0; index < count; ++index) {
       if (give_up()) return false;
       const bool has_one = index < std::ssize(packed.batches);
-      std::vector<float> values =
-          trainer_.pass().log_probabilities(context, has_one ? packed.batches[index] : Batch::filler());
+      const Batch batch = has_one ? packed.batches[index] : Batch::filler();
+      std::vector<float> values = trainer_.pass_for(batch).log_probabilities(context, batch);
       if (has_one) std::ranges::for_each(packed.divide(index, values), take);
     }
     return true;

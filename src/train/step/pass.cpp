@@ -1,11 +1,19 @@
 #include "train/step/pass.h"
 
 #include <algorithm>
+#include <set>
 
 #include "ops/transfer.h"
 #include "parallel/watchdog.h"
 
 namespace octavo {
+namespace {
+
+/// Each size of a last chunk has GEMMs of its own to time and record.
+constexpr int64_t kChunkSizes = 4;
+constexpr int64_t kLeastChunk = 256;
+
+}  // namespace
 
 Pass::Pass(const Model& model, const BatchShape& shape, RecomputePlan recompute, Memory& memory,
            const TrainingAids& aids)
@@ -16,14 +24,33 @@ Pass::Pass(const Model& model, const BatchShape& shape, RecomputePlan recompute,
       shape_(shape.in_units_of(decoder_.sequence_parallel > 1 ? decoder_.sequence_parallel * kPadding : 1)),
       vocabulary_(model.config().vocabulary),
       chunk_size_(LossHead::chunk_size(ceil_div(model.config().vocabulary, decoder_.sequence_parallel))),
+      chunk_unit_(shape.equal_rows ? chunk_size_ : std::max(chunk_size_ / kChunkSizes, kLeastChunk)),
       batch_(memory[Use::activations], shape_, model.config(), mesh_.tensor.ranks()),
       total_(memory[Use::activations].vector(DType::f32, 1).as<float>()),
       losses_(memory[Use::activations].vector(DType::f32, shape_.tokens)),
       activations_(decoder_.plan(memory[Use::activations], model.numerics().activations, shape_.tokens, recompute)) {}
 
-Predictions Pass::predictions_in(int64_t chunk) const {
-  const int64_t first = chunk * chunk_size_;
-  return batch_.predictions().slice(first, std::min(chunk_size_, shape_.tokens - first));
+std::vector<HeadChunk> Pass::chunks_for(int64_t predictions) const {
+  const int64_t end = std::min(round_up(std::max<int64_t>(predictions, 1), chunk_unit_), shape_.tokens);
+  std::vector<HeadChunk> chunks;
+  for (int64_t first = 0; first < end; first += chunk_size_)
+    chunks.push_back({first, std::min(chunk_size_, end - first)});
+  return chunks;
+}
+
+std::vector<HeadChunk> Pass::all_chunks() const {
+  std::vector<HeadChunk> chunks;
+  for (int64_t last = 0; last < shape_.tokens; last += chunk_unit_) chunks.push_back(chunks_for(last + 1).back());
+  return chunks;
+}
+
+std::vector<HeadChunk> Pass::chunks_of_each_size() const {
+  std::vector<HeadChunk> chunks;
+  std::set<int64_t> sizes;
+  for (const HeadChunk chunk : all_chunks()) {
+    if (sizes.insert(chunk.rows).second) chunks.push_back(chunk);
+  }
+  return chunks;
 }
 
 void Pass::forward(const Context& context, bool gradients) const {
@@ -31,14 +58,12 @@ void Pass::forward(const Context& context, bool gradients) const {
   decoder_.forward(batch_.narrow(context), batch_.input(gradients ? aids_.dropout : 0), activations_);
 }
 
-void Pass::score(const Context& context, int64_t chunk) const {
-  const Predictions predictions = predictions_in(chunk);
-  decoder_.head.score(context, activations_.hidden, predictions,
-                      losses_.slice_cols(chunk * chunk_size_, predictions.rows.cols));
+void Pass::score(const Context& context, HeadChunk chunk) const {
+  decoder_.head.score(context, activations_.hidden, predictions_in(chunk), losses_.slice_cols(chunk.first, chunk.rows));
 }
 
-void Pass::head(const Context& context, int64_t chunk, float* loss, bool gradients) const {
-  if (gradients && chunk == 0) context.run(Fill{activations_.hidden_grad});
+void Pass::head(const Context& context, HeadChunk chunk, float* loss, bool gradients) const {
+  if (gradients && chunk.first == 0) context.run(Fill{activations_.hidden_grad});
   const Predictions predictions = predictions_in(chunk);
   if (gradients && (aids_.teacher != nullptr || aids_.label_smoothing > 0)) {
     const LossHead::Lesson lesson = aids_.teacher != nullptr
@@ -58,15 +83,17 @@ void Pass::backward(const Context& context) const {
 void Pass::evaluate(const Context& context, int64_t predictions) const {
   if (skips(predictions)) return;
   forward(context, false);
-  for (int64_t chunk = 0; chunk < chunks_for(predictions); ++chunk) head(context, chunk, total_, false);
+  for (const HeadChunk chunk : chunks_for(predictions)) head(context, chunk, total_, false);
 }
 
 void Pass::plan(const Context& context) const {
-  evaluate(context, shape_.tokens);
-  for (const int64_t chunk : {int64_t{0}, chunks_for(shape_.tokens) - 1}) score(context, chunk);
-  if (activations_.recompute.kind != Recompute::no_backward) return;
-  const Arena::Scope scope(context.scratch);
-  whole_logits(context, 0);
+  forward(context, false);
+  for (const HeadChunk chunk : chunks_of_each_size()) {
+    head(context, chunk, total_, false);
+    score(context, chunk);
+    const Arena::Scope scope(context.scratch);
+    if (activations_.recompute.kind == Recompute::no_backward) whole_logits(context, chunk);
+  }
 }
 
 int64_t Pass::upload(Backend& backend, const Batch& batch) const {
@@ -80,11 +107,11 @@ int64_t Pass::upload(Backend& backend, const Batch& batch) const {
 std::vector<float> Pass::log_probabilities(const Context& context, const Batch& batch) const {
   const int64_t predictions = upload(context.backend, batch);
   forward(context, false);
-  for (int64_t chunk = 0; chunk < chunks_for(predictions); ++chunk) score(context, chunk);
+  for (const HeadChunk chunk : chunks_for(predictions)) score(context, chunk);
   return read_log_probabilities(context.backend, predictions);
 }
 
-Tensor Pass::whole_logits(const Context& context, int64_t chunk) const {
+Tensor Pass::whole_logits(const Context& context, HeadChunk chunk) const {
   const Tensor own = decoder_.head.logits(context, activations_.hidden, predictions_in(chunk).rows);
   if (context.sequence_parallel == nullptr) return own;
   const Tensor all = context.temporary(own.rows, vocabulary_);
@@ -96,10 +123,10 @@ std::vector<float> Pass::logits(const Context& context, const Batch& batch, int6
   const int64_t count = std::min(upload(context.backend, batch), most);
   forward(context, false);
   std::vector<float> values;
-  for (int64_t chunk = 0; chunk < chunks_for(count); ++chunk) {
+  for (const HeadChunk chunk : chunks_for(count)) {
     const Arena::Scope scope(context.scratch);
     const Tensor all = whole_logits(context, chunk);
-    const Tensor wanted = all.slice_rows(0, std::min(all.rows, count - chunk * chunk_size_));
+    const Tensor wanted = all.slice_rows(0, std::min(all.rows, count - chunk.first));
     std::ranges::copy(read_floats(context.backend, wanted), std::back_inserter(values));
   }
   return values;

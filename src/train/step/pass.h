@@ -13,6 +13,14 @@ struct TrainingAids {
   float label_smoothing = 0;  ///< without a teacher. The loss then lacks this share of the vocabulary's logarithm
 };
 
+/// The predictions that the head takes at once. Those past the micro-batch's last are padding.
+struct HeadChunk {
+  int64_t first = 0;
+  int64_t rows = 0;
+
+  auto operator<=>(const HeadChunk&) const = default;
+};
+
 /// A micro-batch's way through a model, in pieces that are the same for every batch and so can be recorded once.
 class Pass {
  public:
@@ -26,15 +34,19 @@ class Pass {
   const Decoder& decoder() const { return decoder_; }
   const Decoder::Activations& activations() const { return activations_; }
 
-  /// How many head chunks hold this many predictions.
-  int64_t chunks_for(int64_t predictions) const { return ceil_div(std::max<int64_t>(predictions, 1), chunk_size_); }
+  /// Those that hold this many predictions. The last may be cut short, since its padding costs as much as the rest.
+  std::vector<HeadChunk> chunks_for(int64_t predictions) const;
+  /// All that it may return.
+  std::vector<HeadChunk> all_chunks() const;
+  /// One of each size among those.
+  std::vector<HeadChunk> chunks_of_each_size() const;
   /// Whether a micro-batch can be left out. Among several ranks, none can.
   bool skips(int64_t predictions) const { return predictions == 0 && mesh_.shape.size() == 1; }
 
   void forward(const Context& context, bool gradients) const;
   /// Writes a chunk's part of `losses`.
-  void score(const Context& context, int64_t chunk) const;
-  void head(const Context& context, int64_t chunk, float* loss, bool gradients) const;
+  void score(const Context& context, HeadChunk chunk) const;
+  void head(const Context& context, HeadChunk chunk, float* loss, bool gradients) const;
   void backward(const Context& context) const;
 
   /// Runs one batch forward, waits, and returns its weighted sum of losses. No scaling state changes.
@@ -55,9 +67,9 @@ class Pass {
   void evaluate(const Context& context, int64_t predictions) const;
   /// Returns how many of its predictions count.
   int64_t upload(Backend& backend, const Batch& batch) const;
-  Predictions predictions_in(int64_t chunk) const;
+  Predictions predictions_in(HeadChunk chunk) const { return batch_.predictions().slice(chunk.first, chunk.rows); }
   /// In scratch space.
-  Tensor whole_logits(const Context& context, int64_t chunk) const;
+  Tensor whole_logits(const Context& context, HeadChunk chunk) const;
 
   const Mesh& mesh_;
   const Decoder& decoder_;
@@ -65,6 +77,7 @@ class Pass {
   BatchShape shape_;
   int64_t vocabulary_;
   int64_t chunk_size_;
+  int64_t chunk_unit_;  ///< a last chunk is rounded up to a multiple of it
   DeviceBatch batch_;
   float* total_;
   Tensor losses_;

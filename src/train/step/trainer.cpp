@@ -35,6 +35,17 @@ double total_weight(std::span<const Batch> batches) {
   return total;
 }
 
+Batch first_tokens_of(Batch batch, int64_t most) {
+  const auto count = static_cast<size_t>(std::min(std::ssize(batch.tokens), most));
+  batch.tokens.resize(count);
+  batch.targets.resize(count);
+  batch.weights.resize(count);
+  auto left = static_cast<int32_t>(count);
+  for (int32_t& length : batch.lengths) left -= length = std::min(length, left);
+  std::erase(batch.lengths, 0);
+  return batch;
+}
+
 }  // namespace
 
 Trainer::Placed::Placed(const TrainerOptions& options, Memory& memory)
@@ -45,14 +56,18 @@ Trainer::Placed::Placed(const TrainerOptions& options, Memory& memory)
       teacher(options.teacher ? std::optional<Teacher>(std::in_place, *options.teacher, options.shape.tokens,
                                                        options.shape.longest, memory)
                               : std::nullopt),
-      pass(model, options.shape, options.recompute, memory,
-           {teacher ? &*teacher : nullptr, static_cast<float>(options.dropout),
-            static_cast<float>(options.label_smoothing)}) {}
+      passes(model, options.shape, options.takes_logprob_gradients, options.recompute, memory,
+             {teacher ? &*teacher : nullptr, static_cast<float>(options.dropout),
+              static_cast<float>(options.label_smoothing)}) {}
 
 void Trainer::Placed::run_dry_step(const Context& context, int64_t micro_batches) const {
-  const StepPieces pieces(pass, optimizer, context, false);
-  StepHost idle(pieces, pass.shape().tokens);
-  run_step(model, pass, context, idle, micro_batches);
+  const StepPieces pieces(passes.largest(), optimizer, context, false);
+  StepHost idle(pieces, passes.largest().shape().tokens);
+  run_step(model, context, idle, micro_batches);
+}
+
+void Trainer::Placed::run_dry_sizes(const Context& context) const {
+  for (const Pass& pass : passes.all()) run_each_size({pass, optimizer, context, false});
 }
 
 Memory Trainer::measure(Backend& backend, const TrainerOptions& options) {
@@ -63,12 +78,14 @@ Memory Trainer::measure(Backend& backend, const TrainerOptions& options) {
   const Context context = dry.model.step_context(backend);
   dry.model.plan(backend);
   if (dry.teacher) dry.teacher->model().plan(backend);
-  dry.pass.plan(context);
+  for (const Pass& pass : dry.passes.all()) pass.plan(context);
   dry.run_dry_step(context, 1);
+  dry.run_dry_sizes(context);
   if (!options.inspects || !options.numerics.fp8_blocks) return memory;
   Fp8CastStats stats(dry.model.cast_names());
   dry.run_dry_step(inspected(context, stats), 1);
-  measure_layer_errors(context, dry.pass, 1);
+  dry.run_dry_sizes(inspected(context, stats));
+  for (const Pass& pass : dry.passes.all()) measure_layer_errors(context, pass, 1);
   return memory;
 }
 
@@ -127,22 +144,36 @@ void Trainer::start(const Batch& sample, const SavedScales& saved, std::optional
     try_out(sample, each, scaling);
   }
   if (scaling == Scaling::calibrate) agree_on_scales();
+  if (backend_.info().gpu) backend_.rehearse([&] { time_each_size(sample, each); });
   scales.restore(backend_, scales.save(backend_));  // the rehearsal's amaxes belong to no step
   const Context context = model().step_context(backend_);
   model().cast_weights(context);
   const auto record = [&](const Backend::Work& work) { return backend_.record(work); };
-  recorded_ = {pass(), optimizer(), context, options_.takes_logprob_gradients, record};
-  op_by_op_ = {pass(), optimizer(), context, options_.takes_logprob_gradients};
+  for (const Pass& pass : placed_->passes.all()) {
+    recorded_[&pass] = {pass, optimizer(), context, options_.takes_logprob_gradients, record};
+    op_by_op_[&pass] = {pass, optimizer(), context, options_.takes_logprob_gradients};
+  }
 }
 
 void Trainer::try_out(const Batch& sample, double weight, Scaling scaling) {
   const Context context = model().context(backend_, scaling);
   const StepPieces pieces(pass(), optimizer(), context, false);
-  StepHost staged(pieces, send(sample, static_cast<float>(weight), 0));
+  StepHost staged(pieces, send(pass(), sample, static_cast<float>(weight), 0));
   model().cast_weights(context);
-  run_micro_batch(pass(), staged, 0, false);
+  run_micro_batch(staged, 0, false);
   model().clear_grads(context);
   backend_.synchronize();
+}
+
+void Trainer::time_each_size(const Batch& sample, double weight) {
+  if (pass().shape().equal_rows) return;  // `try_out` has seen their one size
+  const Context context = model().context(backend_, Scaling::frozen);
+  for (const Pass& pass : placed_->passes.all()) {
+    send(pass, first_tokens_of(sample, pass.shape().tokens), static_cast<float>(weight), 0);
+    run_each_size({pass, optimizer(), context, false});
+    model().clear_grads(context);
+    backend_.synchronize();
+  }
 }
 
 void Trainer::agree_on_scales() const {
@@ -153,10 +184,11 @@ void Trainer::agree_on_scales() const {
     context.run(FitScale{&scale, context.margin, FitScale::Mode::calibrate});
 }
 
-int64_t Trainer::send(const Batch& batch, float weight_scale, int64_t slot, uint64_t dropout_key) {
-  const Tensor& words = pass().batch().words();
-  const std::span staged(static_cast<int32_t*>(staged_batches_.get()) + slot * words.cols, words.cols);
-  const int64_t predictions = pass().batch().pack(batch, weight_scale, staged, static_cast<uint32_t>(dropout_key));
+int64_t Trainer::send(const Pass& pass, const Batch& batch, float weight_scale, int64_t slot, uint64_t dropout_key) {
+  const Tensor& words = pass.batch().words();
+  const int64_t slot_size = placed_->passes.largest().batch().words().cols;
+  const std::span staged(static_cast<int32_t*>(staged_batches_.get()) + slot * slot_size, words.cols);
+  const int64_t predictions = pass.batch().pack(batch, weight_scale, staged, static_cast<uint32_t>(dropout_key));
   backend_.copy(Tensor::dense(staged.data(), DType::i32, 1, words.cols), words);
   return predictions;
 }
@@ -174,23 +206,22 @@ class Trainer::Submission final : public StepHost {
  public:
   Submission(Trainer& trainer, int64_t slot, StepResult& result, std::span<const Batch> batches,
              const LogprobGradient& logprob_gradient)
-      : StepHost(trainer.replays_ ? trainer.recorded_ : trainer.op_by_op_, 0),
+      : StepHost(trainer.op_by_op_.at(&trainer.pass()), 0),
         trainer_(trainer),
+        pass_(&trainer.pass()),
         context_(trainer.model().step_context(trainer.backend_)),
         slot_(slot),
         result_(result),
         batches_(batches),
         logprob_gradient_(logprob_gradient),
         weight_scale_(static_cast<float>(1 / trainer.model().mesh().data.ranks().sum(total_weight(batches)))) {
-    if (!std::exchange(trainer.inspects_next_, false)) return;
-    inspected_ = {trainer.pass(), trainer.optimizer(),
-                  inspected(context_, stats_.emplace(trainer.model().cast_names())), false};
+    if (std::exchange(trainer.inspects_next_, false)) stats_.emplace(trainer.model().cast_names());
   }
 
   /// Returns the scales as they were before their update.
   std::span<const Scale> run() {
     const Mesh& mesh = trainer_.model().mesh();
-    run_step(trainer_.model(), trainer_.pass(), context_, *this, mesh.data.ranks().largest(std::ssize(batches_)));
+    run_step(trainer_.model(), context_, *this, mesh.data.ranks().largest(std::ssize(batches_)));
     if (stats_ && result_.health) {
       result_.health->tensors = stats_->results();
       take_worst(*result_.health, mesh.all.ranks());
@@ -201,20 +232,22 @@ class Trainer::Submission final : public StepHost {
   int64_t stage(int64_t micro_batch) override {
     const Group& all = trainer_.model().mesh().all;
     const uint64_t dropout_key = random_bits(random_key(trainer_.options_.seed, RandomUse::dropout), result_.step);
-    return trainer_.send(micro_batch < std::ssize(batches_) ? batches_[micro_batch] : filler_, weight_scale_,
+    const Batch& batch = micro_batch < std::ssize(batches_) ? batches_[micro_batch] : filler_;
+    pass_ = &trainer_.pass_for(batch);
+    if (stats_ && inspects_next()) inspected_ = {*pass_, trainer_.optimizer(), inspected(context_, *stats_), false};
+    return trainer_.send(*pass_, batch, weight_scale_,
                          slot_ * trainer_.options_.accumulate + (logprob_gradient_ ? 0 : micro_batch),
                          random_bits(dropout_key, micro_batch * all.size() + all.rank()));
   }
 
-  const StepPieces& next_pieces() const override { return inspects_next() ? inspected_ : StepHost::next_pieces(); }
+  const StepPieces& next_pieces() const override { return inspects_next() ? inspected_ : usual_pieces(); }
 
   /// It waits for the device either way, and so for the batch's copy, whose place the next one takes.
   void weigh(int64_t micro_batch, int64_t predictions) override {
     if (!logprob_gradient_) return;
     if (predictions == 0) return trainer_.backend_.synchronize();
-    const Pass& pass = trainer_.pass();
-    for (int64_t chunk = 0; chunk < pass.chunks_for(predictions); ++chunk)
-      StepHost::next_pieces().score_chunks.at(chunk)();
+    const Pass& pass = *pass_;
+    for (const HeadChunk chunk : pass.chunks_for(predictions)) usual_pieces().score_chunks.at(chunk)();
     std::vector<float> values = pass.read_log_probabilities(trainer_.backend_, predictions);
     logprob_gradient_(micro_batch, values);
     // The head weighs cross-entropies.
@@ -223,19 +256,23 @@ class Trainer::Submission final : public StepHost {
   }
 
   void after_backward(int64_t predictions) override {
-    if (inspects_next()) result_.health = {.layers = measure_layer_errors(context_, trainer_.pass(), predictions)};
+    if (inspects_next()) result_.health = {.layers = measure_layer_errors(context_, *pass_, predictions)};
   }
 
   const StepPieces& before_update() override {
     scales_ = trainer_.fetch_scales(slot_);
-    return result_.health ? inspected_ : StepHost::before_update();
+    return result_.health ? inspected_ : usual_pieces();
   }
 
  private:
+  const StepPieces& usual_pieces() const {
+    return (trainer_.replays_ ? trainer_.recorded_ : trainer_.op_by_op_).at(pass_);
+  }
   /// Only a step's first micro-batch is inspected.
   bool inspects_next() const { return stats_ && !result_.health; }
 
   Trainer& trainer_;
+  const Pass* pass_;  ///< of the micro-batch that was staged last
   Context context_;
   int64_t slot_;
   StepResult& result_;

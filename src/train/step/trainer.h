@@ -4,6 +4,7 @@
 #include <span>
 
 #include "model/health.h"
+#include "train/step/pass_sizes.h"
 #include "train/step/step.h"
 
 namespace octavo {
@@ -24,7 +25,7 @@ struct TrainerOptions {
   std::optional<TeacherOptions> teacher;
   double dropout = 0;
   double label_smoothing = 0;
-  bool takes_logprob_gradients = false;  ///< its steps come with a LogprobGradient
+  bool takes_logprob_gradients = false;  ///< its steps come with a LogprobGradient, and micro-batches of any fill
   double temperature = 1;                ///< divides the logits; only with that
   bool inspects = true;                  ///< the memory plan leaves room for `inspect_next`
   const Mesh* mesh = &Mesh::alone();
@@ -87,7 +88,10 @@ class Trainer {
   const Model& model() const { return placed_->model; }
   const Optimizer& optimizer() const { return placed_->optimizer; }
   const std::optional<Teacher>& teacher() const { return placed_->teacher; }
-  const Pass& pass() const { return placed_->pass; }
+  /// The one with room for any micro-batch.
+  const Pass& pass() const { return placed_->passes.largest(); }
+  /// The one that a step would run this batch in. All ranks must ask together.
+  const Pass& pass_for(const Batch& batch) const { return placed_->passes.fitting(batch); }
 
   /// Call once the weights are set. It rehearses on `sample`, which calibrates FP8 unless `saved` has every scale.
   /// `weight` is about that of a prediction in a step's loss, where that is no mean over them.
@@ -112,11 +116,13 @@ class Trainer {
 
     /// Of so many micro-batches, each full of predictions.
     void run_dry_step(const Context& context, int64_t micro_batches) const;
+    /// The same for all other sizes of micro-batches and of head chunks.
+    void run_dry_sizes(const Context& context) const;
 
     Model model;
     Optimizer optimizer;
     std::optional<Teacher> teacher;
-    Pass pass;
+    PassSizes passes;
   };
 
   class Submission;
@@ -129,17 +135,18 @@ class Trainer {
   };
 
   void try_out(const Batch& sample, double weight, Scaling scaling);
+  void time_each_size(const Batch& sample, double weight);
   void agree_on_scales() const;
   std::span<const Scale> fetch_scales(int64_t slot);
   /// Stages the batch, and returns how many of its predictions count.
-  int64_t send(const Batch& batch, float weight_scale, int64_t slot, uint64_t dropout_key = 0);
+  int64_t send(const Pass& pass, const Batch& batch, float weight_scale, int64_t slot, uint64_t dropout_key = 0);
 
   Backend& backend_;
   TrainerOptions options_;
   Memory memory_;
   std::unique_ptr<Placed> placed_;
-  StepPieces recorded_;
-  StepPieces op_by_op_;
+  std::map<const Pass*, StepPieces> recorded_;
+  std::map<const Pass*, StepPieces> op_by_op_;
   bool replays_ = true;
   bool inspects_next_ = false;
   Buffer staged_batches_{nullptr, nullptr};
