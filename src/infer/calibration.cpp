@@ -32,23 +32,28 @@ void read_tokens(Runner& runner, std::span<const int32_t> tokens) {
   }
 }
 
-/// The keys or the values of one head: `at(token, column)`. RoPE turns so many of its columns.
+/// The keys or the values of one head: `row_of(token)`. RoPE turns so many of its columns.
 ///
 /// Some models' keys, as Qwen's, have columns far from zero that hardly vary. Uncentred, their rounding would drown
 /// the others. A turning key can come to point anywhere in the plane of its pair of columns.
-template <class At>
-void fit_head(const At& at, int64_t tokens, int64_t turned, bool is_centred, std::span<float> centres,
+template <class RowOf>
+void fit_head(const RowOf& row_of, int64_t tokens, int64_t turned, bool is_centred, std::span<float> centres,
               std::span<float> scales) {
   const int64_t size = std::ssize(centres);
+  const int64_t pairs = turned / 2;
+  std::vector<float> sums(size);
+  std::vector<float> squares(size);  // the largest, of a pair in its first column
+  // Row by row, so that it vectorizes: GRPO calibrates before every step.
+  for (int64_t token = 0; token < tokens; ++token) {
+    const float* row = row_of(token);
+    for (int64_t col = 0; col < size; ++col) sums[col] += row[col];
+    for (int64_t col = 0; col < pairs; ++col)
+      squares[col] = std::max(squares[col], row[col] * row[col] + row[col + pairs] * row[col + pairs]);
+    for (int64_t col = turned; col < size; ++col) squares[col] = std::max(squares[col], row[col] * row[col]);
+  }
   for (int64_t col = 0; col < size; ++col) {
-    float sum = 0;
-    float reach = 0;
-    for (int64_t token = 0; token < tokens; ++token) {
-      sum += at(token, col);
-      reach = std::max(reach, std::hypot(at(token, col), col < turned ? at(token, (col + turned / 2) % turned) : 0.0F));
-    }
-    centres[col] = is_centred ? sum / static_cast<float>(tokens) : 0;
-    scales[col] = reach + std::abs(centres[col]);
+    centres[col] = is_centred ? sums[col] / static_cast<float>(tokens) : 0;
+    scales[col] = std::sqrt(squares[col < turned ? col % pairs : col]) + std::abs(centres[col]);
   }
   // A column that this text left quiet need not stay so.
   std::vector<float> sorted(scales.begin(), scales.end());
@@ -78,11 +83,11 @@ void calibrate(Backend& backend, const ModelConfig& config, std::span<const int3
     std::vector<float> fitted(4 * heads.key_cols());
     for (int64_t index = 0; index < 2 * heads.keys; ++index) {
       const bool values = index >= heads.keys;
-      const auto at = [&](int64_t token, int64_t col) {
-        return pages[token / kPageSize * exact.frames.cols + (values ? kPageSize * heads.size : 0) +
-                     PagedCache::key_offset(token, index % heads.keys, heads.size) + col];
+      const auto row_of = [&](int64_t token) {
+        return &pages[token / kPageSize * exact.frames.cols + (values ? kPageSize * heads.size : 0) +
+                      PagedCache::key_offset(token, index % heads.keys, heads.size)];
       };
-      fit_head(at, std::ssize(tokens), !values && attention.rope ? 2 * attention.rope->pairs(heads.size) : 0,
+      fit_head(row_of, std::ssize(tokens), !values && attention.rope ? 2 * attention.rope->pairs(heads.size) : 0,
                values || attention.cap == 0,  // a soft cap would see the shift of the scores
 
                std::span(fitted).subspan(index * heads.size, heads.size),
