@@ -66,6 +66,9 @@ void Runner::plan() const {
     Arena block;
     forward({block, {rows, rows, rows, 1, rows, largest_.about_longest}, cache_.groups, 1, 0});
   }
+  if (!backend_.info().gpu) return;
+  Arena block;
+  forward({block, {kPadding, kPadding, kPadding, 0, 1, largest_.about_longest, 1}, cache_.groups, 1, 0});
 }
 
 void Runner::forward(const StepInput& input) const {
@@ -75,21 +78,31 @@ void Runner::forward(const StepInput& input) const {
   const Decoder::Activations activations =
       decoder.plan(context.scratch, context.dtype, input.tokens.cols, {Recompute::no_backward}, true);
   context.run(PlaceTokens{input.tokens, input.slots, chosen_, cache_.contents});
-  decoder.mix(
-      context,
-      {.tokens = local_ids(context, input.tokens, vocabulary()),
-       .positions = input.positions,
-       .learned_positions =
-           decoder.positions.table ? local_ids(context, input.positions.within, model_.config().context) : Tensor{},
-       .caches = cache_.layers,
-       .paged = input.rows},
-      activations);
+  const DecoderInput read{.tokens = local_ids(context, input.tokens, vocabulary()),
+                          .positions = input.positions,
+                          .learned_positions = decoder.positions.table
+                                                   ? local_ids(context, input.positions.within, model_.config().context)
+                                                   : Tensor{},
+                          .caches = cache_.layers,
+                          .paged = input.rows};
+  const bool is_one_piece = input.few_rows > 0 && context.tensor_ranks() == nullptr;
+  if (!is_one_piece) decoder.mix(context, read, activations);
   const int64_t chunk = samples_in_chunk(vocabulary(), backend_.info().gpu);
   for (int64_t first = 0; first < input.sample_rows.cols; first += chunk) {
     const Arena::Scope chunk_scope(context.scratch);
     const Tensor logits =
         context.scratch.matrix(DType::f32, std::min(chunk, input.sample_rows.cols - first), vocabulary());
-    decoder.predict(context, activations, input.sample_rows.slice_cols(first, logits.rows), logits);
+    const auto predict = [&] {
+      decoder.predict(context, activations, input.sample_rows.slice_cols(first, logits.rows), logits);
+    };
+    if (is_one_piece) {
+      backend_.run_decoding_step(input.few_rows, context.scratch, [&] {
+        decoder.mix(context, read, activations);
+        predict();
+      });
+    } else {
+      predict();
+    }
     context.run(Sample{logits, input.samples + first, input.page_lists, cache_.contents, chosen_ + first, alternatives_,
                        suppressed_});
   }

@@ -47,6 +47,8 @@ StepShape StepShape::of(const StepPlan& plan, const Heads& heads, bool rounded) 
   }
   shape.about_singles = std::min(power_of_two(shape.about_singles), shape.singles);
   shape.about_longest = power_of_two(std::max<int64_t>(shape.about_longest, 128));
+  if (rounded && shape.tiles == 0 && shape.rows == kPadding && shape.samples == kPadding)
+    shape.few_rows = power_of_two(std::max(std::ssize(plan.tokens), std::ssize(plan.samples)));
   return shape;
 }
 
@@ -62,7 +64,8 @@ StepInput::StepInput(Arena& block, const StepShape& shape, const CacheGroups& ca
       slots(place_ids(block, shape.rows)),
       groups(cache_groups),
       sample_rows(place_ids(block, shape.samples)),
-      samples(place<SampleParams>(block, shape.samples)) {
+      samples(place<SampleParams>(block, shape.samples)),
+      few_rows(shape.few_rows) {
   for (int64_t group = 0; group < groups.count(); ++group) {
     rows.push_back({.positions = positions.within,
                     .slots = groups.windowed > 0 ? place_ids(block, shape.rows) : slots,

@@ -14,6 +14,7 @@ struct StepShape {
   int64_t tiles = 0;
   int64_t about_singles = 0;
   int64_t about_longest = 0;
+  int64_t few_rows = 0;  ///< in a small step of singles: the rows and the samples after so many are all padding
 
   /// With `rounded`, rows and samples are padded to one of few sizes, each of which costs a GPU its own plans.
   static StepShape of(const StepPlan& plan, const Heads& heads, bool rounded);
@@ -42,6 +43,7 @@ struct StepInput {
   std::vector<QueryTile*> tiles;  ///< of those
   int32_t* page_lists = nullptr;
   PageCopy* copies = nullptr;  ///< of pages, and then of frames
+  int64_t few_rows;            ///< see StepShape
 
  private:
   void fill_group(const StepPlan& plan, int64_t group, std::span<const int32_t> row_of, int32_t tile_rows) const;

@@ -22,6 +22,12 @@ CausalAttention packed(const Attention& layer, const Attention::Saved& saved, co
           .cap = layer.cap};
 }
 
+/// Whether CacheWrite can do all that `transform` does.
+bool writes_cache_at_once(const QueryKeyTransform& transform, const Rotation& rotation, const Sequences& sequences) {
+  return sequences.cache.pages && rotation.unturned == 0 &&
+         (transform.norm == QkNorm::none || (transform.norm == QkNorm::before_rope && rotation.table));
+}
+
 /// Leaves the queries and keys turned, and the keys and values in the cache if there is one.
 void project(const Context& context, const Attention& layer, const Attention::Saved& saved,
              const Sequences& sequences) {
@@ -30,7 +36,9 @@ void project(const Context& context, const Attention& layer, const Attention::Sa
   const Rotation rotation = transform.rotation(context, sequences.positions);
   const Gemm projection = layer.qkv.product(context, saved.projection, saved.qkv);
   CacheWrite write{.heads = transform.heads, .cache = sequences.cache, .rows = sequences.paged};
-  if (sequences.cache.pages && transform.norm == QkNorm::none && rotation.unturned == 0) {
+  if (writes_cache_at_once(transform, rotation, sequences)) {
+    write.query_norm = transform.query_norm.weights;
+    write.key_norm = transform.key_norm.weights;
     write.rotary_table = rotation.table;
     write.query_table = transform.rope.query_table;
     write.rows.positions = rotation.positions;

@@ -40,6 +40,10 @@ void CacheWrite::check() const {
   if (rotary_table) contract.rotation({rotary_table, rows.positions, heads.queries}, q);
   contract.require(!rotary_table || rotary_table.cols == heads.size, "whole heads must turn");
   contract.optional("query_table", query_table, rotary_table.rows, rotary_table.cols);
+  if (!query_norm.gain && !key_norm.gain) return;
+  contract.require(static_cast<bool>(rotary_table), "normalized heads must turn");
+  contract.plain("query gain", query_norm.gain, 1, heads.size);
+  contract.plain("key gain", key_norm.gain, 1, heads.size);
 }
 
 void PagedAttention::check() const {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ops/attention.h"
+#include "ops/norm.h"
 
 namespace octavo {
 
@@ -66,6 +67,9 @@ struct CacheWrite {
   PagedCache cache;
   PagedRows rows;
   Tensor query_table;  ///< optional: the queries' own, of the same shape
+  /// Optional, both or neither, and only with `rotary_table`: an RMSNorm of each head before it turns (QK norm).
+  NormWeights query_norm;
+  NormWeights key_norm;
 
   void check() const;
 };

@@ -100,9 +100,10 @@ TEST_P(SampleTest, OnlyTheRepetitionPenaltyCountsThePrompt) {
 }
 
 TEST_P(SampleTest, LargeVocabulariesGiveTheReferencesChoices) {
-  for (const int64_t size : {50257, 4099, 40}) {
+  // With few rows, a cluster shares each.
+  for (const auto& [size, rounds] : {std::pair<int64_t, int>{50257, 4}, {4099, 4}, {40, 4}, {151937, 1}, {16411, 2}}) {
     std::vector<SampleParams> params;
-    for (int round = 0; round < 4; ++round) {
+    for (int round = 0; round < rounds; ++round) {
       const auto most = static_cast<int32_t>(size - 10);
       params.insert(params.end(), {{.alternatives = 32},
                                    {.sampling = {.temperature = 0.7F}, .alternatives = 1},

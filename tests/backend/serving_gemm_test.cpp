@@ -1,4 +1,4 @@
-// The GEMMs of inference: with a scale for each row or in BF16, and with the ops that may end them.
+// The GEMMs of inference: with a scale for each row, with block scales or in BF16, and with the ops that may end them.
 
 #include "backend/row_scales.h"
 
@@ -13,24 +13,31 @@ struct Shape {
 
 /// A GEMM on a back end, and its exact product.
 struct Product {
-  Product(Bench& bench, const Shape& shape, bool fp8) {
-    const auto operand = [&](int64_t rows, ScaledTensor& held) {
-      const Tensor plain = uneven(bench, DType::bf16, rows, shape.k, 1);
-      const Layouts cast = empty_rows(bench, rows, shape.k);
-      bench.run(Cast{plain, cast});
-      held = fp8 ? cast.scaled() : ScaledTensor{plain};
-      return fp8 ? real_values(bench, cast) : bench.read(plain);
+  /// `blocks` are the weights': none for BF16.
+  Product(Bench& bench, const Shape& shape, Blocks blocks) {
+    const auto operand = [&](int64_t rows, Blocks own, ScaledTensor& held) {
+      Floats floats = bench.read(uneven(bench, DType::bf16, rows, shape.k, 1));
+      for (int64_t i = 0; blocks == Blocks::squares && i < rows * shape.k; ++i)
+        floats[i] = std::ldexp(floats[i], -static_cast<int>((i / shape.k / kBlockSize + i % shape.k / kBlockSize) % 3));
+      held = {bench.of(DType::bf16, rows, floats)};
+      if (own == Blocks::none) return floats;
+      const Layouts cast = empty_rowwise(bench, own, rows, shape.k);
+      bench.run(Cast{held.values, cast});
+      held = cast.scaled();
+      return real_values(bench, cast);
     };
+    gemm.fast_accumulation = blocks != Blocks::squares;
     Bench cpu = reference_bench();
-    const Gemm exact{.a = {cpu.of(DType::f32, shape.m, operand(shape.m, gemm.a))},
-                     .b = {cpu.of(DType::f32, shape.n, operand(shape.n, gemm.b))},
+    const Gemm exact{.a = {cpu.of(DType::f32, shape.m,
+                                  operand(shape.m, blocks == Blocks::squares ? Blocks::strips : blocks, gemm.a))},
+                     .b = {cpu.of(DType::f32, shape.n, operand(shape.n, blocks, gemm.b))},
                      .out = cpu.empty(DType::f32, shape.m, shape.n)};
     cpu.run(exact);
     values = cpu.read(exact.out);
     gemm.out = bench.empty(DType::bf16, shape.m, shape.n);
   }
 
-  Gemm gemm{.fast_accumulation = true, .settled_b = true};
+  Gemm gemm{.settled_b = true};
   Floats values;
 };
 
@@ -59,11 +66,15 @@ class ServingGemmTest : public OnEachDevice {
     }
     for (Shape shape : shapes) {
       shape.n = round_up(shape.n, step);
-      for (const bool fp8 : {false, true}) {
-        if (fp8 && !has_fp8()) continue;
-        SCOPED_TRACE(::testing::Message() << shape.m << " by " << shape.n << " by " << shape.k << (fp8 ? ", FP8" : ""));
+      for (const Blocks blocks : {Blocks::none, Blocks::rows, Blocks::squares}) {
+        if (blocks != Blocks::none && !has_fp8()) continue;
+        if (blocks == Blocks::squares &&
+            (!backend().info().why_no_blocks.empty() || shape.m > 300 || shape.k < kBlockSize))
+          continue;
+        SCOPED_TRACE(::testing::Message()
+                     << shape.m << " by " << shape.n << " by " << shape.k << ", blocks " << static_cast<int>(blocks));
         Bench bench(backend());
-        check(bench, Product(bench, shape, fp8));
+        check(bench, Product(bench, shape, blocks));
       }
     }
   }
@@ -75,7 +86,7 @@ TEST_P(ServingGemmTest, AppliesBothOperandsScalesAnAddendAndABias) {
     for (const int variant : {0, 1, 2, 3, 4}) {
       Gemm op = product.gemm;
       op.out = bench.empty(variant == 3 ? DType::f32 : DType::bf16, out.rows, out.cols);
-      op.fast_accumulation = op.settled_b = variant != 4;
+      if (variant == 4) op.fast_accumulation = op.settled_b = false;
       Floats expected = product.values;
       if (variant == 1 || variant == 2 || variant == 4) {
         op.addend = bench.random(DType::bf16, out.rows, out.cols, 40);
@@ -103,7 +114,8 @@ TEST_P(ServingGemmTest, AGatedActivationAfterItIsTheTwoInTurn) {
         const int64_t gate = i / cols * 2 * cols + i % cols;
         expected.push_back(activate(kind, product.values[gate]).value * product.values[gate + cols]);
       }
-      const Layouts cast = empty_rows(bench, gemm.out.rows, cols);
+      const Layouts cast =
+          empty_rowwise(bench, gemm.a.blocks == Blocks::strips ? Blocks::strips : Blocks::rows, gemm.out.rows, cols);
       const Tensor plain = bench.empty(DType::bf16, gemm.out.rows, cols);
       for (const Layouts& out : {cast, Layouts{plain}})
         bench.run(FusedOp{GemmThen<Activation>{gemm, {.kind = kind, .out = out}}});
@@ -115,7 +127,7 @@ TEST_P(ServingGemmTest, AGatedActivationAfterItIsTheTwoInTurn) {
 }
 
 /// Every fifth row is padding.
-CacheWrite scattered_write(Bench& bench, const Heads& heads, DType cache, int64_t rows) {
+CacheWrite scattered_write(Bench& bench, const Heads& heads, DType cache, int64_t rows, bool norms) {
   std::vector<int32_t> positions;
   std::vector<int32_t> slots;
   for (int32_t row = 0; row < rows; ++row) {
@@ -126,31 +138,42 @@ CacheWrite scattered_write(Bench& bench, const Heads& heads, DType cache, int64_
   for (int64_t i = 0; i < std::ssize(table); ++i) table[i] = random_normal(2, i);
   Floats calibration(4 * heads.key_cols());
   for (int64_t i = 0; i < std::ssize(calibration); ++i) calibration[i] = static_cast<float>(3 + i % 7);
+  const auto norm = [&](int period) {
+    Floats gain(heads.size);
+    for (int64_t i = 0; i < heads.size; ++i) gain[i] = static_cast<float>(i % period) / 4;
+    return norms ? NormWeights{.epsilon = 30, .gain = bench.of(DType::bf16, 1, gain), .gain_offset = 1} : NormWeights{};
+  };
   return {.heads = heads,
           .rotary_table = bench.of(DType::f32, 11, table),
           .cache = {bench.of(cache, pages_for(rows), Floats(pages_for(rows) * PagedCache::page_elements(heads))),
                     is_fp8(cache) ? bench.of(DType::f32, 2, calibration) : Tensor{}},
-          .rows = {bench.ids(positions), bench.ids(slots), bench.ids(slots)}};
+          .rows = {bench.ids(positions), bench.ids(slots), bench.ids(slots)},
+          .query_norm = norm(5),
+          .key_norm = norm(7)};
 }
 
 TEST_P(ServingGemmTest, ACacheWriteAfterItIsTheTwoInTurn) {
-  for (const auto& [size, cache] :
-       {std::pair{128, DType::e4m3}, {64, DType::bf16}, {256, DType::e4m3}, {96, DType::e4m3}}) {
-    for_each_product(int64_t{4} * size, [size = size, cache = cache](Bench& bench, const Product& product) {
-      const Tensor& out = product.gemm.out;
-      const Heads heads{out.cols / size / 2, out.cols / size / 4, size};
-      Bench cpu = reference_bench();
-      CacheWrite expected = scattered_write(cpu, heads, cache, out.rows);
-      set_input(expected, cpu.of(DType::f32, out.rows, product.values));
-      cpu.run(expected);
-      const CacheWrite op = scattered_write(bench, heads, cache, out.rows);
-      bench.run(FusedOp{GemmThen<CacheWrite>{product.gemm, op}});
-      EXPECT_LT(relative_error(bench.read(out.slice_cols(0, heads.query_cols())), cpu.read(expected.q)),
-                tolerance_of(DType::bf16));
-      // A last bit of BF16 moves some codes by a step.
-      EXPECT_LT(relative_error(bench.read(op.cache.pages), cpu.read(expected.cache.pages)),
-                is_fp8(cache) ? 0.03 : tolerance_of(cache));
-    });
+  for (const auto& [size, cache, norms] : {std::tuple{128, DType::e4m3, true},
+                                           {64, DType::bf16, true},
+                                           {32, DType::e4m3, false},
+                                           {256, DType::e4m3, true},
+                                           {96, DType::e4m3, true}}) {
+    for_each_product(
+        int64_t{4} * size, [size = size, cache = cache, norms = norms](Bench& bench, const Product& product) {
+          const Tensor& out = product.gemm.out;
+          const Heads heads{out.cols / size / 2, out.cols / size / 4, size};
+          Bench cpu = reference_bench();
+          CacheWrite expected = scattered_write(cpu, heads, cache, out.rows, norms);
+          set_input(expected, cpu.of(DType::f32, out.rows, product.values));
+          cpu.run(expected);
+          const CacheWrite op = scattered_write(bench, heads, cache, out.rows, norms);
+          bench.run(FusedOp{GemmThen<CacheWrite>{product.gemm, op}});
+          EXPECT_LT(relative_error(bench.read(out.slice_cols(0, heads.query_cols())), cpu.read(expected.q)),
+                    tolerance_of(DType::bf16));
+          // A last bit of BF16 moves some codes by a step.
+          EXPECT_LT(relative_error(bench.read(op.cache.pages), cpu.read(expected.cache.pages)),
+                    is_fp8(cache) ? 0.03 : tolerance_of(cache));
+        });
   }
 }
 

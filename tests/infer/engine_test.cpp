@@ -86,12 +86,62 @@ TEST_P(EngineTest, NarrowFormatsStayNearFp32AndIgnoreTheirNeighbours) {
     // A last bit of BF16 can change an FP8 code, and that the codes after it.
     EXPECT_LT(gap(outputs[0], single), backend().info().gpu ? rounding / 2 : rounding / 10);
 
-    // What decoding reported, token by token, is what a prompt of the same tokens scores.
-    Request again{.prompt = crowd[5].prompt, .score_prompt = true};
-    for (const Token& token : outputs[5].tokens) again.prompt.push_back(token.id);
-    const std::vector<Token> whole = engine.run({again})[0].prompt_tokens;
-    EXPECT_LT(gap({.prompt_tokens = outputs[5].tokens}, {.prompt_tokens = {whole.end() - 40, whole.end()}}),
-              rounding / 2);
+    // What decoding reported, token by token, is what a prompt of the same tokens scores. Few requests take other
+    // kernels than a crowd.
+    Request again{.score_prompt = true};
+    for (const Update& decoded :
+         {outputs[5], engine.run({crowd[5]})[0], engine.run({crowd.begin() + 1, crowd.begin() + 7})[4]}) {
+      again.prompt = crowd[5].prompt;
+      for (const Token& token : decoded.tokens) again.prompt.push_back(token.id);
+      const std::vector<Token> whole = engine.run({again})[0].prompt_tokens;
+      EXPECT_LT(gap({.prompt_tokens = decoded.tokens}, {.prompt_tokens = {whole.end() - 40, whole.end()}}),
+                rounding / 2);
+    }
+  }
+}
+
+/// With layers as Gemma 3's, and then as Qwen2's at sizes that fill no tile.
+std::vector<ModelConfig> other_kinds_of_layer() {
+  ModelConfig gemma = kConfig;
+  gemma.logit_cap = 30;
+  for (LayerSpec& layer : gemma.layers) {
+    layer = {{.zero_centred = true},
+             AttentionSpec{.heads = {2, 1, 256}, .qk_norm = QkNorm::before_rope},
+             MlpSpec{256, ActivationKind::geglu},
+             NormPlacement::both};
+  }
+  gemma.layers[0].attention().window = 24;
+  ModelConfig qwen = kConfig;
+  qwen.hidden_size = 144;
+  for (LayerSpec& layer : qwen.layers) layer = {{}, AttentionSpec{.heads = {7, 1, 64}, .qkv_bias = true}, MlpSpec{208}};
+  return {gemma, qwen};
+}
+
+TEST_P(EngineTest, AFewRequestsDecodeWhatAPromptScoresInEachKindOfLayer) {
+  OCTAVO_SKIP_ON_THE_REFERENCE();
+  constexpr int64_t kDecoded = 40;
+  const Numerics blocks{.fp8_blocks = true, .recipe = {.kind = RecipeKind::block}};
+  for (const ModelConfig& config : other_kinds_of_layer()) {
+    Engine exact(backend(), config, kExact, {.sequences = 1, .share_prefixes = false});
+    for (const Numerics& numerics : {Numerics{}, Numerics{.fp8_blocks = true}, blocks}) {
+      if (numerics.fp8_blocks && (!has_fp8() || !backend().info().why_no_blocks.empty())) continue;
+      Engine engine(backend(), config, numerics, {.sequences = 16, .share_prefixes = false});
+      for (const int count : {1, 3, 11}) {
+        std::vector<Request> requests;
+        for (int i = 0; i < count; ++i)
+          requests.push_back({random_ids(i, 3 + 60 * i), kDecoded, {}, {.temperature = 1}});
+        const Update decoded{.prompt_tokens = engine.run(requests).back().tokens};
+        Request whole{.prompt = requests.back().prompt, .score_prompt = true};
+        for (const Token& token : decoded.prompt_tokens) whole.prompt.push_back(token.id);
+        const auto scored_by = [&](Engine& scorer) {
+          const std::vector<Token> tokens = scorer.run({whole})[0].prompt_tokens;
+          return Update{.prompt_tokens = {tokens.end() - kDecoded, tokens.end()}};
+        };
+        // Both round, so each is about as far from the truth. Over so few tokens, their ratio varies by a fifth.
+        const Update truth = scored_by(exact);
+        EXPECT_LT(gap(decoded, truth), 1.7 * gap(scored_by(engine), truth)) << count << " requests";
+      }
+    }
   }
 }
 

@@ -106,9 +106,12 @@ void execute(const CacheWrite& op) {
   const Heads& heads = op.heads;
   std::vector<float> keys = load_all(op.k);
   if (op.rotary_table) {
-    execute(Rope{{op.query_table ? op.query_table : op.rotary_table, op.rows.positions, heads.queries}, op.q});
-    execute(Rope{{op.rotary_table, op.rows.positions, heads.keys},
-                 Tensor::dense(keys.data(), DType::f32, op.k.rows, op.k.cols)});
+    const auto turn = [](const Rotation& rotation, const NormWeights& norm, const Tensor& x) {
+      norm.gain ? execute(NormedRope{rotation, norm, x, x}) : execute(Rope{rotation, x});
+    };
+    turn({op.query_table ? op.query_table : op.rotary_table, op.rows.positions, heads.queries}, op.query_norm, op.q);
+    turn({op.rotary_table, op.rows.positions, heads.keys}, op.key_norm,
+         Tensor::dense(keys.data(), DType::f32, op.k.rows, op.k.cols));
   }
   for_each_row(op.v.rows, op.v.cols, [&](int64_t row, Row values) {
     const int32_t slot = op.rows.slots.as<int32_t>()[row];

@@ -7,6 +7,8 @@
 
 #include "backend/cuda/execute.h"
 #include "backend/cuda/handles.h"
+#include "backend/cuda/hopper/persistent/decoding_step.h"
+#include "backend/cuda/small_copy.h"
 #include "backend/cuda/vendor/cublas_lt.h"
 #include "backend/cuda/vendor/cudnn_attention.h"
 #include "backend/cuda/vendor/nccl_channel.h"
@@ -110,6 +112,7 @@ class CudaBackend final : public Backend {
 
   void copy(const Tensor& from, const Tensor& to) override {
     const bool contiguous = from.rows == 1 || (from.stride == from.cols && to.stride == to.cols);
+    if (contiguous && try_small_copy(from.data, to.data, from.rows * from.row_bytes(), stream_)) return;
     check(contiguous ? cudaMemcpyAsync(to.data, from.data, from.rows * from.row_bytes(), cudaMemcpyDefault, stream_)
                      : cudaMemcpy2DAsync(to.data, to.stride_bytes(), from.data, from.stride_bytes(), from.row_bytes(),
                                          from.rows, cudaMemcpyDefault, stream_),
@@ -136,6 +139,20 @@ class CudaBackend final : public Backend {
     };
   }
 
+  void run_decoding_step(int64_t rows, Arena& scratch, const Work& step) override {
+    if (!gpu_.hopper || is_watched()) return step();
+    const Arena::Scope scope(scratch);
+    persistent::DecodingStep collected(rows, {stream_, scratch, cublas_, cudnn_, gpu_});
+    if (scratch.dry()) return step();
+    {
+      const auto stop_collecting = [](CudaBackend* backend) { backend->collected_ = nullptr; };
+      const std::unique_ptr<CudaBackend, decltype(stop_collecting)> collecting(this, stop_collecting);
+      collected_ = &collected;
+      step();
+    }
+    if (!collected.launch()) step();
+  }
+
   void queue_on(void* stream) override {
     check(cudaSetDevice(device_), "open its GPU");
     stream_ = static_cast<cudaStream_t>(stream);
@@ -146,6 +163,7 @@ class CudaBackend final : public Backend {
 
  private:
   void execute(const Op& op, Arena& scratch) override {
+    if (collected_ != nullptr) return collected_->add(op);
     const Queue queue{stream_, scratch, cublas_, cudnn_, gpu_};
     if (const auto* gemm = std::get_if<Gemm>(&op); gemm != nullptr && gemm->low_rank)
       return execute_with_low_rank(*gemm, queue);
@@ -153,6 +171,10 @@ class CudaBackend final : public Backend {
   }
 
   bool execute_as_one(const FusedOp& op, Arena& scratch) override {
+    if (collected_ != nullptr) {
+      collected_->add(op);
+      return true;
+    }
     const Queue queue{stream_, scratch, cublas_, cudnn_, gpu_};
     const auto try_to_run = [&](const auto& both) {
       const bool has_one_scale = is_fp8(both.gemm.a.values.dtype) && both.gemm.a.blocks == Blocks::none;
@@ -184,6 +206,7 @@ class CudaBackend final : public Backend {
   cudaStream_t stream_ = own_stream_.get();
   CublasLt cublas_;
   CudnnAttention cudnn_;
+  persistent::DecodingStep* collected_ = nullptr;  ///< takes the ops in place of the stream
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 // All that writes to the paged cache.
 
 #include "backend/cuda/cache_write.cuh"
+#include "backend/cuda/head_vector.cuh"
 
 namespace octavo::cuda {
 namespace {
@@ -20,20 +21,17 @@ __global__ void write_packs(const __grid_constant__ CacheWrite op, int first_hea
   write_pair(op, place, row, element<int32_t>(op.rows.positions, row), col, packs);
 }
 
-/// The same for single elements, of any type.
-__global__ void write_elements(const __grid_constant__ CacheWrite op, int first_head, int heads) {
+/// An element and its partner, of any type. `inverse` is that of the head's deviation.
+__device__ void write_element_pair(const CacheWrite& op, const HeadPlace& place, int64_t row, int col, float inverse) {
   const int size = static_cast<int>(op.heads.size);
   const int half = (size + 1) / 2;
-  const int index = blockIdx.y * kThreads + threadIdx.x;
-  const int col = index % half;
-  const int head = first_head + index / half;
-  const int64_t row = blockIdx.x;
-  follow_earlier_kernel();
-  if (head >= heads) return;
-  const HeadPlace place(op, element<int32_t>(op.rows.slots, row), head);
   const int count = col + half < size ? 2 : 1;
   float values[2] = {};
-  for (int n = 0; n < count; ++n) values[n] = load_one(*place.source, row, place.source_col + n * half + col);
+  for (int n = 0; n < count; ++n) {
+    values[n] = load_one(*place.source, row, place.source_col + n * half + col);
+    if (place.norm != nullptr)
+      values[n] *= inverse * (load_one(place.norm->gain, 0, n * half + col) + place.norm->gain_offset);
+  }
   if (place.turns) {
     const float* angles = address<float>(*place.table, element<int32_t>(op.rows.positions, row));
     const float cosine = angles[col];
@@ -55,6 +53,22 @@ __global__ void write_elements(const __grid_constant__ CacheWrite op, int first_
           centred / load_one(op.cache.calibration, 1, place.calibration_col + at), __NV_SATFINITE, __NV_E4M3);
     }
   }
+}
+
+/// A warp takes a head.
+__global__ void write_elements(const __grid_constant__ CacheWrite op, int first_head, int heads) {
+  const int size = static_cast<int>(op.heads.size);
+  const int head = first_head + blockIdx.y * kWarps + threadIdx.x / kWarp;
+  const int64_t row = blockIdx.x;
+  follow_earlier_kernel();
+  if (head >= heads) return;
+  const HeadPlace place(op, element<int32_t>(op.rows.slots, row), head);
+  float inverse = 1;
+  if (place.norm != nullptr) {
+    const HeadVector x = HeadVector::load(*place.source, row, place.source_col / size, size);
+    inverse = rsqrtf(x.dot(x) / static_cast<float>(size) + place.norm->epsilon);
+  }
+  for (int col = lane(); col < (size + 1) / 2; col += kWarp) write_element_pair(op, place, row, col, inverse);
 }
 
 /// A block copies one page of one part.
@@ -95,7 +109,7 @@ void execute(const CacheWrite& op, const Queue& queue) {
   const bool packs = writes_whole_packs(op);
   const int first_head = op.rotary_table ? 0 : static_cast<int>(op.heads.queries);
   const int heads = static_cast<int>(op.heads.queries + 2 * op.heads.keys);
-  const int64_t threads = (heads - first_head) * ceil_div(op.heads.size, packs ? 2 * kPack : 2);
+  const int64_t threads = (heads - first_head) * (packs ? op.heads.size / (2 * kPack) : kWarp);
   launch_as(queue, {.blocks = {static_cast<unsigned>(op.q.rows), blocks_for(threads)}, .follows = true},
             packs ? write_packs : write_elements, op, first_head, heads);
 }

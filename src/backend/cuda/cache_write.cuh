@@ -1,9 +1,10 @@
 #pragma once
 
-// How a thread turns its part of a head, and puts it in its place.
+// How a thread norms and turns its part of a head, and puts it in its place.
 
-#include "backend/cuda/codes.cuh"
-#include "backend/cuda/launch.cuh"
+#include <bit>
+
+#include "backend/cuda/attention/page_formats.cuh"
 #include "backend/cuda/rotation.cuh"
 
 namespace octavo::cuda {
@@ -17,6 +18,7 @@ struct HeadPlace {
     is_query = stored < 0;
     turns = !is_value && op.rotary_table.data != nullptr;
     table = is_query && op.query_table.data != nullptr ? &op.query_table : &op.rotary_table;
+    norm = is_value || op.key_norm.gain.data == nullptr ? nullptr : is_query ? &op.query_norm : &op.key_norm;
     source = is_query ? &op.q : is_value ? &op.v : &op.k;
     source_col = own * op.heads.size;
     calibration_col = stored * op.heads.size;
@@ -27,6 +29,7 @@ struct HeadPlace {
   bool is_query;
   bool turns;
   const Tensor* table;
+  const NormWeights* norm;  ///< null for none
   const Tensor* source;
   int64_t source_col;
   int64_t calibration_col;
@@ -34,14 +37,35 @@ struct HeadPlace {
 };
 
 inline bool writes_whole_packs(const CacheWrite& op) {
-  return Fast::suits({op.q, op.k, op.v}) && op.heads.size % (2 * kPack) == 0 && op.cache.pages.dtype != DType::f32 &&
-         (!op.rotary_table || turns_whole_packs({op.rotary_table}, op.q));
+  return Fast::suits({op.q, op.k, op.v, op.query_norm.gain, op.key_norm.gain}) && op.heads.size % (2 * kPack) == 0 &&
+         op.cache.pages.dtype != DType::f32 && (!op.rotary_table || turns_whole_packs({op.rotary_table}, op.q)) &&
+         (!op.key_norm.gain || std::has_single_bit<uint64_t>(op.heads.size));
 }
 
-/// Takes the pack at `col` of the head, and its partner in the other half.
+/// RMSNorm of a head that so many neighbouring lanes hold, which is a power of two. All of them call it.
+__device__ inline void normalize_head(Pack (&packs)[2], const Fast::Raw (&gains)[2], float epsilon, float gain_offset,
+                                      int lanes, int size) {
+  float squares = 0;
+#pragma unroll
+  for (int i = 0; i < 2 * kPack; ++i) squares = fmaf(packs[i / kPack][i % kPack], packs[i / kPack][i % kPack], squares);
+  const unsigned mask = ((1U << lanes) - 1) << (lane() & -lanes);
+  for (int distance = 1; distance < lanes; distance *= 2) squares += __shfl_xor_sync(mask, squares, distance);
+  const float inverse = rsqrtf(__fdividef(squares, static_cast<float>(size)) + epsilon);
+#pragma unroll
+  for (int n = 0; n < 2; ++n) {
+    const Pack gain = Fast::unpack(gains[n]);
+    for (int i = 0; i < kPack; ++i) packs[n][i] *= inverse * (gain[i] + gain_offset);
+  }
+}
+
+/// Takes the pack at `col` of the head, and its partner in the other half. Neighbouring lanes take the rest.
 __device__ inline void write_pair(const CacheWrite& op, const HeadPlace& place, int64_t row, int32_t position, int col,
                                   Pack (&packs)[2]) {
   const int half = static_cast<int>(op.heads.size) / 2;
+  if (const NormWeights* norm = place.norm; norm != nullptr) {
+    const Fast::Raw gains[] = {Fast::load(norm->gain, 0, col), Fast::load(norm->gain, 0, half + col)};
+    normalize_head(packs, gains, norm->epsilon, norm->gain_offset, half / kPack, 2 * half);
+  }
   if (place.turns) Angles::load(address<float>(*place.table, position, col), half).turn(packs[0], packs[1]);
   const Tensor& pages = op.cache.pages;
 #pragma unroll
@@ -52,11 +76,8 @@ __device__ inline void write_pair(const CacheWrite& op, const HeadPlace& place, 
     } else if (place.slot >= 0 && pages.dtype == DType::bf16) {
       Fast::store(pages, place.slot / kPageSize, place.page_col + at, packs[n]);
     } else if (place.slot >= 0) {
-      const Pack centres = load_floats(address<float>(op.cache.calibration, 0, place.calibration_col + at));
-      const Pack scales = load_floats(address<float>(op.cache.calibration, 1, place.calibration_col + at));
-      for (int i = 0; i < kPack; ++i) packs[n][i] = __fdividef(packs[n][i] - centres[i], scales[i]);
       *reinterpret_cast<uint2*>(address<uint8_t>(pages, place.slot / kPageSize, place.page_col + at)) =
-          encode<__NV_E4M3>(packs[n], 1);
+          Calibration::load(op.cache, place.calibration_col + at).codes_of(packs[n]);
     }
   }
 }

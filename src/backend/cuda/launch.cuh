@@ -16,7 +16,8 @@ struct LaunchOptions {
   unsigned threads = kThreads;
   size_t shared_bytes = 0;
   unsigned cluster = 1;
-  bool follows = false;  ///< the kernel calls wait_for_earlier_kernel(), and so may start early
+  bool follows = false;      ///< the kernel calls wait_for_earlier_kernel(), and so may start early
+  bool cooperative = false;  ///< its blocks wait for each other, so all must run at once
 };
 
 template <class... Parameters, class... Arguments>
@@ -28,7 +29,7 @@ void launch_as(const Queue& queue, const LaunchOptions& options, void (*kernel)(
                                static_cast<int>(options.shared_bytes)),
           "give a kernel its shared memory");
   }
-  cudaLaunchAttribute attributes[2]{};
+  cudaLaunchAttribute attributes[3]{};
   cudaLaunchConfig_t config{options.blocks, options.threads, options.shared_bytes, queue.stream, attributes};
   if (options.cluster > 1) {
     attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
@@ -37,6 +38,10 @@ void launch_as(const Queue& queue, const LaunchOptions& options, void (*kernel)(
   if (options.follows && queue.gpu.hopper) {
     attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (options.cooperative) {
+    attributes[config.numAttrs].id = cudaLaunchAttributeCooperative;
+    attributes[config.numAttrs++].val.cooperative = 1;
   }
   check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
 }

@@ -1,5 +1,8 @@
 // A block chooses from one row, and sorts nothing. It takes the best score with noise among the top k, and then checks
-// that token against top-p. If it fails, so do all below it, and the best of those above is next.
+// that token against top-p. If it fails, so do all below it, and the best of those above is next. Where rows are few,
+// on Hopper a cluster of blocks shares each.
+
+#include <cooperative_groups.h>
 
 #include "backend/cuda/access.cuh"
 #include "backend/cuda/launch.cuh"
@@ -7,7 +10,8 @@
 namespace octavo::cuda {
 namespace {
 
-constexpr int kRowThreads = 1024;
+constexpr int kBlockThreads = 1024;
+constexpr int kClusterBlocks = 8;
 
 /// Orders floats as unsigned numbers.
 __device__ uint32_t rank_of(float value) {
@@ -29,23 +33,56 @@ struct Candidate {
   __device__ void offer(Candidate other) { bits = max(bits, other.bits); }
 };
 
-template <class Value, class Combine>
-__device__ Value over_row(Value value, Combine combine) {
-  __shared__ Value by_warp[kRowThreads / kWarp];
-  value = warp_reduce(value, combine);
-  __syncthreads();  // an earlier call may still be reading
-  if (lane() == 0) by_warp[threadIdx.x / kWarp] = value;
-  __syncthreads();
-  return warp_reduce(by_warp[lane()], combine);
-}
+/// The threads of one row.
+template <int kBlocks>
+struct Team {
+  static constexpr int kSize = kBlocks * kBlockThreads;
 
-__device__ Candidate best_of(Candidate own) {
-  return {over_row(own.bits, [](uint64_t a, uint64_t b) { return max(a, b); })};
-}
-__device__ float sum_of(float own) {
-  return over_row(own, [](float a, float b) { return a + b; });
-}
+  __device__ static int thread() { return blockIdx.x % kBlocks * kBlockThreads + threadIdx.x; }
 
+  __device__ static void sync() {
+#if __CUDA_ARCH__ >= 900
+    if (kBlocks > 1) return cooperative_groups::this_cluster().sync();
+#endif
+    __syncthreads();
+  }
+
+  /// The same variable of shared memory in one of the blocks.
+  template <class Value>
+  __device__ static Value in_block(const Value& own, [[maybe_unused]] int block) {
+#if __CUDA_ARCH__ >= 900
+    if (kBlocks > 1) return *cooperative_groups::this_cluster().map_shared_rank(&own, block);
+#endif
+    return own;
+  }
+
+  template <class Value, class Combine>
+  __device__ static Value reduce(Value value, Combine combine) {
+    __shared__ Value by_warp[kBlockThreads / kWarp];
+    value = warp_reduce(value, combine);
+    if (lane() == 0) by_warp[threadIdx.x / kWarp] = value;
+    sync();
+    __shared__ Value all;
+    if (threadIdx.x < kWarp) {
+      value = in_block(by_warp[lane()], 0);
+#pragma unroll
+      for (int block = 1; block < kBlocks; ++block) value = combine(value, in_block(by_warp[lane()], block));
+      value = warp_reduce(value, combine);
+      if (lane() == 0) all = value;
+    }
+    sync();
+    return all;
+  }
+
+  __device__ static Candidate best_of(Candidate own) {
+    return {reduce(own.bits, [](uint64_t a, uint64_t b) { return max(a, b); })};
+  }
+  __device__ static float sum_of(float own) {
+    return reduce(own, [](float a, float b) { return a + b; });
+  }
+};
+
+template <class Team>
 struct Logits {
   static constexpr int kLoads = 4;
   const float* values;
@@ -55,8 +92,8 @@ struct Logits {
   /// −∞.
   template <class Visit>
   __device__ void for_each_run(Visit visit) const {
-    for (int first = 4 * threadIdx.x; first < size; first += 4 * kLoads * kRowThreads) {
-      const auto id_at = [first](int i) { return first + i / 4 * 4 * kRowThreads + i % 4; };
+    for (int first = 4 * Team::thread(); first < size; first += 4 * kLoads * Team::kSize) {
+      const auto id_at = [first](int i) { return first + i / 4 * 4 * Team::kSize + i % 4; };
       float run[4 * kLoads];
 #pragma unroll
       for (int i = 0; i < 4 * kLoads; i += 4) {
@@ -78,19 +115,20 @@ struct Logits {
   }
 };
 
+template <class Team>
 struct Summary {
   Candidate own;  ///< this thread's best
   Candidate best;
   float log_sum;
 
-  __device__ explicit Summary(const Logits& logits) {
+  __device__ explicit Summary(const Logits<Team>& logits) {
     float highest = -FLT_MAX;
-    int id = 4 * threadIdx.x < logits.size ? 4 * threadIdx.x : INT32_MAX;
+    int id = 4 * Team::thread() < logits.size ? 4 * Team::thread() : INT32_MAX;
     float total = 0;
     logits.for_each_run([&](const auto& run, auto id_at) {
       const float before = highest;
 #pragma unroll
-      for (int i = 0; i < 4 * Logits::kLoads; ++i) {
+      for (int i = 0; i < 4 * Logits<Team>::kLoads; ++i) {
         if (run[i] > highest) highest = run[i], id = id_at(i);
       }
       total *= __expf(before - highest);
@@ -98,55 +136,59 @@ struct Summary {
       for (const float value : run) total += __expf(value - highest);
     });
     if (id != INT32_MAX) own = Candidate::of(highest, id);
-    best = best_of(own);
-    log_sum = best.value() + logf(sum_of(total * __expf(highest - best.value())));
+    best = Team::best_of(own);
+    log_sum = best.value() + logf(Team::sum_of(total * __expf(highest - best.value())));
   }
 };
 
 /// Each round takes the best of the threads' own, and then all look for the next one of the thread that had it.
-__device__ void write_likeliest(const Logits& logits, const Summary& summary, int count, Choice* out) {
+template <class Team>
+__device__ void write_likeliest(const Logits<Team>& logits, const Summary<Team>& summary, int count, Choice* out) {
   Candidate own = summary.own;
   for (int rank = 0; rank < count; ++rank) {
-    const Candidate best = best_of(own);
-    if (threadIdx.x == 0) out[rank] = {best.id(), best.value() - summary.log_sum};
-    const int owner = best.id() / 4 % kRowThreads;
+    const Candidate best = Team::best_of(own);
+    if (Team::thread() == 0) out[rank] = {best.id(), best.value() - summary.log_sum};
+    const int owner = best.id() / 4 % Team::kSize;
     Candidate next;
-    for (int id = (threadIdx.x / 4 * kRowThreads + owner) * 4 + threadIdx.x % 4; id < logits.size;
-         id += kRowThreads * kRowThreads) {
+    for (int id = (Team::thread() / 4 * Team::kSize + owner) * 4 + Team::thread() % 4; id < logits.size;
+         id += Team::kSize * Team::kSize) {
       const Candidate candidate = Candidate::of(fmaxf(logits.values[id], -FLT_MAX), id);
       if (candidate.bits < best.bits) next.offer(candidate);
     }
-    next = best_of(next);
-    if (threadIdx.x == owner) own = next;
+    next = Team::best_of(next);
+    if (Team::thread() == owner) own = next;
   }
 }
 
 /// `room` first counts each token: twice for every time in the output, and one more if it occurs at all.
-__device__ Logits penalized(const Sample& op, const SampleParams& params, const Logits& logits, float* room) {
+template <class Team>
+__device__ Logits<Team> penalized(const Sample& op, const SampleParams& params, const Logits<Team>& logits,
+                                  float* room) {
   auto* counts = reinterpret_cast<int32_t*>(room);
-  for (int id = threadIdx.x; id < logits.size; id += kRowThreads) counts[id] = 0;
-  __syncthreads();
-  for (int position = threadIdx.x; position < params.length; position += kRowThreads) {
+  for (int id = Team::thread(); id < logits.size; id += Team::kSize) counts[id] = 0;
+  Team::sync();
+  for (int position = Team::thread(); position < params.length; position += Team::kSize) {
     const int32_t id =
         *address<int32_t>(op.contents, op.page_lists[params.table + position / kPageSize], position % kPageSize);
     position < params.prompt_length ? atomicOr(counts + id, 1) : atomicAdd(counts + id, 2);
   }
-  __syncthreads();
-  for (int id = threadIdx.x; id < logits.size; id += kRowThreads) {
+  Team::sync();
+  for (int id = Team::thread(); id < logits.size; id += Team::kSize) {
     const int32_t count = __ldcg(counts + id);
     counts[id] =
         __float_as_int(count != 0 ? params.sampling.penalize(logits.values[id], count / 2) : logits.values[id]);
   }
-  __syncthreads();
+  Team::sync();
   return {room, logits.size};
 }
 
 /// Finds it a byte at a time. Each thread's best is one value, so the least of those bounds it and spares most atomics.
-__device__ float kth_largest(const Logits& logits, Candidate own, int k) {
+template <class Team>
+__device__ float kth_largest(const Logits<Team>& logits, Candidate own, int k) {
   __shared__ int counts[256];
   __shared__ int2 found;  // the byte, and how many lie above it
-  const uint32_t bound = k <= kRowThreads ? over_row(static_cast<uint32_t>(own.bits >> 32),
-                                                     [](uint32_t a, uint32_t b) { return min(a, b); })
+  const uint32_t bound = k <= Team::kSize ? Team::reduce(static_cast<uint32_t>(own.bits >> 32),
+                                                         [](uint32_t a, uint32_t b) { return min(a, b); })
                                           : 0;
   uint32_t known = 0;
   for (int shift = 24; shift >= 0; shift -= 8) {
@@ -157,6 +199,12 @@ __device__ float kth_largest(const Logits& logits, Candidate own, int k) {
       if (id < logits.size && rank >= bound && (rank ^ known) >> shift < 256)
         atomicAdd(&counts[rank >> shift & 255], 1);
     });
+    Team::sync();
+    int count = 0;
+    for (int block = 0; threadIdx.x < 256 && block < Team::kSize / kBlockThreads; ++block)
+      count += Team::in_block(counts[threadIdx.x], block);
+    Team::sync();
+    if (threadIdx.x < 256) counts[threadIdx.x] = count;
     __syncthreads();
     if (const int byte = threadIdx.x; byte < 256) {
       int above = 0;
@@ -170,7 +218,8 @@ __device__ float kth_largest(const Logits& logits, Candidate own, int k) {
   return value_of(known);
 }
 
-__device__ int choose(const Logits& logits, const Summary& summary, const SampleParams& params) {
+template <class Team>
+__device__ int choose(const Logits<Team>& logits, const Summary<Team>& summary, const SampleParams& params) {
   if (params.sampling.temperature == 0) return summary.best.id();
   const float highest = summary.best.value();
   const auto log_weight = [highest, inverse = 1.0F / params.sampling.temperature](float value) {
@@ -179,7 +228,7 @@ __device__ int choose(const Logits& logits, const Summary& summary, const Sample
   const auto mass_of = [&](auto counts) {
     float mass = 0;
     logits.for_each([&](float value, int /*id*/) { mass += counts(value) ? __expf(log_weight(value)) : 0.0F; });
-    return sum_of(mass);
+    return Team::sum_of(mass);
   };
   const bool has_k = params.sampling.top_k > 0 && params.sampling.top_k < logits.size;
   const float lowest = has_k ? kth_largest(logits, summary.own, params.sampling.top_k) : -FLT_MAX;
@@ -192,7 +241,7 @@ __device__ int choose(const Logits& logits, const Summary& summary, const Sample
       if (value < lowest || value <= failed || log_weight(value) < least_log_weight) return;
       own.offer(Candidate::of(log_weight(value) + params.noise(id), id));
     });
-    const int id = best_of(own).id();
+    const int id = Team::best_of(own).id();
     failed = logits.values[id];
     if (params.sampling.top_p >= 1 || failed == highest ||
         mass_of([&](float value) { return value > failed; }) < most_above)
@@ -200,42 +249,51 @@ __device__ int choose(const Logits& logits, const Summary& summary, const Sample
   }
 }
 
-__global__ void __launch_bounds__(kRowThreads) sample_rows(const __grid_constant__ Sample op, const Tensor room) {
-  const int64_t row = blockIdx.x;
+template <class Team>
+__global__ void __launch_bounds__(kBlockThreads) sample_rows(const __grid_constant__ Sample op, const Tensor room) {
+  const int64_t row = blockIdx.x / (Team::kSize / kBlockThreads);
   follow_earlier_kernel();
   const SampleParams params = op.params[row];
   if (params.table < 0) return;
-  const Logits logits{address<float>(op.logits, row), static_cast<int>(op.logits.cols)};
+  const Logits<Team> logits{address<float>(op.logits, row), static_cast<int>(op.logits.cols)};
   Summary summary(logits);
   const float log_sum = summary.log_sum;
   if (!is_finite(log_sum)) {
-    if (threadIdx.x == 0) op.chosen[row] = {0, NAN};
+    if (Team::thread() == 0) op.chosen[row] = {0, NAN};
     return;
   }
   if (params.suppressed > 0) {  // Summary ended in a barrier, so all have read the row
-    for (int index = threadIdx.x; index < params.suppressed; index += kRowThreads) {
+    for (int index = Team::thread(); index < params.suppressed; index += Team::kSize) {
       if (const int id = op.suppressed[index]; id < logits.size) *address<float>(op.logits, row, id) = -INFINITY;
     }
-    __syncthreads();
+    Team::sync();
     summary = Summary(logits);
     summary.log_sum = log_sum;
   }
   write_likeliest(logits, summary, params.alternatives, op.alternatives + params.first_alternative);
   int id = params.forced;
   if (id < 0) {
-    const Logits adjusted =
+    const Logits<Team> adjusted =
         params.sampling.has_penalties() ? penalized(op, params, logits, address<float>(room, row)) : logits;
     if (params.sampling.has_penalties()) summary = Summary(adjusted);
     id = is_finite(summary.log_sum) ? choose(adjusted, summary, params) : summary.best.id();
   }
-  if (threadIdx.x == 0) op.chosen[row] = {id, logits.values[id] - log_sum};
+  if (Team::thread() == 0) op.chosen[row] = {id, logits.values[id] - log_sum};
 }
 
 }  // namespace
 
 void execute(const Sample& op, const Queue& queue) {
-  launch_as(queue, {.blocks = static_cast<unsigned>(op.logits.rows), .threads = kRowThreads, .follows = true},
-            sample_rows, op, queue.scratch.matrix(DType::f32, op.logits.rows, op.logits.cols));
+  const bool shares = queue.gpu.hopper && op.logits.rows * kClusterBlocks <= queue.gpu.multiprocessors &&
+                      op.logits.cols >= 2 * Team<kClusterBlocks>::kSize;
+  const unsigned blocks = shares ? kClusterBlocks : 1;
+  launch_as(queue,
+            {.blocks = static_cast<unsigned>(op.logits.rows) * blocks,
+             .threads = kBlockThreads,
+             .cluster = blocks,
+             .follows = true},
+            shares ? sample_rows<Team<kClusterBlocks>> : sample_rows<Team<1>>, op,
+            queue.scratch.matrix(DType::f32, op.logits.rows, op.logits.cols));
 }
 
 }  // namespace octavo::cuda

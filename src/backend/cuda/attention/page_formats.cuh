@@ -34,26 +34,46 @@ struct Fp8Pages {
   }
 };
 
+/// Of eight columns of an FP8 cache.
+struct Calibration {
+  Pack centres;
+  Pack scales;
+
+  __device__ static Calibration load(const float* centres, int64_t stride) {
+    return {load_floats(centres), load_floats(centres + stride)};
+  }
+  __device__ static Calibration load(const PagedCache& cache, int64_t col) {
+    return load(address<float>(cache.calibration, 0, col), cache.calibration.stride);
+  }
+
+  __device__ uint2 codes_of(Pack values) const {
+    for (int i = 0; i < kPack; ++i) values[i] = __fdividef(values[i] - centres[i], scales[i]);
+    return encode<__NV_E4M3>(values, 1);
+  }
+
+  __device__ Pack real_values(Pack codes) const {
+    for (int i = 0; i < kPack; ++i) codes[i] = fmaf(codes[i], scales[i], centres[i]);
+    return codes;
+  }
+
+  __device__ uint4 scaled_query(const Pack& q) const {
+    const auto pair = [&](int i) { return Fp8Pages::pair(q[i] * scales[i], q[i + 1] * scales[i + 1]); };
+    return {pair(0), pair(2), pair(4), pair(6)};
+  }
+};
+
 /// Eight columns of a query, in the type of the products and with the keys' scales.
 template <class Pages>
 __device__ uint4 scaled_query(const PagedAttention& op, const Fast::Raw& raw, int key_col) {
   if constexpr (!Pages::kFp8) return raw;
-  const Pack q = Fast::unpack(raw);
-  const Pack scales = load_floats(address<float>(op.cache.calibration, 1, key_col));
-  const auto pair = [&](int i) { return Pages::pair(q[i] * scales[i], q[i + 1] * scales[i + 1]); };
-  return {pair(0), pair(2), pair(4), pair(6)};
+  return Calibration::load(op.cache, key_col).scaled_query(Fast::unpack(raw));
 }
 
 /// Eight columns of the result, from the weighted sum of the stored values.
 template <class Pages>
 __device__ Fast::Raw real_values(const PagedAttention& op, Pack sums, float inverse_total, int key_col) {
   for (float& sum : sums.values) sum *= inverse_total;
-  if constexpr (Pages::kFp8) {
-    const int64_t col = op.heads.key_cols() + key_col;
-    const Pack centres = load_floats(address<float>(op.cache.calibration, 0, col));
-    const Pack scales = load_floats(address<float>(op.cache.calibration, 1, col));
-    for (int i = 0; i < kPack; ++i) sums[i] = fmaf(sums[i], scales[i], centres[i]);
-  }
+  if constexpr (Pages::kFp8) sums = Calibration::load(op.cache, op.heads.key_cols() + key_col).real_values(sums);
   return Fast::pack(sums);
 }
 
@@ -66,18 +86,23 @@ inline bool suits_tensor_cores(const PagedAttention& op) {
          (op.heads.size == 64 || op.heads.size == 96 || op.heads.size == 128 || op.heads.size == 256);
 }
 
-/// Calls `run(Pages{}, size)` with the op's type of cache and its head size as a constant.
+/// Calls `run(Pages{}, size)` with the type of the cache and the head size as a constant.
 template <class Run>
-void with_format_of(const PagedAttention& op, Run run) {
+void with_format(bool fp8, int64_t head_size, Run run) {
   const auto with_size = [&](auto pages) {
-    switch (op.heads.size) {
+    switch (head_size) {
       case 64: return run(pages, std::integral_constant<int, 64>{});
       case 96: return run(pages, std::integral_constant<int, 96>{});
       case 128: return run(pages, std::integral_constant<int, 128>{});
       default: return run(pages, std::integral_constant<int, 256>{});
     }
   };
-  op.cache.pages.dtype == DType::e4m3 ? with_size(Fp8Pages{}) : with_size(Bf16Pages{});
+  fp8 ? with_size(Fp8Pages{}) : with_size(Bf16Pages{});
+}
+
+template <class Run>
+void with_format_of(const PagedAttention& op, Run run) {
+  with_format(op.cache.pages.dtype == DType::e4m3, op.heads.size, run);
 }
 
 }  // namespace octavo::cuda

@@ -9,17 +9,16 @@ namespace octavo::cuda {
 
 /// Each kind first applies the GEMM's scales and bias.
 struct ServingEpilogue {
-  enum class Kind : uint8_t { store, gated, cache };
+  enum class Kind : uint8_t { store, swiglu, geglu, cache };
 
   Kind kind;
   Gemm gemm;
-  Tensor activated;           ///< gated: BF16
-  CacheWrite write;           ///< cache
-  ActivationKind activation;  ///< gated
+  Tensor activated;  ///< swiglu and geglu: BF16
+  CacheWrite write;  ///< cache
 
   /// For tiles of two halves of this width.
   TileColumns columns(int half) const {
-    if (kind != Kind::gated) return TileColumns::side_by_side(gemm.out.cols, half);
+    if (kind == Kind::store || kind == Kind::cache) return TileColumns::side_by_side(gemm.out.cols, half);
     return {static_cast<int>(ceil_div(activated.cols, half)), half, static_cast<int>(activated.cols)};
   }
 };
@@ -27,6 +26,11 @@ struct ServingEpilogue {
 /// One thread's two packs of columns, which it finishes in any number of rows.
 class PackPair {
  public:
+  using Kind = ServingEpilogue::Kind;
+
+  /// That of the epilogue. Where it is a constant, the other kinds cost nothing.
+  __device__ explicit PackPair(Kind kind) : kind_(kind) {}
+
   /// What a row needs from memory. Loading is apart so that it can start early.
   struct Row {
     float scale;
@@ -38,8 +42,7 @@ class PackPair {
   /// Takes the `index`th pair of a tile. Reads only weights.
   __device__ void place(const ServingEpilogue& epilogue, const TileColumns& columns, int half, int tile, int index) {
     const Gemm& gemm = epilogue.gemm;
-    const int apart =
-        epilogue.kind == ServingEpilogue::Kind::cache ? static_cast<int>(epilogue.write.heads.size) / 2 : half;
+    const int apart = kind_ == Kind::cache ? static_cast<int>(epilogue.write.heads.size) / 2 : half;
     within_ = index * kPack % apart;
 #pragma unroll
     for (int n = 0; n < 2; ++n) {
@@ -60,13 +63,14 @@ class PackPair {
     Row loaded{1};
     if (row >= gemm.out.rows) return loaded;
     if (gemm.a.blocks == Blocks::rows) loaded.scale = element<float>(gemm.a.scales, row);
-    if (epilogue.kind == ServingEpilogue::Kind::cache) {
+    if (kind_ == Kind::cache) {
       loaded.slot = element<int32_t>(epilogue.write.rows.slots, row);
       loaded.position = element<int32_t>(epilogue.write.rows.positions, row);
     }
 #pragma unroll
     for (int n = 0; n < 2; ++n) {
-      if (has_[n] && gemm.addend.data != nullptr) loaded.addends[n] = Fast::load(gemm.addend, row, cols_[n]);
+      if (kind_ == Kind::store && has_[n] && gemm.addend.data != nullptr)
+        loaded.addends[n] = Fast::load(gemm.addend, row, cols_[n]);
     }
     return loaded;
   }
@@ -78,10 +82,10 @@ class PackPair {
       const Pack bias = Fast::unpack(biases_[n]);
       for (int i = 0; i < kPack; ++i) sums[n][i] = fmaf(sums[n][i] * loaded.scale, scales_[n][i], bias[i]);
     }
-    if (epilogue.kind == ServingEpilogue::Kind::cache) {
+    if (kind_ == Kind::cache) {
       write_pair(epilogue.write, HeadPlace(epilogue.write, loaded.slot, head_), row, loaded.position, within_, sums);
-    } else if (epilogue.kind == ServingEpilogue::Kind::gated) {
-      if (epilogue.activation == ActivationKind::swiglu) {
+    } else if (kind_ != Kind::store) {
+      if (kind_ == Kind::swiglu) {
         for (int i = 0; i < kPack; ++i) sums[1][i] *= silu(sums[0][i]).value;
       } else {
         for (int i = 0; i < kPack; ++i) sums[1][i] *= gelu(sums[0][i]).value;
@@ -108,6 +112,7 @@ class PackPair {
     fours[1] = {values[4], values[5], values[6], values[7]};
   }
 
+  Kind kind_;
   int in_tile_[2];
   int cols_[2];
   bool has_[2];

@@ -7,6 +7,9 @@
 namespace octavo::cuda {
 namespace {
 
+using Kind = ServingEpilogue::Kind;
+
+template <Kind kKind>
 class End : public SimpleEpilogue {
  public:
   using ForServing = void;
@@ -43,7 +46,7 @@ class End : public SimpleEpilogue {
   static constexpr int kLinesAtOnce = 4;
 
   const Arguments& in_;
-  PackPair pair_;
+  PackPair pair_{kKind};
 };
 
 bool is_aligned(const Tensor& tensor) {
@@ -52,7 +55,8 @@ bool is_aligned(const Tensor& tensor) {
 
 /// A dry run takes the plain path, which needs the most scratch space.
 bool suits_an_epilogue(const Gemm& op, const Queue& queue) {
-  const bool fp8 = op.a.values.dtype == DType::e4m3 && op.a.blocks == Blocks::rows && op.fast_accumulation;
+  const bool fp8 = op.a.values.dtype == DType::e4m3 &&
+                   ((op.a.blocks == Blocks::rows && op.fast_accumulation) || op.b.blocks == Blocks::squares);
   return queue.gpu.hopper && !queue.scratch.dry() && op.settled_b && (fp8 || op.a.values.dtype == DType::bf16) &&
          !op.a_transposed && !op.b_transposed && op.factor == 1 && Fast::suits({op.addend, op.bias}) &&
          op.out.cols % kPadding == 0 && is_aligned(op.a.values) && is_aligned(op.b.values) && is_aligned(op.out);
@@ -62,23 +66,25 @@ bool suits_an_epilogue(const Gemm& op, const Queue& queue) {
 bool fills_large_tiles(const ServingEpilogue& epilogue, const GpuTraits& gpu) {
   constexpr int64_t kLeastDepth = 2048;  // with less, the epilogue takes longer than the products
   const Gemm& op = epilogue.gemm;
-  if (!is_fp8(op.a.values.dtype) || op.out.dtype != DType::bf16 || op.depth() < kLeastDepth) return false;
+  if (op.a.blocks != Blocks::rows || op.out.dtype != DType::bf16 || op.depth() < kLeastDepth) return false;
   const int64_t pairs = gpu.multiprocessors / 2;
   const int64_t tiles = round_up(ceil_div(op.out.rows, 2 * kTile) * epilogue.columns(kTile).tiles, pairs);
   return tiles > pairs && 100 * op.out.size() >= 95 * tiles * 4 * kTile * kTile;
 }
 
-bool try_epilogue(const ServingEpilogue& epilogue, const Queue& queue) {
+template <Kind kKind>
+bool try_epilogue(const Queue& queue, const Gemm& op, const Tensor& activated = {}, const CacheWrite& write = {}) {
+  const ServingEpilogue epilogue{kKind, op, activated, write};
   if (try_thin_gemm(epilogue, queue)) return true;
   if (!fills_large_tiles(epilogue, queue.gpu)) return false;
-  launch_fused_gemm<End>(queue, epilogue.gemm, epilogue.columns(kTile), {epilogue, epilogue.columns(kTile)});
+  launch_fused_gemm<End<kKind>>(queue, op, epilogue.columns(kTile), {epilogue, epilogue.columns(kTile)});
   return true;
 }
 
 }  // namespace
 
 bool run_for_serving(const Gemm& op, const Queue& queue) {
-  return suits_an_epilogue(op, queue) && try_epilogue({ServingEpilogue::Kind::store, op}, queue);
+  return suits_an_epilogue(op, queue) && try_epilogue<Kind::store>(queue, op);
 }
 
 bool run_for_serving(const GemmThen<Activation>& op, const Queue& queue) {
@@ -90,8 +96,9 @@ bool run_for_serving(const GemmThen<Activation>& op, const Queue& queue) {
   const Arena::Scope scope(queue.scratch);
   const Tensor activated =
       next.out.plain ? next.out.plain : queue.scratch.matrix(DType::bf16, gemm.out.rows, gemm.out.cols / 2);
-  if (!try_epilogue({ServingEpilogue::Kind::gated, gemm, activated, {}, next.kind}, queue)) return false;
-  // A row's scale needs all of the row, and a tile has only a part.
+  const auto try_gated = next.kind == ActivationKind::swiglu ? try_epilogue<Kind::swiglu> : try_epilogue<Kind::geglu>;
+  if (!try_gated(queue, gemm, activated, {})) return false;
+  // A scale needs all of its row or strip, and a tile may have only a part.
   if (next.out.without_plain().wanted()) execute(Cast{activated, next.out.without_plain()}, queue);
   return true;
 }
@@ -100,7 +107,7 @@ bool execute_as_one(const GemmThen<CacheWrite>& op, const Queue& queue) {
   CacheWrite write = op.next;
   set_input(write, op.gemm.out);
   return suits_an_epilogue(op.gemm, queue) && op.gemm.out && !op.gemm.addend && writes_whole_packs(write) &&
-         kTile % write.heads.size == 0 && try_epilogue({ServingEpilogue::Kind::cache, op.gemm, {}, write}, queue);
+         kTile % write.heads.size == 0 && try_epilogue<Kind::cache>(queue, op.gemm, {}, write);
 }
 
 }  // namespace octavo::cuda

@@ -4,6 +4,8 @@
 // depth and then add up their sums. A block starts before the kernel that makes its input has finished, and fetches
 // weights meanwhile, so memory stays busy between one GEMM and the next. Where the weights have too few rows to occupy
 // the GPU, the input's rows are divided into bands as well.
+//
+// With block scales, each step of the depth is one strip, and is scaled before it joins the sums.
 
 #include "backend/cuda/hopper/serving_epilogue.cuh"
 #include "backend/cuda/hopper/tile_map.h"
@@ -17,6 +19,7 @@ constexpr int kHalfBytes = kHalf * kSwizzleBytes;
 constexpr int kMultipliers = 2 * kGroup;
 constexpr int kMostStages = 12;
 constexpr int kMostBandRows = 192;
+constexpr int kMostStripRows = 128;         ///< in a band: a strip's own sums take as many registers again
 constexpr int kMostLightRows = 32;          ///< up to which the products and their sums take next to no time
 constexpr int kHalfOfMemory = 112 << 10;    ///< of a multiprocessor
 constexpr int kSumsStride = 2 * kHalf + 4;  ///< which spreads a warp's stores over the banks
@@ -31,7 +34,7 @@ struct Problem {
   int stages;
 };
 
-struct Barriers {
+struct alignas(16) Barriers {
   Barrier loaded[kMostStages];
   Barrier used[kMostStages];
 };
@@ -39,7 +42,7 @@ struct Barriers {
 __host__ __device__ constexpr int stage_bytes(int rows) { return 2 * kHalfBytes + rows * kSwizzleBytes; }
 
 /// A block's share of the work and its memory.
-template <DType kType, int kRows>
+template <DType kType, int kRows, bool kStrips>
 class Block {
  public:
   __device__ Block(const Problem& problem, uint8_t* memory)
@@ -78,19 +81,19 @@ class Block {
   /// Leaves the block's sums where the stages were, as [row, column].
   __device__ void multiply() const {
     float sums[kRows / 2] = {};
+    float square_scales[2] = {0, kStrips ? square_scale(lane()) : 0};  // a lane's, among these 32 steps and the next
 #pragma unroll 1
     for (int step = 0, slot = 0, round = 0; step < steps_; ++step, advance(slot, round)) {
-      const Operand weights = Operand::at(stage(slot) + warp_group() * kHalfBytes);
-      const Operand inputs = Operand::at(stage(slot) + 2 * kHalfBytes);
+      if (kStrips && step % kWarp == 0) {
+        square_scales[0] = square_scales[1];
+        square_scales[1] = square_scale(step + kWarp + lane());
+      }
       barriers_.loaded[slot].wait(round);
-      pin(sums);
-      begin_products();
-#pragma unroll
-      for (int byte = 0; byte < kSwizzleBytes; byte += 32)
-        add_product<kType>(sums, weights.plus(byte), inputs.plus(byte));
-      commit_products();
-      wait_for_products<0>();
-      pin(sums);
+      if constexpr (kStrips) {
+        add_strip(sums, slot, __shfl_sync(kAllLanes, square_scales[0], step));
+      } else {
+        add_step(sums, slot);
+      }
       barriers_.used[slot].arrive_as_warp();
     }
     asm volatile("bar.sync 1, %0;" ::"n"(kMultipliers) : "memory");
@@ -141,6 +144,43 @@ class Block {
     return tile_ * problem_.columns.step + half * problem_.columns.second_half;
   }
 
+  __device__ float* strip_scales(int slot) const { return reinterpret_cast<float*>(&barriers_ + 1) + slot * kRows; }
+  __device__ int strip_scale_bytes() const {
+    return kStrips ? min(kRows, static_cast<int>(problem_.epilogue.gemm.a.scales.cols) - top()) * sizeof(float) : 0;
+  }
+
+  /// Of this warp group's weights.
+  __device__ float square_scale(int step) const {
+    const Tensor& scales = problem_.epilogue.gemm.b.scales;
+    const int down = weight_row(warp_group()) / kBlockSize;
+    return step < steps_ && down < scales.rows ? __ldg(address<float>(scales, down, first_ + step)) : 0.0F;
+  }
+
+  __device__ void add_step(float (&sums)[kRows / 2], int slot) const {
+    const Operand weights = Operand::at(stage(slot) + warp_group() * kHalfBytes);
+    const Operand inputs = Operand::at(stage(slot) + 2 * kHalfBytes);
+    pin(sums);
+    begin_products();
+#pragma unroll
+    for (int byte = 0; byte < kSwizzleBytes; byte += 32)
+      add_product<kType>(sums, weights.plus(byte), inputs.plus(byte));
+    commit_products();
+    wait_for_products<0>();
+    pin(sums);
+  }
+
+  __device__ void add_strip(float (&sums)[kRows / 2], int slot, float of_square) const {
+    float strip[kRows / 2] = {};
+    add_step(strip, slot);
+#pragma unroll
+    for (int eight = 0; eight < kRows / 8; ++eight) {
+      const float2 two = *reinterpret_cast<const float2*>(strip_scales(slot) + 8 * eight + lane() % 4 * 2);
+#pragma unroll
+      for (int i = 4 * eight; i < 4 * eight + 4; ++i)
+        sums[i] = fmaf(strip[i], of_square * (i % 2 == 0 ? two.x : two.y), sums[i]);
+    }
+  }
+
   __device__ void advance(int& slot, int& round) const {
     if (++slot < problem_.stages) return;
     slot = 0;
@@ -148,7 +188,7 @@ class Block {
   }
 
   __device__ void load_weights(int step, int slot) const {
-    barriers_.loaded[slot].expect(stage_bytes(kRows));
+    barriers_.loaded[slot].expect(stage_bytes(kRows) + strip_scale_bytes());
     for (int half = 0; half < 2; ++half) {
       load_tile_once(stage(slot) + half * kHalfBytes, problem_.weights, weight_row(half), col_of(step),
                      barriers_.loaded[slot]);
@@ -157,6 +197,10 @@ class Block {
 
   __device__ void load_inputs(int step, int slot) const {
     load_tile(stage(slot) + 2 * kHalfBytes, problem_.inputs, top(), col_of(step), barriers_.loaded[slot]);
+    if constexpr (kStrips) {
+      load_bytes(strip_scales(slot), address<float>(problem_.epilogue.gemm.a.scales, first_ + step, top()),
+                 strip_scale_bytes(), barriers_.loaded[slot]);
+    }
   }
 
   const Problem& problem_;
@@ -168,11 +212,14 @@ class Block {
   int steps_;
 };
 
-template <DType kType, int kRows>
-__global__ void __launch_bounds__(kMultipliers + kWarp, kRows <= 128 ? 2 : 1)
+/// Whether a multiprocessor has the registers for two blocks.
+constexpr bool fits_twice(int rows, bool strips) { return rows <= (strips ? 64 : 128); }
+
+template <DType kType, int kRows, bool kStrips = false>
+__global__ void __launch_bounds__(kMultipliers + kWarp, fits_twice(kRows, kStrips) ? 2 : 1)
     multiply_few_rows(const __grid_constant__ Problem problem) {
   extern __shared__ __align__(kSwizzleAlignment) uint8_t swizzled_memory[];
-  const Block<kType, kRows> block(problem, swizzled_memory);
+  const Block<kType, kRows, kStrips> block(problem, swizzled_memory);
   if (threadIdx.x == kMultipliers) block.start();
   __syncthreads();
   const auto share_sums = [&] { problem.split > 1 ? share_with_cluster() : static_cast<void>(__barrier_sync(0)); };
@@ -183,7 +230,7 @@ __global__ void __launch_bounds__(kMultipliers + kWarp, kRows <= 128 ? 2 : 1)
   } else {
     // With many sums, there are no registers to hold these meanwhile.
     constexpr bool kLoadsFirst = kRows <= kMostLightRows;
-    PackPair pair;
+    PackPair pair(problem.epilogue.kind);
     if (!kLoadsFirst) block.multiply();
     block.place(pair);
     wait_for_earlier_kernel();
@@ -214,17 +261,25 @@ void launch_for(const ServingEpilogue& epilogue, const Queue& queue) {
   const auto steps = static_cast<int>(ceil_div(op.b.values.row_bytes(), kSwizzleBytes));
   const int split = split_for(kRows, columns.tiles, bands, steps, queue.gpu);
   // With half of the memory, a block leaves room for another, or for the next kernel's.
-  const bool shares = kRows <= kMostLightRows || (kRows <= 128 && columns.tiles > queue.gpu.multiprocessors);
-  const int stages = std::min(kMostStages, (shares ? 1 : 2) * kHalfOfMemory / stage_bytes(kRows));
+  const bool strips = op.a.blocks == Blocks::strips;
+  const bool shares =
+      kRows <= kMostLightRows || (fits_twice(kRows, strips) && columns.tiles > queue.gpu.multiprocessors);
+  const int bytes = stage_bytes(kRows) + (strips ? kRows * int{sizeof(float)} : 0);
+  const int stages = std::min(kMostStages, (shares ? 1 : 2) * kHalfOfMemory / bytes);
+  auto kernel =
+      op.a.values.dtype == DType::bf16 ? multiply_few_rows<DType::bf16, kRows> : multiply_few_rows<DType::e4m3, kRows>;
+  if constexpr (kRows <= kMostStripRows) {
+    if (strips) kernel = multiply_few_rows<DType::e4m3, kRows, true>;
+  }
   static_assert(kRows * kSumsStride * sizeof(float) <= 3 * stage_bytes(kRows), "the fewest stages hold the sums");
   launch_as(
       queue,
       {.blocks = {static_cast<unsigned>(columns.tiles * split), static_cast<unsigned>(bands)},
        .threads = kMultipliers + kWarp,
-       .shared_bytes = stages * stage_bytes(kRows) + sizeof(Barriers),
+       .shared_bytes = stages * bytes + sizeof(Barriers),
        .cluster = static_cast<unsigned>(split),
        .follows = true},
-      op.a.values.dtype == DType::bf16 ? multiply_few_rows<DType::bf16, kRows> : multiply_few_rows<DType::e4m3, kRows>,
+      kernel,
       Problem{tile_map(op.a.values, kRows), tile_map(op.b.values, kHalf), epilogue, columns, steps, split, stages});
 }
 
@@ -232,13 +287,16 @@ void launch_for(const ServingEpilogue& epilogue, const Queue& queue) {
 int bands_for(const ServingEpilogue& epilogue, const GpuTraits& gpu) {
   const Gemm& op = epilogue.gemm;
   const int64_t rows = op.out.rows;
+  const bool strips = op.a.blocks == Blocks::strips;
+  if (strips && epilogue.columns(kHalf).second_half % kHalf != 0) return 0;  // a half must lie within one square
   if (rows <= 64) return 1;
+  const int most = strips ? kMostStripRows : kMostBandRows;
   if (op.out.dtype != DType::bf16) return 0;
   const int room = gpu.multiprocessors / epilogue.columns(kHalf).tiles;
-  if (room < 2) return rows <= kMostBandRows ? 1 : 0;
+  if (room < 2) return rows <= most ? 1 : 0;
   if (!is_fp8(op.a.values.dtype)) return 0;
-  if (rows <= 2 * kMostBandRows) return rows <= 96 ? 1 : 2;
-  return room >= 4 && rows > 512 && rows <= 4 * kMostBandRows ? 4 : 0;
+  if (rows <= 2 * most) return rows <= 96 ? 1 : 2;
+  return room >= 4 && rows > 512 && rows <= 4 * most ? 4 : 0;
 }
 
 }  // namespace
