@@ -240,7 +240,8 @@ class Model::Builder {
                        qk_norm("key_norm")},
                       linear(prefix + "out", spec.out_bias),
                       spec.window,
-                      static_cast<float>(spec.cap)}};
+                      static_cast<float>(spec.cap),
+                      numerics_.fp8_attention}};
   }
 
   FeedForward sublayer(const std::string& prefix, const LayerSpec& layer, const MlpSpec& spec) {

@@ -21,10 +21,10 @@ std::string describe(const PrecisionSettings& settings, const DeviceInfo& device
   if (settings.compute == Precision::fp8) {
     const Recipe& recipe = settings.recipe;
     const bool hybrid = training && recipe.backward_format() == DType::e5m2;
-    text = fmt::format("FP8{} ({}{}; {} head{})", device.gpu ? "" : ", emulated",
-                       hybrid ? "E4M3 forward, E5M2 backward" : "E4M3",
-                       recipe.kind == RecipeKind::block ? " in blocks" : "",
-                       settings.head == Precision::fp8 ? "FP8" : "BF16", describe(settings.in_bf16));
+    text = fmt::format(
+        "FP8{} ({}{}; {} head{}{})", device.gpu ? "" : ", emulated", hybrid ? "E4M3 forward, E5M2 backward" : "E4M3",
+        recipe.kind == RecipeKind::block ? " in blocks" : "", settings.head == Precision::fp8 ? "FP8" : "BF16",
+        settings.attention == Precision::fp8 ? "; FP8 attention" : "", describe(settings.in_bf16));
   }
   if (!training) return settings.as_stored ? text + ", on the weights as they are stored" : text;
   if (settings.optimizer == Precision::fp32) return text + ", updates in FP32";
@@ -46,6 +46,11 @@ void PrecisionSettings::resolve(const DeviceInfo& device, bool training) {
     recipe.kind = RecipeKind::current;
   }
   if (head == Precision::automatic) head = training ? Precision::fp8 : Precision::bf16;
+  const bool has_fp8_attention = training && compute == Precision::fp8 && device.compute_capability == 90;
+  if (attention == Precision::fp8 && training && compute == Precision::fp8 && !has_fp8_attention)
+    warn("falling back to --attention-precision bf16: FP8 attention needs a GPU of compute capability 9.0");
+  if (attention == Precision::automatic && recipe.kind == RecipeKind::delayed) attention = Precision::fp8;
+  if (attention == Precision::automatic || !has_fp8_attention) attention = Precision::bf16;
   if (compute == Precision::fp32 && optimizer == Precision::bf16) {
     warn("--precision fp32 needs its weights in FP32, so they are updated in FP32");
     optimizer = Precision::fp32;
@@ -69,6 +74,7 @@ Numerics PrecisionSettings::numerics() const {
           .weights = optimizer == Precision::fp32 && !keeps_stored_type ? DType::f32 : DType::bf16,
           .fp8_blocks = compute == Precision::fp8,
           .fp8_head = compute == Precision::fp8 && head == Precision::fp8,
+          .fp8_attention = compute == Precision::fp8 && attention == Precision::fp8,
           .recipe = recipe,
           .in_bf16 = in_bf16,
           .fp8_swiglu_inputs = compute == Precision::fp8 && saved == Precision::fp8,

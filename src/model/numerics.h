@@ -18,6 +18,7 @@ struct Numerics {
   DType weights = DType::bf16;  ///< of the matrices that are trained, as they are stored and updated
   bool fp8_blocks = false;
   bool fp8_head = false;
+  bool fp8_attention = false;  ///< in training, beside a projection to queries, keys and values in FP8
   Recipe recipe;
   Bf16Layers in_bf16;
   bool fp8_swiglu_inputs = false;  ///< as the backward pass finds them
@@ -32,6 +33,7 @@ enum class Precision : uint8_t { automatic, fp8, bf16, fp32 };
 struct PrecisionSettings {
   Precision compute = Precision::automatic;
   Precision head = Precision::automatic;       ///< FP8 or BF16; counts only where `compute` is FP8
+  Precision attention = Precision::automatic;  ///< likewise; training only
   Precision optimizer = Precision::automatic;  ///< FP32 or BF16; training only
   Precision saved = Precision::automatic;      ///< FP8 or BF16: SwiGLU's inputs, where `compute` is FP8; training only
   Precision moments = Precision::automatic;    ///< FP8, or else as `optimizer`

@@ -19,7 +19,8 @@ CausalAttention packed(const Attention& layer, const Attention::Saved& saved, co
           .out = saved.mixed,
           .log_sums = saved.log_sums,
           .window = layer.window,
-          .cap = layer.cap};
+          .cap = layer.cap,
+          .fp8 = layer.fp8 && layer.qkv.linear.fp8()};
 }
 
 /// Whether CacheWrite can do all that `transform` does.
@@ -114,7 +115,7 @@ void Attention::backward(const Context& context, const Saved& saved, const Seque
   mixed.plain = saved.mixed;
   out.backward(context, y_grad, mixed, saved.narrow, [&](const Tensor& mixed_grad, const Layouts& /*nothing*/) {
     context.run(CausalAttentionBackward{packed(*this, saved, sequences.documents), mixed_grad, queries_of(heads, grad),
-                                        keys_of(heads, grad), values_of(heads, grad)});
+                                        keys_of(heads, grad), values_of(heads, grad), qkv.linear.fp8()});
   });
 
   const Rotation rotation = transform.rotation(context, sequences.positions);

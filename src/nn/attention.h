@@ -30,6 +30,7 @@ struct Attention {
   Linear out;
   int64_t window = 0;  ///< see CausalAttention
   float cap = 0;       ///< likewise
+  bool fp8 = false;    ///< likewise; it counts only while `qkv` is in FP8
 
   struct Saved {
     LayerNormLinear::Saved projection;

@@ -43,6 +43,7 @@ struct CausalAttention {
   Tensor log_sums;     ///< FP32 [1, rows × query heads], in an order of the back end's choice
   int64_t window = 0;  ///< a query sees this many keys, its own included; 0 for all
   float cap = 0;       ///< a soft cap on the scaled scores
+  bool fp8 = false;  ///< the products may take 8-bit operands, in both directions, where the back end has such kernels
 
   void check() const;
 };
@@ -54,6 +55,7 @@ struct CausalAttentionBackward {
   Tensor q_grad;
   Tensor k_grad;
   Tensor v_grad;
+  bool feeds_fp8 = false;  ///< the gradients are cast to FP8 next, so their sums may round to BF16 on the way
 
   void check() const;
 };

@@ -5,6 +5,7 @@
 #include "backend/cuda/attention/band_attention.h"
 #include "backend/cuda/attention/plain_attention.h"
 #include "backend/cuda/hopper/attention_backward.h"
+#include "backend/cuda/hopper/fp8_attention/fp8_attention.h"
 #include "backend/cuda/hopper/tiled_attention.h"
 #include "backend/cuda/launch.cuh"
 #include "backend/cuda/vendor/cudnn_attention.h"
@@ -44,9 +45,13 @@ __global__ void order_log_sums(const __grid_constant__ CausalAttention op, const
       element<float>(op.log_sums, (row / length * heads + index % heads) * length + row % length);
 }
 
+void zero_tails(const Documents& documents, std::initializer_list<Tensor> outputs, const Queue& queue) {
+  if (documents.starts == nullptr) return;
+  for (const Tensor& output : outputs) launch(queue, zero_tail, 256, documents, output);
+}
+
 template <class Attention>
-void run_fused(const Attention& op, const Documents& documents, std::initializer_list<Tensor> outputs,
-               const Queue& queue) {
+void run_cudnn(const Attention& op, const Documents& documents, const Queue& queue) {
   if (documents.starts == nullptr) return queue.cudnn.run(op, {}, queue.scratch);
   const int64_t pitch = padded(documents.count + 1);
   const DocumentIndex index{queue.scratch.vector(DType::i32, documents.count).as<int32_t>(),
@@ -57,7 +62,6 @@ void run_fused(const Attention& op, const Documents& documents, std::initializer
   for (const Tensor& tensor : tensors_of(op)) strides.of[next++] = tensor.stride;
   launch(queue, index_documents, blocks_for(documents.count + 1), documents, strides, index);
   queue.cudnn.run(op, index, queue.scratch);
-  for (const Tensor& output : outputs) launch(queue, zero_tail, 256, documents, output);
 }
 
 bool has_short_documents(const CausalAttention& op) {
@@ -87,18 +91,31 @@ Tensor log_sums_by_row(const CausalAttention& op, const Queue& queue) {
 }  // namespace
 
 void execute(const CausalAttention& op, const Queue& queue) {
-  takes_cudnn(op, queue) ? run_fused(op, op.documents, {op.out}, queue) : run_own(op, op, true, queue);
+  if (suits_fp8_attention(op, queue)) return run_fp8_attention(op, queue);
+  if (!takes_cudnn(op, queue)) return run_own(op, op, true, queue);
+  run_cudnn(op, op.documents, queue);
+  zero_tails(op.documents, {op.out}, queue);
 }
 
 void execute(const CausalAttentionBackward& op, const Queue& queue) {
   const CausalAttention& forward = op.forward;
+  const bool is_aligned = Fast::suits({op.grad, op.q_grad, op.k_grad, op.v_grad});
   CausalAttentionBackward own = op;
-  if (takes_cudnn(forward, queue)) {
-    if (suits_hopper_attention(op, queue)) return run_hopper_attention(op, queue);
-    if (queue.cudnn.accepts(op)) return run_fused(op, forward.documents, {op.q_grad, op.k_grad, op.v_grad}, queue);
+  if (suits_fp8_attention(forward, queue)) {
+    if (is_aligned) return run_fp8_attention(op, queue);
+    // Its log sums are those of other scores, so the forward pass runs again.
+    own.forward.out = queue.scratch.matrix(forward.out.dtype, forward.out.rows, forward.out.cols);
+    own.forward.log_sums = queue.scratch.vector(DType::f32, forward.log_sums.cols);
+    run_own(own.forward, forward, true, queue);
+  } else if (takes_cudnn(forward, queue)) {
+    const bool takes_hopper = suits_hopper_attention(op, queue);
+    if (takes_hopper || queue.cudnn.accepts(op)) {
+      takes_hopper ? run_hopper_attention(op, queue) : run_cudnn(op, forward.documents, queue);
+      return zero_tails(forward.documents, {op.q_grad, op.k_grad, op.v_grad}, queue);
+    }
     if (forward.documents.starts == nullptr) own.forward.log_sums = log_sums_by_row(forward, queue);
   }
-  run_own(own, forward, Fast::suits({op.grad, op.q_grad, op.k_grad, op.v_grad}), queue);
+  run_own(own, forward, is_aligned, queue);
 }
 
 }  // namespace octavo::cuda

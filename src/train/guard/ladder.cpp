@@ -11,7 +11,7 @@ void Fallback::apply(PrecisionSettings& precision, const DeviceInfo& device) con
     const bool in_blocks = recipe == "block" && device.why_no_blocks.empty();
     precision.recipe = {.kind = in_blocks ? RecipeKind::block : RecipeKind::current,
                         .fast_accumulation = FastAccumulation::off};
-    precision.saved = Precision::bf16;
+    precision.saved = precision.attention = Precision::bf16;
   }
   for (const std::string& layer : layers) {
     if (layer == "head") {

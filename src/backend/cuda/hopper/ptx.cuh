@@ -180,6 +180,14 @@ __device__ inline void store_square(void* half_row, const uint32_t (&pairs)[4]) 
                     : "memory");
 }
 
+/// Moves a warp's four squares of 8 × 8 pairs of bytes, each transposed. A lane names row `lane % 8` of square `lane /
+/// 8`, as it is stored.
+__device__ inline void store_transposed(void* row, const uint4& pairs) {
+  OCTAVO_HOPPER_ASM("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)),
+                    "r"(pairs.x), "r"(pairs.y), "r"(pairs.z), "r"(pairs.w)
+                    : "memory");
+}
+
 __device__ inline void load_square(const void* half_row, uint32_t (&pairs)[4]) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
@@ -193,6 +201,15 @@ __device__ inline void add_bytes(void* to, const void* from, int bytes) {
       "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2; cp.async.bulk.commit_group;" ::"l"(
           to),
       "r"(shared_address(from)), "r"(bytes)
+      : "memory");
+}
+
+/// Starts adding a swizzled tile to a tensor, in the tensor's type. `row` must not be negative.
+__device__ inline void add_tile(const CUtensorMap& to, int row, int col, const void* from) {
+  OCTAVO_HOPPER_ASM(
+      "cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.tile.bulk_group [%0, {%1, %2}], [%3];"
+      "cp.async.bulk.commit_group;" ::"l"(&to),
+      "r"(col), "r"(row), "r"(shared_address(from))
       : "memory");
 }
 

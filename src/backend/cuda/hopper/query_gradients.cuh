@@ -1,25 +1,30 @@
 #pragma once
 
-#include "backend/cuda/hopper/attention_block.cuh"
+#include "backend/cuda/hopper/query_sums.cuh"
 
 namespace octavo::cuda::attention {
 
-/// The third warp group. Its first warp loads.
-template <int kSize>
+/// The third warp group of a backward kernel. Its first warp loads. `Block` is the kernel's shared memory, and knows
+/// the format of the operands in it.
+template <class Block>
 class QueryGradients {
  public:
-  __device__ QueryGradients(const Problem& problem, Shared<kSize>& shared)
-      : problem_(problem), shared_(shared), route_{problem.queries.tiles} {}
+  using Problem = typename Block::Problem;
+
+  __device__ QueryGradients(const Problem& problem, Block& block, const Route& route)
+      : problem_(problem), block_(block), route_(route) {}
 
   __device__ void run() {
+    const float factor = problem_.query_factor(route_.key_head);
     for (int leg = 0, stop = 0; leg < route_.legs(); ++leg) {
       sync_group();  // all its warps are done with the earlier keys, and the other groups were before
-      if (is_loader()) load_keys(leg);
-      for (int ahead = 0; leg == 0 && ahead < Memory::kStages; ++ahead) load_queries();
-      shared_.keys_loaded.wait(leg);
+      if (is_loader() && is_elected()) block_.load_keys(problem_, route_, leg);
+#pragma unroll 1
+      for (int ahead = 0; leg == 0 && ahead < Block::kStages; ++ahead) load_queries();
+      block_.signals.keys_loaded.wait(leg);
       for (const int end = stop + route_.stops(leg); stop < end; ++stop) {
 #pragma unroll 1
-        for (int head = 0; head < problem_.group; ++head) add_gradients(tile_index(stop, head));
+        for (int head = 0; head < problem_.task.group; ++head) add_gradients(place_of(stop, head), factor);
       }
     }
     send_staged();
@@ -27,100 +32,66 @@ class QueryGradients {
   }
 
  private:
-  using Memory = Shared<kSize>;
-
   __device__ bool is_loader() const { return warp_ == 0; }
 
-  __device__ int64_t tile_index(int stop, int head) const {
-    return problem_.queries.index(Route::document(), Route::key_head() * problem_.group + head,
-                                  route_.query_tile(stop));
-  }
-
-  __device__ void load_keys(int leg) const {
-    if (!is_elected()) return;
-    const int row = route_.first_row() + route_.key_tile(leg) * kKeys;
-    shared_.keys_loaded.expect(sizeof(shared_.k) + sizeof(shared_.v));
-#pragma unroll
-    for (int panel = 0; panel < Memory::kPanels; ++panel) {
-      const int col = Route::key_head() * kSize + panel * kPanelCols;
-      load_tile(shared_.k[panel], problem_.k, row, col, shared_.keys_loaded);
-      load_tile(shared_.v[panel], problem_.v, row, col, shared_.keys_loaded);
-    }
+  __device__ QueryPlace place_of(int stop, int head_in_group) const {
+    const int tile = route_.query_tile<Block::kPostponed>(stop);
+    const int head = route_.key_head * problem_.task.group + head_in_group;
+    return {route_.document.top + tile * kQueries, head,
+            (route_.document.first_tile + tile) * problem_.task.heads + head};
   }
 
   __device__ void load_queries() {
-    if (!is_loader() || next_stop_ == route_.stops(0) + (route_.legs() - 1) * route_.stops(1)) return;
-    const int slot = next_stage_.slot;
-    const int row = route_.first_row() + route_.query_tile(next_stop_) * kQueries;
-    Barrier& loaded = shared_.loaded[slot];
-    if (is_elected()) {
-      loaded.expect(sizeof(shared_.q[0]) + sizeof(shared_.grad[0]) + sizeof(QueryStatistics));
-#pragma unroll
-      for (int panel = 0; panel < Memory::kPanels; ++panel) {
-        const int col = (Route::key_head() * problem_.group + next_head_) * kSize + panel * kPanelCols;
-        load_tile(shared_.q[slot][panel], problem_.q, row, col, loaded);
-        load_tile(shared_.grad[slot][panel], problem_.grad, row, col, loaded);
-      }
-      load_bytes(&shared_.statistics[slot], problem_.queries.statistics + tile_index(next_stop_, next_head_),
-                 sizeof(QueryStatistics), loaded);
-    }
+    if (!is_loader() || next_stop_ == route_.all_stops()) return;
+    const QueryPlace place = place_of(next_stop_, next_head_);
+    if (is_elected()) block_.load_queries(problem_, place, next_stage_.slot);
     __syncwarp();
     next_stage_.advance();
-    if (++next_head_ < problem_.group) return;
+    if (++next_head_ < problem_.task.group) return;
     next_head_ = 0;
     ++next_stop_;
   }
 
-  __device__ void add_gradients(int64_t tile) {
-    shared_.slopes_written[slopes_.slot].wait(slopes_.round);
-    const Operand slopes = Operand::at(shared_.slopes[slopes_.slot]);
+  __device__ void add_gradients(const QueryPlace& place, float factor) {
+    constexpr int kPanels = Block::kSize / kPanelCols;
+    block_.signals.slopes_written[slopes_.slot].wait(slopes_.round);
 #pragma unroll
-    for (int panel = 0; panel < Memory::kPanels; ++panel) {
-      const Operand keys = Operand::at(shared_.k[panel]);
+    for (int panel = 0; panel < kPanels; ++panel) {
       float sums[32];
       begin_products();
-#pragma unroll
-      for (int step = 0; step < kKeys / 16; ++step) {
-        multiply<Depth::across>(sums, slopes.plus(step * kStepAcross), keys.plus(step * kStepAcross), step > 0);
-      }
+      block_.multiply_slopes(sums, slopes_.slot, panel);
       commit_products();
       if (panel == 0) load_queries();  // into the stage that both groups have just left
       send_staged();
       wait_for_products<0>();
       pin(sums);
-      if (panel == Memory::kPanels - 1) shared_.slopes_read[slopes_.slot].arrive_as_warp();
-      stage(sums, problem_.queries.sums[tile * Memory::kPanels + panel]);
+      if (panel == kPanels - 1) block_.signals.slopes_read[slopes_.slot].arrive_as_warp();
+      wait_for_additions<1>();
+      __syncwarp();
+      target_ = problem_.sums.stage(block_.outgoing[outgoing_ ^= 1][warp_], sums, factor, place, panel, warp_);
+      has_staged_ = true;
     }
     slopes_.advance();
   }
 
-  __device__ void stage(const float (&sums)[32], PanelSums& to) {
-    auto& staged = shared_.outgoing[outgoing_ ^= 1].values[warp_];
-    wait_for_additions<1>();
-    __syncwarp();
-#pragma unroll
-    for (int i = 0; i < 32; i += 4) staged[i / 4][lane()] = {sums[i], sums[i + 1], sums[i + 2], sums[i + 3]};
-    destination_ = &to;
-  }
-
   /// Its fence is slow, so it runs beside the next product.
   __device__ void send_staged() const {
-    if (destination_ == nullptr) return;
+    if (!has_staged_) return;
     publish_shared();
     __syncwarp();
-    const auto& staged = shared_.outgoing[outgoing_].values[warp_];
-    if (is_elected()) add_bytes(destination_->values[warp_], staged, sizeof(staged));
+    if (is_elected()) problem_.sums.send(block_.outgoing[outgoing_][warp_], target_);
     __syncwarp();
   }
 
   const Problem& problem_;
-  Memory& shared_;
+  Block& block_;
   Route route_;
   int warp_ = warp_index() % kWarpsInGroup;
   int outgoing_ = 0;
-  PanelSums* destination_ = nullptr;
+  bool has_staged_ = false;
+  typename Block::Sums::Target target_{};
   Ring<kSlopeSlots> slopes_;
-  Ring<Memory::kStages> next_stage_;
+  Ring<Block::kStages> next_stage_;
   int next_stop_ = 0;
   int next_head_ = 0;
 };

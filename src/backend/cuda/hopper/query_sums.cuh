@@ -1,111 +1,76 @@
 #pragma once
 
-// What attention's backward kernel keeps in memory for each tile of one head's queries, and the passes that come
-// before and after it.
+// The two ways in which blocks add up the queries' gradients in global memory. A warp stages 16 rows of 64 columns in
+// shared memory, and the copy engine adds them.
 
-#include "backend/cuda/access.cuh"
-#include "backend/cuda/hopper/ptx.cuh"
+#include "backend/cuda/hopper/attention_block.cuh"
+#include "backend/cuda/hopper/tile_map.h"
 
-namespace octavo::cuda {
+namespace octavo::cuda::attention {
 
-constexpr int kQueries = 64;
-constexpr int kPanelCols = kSwizzleBytes / 2;
+constexpr int kWarpRows = kQueries / kWarpsInGroup;
 
-/// In the order in which a lane needs them, four at a time.
-struct alignas(16) QueryStatistics {
-  float log_sums[kQueries];  ///< in base 2
-  float pulls[kQueries];     ///< the output times its gradient
-
-  __device__ static int place_of(int query) {
-    return query / 16 * 16 + query % 8 / 2 * 4 + query / 8 % 2 * 2 + query % 2;
-  }
-};
-
-/// The gradients of 64 columns, as a warp group holds them.
-struct PanelSums {
-  float4 values[kWarpsInGroup][kPanelCols / 8][kWarp];
-};
-
-struct QuerySums {
-  QueryStatistics* statistics;
-  PanelSums* sums;
-  int heads;
-  int tiles;  ///< in a document
-
-  static QuerySums place(const CausalAttention& op, Arena& scratch) {
-    return {static_cast<QueryStatistics*>(scratch.bytes(op.log_sums.cols / kQueries * sizeof(QueryStatistics))),
-            static_cast<PanelSums*>(scratch.bytes(op.q.size() * sizeof(float))), static_cast<int>(op.heads.queries),
-            static_cast<int>(op.documents.longest / kQueries)};
-  }
-
-  dim3 grid(const CausalAttention& op) const {
-    return {static_cast<unsigned>(heads), static_cast<unsigned>(tiles), static_cast<unsigned>(op.documents.count)};
-  }
-
-  __device__ int64_t index(int document, int head, int tile) const {
-    return (int64_t{document} * heads + head) * tiles + tile;
-  }
-
-  // Of a block in `grid`:
-  __device__ int64_t own_index() const { return index(blockIdx.z, blockIdx.x, blockIdx.y); }
-  __device__ int64_t own_top() const { return (int64_t{blockIdx.z} * tiles + blockIdx.y) * kQueries; }
-};
-
+/// In FP32, in the order of a warp's registers. A later pass rounds them.
 template <int kSize>
-__global__ void start_query_sums(const __grid_constant__ CausalAttentionBackward op, const QuerySums queries) {
-  constexpr int kLanes = kSize / kPack;
-  constexpr int kPasses = kQueries * kLanes / kThreads;
-  const int64_t tile = queries.own_index();
-  const int64_t col = blockIdx.x * kSize + threadIdx.x % kLanes * kPack;
-  const auto query_at = [](int pass) { return (pass * kThreads + static_cast<int>(threadIdx.x)) / kLanes; };
-  Fast::Raw outs[kPasses];
-  Fast::Raw grads[kPasses];
-#pragma unroll
-  for (int pass = 0; pass < kPasses; ++pass) {
-    outs[pass] = Fast::load(op.forward.out, queries.own_top() + query_at(pass), col);
-    grads[pass] = Fast::load(op.grad, queries.own_top() + query_at(pass), col);
-  }
-  QueryStatistics& statistics = queries.statistics[tile];
-  if (threadIdx.x < kQueries) {
-    statistics.log_sums[QueryStatistics::place_of(threadIdx.x)] =
-        element<float>(op.forward.log_sums, tile * kQueries + threadIdx.x) * kLog2E;
-  }
-  auto* sums = reinterpret_cast<float4*>(queries.sums + tile * (kSize / kPanelCols));
-#pragma unroll
-  for (int pass = 0; pass < 2 * kPasses; ++pass) sums[pass * kThreads + threadIdx.x] = {};
-#pragma unroll
-  for (int pass = 0; pass < kPasses; ++pass) {
-    const Pack out = Fast::unpack(outs[pass]);
-    const Pack grad = Fast::unpack(grads[pass]);
-    float pull = 0;
-    for (int i = 0; i < kPack; ++i) pull += out[i] * grad[i];
-    for (int distance = kLanes / 2; distance > 0; distance /= 2) pull += __shfl_xor_sync(kAllLanes, pull, distance);
-    if (threadIdx.x % kLanes == 0) statistics.pulls[QueryStatistics::place_of(query_at(pass))] = pull;
-  }
-}
+struct WideSums {
+  struct Staged {
+    float4 values[kPanelCols / 8][kWarp];
+  };
+  using Tile = Staged[kSize / kPanelCols][kWarpsInGroup];
 
-/// A thread takes what four lanes held of eight columns: a pack in each of two rows.
-template <int kSize>
-__global__ void finish_query_sums(const Tensor q_grad, const QuerySums queries, float scale) {
-  const int pack = threadIdx.x % 8;
-  const int lanes = threadIdx.x / 8;
+  Tile* tiles;
+
+  /// Where a warp's staged sums go.
+  struct Target {
+    int index;
+  };
+
+  __device__ Target stage(Staged& staged, const float (&sums)[32], float factor, const QueryPlace& place, int panel,
+                          int warp) const {
 #pragma unroll
-  for (int panel = 0; panel < kSize / kPanelCols; ++panel) {
-    const PanelSums& sums = queries.sums[queries.own_index() * (kSize / kPanelCols) + panel];
-    Pack rows[2];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const float4 held = sums.values[lanes / 8][pack][lanes % 8 * 4 + i];
-      rows[0][2 * i] = held.x * scale;
-      rows[0][2 * i + 1] = held.y * scale;
-      rows[1][2 * i] = held.z * scale;
-      rows[1][2 * i + 1] = held.w * scale;
+    for (int i = 0; i < 32; i += 4) {
+      staged.values[i / 4][lane()] = {sums[i] * factor, sums[i + 1] * factor, sums[i + 2] * factor,
+                                      sums[i + 3] * factor};
     }
-    const int64_t row = queries.own_top() + lanes / 8 * 16 + lanes % 8;
-    const int64_t col = blockIdx.x * kSize + panel * kPanelCols + pack * kPack;
-    Fast::store(q_grad, row, col, rows[0]);
-    Fast::store(q_grad, row + 8, col, rows[1]);
+    return {(place.index * (kSize / kPanelCols) + panel) * kWarpsInGroup + warp};
   }
-}
 
-}  // namespace octavo::cuda
+  __device__ void send(const Staged& staged, Target target) const {
+    add_bytes(&tiles[0][0][0] + target.index, &staged, sizeof(staged));
+  }
+};
+
+/// In the gradient itself, rounded to BF16 at each addition. That moves half the bytes, and needs no later pass.
+template <int kSize>
+struct SumsInPlace {
+  using Staged = uint8_t[kWarpRows][kSwizzleBytes];
+
+  CUtensorMap q_grad;
+
+  static SumsInPlace of(const Tensor& q_grad) { return {tile_map(q_grad, kWarpRows)}; }
+
+  struct Target {
+    int row;
+    int col;
+  };
+
+  __device__ Target stage(Staged& staged, const float (&sums)[32], float factor, const QueryPlace& place, int panel,
+                          int warp) const {
+    // The copy engine writes to no negative row. Rows before a document have sums of zero, so they may wrap round.
+    const int top = place.top + warp * kWarpRows;
+    const int row = (lane() + min(top, 0)) & (kWarpRows - 1);
+#pragma unroll
+    for (int square = 0; square < 4; ++square) {
+      uint32_t pairs[4];
+#pragma unroll
+      for (int n = 0; n < 4; ++n)
+        pairs[n] = Fast::pair(sums[8 * square + 2 * n] * factor, sums[8 * square + 2 * n + 1] * factor);
+      store_square(&staged[row][((2 * square + lane() / 16) ^ (row % 8)) * sizeof(uint4)], pairs);
+    }
+    return {max(top, 0), place.head * kSize + panel * kPanelCols};
+  }
+
+  __device__ void send(const Staged& staged, Target target) const { add_tile(q_grad, target.row, target.col, staged); }
+};
+
+}  // namespace octavo::cuda::attention
