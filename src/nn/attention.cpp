@@ -35,7 +35,6 @@ void project(const Context& context, const Attention& layer, const Attention::Sa
   const Arena::Scope scope(context.scratch);
   const QueryKeyTransform& transform = layer.transform;
   const Rotation rotation = transform.rotation(context, sequences.positions);
-  const Gemm projection = layer.qkv.product(context, saved.projection, saved.qkv);
   CacheWrite write{.heads = transform.heads, .cache = sequences.cache, .rows = sequences.paged};
   if (writes_cache_at_once(transform, rotation, sequences)) {
     write.query_norm = transform.query_norm.weights;
@@ -43,9 +42,9 @@ void project(const Context& context, const Attention& layer, const Attention::Sa
     write.rotary_table = rotation.table;
     write.query_table = transform.rope.query_table;
     write.rows.positions = rotation.positions;
-    return context.run(GemmThen<CacheWrite>{projection, write});
+    return context.run(GemmThen<CacheWrite>{layer.qkv.product(context, saved.projection, saved.turned.out), write});
   }
-  transform.forward(context, saved.turned, rotation, projection);
+  transform.forward(context, saved.turned, rotation, layer.qkv.product(context, saved.projection, saved.qkv));
   if (!sequences.cache.pages) return;
   set_input(write, saved.turned.out);
   write.v = values_of(transform.heads, saved.qkv);

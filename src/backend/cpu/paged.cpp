@@ -107,7 +107,7 @@ void execute(const CacheWrite& op) {
   std::vector<float> keys = load_all(op.k);
   if (op.rotary_table) {
     const auto turn = [](const Rotation& rotation, const NormWeights& norm, const Tensor& x) {
-      norm.gain ? execute(NormedRope{rotation, norm, x, x}) : execute(Rope{rotation, x});
+      norm.gain ? execute(NormedRope{rotation, rotation.heads, norm, norm.gain, x, x}) : execute(Rope{rotation, x});
     };
     turn({op.query_table ? op.query_table : op.rotary_table, op.rows.positions, heads.queries}, op.query_norm, op.q);
     turn({op.rotary_table, op.rows.positions, heads.keys}, op.key_norm,

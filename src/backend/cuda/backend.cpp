@@ -165,8 +165,6 @@ class CudaBackend final : public Backend {
   void execute(const Op& op, Arena& scratch) override {
     if (collected_ != nullptr) return collected_->add(op);
     const Queue queue{stream_, scratch, cublas_, cudnn_, gpu_};
-    if (const auto* gemm = std::get_if<Gemm>(&op); gemm != nullptr && gemm->low_rank)
-      return execute_with_low_rank(*gemm, queue);
     std::visit([&](const auto& alternative) { cuda::execute(alternative, queue); }, op);
   }
 

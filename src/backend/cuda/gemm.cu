@@ -59,6 +59,7 @@ void run_with_padded_rows(const Gemm& op, const Queue& queue) {
 }  // namespace
 
 void execute(const Gemm& op, const Queue& queue) {
+  if (op.low_rank) return execute_with_low_rank(op, queue);
   if (run_for_serving(op, queue)) return;
   if (op.a.blocks == Blocks::rows && !queue.gpu.row_scales) return run_and_scale_rows(op, queue);
   if (op.a.blocks != Blocks::none && op.out.rows % kPadding != 0) return run_with_padded_rows(op, queue);

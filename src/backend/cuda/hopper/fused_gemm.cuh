@@ -177,15 +177,6 @@ class Loader {
   Ring<kStages> ring_;
 };
 
-/// 256 columns of BF16.
-template <Depth kOfB>
-__device__ void multiply_bf16(float (&sums)[128], Operand a, Operand b, bool adds) {
-  OCTAVO_HOPPER_ASM(
-      OCTAVO_PRODUCT("%130", "m64n256k16.f32.bf16.bf16 {" OCTAVO_NAMES_128 "}, %128, %129, adds, 1, 1, 0, %131")
-      : OCTAVO_SUMS_64(0), OCTAVO_SUMS_64(64)
-      : "l"(a.bits), "l"(b.bits), "r"(int{adds}), "n"(static_cast<int>(kOfB)));
-}
-
 /// The bias of a half tile's eight columns from `offset` on. Past the last column it is that of the last ones.
 __device__ inline const uint32_t* bias_at(const Problem& problem, TilePlace place, int half, int offset) {
   const int col = place.across * problem.columns.step + half * problem.columns.second_half + offset;

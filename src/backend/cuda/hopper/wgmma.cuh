@@ -81,6 +81,15 @@ __device__ void multiply_fp8(float (&sums)[128], Operand a, Operand b, bool adds
   }
 }
 
+/// 256 columns of BF16.
+template <Depth kOfB>
+__device__ void multiply_bf16(float (&sums)[128], Operand a, Operand b, bool adds) {
+  OCTAVO_HOPPER_ASM(
+      OCTAVO_PRODUCT("%130", "m64n256k16.f32.bf16.bf16 {" OCTAVO_NAMES_128 "}, %128, %129, adds, 1, 1, 0, %131")
+      : OCTAVO_SUMS_64(0), OCTAVO_SUMS_64(64)
+      : "l"(a.bits), "l"(b.bits), "r"(int{adds}), "n"(static_cast<int>(kOfB)));
+}
+
 /// 64 columns of BF16.
 template <Depth kBoth>
 __device__ void multiply(float (&sums)[32], Operand a, Operand b, bool adds) {

@@ -1,7 +1,7 @@
 // A block takes a few rows of the wide matrix, and its warps split the columns between them. A sum does not care about
 // the order of its terms, so a lane multiplies the sixteen neighbouring columns that it loads.
 
-#include "backend/cuda/wide_packs.cuh"
+#include "backend/cuda/low_rank/wide_packs.cuh"
 
 namespace octavo::cuda {
 namespace {

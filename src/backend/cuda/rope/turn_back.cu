@@ -6,7 +6,7 @@
 
 #include "backend/cuda/rotation.cuh"
 #include "backend/cuda/tensor_sink.cuh"
-#include "backend/cuda/turn_back.h"
+#include "backend/cuda/rope/turn_back.h"
 
 namespace octavo::cuda {
 namespace {

@@ -2,7 +2,7 @@
 // kernel adds up the ranges. The products sum over rows, so a lane pairs the values of two rows, and nothing is
 // transposed.
 
-#include "backend/cuda/wide_packs.cuh"
+#include "backend/cuda/low_rank/wide_packs.cuh"
 
 namespace octavo::cuda {
 namespace {
