@@ -79,7 +79,9 @@ def main() -> None:
     baseline = figures[options.variants[0]]
     for variant, own in figures.items():
         each = " ".join(f"{figure:.4f}" for figure in own)
-        print(f"{variant:14} {each}  mean {statistics.mean(own):.4f}  {gap(own, baseline) if own is not baseline else ''}")
+        print(
+            f"{variant:14} {each}  mean {statistics.mean(own):.4f}  {gap(own, baseline) if own is not baseline else ''}"
+        )
 
 
 if __name__ == "__main__":

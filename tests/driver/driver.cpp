@@ -56,8 +56,13 @@ TrainerOptions options_of(const json& job, const ModelConfig& config) {
       .fast_accumulation = job.value("fast_accumulation", false) ? FastAccumulation::all : FastAccumulation::off};
   const json& shape = job["shape"];
   return {.config = config,
-          .numerics = {dtype("activations"), dtype("weights"), job["fp8_blocks"], job["fp8_head"], recipe, in_bf16,
-                       job.value("fp8_swiglu_inputs", false)},
+          .numerics = {.activations = dtype("activations"),
+                       .weights = dtype("weights"),
+                       .fp8_blocks = job["fp8_blocks"],
+                       .fp8_head = job["fp8_head"],
+                       .recipe = recipe,
+                       .in_bf16 = in_bf16,
+                       .fp8_swiglu_inputs = job.value("fp8_swiglu_inputs", false)},
           .shape = {shape["tokens"], shape["longest"], shape["documents"], shape["equal_rows"]},
           .accumulate = std::ssize(job["steps"][0]),
           .recompute = {job.value("recompute", false) ? Recompute::layer : Recompute::none},

@@ -273,8 +273,11 @@ TEST(MemoryPlan, AFrozenModelIsHeldOnceInFp8) {
     const Model model({config, {.fp8_blocks = true, .fp8_head = true, .recipe = {recipe}}, 2048, true, {{16, 32}}},
                       memory);
     EXPECT_EQ(model.trained_layout().count(), 41'943'040);  // as PEFT counts for rank 16 on every linear layer
-    const int64_t frozen =
-        memory[Use::weights].peak() + memory[Use::cast_weights].peak() - model.weights().matrices.row_bytes();
+    int64_t adapters = model.weights().matrices.row_bytes();
+    for (const Parameter& matrix : model.layout().all()) {  // with each layer's `b`s joined, in BF16
+      if (matrix.role == Parameter::Role::linear) adapters += std::ssize(matrix.parts) * 16 * matrix.rows * 2;
+    }
+    const int64_t frozen = memory[Use::weights].peak() + memory[Use::cast_weights].peak() - adapters;
     EXPECT_NEAR(static_cast<double>(frozen) / static_cast<double>(model.layout().count() + embedding), 1, 0.002);
   }
 }

@@ -1,6 +1,6 @@
 #include "backend/cuda/producer.cuh"
-#include "backend/cuda/rotation.cuh"
 #include "backend/cuda/rope/turn_back.h"
+#include "backend/cuda/rotation.cuh"
 
 namespace octavo::cuda {
 namespace {

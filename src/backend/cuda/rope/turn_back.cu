@@ -4,9 +4,9 @@
 
 #include <cuda_pipeline_primitives.h>
 
+#include "backend/cuda/rope/turn_back.h"
 #include "backend/cuda/rotation.cuh"
 #include "backend/cuda/tensor_sink.cuh"
-#include "backend/cuda/rope/turn_back.h"
 
 namespace octavo::cuda {
 namespace {

@@ -116,8 +116,8 @@ DecodingStep::Producer DecodingStep::producer_of(const ScaledTensor& a) {
 
 void DecodingStep::multiply(const Gemm& op, const Tensor& out, std::optional<ActivationKind> gate) {
   const ScaledTensor& b = op.b;
-  require(op.settled_b && !op.low_rank && !op.a_transposed && !op.b_transposed &&
-          b.values.dtype == op.a.values.dtype && is_aligned(b.values) && out && out.rows >= rows_);
+  require(op.settled_b && !op.low_rank && !op.a_transposed && !op.b_transposed && b.values.dtype == op.a.values.dtype &&
+          is_aligned(b.values) && out && out.rows >= rows_);
   Producer producer = producer_of(op.a);
   const Form form = !is_fp8(b.values.dtype) ? Form::bf16 : b.blocks == Blocks::rows ? Form::row_scales : Form::strips;
   LinearPhase phase{producer.source, {narrow(op.depth()), form}};
