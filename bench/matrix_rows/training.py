@@ -43,6 +43,7 @@ def time_training(setting: Setting, flags: list[object]) -> Figures:
     with tempfile.TemporaryDirectory(dir=setting.folder) as scratch:
         out, start = Path(scratch) / "run", time.perf_counter()
         command = [setting.program, "train", *flags, "--steps", STEPS, "--device", setting.device, "--out", out]
+        command += ["--optimizer", "adamw", "--schedule", "cosine", "--valid-split", 0]  # the peers' work, and no more
         with subprocess.Popen([*map(str, command), "--cache", scratch]) as run:
             try:
                 steps, started = [], 0.0

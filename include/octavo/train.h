@@ -63,7 +63,7 @@ struct TrainResult {
   int64_t steps = 0;
   int64_t skipped_steps = 0;
   std::optional<double> loss;        ///< of the last step, if that was finite
-  std::optional<double> valid_loss;  ///< the last
+  std::optional<double> valid_loss;  ///< of `model`
   std::string device;
   Precision precision = Precision::automatic;  ///< that the run ended in
 };

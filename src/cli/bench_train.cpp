@@ -34,6 +34,7 @@ nlohmann::ordered_json to_json(const BenchmarkResult& result, const Flags& flags
 
 int bench_train_command(Arguments arguments) {
   BenchmarkSettings settings;
+  settings.step.optimizer = OptimizerKind::adamw;  // as its peers have
   CommandLine flags("bench train", "Time the step that `train` runs, on random weights and tokens.",
                     "octavo bench train --shape llama-8b-quarter");
   flags.text("shape", settings.shape, "A config.json, a model, or a preset: " + preset_names()).placeholder = "NAME";

@@ -38,6 +38,9 @@ void check_training(const Flags& flags, const TrainSettings& settings, CompareOp
   for (const char* name : {"stop-at", "reset-guard", "dry-run"}) {
     if (flags.given(name)) reject("`octavo compare` has no use for --{}; leave it out", name);
   }
+  for (const char* name : {"patience", "final-model"}) {
+    if (flags.typed(name)) reject("a comparison's runs all take the same steps, and save the last; leave out --{}", name);
+  }
   if (flags.given("precision") && settings.step.precision.compute != Precision::automatic)
     note("A comparison runs both BF16 and FP8, whatever --precision says.");
   if (!device.why_no_fp8.empty())
@@ -146,7 +149,10 @@ int compare_command(Arguments arguments) {
     }
   });
   if (const int64_t signal = world().largest(stop_signal); signal != 0) return static_cast<int>(128 + signal);
-  if (trains) share_runs(comparison);
+  if (trains) {
+    share_runs(comparison);
+    options.suite.data.valid_split = settings_of_run(comparison.baseline.entries.front().model).data.valid_split;
+  }
   comparison.limits = options.limits;
   measure_on_first_replica(comparison, settings.step, options.suite);
   if (!world().leads()) return 0;

@@ -101,6 +101,7 @@ int plan_command(Arguments arguments) {
   flags.explain("gpus", "The GPUs to plan for, on all machines together");
   if (!flags.parse(arguments)) return 0;
   flags.require("model");
+  request.step.tunes_adamw = tunes_adamw(flags);
   const LayoutSettings asked = std::exchange(request.step.layout, {});
   request.cluster.gpus = asked.ranks.value_or(1);
   if (flags.given("tensor-parallel")) request.tensor = asked.tensor;

@@ -1,5 +1,6 @@
 #include "train/train.h"
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
@@ -29,7 +30,10 @@ nlohmann::ordered_json to_json(const TrainSummary& summary, const TrainSettings&
   if (summary.validation) {
     for (const auto& [name, value] : summary.validation->as_validation()) result[name] = value;
   }
-  if (state.best) result["best"] = {{"step", state.best->step}, {"valid_loss", state.best->loss}};
+  if (!state.best.empty()) result["best"] = {{"step", state.best.front().step}, {"valid_loss", state.best.front().loss}};
+  if (state.initial_loss) result["initial_valid_loss"] = *state.initial_loss;
+  if (!summary.stopped) result["saved_steps"] = summary.saved_steps;
+  result["optimizer"] = state.uses_muon ? "muon" : "adamw";
   return result;
 }
 
@@ -44,8 +48,10 @@ std::string to_text(const TrainSummary& summary) {
   if (!summary.guard_flags.empty()) text += "; the guard moved the run to " + summary.guard_flags;
   text += fmt::format(". Loss {:.4f}", state.loss.value_or(NAN));
   if (summary.validation) text += fmt::format(", validation loss {:.4f}", summary.validation->loss);
-  if (state.best && state.best->step != state.step) {
-    text += fmt::format(" (the best was {:.4f}, in checkpoints/step-{})", state.best->loss, state.best->step);
+  if (summary.saved_steps != std::vector{state.step}) {
+    text += fmt::format(" ({} {}, which is saved)", summary.saved_steps.size() > 1 ? "the mean of steps" : "at step", fmt::join(summary.saved_steps, ", "));
+  } else if (!state.best.empty() && state.best.front().step != state.step) {
+    text += fmt::format(" (the best was {:.4f}, in checkpoints/step-{})", state.best.front().loss, state.best.front().step);
   }
   return text + fmt::format(". The model is in {}.\n", summary.result.string());
 }
@@ -61,6 +67,13 @@ std::string plan_text(TrainSettings& settings, bool as_json) {
   result["lr"] = job.rates.peak;
   result["warmup"] = job.rates.warmup;
   result["weight_decay"] = settings.step.adam.weight_decay;
+  result["model"] = settings.model;
+  result["vocab"] = job.config.vocabulary;
+  result["tied_embeddings"] = job.config.tied_embeddings;
+  result["optimizer"] = job.state.uses_muon ? "muon" : "adamw";
+  result["schedule"] = name_of(job.rates.kind);
+  result["dropout"] = settings.objective.dropout;
+  result["label_smoothing"] = settings.objective.label_smoothing;
   return json_line(result);
 }
 

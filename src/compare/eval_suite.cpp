@@ -25,24 +25,6 @@ Question question_of(const MarkedIds& document, bool is_scored, const EvalSuite&
   return question;
 }
 
-void take_examples(EvalSuite& suite, const EvaluationJob& job, int64_t most) {
-  const RowLoader& loader = job.data.loader;
-  for (int64_t row = 0; row < loader.sizes().rows && std::ssize(suite.questions) < most; ++row) {
-    const Batch batch = loader.in_order(row, 1);
-    int64_t first = 0;
-    for (const int32_t length : batch.lengths) {
-      MarkedIds document{{batch.tokens[first]}, {false}};
-      for (int64_t place = first; place < first + length; ++place) {
-        document.ids.push_back(batch.targets[place]);
-        document.is_answer.push_back(batch.weights[place] > 0);
-      }
-      first += length;
-      if (std::ssize(suite.questions) < most)
-        suite.questions.push_back(question_of(document, suite.is_held_out, suite));
-    }
-  }
-}
-
 /// Returns false for translations, which are better asked as examples.
 bool take_items(EvalSuite& suite, const ModelFolder& folder, std::vector<Input> inputs,
                 const EvalSuiteSettings& settings) {
@@ -52,7 +34,7 @@ bool take_items(EvalSuite& suite, const ModelFolder& folder, std::vector<Input> 
   Items items = Items::read(inputs, ExampleEncoder(suite.tokenizer, translation));
   items.drop_long(folder.config().usual_length(2048) - 1);
   if (std::ranges::all_of(items.all, [](const Item& item) { return item.task.pair.has_value(); })) return false;
-  if (settings.data.valid_split) items = items.hold_out(*settings.data.valid_split);
+  if (settings.data.validates_on_split()) items = items.hold_out(settings.data.valid_split);
   items.all.resize(std::min<size_t>(items.all.size(), settings.most_examples));
   for (const Item& item : items.all) {
     if (item.documents.size() > 1) {
@@ -95,7 +77,7 @@ ScoredChoices encode(const ChoiceQuestion& question, const Tokenizer& tokenizer,
 EvalSuite::EvalSuite(const ModelFolder& folder, const EvalSuiteSettings& settings)
     : tokenizer(with_chat_template(folder.tokenizer(), settings.data.chat_template).with_chat_day(today())),
       end_tokens(folder.config().end_tokens),
-      is_held_out(!settings.data.valid.empty() || settings.data.valid_split) {
+      is_held_out(!settings.data.valid.empty() || settings.data.valid_split > 0) {
   for (const ChoiceQuestion& question : settings.choices) {
     choices.push_back(encode(question, tokenizer, folder.config()));
   }
@@ -109,7 +91,8 @@ EvalSuite::EvalSuite(const ModelFolder& folder, const EvalSuiteSettings& setting
   if (data.rows.use != RowUse::examples && take_items(*this, folder, find(), settings)) return;
   data.rows.use = RowUse::examples;
   const EvaluationJob& own = job.emplace(prepare_evaluation(folder, find(), data, {}));
-  take_examples(*this, own, settings.most_examples);
+  for (const MarkedIds& document : own.data.loader.first_documents(settings.most_examples))
+    questions.push_back(question_of(document, is_held_out, *this));
   if (!is_held_out) return;
   translations = translation_rows(own);
   translations.resize(std::min<size_t>(translations.size(), settings.most_examples));

@@ -3,12 +3,14 @@
 #include <map>
 #include <unordered_set>
 
+#include "data/text_part.h"
 #include "data/tokenized.h"
 
 namespace octavo {
 
 /// The examples that --valid-split takes out of training: the first with each of the sources whose hashes are lowest.
-/// The choice depends on their text alone, and not on the seed, the tokenizer or the length of a row.
+/// The choice depends on their text alone, and not on the seed, the tokenizer or the length of a row. Where
+/// the data is plain text alone, it is passages of so many tokens in all.
 class HeldOut {
  public:
   /// Refuses a count that would leave nothing.
@@ -19,10 +21,21 @@ class HeldOut {
   bool has_source(uint64_t hash) const { return places_.contains(hash); }
   /// Whether a held-out source is its source, its answer, or any of its messages.
   bool is_shown_by(const StoredExample& example) const;
+  /// Whether it leaves most of the data and some of each input, and has an example of at most `length` tokens.
+  bool is_harmless(std::span<const TokenizedInput> inputs, int64_t length) const;
+
+  TextPart part_of(const std::shared_ptr<const TokenStream>& text, bool is_held) const { return {text, text_share_, is_held}; }
 
  private:
+  double text_share_ = 0;
   std::map<uint64_t, std::pair<size_t, int64_t>> places_;  ///< by source, the input and the start
 };
+
+/// Duplicates of held-out examples can take much more out of training than was meant.
+constexpr bool leaves_most(int64_t kept, int64_t all) { return 10 * kept >= 9 * all; }
+
+/// Counts no further than `most`.
+int64_t count_sources(std::span<const TokenizedInput> inputs, int64_t most);
 
 /// The sources of the examples that --valid names, which training leaves out by the same rule.
 class ValidSources {

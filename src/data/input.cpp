@@ -145,7 +145,8 @@ std::vector<Input> find_for(Purpose purpose, const DataPaths& named, const DataS
   check_naming(named, settings.rows, weights);
   std::vector<Input> inputs;
   for (size_t index = 0; index < named.count(); ++index) {
-    Input input{.options = settings.rows, .both_directions = settings.both_directions};
+    Input input{.options = settings.rows};
+    if (settings.both_directions) input.directions = Input::Directions::both;
     if (!weights.empty()) input.weight = weights[index];
     if (index < named.paths.size()) {
       add_path(named.paths[index], purpose, std::move(input), inputs);
@@ -191,7 +192,7 @@ std::vector<Input> find_inputs(const DataPaths& named, const DataSettings& setti
 }
 
 std::vector<Input> find_measured_inputs(const DataPaths& named, const DataSettings& settings) {
-  return find_for(settings.valid_split ? Purpose::training : Purpose::measuring, named, settings, {});
+  return find_for(settings.validates_on_split() ? Purpose::training : Purpose::measuring, named, settings, {});
 }
 
 void require_translations(const RowOptions& options, bool has_translations) {
@@ -235,12 +236,10 @@ RowCounts read_rows(const Input& input, const std::function<void(DataRow row, co
     while (std::optional<DataRow> row = reader->next()) {
       auto* pair = std::get_if<TranslationRow>(&*row);
       if (pair != nullptr && !is_assumed) directions.align(*pair);
-      if (pair == nullptr || !input.both_directions || pair->target.empty()) {
-        take(std::move(*row), *reader);
-        continue;
-      }
-      take(*pair, *reader);
-      take(reversed(*pair), *reader);
+      const bool turns = pair != nullptr && input.directions != Input::Directions::given && !pair->target.empty();
+      std::optional<TranslationRow> reverse = turns ? std::optional(reversed(*pair)) : std::nullopt;
+      if (input.directions != Input::Directions::reversed) take(std::move(*row), *reader);
+      if (reverse) take(std::move(*reverse), *reader);
     }
     if (total.bad == 0) total.first_bad = reader->counts().first_bad;
     total.bad += reader->counts().bad;

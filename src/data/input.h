@@ -14,12 +14,15 @@ namespace octavo {
 struct Input {
   enum class Kind : uint8_t { text, rows, parallel };
 
+  /// In which its translations are taken. Reversed, it has no other rows.
+  enum class Directions : uint8_t { given, both, reversed };
+
   std::string name;
   Kind kind = Kind::text;
   std::vector<CorpusFile> files;  ///< of parallel text, the source and any target
   std::optional<double> weight;   ///< in the mix
   RowOptions options;
-  bool both_directions = false;
+  Directions directions = Directions::given;
   std::map<size_t, LanguagePair> assumed;  ///< by file, the languages that a translator's training gives it
   int64_t held_out_files = 0;              ///< that were found in it, and are left out
 
@@ -51,7 +54,7 @@ std::string language_named_by(const std::filesystem::path& file, const Translati
 /// languages, or the files give no direction, takes those that it was trained on.
 void assume_trained_languages(Input& input, const Translation& translation);
 
-/// Streams the rows of an input with examples, each translation followed by its reverse if that is asked for. The
+/// Streams the rows of an input with examples, each translation in the input's directions. The
 /// reader can name the row's place. Returns what the readers left out.
 RowCounts read_rows(const Input& input, const std::function<void(DataRow row, const RowReader& reader)>& take);
 

@@ -10,8 +10,7 @@ namespace {
 
 class TextRows final : public RowSource {
  public:
-  TextRows(std::shared_ptr<const TokenStream> stream, int64_t length)
-      : stream_(std::move(stream)), length_(length), predictions_(stream_->size() - 1) {}
+  TextRows(TextPart text, int64_t length) : text_(std::move(text)), length_(length), predictions_(text_.size() - 1) {}
 
   Sizes sizes() const override {
     return {.rows = ceil_div(predictions_, length_),
@@ -25,13 +24,13 @@ class TextRows final : public RowSource {
   void add_row(int64_t row, uint64_t epoch_key, Batch& batch) const override {
     // Each epoch slides its cuts, so that the tokens which fill no row are not always the same ones.
     const int64_t start = row * length_ + static_cast<int64_t>(epoch_key % (predictions_ % length_ + 1));
-    std::vector<int32_t> ids(std::min(length_ + 1, stream_->size() - start));
-    stream_->read(start, ids);
+    std::vector<int32_t> ids(std::min(length_ + 1, text_.size() - start));
+    text_.read(start, ids);
     batch.add_text(ids);
   }
 
  private:
-  std::shared_ptr<const TokenStream> stream_;
+  TextPart text_;
   int64_t length_;
   int64_t predictions_;
 };
@@ -67,8 +66,8 @@ class PackedRows final : public RowSource {
 
 }  // namespace
 
-std::unique_ptr<RowSource> text_rows(std::shared_ptr<const TokenStream> stream, int64_t length) {
-  return std::make_unique<TextRows>(std::move(stream), length);
+std::unique_ptr<RowSource> text_rows(TextPart text, int64_t length) {
+  return std::make_unique<TextRows>(std::move(text), length);
 }
 
 void ExamplePool::start_file(std::shared_ptr<const ExampleFile> file) {

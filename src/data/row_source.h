@@ -5,6 +5,7 @@
 #include "data/batches/batch.h"
 #include "data/batches/packing.h"
 #include "data/cache/example_file.h"
+#include "data/text_part.h"
 
 namespace octavo {
 
@@ -28,7 +29,7 @@ class RowSource {
 };
 
 /// Cuts a token stream into rows of one length.
-std::unique_ptr<RowSource> text_rows(std::shared_ptr<const TokenStream> stream, int64_t length);
+std::unique_ptr<RowSource> text_rows(TextPart text, int64_t length);
 
 /// Gathers pieces of examples from any number of files, and packs them into rows.
 class ExamplePool {

@@ -109,7 +109,22 @@ class Rows final : public RowReader {
   RowCounts counts_;
 };
 
+struct BytesOf {
+  size_t operator()(const PreferenceRow& /*row*/) const { return 0; }  // examples are never read as these two
+  size_t operator()(const PromptRow& /*row*/) const { return 0; }
+  size_t operator()(const TextRow& row) const { return row.text.size(); }
+  size_t operator()(const CompletionRow& row) const { return row.prompt.size() + row.completion.size(); }
+  size_t operator()(const TranslationRow& row) const { return row.source.size() + row.target.size(); }
+  size_t operator()(const ChatRow& row) const {
+    size_t bytes = row.chat.variables.size();
+    for (const Message& message : row.chat.messages) bytes += message.content.size() + message.extras.size();
+    return bytes;
+  }
+};
+
 }  // namespace
+
+size_t text_bytes_of(const DataRow& row) { return std::visit(BytesOf{}, row); }
 
 bool holds_rows(const fs::path& path) { return format_of(path) != nullptr; }
 

@@ -60,6 +60,9 @@ inline DataRow as_row(AnsweredRow row) {
   return std::visit([](auto& one) { return DataRow(std::move(one)); }, row);
 }
 
+/// Of a row that is an example.
+size_t text_bytes_of(const DataRow& row);
+
 /// What the rows are read for. Translations serve as examples and as prompts.
 enum class RowUse : uint8_t { examples, preferences, prompts };
 

@@ -30,11 +30,13 @@ struct DataSettings {
   RowOptions rows;
   bool both_directions = false;
   std::vector<double> mix;  ///< for each of `train.paths`, and then for its parallel text
-  std::optional<int64_t> valid_split;
+  int64_t valid_split = 0;  ///< examples that training leaves out or, of plain text, tokens
   LongExamples long_examples = LongExamples::drop;
   std::string translation_template;
   std::filesystem::path chat_template;
   std::filesystem::path cache;
+
+  bool validates_on_split() const { return valid_split > 0 && valid.empty(); }
 };
 
 }  // namespace octavo

@@ -28,11 +28,11 @@ std::vector<TokenizedInput> tokenize_inputs(std::span<const Input> inputs, const
       if (!encoder) encoder.emplace(tokenizer, translation);
       next.examples = std::make_shared<ExampleFile>(open_examples(input, *encoder, tokenizer, cache_folder));
       const RowSummary& summary = next.examples->summary();
-      report_left_out(input.name, summary.left_out);
+      if (input.directions != Input::Directions::reversed) report_left_out(input.name, summary.left_out);
       if (summary.has_chats && !has_chat_template(tokenizer)) {
         note("The model has no chat template, so {} takes a plain one. --chat-template gives another.", input.name);
       }
-      if (input.both_directions && summary.pairs.empty()) warn("{} has no translations to reverse", input.name);
+      if (input.directions == Input::Directions::both && summary.pairs.empty()) warn("{} has no translations to reverse", input.name);
     } else {
       next.text = std::make_shared<TokenStream>(TokenStream::open(input.corpus(), tokenizer, cache_folder));
     }

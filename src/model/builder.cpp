@@ -231,20 +231,24 @@ class Model::Builder {
 
   // Each sublayer wires its linear layers in the order in which they run, which is that of the health figures.
 
-  Mixer sublayer(const std::string& prefix, const LayerSpec& layer, const AttentionSpec& spec) {
+  Mixer sublayer(size_t index, const LayerSpec& layer, const AttentionSpec& spec) {
+    const std::string prefix = layer_prefix(index);
+    const Heads heads = placement_.own_heads(spec.heads);
     const auto qk_norm = [&](const char* name) {
       return spec.qk_norm != QkNorm::none ? norm(prefix + name, layer.norm) : LayerNorm{};
     };
     return {Attention{{pre_norm(prefix + "attention_norm", layer), linear(prefix + "qkv", spec.qkv_bias)},
-                      {placement_.own_heads(spec.heads), rotary_tables(spec), spec.qk_norm, qk_norm("query_norm"),
+                      {heads, rotary_tables(spec), spec.qk_norm, qk_norm("query_norm"),
                        qk_norm("key_norm")},
                       linear(prefix + "out", spec.out_bias),
                       spec.window,
                       static_cast<float>(spec.cap),
-                      numerics_.fp8_attention}};
+                      numerics_.fp8_attention,
+ model_.score_peaks(index).slice_cols(rank() * heads.queries, heads.queries)}};
   }
 
-  FeedForward sublayer(const std::string& prefix, const LayerSpec& layer, const MlpSpec& spec) {
+  FeedForward sublayer(size_t index, const LayerSpec& layer, const MlpSpec& spec) {
+    const std::string prefix = layer_prefix(index);
     LayerNormMLP mlp{{pre_norm(prefix + "mlp_norm", layer), linear(prefix + "up", spec.bias)},
                      spec.activation,
                      linear(prefix + "down", spec.bias)};
@@ -261,7 +265,7 @@ class Model::Builder {
   TransformerLayer layer(size_t index) {
     const LayerSpec& spec = config_.layers[index];
     const std::string prefix = layer_prefix(index);
-    const auto wire = [&](const auto& kind) { return sublayer(prefix, spec, kind); };
+    const auto wire = [&](const auto& kind) { return sublayer(index, spec, kind); };
     const auto post_norm = [&](const char* name) {
       return spec.has_post_norms() ? norm(prefix + name, spec.norm) : LayerNorm{};
     };
@@ -290,6 +294,11 @@ Model::Model(const ModelOptions& options, Memory& memory)
   if (lora_ || !options.training) frozen_.emplace(held_, frozen_type, memory[Use::weights]);
   if (options.training || lora_) weights_ = held_layout().allocate(memory[Use::weights], numerics().weights);
   if (options.training) grads_ = held_layout().allocate(memory[Use::gradients], numerics().weights);
+  if (options.tracks_scores) {
+    int64_t heads = 0;
+    for (const LayerSpec& layer : config().layers) heads = std::max(heads, layer.attention().heads.queries);
+    score_peaks_ = memory[Use::gradients].matrix(DType::f32, std::ssize(config().layers), heads);
+  }
   Builder(*this).build();
 }
 

@@ -18,6 +18,12 @@ const Group& Model::holders() const {
   return mesh().shape.shards(Zero::optimizer) ? mesh().all : mesh().tensor;
 }
 
+Tensor Model::score_peaks(size_t layer) const {
+  const AttentionSpec& spec = config().layers.at(layer).attention();
+  if (spec.qk_norm != QkNorm::none || spec.cap > 0) return {};
+  return score_peaks_.slice_rows(static_cast<int64_t>(layer), 1).slice_cols(0, spec.heads.queries);
+}
+
 Context Model::step_context(Backend& backend) const {
   return context(backend, uses(RecipeKind::delayed) ? Scaling::record : Scaling::guarded);
 }
@@ -94,6 +100,7 @@ void Model::clear_grads(const Context& context) const {
   finish_grads(context);
   context.run(Fill{grads_.matrices});
   if (grads_.vectors) context.run(Fill{grads_.vectors});
+  if (score_peaks_) context.run(Fill{score_peaks_});
 }
 
 Tensor Model::whole_weight(Arena& scratch, const Parameter& parameter) const {

@@ -21,6 +21,7 @@ struct ModelOptions {
   bool one_layout = false;           ///< of each FP8 weight, which the backward pass then transposes
   double temperature = 1;            ///< divides the logits
   const Mesh* mesh = &Mesh::alone();
+  bool tracks_scores = false;  ///< see `score_peaks`
 };
 
 /// Places a model's weights, gradients and scales in memory, and wires a Decoder to them.
@@ -48,6 +49,12 @@ class Model {
   const ParameterLayout& held_layout() const { return lora_ ? lora_->parameters() : held_; }
   const FlatParameters& weights() const { return weights_; }
   const FlatParameters& grads() const { return grads_; }
+
+  /// Each query head's largest attention score since the gradients were cleared, as far as this rank has seen. Absent
+  /// unless it was asked for, and for a layer that bounds its scores by a norm or a cap.
+  Tensor score_peaks(size_t layer) const;
+  /// Those of all layers.
+  const Tensor& score_peaks() const { return score_peaks_; }
 
   /// The ranks that together hold each trained matrix once.
   const Group& holders() const;
@@ -95,6 +102,7 @@ class Model {
   FlatParameters grads_;
   FlatParameters cast_vectors_;   ///< gains and biases in the type of the activations
   FlatParameters cast_adapters_;  ///< likewise
+  Tensor score_peaks_;  ///< [layers, the most query heads]
   ScaleTable scales_;
   std::vector<std::string> cast_names_;
   std::vector<std::pair<Rotary, RotaryTables>> rotary_tables_;

@@ -114,7 +114,7 @@ void Attention::backward(const Context& context, const Saved& saved, const Seque
   mixed.plain = saved.mixed;
   out.backward(context, y_grad, mixed, saved.narrow, [&](const Tensor& mixed_grad, const Layouts& /*nothing*/) {
     context.run(CausalAttentionBackward{packed(*this, saved, sequences.documents), mixed_grad, queries_of(heads, grad),
-                                        keys_of(heads, grad), values_of(heads, grad), qkv.linear.fp8()});
+                                        keys_of(heads, grad), values_of(heads, grad), qkv.linear.fp8(), peaks});
   });
 
   const Rotation rotation = transform.rotation(context, sequences.positions);

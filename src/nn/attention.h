@@ -31,6 +31,7 @@ struct Attention {
   int64_t window = 0;  ///< see CausalAttention
   float cap = 0;       ///< likewise
   bool fp8 = false;    ///< likewise; it counts only while `qkv` is in FP8
+  Tensor peaks;        ///< optional: see CausalAttentionBackward
 
   struct Saved {
     LayerNormLinear::Saved projection;

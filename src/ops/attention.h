@@ -56,6 +56,9 @@ struct CausalAttentionBackward {
   Tensor k_grad;
   Tensor v_grad;
   bool feeds_fp8 = false;  ///< the gradients are cast to FP8 next, so their sums may round to BF16 on the way
+  /// Optional, FP32 [1, query heads]: rises to each head's largest log-sum. That exceeds its largest score by no more
+  /// than the log of a document's length.
+  Tensor peaks;
 
   void check() const;
 };

@@ -19,6 +19,7 @@
 #include "ops/gemm.h"
 #include "ops/inspection.h"
 #include "ops/loss.h"
+#include "ops/muon.h"
 #include "ops/narrow_gemm.h"
 #include "ops/norm.h"
 #include "ops/optimizer.h"
@@ -36,7 +37,7 @@ using Op =
                  CrossEntropy, CrossEntropyBackward, Dot, FitScale, UpdateScales, DecideStep, AdamW, CacheWrite,
                  PagedAttention, CopyPages, Sample, PlaceTokens, Divergence, DivergenceBackward, Dropout, CountCodes,
                  RowErrors, Widen, MergeLosses, LocalIds, UpdateManyScales, SoftCap, FillRotation, ScaleRows,
-                 CrossEntropyWithGrad, DownProjections, OuterProducts>;
+                 CrossEntropyWithGrad, DownProjections, OuterProducts, MuonMomentum, Orthogonalize, MuonUpdate, ClipScores>;
 
 /// What bounds the speed of an op.
 enum class Limit : uint8_t { fp8_products, bf16_products, fp32_products, memory };

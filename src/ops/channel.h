@@ -14,6 +14,7 @@ struct Collective {
     all_reduce_max,  ///< the same for the maximum, of 32-bit words without sign. Among amaxes, NaN is then the largest
     all_gather,      ///< `whole` becomes all ranks' `part`s in turn. A part may already lie in its place
     reduce_scatter,  ///< `part` becomes this rank's share of the sum. It lies outside `whole`
+    all_to_all,      ///< `part` is as large as `whole`, and becomes this rank's share of each rank's `whole` in turn
   };
 
   Kind kind = Kind::all_reduce;

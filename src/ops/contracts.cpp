@@ -211,6 +211,7 @@ void CausalAttentionBackward::check() const {
   contract.plain("q_grad", q_grad, forward.q.rows, forward.q.cols);
   contract.plain("k_grad", k_grad, forward.k.rows, forward.k.cols);
   contract.plain("v_grad", v_grad, forward.v.rows, forward.v.cols);
+  if (peaks) contract.vector("peaks", peaks, DType::f32, forward.heads.queries);
 }
 
 void CrossEntropy::check() const {

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "ops/backend.h"
+#include "ops/gram_iteration.h"
 
 namespace octavo {
 namespace {
@@ -107,6 +108,14 @@ Cost cost(const AdamW& op) {
   read.amount *= 2;
   return read;
 }
+Cost cost(const MuonMomentum& op) { return moving("Muon's update", op.grads, op.grads, op.momentum, op.momentum); }
+Cost cost(const MuonUpdate& op) { return moving("Muon's update", op.weights, op.weights, op.direction, op.direction); }
+Cost cost(const Orthogonalize& op) {
+  Cost all{"Muon's iterations", Limit::bf16_products};
+  for (const GramBatch& batch : GramBatch::of(op)) all.amount += batch.flops();
+  return all;
+}
+Cost cost(const ClipScores& /*op*/) { return moving("other"); }
 Cost cost(const CacheWrite& op) { return moving("RoPE and cache write", op.q, op.q, op.k, op.v); }
 Cost cost(const PagedAttention& op) {
   if (op.rows.tile_count > 0) {

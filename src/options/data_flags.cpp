@@ -32,8 +32,9 @@ DataFlags::DataFlags(Flags& flags, DataSettings& settings) : flags_(flags), sett
     flags.alternatives("data", side);
     flags.alternatives("valid", "valid-" + side);
   }
-  flags.integer("valid-split", settings.valid_split, kCounts, "Or hold out this many examples, and their duplicates");
-  for (const char* other : {"valid", "valid-source", "valid-target"}) flags.rivals("valid-split", other);
+  flags.integer("valid-split", settings.valid_split, {0, INT32_MAX},
+ "Or hold out this many examples, or tokens of plain text; training takes up to 2% by default");
+  for (const char* other : {"valid", "valid-source", "valid-target"}) flags.alternatives("valid-split", other);
   flags.reals("mix", settings.mix, {1e-6, 1e6}, "The share of the rows for each --data path, and then for --source")
       .placeholder = "W";
   add_encoding_flag(flags, settings.rows.encoding);
@@ -54,6 +55,11 @@ DataFlags::DataFlags(Flags& flags, DataSettings& settings) : flags_(flags), sett
 }
 
 void DataFlags::finish(bool may_lack_target) {
+  // A run's own file may have both: what it held out at its start stays out when it is given other validation data.
+  for (const char* other : {"valid", "valid-source"}) {
+    if (settings_.valid_split > 0 && flags_.typed("valid-split") && flags_.typed(other))
+      reject("--valid-split cannot be given with --{}; leave one out", other);
+  }
   for (const std::string prefix : {"", "valid-"}) {
     if (flags_.given(prefix + "source") == flags_.given(prefix + "target")) continue;
     const bool needs_none = settings_.rows.use == RowUse::prompts || (may_lack_target && prefix.empty());

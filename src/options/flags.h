@@ -123,6 +123,8 @@ class Flags {
   void leave_out(const std::string& name) { find(name)->is_setting = false; }
 
   bool given(const std::string& name) const { return given_.contains(name); }
+  /// By the caller, and not by a file.
+  bool typed(const std::string& name) const { return given(name) && given_.at(name).empty(); }
   void require(const std::string& name) const;
   /// Of those that were given as text, wherever that was.
   const FlagValues& given_values() const { return given_values_; }

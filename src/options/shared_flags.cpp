@@ -48,13 +48,19 @@ void add_recipe_flags(Flags& flags, Recipe& recipe) {
 
 void add_optimizer_flags(Flags& flags, StepSettings& step) {
   flags.section("Optimizer");
+  flags.choice("optimizer", step.optimizer,
+               {{"auto", OptimizerKind::automatic}, {"adamw", OptimizerKind::adamw}, {"muon", OptimizerKind::muon}},
+               "auto takes whichever should reach a loss sooner, and AdamW for a trained model");
   add_precision(flags, "optimizer-precision", step.precision.optimizer, {Precision::fp32, Precision::bf16},
                 "Of weights, gradients and moments; auto is BF16 on a GPU, else FP32");
   flags.real("beta1", step.adam.beta1, {0, 0.999999}, "AdamW's decay of the first moment");
   flags.real("beta2", step.adam.beta2, {0, 0.999999}, "AdamW's decay of the second moment");
   flags.real("epsilon", step.adam.epsilon, {1e-30, 1}, "AdamW's epsilon");
+  flags.real("muon-momentum", step.muon_momentum, {0, 0.999999}, "Muon's decay of its momentum");
+  flags.real("qk-clip", step.score_limit, {0, 1e30},
+             "Under Muon, the largest attention score, or 0 for any; 100 by default from random weights");
   flags.real("weight-decay", step.adam.weight_decay, {0, 100},
-             "Of matrices alone; 0 by default on examples and in LoRA");
+             "Of matrices alone; by default it follows the kind of run and the repeats of the data");
   flags.real("clip", step.adam.clip, {0, 1e30}, "The largest gradient norm; 0 for no limit");
 }
 
@@ -84,6 +90,8 @@ void add_device_flags(Flags& flags, DeviceChoice& device, PrecisionSettings& pre
                 "auto is FP8, or BF16 on a GPU without it; for inference on the CPU, FP32");
 }
 
+bool tunes_adamw(const Flags& flags) { return flags.given("beta1") || flags.given("beta2") || flags.given("epsilon"); }
+
 void add_layout_flags(Flags& flags, LayoutSettings& layout) {
   flags.section("Several GPUs");
   flags
@@ -102,7 +110,7 @@ void add_layout_flags(Flags& flags, LayoutSettings& layout) {
 
 void add_step_flags(Flags& flags, StepSettings& step) {
   flags.section("Step");
-  flags.integer("batch", step.batch, kSizes, "Rows in a micro-batch; by default the preset's, or up to 8");
+  flags.integer("batch", step.batch, kSizes, "Rows in a micro-batch; by default the preset's or 8, and fewer on little data");
   flags.integer("seq", step.sequence, kSizes,
                 "Tokens in a row; by default the preset's or up to 1,024, and more for long examples");
   flags.integer("accumulate", step.accumulate, {1, StepSettings::kMostMicroBatches},

@@ -25,6 +25,8 @@ struct UnusedDevice {
 void add_layout_flags(Flags& flags, LayoutSettings& layout);
 
 void add_step_flags(Flags& flags, StepSettings& step);
+/// Once those are read.
+bool tunes_adamw(const Flags& flags);
 
 /// The flags of a command that runs a trained model.
 class TrainedModel {

@@ -16,7 +16,7 @@ namespace {
 
 Flags& add_run_flags(Flags& flags, TrainSettings& settings) {
   flags.section("Run");
-  flags.text("model", settings.model, "A trained model or its hub name, a config.json, or a preset: " + preset_names())
+  flags.text("model", settings.model, "A trained model or its hub name, a config.json, or a preset; by default one that suits the data: " + preset_names())
       .placeholder = "M";
   flags.path("out", settings.out, "The run folder");
   flags.toggle("resume", settings.resume, "Continue from the newest whole checkpoint, or start afresh").is_setting =
@@ -24,27 +24,45 @@ Flags& add_run_flags(Flags& flags, TrainSettings& settings) {
   return flags;
 }
 
+void add_switch(Flags& flags, std::string name, Switch& target, std::string help) {
+  flags.choice(std::move(name), target, {{"auto", Switch::automatic}, {"on", Switch::on}, {"off", Switch::off}}, std::move(help));
+}
+
 void add_train_flags(Flags& flags, TrainSettings& settings) {
+  add_switch(flags, "train-reverse", settings.trains_reverse,
+             "Also learn from each translation in reverse, only to help; auto does on little data, from random weights");
   flags.section("Tokenizer");
   Flag& tokenizer = flags.path("tokenizer", settings.tokenizer, "A tokenizer.json, a model's folder, or a hub name");
   tokenizer.get = [&name = settings.tokenizer, as_path = tokenizer.get] {
     return names_hub_model(name) ? FlagValue(name.string()) : as_path();
   };
   flags.integer("vocab", settings.vocabulary, {257, kLargestVocabulary}, "Train a byte-level BPE of this many entries");
+  add_switch(flags, "tie-embeddings", settings.tied_embeddings,
+             "From random weights, use the embedding as the head; auto does for a preset on little data");
   flags.section("Schedule");
   flags.integer("steps", settings.steps, kCounts, "Optimizer steps");
   flags.real("epochs", settings.epochs, {1e-9, 1e9},
-             "Passes over the data; if neither is given, one, or three in fine-tuning");
+             "Passes over the data; if neither is given, the length follows the data and the kind of run");
   flags.real("lr", settings.learning_rate, {0, 3e38},
              "The peak learning rate; by default it follows the hidden size and the kind of run");
   flags.integer("warmup", settings.warmup, {0, INT32_MAX}, "Steps in which the rate rises");
-  flags.real("final-lr-share", settings.final_rate_share, {0, 1}, "The share of the peak that the cosine ends at");
+  std::vector<std::pair<std::string, ScheduleKind>> schedules;
+  for (const auto kind : {ScheduleKind::automatic, ScheduleKind::cosine, ScheduleKind::linear, ScheduleKind::constant})
+    schedules.emplace_back(name_of(kind), kind);
+  flags.choice("schedule", settings.schedule, schedules,
+               "linear holds the peak and then falls; auto is that from random weights, else cosine");
+  flags.real("final-lr-share", settings.final_rate_share, {0, 1}, "The share of the peak to end at; 0.1 for cosine, 0 for linear");
+  flags.integer("patience", settings.patience, {0, INT32_MAX},
+                "Validations without a new best before the run winds down; 0, never, if its length is given");
   flags.integer("valid-every", settings.valid_every, kCounts,
-                "Steps between validations; by default a tenth of the run");
+                "Steps between validations; by default a tenth of the run, or a twentieth with --patience");
   flags.section("Checkpoints");
   flags.integer("save-every", settings.save_every, kCounts, "Save by steps, and not by the clock");
   flags.real("save-minutes", settings.save_minutes, {0, 1e6}, "Minutes between checkpoints; 10, if neither is given");
   flags.integer("keep", settings.keep, kCounts, "Checkpoints to keep, besides the best on validation");
+  flags.choice("final-model", settings.final_model,
+               {{"auto", FinalModel::automatic}, {"best", FinalModel::best}, {"last", FinalModel::last}},
+               "best, as auto, saves the best checkpoint on validation, or an average of the best few");
   flags.integer("stop-at", settings.stop_at, kCounts, "Save and stop after this step, as Ctrl-C would").is_setting =
       false;
   flags.section("Guard");
@@ -70,7 +88,7 @@ NamedValues example_settings(const Flags& flags) {
   std::erase_if(fields, [](const auto& field) {
     return !is_one_of(field.first,
                       " data source target valid-split mix encoding columns long-examples chat-template from to "
-                      "both-directions translation-template ");
+                      "both-directions train-reverse translation-template ");
   });
   const auto keep_name = [](std::string& path) { path = (std::filesystem::path(path) / "").parent_path().filename(); };
   for (auto& [name, value] : fields) {
@@ -95,6 +113,10 @@ TrainFlags::TrainFlags(Flags& flags, TrainSettings& settings)
 void TrainFlags::finish() {
   if (!dry_run() || settings_.resume) flags_.require("out");
   settings_.keeps_rows_per_step = !flags_.given("accumulate") && !flags_.given("global-batch");
+  // A length that the user gives is never cut short, whatever an earlier run's file says.
+  const bool has_typed_length = flags_.typed("steps") || flags_.typed("epochs");
+  const bool keeps_length = has_typed_length ? !flags_.typed("patience")
+                                             : (flags_.given("steps") || flags_.given("epochs")) && !flags_.given("patience");
   const std::filesystem::path saved = RunFolder::settings_in(settings_.out);
   if (settings_.resume && std::filesystem::exists(saved)) {
     flags_.read_defaults(saved);
@@ -102,14 +124,23 @@ void TrainFlags::finish() {
     Flags as_saved(train_usage());
     TrainFlags bound(as_saved, own);
     as_saved.read_defaults(saved);
+    if (!flags_.given("valid-split")) settings_.data.valid_split = own.data.valid_split;
+    settings_.has_valid_split = as_saved.given("valid-split");
     settings_.keeps_data_flags = example_settings(as_saved) == example_settings(flags_);
     settings_.planned_epochs = own.epochs;
   }
-  flags_.require("model");
+  if (keeps_length) settings_.patience = 0;
+  const ObjectiveSettings& objective = settings_.objective;
+  if (settings_.step.lora_rank || objective.rows() != RowUse::examples || objective.teacher_beams) flags_.require("model");
+  if (settings_.step.lora_rank && !flags_.typed("optimizer")) settings_.step.optimizer = OptimizerKind::automatic;
   finish_objective(flags_, settings_);
   data_.finish(settings_.objective.teacher_beams.has_value());
   if (settings_.data.train.empty()) flags_.require("data");
   settings_.has_weight_decay = flags_.given("weight-decay");
+  settings_.has_dropout = flags_.given("dropout");
+  settings_.has_label_smoothing = flags_.given("label-smoothing");
+  settings_.has_valid_split = settings_.has_valid_split || flags_.given("valid-split");
+  settings_.step.tunes_adamw = tunes_adamw(flags_);
 }
 
 std::string TrainFlags::run_toml() const {

@@ -7,9 +7,10 @@ namespace {
 
 void check_shapes(const Collective& collective, int64_t ranks) {
   const auto& [kind, whole, part] = collective;
-  const bool has_parts = kind == Collective::Kind::all_gather || kind == Collective::Kind::reduce_scatter;
-  const bool fits =
-      !part || (part.dtype == whole.dtype && part.stride == whole.stride && part.rows * ranks == whole.rows);
+  const bool has_parts = kind != Collective::Kind::all_reduce && kind != Collective::Kind::all_reduce_max;
+  const int64_t parts = kind == Collective::Kind::all_to_all ? 1 : ranks;
+  const bool fits = !part || (part.dtype == whole.dtype && part.stride == whole.stride &&
+                              part.rows * parts == whole.rows && whole.rows % ranks == 0);
   if (!whole || has_parts != static_cast<bool>(part) || !fits)
     fail("{} ranks cannot exchange {} in parts of {}", ranks, whole.describe(), part.describe());
 }
@@ -19,7 +20,8 @@ Transfer transfer_of(std::span<const Collective> collectives, int64_t ranks, Tra
   for (const Collective& collective : collectives) {
     const int64_t hops = (collective.part ? 1 : 2) * (ranks - 1);
     const auto bytes = static_cast<double>(collective.elements() * size_of(collective.whole.dtype));
-    transfer.bytes += bytes * static_cast<double>(hops) / static_cast<double>(collective.part ? 1 : ranks);
+    const bool is_a_share = collective.part && collective.kind != Collective::Kind::all_to_all;
+    transfer.bytes += bytes * static_cast<double>(hops) / static_cast<double>(is_a_share ? 1 : ranks);
     transfer.hops = std::max(transfer.hops, hops);
   }
   return transfer;

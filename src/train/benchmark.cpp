@@ -104,7 +104,10 @@ ModelConfig resolve_shape(const std::string& shape, StepSettings& step) {
 
 BenchmarkResult benchmark_training(BenchmarkSettings& settings) {
   const ModelConfig config = resolve_shape(settings.shape, settings.step);
-  const std::unique_ptr<Backend> backend = settings.step.open_device();
+  const std::unique_ptr<Backend> backend = settings.step.open_backend();
+  settings.step.resolve(backend->info());
+  if (const std::string reason = settings.step.choose_optimizer(config, false); !reason.empty())
+    note("Optimizer: {}, since {}.", name_of(settings.step.optimizer), reason);
   BenchmarkResult result = time_steps(*backend, settings, config);
   measure_ceilings(*backend, result.profile);  // in the memory that the trainer has given back
   return result;

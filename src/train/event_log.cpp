@@ -101,8 +101,14 @@ void EventLog::add_action(const Alarm& alarm, int64_t back_to, const Fallback& f
 
 void EventLog::add_reset(int64_t step) const { add("reset", step, ordered_json::object()); }
 
-void EventLog::add_end(int64_t step, bool finished, int64_t peak_bytes) const {
-  add(finished ? "finish" : "stop", step, {{"peak_bytes", peak_bytes}});
+void EventLog::add_plateau(int64_t step, int64_t planned_steps) const {
+  add("plateau", step, {{"planned_steps", planned_steps}});
+}
+
+void EventLog::add_end(int64_t step, const std::vector<int64_t>& saved_steps, int64_t peak_bytes) const {
+  ordered_json fields{{"peak_bytes", peak_bytes}};
+  if (!saved_steps.empty()) fields["saved_steps"] = saved_steps;
+  add(saved_steps.empty() ? "stop" : "finish", step, fields);
 }
 
 void EventLog::add_failure(int64_t step, const std::string& message) const {

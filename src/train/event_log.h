@@ -41,7 +41,9 @@ class EventLog {
   void add_alarm(const Alarm& alarm) const;
   void add_action(const Alarm& alarm, int64_t back_to, const Fallback& fallback) const;
   void add_reset(int64_t step) const;
-  void add_end(int64_t step, bool finished, int64_t peak_bytes) const;
+  void add_plateau(int64_t step, int64_t planned_steps) const;
+  /// `saved_steps` are those of the final model, and empty for a run that has not finished.
+  void add_end(int64_t step, const std::vector<int64_t>& saved_steps, int64_t peak_bytes) const;
   /// It ends the fallback, which has not helped.
   void add_divergence(int64_t step, const std::string& message) const;
   void add_failure(int64_t step, const std::string& message) const;

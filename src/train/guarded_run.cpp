@@ -41,9 +41,10 @@ std::string course_of(const TrainSettings& settings, const RateSchedule& rates) 
   const ObjectiveSettings& loss = settings.objective;
   const AdamSettings& adam = settings.step.adam;
   return checksum_of_text(fmt::format(
-      "{} {} {} {}", rates.steps, rates.warmup, loss.rollouts.reward.name,
+      "{} {} {}{} {}", rates.planned_steps(), rates.warmup, loss.rollouts.reward.name,
+ rates.kind == ScheduleKind::cosine ? "" : name_of(rates.kind),
       fmt::join(
-          std::array{rates.peak, settings.final_rate_share, adam.beta1, adam.beta2, adam.weight_decay, adam.clip,
+          std::array{rates.peak, rates.final_share, adam.beta1, adam.beta2, adam.weight_decay, adam.clip,
                      loss.dropout, loss.label_smoothing, loss.temperature, loss.kl_mix, loss.entropy_share, loss.beta},
           " ")));
 }
@@ -70,6 +71,7 @@ class GuardedRun {
     }
     if (run.settings.resume && !checkpoint_) note("There is no whole checkpoint to resume, so the run starts afresh.");
     if (checkpoint_ && job_.state.healthy_step == 0 && !can_start_again()) job_.state.healthy_step = job_.state.step;
+    undo_fall();
   }
 
   TrainSummary finish() {
@@ -119,7 +121,9 @@ class GuardedRun {
     const TrainSettings& settings = run_.settings;
     const RunFolder& folder = run_.folder ? *run_.folder : run_.folder.emplace(settings.out, false);
     if (job_.state.step < job_.rates.steps) folder.require_space(checkpoint_size(trainer), settings.keep);
-    folder.begin(job_.state.step, run_.settings_toml());
+    folder.begin(abandons_from_.value_or(job_.state.step), run_.settings_toml());
+    // Only now that the new length is saved, so that a run which is killed here does the same again.
+    if (abandons_from_) world().on_leader([&] { folder.checkpoints().abandon_after(job_.state.step); });
     // In case a kill came just before.
     if (checkpoint_) world().on_leader([&] { folder.checkpoints().prune(settings.keep, job_.state); });
     if (settings.guard.reset) events_.add_reset(job_.state.step);
@@ -141,29 +145,61 @@ class GuardedRun {
                          trainer.memory().total(), course_of(settings, job_.rates), run_.mesh.shape});
     }
     TrainSummary summary =
-        TrainingLoop(parts, *objective, run_.folder.value(), events_, run_.control).run(scales, has_work);
+        TrainingLoop(parts, job_.rates, *objective, run_.folder.value(), events_, run_.control).run(scales, has_work);
     summary.precision = settings.step.precision.compute;
     if (run_.settings.step.precision.compute == Precision::fp8) summary.guard_flags = fallback_.flags();
-    summary.peak_bytes = world().largest(std::max(run_.backend.used_memory(), trainer.memory().total()));
-    if (has_work) events_.add_end(summary.state.step, !summary.stopped, summary.peak_bytes);
+    summary.peak_bytes = world().largest(std::max({summary.peak_bytes, run_.backend.used_memory(), trainer.memory().total()}));
+    if (has_work) events_.add_end(summary.state.step, summary.stopped ? std::vector<int64_t>() : summary.saved_steps, summary.peak_bytes);
     return summary;
+  }
+
+  /// Leaves the job at an earlier checkpoint, or at its start.
+  void return_to(const ResumePoint& earlier) {
+    checkpoint_ = earlier;
+    const RunState reached = earlier ? earlier->state : RunState();
+    RunState& state = job_.state;
+    state.step = state.healthy_step = reached.step;
+    state.rows_seen = reached.rows_seen;
+    state.skipped_steps = reached.skipped_steps;
+    state.loss = reached.loss;
+    state.best.clear();
+    for (const BestValidation& one : reached.best) {
+      if (reached.valid_fingerprint == state.valid_fingerprint && world().any(std::filesystem::exists(store().path_of(one.step))))
+        state.best.push_back(one);
+    }
+    RateSchedule& rates = job_.rates;
+    if (state.held_step > state.step) state.held_step.reset();
+    rates.least_hold = state.held_step.value_or(state.step);
+    if (rates.plateau && rates.plateau->step > state.step) {
+      state.planned_steps = rates.steps = rates.planned_steps();
+      rates.plateau.reset();
+      state.plateau.reset();
+    }
+  }
+
+  /// A run that is lengthened after its rate has begun to fall goes on from before that.
+  void undo_fall() {
+    RunState& state = job_.state;
+    if (!checkpoint_ || !state.held_step || job_.rates.steps <= checkpoint_->state.planned_steps) return;
+    const int64_t held = *std::exchange(state.held_step, {});
+    const ResumePoint before = held < state.step ? store().newest_whole(held) : checkpoint_;
+    if (!before || before->state.step != held) {
+      warn("the checkpoint of step {}, from before the rate fell, has gone, so the rate rises again", held);
+    } else if (held < state.step) {
+      note("To lengthen the run, it goes back to step {}, before its rate began to fall.", held);
+      abandons_from_ = state.step;
+      return_to(before);
+    }
+    job_.rates.least_hold = state.step;
+    if (job_.rates.last_held_step() == state.step) state.held_step = state.step;
   }
 
   /// Gives whether there is a healthy state, and if so leaves the job and the folder at it.
   bool return_to_health(const GuardStop& stop) {
     const ResumePoint healthy = store().newest_whole(stop.healthy_step);
     if (!healthy && checkpoint_ && !can_start_again()) return false;
-    checkpoint_ = healthy;
-    const RunState reached = healthy ? healthy->state : RunState();
-    RunState& state = job_.state;
-    state.step = state.healthy_step = reached.step;
-    state.rows_seen = reached.rows_seen;
-    state.skipped_steps = reached.skipped_steps;
-    state.loss = reached.loss;
-    const bool has_best = reached.best && reached.valid_fingerprint == state.valid_fingerprint &&
-                          world().any(std::filesystem::exists(store().path_of(reached.best->step)));
-    state.best = has_best ? reached.best : std::nullopt;
-    world().on_leader([&] { store().abandon_after(state.step); });
+    return_to(healthy);
+    world().on_leader([&] { store().abandon_after(job_.state.step); });
     return true;
   }
 
@@ -202,6 +238,7 @@ class GuardedRun {
   EventLog events_;
   Fallback fallback_;
   std::optional<StopSignal> handlers_;
+  std::optional<int64_t> abandons_from_;  ///< the step that a lengthened run has gone back from
   bool has_begun_ = false;
 };
 

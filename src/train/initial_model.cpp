@@ -30,6 +30,10 @@ fs::path stand_in(const CheckpointStore::Found& checkpoint) {
 
 }  // namespace
 
+bool has_random_weights(const std::string& model) {
+  return find_preset(model) != nullptr || (fs::is_regular_file(model) && !model.ends_with(".safetensors"));
+}
+
 void check_start(const TrainSettings& settings, bool has_weights) {
   if (settings.step.lora_rank && !has_weights) {
     reject("LoRA adapts trained weights, and {} has none; name a trained model, or leave out --lora-rank",
@@ -193,6 +197,7 @@ ModelConfig InitialModel::config_for(const Tokenizer& tokenizer) const {
     reject("the tokenizer has {} ids, and {} only {}; use the model's own tokenizer", tokenizer.size(), settings_.model,
            config.vocabulary);
   }
+  if (settings_.tied_embeddings != Switch::automatic) config.tied_embeddings = settings_.tied_embeddings == Switch::on;
   const bool keeps_size = fixed_vocabulary_ && !settings_.vocabulary && config.vocabulary >= tokenizer.size();
   if (!keeps_size) config.vocabulary = tokenizer.size();
   if (settings_.objective.has_soft_targets()) config.vocabulary = teacher_.value().config().vocabulary;

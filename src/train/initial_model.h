@@ -8,6 +8,9 @@
 
 namespace octavo {
 
+/// Whether `--model` names a preset or a bare config.json.
+bool has_random_weights(const std::string& model);
+
 /// Refuses settings that do not suit a start from trained weights, or from random ones.
 void check_start(const TrainSettings& settings, bool has_weights);
 
@@ -37,6 +40,8 @@ class InitialModel {
   /// The tokenizer that the user names, or that the model or its teacher has, if any.
   std::optional<Tokenizer> given_tokenizer() const;
   Tokenizer train_tokenizer(std::span<const Input> inputs, const Translation& translation) const;
+  /// Whether it is a preset whose vocabulary and tying are not part of its shape.
+  bool follows_data() const { return !fixed_vocabulary_; }
 
   /// The model to train with this tokenizer.
   ModelConfig config_for(const Tokenizer& tokenizer) const;

@@ -10,8 +10,6 @@ namespace octavo {
 namespace {
 
 constexpr int64_t kMostSteps = INT32_MAX;
-/// Packing can put a small set of examples into very few rows.
-constexpr int64_t kFewStepsInAnEpoch = 16;
 constexpr int64_t kFewSteps = 30;
 
 /// A run that began under older rules read all of its rows then, so those that are now found bad must not stop it.
@@ -60,15 +58,19 @@ void refuse_hidden_overlap(const Inputs& inputs) {
 }
 
 void fit_batch_to_data(StepSettings& step, TrainingJob& job) {
-  const int64_t rows = job.data.loader.sizes().training_rows / kFewStepsInAnEpoch / step.layout.shape().data;
-  step.batch = std::clamp<int64_t>(rows, 1, step.batch.value());
+  step.batch = rows_for(job.start, job.data.loader.sizes().training_rows / step.accumulate.value(), job.state.sequence, step.layout.shape().data, step.batch.value());
   job.state.rows_per_step = step.rows_per_step();
 }
 
-int64_t count_steps(TrainSettings& settings, const TrainingJob& job) {
+int64_t count_steps(TrainSettings& settings, TrainingJob& job, bool on_gpu) {
   if (settings.steps) return *settings.steps;
   const bool asked = settings.epochs.has_value();
-  const double epochs = settings.epochs.emplace(settings.epochs.value_or(defaults_for(job.start).epochs));
+  if (!asked) {
+    const int64_t document = job.data.has_examples() ? 1 : job.state.sequence;  // examples are mostly short
+    settings.epochs = epochs_for(job.start, job.amount, job.config.training_flops(document), on_gpu);
+    job.is_cut_short = *settings.epochs < 1;
+  }
+  const double epochs = *settings.epochs;
   const std::optional<double>& planned = job.state.steps_per_epoch;
   const double exact = planned ? std::max(std::round(epochs * *planned), 1.0)
                                : epochs * static_cast<double>(settings.objective.reuse) *
@@ -84,15 +86,34 @@ int64_t count_steps(TrainSettings& settings, const TrainingJob& job) {
   return steps;
 }
 
-RateSchedule resolve_rates(TrainSettings& settings, const TrainingJob& job) {
+RateSchedule resolve_rates(TrainSettings& settings, const TrainingJob& job, int64_t steps) {
   const Defaults defaults = defaults_for(job.start);
-  const int64_t steps = job.state.planned_steps;
   const double rate = settings.learning_rate.emplace(settings.learning_rate.value_or(
-      defaults.rate_for(job.config.hidden_size) * (job.items && !job.state.lora.empty() ? 10 : 1)));
+      defaults.rate_for(job.config.hidden_size, job.state.uses_muon) * (job.items && !job.state.lora.empty() ? 10 : 1)));
   const int64_t warmup = settings.warmup.emplace(settings.warmup.value_or(defaults.warmup_for(steps)));
   if (warmup > steps) warn("--warmup {} is longer than the run, so the rate never reaches --lr", warmup);
-  if (!settings.has_weight_decay) settings.step.adam.weight_decay = defaults.weight_decay;
-  return {rate, warmup, steps, settings.final_rate_share};
+  ScheduleKind& kind = settings.schedule;
+  if (kind == ScheduleKind::automatic) kind = settings.final_rate_share ? ScheduleKind::cosine : defaults.schedule;
+  return {rate, warmup, steps, settings.final_rate_share.value_or(kind == ScheduleKind::cosine ? 0.1 : 0), kind};
+}
+
+/// A fall that the run has begun goes on from where it began, and one that it has not yet begun starts no earlier than now.
+void follow_checkpoint(const TrainSettings& settings, TrainingJob& job) {
+  RunState& state = job.state;
+  job.rates.least_hold = state.held_step.value_or(state.step);
+  if (state.plateau && (settings.patience == 0 || !job.rates.fall_after(*state.plateau))) state.plateau.reset();
+  if (job.rates.last_held_step() == state.step) state.held_step = state.step;
+}
+
+void resolve_regularization(TrainSettings& settings, const TrainingJob& job) {
+  ObjectiveSettings& objective = settings.objective;
+  const Regularization chosen = job.start == Start::random_weights
+                                    ? regularization_for(job.amount, job.config, job.epochs(1), job.rates)
+                                    : Regularization{.weight_decay = defaults_for(job.start).weight_decay};
+  if (!settings.has_weight_decay) settings.step.adam.weight_decay = chosen.weight_decay;
+  if (!settings.has_dropout) objective.dropout = chosen.dropout;
+  if (!settings.has_label_smoothing && objective.kind == ObjectiveKind::language_model && settings.step.layout.tensor == 1)
+    objective.label_smoothing = chosen.label_smoothing;
 }
 
 /// Attention on packed documents costs by their most and their longest, so both are those that will really occur.
@@ -103,7 +124,7 @@ BatchShape shape_of(const TrainingJob& job, int64_t rows) {
   const RowLoader& loader = job.data.loader;
   BatchShape shape{rows * state.sequence, loader.sizes().longest,
                    // A finished run that is started again rehearses on the step after its last.
-                   loader.most_shuffled_documents(state.planned_steps + 1, state.rows_per_step, rows, state.seed),
+                   loader.most_shuffled_documents(std::max(state.planned_steps, job.rates.planned_steps()) + 1, state.rows_per_step, rows, state.seed),
                    false};
   if (job.valid) {
     shape.longest = std::max(shape.longest, job.valid->loader.sizes().longest);
@@ -160,14 +181,19 @@ TrainingJob prepare_job(TrainSettings& settings, const ModelChoice& choice, Inpu
     if (!job.holds_out) refuse_hidden_overlap(inputs);
   }
   job.state.data_rules = kDataRules;
-  if (choice.has_weights && job.data.has_examples() && choice.has_default_batch) fit_batch_to_data(settings.step, job);
+  if (choice.has_default_batch && (!choice.has_weights || job.data.has_examples())) fit_batch_to_data(settings.step, job);
+  job.optimizer_reason = settings.step.choose_optimizer(job.config, choice.has_weights);
+  job.state.uses_muon = settings.step.optimizer == OptimizerKind::muon;
 
-  const int64_t steps = job.state.planned_steps = count_steps(settings, job);
+  if (!settings.patience) settings.patience = settings.steps || settings.epochs || !job.valid ? 0 : kPatience;
+  job.rates = resolve_rates(settings, job, count_steps(settings, job, choice.on_gpu));
+  resolve_regularization(settings, job);
+  if (checkpoint) follow_checkpoint(settings, job);
+  const int64_t steps = job.state.planned_steps = job.rates.steps;
   if (checkpoint && job.state.step > steps) {
     refuse_resume(*checkpoint,
                   fmt::format("it is already past the {} that are asked for", format_count(steps, "step")));
   }
-  job.rates = resolve_rates(settings, job);
   if (const int64_t readers = settings.step.layout.shape().data; readers > 1) {
     settings.step.global_batch = job.state.rows_per_step;
     if (job.state.rows_per_step < readers) {
@@ -177,8 +203,12 @@ TrainingJob prepare_job(TrainSettings& settings, const ModelChoice& choice, Inpu
   }
   job.shape = shape_for(job, settings);
   if (!settings.save_every) settings.save_minutes = settings.save_minutes.value_or(10);
-  if (job.valid)
-    settings.valid_every = settings.valid_every.value_or(std::clamp<int64_t>(ceil_div(steps, 10), 10, 1000));
+  if (job.valid) {
+    settings.valid_every = settings.valid_every.value_or(std::clamp<int64_t>(ceil_div(steps, settings.patience > 0 ? 20 : 10), 10, 1000));
+  } else if (settings.valid_every) {
+    warn("--valid-every does nothing without --valid");
+  }
+  if (settings.final_model == FinalModel::automatic) settings.final_model = FinalModel::best;
   return job;
 }
 

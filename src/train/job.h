@@ -23,8 +23,16 @@ struct TrainingJob {
   std::shared_ptr<const Items> items;  ///< the rows of `data`, where they are preferences or prompts
   std::shared_ptr<const Items> valid_items;
   std::vector<LanguagePair> directions;  ///< in which it trains to translate
+  DataAmount amount;                     ///< with what is held out
+  std::string optimizer_reason;          ///< where the choice was Octavo's
+  bool is_cut_short = false;             ///< to less than an epoch, by Octavo's choice
   bool holds_out = true;                 ///< or else all of `data` is validated on
 
+  /// That the whole run goes through the data.
+  double epochs(int64_t reuse) const {
+    return static_cast<double>(rates.planned_steps()) * static_cast<double>(state.rows_per_step) /
+           static_cast<double>(data.loader.sizes().training_rows * reuse);
+  }
   int64_t first_row_of(int64_t step) const { return state.rows_seen + (step - 1 - state.step) * state.rows_per_step; }
 };
 
@@ -50,7 +58,7 @@ constexpr int64_t kDataRules = 2;
 RunState resumed_state(const CheckpointStore::Found& checkpoint, const TrainingJob& job, const TrainSettings& settings,
                        const std::function<bool()>& may_be_corrected);
 
-/// Tells the user what the run has made of the data, and which schedule it has chosen.
-void announce(const TrainSettings& settings, const TrainingJob& job);
+/// Tells the user what the run has made of the data, what it has chosen, and how long it should take.
+void announce(const TrainSettings& settings, const TrainingJob& job, const DeviceInfo& device);
 
 }  // namespace octavo

@@ -29,7 +29,7 @@ bool any_has_examples(std::span<const TokenizedInput> inputs) {
 
 }  // namespace
 
-JobData::JobData(const TrainSettings& settings, ModelChoice model, Inputs inputs)
+JobData::JobData(TrainSettings& settings, ModelChoice model, Inputs inputs)
     : settings_(settings), model_(std::move(model)) {
   settings.objective.rows() == RowUse::examples ? read_examples(std::move(inputs)) : read_items(std::move(inputs));
 }
@@ -44,9 +44,72 @@ void JobData::read_examples(Inputs inputs) {
   train_ = tokenize_inputs(inputs.train, model_.tokenizer, model_.translation, cache);
   summary_ = summarize(train_);
   if (any_has_examples(train_)) adapt_to_examples(model_, summary_);
-  if (data.valid_split) held_out_.emplace(train_, *data.valid_split);
+  amount_ = DataAmount::of(train_);
+  if (chooses_held_out()) choose_held_out_examples();
+  if (data.valid_split > 0) held_out_.emplace(train_, data.valid_split);
   valid_ = tokenize_for_measuring(std::move(inputs.valid), model_.tokenizer, model_.translation, cache);
   if (!valid_.empty()) validated_.emplace(valid_, train_, inputs.is_all_validated);
+  if (settings_.trains_reverse == Switch::automatic) settings_.trains_reverse = switch_of(gains_from_reverse());
+  if (settings_.trains_reverse == Switch::on && !data.both_directions) add_reverse(inputs.train, cache);
+}
+
+int64_t JobData::surest_length() const {
+  return std::max(settings_.step.sequence.value(), settings_.step.has_default_sequence ? model_.longest_row : 0);
+}
+
+void JobData::choose_held_out_examples() {
+  const int64_t count = held_out_for(amount_, count_sources(train_, kManyExamples));
+  if (count > 0 && HeldOut(train_, count).is_harmless(train_, surest_length())) settings_.data.valid_split = count;
+}
+
+void JobData::choose_held_out_items() {
+  Items left = items_.value();
+  left.drop_long(surest_length(), true);
+  std::set<uint64_t> sources;
+  for (const Item& item : left.all) sources.insert(item.source);
+  const int64_t all = std::ssize(left.all);
+  const int64_t count = held_out_for(amount_, std::ssize(sources));
+  if (count == 0) return;
+  try {
+    left.hold_out(count);
+    dataset_of(std::make_shared<Items>(left));
+  } catch (const InputError&) {
+    return;  // it would leave nothing of an input
+  }
+  if (leaves_most(std::ssize(left.all), all)) settings_.data.valid_split = count;
+}
+
+bool JobData::gains_from_reverse() const {
+  const auto has_reverse = [&](const LanguagePair& pair) { return std::ranges::count(summary_.pairs, pair.reversed()) > 0; };
+  const auto prompts_alike = [&](const LanguagePair& pair) {
+    return model_.translation.fill(pair, "x").text.bytes() == model_.translation.fill(pair.reversed(), "x").text.bytes();
+  };
+  if (model_.has_weights || settings_.objective.kind != ObjectiveKind::language_model || !settings_.data.mix.empty() ||
+      summary_.pairs.empty() || std::ranges::any_of(summary_.pairs, has_reverse) || std::ranges::any_of(summary_.pairs, prompts_alike))
+    return false;
+  const StepSettings& step = settings_.step;
+  const int64_t length = step.sequence.value();
+  if (!settings_.steps) {
+    return repeats_much(amount_, settings_.epochs.value_or(epochs_for(Start::random_weights, amount_, model_.config.training_flops(1), model_.on_gpu)));
+  }
+  const int64_t readers = step.layout.shape().data;
+  const int64_t rows = model_.has_default_batch ? readers * step.accumulate.value() * rows_for(Start::random_weights, std::llround(amount_.tokens) / length, length, readers, step.batch.value()) : step.rows_per_step();
+  return repeats_much(amount_, static_cast<double>(*settings_.steps) * static_cast<double>(rows * length) / amount_.tokens);
+}
+
+/// The reverse is an input of its own, so it is neither validated on nor among the model's pairs.
+void JobData::add_reverse(std::span<const Input> inputs, const std::filesystem::path& cache) {
+  std::vector<Input> reversed;
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    if (summarize({&train_[index], 1}).pairs.empty()) continue;
+    Input& input = reversed.emplace_back(inputs[index]);
+    input.name += ", reversed";
+    input.directions = Input::Directions::reversed;
+    input.options.skip_bad_rows = true;
+    input.held_out_files = 0;
+  }
+  std::ranges::move(tokenize_inputs(reversed, model_.tokenizer, model_.translation, cache), std::back_inserter(train_));
+  amount_ = DataAmount::of(train_);
 }
 
 void JobData::read_items(Inputs inputs) {
@@ -57,6 +120,9 @@ void JobData::read_items(Inputs inputs) {
   summary_ = items_.emplace(Items::read(inputs.train, encoder)).summary;
   if (!inputs.valid.empty()) valid_items_ = Items::read(inputs.valid, encoder);
   adapt_to_examples(model_, summary_);
+  amount_.examples = std::ssize(items_->all);
+  for (const Item& item : items_->all) amount_.tokens += static_cast<double>(item.tokens());
+  if (chooses_held_out()) choose_held_out_items();
 }
 
 std::set<int64_t> JobData::lengths() const {
@@ -93,7 +159,8 @@ TrainingJob JobData::job_of(Dataset data) const {
                   .data = std::move(data),
                   .state = model_.state,
                   .lineage = model_.lineage,
-                  .directions = summary_.pairs};
+                  .directions = summary_.pairs,
+ .amount = amount_};
   job.config.trained_length = job.state.sequence = settings_.step.sequence.value();
   job.config.context = std::max(job.config.context, job.state.sequence);
   job.state.rows_per_step = settings_.step.rows_per_step();
@@ -119,8 +186,9 @@ TrainingJob JobData::select_examples(bool is_trial) const {
   options.use = DatasetOptions::Use::measuring;
   options.seed = 0;
   options.validated = nullptr;
+  if (!valid_.empty()) options.held_out = nullptr;
   job.state.valid_fingerprint =
-      job.valid.emplace(Dataset::select(held_out_ ? train_ : valid_, model_.tokenizer, options)).fingerprint;
+      job.valid.emplace(Dataset::select(valid_.empty() ? train_ : valid_, model_.tokenizer, options)).fingerprint;
   return job;
 }
 
@@ -130,12 +198,14 @@ TrainingJob JobData::select_items(Items train, std::optional<Items> valid, bool 
   items->drop_long(settings_.step.sequence.value(), is_trial);
   std::optional<std::string> fingerprint;  // as of examples, it does not depend on --valid
   bool holds_out = true;
+  std::optional<Items> held;
+  if (settings_.data.valid_split > 0) held = items->hold_out(settings_.data.valid_split);
   if (valid) {
     fingerprint = dataset_of(items).fingerprint;
     holds_out = items->leave_out(*valid);
     valid->drop_long(settings_.step.sequence.value(), is_trial);
-  } else if (settings_.data.valid_split) {
-    valid = items->hold_out(*settings_.data.valid_split);
+  } else {
+    valid = std::move(held);
   }
   const bool has_reward = objective.kind == ObjectiveKind::grpo;
   if (has_reward && !is_trial) {

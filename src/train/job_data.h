@@ -9,8 +9,8 @@ namespace octavo {
 /// A run's data, read and tokenized, before the length of its rows is settled.
 class JobData {
  public:
-  /// Keeps a reference to `settings`.
-  JobData(const TrainSettings& settings, ModelChoice model, Inputs inputs);
+  /// Keeps a reference to `settings`, and fills in what it holds out and whether it takes translations in reverse.
+  JobData(TrainSettings& settings, ModelChoice model, Inputs inputs);
 
   /// The lengths of row that its examples need, for training and for validation. None if it trains on plain text alone.
   std::set<int64_t> lengths() const;
@@ -24,13 +24,21 @@ class JobData {
  private:
   void read_examples(Inputs inputs);
   void read_items(Inputs inputs);
+  void choose_held_out_examples();
+  void choose_held_out_items();
+  bool gains_from_reverse() const;
+  void add_reverse(std::span<const Input> inputs, const std::filesystem::path& cache);
+  bool chooses_held_out() const { return !settings_.has_valid_split && settings_.data.valid.empty(); }
+  /// That rows will certainly hold, if any example of that length is to be kept.
+  int64_t surest_length() const;
   TrainingJob job_of(Dataset data) const;
   TrainingJob select_examples(bool is_trial) const;
   TrainingJob select_items(Items train, std::optional<Items> valid, bool is_trial) const;
 
-  const TrainSettings& settings_;
+  TrainSettings& settings_;
   ModelChoice model_;
   RowSummary summary_;  ///< of the training data
+  DataAmount amount_;   ///< likewise
   std::vector<TokenizedInput> train_;
   std::vector<TokenizedInput> valid_;
   std::optional<HeldOut> held_out_;

@@ -1,7 +1,10 @@
 #include "train/loop.h"
 
+#include <fmt/format.h>
+
 #include "core/log.h"
 #include "parallel/world.h"
+#include "train/checkpoints/best_model.h"
 #include "train/objectives/rollouts.h"
 #include "train/stop_signal.h"
 
@@ -11,25 +14,30 @@ namespace {
 // A skipped step changes no weight, so a model that fails on batch after batch will fail on all.
 constexpr int64_t kSkipsThatEndARun = 100;
 constexpr int64_t kMostFinalSkips = 3;
+constexpr int64_t kMostAveraged = 3;
 
 }  // namespace
 
-TrainingLoop::TrainingLoop(const Objective::Parts& parts, Objective& objective, const RunFolder& folder,
+TrainingLoop::TrainingLoop(const Objective::Parts& parts, RateSchedule& rates, Objective& objective, const RunFolder& folder,
                            const EventLog& events, const TrainControl& control)
     : settings_(parts.settings),
       job_(parts.job),
+      rates_(rates),
       folder_(folder),
+      events_(events),
       trainer_(parts.trainer),
       objective_(objective),
       control_(control),
       guard_(parts, folder, events),
       progress_(job_.rates.steps, trainer_.backend().info()),
       checkpoints_(trainer_, job_, folder.checkpoints(), settings_.keep),
+      chrf_(trainer_, job_, parts.initial),
       summary_{.state = job_.state, .device = trainer_.backend().info().name} {
   if (world().leads()) metrics_.emplace(folder, job_.state.step);
 }
 
 TrainSummary TrainingLoop::run(const SavedScales& scales, bool has_work) {
+  bool saves = false;
   try {
     objective_.start(scales);
     guard_.start(objective_);
@@ -40,9 +48,10 @@ TrainSummary TrainingLoop::run(const SavedScales& scales, bool has_work) {
     } else if (job_.valid) {
       validate();
     }
+    saves = !summary_.stopped && choose_final_weights(has_work);
   } catch (const RewardFailure& failure) {
     while (trainer_.in_flight() > 0) finish_step(false);
-    save(true);
+    if (summary_.saved_steps.empty()) save(true);  // or else the trainer may have other weights by now
     summary_.stop_signal = stop_signal();
     summary_.stopped = summary_.stop_signal != 0;
     if (summary_.stopped) return summary_;
@@ -55,13 +64,51 @@ TrainSummary TrainingLoop::run(const SavedScales& scales, bool has_work) {
     checkpoints_.finish();
     guard_.abort({"non-finite", summary_.state.step + 1, "the model's samples are not finite"}, summary_.state);
   }
-  if (summary_.stopped) return summary_;
-  save_final_model(trainer_, job_, folder_);
-  summary_.result = folder_.model();
+  summary_.peak_bytes = trainer_.backend().used_memory();
+  if (saves) save_final_model(trainer_, job_, folder_);
+  if (!summary_.stopped) summary_.result = folder_.model();
   return summary_;
 }
 
+bool TrainingLoop::choose_final_weights(bool has_work) {
+  const RunState& state = summary_.state;
+  const std::vector last{state.step};
+  summary_.saved_steps = last;
+  summary_.result = folder_.checkpoints().path_of(state.step);
+  if (state.best.empty()) return true;
+  if (state.initial_loss && *state.initial_loss <= state.best.front().loss) {
+    warn("no step beat the starting model's validation loss of {:.4f}, so the last is saved; try a lower --lr, or other data",
+         *state.initial_loss);
+    return true;
+  }
+  if (settings_.final_model == FinalModel::last) return true;
+  BestModel best(trainer_, folder_.checkpoints(), state);
+  if (best.lacks_some() && !has_work && world().any(std::filesystem::exists(folder_.model()))) return false;
+  bool is_whole = true;
+  const std::vector<int64_t> steps = best.load([&] {
+    const std::optional<Evaluation> measured = measure();
+    is_whole = is_whole && measured.has_value();
+    return measured ? std::optional(measured->loss) : std::nullopt;
+  });
+  if (is_whole && steps != last)
+    is_whole = validate(fmt::format("{} {}", steps.size() > 1 ? "the mean of steps" : "back at step", fmt::join(steps, ", "))).has_value();
+  summary_.saved_steps = steps;
+  if (!is_whole) stop_in_validation();
+  return is_whole;
+}
+
+void TrainingLoop::stop_in_validation() {
+  summary_.stop_signal = stop_signal();
+  summary_.stopped = true;
+  summary_.result = folder_.checkpoints().path_of(summary_.state.step);
+}
+
 void TrainingLoop::take_steps() {
+  if (job_.state.step == 0 && job_.valid && job_.start != Start::random_weights) {
+    const std::optional<Evaluation> initial = validate();
+    if (initial && std::isfinite(initial->loss)) summary_.state.initial_loss = initial->loss;
+    summary_.validation.reset();
+  }
   for (int64_t step = job_.state.step + 1; step <= job_.rates.steps && !summary_.stopped; ++step) {
     if (expects_save()) checkpoints_.prepare();
     if (guard_.inspects(step)) trainer_.inspect_next();
@@ -70,18 +117,13 @@ void TrainingLoop::take_steps() {
     checkpoints_.check();
     if (trainer_.in_flight() == Trainer::kStepsInFlight) finish_step(false);
     // Without a pause, the next step is prepared while this one runs.
-    if (stop_signal() != 0 || is_asked_to_stop_ || save_is_due(step) || validation_is_due(step)) pause_after(step);
+    if (stop_signal() != 0 || is_asked_to_stop_ || save_is_due(step) || validation_is_due(step) || step == rates_.last_held_step()) pause_after(step);
   }
 }
 
 void TrainingLoop::catch_up_validation() {
   const std::optional<Evaluation> validation = validate();
-  if (!validation) {
-    summary_.stop_signal = stop_signal();
-    summary_.stopped = true;
-    summary_.result = folder_.checkpoints().path_of(summary_.state.step);
-    return;
-  }
+  if (!validation) return stop_in_validation();
   if (metrics_) metrics_->complete(summary_.state.step, *validation);
   if (keep_if_best(validation)) save(true);
 }
@@ -92,6 +134,7 @@ int TrainingLoop::stop_signal() const {
 
 void TrainingLoop::pause_after(int64_t step) {
   const bool is_best = finish_step(validation_is_due(step));
+  const bool begins_fall = follow_schedule(step);
   const bool is_last = step == job_.rates.steps;
   if (is_last && skipped_in_a_row_ >= std::min(kMostFinalSkips, step)) report_divergence();
   const bool is_done = is_last && (!job_.valid || summary_.validation);
@@ -99,7 +142,24 @@ void TrainingLoop::pause_after(int64_t step) {
   summary_.stopped = !is_done && (summary_.stop_signal != 0 || is_asked_to_stop_);
   // While steps are being skipped, new checkpoints would only push out the sound ones.
   const bool ends_run = is_last || summary_.stopped;
-  if (ends_run || is_best || (save_is_due(step) && skipped_in_a_row_ == 0)) save(ends_run);
+  if (ends_run || is_best || begins_fall || (save_is_due(step) && skipped_in_a_row_ == 0)) save(ends_run);
+}
+
+bool TrainingLoop::follow_schedule(int64_t step) {
+  RunState& state = summary_.state;
+  const int64_t patience = settings_.patience.value();
+  const bool has_stalled = patience > 0 && validation_is_due(step) && !state.best.empty() &&
+                           step - state.best.front().step >= patience * settings_.valid_every.value();
+  if (has_stalled && rates_.fall_after(step)) {
+    state.plateau = step;
+    state.planned_steps = rates_.steps;
+    events_.add_plateau(step, rates_.steps);
+    note("The validation loss has not improved since step {}, so the rate now falls, and the run ends at step {}.",
+         state.best.front().step, rates_.steps);
+  }
+  if (rates_.last_held_step() != step) return false;
+  state.held_step = step;
+  return true;
 }
 
 bool TrainingLoop::validation_is_due(int64_t step) const {
@@ -114,7 +174,7 @@ bool TrainingLoop::save_is_due(int64_t step) const {
 
 bool TrainingLoop::expects_save() const {
   const auto comes_early = [&](std::optional<int64_t> every) { return every && *every < job_.rates.steps; };
-  if (job_.valid && comes_early(settings_.valid_every)) return true;
+  if ((job_.valid && comes_early(settings_.valid_every)) || rates_.last_held_step() > summary_.state.step) return true;
   return settings_.save_every ? comes_early(settings_.save_every) : has_waited(0.5);
 }
 
@@ -136,6 +196,7 @@ bool TrainingLoop::finish_step(bool with_validation) {
   summary_.tokens += step.tokens;
   summary_.step_seconds += step.seconds;
   progress_.add(step, flops);
+  if (step.step == 1 && state.initial_loss) step.figures.emplace_back("initial_valid_loss", *state.initial_loss);
 
   std::optional<Evaluation> validation;
   try {
@@ -153,12 +214,8 @@ bool TrainingLoop::finish_step(bool with_validation) {
 }
 
 bool TrainingLoop::keep_if_best(const std::optional<Evaluation>& validation) {
-  RunState& state = summary_.state;
-  if (!validation || !std::isfinite(validation->loss) || (state.best && state.best->loss <= validation->loss)) {
-    return false;
-  }
-  state.best = {state.step, validation->loss};
-  return true;
+  const int64_t most = settings_.final_model == FinalModel::last ? 1 : std::min(settings_.keep, kMostAveraged);
+  return validation && rank_validation(summary_.state, validation->loss, most);
 }
 
 void TrainingLoop::count_skip(const StepResult& step) {
@@ -177,13 +234,18 @@ void TrainingLoop::report_divergence() const {
                state);
 }
 
-std::optional<Evaluation> TrainingLoop::validate() {
-  const std::optional<Evaluation> result =
-      objective_.validate([this] { return stop_signal() != 0 && world().any(StopSignal::is_overdue()); });
+std::optional<Evaluation> TrainingLoop::measure() {
+  return objective_.validate([this] { return stop_signal() != 0 && world().any(StopSignal::is_overdue()); });
+}
+
+std::optional<Evaluation> TrainingLoop::validate(const std::string& subject) {
+  std::optional<Evaluation> result = measure();
   if (result) {
+    if (std::isfinite(result->loss) && stop_signal() == 0) result->chrf = chrf_.measure();
     std::string more = result->figures.empty() ? fmt::format(", {:.4f} bits a byte", result->bits_per_byte) : "";
     for (const auto& [name, value] : result->figures) more += fmt::format(", {} {:.4f}", name, value);
-    note("step {}: validation loss {:.4f}{}", summary_.state.step, result->loss, more);
+    if (result->chrf) more += fmt::format(", chrF {:.1f}", *result->chrf);
+    note("{}: validation loss {:.4f}{}", subject, result->loss, more);
   }
   summary_.validation = result;
   return result;

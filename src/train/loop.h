@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "train/checkpoints/checkpoint_writer.h"
+#include "train/evaluation/chrf_tracker.h"
 #include "train/guard/guard.h"
 #include "train/metrics.h"
 #include "train/objectives/objective.h"
@@ -16,7 +17,8 @@ namespace octavo {
 struct TrainSummary {
   RunState state;
   std::string device;
-  std::optional<Evaluation> validation;  ///< the last one
+  std::optional<Evaluation> validation;  ///< of `result`, or the last one of a run that was stopped
+  std::vector<int64_t> saved_steps;      ///< whose mean the final model is
   int64_t tokens = 0;                    ///< in this process
   double step_seconds = 0;               ///< likewise, without validation and saving
   bool stopped = false;                  ///< before the end of its last validation
@@ -44,8 +46,8 @@ struct TrainControl {
 /// runs one, and all that they decide by a clock or a signal they decide together.
 class TrainingLoop {
  public:
-  /// Keeps references to all.
-  TrainingLoop(const Objective::Parts& parts, Objective& objective, const RunFolder& folder, const EventLog& events,
+  /// Keeps references to all. `rates` is the job's, which a plateau changes.
+  TrainingLoop(const Objective::Parts& parts, RateSchedule& rates, Objective& objective, const RunFolder& folder, const EventLog& events,
                const TrainControl& control);
 
   /// Throws a GuardStop where the run cannot go on as it is. The caller handles the signals. A run that has
@@ -66,21 +68,30 @@ class TrainingLoop {
   bool has_waited(double share) const;
   /// Waits for the step in flight, and validates and saves as due.
   void pause_after(int64_t step);
-  /// Collects the oldest step and logs it. Returns whether it set a new best validation loss.
+  /// Collects the oldest step and logs it. Returns whether its validation is among the best.
   bool finish_step(bool with_validation);
   /// For a run that was stopped after its last step.
   void catch_up_validation();
-  /// Returns whether it is the best so far.
+  /// Returns whether it is among the best so far.
   bool keep_if_best(const std::optional<Evaluation>& validation);
+  /// Returns whether the rate's fall begins after this step.
+  bool follow_schedule(int64_t step);
+  /// Leaves the weights to save in the trainer. Returns false if there are none: the run is stopped, or its model stays.
+  bool choose_final_weights(bool has_work);
+  void stop_in_validation();
   void count_skip(const StepResult& step);
   [[noreturn]] void report_divergence() const;
-  /// Gives nothing if a signal cuts it short.
-  std::optional<Evaluation> validate();
+  /// Each gives nothing if a signal cuts it short.
+  std::optional<Evaluation> measure();
+  std::optional<Evaluation> validate(const std::string& subject);
+  std::optional<Evaluation> validate() { return validate("step " + std::to_string(summary_.state.step)); }
   void save(bool ends_run);
 
   const TrainSettings& settings_;
   const TrainingJob& job_;
+  RateSchedule& rates_;
   const RunFolder& folder_;
+  const EventLog& events_;
   Trainer& trainer_;
   Objective& objective_;
   const TrainControl& control_;
@@ -89,6 +100,7 @@ class TrainingLoop {
   std::optional<MetricsLog> metrics_;  ///< the leader's
   Progress progress_;
   CheckpointWriter checkpoints_;
+  ChrfTracker chrf_;
   TrainSummary summary_;
   bool is_asked_to_stop_ = false;  ///< by `on_step` or --stop-at
   int64_t skipped_in_a_row_ = 0;

@@ -8,6 +8,7 @@
 #include "data/leaks.h"
 #include "data/tokenized.h"
 #include "model/arch/family.h"
+#include "train/defaults.h"
 
 namespace octavo {
 namespace {
@@ -79,8 +80,6 @@ Inputs Inputs::find(const TrainSettings& settings) {
     if (!std::filesystem::equivalent(path, settings.out, absent)) continue;
     reject("--out {} is also --data; give the run a folder of its own", settings.out.string());
   }
-  if (data.valid.empty() && !data.valid_split && settings.valid_every)
-    warn("--valid-every does nothing without --valid");
   Inputs inputs{find_inputs(data.train, data, data.mix), find_measured_inputs(data.valid, data)};
   for (const Input& input : inputs.train) inputs.held_out_files += input.held_out_files;
   const KeptApart kept = keep_apart(inputs.train, inputs.valid);
@@ -95,8 +94,27 @@ bool Inputs::have_examples() const {
   return std::ranges::any_of(train, &Input::has_examples) || std::ranges::any_of(valid, &Input::has_examples);
 }
 
+const DataAmount& Inputs::amount() const { return measured ? *measured : measured.emplace(DataAmount::estimate(train)); }
+
+void keep_earlier_choices(TrainSettings& settings, const CheckpointStore::Found& checkpoint) {
+  const RunState& state = checkpoint.state;
+  const OptimizerKind own = state.uses_muon ? OptimizerKind::muon : OptimizerKind::adamw;
+  OptimizerKind& optimizer = settings.step.optimizer;
+  if (optimizer != OptimizerKind::automatic && optimizer != own)
+    refuse_resume(checkpoint, fmt::format("it was trained with {}, not {}", name_of(own), name_of(optimizer)));
+  optimizer = own;
+  if (settings.tied_embeddings == Switch::automatic && has_random_weights(settings.model))
+    settings.tied_embeddings = switch_of(read_saved_config(checkpoint.folder).tied_embeddings);
+  if (state.format_version > 1) return;
+  // No choice followed the data then.
+  if (settings.schedule == ScheduleKind::automatic) settings.schedule = ScheduleKind::cosine;
+  if (settings.trains_reverse == Switch::automatic) settings.trains_reverse = Switch::off;
+  if (settings.final_model == FinalModel::automatic && state.step == state.planned_steps) settings.final_model = FinalModel::last;
+  settings.has_valid_split = settings.has_dropout = settings.has_label_smoothing = true;
+}
+
 ModelChoice choose_model(TrainSettings& settings, const InitialModel& initial, const Inputs& inputs,
-                         const ResumePoint& checkpoint) {
+                         const ResumePoint& checkpoint, bool on_gpu) {
   const std::optional<Tokenizer> given =
       checkpoint ? resumed_tokenizer(settings, initial, *checkpoint) : initial.given_tokenizer();
   if (checkpoint && settings.tokenizer.empty()) settings.vocabulary = checkpoint->state.asked_vocabulary;
@@ -109,9 +127,13 @@ ModelChoice choose_model(TrainSettings& settings, const InitialModel& initial, c
       choose_translation(settings.data, own, !chat_file.empty() || (given && has_own_chat_template(*given)));
   initial.compare_with_teachers(translation);
   const std::string day = checkpoint ? checkpoint->state.first_day : today();
+  if (!given && !settings.vocabulary && initial.follows_data() && !is_tiny(inputs.amount()))
+    settings.vocabulary = vocabulary_for(inputs.amount());
   const Tokenizer tokenizer =
       with_chat_template(given ? *given : initial.train_tokenizer(inputs.train, translation), chat_file)
           .with_chat_day(day);
+  if (settings.tied_embeddings == Switch::automatic && initial.follows_data())
+    settings.tied_embeddings = switch_of(ties_embeddings(inputs.amount(), initial.config_for(tokenizer)));
   ModelChoice choice{tokenizer,
                      initial.config_for(tokenizer),
                      translation,
@@ -124,6 +146,7 @@ ModelChoice choose_model(TrainSettings& settings, const InitialModel& initial, c
                      initial.has_default_batch()};
   choice.config.translation = own && !own->pairs.empty() ? own : std::nullopt;
   choice.lineage = initial.lineage();
+  choice.on_gpu = on_gpu;
   choice.learned = initial.translation().value_or(Translation());
   if (checkpoint && checkpoint->state.learned_pairs) choice.learned.pairs = *checkpoint->state.learned_pairs;
   choice.state.learned_pairs = choice.learned.pairs;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/input.h"
+#include "data/amount.h"
 #include "train/initial_model.h"
 
 namespace octavo {
@@ -14,6 +14,10 @@ struct Inputs {
   static Inputs find(const TrainSettings& settings);
 
   bool have_examples() const;
+  /// Of `train`. It is measured once.
+  const DataAmount& amount() const;
+
+  mutable std::optional<DataAmount> measured;
 };
 
 /// Sequence-level distillation: the sources, and what the teacher makes of them. Those are kept in the cache.
@@ -32,11 +36,15 @@ struct ModelChoice {
   Lineage lineage;
   Translation learned;      ///< before this run began, which gives files their direction
   int64_t longest_row = 0;  ///< that rows may grow to
+  bool on_gpu = false;
 };
 
 /// Loads or trains the tokenizer. Refuses a checkpoint of another shape.
 ModelChoice choose_model(TrainSettings& settings, const InitialModel& initial, const Inputs& inputs,
-                         const ResumePoint& checkpoint);
+                         const ResumePoint& checkpoint, bool on_gpu);
+
+/// A run keeps what its checkpoint was trained with, where its settings leave that to Octavo.
+void keep_earlier_choices(TrainSettings& settings, const CheckpointStore::Found& checkpoint);
 
 [[noreturn]] void refuse_resume(const CheckpointStore::Found& checkpoint, std::string_view difference);
 

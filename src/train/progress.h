@@ -10,7 +10,8 @@ std::string describe_speed(double flops, const DeviceInfo& device);
 /// The line that shows how a run is going. Its figures are means over the steps since it was last shown.
 class Progress {
  public:
-  Progress(int64_t steps, DeviceInfo device) : steps_(steps), device_(std::move(device)) {}
+  /// Keeps a reference to `steps`, which a plateau may lower.
+  Progress(const int64_t& steps, DeviceInfo device) : steps_(steps), device_(std::move(device)) {}
 
   void add(const StepResult& step, double flops);
 
@@ -24,7 +25,7 @@ class Progress {
     double seconds = 0;
   };
 
-  int64_t steps_;
+  const int64_t& steps_;
   DeviceInfo device_;
   Window window_;
   bool shown_ = false;

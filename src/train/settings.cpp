@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "parallel/world.h"
+#include "train/defaults.h"
 
 namespace octavo {
 
@@ -14,6 +15,9 @@ void StepSettings::resolve(const DeviceInfo& info) {
   } else if (lora_alpha || !lora_targets.empty()) {
     reject("--lora-alpha and --lora-targets need --lora-rank; pass it too, such as --lora-rank 16");
   }
+  if (optimizer == OptimizerKind::muon && (lora_rank || precision.moments == Precision::fp8)) {
+    reject("--optimizer muon cannot be given with {}; leave one out", lora_rank ? "--lora-rank" : "--moment-precision fp8");
+  }
   if (deterministic && precision.attention == Precision::fp8)
     warn("falling back to --attention-precision bf16: FP8 attention is not deterministic");
   // On shorter rows, casting attention's operands takes most of the time that its products save.
@@ -23,10 +27,8 @@ void StepSettings::resolve(const DeviceInfo& info) {
   precision.resolve(info, true);
 }
 
-std::unique_ptr<Backend> StepSettings::open_device() {
-  std::unique_ptr<Backend> backend = open_backend(device, deterministic, rank_on_machine());
-  resolve(backend->info());
-  return backend;
+std::unique_ptr<Backend> StepSettings::open_backend() const {
+  return octavo::open_backend(device, deterministic, rank_on_machine());
 }
 
 void StepSettings::default_sizes(int64_t rows, int64_t length, int64_t micro_batches) {
@@ -48,6 +50,23 @@ void StepSettings::divide_global_batch(int64_t readers) {
            kMostMicroBatches);
 }
 
+std::string StepSettings::choose_optimizer(const ModelConfig& config, bool has_weights) {
+  OptimizerChoice choice{optimizer == OptimizerKind::muon};
+  if (optimizer == OptimizerKind::automatic) {
+    if (has_weights || lora_rank) {
+      choice.reason = "Muon can harm a trained model";
+    } else if (tunes_adamw || precision.moments == Precision::fp8) {
+      choice.reason = "its own flags are given";
+    } else {
+      choice = optimizer_for(config, sequence.value(), rows_per_step());
+    }
+  }
+  optimizer = choice.is_muon ? OptimizerKind::muon : OptimizerKind::adamw;
+  // A trained model's large scores may be what it has learned.
+  if (choice.is_muon) score_limit = score_limit.value_or(has_weights ? 0 : kScoreLimit);
+  return choice.reason;
+}
+
 Numerics StepSettings::teacher_numerics() const {
   const Numerics own = precision.numerics();
   return {.activations = own.activations, .weights = own.activations, .fp8_blocks = own.fp8_blocks};
@@ -64,7 +83,8 @@ TrainerOptions StepSettings::trainer_options(const ModelConfig& config, const Me
           .seed = static_cast<uint64_t>(seed),
           .lora = lora_rank ? std::optional(LoraSettings{*lora_rank, lora_alpha.value(), lora_targets}) : std::nullopt,
           .weight_layouts = weight_layouts,
-          .mesh = &mesh};
+          .mesh = &mesh,
+          .muon = optimizer == OptimizerKind::muon ? std::optional(MuonSettings{muon_momentum, score_limit.value_or(0)}) : std::nullopt};
 }
 
 }  // namespace octavo

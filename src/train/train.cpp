@@ -25,11 +25,19 @@ void share_sizes(StepSettings& step) {
 struct Preparation {
   Preparation(TrainSettings& settings, const ResumePoint& checkpoint) {
     std::optional<Inputs> inputs;
+    if (settings.model.empty()) {
+      backend = settings.step.open_backend();
+      world().leader_first([&] { inputs = Inputs::find(settings); });
+      world().patiently([&] { settings.model = preset_for(inputs->amount(), backend->info().gpu).name; });
+      note("Taking the preset {} for this much data; --model chooses another.", settings.model);
+    }
+    if (checkpoint) keep_earlier_choices(settings, *checkpoint);
     world().leader_first([&] {  // which downloads
       initial.emplace(settings, checkpoint);
-      inputs = Inputs::find(settings);
+      if (!inputs) inputs = Inputs::find(settings);
     });
-    backend = settings.step.open_device();
+    if (!backend) backend = settings.step.open_backend();
+    settings.step.resolve(backend->info());
     mesh = Mesh::connect(settings.step.layout.shape(), *backend);
     if (mesh.shape.size() > 1) note("Ranks: {}.", mesh.shape.describe());
     const auto prepare = [&] { job = checked_job(settings, std::move(inputs.value()), checkpoint); };
@@ -51,7 +59,7 @@ struct Preparation {
 
   /// Refuses a model that cannot fit before the data is tokenized, which may take long.
   TrainingJob checked_job(TrainSettings& settings, Inputs inputs, const ResumePoint& checkpoint) const {
-    const ModelChoice choice = choose_model(settings, initial.value(), inputs, checkpoint);
+    const ModelChoice choice = choose_model(settings, initial.value(), inputs, checkpoint, backend->info().gpu);
     BatchShape least = BatchShape::rows(settings.step.batch.value(), choice.state.sequence);
     const bool translates = settings.objective.teacher_beams.has_value();
     if (inputs.have_examples() || translates) least = {least.tokens, 1, 1, false};  // their lengths are not known yet
@@ -63,7 +71,7 @@ struct Preparation {
                                        [&](const ModelConfig& config, const BatchShape& shape) {
                                          Trainer::plan(*backend, options(settings, config, shape));
                                        });
-    announce(settings, prepared);
+    announce(settings, prepared, backend->info());
     return prepared;
   }
 

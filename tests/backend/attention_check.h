@@ -25,6 +25,7 @@ struct AttentionCase {
 struct AttentionResults {
   Floats out;
   Floats qkv_grad;
+  Floats peaks;
 };
 
 /// One query against the keys that it sees, by the definition, in double precision.
@@ -49,6 +50,7 @@ inline void attend_one(const AttentionCase& c, const Floats& qkv, const Floats& 
     pulls.push_back(std::inner_product(&grad[o], &grad[o] + size, &qkv[v(key)], 0.0));
   }
   const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+  results.peaks[head] = std::max(results.peaks[head], static_cast<float>(std::log(total)));
   const double mean_pull = std::inner_product(weights.begin(), weights.end(), pulls.begin(), 0.0) / total;
   for (int64_t key = start; key <= row; ++key) {
     const auto weight = static_cast<float>(weights[key - start] / total);
@@ -63,7 +65,7 @@ inline void attend_one(const AttentionCase& c, const Floats& qkv, const Floats& 
 }
 
 inline AttentionResults by_definition(const AttentionCase& c, const Floats& qkv, const Floats& grad) {
-  AttentionResults results{Floats(grad.size()), Floats(qkv.size())};
+  AttentionResults results{Floats(grad.size()), Floats(qkv.size()), Floats(c.heads.queries)};
   int64_t start = 0;
   for (const int32_t length : c.lengths) {
     for (int64_t row = start; row < start + length; ++row) {
@@ -101,8 +103,9 @@ inline AttentionResults attend(Bench& bench, const AttentionCase& c, const Tenso
                                 static_cast<float>(c.cap),
                                 c.fp8};
   bench.run(forward);
-  bench.run(CausalAttentionBackward{forward, grad, q_grad, k_grad, v_grad, c.feeds_fp8});
-  return {bench.read(forward.out), bench.read(qkv_grad)};
+  const Tensor peaks = bench.of(DType::f32, 1, Floats(c.heads.queries));
+  bench.run(CausalAttentionBackward{forward, grad, q_grad, k_grad, v_grad, c.feeds_fp8, peaks});
+  return {bench.read(forward.out), bench.read(qkv_grad), bench.read(peaks)};
 }
 
 inline Tensor random_grad(Bench& bench, const AttentionCase& c) {

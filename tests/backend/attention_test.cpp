@@ -14,6 +14,7 @@ void expect_the_definition(Backend& backend, const AttentionCase& c) {
   EXPECT_LT(relative_error(actual.out, expected.out), tolerance_of(c.dtype));
   // The gradients start from the rounded output, and so round twice.
   EXPECT_LT(relative_error(actual.qkv_grad, expected.qkv_grad), 2 * tolerance_of(c.dtype));
+  EXPECT_LT(relative_error(actual.peaks, expected.peaks), tolerance_of(c.dtype));
 }
 
 class AttentionTest : public OnEachDevice {};

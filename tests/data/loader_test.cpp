@@ -23,7 +23,7 @@ class LoaderTest : public ::testing::Test {
     auto stream =
         std::make_shared<TokenStream>(TokenStream::open(corpus, train_bpe({&text, 1}, 257), folder / "cache"));
     std::vector<RowLoader::Source> sources;
-    sources.push_back({text_rows(std::move(stream), 4)});
+    sources.push_back({text_rows(TextPart(std::move(stream)), 4)});
     return RowLoader(std::move(sources));
   }
 

@@ -293,6 +293,21 @@ TEST(Presets, CountFlopsAsTheYardstickDoes) {
             6 * (8 * kBlock + 4096.0 * 32768) + 6.0 * 8 * 4096 * 4096);
 }
 
+TEST(RateSchedule, HoldsThenFallsAndWindsDownAfterAPlateau) {
+  RateSchedule rates{.peak = 2, .warmup = 10, .steps = 1000, .final_share = 0, .kind = ScheduleKind::linear};
+  EXPECT_EQ(rates.last_held_step(), 300);
+  EXPECT_DOUBLE_EQ(rates.at(5), 1);
+  EXPECT_DOUBLE_EQ(rates.at(301), 2);
+  EXPECT_DOUBLE_EQ(rates.at(651), 1);
+  EXPECT_DOUBLE_EQ(rates.at(1000), 2.0 / 700);
+  EXPECT_FALSE(rates.fall_after(700));
+  ASSERT_TRUE(rates.fall_after(198));
+  EXPECT_EQ(std::pair(rates.steps, rates.last_held_step().value_or(0)), std::pair(int64_t{297}, int64_t{198}));
+  EXPECT_DOUBLE_EQ(rates.at(198), 2);
+  EXPECT_DOUBLE_EQ(rates.at(248), 1);
+  EXPECT_DOUBLE_EQ(rates.at(297), 0.02);
+}
+
 TEST(RateSchedule, WarmsUpAndFollowsACosine) {
   const RateSchedule rates{.peak = 2, .warmup = 100, .steps = 1000};
   EXPECT_DOUBLE_EQ(rates.at(1), 0.02);

@@ -172,6 +172,15 @@ void zero_tail(const Documents& documents, const Tensor& tensor) {
   execute(Fill{tensor.slice_rows(used, tensor.rows - used)});
 }
 
+void raise_peaks(const CausalAttention& op, float* peaks) {
+  const Documents& documents = op.documents;
+  const int64_t rows = documents.starts != nullptr ? documents.starts[documents.count] : op.q.rows;
+  for (int64_t index = 0; index < rows * op.heads.queries; ++index) {
+    float& peak = peaks[index % op.heads.queries];
+    peak = std::max(peak, op.log_sums.as<float>()[index]);
+  }
+}
+
 }  // namespace
 
 void execute(const CausalAttention& op) {
@@ -184,6 +193,7 @@ void execute(const CausalAttentionBackward& op) {
   parallel_for(forward.documents.count * forward.heads.keys,
                [&](int64_t index) { Group(forward, index).backward(op); });
   for (const Tensor& grad : {op.q_grad, op.k_grad, op.v_grad}) zero_tail(forward.documents, grad);
+  if (op.peaks) raise_peaks(forward, op.peaks.as<float>());
 }
 
 }  // namespace octavo::cpu

@@ -15,13 +15,24 @@ extern "C" void* blas_memory_alloc(int position);
 extern "C" void blas_memory_free(void* buffer);
 
 namespace octavo::cpu {
+namespace {
+
+blasint narrow(int64_t size) { return static_cast<blasint>(size); }
+CBLAS_TRANSPOSE order(const Factor& factor) { return factor.transposed ? CblasTrans : CblasNoTrans; }
+
+}  // namespace
 
 void multiply(const Product& product) {
-  const auto narrow = [](int64_t size) { return static_cast<blasint>(size); };
-  const auto order = [](const Factor& factor) { return factor.transposed ? CblasTrans : CblasNoTrans; };
   cblas_sgemm(CblasRowMajor, order(product.a), order(product.b), narrow(product.m), narrow(product.n),
               narrow(product.k), product.scale, product.a.data, narrow(product.a.stride), product.b.data,
               narrow(product.b.stride), product.accumulate ? 1.0F : 0.0F, product.out, narrow(product.out_stride));
+}
+
+void multiply_by_transpose(const Factor& a, int64_t n, int64_t k, float* out) {
+  cblas_ssyrk(CblasRowMajor, CblasUpper, order(a), narrow(n), narrow(k), 1, a.data, narrow(a.stride), 0, out, narrow(n));
+  for (int64_t row = 0; row < n; ++row) {
+    for (int64_t col = 0; col < row; ++col) out[row * n + col] = out[col * n + row];
+  }
 }
 
 void keep_blas_on_one_thread() {

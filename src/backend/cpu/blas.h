@@ -30,6 +30,8 @@ constexpr int kMostThreads = 64;
 
 /// Runs on the calling thread alone, provided that it is called within parallel_for.
 void multiply(const Product& product);
+/// Likewise: out[n, n] = a[n, k] · aᵀ, at half the cost.
+void multiply_by_transpose(const Factor& a, int64_t n, int64_t k, float* out);
 
 /// Stops OpenBLAS from starting threads of its own, whose number would change the rounding.
 void keep_blas_on_one_thread();

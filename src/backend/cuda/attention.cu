@@ -45,6 +45,20 @@ __global__ void order_log_sums(const __grid_constant__ CausalAttention op, const
       element<float>(op.log_sums, (row / length * heads + index % heads) * length + row % length);
 }
 
+/// A column of blocks takes each head. Floats that are not negative compare as integers do.
+__global__ void raise_peaks(const __grid_constant__ CausalAttention op, bool by_document, const Tensor peaks) {
+  const int64_t heads = op.heads.queries;
+  const int64_t length = op.documents.longest;
+  const int64_t rows = op.documents.starts != nullptr ? op.documents.starts[op.documents.count] : op.q.rows;
+  float peak = 0;
+  for (int64_t row = global_thread(); row < rows; row += gridDim.x * kThreads) {
+    const int64_t at = by_document ? (row / length * heads + blockIdx.y) * length + row % length : row * heads + blockIdx.y;
+    peak = fmaxf(peak, element<float>(op.log_sums, at));
+  }
+  peak = block_reduce(peak, [](float a, float b) { return fmaxf(a, b); });
+  if (threadIdx.x == 0) atomicMax(&element<int>(peaks, blockIdx.y), __float_as_int(peak));
+}
+
 void zero_tails(const Documents& documents, std::initializer_list<Tensor> outputs, const Queue& queue) {
   if (documents.starts == nullptr) return;
   for (const Tensor& output : outputs) launch(queue, zero_tail, 256, documents, output);
@@ -100,6 +114,12 @@ void execute(const CausalAttention& op, const Queue& queue) {
 void execute(const CausalAttentionBackward& op, const Queue& queue) {
   const CausalAttention& forward = op.forward;
   const bool is_aligned = Fast::suits({op.grad, op.q_grad, op.k_grad, op.v_grad});
+  if (op.peaks) {
+    const bool by_document =
+        forward.documents.starts == nullptr && (suits_fp8_attention(forward, queue) || takes_cudnn(forward, queue));
+    const dim3 grid(blocks_for(forward.q.rows, 2 * kThreads), static_cast<unsigned>(forward.heads.queries));
+    launch(queue, raise_peaks, grid, forward, by_document, op.peaks);
+  }
   CausalAttentionBackward own = op;
   if (suits_fp8_attention(forward, queue)) {
     if (is_aligned) return run_fp8_attention(op, queue);

@@ -84,7 +84,44 @@ __global__ void adamw_with_fp8_moments(const __grid_constant__ AdamW op) {
   if (first_index % kBlockSize == 0) inverses = {first.inverse, root.inverse};
 }
 
+template <class Stored, class Flat>
+__global__ void muon_flat(const __grid_constant__ Flat op, const Tensor used_buffer, const Tensor kept_buffer) {
+  using Values = Group<Stored>;
+  const int64_t first_index = global_thread() * Values::kSize;
+  if (first_index >= used_buffer.cols) return;
+  Values used = Values::of(used_buffer);
+  Values kept = Values::of(kept_buffer);
+  const StepControl step = *op.control;
+  if (step.skipped != 0) return Values::clear(used_buffer);
+#pragma unroll
+  for (int i = 0; i < Values::kSize; ++i) apply(op, step, first_index + i, used.values[i], kept.values[i]);
+  Values::of(kept_buffer) = kept;
+  Values::of(used_buffer) = used;
+}
+
+template <class Flat>
+void run_flat(const Flat& op, const Tensor& used, const Tensor& kept, const Queue& queue) {
+  launch(queue, used.dtype == DType::f32 ? muon_flat<float, Flat> : muon_flat<uint16_t, Flat>,
+         blocks_for(used.row_bytes() / 16), op, used, kept);
+}
+
+__global__ void clip_scores(const __grid_constant__ ClipScores op) {
+  const int64_t row = global_warp();
+  const float factor = row < op.queries.rows ? op.factor_of(row) : 1;
+  if (factor == 1) return;
+  for (int64_t col = lane(); col < op.queries.cols; col += kWarp)
+    store_one(op.queries, row, col, load_one(op.queries, row, col) * factor);
+}
+
 }  // namespace
+
+void execute(const MuonMomentum& op, const Queue& queue) { run_flat(op, op.grads, op.momentum, queue); }
+
+void execute(const MuonUpdate& op, const Queue& queue) { run_flat(op, op.direction, op.weights, queue); }
+
+void execute(const ClipScores& op, const Queue& queue) {
+  launch(queue, clip_scores, blocks_for(op.queries.rows, kWarps), op);
+}
 
 void execute(const DecideStep& op, const Queue& queue) { launch(queue, decide, 1, op); }
 

@@ -120,6 +120,8 @@ ordered_json charts_of(std::span<const Side* const> sides) {
     for (const Side* side : sides)
       chart["lines"].push_back({{"name", side->name}, {"values", thinned.line(*side, reduce, nullptr, reduce)}});
   };
+  add("valid_chrf", "Validation chrF", "Greedy, on the first validation sentences.", finite_mean_of);
+  add("lr", "Learning rate", "", finite_mean_of);
   add("grad_norm", "Gradient norm", "The largest at each point, so that no spike is lost.", finite_most);
   const bool on_gpu = sides.back()->entries.front().run.value().last("gpu") == true;
   add("tokens_per_second", "Tokens a second", on_gpu ? "" : "On a CPU, where FP8 is emulated.",

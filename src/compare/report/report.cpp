@@ -6,6 +6,7 @@
 #include "compare/criteria.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "core/statistics.h"
 #include "io/json.h"
 #include "io/json_lines.h"
 #include "text/utf8.h"
@@ -124,6 +125,34 @@ std::string status_of(const RunRecord& run) {
                                    : fmt::format(" The guard has raised {}.", format_count(run.alarms(), "alarm")));
 }
 
+/// What the validations say of a run: its best step, whether it overfits, and what was saved.
+void add_validation(ordered_json& report, const RunRecord& run) {
+  constexpr double kOverfitting = 0.01;  // the share by which the validation loss has risen
+  const Series& valid = run.figure("valid_loss");
+  const auto best = std::ranges::min_element(valid.values, {}, [](double loss) { return std::isnan(loss) ? INFINITY : loss; });
+  if (best == valid.values.end() || std::isnan(*best)) return;
+  const int64_t step = valid.steps[best - valid.values.begin()];
+  const auto training_loss_up_to = [&](int64_t last) {
+    return finite_mean_of(run.figure("loss").between(last - ceil_div(run.steps, 20), last));
+  };
+  const bool overfits = valid.values.back() - *best > kOverfitting * std::abs(*best) && !run.figures.contains("reward") &&
+                        training_loss_up_to(valid.steps.back()) < training_loss_up_to(step);
+  report.update({{"best", {{"step", step}, {"valid_loss", *best}}}, {"overfits", overfits}});
+  ordered_json& reasons = report["reasons"];
+  reasons.push_back(fmt::format("The best validation loss is {:.4f}, at step {}.", *best, format_count(step)));
+  if (const std::vector<double>& initial = run.figure("initial_valid_loss").values; !initial.empty()) {
+    reasons.push_back(fmt::format("The starting model's is {:.4f}{}.", initial[0], initial[0] <= *best ? ", which no step beats" : ""));
+  }
+  if (overfits) {
+    reasons.push_back(fmt::format("The model is overfitting: since then the training loss has fallen, and the validation loss has risen to {:.4f}. More data, --dropout or --weight-decay would help.",
+                                  valid.values.back()));
+  }
+  if (const nlohmann::json saved = run.last("saved_steps"); saved.is_array() && run.ending() == "finish") {
+    reasons.push_back(fmt::format("The saved model is {} {}.", saved.size() > 1 ? "the mean of steps" : "that of step",
+                                  fmt::join(saved.get<std::vector<int64_t>>(), ", ")));
+  }
+}
+
 }  // namespace
 
 ordered_json report_of(const Comparison& comparison) {
@@ -170,6 +199,7 @@ ordered_json report_of(RunRecord run) {
     return run.last(key).is_string() ? run.last(key).get<std::string>() : "run";
   };
   ordered_json report{{"format_version", kReportVersion}, {"summary", status_of(run)}};
+  add_validation(report, run);
   Side side{run.last("precision") == "fp8" ? word("recipe") : word("precision")};
   Entry& entry = side.entries.emplace_back(Entry{.model = run.folder});
   const Series& loss = run.figures.contains("valid_loss") ? run.figure("valid_loss") : run.figure("loss");

@@ -18,7 +18,9 @@ class Selection {
 
   /// Beside examples, rows vary in length anyway, so a short text makes one short row.
   void add_text(const TokenizedInput& input, bool beside_examples) {
-    const TokenStream& text = *input.text;
+    const bool is_split = options_.held_out != nullptr;
+    const TextPart text = is_split ? options_.held_out->part_of(input.text, measuring()) : TextPart(input.text);
+    if (is_split && measuring() && text.size() == 0) return;
     if (measuring() && text.size() < 2) {
       reject("the text to evaluate is a single token, so there is nothing to predict; add more");
     }
@@ -36,10 +38,11 @@ class Selection {
     report.held_out_files = input.held_out_files;
     report.tokens = text.size();
     report.trained_tokens = text.size() - 1;
-    report.trained_bytes = text.text_bytes();
+    report.trained_bytes = text.text_bytes(tokenizer_);
+    if (!measuring()) report.held_out = text.held_tokens();
     report.samples.push_back(std::move(sample));
-    add_source(text_rows(input.text, length), input.weight);
-    checksum_.add(text.fingerprint());
+    add_source(text_rows(text, length), input.weight);
+    checksum_.add(last_text_ = text.fingerprint());
   }
 
   void add_examples(const TokenizedInput& input, size_t index) {
@@ -62,7 +65,7 @@ class Selection {
     if (sources_.empty()) reject("every held-out example is longer than --seq {}; raise it", options_.length);
     const bool one_text = inputs.size() == 1 && inputs.front().text;
     return {RowLoader(std::move(sources_)), std::move(reports_),
-            one_text ? inputs.front().text->fingerprint() : checksum_.hex()};
+            one_text ? last_text_ : checksum_.hex()};
   }
 
  private:
@@ -170,19 +173,19 @@ class Selection {
   std::vector<RowLoader::Source> sources_;
   std::vector<InputReport> reports_;
   Checksum checksum_;
+  std::string last_text_;  ///< its fingerprint
 };
 
 }  // namespace
 
 Dataset Dataset::select(std::span<const TokenizedInput> inputs, const Tokenizer& tokenizer,
                         const DatasetOptions& options) {
-  const bool only_held_out = options.use == DatasetOptions::Use::measuring && options.held_out != nullptr;
   Selection selection(tokenizer, options);
   const bool has_examples =
       std::ranges::any_of(inputs, [](const TokenizedInput& one) { return one.examples != nullptr; });
   for (size_t index = 0; index < inputs.size(); ++index) {
     if (inputs[index].examples) selection.add_examples(inputs[index], index);
-    if (inputs[index].text && !only_held_out)
+    if (inputs[index].text)
       selection.add_text(inputs[index], has_examples && options.use == DatasetOptions::Use::training);
   }
   return selection.finish(inputs);

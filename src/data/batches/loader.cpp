@@ -99,6 +99,23 @@ Batch RowLoader::in_order(int64_t first, int64_t count) const {
   return batch;
 }
 
+std::vector<MarkedIds> RowLoader::first_documents(int64_t most) const {
+  std::vector<MarkedIds> documents;
+  for (int64_t row = 0; row < sizes_.rows && std::ssize(documents) < most; ++row) {
+    const Batch batch = in_order(row, 1);
+    int64_t place = 0;
+    for (const int32_t length : batch.lengths) {
+      MarkedIds& document = documents.emplace_back(MarkedIds{{batch.tokens[place]}, {false}});
+      for (const int64_t end = place + length; place < end; ++place) {
+        document.ids.push_back(batch.targets[place]);
+        document.is_answer.push_back(batch.weights[place] > 0);
+      }
+    }
+  }
+  documents.resize(std::min<size_t>(documents.size(), most));
+  return documents;
+}
+
 int64_t RowLoader::most_shuffled_documents(int64_t steps, int64_t rows_per_step, int64_t count, uint64_t seed) const {
   if (sizes_.most_documents == 1 || steps > kMostRowsCounted / rows_per_step) return count * sizes_.most_documents;
   int64_t most = 0;

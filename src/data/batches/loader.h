@@ -32,6 +32,9 @@ class RowLoader {
   /// Up to `count` rows in the order of the sources, short ones included. Empty past the end.
   Batch in_order(int64_t first, int64_t count) const;
 
+  /// The first documents in that order, each with its last target.
+  std::vector<MarkedIds> first_documents(int64_t most) const;
+
   /// The most documents in a batch, where the rows of each of the first steps are taken `count` at a time.
   int64_t most_shuffled_documents(int64_t steps, int64_t rows_per_step, int64_t count, uint64_t seed) const;
   int64_t most_documents_in_order(int64_t count) const;

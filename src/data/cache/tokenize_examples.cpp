@@ -16,19 +16,6 @@ constexpr const char* kFolderName = "examples-v2";
 
 constexpr size_t kBatchBytesPerThread = size_t{1} << 19;
 
-struct BytesOf {
-  size_t operator()(const PreferenceRow& /*row*/) const { return 0; }  // examples are never read as these two
-  size_t operator()(const PromptRow& /*row*/) const { return 0; }
-  size_t operator()(const TextRow& row) const { return row.text.size(); }
-  size_t operator()(const CompletionRow& row) const { return row.prompt.size() + row.completion.size(); }
-  size_t operator()(const TranslationRow& row) const { return row.source.size() + row.target.size(); }
-  size_t operator()(const ChatRow& row) const {
-    size_t bytes = row.chat.variables.size();
-    for (const Message& message : row.chat.messages) bytes += message.content.size() + message.extras.size();
-    return bytes;
-  }
-};
-
 /// Gathers rows, and writes their examples a batch at a time, in order.
 class Builder {
  public:
@@ -39,7 +26,7 @@ class Builder {
   int64_t run() {
     const RowCounts unread = read_rows(input_, [&](DataRow row, const RowReader& reader) {
       encoder_.require_support(row);
-      const size_t bytes = std::visit(BytesOf{}, row);
+      const size_t bytes = text_bytes_of(row);
       text_bytes_ += static_cast<int64_t>(bytes);
       batch_bytes_ += sizeof(Pending) + bytes;
       batch_.push_back({std::move(row), reader.place()});
@@ -110,7 +97,7 @@ class Builder {
 std::string key_of(const Input& input, const ExampleEncoder& encoder) {
   const RowOptions& options = input.options;
   std::string key = fmt::format("{} {:d}{:d}{:d}\n{}\n{}\n", encoder.fingerprint(), input.kind == Input::Kind::parallel,
-                                input.both_directions, options.skip_bad_rows, options.from, options.to);
+                                static_cast<int>(input.directions), options.skip_bad_rows, options.from, options.to);
   for (const auto& [name, field] : options.columns) key += fmt::format("{}={}\n", name, field);
   // A name tells the format, and perhaps the language.
   for (const CorpusFile& file : input.files) key += std::filesystem::path(file.path).filename().string() + '/';

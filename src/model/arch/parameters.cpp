@@ -74,8 +74,9 @@ class Declarer {
 
 Tensor FlatParameters::of(const Parameter& parameter) const {
   const Tensor& buffer = parameter.is_matrix() ? matrices : vectors;
-  if (!buffer) return {};
-  return {buffer.at(0, parameter.offset), buffer.dtype, parameter.rows, parameter.cols, padded(parameter.cols)};
+  if (!buffer || leaves_out(parameter)) return {};
+  const int64_t offset = parameter.offset - (parameter.role == Role::head ? gap.value_or(0) : 0);
+  return {buffer.at(0, offset), buffer.dtype, parameter.rows, parameter.cols, padded(parameter.cols)};
 }
 
 ParameterLayout::ParameterLayout(const ModelConfig& config) {
@@ -95,6 +96,8 @@ void ParameterLayout::add(Parameter parameter) {
   int64_t& size = parameter.is_matrix() ? matrix_size_ : vector_size_;
   parameter.offset = size;
   size += round_up(parameter.rows * padded(parameter.cols), Arena::kAlignment / size_of(DType::bf16));
+  if (parameter.role == Role::table) first_linear_ = size;
+  if (parameter.role == Role::linear) linear_size_ = size - first_linear_;
   indices_[parameter.name] = parameters_.size();
   parameters_.push_back(std::move(parameter));
 }
@@ -110,8 +113,9 @@ int64_t ParameterLayout::count() const {
   return total;
 }
 
-FlatParameters ParameterLayout::allocate(Arena& arena, DType matrix_dtype) const {
-  return {arena.vector(matrix_dtype, matrix_size_), allocate_vectors(arena)};
+FlatParameters ParameterLayout::allocate(Arena& arena, DType matrix_dtype, bool has_gap) const {
+  const std::optional<int64_t> gap = has_gap ? std::optional(linear_size_) : std::nullopt;
+  return {arena.vector(matrix_dtype, matrix_size_ - gap.value_or(0)), allocate_vectors(arena), gap};
 }
 
 Tensor ParameterLayout::allocate_vectors(Arena& arena) const {

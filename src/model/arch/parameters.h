@@ -50,8 +50,10 @@ struct Parameter {
 struct FlatParameters {
   Tensor matrices;
   Tensor vectors;  ///< gains and biases: always FP32, since they are few
+  std::optional<int64_t> gap;  ///< where the layers' linear matrices are left out: the elements that they would take
 
-  /// Absent if the buffer is.
+  bool leaves_out(const Parameter& parameter) const { return gap && parameter.role == Parameter::Role::linear; }
+  /// Absent if the buffer is, or if it is left out.
   Tensor of(const Parameter& parameter) const;
 };
 
@@ -74,7 +76,11 @@ class ParameterLayout {
   /// Without padding.
   int64_t count() const;
 
-  FlatParameters allocate(Arena& arena, DType matrix_dtype) const;
+  /// Where the layers' linear matrices lie in the flat buffer: after the tables, and before the head.
+  int64_t first_linear() const { return first_linear_; }
+  int64_t linear_size() const { return linear_size_; }
+
+  FlatParameters allocate(Arena& arena, DType matrix_dtype, bool has_gap = false) const;
   /// Absent if there are none.
   Tensor allocate_vectors(Arena& arena) const;
 
@@ -84,6 +90,8 @@ class ParameterLayout {
   std::map<std::string, size_t> indices_;
   int64_t matrix_size_ = 0;
   int64_t vector_size_ = 0;
+  int64_t first_linear_ = 0;
+  int64_t linear_size_ = 0;
 };
 
 }  // namespace octavo

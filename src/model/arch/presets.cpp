@@ -36,7 +36,11 @@ ModelConfig llama_8b(int64_t layers, int64_t vocabulary) {
 const std::vector<Preset>& presets() {
   static const std::vector<Preset> all{
       {"tiny", llama_like({.vocabulary = 8192, .hidden_size = 128}, 2, {4, 4, 32}, 384), 128, 16},
+      {"mini", llama_like({.vocabulary = 8192, .hidden_size = 256}, 4, {4, 4, 64}, 768), 256, 32},
+      {"compact", llama_like({.vocabulary = 8192, .hidden_size = 384}, 6, {6, 6, 64}, 1024), 512, 32},
       {"small", llama_like({.vocabulary = 8192, .hidden_size = 512}, 8, {8, 8, 64}, 1536), 512, 32},
+      {"medium", llama_like({.vocabulary = 8192, .hidden_size = 768}, 12, {6, 6, 128}, 2048), 1024, 32},
+      {"large", llama_like({.vocabulary = 8192, .hidden_size = 1024}, 24, {8, 8, 128}, 2816), 2048, 8, 8},
       {"minigpt", minigpt(), 256, 16, 1, true},
       {"llama-1b", llama_1b(), 2048, 8, 4, true},
       {"llama-8b-quarter", llama_8b(8, 32768), 4096, 4, 4, true},

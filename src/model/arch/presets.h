@@ -17,6 +17,7 @@ struct Preset {
   bool fixed_vocabulary = false;  ///< the size is part of the shape, however few tokens the tokenizer has
 };
 
+/// Those whose vocabulary follows the data come first, from the smallest up.
 const std::vector<Preset>& presets();
 
 /// Null if there is none.

@@ -44,14 +44,15 @@ std::vector<Seat> ShardedSavePlan::holders_of(const Parameter& parameter, int64_
 
 ShardedSavePlan::Hand ShardedSavePlan::collect(Backend& backend, Backend& host, const FlatParameters& held) const {
   Arena dry;
-  own_.allocate(dry, held.matrices.dtype);
+  own_.allocate(dry, held.matrices.dtype, held.gap.has_value());
   Hand hand{host.allocate(dry.peak())};
   Arena arena(hand.memory.get(), dry.peak());
-  hand.values = own_.allocate(arena, held.matrices.dtype);
+  hand.values = own_.allocate(arena, held.matrices.dtype, held.gap.has_value());
 
   const Ranks& ranks = model_.mesh().all.ranks();
   std::vector<std::byte> bytes;
   for (const Parameter& whole : model_.trained_layout().all()) {
+    if (held.leaves_out(whole)) continue;
     const int64_t writer = writer_of(file_of_.at(whole.name));
     const Tensor stored = held.of(model_.held_layout().at(whole.name));
     for (const Seat seat : holders_of(whole, writer)) {
@@ -77,11 +78,13 @@ ShardedSavePlan::Hand ShardedSavePlan::collect(Backend& backend, Backend& host, 
 std::string ShardedSavePlan::save(Backend& host, const FlatParameters& hand, const std::filesystem::path& file) const {
   if (own_file_ == 0 && files_ > 1) {
     std::map<std::string, std::string> shards;
-    for (const StoredWeight& weight : trained_tensors(model_))
+    for (const StoredWeight& weight : trained_tensors(model_, hand))
       shards[weight.name] = shard_name(file, file_of_.at(weight.parameter), files_);
     int64_t bytes = 0;
-    for (const Parameter& whole : model_.trained_layout().all())
+    for (const Parameter& whole : model_.trained_layout().all()) {
+      if (hand.leaves_out(whole)) continue;
       bytes += whole.rows * whole.cols * size_of(whole.is_matrix() ? hand.matrices.dtype : DType::f32);
+    }
     write_shard_index(file, shards, bytes);
   }
   return save_parameters(host, model_, hand, file.parent_path() / own_name(file), &own_);

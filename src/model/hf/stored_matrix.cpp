@@ -17,6 +17,19 @@ void release(std::span<const std::byte> bytes) {
   madvise(const_cast<std::byte*>(bytes.data() - lead), lead + bytes.size(), MADV_DONTNEED);
 }
 
+/// Of `values` and the others' own, from the element `first` on.
+void take_mean(std::span<const FileTensor> others, int64_t first, std::span<float> values) {
+  std::vector<float> more(values.size());
+  for (const FileTensor& other : others) {
+    const DType dtype = other.dtype.value();
+    const std::span<const std::byte> bytes = other.bytes.subspan(first * size_of(dtype), values.size() * size_of(dtype));
+    load_floats(bytes.data(), dtype, more);
+    release(bytes);
+    for (size_t index = 0; index < values.size(); ++index) values[index] += more[index];
+  }
+  for (float& value : values) value /= static_cast<float>(others.size() + 1);
+}
+
 }  // namespace
 
 void for_each_piece(int64_t rows, int64_t cols, const std::function<void(int64_t, int64_t)>& visit) {
@@ -50,6 +63,7 @@ void StoredMatrix::read_values(const std::function<void(int64_t, std::span<float
         for (float& value : part) value *= scale;
       });
     }
+    if (!averaged_with.empty()) take_mean(averaged_with, first * cols(), values);
     for (const LowRankChange& change : changes) change.add_to(first, values);
     visit(first, values);
   });

@@ -15,12 +15,13 @@ struct StoredMatrix {
   FileTensor tensor;
   std::optional<BlockScales> scales;
   std::vector<LowRankChange> changes;
+  std::vector<FileTensor> averaged_with;  ///< of its shape, and not FP8
 
   int64_t rows() const { return tensor.shape.size() == 1 ? 1 : tensor.shape[0]; }
   int64_t cols() const { return tensor.shape.back(); }
 
   /// Whether the stored bytes are the real values, as `dtype`.
-  bool holds(DType dtype) const { return tensor.dtype == dtype && !scales && changes.empty(); }
+  bool holds(DType dtype) const { return tensor.dtype == dtype && !scales && changes.empty() && averaged_with.empty(); }
 
   /// Calls `visit(first_row, bytes)` with each piece as it is stored.
   void read_bytes(const std::function<void(int64_t, std::span<const std::byte>)>& visit) const;

@@ -42,7 +42,7 @@ struct Place {
 
 std::vector<Place> places_of(const Model& model, const ParameterLayout& layout, const FlatParameters& values) {
   std::vector<Place> places;
-  for (const StoredWeight& weight : trained_tensors(model)) {
+  for (const StoredWeight& weight : trained_tensors(model, values)) {
     if (!layout.has(weight.parameter)) continue;
     const Parameter& parameter = layout.at(weight.parameter);
     const Tensor view = part_of(values.of(parameter), weight, parameter);
@@ -235,8 +235,10 @@ std::string WeightFiles::fingerprint() const {
   return checksum.hex();
 }
 
-std::vector<StoredWeight> trained_tensors(const Model& model) {
-  return model.lora() ? model.lora()->stored() : model.layout().stored();
+std::vector<StoredWeight> trained_tensors(const Model& model, const FlatParameters& values) {
+  std::vector<StoredWeight> all = model.lora() ? model.lora()->stored() : model.layout().stored();
+  std::erase_if(all, [&](const StoredWeight& one) { return values.leaves_out(model.trained_layout().at(one.parameter)); });
+  return all;
 }
 
 std::string save_parameters(Backend& backend, const Model& model, const FlatParameters& values,
@@ -255,17 +257,28 @@ std::string save_parameters(Backend& backend, const Model& model, const FlatPara
 
 void load_parameters(Backend& backend, const Model& model, const FlatParameters& values,
                      const std::filesystem::path& file) {
-  const WeightSource source{file_or_shards(file)};
-  TensorFiles tensors(source.files);
-  for (const StoredWeight& weight : trained_tensors(model)) {
+  load_mean_parameters(backend, model, values, {&file, 1});
+}
+
+void load_mean_parameters(Backend& backend, const Model& model, const FlatParameters& values,
+                          std::span<const std::filesystem::path> files) {
+  std::vector<std::pair<WeightSource, TensorFiles>> opened;
+  for (const std::filesystem::path& file : files) {
+    const WeightSource source{file_or_shards(file)};
+    opened.emplace_back(source, TensorFiles(source.files));
+  }
+  for (const StoredWeight& weight : trained_tensors(model, values)) {
     const Parameter& whole = model.trained_layout().at(weight.parameter);
-    const StoredMatrix matrix =
-        take_matrix(tensors, source, {.name = weight.name, .shape = stored_shape(weight, whole)}, "");
+    const auto take = [&](auto& one) {
+      return take_matrix(one.second, one.first, {.name = weight.name, .shape = stored_shape(weight, whole)}, "");
+    };
+    StoredMatrix matrix = take(opened.front());
+    for (auto& other : std::span(opened).subspan(1)) matrix.averaged_with.push_back(take(other).tensor);
     const Tensor held = values.of(model.held_layout().at(whole.name));
     for (const Window& window : model.placement().windows(whole, model.mesh().seat()))
       read_tensor(backend, matrix, weight, window.part, window.in_held(held));
   }
-  refuse_unused(tensors, {});
+  for (const auto& [source, tensors] : opened) refuse_unused(tensors, {});
 }
 
 }  // namespace octavo

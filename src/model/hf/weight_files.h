@@ -46,8 +46,8 @@ class WeightFiles {
   std::vector<Entry> entries_;
 };
 
-/// Under the names that its files give them.
-std::vector<StoredWeight> trained_tensors(const Model& model);
+/// Those that `values` has, under the names that the model's files give them.
+std::vector<StoredWeight> trained_tensors(const Model& model, const FlatParameters& values);
 
 /// `values` are the whole weights that the model trains, or anything laid out like them, or else like `share`, which
 /// has only some. Returns the file's checksum.
@@ -57,5 +57,8 @@ std::string save_parameters(Backend& backend, const Model& model, const FlatPara
 /// Reads this rank's part of what save_parameters() wrote, to that file or to the shards that its index lists.
 void load_parameters(Backend& backend, const Model& model, const FlatParameters& values,
                      const std::filesystem::path& file);
+/// The same for the mean of several.
+void load_mean_parameters(Backend& backend, const Model& model, const FlatParameters& values,
+                          std::span<const std::filesystem::path> files);
 
 }  // namespace octavo

@@ -66,6 +66,7 @@ class Communicator final : public MpiGroup {
   void run(const Collective& collective) const override {
     if (collective.kind == Collective::Kind::all_gather) return all_gather(collective);
     if (collective.kind == Collective::Kind::reduce_scatter) return reduce_scatter(collective);
+    if (collective.kind == Collective::Kind::all_to_all) return all_to_all(collective);
     const Tensor& whole = collective.whole;
     const bool sums = collective.kind == Collective::Kind::all_reduce;
     const auto reduce = [&](int64_t first, int size) {
@@ -140,6 +141,19 @@ class Communicator final : public MpiGroup {
   void leave_job() const override { MPI_Finalize(); }
 
  private:
+  void all_to_all(const Collective& collective) const {
+    const int64_t count = collective.elements() / size_;
+    auto* const type = type_of(collective.whole.dtype);
+    for (int distance = 0; distance < size_; ++distance) {
+      const int to = (rank_ + distance) % size_;
+      const int from = (rank_ + size_ - distance) % size_;
+      in_pieces(count, [&](int64_t first, int size) {
+        MPI_Sendrecv(collective.whole.at(0, to * count + first), size, type, to, 1,
+                     collective.part.at(0, from * count + first), size, type, from, 1, handle_, MPI_STATUS_IGNORE);
+      });
+    }
+  }
+
   void all_gather(const Collective& collective) const {
     const Tensor& whole = collective.whole;
     const int64_t count = collective.elements();

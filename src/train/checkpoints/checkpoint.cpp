@@ -37,7 +37,11 @@ json to_json(const RunState& state) {
     for (const LanguagePair& pair : *state.learned_pairs) pairs.push_back(std::array{pair.from, pair.to});
   }
   if (state.loss) out["loss"] = *state.loss;
-  if (state.best) out["best"] = {{"step", state.best->step}, {"loss", state.best->loss}};
+  for (const BestValidation& one : state.best) out["best"].push_back({{"step", one.step}, {"loss", one.loss}});
+  if (state.initial_loss) out["initial_loss"] = *state.initial_loss;
+  if (state.held_step) out["held_step"] = *state.held_step;
+  if (state.plateau) out["plateau"] = *state.plateau;
+  out["optimizer"] = state.uses_muon ? "muon" : "adamw";
   if (!state.first_day.empty()) out["first_day"] = state.first_day;
   if (state.asked_vocabulary) out["asked_vocabulary"] = *state.asked_vocabulary;
   if (!state.objective.empty()) out["objective"] = state.objective;
@@ -46,7 +50,8 @@ json to_json(const RunState& state) {
   return out;
 }
 
-RunState from_json(const json& in) {
+RunState from_json(const json& manifest) {
+  const json& in = manifest.at("run");
   RunState state{.step = in.at("step"),
                  .planned_steps = in.at("planned_steps"),
                  .rows_seen = in.at("rows_seen"),
@@ -68,7 +73,13 @@ RunState from_json(const json& in) {
     for (const auto& pair : in["learned_pairs"]) pairs.push_back({pair.at(0), pair.at(1)});
   }
   if (in.contains("loss")) state.loss = in["loss"].get<double>();
-  if (in.contains("best")) state.best = {in["best"].at("step"), in["best"].at("loss")};
+  state.format_version = manifest.at("format_version");
+  state.uses_muon = in.value("optimizer", "") == "muon";
+  const json best = in.value("best", json::array());  // version 1 has only the best itself
+  for (const json& one : best.is_array() ? best : json::array({best})) state.best.push_back({one.at("step"), one.at("loss")});
+  if (in.contains("initial_loss")) state.initial_loss = in["initial_loss"].get<double>();
+  if (in.contains("held_step")) state.held_step = in["held_step"].get<int64_t>();
+  if (in.contains("plateau")) state.plateau = in["plateau"].get<int64_t>();
   if (in.contains("asked_vocabulary")) state.asked_vocabulary = in["asked_vocabulary"].get<int64_t>();
   return state;
 }
@@ -140,7 +151,9 @@ SavedScales load_scales(const fs::path& file) {
 }  // namespace
 
 int64_t checkpoint_size(const Trainer& trainer) {
-  return 3 * trainer.model().trained_layout().count() * size_of(trainer.model().numerics().weights);
+  const ParameterLayout& layout = trainer.model().trained_layout();
+  const int64_t left_out = trainer.optimizer().moments().second.gap ? layout.linear_size() : 0;
+  return (3 * layout.count() - left_out) * size_of(trainer.model().numerics().weights);
 }
 
 std::string write_checkpoint_files(const fs::path& staged, const TrainerState& trainer, const Tokenizer& tokenizer,
@@ -180,10 +193,10 @@ void commit_checkpoint(StagedFolder& staged, std::span<const std::string> record
 RunState verify_checkpoint(const fs::path& folder) {
   const json manifest = read_manifest(folder);
   for (const auto& file : manifest.at("files").items()) verify_file(folder / file.key(), file.value());
-  return from_json(manifest.at("run"));
+  return from_json(manifest);
 }
 
-RunState read_run_state(const fs::path& folder) { return from_json(read_manifest(folder).at("run")); }
+RunState read_run_state(const fs::path& folder) { return from_json(read_manifest(folder)); }
 
 void verify_checkpoint_model(const fs::path& folder) {
   if (!fs::exists(folder / kState) || !fs::exists(folder / kScales)) return;
@@ -197,6 +210,16 @@ void verify_checkpoint_model(const fs::path& folder) {
   } catch (const DamagedCheckpoint& damage) {
     reject("{}; use another checkpoint, or restore this one from a copy", damage.what());
   }
+}
+
+void load_mean_weights(std::span<const fs::path> folders, const Trainer& trainer) {
+  Backend& backend = trainer.backend();
+  const Model& model = trainer.model();
+  std::vector<fs::path> files;
+  for (const fs::path& folder : folders) files.push_back(folder / trained_file(model));
+  model.mesh().all.ranks().patiently([&] { load_mean_parameters(backend, model, model.weights(), files); });
+  if (const SavedScales scales = load_scales(folders.front() / kScales); !scales.empty()) model.scales().restore(backend, scales);
+  model.cast_weights(model.validation_context(backend));
 }
 
 SavedScales load_checkpoint(const fs::path& folder, const Trainer& trainer, const RunState& state) {

@@ -12,7 +12,7 @@
 
 namespace octavo {
 
-constexpr int64_t kCheckpointVersion = 1;
+constexpr int64_t kCheckpointVersion = 2;
 
 struct BestValidation {
   int64_t step = 0;
@@ -26,7 +26,10 @@ struct RunState {
   int64_t rows_seen = 0;
   int64_t skipped_steps = 0;
   std::optional<double> loss;  ///< of that step, if it was finite
-  std::optional<BestValidation> best;
+  std::vector<BestValidation> best;  ///< the best first, and then those that it may be averaged with
+  std::optional<double> initial_loss;  ///< on validation, of the trained weights that it began with
+  std::optional<int64_t> held_step;    ///< once the rate has begun to fall: see RateSchedule::last_held_step
+  std::optional<int64_t> plateau;      ///< the step after which the run wound down early
   int64_t healthy_step = 0;  ///< of the checkpoint that the guard would go back to
   std::string first_day;     ///< the date that chat templates write, however long the run lasts
 
@@ -35,6 +38,7 @@ struct RunState {
   int64_t sequence = 0;
   int64_t rows_per_step = 0;
   std::optional<int64_t> asked_vocabulary;
+  bool uses_muon = false;
   std::string objective;         ///< its name, and any teacher's fingerprint; empty for `lm`
   std::string lora;              ///< its settings as flags; empty where every parameter is trained
   std::string base_fingerprint;  ///< of the frozen weights, or of DPO's reference
@@ -45,6 +49,7 @@ struct RunState {
   std::optional<double> steps_per_epoch;  ///< as first planned, once the examples have changed under the run
   /// Those that the model translated before the run. They give files their direction, also once the base has gone.
   std::optional<std::vector<LanguagePair>> learned_pairs;
+  int64_t format_version = kCheckpointVersion;  ///< that it was read from
 };
 
 /// A file of the checkpoint is missing, cut short or altered.
@@ -71,6 +76,9 @@ RunState read_run_state(const std::filesystem::path& folder);
 
 /// If `folder` is a checkpoint, checks the files that make up its model.
 void verify_checkpoint_model(const std::filesystem::path& folder);
+
+/// Sets the trained weights to the mean of these checkpoints', and the scales to the first one's, for validation.
+void load_mean_weights(std::span<const std::filesystem::path> folders, const Trainer& trainer);
 
 /// Sets the trained weights and the optimizer, and returns the scales for Trainer::start.
 SavedScales load_checkpoint(const std::filesystem::path& folder, const Trainer& trainer, const RunState& state);

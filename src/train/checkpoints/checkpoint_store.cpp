@@ -74,8 +74,8 @@ void CheckpointStore::abandon_after(int64_t step) const {
 void CheckpointStore::prune(int64_t keep, const RunState& state) const {
   const std::vector<int64_t> all = steps();
   for (int64_t index = keep; index < std::ssize(all); ++index) {
-    const bool is_best = state.best && all[index] == state.best->step;
-    if (!is_best && all[index] != state.healthy_step) remove_folder_atomically(path_of(all[index]));
+    const bool is_best = std::ranges::count(state.best, all[index], &BestValidation::step) > 0;
+    if (!is_best && all[index] != state.healthy_step && all[index] != state.held_step) remove_folder_atomically(path_of(all[index]));
   }
 }
 

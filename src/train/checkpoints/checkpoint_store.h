@@ -26,7 +26,7 @@ class CheckpointStore {
   /// Removes those past `step`, but for the newest, which takes the place of the folder `abandoned`.
   void abandon_after(int64_t step) const;
 
-  /// Removes all but the last `keep`, and the state's best and healthy ones.
+  /// Removes all but the last `keep`, and the state's best, healthy and held ones.
   void prune(int64_t keep, const RunState& state) const;
 
   /// Newest first.

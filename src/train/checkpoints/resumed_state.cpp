@@ -22,9 +22,10 @@ RunState resumed_state(const CheckpointStore::Found& checkpoint, const TrainingJ
         "examples, with its own settings and number of steps. CHANGELOG.md lists the corrections");
   }
   const bool has_other_validation = state.valid_fingerprint != wanted.valid_fingerprint;
-  if (has_other_validation && state.best) {
-    note("The validation has changed, so the best validation loss starts anew.");
-    state.best.reset();
+  if (has_other_validation) {
+    if (!state.best.empty()) note("The validation has changed, so the best validation loss starts anew.");
+    state.best.clear();
+    state.initial_loss.reset();
   }
   // An epoch may now have other rows, and the schedule must not move with it.
   const bool may_have_other_rows = is_corrected || (has_other_validation && job.data.has_examples());

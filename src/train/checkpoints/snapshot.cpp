@@ -14,7 +14,7 @@ TrainerState moved_to(Arena& arena, Backend& host, const TrainerState& state) {
     return to;
   };
   const auto move_both = [&](const FlatParameters& from) {
-    return FlatParameters{move(from.matrices), move(from.vectors)};
+    return FlatParameters{move(from.matrices), move(from.vectors), from.gap};
   };
   const Moments& moments = state.moments;
   return {host,

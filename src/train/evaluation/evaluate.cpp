@@ -13,6 +13,7 @@ Figures Evaluation::as_validation() const {
   Figures named{{"valid_loss", loss}};
   if (figures.empty()) named.emplace_back("valid_bits_per_byte", bits_per_byte);
   for (const auto& [name, value] : figures) named.emplace_back("valid_" + name, value);
+  if (chrf) named.emplace_back("valid_chrf", *chrf);
   return named;
 }
 

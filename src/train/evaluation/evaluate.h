@@ -10,6 +10,7 @@ struct Evaluation {
   int64_t tokens = 0;
   double bits_per_byte = 0;  ///< comparable across tokenizers; NaN where the loss is no cross-entropy
   Figures figures;
+  std::optional<double> chrf;  ///< of a translator in training
 
   /// Under the names that a run's log and its result give them, such as `valid_loss`.
   Figures as_validation() const;

@@ -44,7 +44,7 @@ EvaluationJob prepare_evaluation(const ModelFolder& folder, std::vector<Input> i
   require_positions(config, length);
 
   std::optional<HeldOut> held_out;
-  if (settings.valid_split) held_out.emplace(tokenized, *settings.valid_split);
+  if (settings.validates_on_split()) held_out.emplace(tokenized, settings.valid_split);
   const DatasetOptions options{.use = DatasetOptions::Use::measuring,
                                .length = length,
                                .positions = config.most_positions(),

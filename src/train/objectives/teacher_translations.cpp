@@ -102,7 +102,7 @@ Input translate_with_teacher(Backend& backend, const ModelFolder& teacher, const
           .kind = Input::Kind::rows,
           .files = {find_file(target)},
           .options = {.from = options.pair.from, .to = options.pair.to, .skip_bad_rows = data.rows.skip_bad_rows},
-          .both_directions = data.both_directions};
+          .directions = data.both_directions ? Input::Directions::both : Input::Directions::given};
 }
 
 }  // namespace octavo

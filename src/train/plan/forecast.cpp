@@ -2,6 +2,7 @@
 
 #include "core/log.h"
 #include "train/benchmark.h"
+#include "train/initial_model.h"
 
 namespace octavo {
 namespace {
@@ -94,7 +95,8 @@ class Forecaster {
     return request_.step.device == DeviceChoice::cpu ? open_backend(DeviceChoice::cpu) : nullptr;
   }
 
-  std::optional<Forecast> attempt(const MeshShape& shape, const StepSettings& step) {
+  std::optional<Forecast> attempt(const MeshShape& shape, StepSettings step) {
+    step.choose_optimizer(config_, !has_random_weights(request_.model));
     const bool is_cpu = step.device == DeviceChoice::cpu;
     SimulatedGpu::Sheet sheet = request_.cluster.gpu;
     const int channels = shape.size() == 1 || is_cpu ? 0 : shape.data > 1 && shape.tensor > 1 ? 3 : 1;

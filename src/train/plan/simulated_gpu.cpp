@@ -1,6 +1,7 @@
 #include "train/plan/simulated_gpu.h"
 
 #include "core/error.h"
+#include "ops/gram_iteration.h"
 
 namespace octavo {
 namespace {
@@ -63,6 +64,12 @@ void SimulatedGpu::execute(const Op& op, Arena& scratch) {
   } else if (const CausalAttention* attention = attention_in(op)) {
     if (std::holds_alternative<CausalAttentionBackward>(op)) scratch.vector(DType::f32, attention->q.size());
     if (attention->heads.size < 128) seconds /= kOnSmallHeads;
+  } else if (const auto* muon = std::get_if<Orthogonalize>(&op)) {
+    for (const GramBatch& batch : GramBatch::of(*muon)) {
+      const Arena::Scope scope(scratch);
+      batch.take(scratch);
+      scratch.bytes(kGemmWorkspace);
+    }
   }
   seconds_ += seconds;
 }

@@ -71,10 +71,10 @@ class HostMoment {
 
 }  // namespace
 
-Moments Moments::place(const Model& model, Arena& arena) {
+Moments Moments::place(const Model& model, Arena& arena, bool for_muon) {
   const Numerics& numerics = model.numerics();
   const DType dtype = numerics.fp8_moments ? DType::e4m3 : numerics.weights;
-  Moments moments{model.held_layout().allocate(arena, dtype), model.held_layout().allocate(arena, dtype)};
+  Moments moments{model.held_layout().allocate(arena, dtype), model.held_layout().allocate(arena, dtype, for_muon)};
   if (numerics.fp8_moments) moments.scales = arena.vector(DType::f32, 2 * moments.first.matrices.cols / kBlockSize);
   return moments;
 }

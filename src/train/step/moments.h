@@ -6,13 +6,13 @@
 
 namespace octavo {
 
-/// AdamW's two moments of every trained parameter.
+/// AdamW's two moments of every trained parameter. A matrix that Muon trains has only the first, as its momentum.
 struct Moments {
   FlatParameters first;
   FlatParameters second;
   Tensor scales;  ///< present if those of the matrices are in FP8: see AdamW
 
-  static Moments place(const Model& model, Arena& arena);
+  static Moments place(const Model& model, Arena& arena, bool for_muon);
 
   enum Which : uint8_t { first_ones, second_ones };
 

@@ -2,10 +2,11 @@
 
 namespace octavo {
 
-Optimizer::Optimizer(const Model& model, const AdamSettings& settings, Memory& memory)
+Optimizer::Optimizer(const Model& model, const AdamSettings& settings, const std::optional<MuonSettings>& muon, Memory& memory)
     : model_(model),
       settings_(settings),
-      moments_(Moments::place(model, memory[Use::optimizer])),
+      muon_(muon ? std::optional<Muon>(std::in_place, model, *muon) : std::nullopt),
+      moments_(Moments::place(model, memory[Use::optimizer], muon.has_value())),
       updates_(memory[Use::optimizer].vector(DType::i32, 1).as<int32_t>()),
       control_(static_cast<StepControl*>(memory[Use::optimizer].bytes(sizeof(StepControl)))) {}
 
@@ -25,15 +26,30 @@ void Optimizer::step(const Context& context) const {
 
   AdamSettings undecayed = settings_;
   undecayed.weight_decay = 0;
-  const auto& [first, second, moment_scales] = moments_;
-  context.run(
-      AdamW{settings_, control_, weights.matrices, grads.matrices, first.matrices, second.matrices, moment_scales});
+  update_matrices(context);
   if (grads.vectors) {
-    context.run(AdamW{undecayed, control_, weights.vectors, grads.vectors, first.vectors, second.vectors});
+    context.run(AdamW{undecayed, control_, weights.vectors, grads.vectors, moments_.first.vectors, moments_.second.vectors});
   }
+  if (muon_) muon_->clip_scores(context, control_);
 
   if (scales.size() > 0) context.run(scales.update());  // under current scaling, this only clears the amaxes
   model_.cast_weights(context);
+}
+
+void Optimizer::update_matrices(const Context& context) const {
+  const Tensor& weights = model_.weights().matrices;
+  const auto adamw = [&](int64_t first, int64_t count, int64_t first_second_moment) {
+    if (count == 0) return;
+    context.run(AdamW{settings_, control_, weights.slice_cols(first, count), model_.grads().matrices.slice_cols(first, count),
+                      moments_.first.matrices.slice_cols(first, count),
+                      moments_.second.matrices.slice_cols(first_second_moment, count), moments_.scales});
+  };
+  if (!muon_) return adamw(0, weights.cols, 0);
+  const int64_t tables = model_.held_layout().first_linear();
+  const int64_t head = tables + model_.held_layout().linear_size();
+  adamw(0, tables, 0);
+  muon_->update(context, control_, moments_.first.matrices, settings_.weight_decay);
+  adamw(head, weights.cols - head, tables);
 }
 
 }  // namespace octavo

@@ -1,14 +1,15 @@
 #pragma once
 
 #include "train/step/moments.h"
+#include "train/step/muon.h"
 
 namespace octavo {
 
-/// AdamW with clipping, and the once-a-step work on scales and cast weights. All of it stays on the device.
+/// AdamW or Muon with clipping, and the once-a-step work on scales and cast weights. All of it stays on the device.
 class Optimizer {
  public:
-  /// Keeps a reference to `model`.
-  Optimizer(const Model& model, const AdamSettings& settings, Memory& memory);
+  /// Keeps a reference to `model`. With `muon`, AdamW trains only the tables, the head and the vectors.
+  Optimizer(const Model& model, const AdamSettings& settings, const std::optional<MuonSettings>& muon, Memory& memory);
 
   const Moments& moments() const { return moments_; }
   /// On the device: how many steps were not skipped.
@@ -19,8 +20,11 @@ class Optimizer {
   void step(const Context& context) const;
 
  private:
+  void update_matrices(const Context& context) const;
+
   const Model& model_;
   AdamSettings settings_;
+  std::optional<Muon> muon_;
   Moments moments_;
   int32_t* updates_;
   StepControl* control_;

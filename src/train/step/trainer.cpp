@@ -14,7 +14,7 @@ Tensor words_of(StepControl* control) { return Tensor::dense(control, DType::i32
 std::string remedy_for(const TrainerOptions& options) {
   std::string remedy = "Lower --batch (and raise --accumulate) or --seq";
   if (options.recompute.kind != Recompute::layer) remedy += ", pass --recompute";
-  if (!options.lora && !options.numerics.fp8_moments && options.numerics.weights == DType::bf16) {
+  if (!options.lora && !options.muon && !options.numerics.fp8_moments && options.numerics.weights == DType::bf16) {
     remedy += ", pass --moment-precision fp8";
   }
   if (!options.lora && options.numerics.weights != options.numerics.activations)
@@ -50,9 +50,10 @@ Batch first_tokens_of(Batch batch, int64_t most) {
 
 Trainer::Placed::Placed(const TrainerOptions& options, Memory& memory)
     : model({options.config, options.numerics, options.shape.longest, true, options.lora,
-             options.weight_layouts == WeightLayouts::one, options.temperature, options.mesh},
+             options.weight_layouts == WeightLayouts::one, options.temperature, options.mesh,
+ options.muon && options.muon->score_limit > 0},
             memory),
-      optimizer(model, options.adam, memory),
+      optimizer(model, options.adam, options.muon, memory),
       teacher(options.teacher ? std::optional<Teacher>(std::in_place, *options.teacher, options.shape.tokens,
                                                        options.shape.longest, memory)
                               : std::nullopt),

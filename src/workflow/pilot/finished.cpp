@@ -21,7 +21,7 @@ constexpr std::string_view kServingFlags = " precision recipe margin bf16-first 
 /// Beside FP8's own, two runs may differ in these and still differ only in their precision.
 constexpr std::string_view kHarmlessFlags =
     " precision recipe device out cache keep save-every save-minutes valid-every guard deterministic recompute "
-    "recompute-mlp recompute-layers reward-timeout ";
+    "patience final-model recompute-mlp recompute-layers reward-timeout ";
 
 bool is_run(const std::string& name) {
   std::error_code absent;
@@ -117,7 +117,7 @@ Comparison take_finished(TrainFlags& command, const TrainSettings& settings, Com
 
   DataSettings& data = options.suite.data = settings.data;
   const bool has_data = !data.train.empty() || !data.valid.empty();
-  if (data.valid.empty() && !data.valid_split) std::swap(data.train, data.valid);
+  if (data.valid.empty() && data.valid_split == 0) std::swap(data.train, data.valid);
   comparison.loss_is_logged = are_runs && !has_data;
   if (comparison.loss_is_logged) {
     data = settings_of_run(options.baselines.front()).data;

@@ -40,7 +40,7 @@ FlagValues CompareOptions::shared_flags(const Flags& flags) {
     const std::string& name = entry.first;
     const bool is_limit = (name.starts_with("max-") && name != "max-tokens") || name.starts_with("min-");
     return is_limit || is_one_of(name,
-                                 " seeds recipes no-repeat baseline candidate choices examples "
+                                 " seeds recipes no-repeat baseline candidate choices examples patience final-model "
                                  "out json config resume precision recipe seed ");
   });
   return values;

@@ -1,6 +1,7 @@
 #include "workflow/pilot/pilot.h"
 
 #include "core/log.h"
+#include "options/toml_file.h"
 #include "text/characters.h"
 #include "train/checkpoints/checkpoint_store.h"
 #include "train/stop_signal.h"
@@ -49,6 +50,7 @@ class Pilot {
           entry.model.string());
     }
     steps_ = entry.run.value().steps;
+    if (index == 0) take_choices_of(entry.model);
     return entry;
   }
 
@@ -67,6 +69,22 @@ class Pilot {
   }
 
  private:
+  /// The first baseline may be from a release that chose otherwise, and the other runs must be like it.
+  void take_choices_of(const fs::path& run) {
+    choices_.insert({{"optimizer", {"adamw"}}, {"schedule", {"cosine"}}, {"tie-embeddings", {"auto"}}, {"train-reverse", {"off"}}});
+    if (const Preset* preset = find_preset(settings_.model); preset != nullptr && !preset->fixed_vocabulary)
+      choices_["tie-embeddings"] = {"off"};
+    const TrainSettings first = settings_of_run(run);
+    if (first.data.valid.empty()) choices_["valid-split"] = {"0"};
+    if (!first.vocabulary && first.tokenizer.empty() && !first.objective.has_soft_targets() && find_preset(first.model) != nullptr && !find_preset(first.model)->fixed_vocabulary)
+      choices_["vocab"] = {std::to_string(find_preset(first.model)->config.vocabulary)};
+    for (const TomlEntry& entry : read_toml(RunFolder::settings_in(run))) {
+      if (is_one_of(entry.key, " optimizer schedule tie-embeddings train-reverse valid-split vocab epochs lr weight-decay dropout label-smoothing "))
+        choices_[entry.key] = entry.values;
+    }
+    if (!first.step.global_batch && first.step.accumulate == 1) choices_["batch"] = {std::to_string(first.step.batch.value())};
+  }
+
   std::string name_of_run(const std::string& side, int64_t index) const {
     return fmt::format("{}-seed-{}", side, settings_.step.seed + index);
   }
@@ -128,6 +146,7 @@ class Pilot {
     const bool is_done = has_reached(run, stop_at);
     note("== {}{}{}", name, stop_at ? fmt::format(", to step {}", *stop_at) : "", is_done ? " is up to date" : "");
     if (is_done) return run;
+    flags.insert(choices_.begin(), choices_.end());
     flags["out"] = {run};
     if (stop_at) flags["stop-at"] = {std::to_string(*stop_at)};
     const int status = run_child("train", flags).status;
@@ -148,6 +167,8 @@ class Pilot {
   const CompareOptions& options_;
   const DeviceInfo& device_;
   FlagValues shared_;
+  /// For flags that the user leaves out. Runs compare only if they take the same steps, and save the last.
+  FlagValues choices_{{"patience", {"0"}}, {"final-model", {"last"}}};
   int64_t steps_ = 0;  ///< once a baseline has run
 };
 

@@ -12,10 +12,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool has_random_weights(const std::string& model) {
-  return find_preset(model) != nullptr || (fs::is_regular_file(model) && !model.ends_with(".safetensors"));
-}
-
 void check_input(const PipelinePlan& plan, const PipelineStage& stage, const std::string& flag,
                  const std::string& value) {
   const bool takes_model = names_models(flag);

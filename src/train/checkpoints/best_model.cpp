@@ -1,0 +1,66 @@
+#include "train/checkpoints/best_model.h"
+
+#include "core/log.h"
+#include "parallel/world.h"
+
+namespace octavo {
+namespace {
+
+bool has_whole_model(const std::filesystem::path& checkpoint) {
+  try {
+    read_run_state(checkpoint);
+    verify_checkpoint_model(checkpoint);
+    return true;
+  } catch (const InputError& error) {
+    warn("one of the best checkpoints cannot be used for the final model: {}", error.what());
+    return false;
+  }
+}
+
+}  // namespace
+
+bool rank_validation(RunState& state, double loss, int64_t most) {
+  std::vector<BestValidation>& best = state.best;
+  if (!std::isfinite(loss) || std::ranges::count(best, state.step, &BestValidation::step) > 0) return false;
+  const auto place = std::ranges::upper_bound(best, loss, {}, &BestValidation::loss);
+  if (place - best.begin() >= most) return false;
+  best.insert(place, {state.step, loss});
+  best.resize(std::min<size_t>(best.size(), most));
+  return true;
+}
+
+BestModel::BestModel(const Trainer& trainer, const CheckpointStore& store, const RunState& state)
+    : trainer_(trainer), store_(store), state_(state), loaded_{state.step} {
+  for (const BestValidation& one : state.best) {
+    bool is_whole = one.step == state.step;
+    world().on_leader([&] { is_whole = is_whole || has_whole_model(store.path_of(one.step)); });
+    if (world().any(is_whole)) usable_.push_back(one);
+  }
+}
+
+std::vector<int64_t> BestModel::load(const std::function<std::optional<double>()>& loss) {
+  if (usable_.empty()) return loaded_;
+  std::vector<int64_t> chosen{usable_.front().step};
+  double lowest = usable_.front().loss;
+  for (const BestValidation& next : std::span(usable_).subspan(1)) {
+    std::vector<int64_t> tried = chosen;
+    tried.push_back(next.step);
+    load_steps(tried);
+    const double measured = loss().value_or(NAN);
+    if (!(measured < lowest)) break;
+    lowest = measured;
+    chosen = std::move(tried);
+  }
+  load_steps(chosen);
+  std::ranges::sort(chosen);
+  return chosen;
+}
+
+void BestModel::load_steps(const std::vector<int64_t>& steps) {
+  if (steps == std::exchange(loaded_, steps)) return;
+  std::vector<std::filesystem::path> folders(steps.size());
+  std::ranges::transform(steps, folders.begin(), [&](int64_t step) { return store_.path_of(step); });
+  load_mean_weights(folders, trainer_);
+}
+
+}  // namespace octavo

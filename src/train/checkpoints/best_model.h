@@ -1,0 +1,33 @@
+#pragma once
+
+#include "train/checkpoints/checkpoint_store.h"
+
+namespace octavo {
+
+/// Enters a validation among the state's best, of which there are at most `most`. Returns whether it is one of them.
+bool rank_validation(RunState& state, double loss, int64_t most);
+
+/// Finds the best of a finished run's models: its best checkpoint, or the mean of its best few. All ranks use it alike.
+class BestModel {
+ public:
+  /// Keeps references to all. The trainer has the last step's weights.
+  BestModel(const Trainer& trainer, const CheckpointStore& store, const RunState& state);
+
+  /// Whether a checkpoint that it would try is missing or damaged.
+  bool lacks_some() const { return usable_.size() < state_.best.size(); }
+
+  /// Leaves the best weights in the trainer, and returns the steps that they are from. `loss` validates the trainer's
+  /// weights, and may give up.
+  std::vector<int64_t> load(const std::function<std::optional<double>()>& loss);
+
+ private:
+  void load_steps(const std::vector<int64_t>& steps);
+
+  const Trainer& trainer_;
+  const CheckpointStore& store_;
+  const RunState& state_;
+  std::vector<BestValidation> usable_;
+  std::vector<int64_t> loaded_;
+};
+
+}  // namespace octavo
