@@ -41,6 +41,7 @@ class ExampleEncoder {
   template <class Row>
   std::vector<Example> examples_of(const Row& row) const;
   std::vector<Example> examples_of(const TextRow& row) const;
+  std::vector<Example> examples_of(const IdsRow& row) const;
   std::vector<Example> examples_of(const CompletionRow& row) const;
   std::vector<Example> examples_of(const ChatRow& row) const;
   std::vector<Example> examples_of(const TranslationRow& row) const;

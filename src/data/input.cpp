@@ -4,7 +4,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "data/files/file_search.h"
+#include "data/files/hub_data.h"
 #include "data/formats/language_codes.h"
 #include "data/splits.h"
 #include "translate/languages.h"
@@ -17,12 +17,12 @@ namespace fs = std::filesystem;
 enum class Purpose : uint8_t { training, measuring };
 
 void add_path(const fs::path& path, Purpose purpose, Input input, std::vector<Input>& inputs) {
-  FoundFiles found = find_files(path, input.options);
-  if (purpose == Purpose::training) {
-    input.held_out_files = leave_out_held_out_splits(path, found.files);
-  } else {
-    keep_held_out_split(path, found.files);
-  }
+  const auto choose = [&](const fs::path& folder, std::vector<CorpusFile>& files) {
+    if (purpose == Purpose::measuring) return keep_held_out_split(folder, files);
+    input.held_out_files = leave_out_held_out_splits(folder, files);
+  };
+  FoundFiles found = names_hub_data(path) ? fetch_hub_data(path, choose) : find_files(path, input.options);
+  if (!names_hub_data(path)) choose(path, found.files);
   const auto text = std::ranges::find(inputs, Input::Kind::text, &Input::kind);
   if (!found.hold_rows && !input.weight && text != inputs.end()) {
     if (!text->name.ends_with(" and more")) text->name += " and more";

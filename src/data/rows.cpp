@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "data/formats/chat_rows.h"
+#include "data/formats/id_rows.h"
 #include "data/formats/language_codes.h"
 #include "data/formats/names.h"
 #include "data/formats/sources.h"
@@ -77,6 +78,7 @@ class Rows final : public RowReader {
       return read_translation([&] { return translations_.read_preference(fields, record_); });
     }
     if (fields.shape == Shape::messages) return read_messages(fields);
+    if (fields.shape == Shape::ids) return read_ids(fields);
     if (fields.shape == Shape::text) {
       std::string text = fields[Field::text]->take_text();
       if (trim(text).empty()) return std::nullopt;
@@ -112,6 +114,7 @@ class Rows final : public RowReader {
 struct BytesOf {
   size_t operator()(const PreferenceRow& /*row*/) const { return 0; }  // examples are never read as these two
   size_t operator()(const PromptRow& /*row*/) const { return 0; }
+  size_t operator()(const IdsRow& row) const { return sizeof(int32_t) * row.tokens.ids.size(); }
   size_t operator()(const TextRow& row) const { return row.text.size(); }
   size_t operator()(const CompletionRow& row) const { return row.prompt.size() + row.completion.size(); }
   size_t operator()(const TranslationRow& row) const { return row.source.size() + row.target.size(); }

@@ -18,6 +18,11 @@ struct TextRow {
   std::string text;
 };
 
+/// Tokenized already.
+struct IdsRow {
+  MarkedIds tokens;
+};
+
 struct CompletionRow {
   std::string prompt;
   std::string completion;
@@ -54,7 +59,7 @@ struct PromptRow {
   std::string fields;                   ///< the whole row as a JSON object
 };
 
-using DataRow = std::variant<TextRow, CompletionRow, ChatRow, TranslationRow, PreferenceRow, PromptRow>;
+using DataRow = std::variant<TextRow, CompletionRow, ChatRow, TranslationRow, PreferenceRow, PromptRow, IdsRow>;
 
 inline DataRow as_row(AnsweredRow row) {
   return std::visit([](auto& one) { return DataRow(std::move(one)); }, row);

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "core/error.h"
 #include "data/input.h"
 #include "data/reservoir_sampler.h"
 
@@ -9,6 +10,9 @@ namespace {
 struct TextOf {
   const Translation& translation;
 
+  std::string operator()(const IdsRow& /*row*/) const {
+    reject("rows of input_ids need the tokenizer that made them; name it with --tokenizer");
+  }
   std::string operator()(const TextRow& row) const { return row.text; }
   std::string operator()(const CompletionRow& row) const { return row.prompt + row.completion; }
   std::string operator()(const ChatRow& row) const {

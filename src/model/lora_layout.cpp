@@ -9,12 +9,6 @@ namespace {
 std::string a_of(const std::string& weight) { return weight + ".a"; }
 std::string b_of(const StoredWeight& part) { return fmt::format("{}.b.{}", part.parameter, part.first); }
 
-/// "down_proj"
-std::string kind_of(const StoredWeight& part) {
-  const std::string module = module_of(part);
-  return module.substr(module.rfind('.') + 1);
-}
-
 }  // namespace
 
 LoraLayout::LoraLayout(const ParameterLayout& base, const LoraSettings& settings, bool has_vision_tower)
@@ -65,6 +59,13 @@ Lora LoraLayout::wire(const std::string& weight, const FlatParameters& values, c
     lora.parts.push_back({part.first, values.of(b), grads.of(b)});
   }
   return lora;
+}
+
+std::pair<Tensor, Tensor> LoraLayout::factors_of(const StoredWeight& part, const FlatParameters& values) const {
+  const std::vector<StoredWeight>& parts = targets_.at(part.parameter);
+  const int64_t index = std::ranges::find(parts, part.name, &StoredWeight::name) - parts.begin();
+  return {values.of(parameters_.at(a_of(part.parameter))).slice_rows(index * settings_.rank, settings_.rank),
+          values.of(parameters_.at(b_of(part)))};
 }
 
 std::vector<Fill> LoraLayout::first_values(const FlatParameters& values, uint64_t seed) const {

@@ -31,6 +31,9 @@ class LoraLayout {
   /// Empty for a weight that is not adapted.
   Lora wire(const std::string& weight, const FlatParameters& values, const FlatParameters& grads) const;
 
+  /// The `a` and the `b` of a part that is adapted.
+  std::pair<Tensor, Tensor> factors_of(const StoredWeight& part, const FlatParameters& values) const;
+
   /// How to start: each `b` at zero, so that the model is its base, and each `a` with PEFT's deviation.
   std::vector<Fill> first_values(const FlatParameters& values, uint64_t seed) const;
 

@@ -22,7 +22,7 @@ void add_encoding_flag(Flags& flags, std::string& encoding) {
 
 DataFlags::DataFlags(Flags& flags, DataSettings& settings) : flags_(flags), settings_(settings) {
   flags.section("Data");
-  flags.paths("data", settings.train.paths, "Files or folders, of plain text or of rows");
+  flags.paths("data", settings.train.paths, "Files or folders, of plain text or of rows, or hf:OWNER/NAME on the hub");
   flags.path("source", settings.train.source, "Text to translate, a sentence a line");
   flags.path("target", settings.train.target, "Its translation, line for line");
   flags.paths("valid", settings.valid.paths, "As --data, to measure the loss on");

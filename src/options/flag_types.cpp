@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "data/files/hub_data.h"
 #include "options/flags.h"
 
 namespace octavo {
@@ -72,7 +73,7 @@ Flag list_flag(std::string&& name, std::vector<Item>& target, std::string placeh
 }
 
 /// So that saved settings work from any folder.
-std::string saved_form(const fs::path& path) { return fs::absolute(path).string(); }
+std::string saved_form(const fs::path& path) { return names_hub_data(path) ? path : fs::absolute(path); }
 
 }  // namespace
 

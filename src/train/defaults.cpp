@@ -113,7 +113,7 @@ OptimizerChoice optimizer_for(const ModelConfig& config, int64_t row_length, int
   constexpr double kSlowerThanFp8 = 1.6;
   const double step = config.training_flops(row_length) * static_cast<double>(row_length * rows_per_step);
   const double cost = 1 + kSlowerThanFp8 * Muon::flops_for(config) / step;
-  return {cost < lead, fmt::format("Muon should need {:.0f}% fewer steps than AdamW here, each about {:.0f}% longer",
+  return {cost < lead, fmt::format("here Muon should need {:.0f}% fewer steps than AdamW, each about {:.0f}% longer",
                                    100 * (1 - 1 / lead), 100 * (cost - 1))};
 }
 

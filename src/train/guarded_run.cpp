@@ -20,11 +20,11 @@ SavedScales set_weights(const Trainer& trainer, const TrainSettings& settings, c
   if (model.lora()) note("LoRA: {} are trained.", format_count(model.trained_layout().count(), "parameter"));
   if (checkpoint) {
     note("Resuming from {}.", checkpoint->folder.string());
-    if (model.lora()) initial.weights().value().load_weights(trainer.backend(), model);
+    if (model.lora()) initial.frozen().value().load_weights(trainer.backend(), model);
     return load_checkpoint(checkpoint->folder, trainer, checkpoint->state);
   }
-  if (const std::optional<ModelFolder>& weights = initial.weights()) {
-    weights->load_weights(trainer.backend(), model);
+  if (initial.weights()) {
+    initial.load(trainer.backend(), model);
   } else {
     model.randomize(trainer.backend(), settings.step.seed);
   }
@@ -121,9 +121,7 @@ class GuardedRun {
     const TrainSettings& settings = run_.settings;
     const RunFolder& folder = run_.folder ? *run_.folder : run_.folder.emplace(settings.out, false);
     if (job_.state.step < job_.rates.steps) folder.require_space(checkpoint_size(trainer), settings.keep);
-    folder.begin(abandons_from_.value_or(job_.state.step), run_.settings_toml());
-    // Only now that the new length is saved, so that a run which is killed here does the same again.
-    if (abandons_from_) world().on_leader([&] { folder.checkpoints().abandon_after(job_.state.step); });
+    folder.begin(job_.state.step, fallen_to_, run_.settings_toml());
     // In case a kill came just before.
     if (checkpoint_) world().on_leader([&] { folder.checkpoints().prune(settings.keep, job_.state); });
     if (settings.guard.reset) events_.add_reset(job_.state.step);
@@ -184,10 +182,10 @@ class GuardedRun {
     const int64_t held = *std::exchange(state.held_step, {});
     const ResumePoint before = held < state.step ? store().newest_whole(held) : checkpoint_;
     if (!before || before->state.step != held) {
-      warn("the checkpoint of step {}, from before the rate fell, has gone, so the rate rises again", held);
+      if (held > 0) warn("the checkpoint of step {}, from before the rate fell, has gone, so the rate rises again", held);
     } else if (held < state.step) {
       note("To lengthen the run, it goes back to step {}, before its rate began to fall.", held);
-      abandons_from_ = state.step;
+      fallen_to_ = state.step;
       return_to(before);
     }
     job_.rates.least_hold = state.step;
@@ -238,7 +236,7 @@ class GuardedRun {
   EventLog events_;
   Fallback fallback_;
   std::optional<StopSignal> handlers_;
-  std::optional<int64_t> abandons_from_;  ///< the step that a lengthened run has gone back from
+  std::optional<int64_t> fallen_to_;  ///< the step that a lengthened run has gone back from
   bool has_begun_ = false;
 };
 

@@ -5,7 +5,7 @@
 #include "core/log.h"
 #include "io/file.h"
 #include "model/arch/family.h"
-#include "model/hf/adapter.h"
+#include "model/hf/continued_adapter.h"
 #include "model/hf/hub_model.h"
 #include "text/tokenizer/bpe_trainer.h"
 #include "train/evaluation/evaluate.h"
@@ -145,12 +145,7 @@ void InitialModel::take_files(const ResumePoint& checkpoint) {
     lineage_ = Lineage::of(*weights_, name);
     if (settings_.vocabulary && !checkpoint) warn("--vocab is not used, since {} has its own tokenizer", name.string());
     settings_.vocabulary.reset();
-    if (settings_.step.lora_rank && !checkpoint && fs::exists(weights_->path() / kAdapterConfig)) {
-      warn(
-          "{} is an adapter, and PEFT cannot load one that is trained over another; for that, start from a merged "
-          "model",
-          name.string());
-    }
+    if (weights_->adapter() != nullptr) take_adapter(checkpoint);
   }
   if (!names_hub_model(settings_.model)) settings_.model = fs::absolute(settings_.model);
   settings_.step.default_sizes(8, config_.usual_length(1024), 1);
@@ -158,6 +153,43 @@ void InitialModel::take_files(const ResumePoint& checkpoint) {
   if (config_.asks_for_dropout && settings_.objective.dropout == 0) {
     warn("{} asks for dropout, and Octavo trains without it unless --dropout is given", name.string());
   }
+}
+
+void InitialModel::take_adapter(const ResumePoint& checkpoint) {
+  StepSettings& step = settings_.step;
+  const ModelFolder base = weights_.value().without_adapter();
+  if (checkpoint && (checkpoint->state.lora.empty() || checkpoint->state.base_fingerprint != base.open_weights().fingerprint())) return;
+  const std::optional<LoraSettings> own = lora_settings_of(*weights_);
+  const auto is_as_asked = [&] {
+    return are_alike(*own, {step.lora_rank.value_or(own->rank), step.lora_alpha.value_or(own->alpha), step.lora_targets.empty() ? own->targets : step.lora_targets}, config_);
+  };
+  if (!own || !is_as_asked()) {
+    if (!step.lora_rank && !own) return note("{} adapts the head, which LoRA here cannot, so the whole merged model is trained.", settings_.model);
+    if (checkpoint) return;
+    warn(
+        "the adapter {} has other settings, so a new one is trained over it, which PEFT cannot load; leave out the "
+        "LoRA flags to continue it, or start from a merged model",
+        settings_.model);
+    return;
+  }
+  step.lora_rank = own->rank;
+  step.lora_alpha = step.lora_alpha.value_or(own->alpha);
+  if (step.lora_targets.empty()) step.lora_targets = own->targets;
+  const Lineage below = Lineage::of(base, weights_->adapter()->base_name());
+  lineage_.base = below.base;
+  lineage_.revision = below.revision;
+  base_ = base;
+  if (!checkpoint) note("Continuing the adapter, of rank {}, over {}.", own->rank, lineage_.base);
+}
+
+std::optional<ModelFolder> InitialModel::frozen() const {
+  if (!settings_.step.lora_rank) return {};
+  return base_ ? base_ : weights_;
+}
+
+void InitialModel::load(Backend& backend, const Model& model) const {
+  (base_ ? base_ : weights_).value().load_weights(backend, model);
+  if (base_) load_adapter(backend, model, *weights_.value().adapter());
 }
 
 std::optional<Tokenizer> InitialModel::given_tokenizer() const {

@@ -24,6 +24,13 @@ class InitialModel {
   /// Absent for random weights.
   const std::optional<ModelFolder>& weights() const { return weights_; }
 
+  /// Whether those are an adapter that the run trains further.
+  bool continues_adapter() const { return base_.has_value(); }
+  /// Under LoRA, the weights that stay frozen.
+  std::optional<ModelFolder> frozen() const;
+  /// Sets trained weights, and the adapter that the run continues.
+  void load(Backend& backend, const Model& model) const;
+
   const std::optional<ModelFolder>& teacher() const { return teacher_; }
 
   const Lineage& lineage() const { return lineage_; }
@@ -49,11 +56,13 @@ class InitialModel {
  private:
   void take_preset(const Preset& preset);
   void take_files(const ResumePoint& checkpoint);
+  void take_adapter(const ResumePoint& checkpoint);
   void check_teacher(const Tokenizer& tokenizer, const ModelConfig& config) const;
 
   TrainSettings& settings_;
   ModelConfig config_;
   std::optional<ModelFolder> weights_;
+  std::optional<ModelFolder> base_;  ///< below an adapter that is continued
   std::optional<ModelFolder> teacher_;
   Lineage lineage_;
   bool fixed_vocabulary_ = true;

@@ -102,7 +102,6 @@ void follow_checkpoint(const TrainSettings& settings, TrainingJob& job) {
   RunState& state = job.state;
   job.rates.least_hold = state.held_step.value_or(state.step);
   if (state.plateau && (settings.patience == 0 || !job.rates.fall_after(*state.plateau))) state.plateau.reset();
-  if (job.rates.last_held_step() == state.step) state.held_step = state.step;
 }
 
 void resolve_regularization(TrainSettings& settings, const TrainingJob& job) {
@@ -189,6 +188,7 @@ TrainingJob prepare_job(TrainSettings& settings, const ModelChoice& choice, Inpu
   job.rates = resolve_rates(settings, job, count_steps(settings, job, choice.on_gpu));
   resolve_regularization(settings, job);
   if (checkpoint) follow_checkpoint(settings, job);
+  if (job.rates.last_held_step() == job.state.step) job.state.held_step = job.state.step;
   const int64_t steps = job.state.planned_steps = job.rates.steps;
   if (checkpoint && job.state.step > steps) {
     refuse_resume(*checkpoint,

@@ -106,8 +106,12 @@ void TrainingLoop::stop_in_validation() {
 void TrainingLoop::take_steps() {
   if (job_.state.step == 0 && job_.valid && job_.start != Start::random_weights) {
     const std::optional<Evaluation> initial = validate();
-    if (initial && std::isfinite(initial->loss)) summary_.state.initial_loss = initial->loss;
     summary_.validation.reset();
+    if (!initial) {
+      save(true);
+      return stop_in_validation();
+    }
+    if (std::isfinite(initial->loss)) summary_.state.initial_loss = initial->loss;
   }
   for (int64_t step = job_.state.step + 1; step <= job_.rates.steps && !summary_.stopped; ++step) {
     if (expects_save()) checkpoints_.prepare();

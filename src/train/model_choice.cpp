@@ -5,6 +5,7 @@
 #include "core/log.h"
 #include "data/batches/packing.h"
 #include "data/chat_choice.h"
+#include "data/files/hub_data.h"
 #include "data/leaks.h"
 #include "data/tokenized.h"
 #include "model/arch/family.h"
@@ -42,7 +43,7 @@ void check_same_shape(const CheckpointStore::Found& checkpoint, const ModelConfi
                   fmt::format("it was trained with {}, not {}", shown(checkpoint.state.lora), shown(wanted.lora)));
   }
   if (checkpoint.state.objective != wanted.objective)
-    refuse_resume(checkpoint, "it has another --objective or --teacher");
+    refuse_resume(checkpoint, "it has another --objective, --teacher or reference adapter");
   if (checkpoint.state.base_fingerprint != wanted.base_fingerprint) {
     reject("cannot resume {}: {} other weights than those of --model; name the original base",
            checkpoint.folder.string(), wanted.lora.empty() ? "its reference had" : "its adapter was trained over");
@@ -73,8 +74,8 @@ void refuse_resume(const CheckpointStore::Found& checkpoint, std::string_view di
       checkpoint.folder.string(), difference);
 }
 
-Inputs Inputs::find(const TrainSettings& settings) {
-  const DataSettings& data = settings.data;
+Inputs Inputs::find(TrainSettings& settings) {
+  DataSettings& data = settings.data;
   for (const std::filesystem::path& path : data.train.paths) {
     std::error_code absent;
     if (!std::filesystem::equivalent(path, settings.out, absent)) continue;
@@ -86,6 +87,11 @@ Inputs Inputs::find(const TrainSettings& settings) {
   inputs.held_out_files += kept.files;
   inputs.is_all_validated = kept.is_all_validated;
   warn_of_named_splits(data.train.paths, data.valid.paths);
+  for (DataPaths* named : {&data.train, &data.valid}) {
+    for (std::filesystem::path& path : named->paths) {
+      if (names_hub_data(path)) path = pinned_hub_data(path);
+    }
+  }
   if (settings.objective.teacher_beams && data.train.target.empty()) inputs.train.pop_back();  // --source alone
   return inputs;
 }
@@ -153,14 +159,16 @@ ModelChoice choose_model(TrainSettings& settings, const InitialModel& initial, c
   choice.longest_row = longest_row_for(settings, initial, choice.config);
   if (settings.step.lora_rank) {
     choice.state.lora = describe_lora(settings.step);
-    choice.lineage.fingerprint = initial.weights().value().open_weights().fingerprint();
+    choice.lineage.fingerprint = initial.frozen().value().open_weights().fingerprint();
     choice.state.base_fingerprint = choice.lineage.fingerprint;
   }
   const ObjectiveKind kind = settings.objective.kind;
   if (kind != ObjectiveKind::language_model) choice.state.objective = name_of(kind);
   if (initial.teacher()) choice.state.objective += " " + initial.teacher()->open_weights().fingerprint();
-  if (kind == ObjectiveKind::dpo)
-    choice.state.base_fingerprint = initial.weights().value().open_weights().fingerprint();
+  if (kind == ObjectiveKind::dpo) {
+    const std::string reference = initial.weights().value().open_weights().fingerprint();
+    initial.continues_adapter() ? choice.state.objective += " " + reference : choice.state.base_fingerprint = reference;
+  }
   if (checkpoint) check_same_shape(*checkpoint, choice.config, choice.state);
   return choice;
 }

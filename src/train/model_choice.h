@@ -11,7 +11,8 @@ struct Inputs {
   bool is_all_validated = false;  ///< `valid` has every file of `train`
   int64_t held_out_files = 0;     ///< that `train` leaves out
 
-  static Inputs find(const TrainSettings& settings);
+  /// Pins the data sets on the hub to their commits.
+  static Inputs find(TrainSettings& settings);
 
   bool have_examples() const;
   /// Of `train`. It is measured once.

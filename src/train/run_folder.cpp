@@ -110,15 +110,17 @@ void RunFolder::require_space(int64_t checkpoint_bytes, int64_t keep) const {
   }
 }
 
-void RunFolder::begin(int64_t step, const std::string& settings_toml) const {
+void RunFolder::begin(int64_t step, std::optional<int64_t> fallen_to, const std::string& settings_toml) const {
   if (!lock_) return;
   const fs::path file = settings_in(path_);
-  checkpoints_.set_aside_after(step, {file, metrics()});
+  checkpoints_.set_aside_after(fallen_to.value_or(step), {file, metrics()});
   if (fs::exists(file)) {
     const std::string changes = changed_lines(read_file(file), settings_toml);
     if (!changes.empty()) note("Changed since the run last started: {}.", changes);
   }
   write_file_atomically(file, settings_toml);
+  // Only now that the new length is saved, so that a run which is killed here does the same again.
+  if (fallen_to) checkpoints_.leave_fall(step, metrics());
 }
 
 ModelFolder open_model(const fs::path& name, TokenizerUse use) {

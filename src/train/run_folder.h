@@ -34,8 +34,9 @@ class RunFolder {
   /// Refuses a disk with no room for one checkpoint, and warns of one that will fill.
   void require_space(int64_t checkpoint_bytes, int64_t keep) const;
 
-  /// Readies the folder for the steps after `step`, and says which settings have changed.
-  void begin(int64_t step, const std::string& settings_toml) const;
+  /// Readies the folder for the steps after `step`, and says which settings have changed. `fallen_to` is the later
+  /// step that a lengthened run has come back from.
+  void begin(int64_t step, std::optional<int64_t> fallen_to, const std::string& settings_toml) const;
 
  private:
   void take(bool resume);

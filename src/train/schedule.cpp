@@ -43,7 +43,7 @@ double RateSchedule::at(int64_t step) const {
 std::optional<int64_t> RateSchedule::last_held_step() const {
   if (kind != ScheduleKind::linear) return plateau ? std::optional(plateau->step) : std::nullopt;
   const int64_t held = std::min(static_cast<int64_t>(hold_of(*this)), plateau ? plateau->step : INT64_MAX);
-  return held > 0 && held < steps ? std::optional(held) : std::nullopt;
+  return held < steps ? std::optional(held) : std::nullopt;
 }
 
 bool RateSchedule::fall_after(int64_t step) {

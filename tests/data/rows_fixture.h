@@ -45,6 +45,7 @@ class RowsTest : public FolderTest {
  private:
   static std::string show(const PreferenceRow& /*row*/) { return "a preference"; }
   static std::string show(const PromptRow& row) { return row.fields; }
+  static std::string show(const IdsRow& /*row*/) { return "ids"; }
   static std::string show(const TextRow& row) { return row.text; }
   static std::string show(const CompletionRow& row) { return row.prompt + " | " + row.completion; }
   static std::string show(const TranslationRow& row) {

@@ -1,6 +1,9 @@
-"""A hub on loopback that speaks the `resolve` protocol, with its large files on a second server."""
+"""A hub on loopback that speaks the `resolve` protocol and lists files, with its large files on a second server."""
 
+import contextlib
 import hashlib
+import json
+import os
 import threading
 import time
 from dataclasses import dataclass
@@ -20,6 +23,7 @@ class Request:
 class MockHub:
     def __init__(self):
         self.revisions = {}  # (repo, revision) to (commit, files)
+        self.cards = {}  # by data set: the metadata of its README
         self.requests = []
         self.token = None  # that the repositories need
         self.gated = False
@@ -53,6 +57,19 @@ class MockHub:
         return [request for request in gets if request.to_storage or not request.file.endswith(".safetensors")]
 
 
+@contextlib.contextmanager
+def serving_hub(monkeypatch, folder):
+    """A mock that is the only hub, with its cache in `folder`/home."""
+    with contextlib.closing(MockHub()) as mock:
+        for name in list(os.environ):
+            if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_")) or name.lower().endswith("_proxy"):
+                monkeypatch.delenv(name)
+        monkeypatch.setenv("HF_ENDPOINT", mock.url + "/")
+        monkeypatch.setenv("HF_HOME", str(folder / "home"))
+        monkeypatch.chdir(folder)
+        yield mock
+
+
 class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
@@ -71,7 +88,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         mock = self.server.mock
-        repo, _, rest = self.path[1:].partition("/resolve/")
+        is_listing = self.path.startswith("/api/")
+        path = self.path.removeprefix("/api").replace("/revision/", "/resolve/") + "/" if is_listing else self.path
+        repo, _, rest = path[1:].partition("/resolve/")
         if not rest:
             return self.answer(404, {})
         revision, file = map(unquote, rest.split("/", 1))
@@ -90,6 +109,9 @@ class Handler(BaseHTTPRequestHandler):
         if (repo, revision) not in mock.revisions:
             return self.answer(404, {"X-Error-Code": "RevisionNotFound"})
         commit, files = mock.revisions[repo, revision]
+        if is_listing:
+            listing = {"sha": commit, "siblings": [{"rfilename": name} for name in files], "cardData": mock.cards.get(repo)}
+            return self.answer(200, {}, json.dumps(listing).encode())
         headers = {"X-Repo-Commit": commit}
         if file not in files:
             return self.answer(404, headers | {"X-Error-Code": "EntryNotFound"})

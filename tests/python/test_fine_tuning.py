@@ -209,7 +209,7 @@ def test_a_dry_run_shows_the_trained_tokens_and_writes_no_run(octavo, bases, cor
 
 @pytest.mark.parametrize(
     ("trained", "examples", "defaults"),
-    [(False, True, (1e-3, 1, 0.1)), (True, True, (1e-4, 3, 0)), (True, False, (2e-5, 1, 0.1))],
+    [(False, True, (1e-3, 100, 0.1)), (True, True, (1e-4, 3, 0)), (True, False, (2e-5, 1, 0.1))],
 )
 def test_each_kind_of_start_has_its_defaults(octavo, bases, corpus, data, trained, examples, defaults):
     flags = ["train", "--model", bases["bytes"].folder if trained else "tiny", "--batch", 1, "--seq", 64, "--dry-run"]

@@ -14,7 +14,7 @@ import torch
 from safetensors.torch import save
 
 import flockless
-from mock_hub import MockHub
+from mock_hub import serving_hub
 from model_tools import byte_tokenizer, generate, save_random_model
 from runs import start, wait_for
 from styles import STYLES
@@ -42,16 +42,9 @@ def expected(octavo, source):
 
 @pytest.fixture
 def hub(source, tmp_path, monkeypatch):
-    mock = MockHub()
-    mock.commit = mock.publish(NAME, files_of(source))
-    for name in list(os.environ):
-        if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_")) or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("HF_ENDPOINT", mock.url + "/")
-    monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
-    monkeypatch.chdir(tmp_path)
-    yield mock
-    mock.close()
+    with serving_hub(monkeypatch, tmp_path) as mock:
+        mock.commit = mock.publish(NAME, files_of(source))
+        yield mock
 
 
 @pytest.fixture

@@ -113,6 +113,29 @@ def test_uneven_fine_tuning_follows_one_rank(train, model, on_examples, style, f
     torch.testing.assert_close(ours(ids).logits, theirs(ids).logits, atol=0.02, rtol=0)
 
 
+@pytest.mark.parametrize(
+    ("style", "flags"),
+    [
+        ("llama", layout(3)),
+        ("llama", layout(3, zero=1)),
+        ("gpt2", layout(2, zero=2)),
+        ("llama", layout(4, zero=3)),
+        ("gpt2", layout(1, 2)),
+        ("llama", layout(2, 2)),
+        ("llama", layout(2, 4, 3)),
+        ("qwen3", COMBINED),
+    ],
+    ids=named,
+)
+def test_muon_follows_one_rank(train, model, on_text, style, flags):
+    job = ["--model", model(style), *on_text, "--precision", "fp32", "--optimizer", "muon", "--qk-clip", 4]
+    run, one = train(*job, *flags), train(*job)
+    assert_same_run(run, one)
+    start, ours, theirs = (tensors_in(folder) for folder in (model(style), run / "model", one / "model"))
+    for name in (name for name, value in start.items() if value.dim() == 2):
+        assert (ours[name] - theirs[name]).norm() < 0.01 * (theirs[name] - start[name]).norm(), name
+
+
 @pytest.mark.parametrize("style", ["llama", "gpt2"])
 def test_lora_follows_one_rank(train, model, on_examples, style):
     job = ["--model", model(style), *on_examples, "--precision", "fp32", "--lora-rank", 4]

@@ -88,4 +88,4 @@ def test_a_run_keeps_the_length_that_it_chose(octavo, device, tmp_path):
 def test_all_ranks_take_one_length(octavo, base, tmp_path):
     flags = ["--data", rows_of(tmp_path / "rows.jsonl", [20, 150, 20] * 3), "--device", "cpu", *layout(2)]
     plan = octavo.json("train", "--model", "tiny", "--tokenizer", base, *flags, "--dry-run")
-    assert (plan["seq"], plan["batch"], plan["data"][0]["examples"]) == (192, 10, 9)
+    assert (plan["seq"], plan["batch"], plan["data"][0]["examples"]) == (192, 6, 9)

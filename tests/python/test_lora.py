@@ -1,14 +1,16 @@
 """LoRA runs as users make them: the adapter, the merged model, and resuming."""
 
 import json
+import math
 import shutil
 
 import pytest
 import torch
-from peft import AutoPeftModelForCausalLM, PeftModel
+from peft import AutoPeftModelForCausalLM, LoraConfig, PeftModel, get_peft_model
 from transformers import AutoModelForCausalLM
 
 from model_tools import edit_json, edit_tensors, generate, largest_error, read_json, read_tensors, save_random_model
+from objectives import PAIRS
 from runs import curve, weights
 from styles import STYLES
 from tuning import write_rows
@@ -114,8 +116,48 @@ def test_an_adapter_is_refused_over_other_weights_until_its_record_goes(octavo, 
 def test_an_adapter_over_an_adapter_is_warned_of(octavo, train, tmp_path):
     save_random_model(STYLES["llama"], tmp_path / "base")
     assert "PEFT" not in octavo(*train, "--steps", 1).stderr
-    again = ["train", "--model", tmp_path / "run/adapter", *train[3:-2], "--dry-run"]
+    again = ["train", "--model", tmp_path / "run/adapter", *train[3:-3], 2, "--dry-run"]
     assert "start from a merged model" in octavo(*again).stderr
+
+
+@pytest.mark.parametrize(
+    ("style", "options"),
+    [
+        ("llama", {"target_modules": "all-linear"}),
+        ("llama", {"target_modules": ["v_proj", "up_proj"], "layers_to_transform": [1], "use_rslora": True}),
+        ("gpt2-tied", {"target_modules": ["c_attn", "mlp.c_proj"], "fan_in_fan_out": True}),
+    ],
+)
+def test_an_adapter_goes_on_from_where_peft_left_it(octavo, device, rows, tmp_path, style, options):
+    save_random_model(STYLES[style], tmp_path / "base")
+    base = AutoModelForCausalLM.from_pretrained(tmp_path / "base")
+    get_peft_model(base, LoraConfig(r=4, lora_alpha=3, init_lora_weights=False, **options)).save_pretrained(tmp_path / "first")
+    data = ["--data", rows, "--precision", "fp32", "--device", device]
+    flags = ["train", "--model", tmp_path / "first", *data, "--valid", rows, "--steps", 4, "--lr", 1e-3, "--deterministic"]
+    result = octavo.json(*flags, "--out", tmp_path / "second")
+    assert result["initial_valid_loss"] == pytest.approx(octavo.json("eval", "--model", tmp_path / "first", *data)["loss"], abs=1e-4)
+    assert result["valid_loss"] < result["initial_valid_loss"]
+    before, after = read_tensors(tmp_path / "first"), read_tensors(tmp_path / "second/adapter")
+    torch.testing.assert_close(after, before, atol=0.01, rtol=0)
+
+    octavo(*flags, "--out", tmp_path / "stopped", "--stop-at", 2)
+    shutil.rmtree(tmp_path / "first")
+    octavo("train", "--resume", "--out", tmp_path / "stopped")
+    assert weights(tmp_path / "stopped") == weights(tmp_path / "second")
+    adapted = AutoPeftModelForCausalLM.from_pretrained(tmp_path / "second/adapter").eval()
+    assert largest_error(generate(octavo, tmp_path / "second"), adapted) < 1e-3
+
+
+def test_dpo_on_an_adapter_takes_that_adapter_for_its_reference(octavo, train, tmp_path):
+    save_random_model(STYLES["llama"], tmp_path / "base")
+    octavo(*train, "--steps", 8)
+    pairs = write_rows(tmp_path / "pairs.jsonl", PAIRS)
+    flags = ["train", "--model", tmp_path / "run/adapter", "--objective", "dpo", "--data", pairs, "--precision", "fp32"]
+    octavo(*flags, "--steps", 3, "--stop-at", 1, "--out", tmp_path / "dpo")
+    assert curve(tmp_path / "dpo")[0]["loss"] == pytest.approx(math.log(2), abs=1e-5)
+    octavo(*train, "--steps", 9, "--resume")
+    assert "reference adapter" in octavo.refuses("train", "--resume", "--out", tmp_path / "dpo")
+    octavo("train", "--resume", "--out", tmp_path / "dpo", "--model", tmp_path / "run/replaced/1-adapter")
 
 
 def test_it_has_its_own_defaults_and_a_smaller_plan(octavo, rows, tmp_path):

@@ -51,7 +51,9 @@ def test_an_adapter_finds_the_weights_that_it_was_trained_over(octavo, base, tun
     before = answer(octavo, lora / "adapter")
     for steps in (4, 5):
         lengthen(octavo, base, steps, "--keep", 1, "--guard", "off")
-    shutil.rmtree(base / "checkpoints/step-3", ignore_errors=True)
+    assert answer(octavo, lora / "adapter") == before
+    for name in ("step-3", "fallen-step-3"):
+        shutil.rmtree(base / "checkpoints" / name, ignore_errors=True)
     assert answer(octavo, lora / "adapter") == answer(octavo, lora / "checkpoints/step-2") == before
     shutil.rmtree(base / "replaced/1-model")
     assert "restore" in octavo.refuses("generate", "--model", lora / "adapter", "--prompt", "The")
@@ -60,7 +62,7 @@ def test_an_adapter_finds_the_weights_that_it_was_trained_over(octavo, base, tun
 def test_an_adapter_over_an_adapter_survives_the_lengthening_of_both_runs_below(octavo, base, tune, tmp_path):
     lower, upper = tmp_path / "lower", tmp_path / "upper"
     octavo(*tune, "--model", base, "--lora-rank", 2, "--out", lower)
-    octavo(*tune, "--model", lower / "adapter", "--lora-rank", 2, "--out", upper)
+    octavo(*tune, "--model", lower / "adapter", "--lora-rank", 3, "--out", upper)
     before = [answer(octavo, run / "adapter") for run in (lower, upper)]
     lengthen(octavo, base, 4)
     lengthen(octavo, lower, 3)

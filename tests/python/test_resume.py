@@ -17,6 +17,7 @@ NUMERICS = {
     "bf16-updates": ["--optimizer-precision", "bf16"],
     "current": ["--optimizer-precision", "bf16", "--recipe", "current", "--seq", 64],  # rows enough for fused kernels
     "fp8-moments": ["--moment-precision", "fp8"],
+    "muon": ["--optimizer", "muon", "--optimizer-precision", "bf16", "--qk-clip", 4],
 }
 
 
@@ -75,7 +76,7 @@ def test_a_signal_cuts_a_long_validation_short(octavo, small_run, corpus, tmp_pa
     assert not any("valid_loss" in line for line in metrics(tmp_path / "run"))
 
 
-def test_a_run_that_is_stopped_in_its_last_validation_finishes_as_the_whole_run(octavo, tmp_path_factory, tmp_path):
+def test_a_run_that_is_stopped_in_its_first_or_last_validation_finishes_as_the_whole_run(octavo, tmp_path_factory, tmp_path):
     translator = word_translator(octavo, tmp_path_factory.getbasetemp())
     slow = tmp_path / "slow"
     waits = f"if row['source'] == 'Green' and os.path.exists({str(slow)!r}):\n    open({str(slow)!r}, 'w').write('x')\n"
@@ -86,7 +87,9 @@ def test_a_run_that_is_stopped_in_its_last_validation_finishes_as_the_whole_run(
     flags = ["train", "--model", translator, "--objective", "grpo", "--reward", reward, "--steps", 2, "--batch", 1]
     flags += ["--source", tmp_path / "train.en", "--valid-source", tmp_path / "valid.en", "--device", "cpu", "--resume"]
     run, whole = tmp_path / "run", tmp_path / "whole"
-    for _ in range(2):
+    for step in (0, 2, 2):
+        if step == 2 and not lines_logged(run):
+            octavo(*flags, "--out", run, "--stop-at", 1)
         slow.write_text("")
         with start(octavo, *flags, "--out", run, "--json") as process:
             wait_for(process, slow.read_text)
@@ -94,13 +97,13 @@ def test_a_run_that_is_stopped_in_its_last_validation_finishes_as_the_whole_run(
             time.sleep(2.1)  # which a validation is given
             slow.unlink()
             result = json.loads(process.communicate()[0])
-        assert (process.returncode, result["finished"], result["steps"]) == (128 + signal.SIGTERM, False, 2)
+        assert (process.returncode, result["finished"], result["steps"]) == (128 + signal.SIGTERM, False, step)
         assert "has not finished" in octavo.refuses("generate", "--model", run)
     results = [octavo.json(*flags, "--out", out) for out in (run, whole)]
     assert results[0]["best"] == results[1]["best"] == {"step": 2, "valid_loss": metrics(run)[-1]["valid_loss"]}
     assert curve(run) == curve(whole)
-    assert snapshot(run / "checkpoints") == snapshot(whole / "checkpoints")
-    assert [event["event"] for event in read_log(run / "events.jsonl")] == ["start", "stop"] * 2 + ["start", "finish"]
+    assert snapshot(run / "checkpoints/step-2") == snapshot(whole / "checkpoints/step-2")
+    assert [event["event"] for event in read_log(run / "events.jsonl")] == ["start", "stop"] * 4 + ["start", "finish"]
 
 
 def test_a_resume_takes_what_it_leaves_out_from_the_run(octavo, small_run, corpus, tmp_path):
@@ -123,15 +126,15 @@ def test_the_last_few_and_the_best_are_kept(octavo, small_run, tmp_path):
     # The model only gets worse at a text that is nothing like its own.
     (tmp_path / "valid.txt").write_text("QXJ#%&" * 50)
     flags = ["--steps", 40, "--save-every", 5, "--keep", 2, "--valid", tmp_path / "valid.txt", "--valid-every", 3]
-    result = octavo.json(*small_run, *flags, "--out", tmp_path / "run")
-    best = min(
-        (line for line in metrics(tmp_path / "run") if "valid_loss" in line), key=lambda line: line["valid_loss"]
-    )
+    result = octavo.json(*small_run, *flags, "--schedule", "cosine", "--out", tmp_path / "run")
+    validated = [line for line in metrics(tmp_path / "run") if "valid_loss" in line]
+    best, second, *_ = sorted(validated, key=lambda line: line["valid_loss"])
     assert result["best"] == {"step": best["step"], "valid_loss": best["valid_loss"]}
-    assert saved_steps(tmp_path / "run") == [best["step"], 35, 40]
+    assert saved_steps(tmp_path / "run") == sorted([best["step"], second["step"], 35, 40])
 
 
 def test_the_clock_saves_by_default(octavo, small_run, tmp_path):
-    octavo(*small_run, "--steps", 4, "--save-minutes", 0, "--out", tmp_path / "often")
-    octavo(*small_run, "--steps", 4, "--out", tmp_path / "seldom")
+    flags = [*small_run, "--steps", 4, "--schedule", "constant"]
+    octavo(*flags, "--save-minutes", 0, "--out", tmp_path / "often")
+    octavo(*flags, "--out", tmp_path / "seldom")
     assert (saved_steps(tmp_path / "often"), saved_steps(tmp_path / "seldom")) == ([2, 3, 4], [4])

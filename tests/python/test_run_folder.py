@@ -9,12 +9,12 @@ import pytest
 
 from runs import curve, lines_logged, metrics, saved_steps, snapshot, start, wait_for, weights
 
-FIXTURE = Path(__file__).parent.parent / "fixtures/run-v1"
+FIXTURES = Path(__file__).parent.parent / "fixtures"
 
 
 @pytest.fixture(scope="module")
 def flags(small_run):
-    return [*small_run, "--steps", 9, "--save-every", 3, "--device", "cpu", "--resume"]
+    return [*small_run, "--steps", 9, "--save-every", 3, "--schedule", "cosine", "--device", "cpu", "--resume"]
 
 
 @pytest.fixture(scope="module")
@@ -189,9 +189,10 @@ def test_a_newer_format_is_refused_and_left_alone(octavo, flags, run):
     assert saved_steps(run) == [3, 6, 9]
 
 
+@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("step", [4, 5], ids=["whole", "sharded"])
-def test_a_run_of_format_version_1_resumes(octavo, tmp_path, step):
-    folder = shutil.copytree(FIXTURE, tmp_path / "fixture")
+def test_a_run_of_each_format_version_resumes(octavo, tmp_path, version, step):
+    folder = shutil.copytree(FIXTURES / f"run-v{version}", tmp_path / "fixture")
     if step == 5:
         (folder / "sharded-step-5").rename(folder / "run/checkpoints/step-5")
     expected = json.loads((folder / "expected.json").read_text())

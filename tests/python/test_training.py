@@ -18,8 +18,8 @@ def test_a_run_learns_and_reports(octavo, device, small_run, corpus, tmp_path):
     assert all(line["tflops"] > 0 and line["tokens_per_second"] > 0 and line["grad_norm"] > 0 for line in lines)
     assert [line["step"] for line in lines if "valid_loss" in line] == [30, 60, 80]
     assert lines[0]["loss"] == pytest.approx(math.log(320), abs=0.1)
-    assert result["valid_loss"] == lines[-1]["valid_loss"] < 1.5
-    assert (lines[0]["lr"], lines[-1]["lr"]) == pytest.approx((3e-4, 3e-4), rel=0.01)
+    assert result["valid_loss"] <= lines[-1]["valid_loss"] < 1.5
+    assert (lines[0]["lr"], lines[-1]["lr"]) == pytest.approx((3e-3 / 10, 3e-3 / 56))
     assert done.stderr.index("Precision: ") < done.stderr.index("Memory plan: ") < done.stderr.index("step 1/80")
     assert all(word in done.stderr for word in ("loss", "tokens/s", "MFU", "left"))
     again = octavo.json("eval", "--model", tmp_path, "--data", corpus / "valid.txt", "--device", device)
@@ -133,7 +133,7 @@ def test_a_step_that_is_not_finite_is_skipped_counted_and_reported(octavo, devic
 
 @pytest.mark.parametrize("steps", [30, 500])
 def test_a_run_that_diverges_fails_and_keeps_what_it_had(octavo, device, small_run, tmp_path, steps):
-    flags = [*small_run, "--save-every", 5, "--resume", "--device", device, "--out", tmp_path]
+    flags = [*small_run, "--save-every", 5, "--schedule", "cosine", "--resume", "--device", device, "--out", tmp_path]
     octavo(*flags, "--steps", 10)
     before = snapshot(tmp_path / "checkpoints"), weights(tmp_path)
     assert "the run has diverged" in octavo.refuses(*flags, "--steps", steps, "--lr", 3e38, status=1)

@@ -38,6 +38,7 @@ struct IsCorrected {
   bool operator()(const TextRow& row) const { return has_template || endings.are_in(row.text); }
   bool operator()(const CompletionRow& row) const { return endings.are_in(row.completion); }
   bool operator()(const ChatRow& /*row*/) const { return true; }
+  bool operator()(const IdsRow& /*row*/) const { return true; }
   bool operator()(const TranslationRow& /*row*/) const { return true; }
   bool operator()(const PromptRow& row) const { return std::holds_alternative<Chat>(row.prompt); }
   bool operator()(const PreferenceRow& row) const {

@@ -45,8 +45,6 @@ bool has_suffix(const fs::path& path, std::span<const char* const> suffixes) {
   return is_among(without_compression(path).extension(), suffixes);
 }
 
-bool is_paperwork(const CorpusFile& file) { return is_among(fs::path(file.path).stem(), kPaperwork); }
-
 /// Read as text, these would train a model on their syntax.
 void refuse_other_formats(const fs::path& path) {
   const std::string name = path.string();
@@ -161,6 +159,8 @@ class FolderSearch {
 };
 
 }  // namespace
+
+bool is_paperwork(const CorpusFile& file) { return is_among(fs::path(file.path).stem(), kPaperwork); }
 
 FoundFiles find_files(const fs::path& path, const RowOptions& options) {
   const struct stat status = status_of(path);

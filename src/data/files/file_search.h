@@ -17,6 +17,9 @@ struct FoundFiles {
   bool hold_rows = false;  ///< or else plain text
 };
 
+/// Whether its name is that of a file that describes a data set.
+bool is_paperwork(const CorpusFile& file);
+
 /// The named file, or in order the files under the named folder: those with rows or those with plain text, whichever
 /// have more bytes. Warns of what it skips, and refuses a path that gives no file.
 FoundFiles find_files(const std::filesystem::path& path, const RowOptions& options = {});

@@ -21,17 +21,20 @@ enum class Field {
   completion,
   messages,
   translation,
+  input_ids,
   source,
   target,
   system,
   tools,
   chat_template_kwargs,
+  labels,
+  attention_mask,
   chosen,
   rejected
 };
 constexpr size_t kFieldCount = static_cast<size_t>(Field::rejected) + 1;
 
-enum class Shape { text, completion, messages, translation, source_target, languages, preference, prompt };
+enum class Shape { text, completion, messages, translation, source_target, languages, preference, prompt, ids };
 
 /// Points into a record.
 struct RowFields {

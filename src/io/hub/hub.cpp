@@ -1,10 +1,13 @@
 #include "io/hub/hub.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <cctype>
 #include <charconv>
 
 #include "core/log.h"
+#include "io/file.h"
 
 namespace octavo {
 namespace {
@@ -73,10 +76,10 @@ std::optional<HubName> parse_hub_name(std::string_view text) {
 HubRepo::HubRepo(HubName name)
     : name_(std::move(name)),
       settings_(HubSettings::from_environment()),
-      cache_(settings_.cache, name_.repo),
+      cache_(settings_.cache, name_.repo, name_.is_data_set),
       http_(settings_),
       commit_(is_commit(name_.revision) ? name_.revision : "") {
-  if (settings_.offline) use_cache_alone("HF_HUB_OFFLINE is set; unset it to download a model");
+  if (settings_.offline) use_cache_alone("HF_HUB_OFFLINE is set; unset it to download from the hub");
 }
 
 bool HubRepo::fetch(const std::string& file, const std::function<void()>& before_download) {
@@ -90,6 +93,31 @@ bool HubRepo::fetch(const std::string& file, const std::function<void()>& before
     cache_.link(remote->etag, commit_, file);
   }
   return is_cached(file);
+}
+
+std::string HubRepo::fetch_listing() {
+  constexpr size_t kLongest = size_t{64} << 20;
+  for (Retries retries(kMostAttempts); !settings_.offline && (commit_.empty() || !fs::exists(cache_.listing(commit_)));) {
+    std::string text;
+    const HubReply reply = http_.get(fmt::format("/api/{}/{}/revision/{}", name_.is_data_set ? "datasets" : "models", name_.repo, escape_url(name_.revision)), 0,
+                                     [&](const HubReply& /*so_far*/, std::string_view bytes) {
+                                       if (text.append(bytes).size() > kLongest) reject("the list of {}'s files is over 64 MiB; download those that you need", name_.repo);
+                                     });
+    if (reply.is_success()) {
+      const nlohmann::json listing = nlohmann::json::parse(text, nullptr, false);
+      if (!listing.contains("sha") || !listing["sha"].is_string() || !is_commit(listing["sha"].get<std::string>()))
+        fail("the hub gave no valid list of {}'s files; check HF_ENDPOINT, and any proxy", name_.repo);
+      commit_ = listing["sha"];
+      reached_ = true;
+      cache_.record_listing(commit_, text);
+      return text;
+    }
+    if (reply.is_transient() && reply.fault.empty() && retries.wait_after(reply)) continue;
+    use_cache_alone(explain(reply));
+    warn("taking {} from the cache, since {}", name_.repo, explain(reply));
+  }
+  if (!fs::exists(cache_.listing(commit_))) refuse_missing("the list of its files");
+  return read_file(cache_.listing(commit_));
 }
 
 bool HubRepo::has(const std::string& file) { return look_up(file) || is_cached(file); }
@@ -134,8 +162,10 @@ HubReply HubRepo::ask(const std::string& file) {
 }
 
 std::string HubRepo::path_of(const std::string& file) const {
-  return fmt::format("/{}/resolve/{}/{}", name_.repo, escape_url(commit_.empty() ? name_.revision : commit_),
-                     escape_url(file));
+  std::string path = fmt::format("{}/{}/resolve/{}", name_.is_data_set ? "/datasets" : "", name_.repo,
+                                 escape_url(commit_.empty() ? name_.revision : commit_));
+  for (const fs::path& part : fs::path(file)) path += "/" + escape_url(part.string());
+  return path;
 }
 
 std::string HubRepo::explain(const HubReply& reply) const {

@@ -14,6 +14,7 @@ namespace octavo {
 struct HubName {
   std::string repo;
   std::string revision;  ///< a branch, a tag or a commit
+  bool is_data_set = false;
 };
 
 /// Reads "owner/name" or "name", either with "@revision". Nothing if the hub would allow no such name.
@@ -47,6 +48,10 @@ class HubRepo {
   /// The same answer, without the download.
   bool has(const std::string& file);
 
+  /// The hub's JSON description of the commit, which lists its files. Call it first.
+  std::string fetch_listing();
+
+  const std::string& commit() const { return commit_; }
   /// Valid once a file has been fetched.
   std::filesystem::path folder() const { return cache_.snapshot(commit_); }
 

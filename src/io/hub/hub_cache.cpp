@@ -23,9 +23,9 @@ bool is_commit(std::string_view text) {
   return text.size() == 40 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
-HubCache::HubCache(const fs::path& root, std::string repo) {
+HubCache::HubCache(const fs::path& root, std::string repo, bool is_data_set) {
   if (const size_t slash = repo.find('/'); slash != std::string::npos) repo.replace(slash, 1, "--");
-  folder_ = root / ("models--" + repo);
+  folder_ = root / ((is_data_set ? "datasets--" : "models--") + repo);
   locks_ = root / ".locks" / folder_.filename();
 }
 
@@ -44,6 +44,8 @@ bool HubCache::is_known_absent(const std::string& commit, const std::string& fil
 void HubCache::record_commit(const std::string& revision, const std::string& commit) const {
   if (commit_of(revision) != commit) write_if_possible(folder_ / "refs" / revision, commit);
 }
+
+void HubCache::record_listing(const std::string& commit, std::string_view text) const { write_if_possible(listing(commit), text); }
 
 void HubCache::record_absent(const std::string& commit, const std::string& file) const {
   write_if_possible(folder_ / ".no_exist" / commit / file, "");

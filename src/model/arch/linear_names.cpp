@@ -8,6 +8,11 @@ namespace octavo {
 
 std::string module_of(const StoredWeight& weight) { return weight.name.substr(0, weight.name.rfind('.')); }
 
+std::string kind_of(const StoredWeight& weight) {
+  const std::string module = module_of(weight);
+  return module.substr(module.rfind('.') + 1);
+}
+
 bool is_picked(const StoredWeight& weight, std::span<const std::string> patterns) {
   const std::string name = "." + module_of(weight) + ".";
   return std::ranges::any_of(

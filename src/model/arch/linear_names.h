@@ -10,6 +10,8 @@ namespace octavo {
 
 /// "model.layers.3.mlp.down_proj"
 std::string module_of(const StoredWeight& weight);
+/// "down_proj"
+std::string kind_of(const StoredWeight& weight);
 
 /// Whether a pattern is a run of whole parts of the module's name, as "3", "mlp" and "3.mlp.down_proj" are.
 bool is_picked(const StoredWeight& weight, std::span<const std::string> patterns);

@@ -34,6 +34,11 @@ class ModelFolder {
   /// Refuses a tokenizer with more ids than the model has.
   Tokenizer tokenizer() const;
 
+  /// Null unless it is one.
+  const Adapter* adapter() const { return weights_.adapters.empty() ? nullptr : &weights_.adapters.front(); }
+  /// Of an adapter: the weights that it lies over, under its own config.
+  ModelFolder without_adapter() const;
+
   /// Refuses an adapter whose base is no longer the one that it was trained over.
   WeightFiles open_weights() const;
   void load_weights(Backend& backend, const Model& model) const;

@@ -46,11 +46,16 @@ std::optional<CheckpointStore::Found> CheckpointStore::find_whole(int64_t last_s
   return {};
 }
 
+fs::path CheckpointStore::free_name(std::string_view kind, int64_t step) const {
+  fs::path name = folder_ / fmt::format("{}-step-{}", kind, step);
+  for (int copy = 2; fs::exists(name); ++copy) name = folder_ / fmt::format("{}-step-{}.{}", kind, step, copy);
+  return name;
+}
+
 void CheckpointStore::set_aside_after(int64_t step, std::vector<fs::path> companions) const {
   for (const int64_t later : steps()) {
     if (later <= step) break;
-    fs::path aside = folder_ / fmt::format("damaged-step-{}", later);
-    for (int copy = 2; fs::exists(aside); ++copy) aside = folder_ / fmt::format("damaged-step-{}.{}", later, copy);
+    const fs::path aside = free_name("damaged", later);
     for (const fs::path& file : std::exchange(companions, {})) {
       if (fs::exists(file))
         fs::copy_file(file, aside.string() + "." + file.filename().string(), fs::copy_options::overwrite_existing);
@@ -60,11 +65,18 @@ void CheckpointStore::set_aside_after(int64_t step, std::vector<fs::path> compan
   }
 }
 
-void CheckpointStore::abandon_after(int64_t step) const {
+void CheckpointStore::abandon_after(int64_t step) const { keep_only_newest_after(step, folder_ / "abandoned"); }
+
+void CheckpointStore::leave_fall(int64_t step, const fs::path& log) const {
+  const fs::path kept = free_name("fallen", steps().at(0));
+  if (fs::exists(log)) fs::copy_file(log, kept.string() + "." + log.filename().string(), fs::copy_options::overwrite_existing);
+  keep_only_newest_after(step, kept);
+}
+
+void CheckpointStore::keep_only_newest_after(int64_t step, const fs::path& kept) const {
   std::vector<int64_t> later = steps();
   std::erase_if(later, [&](int64_t saved) { return saved <= step; });
   if (later.empty()) return;
-  const fs::path kept = folder_ / "abandoned";
   for (const int64_t saved : std::span(later).subspan(1)) remove_folder_atomically(path_of(saved));
   remove_folder_atomically(kept);
   fs::rename(path_of(later.front()), kept);

@@ -26,6 +26,9 @@ class CheckpointStore {
   /// Removes those past `step`, but for the newest, which takes the place of the folder `abandoned`.
   void abandon_after(int64_t step) const;
 
+  /// The same, where the newest stays for good as fallen-step-N, with a copy of the log beside it.
+  void leave_fall(int64_t step, const std::filesystem::path& log) const;
+
   /// Removes all but the last `keep`, and the state's best, healthy and held ones.
   void prune(int64_t keep, const RunState& state) const;
 
@@ -34,6 +37,10 @@ class CheckpointStore {
 
  private:
   std::optional<Found> find_whole(int64_t last_step) const;
+  /// KIND-step-N, with a number after it if that is taken.
+  std::filesystem::path free_name(std::string_view kind, int64_t step) const;
+  /// Removes those past `step`, but for the newest, which takes the place of `kept`.
+  void keep_only_newest_after(int64_t step, const std::filesystem::path& kept) const;
 
   std::filesystem::path folder_;
 };

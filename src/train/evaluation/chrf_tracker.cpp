@@ -18,7 +18,7 @@ std::string text_of(const TrainingJob& job, std::span<const int32_t> ids) {
 }  // namespace
 
 ChrfTracker::ChrfTracker(const Trainer& trainer, const TrainingJob& job, const InitialModel& initial)
-    : trainer_(trainer), job_(job), base_(trainer.model().lora() ? initial.weights() : std::nullopt) {
+    : trainer_(trainer), job_(job), base_(initial.frozen()) {
   const Mesh& mesh = trainer.model().mesh();
   const auto translates = [](const InputReport& input) { return !input.directions.empty(); };
   is_on_ = job.valid && !job.items && mesh.shape.tensor == 1 && std::ranges::all_of(job.valid->inputs, translates);

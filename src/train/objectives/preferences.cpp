@@ -152,7 +152,7 @@ class Preferences final : public Objective {
 
   /// Always from the first step on, so that a resumed run gets the same values. A pair's first score counts.
   void score_reference() {
-    parts_.initial.weights().value().load_weights(trainer_.backend(), trainer_.model());
+    parts_.initial.load(trainer_.backend(), trainer_.model());
     rehearse(1, {});
     references_.resize(job_.items->all.size() + valid_.size());
     std::vector<bool> is_known(references_.size());

@@ -12,7 +12,7 @@ Numerics numerics_for(const Model& model) {
 }  // namespace
 
 RolloutEngine::RolloutEngine(const TrainSettings& settings, const InitialModel& initial, const BatchShape& shape)
-    : base_(settings.step.lora_rank ? initial.weights() : std::nullopt),
+    : base_(initial.frozen()),
       temperature_(settings.objective.temperature),
       prompts_(settings.step.rows_per_step()),
       samples_(settings.objective.rollouts.samples),

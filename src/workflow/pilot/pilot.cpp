@@ -13,6 +13,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int64_t kLatestPause = 500;
+constexpr std::string_view kChosenFlags = " optimizer schedule tie-embeddings train-reverse valid-split vocab epochs lr weight-decay dropout label-smoothing ";
 
 class Pilot {
  public:
@@ -69,20 +70,20 @@ class Pilot {
   }
 
  private:
-  /// The first baseline may be from a release that chose otherwise, and the other runs must be like it.
+  /// The first baseline may be from a release that chose otherwise, and the other runs must be like it. Where its
+  /// settings lack a flag, they are from before that flag.
   void take_choices_of(const fs::path& run) {
-    choices_.insert({{"optimizer", {"adamw"}}, {"schedule", {"cosine"}}, {"tie-embeddings", {"auto"}}, {"train-reverse", {"off"}}});
-    if (const Preset* preset = find_preset(settings_.model); preset != nullptr && !preset->fixed_vocabulary)
-      choices_["tie-embeddings"] = {"off"};
     const TrainSettings first = settings_of_run(run);
-    if (first.data.valid.empty()) choices_["valid-split"] = {"0"};
-    if (!first.vocabulary && first.tokenizer.empty() && !first.objective.has_soft_targets() && find_preset(first.model) != nullptr && !find_preset(first.model)->fixed_vocabulary)
-      choices_["vocab"] = {std::to_string(find_preset(first.model)->config.vocabulary)};
+    choices_.insert({{"optimizer", {"adamw"}}, {"schedule", {"cosine"}}, {"train-reverse", {"off"}}, {"valid-split", {"0"}}});
+    if (const Preset* preset = find_preset(first.model); preset != nullptr && !preset->fixed_vocabulary) {
+      choices_["tie-embeddings"] = {"off"};
+      if (first.tokenizer.empty() && first.objective.kind != ObjectiveKind::distill)
+        choices_["vocab"] = {std::to_string(preset->config.vocabulary)};
+    }
     for (const TomlEntry& entry : read_toml(RunFolder::settings_in(run))) {
-      if (is_one_of(entry.key, " optimizer schedule tie-embeddings train-reverse valid-split vocab epochs lr weight-decay dropout label-smoothing "))
+      if (is_one_of(entry.key, kChosenFlags) || (entry.key == "batch" && !first.step.global_batch && first.step.accumulate == 1))
         choices_[entry.key] = entry.values;
     }
-    if (!first.step.global_batch && first.step.accumulate == 1) choices_["batch"] = {std::to_string(first.step.batch.value())};
   }
 
   std::string name_of_run(const std::string& side, int64_t index) const {

@@ -1,3 +1,4 @@
+#include "data/files/hub_data.h"
 #include "model/arch/linear_names.h"
 #include "model/hf/export.h"
 #include "model/hf/hub_model.h"
@@ -26,6 +27,10 @@ void check_input(const PipelinePlan& plan, const PipelineStage& stage, const std
   std::error_code absent;
   const bool is_preset = flag == "model" && stage.command == "train" && find_preset(value) != nullptr;
   if (fs::exists(value, absent) || is_preset) return;
+  if (names_hub_data(value) && (flag == "data" || flag == "valid")) {
+    pinned_hub_data(value);  // which shows that it is there
+    return;
+  }
   if (takes_model && names_hub_model(value)) {  // as a misspelt path may, so its small files show that it is there
     if (flag != "model" || !stage.flags.contains("tokenizer")) fetch_hub_tokenizer(value);
     return;
