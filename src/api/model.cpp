@@ -72,7 +72,7 @@ class [[gnu::visibility("hidden")]] Model::State {
         prompter_(folder_),
         generation_(load.generation.open(folder_, load.engine)),
         backend_(load.model.open_device()),
-        engine_(*backend_, folder_, load.model.precision().numerics(), load.engine),
+        engine_(*backend_, folder_, load.model.numerics_for(*backend_, folder_), load.engine),
         info_{.device = backend_->info().name,
               .precision = api::to_public(load.model.precision().compute),
               .context = engine_.limits().context,

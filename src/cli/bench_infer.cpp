@@ -155,6 +155,7 @@ int bench_infer_command(Arguments arguments) {
   subject.config = subject.folder ? subject.folder->config() : read_shape(options.shape);
   settings.context = context_for(workload, subject.config, settings.context);
   const std::unique_ptr<Backend> backend = model.open_device();
+  const Numerics numerics = subject.folder ? model.numerics_for(*backend, *subject.folder) : model.precision().numerics();
   const std::string& device = backend->info().name;
   const std::string title = fmt::format("{} on {}, {} in and {} out",
                                         subject.folder ? subject.folder->path().filename().string() : options.shape,
@@ -180,7 +181,7 @@ int bench_infer_command(Arguments arguments) {
     return 0;
   }
 
-  std::unique_ptr<Engine> engine = subject.start(*backend, model.precision().numerics(), settings);
+  std::unique_ptr<Engine> engine = subject.start(*backend, numerics, settings);
   warm_up(*engine, *backend, workload);
   const std::chrono::duration<double> start_time = std::chrono::steady_clock::now() - started;
   options.choose_sizes(engine->limits());

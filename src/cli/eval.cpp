@@ -133,7 +133,7 @@ int eval_command(Arguments arguments) {
   const EvaluationJob job =
       world().made_by_leader_first([&] { return prepare_evaluation(folder, std::move(inputs), data, rows); });
   require_translations(data.rows, !job.translated_inputs.empty());
-  Numerics numerics = model.precision().numerics();
+  Numerics numerics = data_flags.dry_run() ? model.precision().numerics() : model.numerics_for(*backend, folder);
   if (numerics.as_stored) numerics.weights = lossless_type(folder.open_weights());
   if (data_flags.dry_run()) {
     const Memory memory = plan_evaluation(*backend, folder.config(), numerics, job.shape, mesh);

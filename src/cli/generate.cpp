@@ -184,7 +184,7 @@ int generate_command(Arguments arguments) {
   if (model.precision().recipe.kind == RecipeKind::delayed) {
     warn("--recipe delayed needs earlier batches, so this takes current");
   }
-  Engine engine(*backend, folder, model.precision().numerics(), settings);
+  Engine engine(*backend, folder, model.numerics_for(*backend, folder), settings);
   const Speaker speak{engine, prompter, options, flags.json()};
   if (by_lines) {
     chat_by_lines(speak, conversation);

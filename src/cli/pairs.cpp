@@ -56,7 +56,7 @@ int pairs_command(Arguments arguments) {
   if (out.has_parent_path()) create_folder(out.parent_path());
   OutputFile file(out);
   const std::unique_ptr<Backend> backend = model.open_device();
-  Engine engine(*backend, folder, model.precision().numerics(), engine_settings);
+  Engine engine(*backend, folder, model.numerics_for(*backend, folder), engine_settings);
   const Pairs pairs = make_pairs(engine, folder, items, *reward, settings);
   if (2 * pairs.unended > pairs.prompts * settings.rollouts.samples)
     warn("most answers did not end, and so are left out; raise --max-tokens, which is {}",

@@ -101,7 +101,7 @@ int run(Arguments arguments) {
     warn("--recipe delayed needs earlier batches, so this takes current");
   }
   const Mesh mesh = mesh_for(folder.config(), layout, *backend);
-  Engine engine(*backend, folder, trained.precision().numerics(), settings, mesh);
+  Engine engine(*backend, folder, trained.numerics_for(*backend, folder), settings, mesh);
   model.limits = engine.limits();
   if (translates) model.translator.emplace(folder, model.limits);
   pool_engines(engine, mesh, [&](RequestRunner& all) {

@@ -112,7 +112,7 @@ int translate_command(Arguments arguments) {
   options.pair = choose_pair(folder, options.pair);
   const std::unique_ptr<Backend> backend = model.open_device();
   const Mesh mesh = mesh_for(folder.config(), layout, *backend);
-  Engine engine(*backend, folder, model.precision().numerics(), settings, mesh);
+  Engine engine(*backend, folder, model.numerics_for(*backend, folder), settings, mesh);
   const Translator translator(folder, engine.limits());
   const nlohmann::ordered_json others{{"from", options.pair.from},
                                       {"to", options.pair.to},

@@ -20,6 +20,25 @@ constexpr std::string_view kText =
     "Prices rose by 3.2% in 2019, while the number of passengers fell to about 48,000. The council will publish its "
     "report next week, and most of the town expects the old timetable to return.";
 
+constexpr std::string_view kMoreText =
+    "\n\nWhen she came back to the house that evening, the lamps were not yet lit, and her brother was sitting by the "
+    "window with the letter on his knee. He did not look up. \"I suppose you have heard,\" he said at last, and she "
+    "answered that she had heard nothing, for she had been all day at the mill and had spoken to no one. It was a "
+    "long time since they had been alone together, and neither of them knew how to begin.\n\n"
+    "Bread rises because yeast feeds on the sugars in flour and gives off carbon dioxide. Kneading develops the "
+    "gluten, a network of proteins that traps the gas in small bubbles. In a cold kitchen the process takes longer, "
+    "but many bakers prefer the flavour that a slow rise gives.\n\n"
+    "Question: A train travels 180 km in two and a half hours. What is its average speed?\n"
+    "Answer: Divide the distance by the time. 180 / 2.5 = 72, so the average speed is 72 km per hour.\n\n"
+    "Dear customer,\nThank you for your order. Unfortunately, one of the items is out of stock, and we expect a new "
+    "delivery within ten days. If you would rather not wait, please reply to this message and we will refund the "
+    "full amount.\n\n"
+    "The company said on Tuesday that it would close two of its factories by the end of the year, after a third "
+    "quarter in which sales fell more sharply than analysts had predicted. Union leaders called for talks with the "
+    "government, which has so far declined to comment.\n\n"
+    "To install the package, open a terminal and run the following command. If you see an error about permissions, "
+    "check that you are allowed to write to the folder, and then try again.";
+
 void read_tokens(Runner& runner, std::span<const int32_t> tokens) {
   StepPlan plan{.page_lists = std::vector<int32_t>(pages_for(std::ssize(tokens)))};
   std::iota(plan.page_lists.begin(), plan.page_lists.end(), 0);
@@ -63,6 +82,8 @@ void fit_head(const RowOf& row_of, int64_t tokens, int64_t turned, bool is_centr
 }
 
 }  // namespace
+
+std::string ordinary_text() { return std::string(kText).append(kMoreText); }
 
 std::vector<int32_t> calibration_tokens(const std::optional<Tokenizer>& tokenizer, const ModelConfig& config) {
   const int64_t count = calibration_length(config);

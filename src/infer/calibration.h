@@ -10,6 +10,9 @@ inline int64_t calibration_length(const ModelConfig& config) {
   return config.context > 0 ? std::min<int64_t>(config.context, 256) : 256;
 }
 
+/// Some 500 tokens of prose, dialogue and code, mostly in English.
+std::string ordinary_text();
+
 /// A built-in text in several languages, and after it some random ids. Without a tokenizer, all are random.
 std::vector<int32_t> calibration_tokens(const std::optional<Tokenizer>& tokenizer, const ModelConfig& config);
 

@@ -10,7 +10,9 @@ namespace octavo {
 namespace {
 
 std::string describe(const Bf16Layers& layers) {
+  constexpr size_t kMostNamed = 6;
   std::vector<std::string> parts = layers.names;
+  if (parts.size() > kMostNamed) parts = {format_count(std::ssize(parts), "linear layer")};
   if (layers.last > 0) parts.insert(parts.begin(), "the last " + format_count(layers.last, "layer"));
   if (layers.first > 0) parts.insert(parts.begin(), "the first " + format_count(layers.first, "layer"));
   return parts.empty() ? "" : fmt::format("; in BF16: {}", fmt::join(parts, ", "));

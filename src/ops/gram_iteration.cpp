@@ -1,12 +1,11 @@
 #include "ops/gram_iteration.h"
 
-#include <cstdlib>
 #include <map>
 
 namespace octavo {
 
 std::vector<GramBatch> GramBatch::of(const Orthogonalize& op) {
-  const int64_t kScratchBytes = int64_t{getenv("X_GIB") ? atoi(getenv("X_GIB")) : 2} << 30;
+  constexpr int64_t kScratchBytes = int64_t{2} << 30;
   std::map<std::tuple<int64_t, int64_t, int64_t, DType>, std::vector<Tensor>> by_shape;
   for (const Tensor& one : op.matrices) by_shape[{one.rows, one.cols, one.stride, one.dtype}].push_back(one);
   std::vector<GramBatch> batches;
@@ -29,7 +28,6 @@ std::span<const int> GramBatch::runs() const {
 }
 
 int64_t GramBatch::strip_rows() const {
-  if (getenv("X_STRIP")) return atoi(getenv("X_STRIP"));
   return std::max<int64_t>(round_up(side() / 4, 256), 512);
 }
 

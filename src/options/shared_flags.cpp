@@ -3,6 +3,7 @@
 #include "model/arch/family.h"
 #include "parallel/world.h"
 #include "train/run_folder.h"
+#include "train/sensitivity/sensitive_layers.h"
 
 namespace octavo {
 namespace {
@@ -25,12 +26,13 @@ void add_fp8_flags(Flags& flags, PrecisionSettings& precision) {
   flags
       .texts("bf16-layers", precision.in_bf16.names, "Keep these in BF16, by parts of their names: 3, down_proj, 0.mlp")
       .placeholder = "NAME";
+  flags.toggle("all-fp8", precision.all_fp8, "Keep no layer of a trained model in BF16 for what FP8 costs it");
   add_precision(flags, "head-precision", precision.head, {Precision::fp8, Precision::bf16},
                 "Of the output head under FP8; auto is FP8 in training from random weights, else BF16");
 }
 
 bool tunes_fp8(const Flags& flags) {
-  constexpr std::array kNames{"recipe", "bf16-first", "bf16-last", "bf16-layers", "head-precision"};
+  constexpr std::array kNames{"recipe", "bf16-first", "bf16-last", "bf16-layers", "all-fp8", "head-precision"};
   return std::ranges::any_of(kNames, [&](const char* name) { return flags.given(name); });
 }
 
@@ -159,6 +161,11 @@ void TrainedModel::give(const std::filesystem::path& path, DeviceChoice device, 
 ModelFolder TrainedModel::open_folder() const {
   flags_.require("model");
   return world().made_by_leader_first([&] { return open_model(path_); });  // which may download
+}
+
+Numerics TrainedModel::numerics_for(Backend& backend, const ModelFolder& folder) {
+  spare_sensitive_layers(backend, folder, false, precision_);
+  return precision_.numerics();
 }
 
 std::unique_ptr<Backend> TrainedModel::open_device() {

@@ -41,6 +41,8 @@ class TrainedModel {
   std::unique_ptr<Backend> open_device();
   /// After `open_device`.
   const PrecisionSettings& precision() const { return precision_; }
+  /// Likewise, and before any memory is taken, since it may measure the model's layers.
+  Numerics numerics_for(Backend& backend, const ModelFolder& folder);
 
  private:
   Flags& flags_;

@@ -5,6 +5,7 @@
 #include "train/guarded_run.h"
 #include "train/job.h"
 #include "train/model_choice.h"
+#include "train/sensitivity/sensitive_layers.h"
 
 namespace octavo {
 namespace {
@@ -23,7 +24,7 @@ void share_sizes(StepSettings& step) {
 
 /// All that a run has before it allocates.
 struct Preparation {
-  Preparation(TrainSettings& settings, const ResumePoint& checkpoint) {
+  Preparation(TrainSettings& settings, const ResumePoint& checkpoint, bool is_dry) {
     std::optional<Inputs> inputs;
     if (settings.model.empty()) {
       backend = settings.step.open_backend();
@@ -38,6 +39,8 @@ struct Preparation {
     });
     if (!backend) backend = settings.step.open_backend();
     settings.step.resolve(backend->info());
+    if (const std::optional<ModelFolder>& weights = initial.value().weights(); weights && !checkpoint && !is_dry)
+      spare_sensitive_layers(*backend, *weights, true, settings.step.precision);
     mesh = Mesh::connect(settings.step.layout.shape(), *backend);
     if (mesh.shape.size() > 1) note("Ranks: {}.", mesh.shape.describe());
     const auto prepare = [&] { job = checked_job(settings, std::move(inputs.value()), checkpoint); };
@@ -88,7 +91,7 @@ TrainSummary train(TrainSettings& settings, const std::function<std::string()>& 
   // The quick checks come first, and no refusal changes or creates the folder.
   std::optional<RunFolder> folder = RunFolder::open_existing(settings.out, settings.resume);
   const ResumePoint checkpoint = folder ? folder->find_resume_point() : std::nullopt;
-  Preparation ready(settings, checkpoint);
+  Preparation ready(settings, checkpoint, false);
   try {
     return run_guarded({settings, ready.initial.value(), *ready.backend, ready.mesh, folder, settings_toml, control},
                        std::move(ready.job.value()), checkpoint);
@@ -100,7 +103,7 @@ TrainSummary train(TrainSettings& settings, const std::function<std::string()>& 
 
 TrainingPlan plan_training(TrainSettings& settings) {
   Preparation ready(settings,
-                    settings.resume ? CheckpointStore(settings.out / "checkpoints").newest_whole() : std::nullopt);
+                    settings.resume ? CheckpointStore(settings.out / "checkpoints").newest_whole() : std::nullopt, true);
   TrainingJob& job = ready.job.value();
   Memory memory = Trainer::plan(*ready.backend, ready.options(settings, job.config, job.shape));
   return {std::move(job), std::move(memory)};

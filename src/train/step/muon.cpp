@@ -6,7 +6,6 @@ namespace octavo {
 namespace {
 
 void add_parts(const Parameter& whole, const Tensor& values, Orthogonalize& op) {
-  if (getenv("X_FUSED") && (getenv("X_FUSED")[0] == 'a' || whole.module == "up")) return op.matrices.push_back(values);
   int64_t first = 0;
   for (const int64_t rows : whole.fused) op.matrices.push_back(values.slice_rows(std::exchange(first, first + rows), rows));
 }

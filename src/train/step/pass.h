@@ -43,6 +43,8 @@ class Pass {
   /// Whether a micro-batch can be left out. Among several ranks, none can.
   bool skips(int64_t predictions) const { return predictions == 0 && mesh_.shape.size() == 1; }
 
+  /// Waits, and returns how many of its predictions count.
+  int64_t upload(Backend& backend, const Batch& batch) const;
   void forward(const Context& context, bool gradients) const;
   /// Writes a chunk's part of `losses`.
   void score(const Context& context, HeadChunk chunk) const;
@@ -65,8 +67,6 @@ class Pass {
  private:
   /// Adds the losses of the batch on the device to `total_`.
   void evaluate(const Context& context, int64_t predictions) const;
-  /// Returns how many of its predictions count.
-  int64_t upload(Backend& backend, const Batch& batch) const;
   Predictions predictions_in(HeadChunk chunk) const { return batch_.predictions().slice(chunk.first, chunk.rows); }
   /// In scratch space.
   Tensor whole_logits(const Context& context, HeadChunk chunk) const;
