@@ -9,7 +9,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from program import add_program_option, run
+from program import PLAIN_ADAMW, add_program_option, run
 
 
 def main() -> None:
@@ -23,7 +23,7 @@ def main() -> None:
     options = parser.parse_args()
 
     def peak(*flags: object) -> float:
-        command = ["train", "--model", options.student, "--data", options.text, "--steps", 2]
+        command = ["train", "--model", options.student, "--data", options.text, "--steps", 2, *PLAIN_ADAMW]
         with tempfile.TemporaryDirectory() as out:
             result = run(
                 options.program, *command, "--batch", options.batch, "--seq", options.seq, *flags, "--out", out

@@ -10,7 +10,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from program import add_program_option, run
+from program import PLAIN_ADAMW, add_program_option, run
 
 SHAPE = ["--batch", 32, "--seq", 512, "--valid-every", 100000]
 VARIANTS = {
@@ -21,9 +21,8 @@ VARIANTS = {
 
 def compare(options: argparse.Namespace, scratch: Path) -> None:
     base = scratch / "base"
-    plain = run(
-        options.program, "train", "--model", "small", *SHAPE, "--data", options.text, "--epochs", 2, "--out", base
-    )
+    model = ["--model", "small", "--vocab", 8192, *SHAPE, *PLAIN_ADAMW]
+    plain = run(options.program, "train", *model, "--data", options.text, "--epochs", 2, "--out", base)
     print(f"plain text, delayed: {plain['tokens_per_second']:,.0f} tokens/s on {plain['device']}")
     pairs = options.pairs
     tune = ["train", "--model", base, *SHAPE, "--source", pairs / "train.en", "--target", pairs / "train.de"]

@@ -12,7 +12,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from program import add_program_option, run
+from program import PLAIN_ADAMW, add_program_option, run
 
 EVERY = 6
 USUAL_INTERVAL = 100
@@ -22,7 +22,7 @@ def times(options: argparse.Namespace, *flags: object) -> list[tuple[int, float]
     """Each step with its seconds a token, once the GPU is warm."""
     with tempfile.TemporaryDirectory() as out:
         command = ["train", "--model", options.shape, "--data", options.text, "--steps", options.steps, "--out", out]
-        result = run(options.program, *command, *flags)
+        result = run(options.program, *command, *PLAIN_ADAMW, *flags)
         lines = map(json.loads, (Path(out) / "metrics.jsonl").read_text().splitlines())
         steps = [(line["step"], 1 / line["tokens_per_second"]) for line in lines if line["step"] > 3]
     speed = f"{1 / statistics.median(time for _, time in steps):,.0f} tokens/s"

@@ -9,6 +9,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+# From random weights, these leave nothing to follow the data. A flag that comes after them overrides one.
+PLAIN_ADAMW = ["--optimizer", "adamw", "--schedule", "cosine", "--weight-decay", "0.1", "--tie-embeddings", "off"]
+PLAIN_ADAMW += ["--dropout", "0", "--label-smoothing", "0", "--train-reverse", "off", "--valid-split", "0"]
+PLAIN_ADAMW += ["--final-model", "last"]
+
 
 def add_program_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--program", type=Path, default=Path(__file__).parent.parent / "build/octavo")

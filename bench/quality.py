@@ -1,6 +1,7 @@
 """Trains one model on a corpus in several precisions, and compares their validation bits a byte.
 
 python3 bench/quality.py TRAIN VALID [--variants bf16 fp8] [--seeds 3] [--repeats 1] [--seq 512] [--wide]
+                         [--defaults]
 """
 
 import argparse
@@ -11,9 +12,9 @@ import tempfile
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from program import add_program_option, run
+from program import PLAIN_ADAMW, add_program_option, run
 
-COMMON = "--vocab 8192 --warmup 100 --valid-every 100000"
+COMMON = "--vocab 8192 --valid-every 100000"
 TOKENS_A_STEP = 16384
 # Short sums hide the errors of fast accumulation. This model's are up to 16,384 long.
 WIDE = {"model_type": "llama", "hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 2}
@@ -35,10 +36,11 @@ VARIANTS = {
 
 
 def model_flags(options: argparse.Namespace, scratch: Path) -> list[object]:
+    tuned = [] if options.defaults else [*PLAIN_ADAMW, "--warmup", 100, "--lr", 5e-4 if options.wide else 1e-3]
     if not options.wide:
-        return ["--model", "small", "--epochs", options.epochs, "--lr", 1e-3]
+        return ["--model", "small", "--epochs", options.epochs, *tuned]
     (scratch / "config.json").write_text(json.dumps(WIDE))
-    return ["--model", scratch / "config.json", "--steps", 400, "--lr", 5e-4]
+    return ["--model", scratch / "config.json", "--steps", 400, *tuned]
 
 
 def bits_per_byte(options: argparse.Namespace, variant: str, seed: int, repeat: int) -> float:
@@ -67,6 +69,7 @@ def main() -> None:
     parser.add_argument("--seq", type=int, default=512, help="tokens in a row")
     parser.add_argument("--epochs", type=float, default=2, help="of `small`")
     parser.add_argument("--wide", action="store_true", help="400 steps at hidden size 2,048, in place of `small`")
+    parser.add_argument("--defaults", action="store_true", help="Octavo's own optimizer and schedule, and not AdamW's")
     parser.add_argument("--keep", type=Path, help="a folder to keep the runs in")
     add_program_option(parser)
     options = parser.parse_args()

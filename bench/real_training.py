@@ -11,7 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from program import add_program_option, follow_lines, run
+from program import PLAIN_ADAMW, add_program_option, follow_lines, run
 
 
 def main() -> None:
@@ -24,7 +24,7 @@ def main() -> None:
     options = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as pool:
-        flags = ["--model", options.shape, "--data", options.text, "--steps", options.steps]
+        flags = ["--model", options.shape, "--data", options.text, "--steps", options.steps, *PLAIN_ADAMW]
         flags += ["--save-every", options.save_every, "--keep", 1, "--out", Path(scratch) / "run"]
         training = pool.submit(run, options.program, "train", *flags)
         steps = follow_lines(Path(scratch) / "run/metrics.jsonl", lambda: not training.done())

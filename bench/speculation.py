@@ -13,7 +13,7 @@ import time
 import urllib.request
 from pathlib import Path
 
-from program import add_program_option, run, serving
+from program import PLAIN_ADAMW, add_program_option, run, serving
 from translation_quality import DATA, MODEL, files_of
 
 LARGE = {"hidden_size": 1536, "intermediate_size": 4096, "num_hidden_layers": 24, "num_attention_heads": 12}
@@ -24,7 +24,7 @@ def train(options: argparse.Namespace, shape: dict[str, int], rate: float, epoch
     if not (out / "model").exists():
         config = out.with_suffix(".json")
         config.write_text(json.dumps(MODEL | shape))
-        schedule = ["--lr", rate, "--warmup", 100, "--epochs", epochs, "--batch", 64]
+        schedule = [*PLAIN_ADAMW, "--lr", rate, "--warmup", 100, "--epochs", epochs, "--batch", 64]
         data = [*files_of(options.folder, "train"), *DATA]
         result = run(options.program, "train", "--model", config, *data, *schedule, "--out", out)
         print(f"{out.name}: loss {result['loss']:.3f}", flush=True)

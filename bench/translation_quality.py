@@ -11,14 +11,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from program import add_program_option, run
+from program import PLAIN_ADAMW, add_program_option, run
 
 MODEL = {"model_type": "llama", "hidden_size": 512, "intermediate_size": 1536, "num_hidden_layers": 6}
 MODEL |= {"num_attention_heads": 8, "vocab_size": 8192, "max_position_embeddings": 512, "rms_norm_eps": 1e-5}
 PAIRS_PER_STEP = 256
 # One token parts a source from its translation.
 DATA = ["--vocab", 8192, "--seq", 128, "--translation-template", r"{source}\n{target}"]
-SCHEDULE = ["--lr", 1e-3, "--warmup", 100, "--weight-decay", 0.1]
+SCHEDULE = [*PLAIN_ADAMW, "--lr", 1e-3, "--warmup", 100]
 
 
 def files_of(folder: Path, part: str) -> list[object]:

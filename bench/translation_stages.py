@@ -28,6 +28,9 @@ SCRATCH: Flags = {
     "batch": 128,
     "translation-template": r"{to_code} {source}\n{target}",
     "both-directions": True,
+    "optimizer": "adamw",
+    "tie-embeddings": "off",
+    "train-reverse": "off",
     "final-lr-share": 0,
     "weight-decay": 0.5,
 }
@@ -129,7 +132,8 @@ def write_pipeline(options: argparse.Namespace, language: str) -> Path:
     tables = [("", {"out": str(options.out), "precision": options.precision})]
     options.out.mkdir(parents=True, exist_ok=True)
     for name, flags in stages.items():
-        tables.append(("[[stage]]", {"name": name} | flags | data_of(flags, options, language)))
+        held_out: Flags = {} if "command" in flags else {"valid-split": 0}
+        tables.append(("[[stage]]", {"name": name} | held_out | flags | data_of(flags, options, language)))
     tables.append(("[test]", files_of(options.folder, "dev", language) | {"beams": options.beams}))
     lines = [line for head, flags in tables for line in (head, *(f"{k} = {json.dumps(v)}" for k, v in flags.items()))]
     file: Path = options.out / "stages.toml"

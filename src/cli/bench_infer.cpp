@@ -155,7 +155,8 @@ int bench_infer_command(Arguments arguments) {
   subject.config = subject.folder ? subject.folder->config() : read_shape(options.shape);
   settings.context = context_for(workload, subject.config, settings.context);
   const std::unique_ptr<Backend> backend = model.open_device();
-  const Numerics numerics = subject.folder ? model.numerics_for(*backend, *subject.folder) : model.precision().numerics();
+  const Numerics numerics =
+      subject.folder ? model.numerics_for(*backend, *subject.folder) : model.precision().numerics();
   const std::string& device = backend->info().name;
   const std::string title = fmt::format("{} on {}, {} in and {} out",
                                         subject.folder ? subject.folder->path().filename().string() : options.shape,

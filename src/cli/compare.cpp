@@ -39,7 +39,8 @@ void check_training(const Flags& flags, const TrainSettings& settings, CompareOp
     if (flags.given(name)) reject("`octavo compare` has no use for --{}; leave it out", name);
   }
   for (const char* name : {"patience", "final-model"}) {
-    if (flags.typed(name)) reject("a comparison's runs all take the same steps, and save the last; leave out --{}", name);
+    if (flags.typed(name))
+      reject("a comparison's runs all take the same steps, and save the last; leave out --{}", name);
   }
   if (flags.given("precision") && settings.step.precision.compute != Precision::automatic)
     note("A comparison runs both BF16 and FP8, whatever --precision says.");

@@ -30,7 +30,8 @@ nlohmann::ordered_json to_json(const TrainSummary& summary, const TrainSettings&
   if (summary.validation) {
     for (const auto& [name, value] : summary.validation->as_validation()) result[name] = value;
   }
-  if (!state.best.empty()) result["best"] = {{"step", state.best.front().step}, {"valid_loss", state.best.front().loss}};
+  if (!state.best.empty())
+    result["best"] = {{"step", state.best.front().step}, {"valid_loss", state.best.front().loss}};
   if (state.initial_loss) result["initial_valid_loss"] = *state.initial_loss;
   if (!summary.stopped) result["saved_steps"] = summary.saved_steps;
   result["optimizer"] = state.uses_muon ? "muon" : "adamw";
@@ -49,9 +50,11 @@ std::string to_text(const TrainSummary& summary) {
   text += fmt::format(". Loss {:.4f}", state.loss.value_or(NAN));
   if (summary.validation) text += fmt::format(", validation loss {:.4f}", summary.validation->loss);
   if (summary.saved_steps != std::vector{state.step}) {
-    text += fmt::format(" ({} {}, which is saved)", summary.saved_steps.size() > 1 ? "the mean of steps" : "at step", fmt::join(summary.saved_steps, ", "));
+    text += fmt::format(" ({} {}, which is saved)", summary.saved_steps.size() > 1 ? "the mean of steps" : "at step",
+                        fmt::join(summary.saved_steps, ", "));
   } else if (!state.best.empty() && state.best.front().step != state.step) {
-    text += fmt::format(" (the best was {:.4f}, in checkpoints/step-{})", state.best.front().loss, state.best.front().step);
+    text +=
+        fmt::format(" (the best was {:.4f}, in checkpoints/step-{})", state.best.front().loss, state.best.front().step);
   }
   return text + fmt::format(". The model is in {}.\n", summary.result.string());
 }

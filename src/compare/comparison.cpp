@@ -3,15 +3,17 @@
 #include "core/log.h"
 #include "core/statistics.h"
 #include "train/run_folder.h"
+#include "train/sensitivity/sensitive_layers.h"
 
 namespace octavo {
 namespace {
 
 /// As the model would be served.
-Numerics serving_numerics(PrecisionSettings precision, const DeviceInfo& device) {
+Numerics serving_numerics(PrecisionSettings precision, Backend& backend, const ModelFolder& folder) {
   if (precision.recipe.kind == RecipeKind::delayed) precision.recipe.kind = RecipeKind::current;
   precision.head = precision.optimizer = precision.moments = precision.saved = Precision::automatic;
-  precision.resolve(device, false);
+  precision.resolve(backend.info(), false);
+  spare_sensitive_layers(backend, folder, false, precision);
   return precision.numerics();
 }
 
@@ -49,7 +51,7 @@ void Comparison::measure(Backend& backend, const EvalSuiteSettings& settings, co
           first.path().string(), folder.path().string());
     }
     entry.answers =
-        run_suite({backend, folder, serving_numerics(entry.precision, device), mesh}, suite, !loss_is_logged);
+        run_suite({backend, folder, serving_numerics(entry.precision, backend, folder), mesh}, suite, !loss_is_logged);
     if (loss_is_logged && entry.run) add_logged_score(*entry.run, entry.answers);
   };
   Distributions earlier;

@@ -17,7 +17,8 @@ void read_metrics(RunRecord& run) {
     if (step <= run.steps || step > INT32_MAX) return true;
     run.steps = step;
     run.skipped += line.contains("skipped") ? 1 : 0;
-    for (const char* name : {"loss", "grad_norm", "tokens_per_second", "valid_loss", "reward", "lr", "valid_chrf", "initial_valid_loss"}) {
+    for (const char* name :
+         {"loss", "grad_norm", "tokens_per_second", "valid_loss", "reward", "lr", "valid_chrf", "initial_valid_loss"}) {
       if (!line.contains(name)) continue;
       Series& series = run.figures[name];
       series.steps.push_back(step);

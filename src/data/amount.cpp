@@ -17,7 +17,8 @@ DataAmount DataAmount::estimate(std::span<const Input> inputs) {
       if (std::holds_alternative<TranslationRow>(row)) ++amount.translations;
     });
   }
-  amount.tokens = static_cast<double>(amount.bytes) / kBytesInAToken + kTokensOfATemplate * static_cast<double>(amount.translations);
+  amount.tokens = static_cast<double>(amount.bytes) / kBytesInAToken +
+                  kTokensOfATemplate * static_cast<double>(amount.translations);
   return amount;
 }
 

@@ -159,13 +159,15 @@ std::vector<Example> ExampleEncoder::examples_of(const IdsRow& row) const {
   const auto& [ids, is_answer] = row.tokens;
   for (const int32_t id : ids) {
     if (id >= 0 && id < tokenizer_.size()) continue;
-    reject("it has the id {}, and the tokenizer only {} ids; use the model or the --tokenizer that made the rows", id, tokenizer_.size());
+    reject("it has the id {}, and the tokenizer only {} ids; use the model or the --tokenizer that made the rows", id,
+           tokenizer_.size());
   }
   if (ids.size() < 2) return {};
   const auto answer = std::find(is_answer.begin() + 1, is_answer.end(), true) - is_answer.begin();
   const bool is_text = std::find(is_answer.begin() + 1, is_answer.end(), false) == is_answer.end();
   const std::span<const int32_t> all(ids);
-  Example example = example_of(row.tokens, tokenizer_.decode(is_text ? all : all.first(answer)), tokenizer_.decode(all.subspan(answer)));
+  Example example = example_of(row.tokens, tokenizer_.decode(is_text ? all : all.first(answer)),
+                               tokenizer_.decode(all.subspan(answer)));
   example.is_text = is_text;
   return {std::move(example)};
 }

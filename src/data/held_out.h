@@ -24,7 +24,9 @@ class HeldOut {
   /// Whether it leaves most of the data and some of each input, and has an example of at most `length` tokens.
   bool is_harmless(std::span<const TokenizedInput> inputs, int64_t length) const;
 
-  TextPart part_of(const std::shared_ptr<const TokenStream>& text, bool is_held) const { return {text, text_share_, is_held}; }
+  TextPart part_of(const std::shared_ptr<const TokenStream>& text, bool is_held) const {
+    return {text, text_share_, is_held};
+  }
 
  private:
   double text_share_ = 0;

@@ -9,7 +9,8 @@ namespace octavo {
 /// A token stream, or what is held out of it, or the rest. The held-out part is up to 16 evenly spaced passages.
 class TextPart {
  public:
-  explicit TextPart(std::shared_ptr<const TokenStream> stream) : stream_(std::move(stream)), period_(stream_->size() + 1) {}
+  explicit TextPart(std::shared_ptr<const TokenStream> stream)
+      : stream_(std::move(stream)), period_(stream_->size() + 1) {}
   TextPart(std::shared_ptr<const TokenStream> stream, double held_share, bool is_held);
 
   int64_t size() const { return is_held_ ? held_tokens() : stream_->size() - held_tokens(); }

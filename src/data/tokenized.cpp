@@ -32,7 +32,8 @@ std::vector<TokenizedInput> tokenize_inputs(std::span<const Input> inputs, const
       if (summary.has_chats && !has_chat_template(tokenizer)) {
         note("The model has no chat template, so {} takes a plain one. --chat-template gives another.", input.name);
       }
-      if (input.directions == Input::Directions::both && summary.pairs.empty()) warn("{} has no translations to reverse", input.name);
+      if (input.directions == Input::Directions::both && summary.pairs.empty())
+        warn("{} has no translations to reverse", input.name);
     } else {
       next.text = std::make_shared<TokenStream>(TokenStream::open(input.corpus(), tokenizer, cache_folder));
     }

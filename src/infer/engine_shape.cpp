@@ -11,7 +11,8 @@ namespace {
 constexpr int64_t kMostPages = int64_t{1} << 26;
 
 DType cache_type(const Numerics& numerics, Precision asked) {
-  if (asked == Precision::automatic) return numerics.fp8_blocks && !numerics.in_bf16.cache ? DType::e4m3 : numerics.activations;
+  if (asked == Precision::automatic)
+    return numerics.fp8_blocks && !numerics.in_bf16.cache ? DType::e4m3 : numerics.activations;
   return asked == Precision::fp8 ? DType::e4m3 : DType::bf16;
 }
 

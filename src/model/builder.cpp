@@ -238,13 +238,12 @@ class Model::Builder {
       return spec.qk_norm != QkNorm::none ? norm(prefix + name, layer.norm) : LayerNorm{};
     };
     return {Attention{{pre_norm(prefix + "attention_norm", layer), linear(prefix + "qkv", spec.qkv_bias)},
-                      {heads, rotary_tables(spec), spec.qk_norm, qk_norm("query_norm"),
-                       qk_norm("key_norm")},
+                      {heads, rotary_tables(spec), spec.qk_norm, qk_norm("query_norm"), qk_norm("key_norm")},
                       linear(prefix + "out", spec.out_bias),
                       spec.window,
                       static_cast<float>(spec.cap),
                       numerics_.fp8_attention,
- model_.score_peaks(index).slice_cols(rank() * heads.queries, heads.queries)}};
+                      model_.score_peaks(index).slice_cols(rank() * heads.queries, heads.queries)}};
   }
 
   FeedForward sublayer(size_t index, const LayerSpec& layer, const MlpSpec& spec) {

@@ -102,7 +102,7 @@ class Model {
   FlatParameters grads_;
   FlatParameters cast_vectors_;   ///< gains and biases in the type of the activations
   FlatParameters cast_adapters_;  ///< likewise
-  Tensor score_peaks_;  ///< [layers, the most query heads]
+  Tensor score_peaks_;            ///< [layers, the most query heads]
   ScaleTable scales_;
   std::vector<std::string> cast_names_;
   std::vector<std::pair<Rotary, RotaryTables>> rotary_tables_;

@@ -35,7 +35,7 @@ struct PrecisionSettings {
   Precision compute = Precision::automatic;
   Precision head = Precision::automatic;       ///< FP8 or BF16; counts only where `compute` is FP8
   Precision attention = Precision::automatic;  ///< likewise; training only
-  bool all_fp8 = false;  ///< no layer is kept in BF16 for what it measures
+  bool all_fp8 = false;                        ///< no layer is kept in BF16 for what it measures
   Precision optimizer = Precision::automatic;  ///< FP32 or BF16; training only
   Precision saved = Precision::automatic;      ///< FP8 or BF16: SwiGLU's inputs, where `compute` is FP8; training only
   Precision moments = Precision::automatic;    ///< FP8, or else as `optimizer`

@@ -31,13 +31,13 @@
 namespace octavo {
 
 /// An op is a struct of views. Each back end has an `execute` overload for each, or does not compile.
-using Op =
-    std::variant<Cast, Transpose, Gather, ScatterAdd, Fill, Gemm, Norm, NormBackward, Activation, ActivationBackward,
-                 Rope, RopeBackward, NormedRope, NormedRopeBackward, CausalAttention, CausalAttentionBackward,
-                 CrossEntropy, CrossEntropyBackward, Dot, FitScale, UpdateScales, DecideStep, AdamW, CacheWrite,
-                 PagedAttention, CopyPages, Sample, PlaceTokens, Divergence, DivergenceBackward, Dropout, CountCodes,
-                 RowErrors, Widen, MergeLosses, LocalIds, UpdateManyScales, SoftCap, FillRotation, ScaleRows,
-                 CrossEntropyWithGrad, DownProjections, OuterProducts, MuonMomentum, Orthogonalize, MuonUpdate, ClipScores>;
+using Op = std::variant<Cast, Transpose, Gather, ScatterAdd, Fill, Gemm, Norm, NormBackward, Activation,
+                        ActivationBackward, Rope, RopeBackward, NormedRope, NormedRopeBackward, CausalAttention,
+                        CausalAttentionBackward, CrossEntropy, CrossEntropyBackward, Dot, FitScale, UpdateScales,
+                        DecideStep, AdamW, CacheWrite, PagedAttention, CopyPages, Sample, PlaceTokens, Divergence,
+                        DivergenceBackward, Dropout, CountCodes, RowErrors, Widen, MergeLosses, LocalIds,
+                        UpdateManyScales, SoftCap, FillRotation, ScaleRows, CrossEntropyWithGrad, DownProjections,
+                        OuterProducts, MuonMomentum, Orthogonalize, MuonUpdate, ClipScores>;
 
 /// What bounds the speed of an op.
 enum class Limit : uint8_t { fp8_products, bf16_products, fp32_products, memory };

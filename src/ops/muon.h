@@ -10,8 +10,8 @@
 
 namespace octavo {
 
-/// Adds the clipped gradient to the momentum, and replaces the gradient with Nesterov's direction. The buffers are flat,
-/// and all FP32 or all BF16. A skipped step leaves the momentum as it is, and the direction zero.
+/// Adds the clipped gradient to the momentum, and replaces the gradient with Nesterov's direction. The buffers are
+/// flat, and all FP32 or all BF16. A skipped step leaves the momentum as it is, and the direction zero.
 struct MuonMomentum {
   float beta = 0;
   const StepControl* control = nullptr;

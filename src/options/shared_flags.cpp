@@ -112,7 +112,8 @@ void add_layout_flags(Flags& flags, LayoutSettings& layout) {
 
 void add_step_flags(Flags& flags, StepSettings& step) {
   flags.section("Step");
-  flags.integer("batch", step.batch, kSizes, "Rows in a micro-batch; by default the preset's or 8, and fewer on little data");
+  flags.integer("batch", step.batch, kSizes,
+                "Rows in a micro-batch; by default the preset's or 8, and fewer on little data");
   flags.integer("seq", step.sequence, kSizes,
                 "Tokens in a row; by default the preset's or up to 1,024, and more for long examples");
   flags.integer("accumulate", step.accumulate, {1, StepSettings::kMostMicroBatches},

@@ -16,7 +16,10 @@ namespace {
 
 Flags& add_run_flags(Flags& flags, TrainSettings& settings) {
   flags.section("Run");
-  flags.text("model", settings.model, "A trained model or its hub name, a config.json, or a preset; by default one that suits the data: " + preset_names())
+  flags
+      .text("model", settings.model,
+            "A trained model or its hub name, a config.json, or a preset; by default one that suits the data: " +
+                preset_names())
       .placeholder = "M";
   flags.path("out", settings.out, "The run folder");
   flags.toggle("resume", settings.resume, "Continue from the newest whole checkpoint, or start afresh").is_setting =
@@ -25,12 +28,14 @@ Flags& add_run_flags(Flags& flags, TrainSettings& settings) {
 }
 
 void add_switch(Flags& flags, std::string name, Switch& target, std::string help) {
-  flags.choice(std::move(name), target, {{"auto", Switch::automatic}, {"on", Switch::on}, {"off", Switch::off}}, std::move(help));
+  flags.choice(std::move(name), target, {{"auto", Switch::automatic}, {"on", Switch::on}, {"off", Switch::off}},
+               std::move(help));
 }
 
 void add_train_flags(Flags& flags, TrainSettings& settings) {
-  add_switch(flags, "train-reverse", settings.trains_reverse,
-             "Also learn from each translation in reverse, only to help; auto does on little data, from random weights");
+  add_switch(
+      flags, "train-reverse", settings.trains_reverse,
+      "Also learn from each translation in reverse, only to help; auto does on little data, from random weights");
   flags.section("Tokenizer");
   Flag& tokenizer = flags.path("tokenizer", settings.tokenizer, "A tokenizer.json, a model's folder, or a hub name");
   tokenizer.get = [&name = settings.tokenizer, as_path = tokenizer.get] {
@@ -51,7 +56,8 @@ void add_train_flags(Flags& flags, TrainSettings& settings) {
     schedules.emplace_back(name_of(kind), kind);
   flags.choice("schedule", settings.schedule, schedules,
                "linear holds the peak and then falls; auto is that from random weights, else cosine");
-  flags.real("final-lr-share", settings.final_rate_share, {0, 1}, "The share of the peak to end at; 0.1 for cosine, 0 for linear");
+  flags.real("final-lr-share", settings.final_rate_share, {0, 1},
+             "The share of the peak to end at; 0.1 for cosine, 0 for linear");
   flags.integer("patience", settings.patience, {0, INT32_MAX},
                 "Validations without a new best before the run winds down; 0, never, if its length is given");
   flags.integer("valid-every", settings.valid_every, kCounts,
@@ -115,8 +121,9 @@ void TrainFlags::finish() {
   settings_.keeps_rows_per_step = !flags_.given("accumulate") && !flags_.given("global-batch");
   // A length that the user gives is never cut short, whatever an earlier run's file says.
   const bool has_typed_length = flags_.typed("steps") || flags_.typed("epochs");
-  const bool keeps_length = has_typed_length ? !flags_.typed("patience")
-                                             : (flags_.given("steps") || flags_.given("epochs")) && !flags_.given("patience");
+  const bool keeps_length = has_typed_length
+                                ? !flags_.typed("patience")
+                                : (flags_.given("steps") || flags_.given("epochs")) && !flags_.given("patience");
   const std::filesystem::path saved = RunFolder::settings_in(settings_.out);
   if (settings_.resume && std::filesystem::exists(saved)) {
     flags_.read_defaults(saved);
@@ -131,7 +138,8 @@ void TrainFlags::finish() {
   }
   if (keeps_length) settings_.patience = 0;
   const ObjectiveSettings& objective = settings_.objective;
-  if (settings_.step.lora_rank || objective.rows() != RowUse::examples || objective.teacher_beams) flags_.require("model");
+  if (settings_.step.lora_rank || objective.rows() != RowUse::examples || objective.teacher_beams)
+    flags_.require("model");
   if (settings_.step.lora_rank && !flags_.typed("optimizer")) settings_.step.optimizer = OptimizerKind::automatic;
   finish_objective(flags_, settings_);
   data_.finish(settings_.objective.teacher_beams.has_value());

@@ -26,10 +26,12 @@ std::string format_amount(double amount, std::string_view noun) {
 double expected_seconds(const TrainSettings& settings, const TrainingJob& job, const DeviceInfo& device) {
   const auto width = static_cast<double>(job.config.hidden_size);
   const bool is_fp8 = settings.step.precision.compute == Precision::fp8;
-  const double rate = device.gpu ? device.peak_flops * (is_fp8 ? 1.2 * width / (width + 1100) : 0.65 * width / (width + 500))
-                                 : omp_get_max_threads() * 90e9 * width / (width + 128);
+  const double rate = device.gpu
+                          ? device.peak_flops * (is_fp8 ? 1.2 * width / (width + 1100) : 0.65 * width / (width + 500))
+                          : omp_get_max_threads() * 90e9 * width / (width + 128);
   const double tokens = static_cast<double>(job.data.total(&InputReport::tokens)) * job.epochs(1) *
-                        static_cast<double>(job.rates.steps - job.state.step) / static_cast<double>(job.rates.planned_steps());
+                        static_cast<double>(job.rates.steps - job.state.step) /
+                        static_cast<double>(job.rates.planned_steps());
   const int64_t document = job.data.has_examples() ? 1 : job.state.sequence;
   return tokens * job.config.training_flops(document, !job.state.lora.empty()) /
          (rate * static_cast<double>(settings.step.layout.shape().size()));
@@ -37,15 +39,19 @@ double expected_seconds(const TrainSettings& settings, const TrainingJob& job, c
 
 void announce_schedule(const TrainSettings& settings, const TrainingJob& job, const DeviceInfo& device) {
   const ObjectiveSettings& objective = settings.objective;
-  note("Optimizer: {}{}.", name_of(settings.step.optimizer), job.optimizer_reason.empty() ? "" : ", since " + job.optimizer_reason);
+  note("Optimizer: {}{}.", name_of(settings.step.optimizer),
+       job.optimizer_reason.empty() ? "" : ", since " + job.optimizer_reason);
   std::string more = objective.dropout > 0 ? fmt::format(", dropout {:g}", objective.dropout) : "";
   if (objective.label_smoothing > 0) more += fmt::format(", label smoothing {:g}", objective.label_smoothing);
-  note("Schedule for {}: rate {:.3g}, {} of warm-up, weight decay {:g}{}; {}.", defaults_for(job.start).name, job.rates.peak,
-       format_count(job.rates.warmup, "step"), settings.step.adam.weight_decay, more, name_of(job.rates.kind));
-  if (job.is_cut_short) warn("to finish in good time on a CPU, the run sees only part of the data; --epochs 1 trains on all of it");
+  note("Schedule for {}: rate {:.3g}, {} of warm-up, weight decay {:g}{}; {}.", defaults_for(job.start).name,
+       job.rates.peak, format_count(job.rates.warmup, "step"), settings.step.adam.weight_decay, more,
+       name_of(job.rates.kind));
+  if (job.is_cut_short)
+    warn("to finish in good time on a CPU, the run sees only part of the data; --epochs 1 trains on all of it");
   const double seconds = expected_seconds(settings, job, device);
   if (objective.kind == ObjectiveKind::language_model && std::isfinite(seconds) && seconds > 0) {
-    note("Expected time: about {}{}.", format_duration(std::ceil(seconds)), settings.patience > 0 ? ", or less if the validation loss stops falling" : "");
+    note("Expected time: about {}{}.", format_duration(std::ceil(seconds)),
+         settings.patience > 0 ? ", or less if the validation loss stops falling" : "");
   }
 }
 
@@ -80,7 +86,8 @@ void announce(const TrainSettings& settings, const TrainingJob& job, const Devic
   }
   if (!job.directions.empty()) {
     const bool helps = settings.trains_reverse == Switch::on && !settings.data.both_directions;
-    note("Translation: {}{}.", Translation{.pairs = job.directions}.describe_pairs(), helps ? ", and the reverse only to help the training" : "");
+    note("Translation: {}{}.", Translation{.pairs = job.directions}.describe_pairs(),
+         helps ? ", and the reverse only to help the training" : "");
   }
   announce_schedule(settings, job, device);
 }

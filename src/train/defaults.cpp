@@ -38,7 +38,8 @@ Defaults defaults_for(Start start) {
 }
 
 double Defaults::rate_for(int64_t hidden_size, bool under_muon) const {
-  const double of_adamw = std::min(rate, rate * std::pow(largest_hidden_size / static_cast<double>(hidden_size), falloff));
+  const double of_adamw =
+      std::min(rate, rate * std::pow(largest_hidden_size / static_cast<double>(hidden_size), falloff));
   return under_muon ? 3 * of_adamw : of_adamw;
 }
 

@@ -42,10 +42,10 @@ std::string course_of(const TrainSettings& settings, const RateSchedule& rates) 
   const AdamSettings& adam = settings.step.adam;
   return checksum_of_text(fmt::format(
       "{} {} {}{} {}", rates.planned_steps(), rates.warmup, loss.rollouts.reward.name,
- rates.kind == ScheduleKind::cosine ? "" : name_of(rates.kind),
+      rates.kind == ScheduleKind::cosine ? "" : name_of(rates.kind),
       fmt::join(
-          std::array{rates.peak, rates.final_share, adam.beta1, adam.beta2, adam.weight_decay, adam.clip,
-                     loss.dropout, loss.label_smoothing, loss.temperature, loss.kl_mix, loss.entropy_share, loss.beta},
+          std::array{rates.peak, rates.final_share, adam.beta1, adam.beta2, adam.weight_decay, adam.clip, loss.dropout,
+                     loss.label_smoothing, loss.temperature, loss.kl_mix, loss.entropy_share, loss.beta},
           " ")));
 }
 
@@ -146,8 +146,11 @@ class GuardedRun {
         TrainingLoop(parts, job_.rates, *objective, run_.folder.value(), events_, run_.control).run(scales, has_work);
     summary.precision = settings.step.precision.compute;
     if (run_.settings.step.precision.compute == Precision::fp8) summary.guard_flags = fallback_.flags();
-    summary.peak_bytes = world().largest(std::max({summary.peak_bytes, run_.backend.used_memory(), trainer.memory().total()}));
-    if (has_work) events_.add_end(summary.state.step, summary.stopped ? std::vector<int64_t>() : summary.saved_steps, summary.peak_bytes);
+    summary.peak_bytes =
+        world().largest(std::max({summary.peak_bytes, run_.backend.used_memory(), trainer.memory().total()}));
+    if (has_work)
+      events_.add_end(summary.state.step, summary.stopped ? std::vector<int64_t>() : summary.saved_steps,
+                      summary.peak_bytes);
     return summary;
   }
 
@@ -162,7 +165,8 @@ class GuardedRun {
     state.loss = reached.loss;
     state.best.clear();
     for (const BestValidation& one : reached.best) {
-      if (reached.valid_fingerprint == state.valid_fingerprint && world().any(std::filesystem::exists(store().path_of(one.step))))
+      if (reached.valid_fingerprint == state.valid_fingerprint &&
+          world().any(std::filesystem::exists(store().path_of(one.step))))
         state.best.push_back(one);
     }
     RateSchedule& rates = job_.rates;
@@ -182,7 +186,8 @@ class GuardedRun {
     const int64_t held = *std::exchange(state.held_step, {});
     const ResumePoint before = held < state.step ? store().newest_whole(held) : checkpoint_;
     if (!before || before->state.step != held) {
-      if (held > 0) warn("the checkpoint of step {}, from before the rate fell, has gone, so the rate rises again", held);
+      if (held > 0)
+        warn("the checkpoint of step {}, from before the rate fell, has gone, so the rate rises again", held);
     } else if (held < state.step) {
       note("To lengthen the run, it goes back to step {}, before its rate began to fall.", held);
       fallen_to_ = state.step;

@@ -158,13 +158,19 @@ void InitialModel::take_files(const ResumePoint& checkpoint) {
 void InitialModel::take_adapter(const ResumePoint& checkpoint) {
   StepSettings& step = settings_.step;
   const ModelFolder base = weights_.value().without_adapter();
-  if (checkpoint && (checkpoint->state.lora.empty() || checkpoint->state.base_fingerprint != base.open_weights().fingerprint())) return;
+  if (checkpoint &&
+      (checkpoint->state.lora.empty() || checkpoint->state.base_fingerprint != base.open_weights().fingerprint()))
+    return;
   const std::optional<LoraSettings> own = lora_settings_of(*weights_);
   const auto is_as_asked = [&] {
-    return are_alike(*own, {step.lora_rank.value_or(own->rank), step.lora_alpha.value_or(own->alpha), step.lora_targets.empty() ? own->targets : step.lora_targets}, config_);
+    return are_alike(*own,
+                     {step.lora_rank.value_or(own->rank), step.lora_alpha.value_or(own->alpha),
+                      step.lora_targets.empty() ? own->targets : step.lora_targets},
+                     config_);
   };
   if (!own || !is_as_asked()) {
-    if (!step.lora_rank && !own) return note("{} adapts the head, which LoRA here cannot, so the whole merged model is trained.", settings_.model);
+    if (!step.lora_rank && !own)
+      return note("{} adapts the head, which LoRA here cannot, so the whole merged model is trained.", settings_.model);
     if (checkpoint) return;
     warn(
         "the adapter {} has other settings, so a new one is trained over it, which PEFT cannot load; leave out the "

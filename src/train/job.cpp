@@ -58,7 +58,8 @@ void refuse_hidden_overlap(const Inputs& inputs) {
 }
 
 void fit_batch_to_data(StepSettings& step, TrainingJob& job) {
-  step.batch = rows_for(job.start, job.data.loader.sizes().training_rows / step.accumulate.value(), job.state.sequence, step.layout.shape().data, step.batch.value());
+  step.batch = rows_for(job.start, job.data.loader.sizes().training_rows / step.accumulate.value(), job.state.sequence,
+                        step.layout.shape().data, step.batch.value());
   job.state.rows_per_step = step.rows_per_step();
 }
 
@@ -88,8 +89,9 @@ int64_t count_steps(TrainSettings& settings, TrainingJob& job, bool on_gpu) {
 
 RateSchedule resolve_rates(TrainSettings& settings, const TrainingJob& job, int64_t steps) {
   const Defaults defaults = defaults_for(job.start);
-  const double rate = settings.learning_rate.emplace(settings.learning_rate.value_or(
-      defaults.rate_for(job.config.hidden_size, job.state.uses_muon) * (job.items && !job.state.lora.empty() ? 10 : 1)));
+  const double rate = settings.learning_rate.emplace(
+      settings.learning_rate.value_or(defaults.rate_for(job.config.hidden_size, job.state.uses_muon) *
+                                      (job.items && !job.state.lora.empty() ? 10 : 1)));
   const int64_t warmup = settings.warmup.emplace(settings.warmup.value_or(defaults.warmup_for(steps)));
   if (warmup > steps) warn("--warmup {} is longer than the run, so the rate never reaches --lr", warmup);
   ScheduleKind& kind = settings.schedule;
@@ -97,7 +99,8 @@ RateSchedule resolve_rates(TrainSettings& settings, const TrainingJob& job, int6
   return {rate, warmup, steps, settings.final_rate_share.value_or(kind == ScheduleKind::cosine ? 0.1 : 0), kind};
 }
 
-/// A fall that the run has begun goes on from where it began, and one that it has not yet begun starts no earlier than now.
+/// A fall that the run has begun goes on from where it began, and one that it has not yet begun starts no earlier than
+/// now.
 void follow_checkpoint(const TrainSettings& settings, TrainingJob& job) {
   RunState& state = job.state;
   job.rates.least_hold = state.held_step.value_or(state.step);
@@ -111,7 +114,8 @@ void resolve_regularization(TrainSettings& settings, const TrainingJob& job) {
                                     : Regularization{.weight_decay = defaults_for(job.start).weight_decay};
   if (!settings.has_weight_decay) settings.step.adam.weight_decay = chosen.weight_decay;
   if (!settings.has_dropout) objective.dropout = chosen.dropout;
-  if (!settings.has_label_smoothing && objective.kind == ObjectiveKind::language_model && settings.step.layout.tensor == 1)
+  if (!settings.has_label_smoothing && objective.kind == ObjectiveKind::language_model &&
+      settings.step.layout.tensor == 1)
     objective.label_smoothing = chosen.label_smoothing;
 }
 
@@ -123,7 +127,8 @@ BatchShape shape_of(const TrainingJob& job, int64_t rows) {
   const RowLoader& loader = job.data.loader;
   BatchShape shape{rows * state.sequence, loader.sizes().longest,
                    // A finished run that is started again rehearses on the step after its last.
-                   loader.most_shuffled_documents(std::max(state.planned_steps, job.rates.planned_steps()) + 1, state.rows_per_step, rows, state.seed),
+                   loader.most_shuffled_documents(std::max(state.planned_steps, job.rates.planned_steps()) + 1,
+                                                  state.rows_per_step, rows, state.seed),
                    false};
   if (job.valid) {
     shape.longest = std::max(shape.longest, job.valid->loader.sizes().longest);
@@ -180,7 +185,8 @@ TrainingJob prepare_job(TrainSettings& settings, const ModelChoice& choice, Inpu
     if (!job.holds_out) refuse_hidden_overlap(inputs);
   }
   job.state.data_rules = kDataRules;
-  if (choice.has_default_batch && (!choice.has_weights || job.data.has_examples())) fit_batch_to_data(settings.step, job);
+  if (choice.has_default_batch && (!choice.has_weights || job.data.has_examples()))
+    fit_batch_to_data(settings.step, job);
   job.optimizer_reason = settings.step.choose_optimizer(job.config, choice.has_weights);
   job.state.uses_muon = settings.step.optimizer == OptimizerKind::muon;
 
@@ -204,7 +210,8 @@ TrainingJob prepare_job(TrainSettings& settings, const ModelChoice& choice, Inpu
   job.shape = shape_for(job, settings);
   if (!settings.save_every) settings.save_minutes = settings.save_minutes.value_or(10);
   if (job.valid) {
-    settings.valid_every = settings.valid_every.value_or(std::clamp<int64_t>(ceil_div(steps, settings.patience > 0 ? 20 : 10), 10, 1000));
+    settings.valid_every =
+        settings.valid_every.value_or(std::clamp<int64_t>(ceil_div(steps, settings.patience > 0 ? 20 : 10), 10, 1000));
   } else if (settings.valid_every) {
     warn("--valid-every does nothing without --valid");
   }

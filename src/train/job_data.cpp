@@ -80,21 +80,31 @@ void JobData::choose_held_out_items() {
 }
 
 bool JobData::gains_from_reverse() const {
-  const auto has_reverse = [&](const LanguagePair& pair) { return std::ranges::count(summary_.pairs, pair.reversed()) > 0; };
+  const auto has_reverse = [&](const LanguagePair& pair) {
+    return std::ranges::count(summary_.pairs, pair.reversed()) > 0;
+  };
   const auto prompts_alike = [&](const LanguagePair& pair) {
-    return model_.translation.fill(pair, "x").text.bytes() == model_.translation.fill(pair.reversed(), "x").text.bytes();
+    return model_.translation.fill(pair, "x").text.bytes() ==
+           model_.translation.fill(pair.reversed(), "x").text.bytes();
   };
   if (model_.has_weights || settings_.objective.kind != ObjectiveKind::language_model || !settings_.data.mix.empty() ||
-      summary_.pairs.empty() || std::ranges::any_of(summary_.pairs, has_reverse) || std::ranges::any_of(summary_.pairs, prompts_alike))
+      summary_.pairs.empty() || std::ranges::any_of(summary_.pairs, has_reverse) ||
+      std::ranges::any_of(summary_.pairs, prompts_alike))
     return false;
   const StepSettings& step = settings_.step;
   const int64_t length = step.sequence.value();
   if (!settings_.steps) {
-    return repeats_much(amount_, settings_.epochs.value_or(epochs_for(Start::random_weights, amount_, model_.config.training_flops(1), model_.on_gpu)));
+    return repeats_much(amount_, settings_.epochs.value_or(epochs_for(Start::random_weights, amount_,
+                                                                      model_.config.training_flops(1), model_.on_gpu)));
   }
   const int64_t readers = step.layout.shape().data;
-  const int64_t rows = model_.has_default_batch ? readers * step.accumulate.value() * rows_for(Start::random_weights, std::llround(amount_.tokens) / length, length, readers, step.batch.value()) : step.rows_per_step();
-  return repeats_much(amount_, static_cast<double>(*settings_.steps) * static_cast<double>(rows * length) / amount_.tokens);
+  const int64_t rows = model_.has_default_batch
+                           ? readers * step.accumulate.value() *
+                                 rows_for(Start::random_weights, std::llround(amount_.tokens) / length, length, readers,
+                                          step.batch.value())
+                           : step.rows_per_step();
+  return repeats_much(amount_,
+                      static_cast<double>(*settings_.steps) * static_cast<double>(rows * length) / amount_.tokens);
 }
 
 /// The reverse is an input of its own, so it is neither validated on nor among the model's pairs.
@@ -160,7 +170,7 @@ TrainingJob JobData::job_of(Dataset data) const {
                   .state = model_.state,
                   .lineage = model_.lineage,
                   .directions = summary_.pairs,
- .amount = amount_};
+                  .amount = amount_};
   job.config.trained_length = job.state.sequence = settings_.step.sequence.value();
   job.config.context = std::max(job.config.context, job.state.sequence);
   job.state.rows_per_step = settings_.step.rows_per_step();

@@ -18,8 +18,8 @@ constexpr int64_t kMostAveraged = 3;
 
 }  // namespace
 
-TrainingLoop::TrainingLoop(const Objective::Parts& parts, RateSchedule& rates, Objective& objective, const RunFolder& folder,
-                           const EventLog& events, const TrainControl& control)
+TrainingLoop::TrainingLoop(const Objective::Parts& parts, RateSchedule& rates, Objective& objective,
+                           const RunFolder& folder, const EventLog& events, const TrainControl& control)
     : settings_(parts.settings),
       job_(parts.job),
       rates_(rates),
@@ -77,8 +77,10 @@ bool TrainingLoop::choose_final_weights(bool has_work) {
   summary_.result = folder_.checkpoints().path_of(state.step);
   if (state.best.empty()) return true;
   if (state.initial_loss && *state.initial_loss <= state.best.front().loss) {
-    warn("no step beat the starting model's validation loss of {:.4f}, so the last is saved; try a lower --lr, or other data",
-         *state.initial_loss);
+    warn(
+        "no step beat the starting model's validation loss of {:.4f}, so the last is saved; try a lower --lr, or other "
+        "data",
+        *state.initial_loss);
     return true;
   }
   if (settings_.final_model == FinalModel::last) return true;
@@ -91,7 +93,9 @@ bool TrainingLoop::choose_final_weights(bool has_work) {
     return measured ? std::optional(measured->loss) : std::nullopt;
   });
   if (is_whole && steps != last)
-    is_whole = validate(fmt::format("{} {}", steps.size() > 1 ? "the mean of steps" : "back at step", fmt::join(steps, ", "))).has_value();
+    is_whole =
+        validate(fmt::format("{} {}", steps.size() > 1 ? "the mean of steps" : "back at step", fmt::join(steps, ", ")))
+            .has_value();
   summary_.saved_steps = steps;
   if (!is_whole) stop_in_validation();
   return is_whole;
@@ -121,7 +125,9 @@ void TrainingLoop::take_steps() {
     checkpoints_.check();
     if (trainer_.in_flight() == Trainer::kStepsInFlight) finish_step(false);
     // Without a pause, the next step is prepared while this one runs.
-    if (stop_signal() != 0 || is_asked_to_stop_ || save_is_due(step) || validation_is_due(step) || step == rates_.last_held_step()) pause_after(step);
+    if (stop_signal() != 0 || is_asked_to_stop_ || save_is_due(step) || validation_is_due(step) ||
+        step == rates_.last_held_step())
+      pause_after(step);
   }
 }
 

@@ -47,8 +47,8 @@ struct TrainControl {
 class TrainingLoop {
  public:
   /// Keeps references to all. `rates` is the job's, which a plateau changes.
-  TrainingLoop(const Objective::Parts& parts, RateSchedule& rates, Objective& objective, const RunFolder& folder, const EventLog& events,
-               const TrainControl& control);
+  TrainingLoop(const Objective::Parts& parts, RateSchedule& rates, Objective& objective, const RunFolder& folder,
+               const EventLog& events, const TrainControl& control);
 
   /// Throws a GuardStop where the run cannot go on as it is. The caller handles the signals. A run that has
   /// finished before has no work, and its records stay as they are.
@@ -76,7 +76,8 @@ class TrainingLoop {
   bool keep_if_best(const std::optional<Evaluation>& validation);
   /// Returns whether the rate's fall begins after this step.
   bool follow_schedule(int64_t step);
-  /// Leaves the weights to save in the trainer. Returns false if there are none: the run is stopped, or its model stays.
+  /// Leaves the weights to save in the trainer. Returns false if there are none: the run is stopped, or its model
+  /// stays.
   bool choose_final_weights(bool has_work);
   void stop_in_validation();
   void count_skip(const StepResult& step);

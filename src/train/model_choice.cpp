@@ -100,7 +100,9 @@ bool Inputs::have_examples() const {
   return std::ranges::any_of(train, &Input::has_examples) || std::ranges::any_of(valid, &Input::has_examples);
 }
 
-const DataAmount& Inputs::amount() const { return measured ? *measured : measured.emplace(DataAmount::estimate(train)); }
+const DataAmount& Inputs::amount() const {
+  return measured ? *measured : measured.emplace(DataAmount::estimate(train));
+}
 
 void keep_earlier_choices(TrainSettings& settings, const CheckpointStore::Found& checkpoint) {
   const RunState& state = checkpoint.state;
@@ -115,7 +117,8 @@ void keep_earlier_choices(TrainSettings& settings, const CheckpointStore::Found&
   // No choice followed the data then.
   if (settings.schedule == ScheduleKind::automatic) settings.schedule = ScheduleKind::cosine;
   if (settings.trains_reverse == Switch::automatic) settings.trains_reverse = Switch::off;
-  if (settings.final_model == FinalModel::automatic && state.step == state.planned_steps) settings.final_model = FinalModel::last;
+  if (settings.final_model == FinalModel::automatic && state.step == state.planned_steps)
+    settings.final_model = FinalModel::last;
   settings.has_valid_split = settings.has_dropout = settings.has_label_smoothing = true;
 }
 

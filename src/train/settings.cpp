@@ -16,7 +16,8 @@ void StepSettings::resolve(const DeviceInfo& info) {
     reject("--lora-alpha and --lora-targets need --lora-rank; pass it too, such as --lora-rank 16");
   }
   if (optimizer == OptimizerKind::muon && (lora_rank || precision.moments == Precision::fp8)) {
-    reject("--optimizer muon cannot be given with {}; leave one out", lora_rank ? "--lora-rank" : "--moment-precision fp8");
+    reject("--optimizer muon cannot be given with {}; leave one out",
+           lora_rank ? "--lora-rank" : "--moment-precision fp8");
   }
   if (deterministic && precision.attention == Precision::fp8)
     warn("falling back to --attention-precision bf16: FP8 attention is not deterministic");
@@ -84,7 +85,8 @@ TrainerOptions StepSettings::trainer_options(const ModelConfig& config, const Me
           .lora = lora_rank ? std::optional(LoraSettings{*lora_rank, lora_alpha.value(), lora_targets}) : std::nullopt,
           .weight_layouts = weight_layouts,
           .mesh = &mesh,
-          .muon = optimizer == OptimizerKind::muon ? std::optional(MuonSettings{muon_momentum, score_limit.value_or(0)}) : std::nullopt};
+          .muon = optimizer == OptimizerKind::muon ? std::optional(MuonSettings{muon_momentum, score_limit.value_or(0)})
+                                                   : std::nullopt};
 }
 
 }  // namespace octavo

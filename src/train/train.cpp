@@ -102,8 +102,8 @@ TrainSummary train(TrainSettings& settings, const std::function<std::string()>& 
 }
 
 TrainingPlan plan_training(TrainSettings& settings) {
-  Preparation ready(settings,
-                    settings.resume ? CheckpointStore(settings.out / "checkpoints").newest_whole() : std::nullopt, true);
+  Preparation ready(
+      settings, settings.resume ? CheckpointStore(settings.out / "checkpoints").newest_whole() : std::nullopt, true);
   TrainingJob& job = ready.job.value();
   Memory memory = Trainer::plan(*ready.backend, ready.options(settings, job.config, job.shape));
   return {std::move(job), std::move(memory)};

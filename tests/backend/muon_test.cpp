@@ -10,7 +10,8 @@ class MuonTest : public OnEachDevice {};
 /// Of an orthonormal basis of any size.
 double cosine_basis(int64_t vector, int64_t index, int64_t size) {
   const auto n = static_cast<double>(size);
-  return std::sqrt(2 / n) * std::cos(M_PI / n * (static_cast<double>(vector) + 0.5) * (static_cast<double>(index) + 0.5));
+  return std::sqrt(2 / n) *
+         std::cos(M_PI / n * (static_cast<double>(vector) + 0.5) * (static_cast<double>(index) + 0.5));
 }
 
 /// The matrix that has these singular values, with vectors of that basis.
@@ -18,7 +19,8 @@ Floats with_singular_values(int64_t rows, int64_t cols, const std::vector<double
   Floats matrix(rows * cols);
   std::vector<float> right(cols);
   for (int64_t vector = 0; vector < std::ssize(values); ++vector) {
-    for (int64_t col = 0; col < cols; ++col) right[col] = static_cast<float>(cosine_basis(cols - 1 - vector, col, cols));
+    for (int64_t col = 0; col < cols; ++col)
+      right[col] = static_cast<float>(cosine_basis(cols - 1 - vector, col, cols));
     for (int64_t row = 0; row < rows; ++row) {
       const auto left = static_cast<float>(values[vector] * cosine_basis(vector, row, rows));
       for (int64_t col = 0; col < cols; ++col) matrix[row * cols + col] += left * right[col];
@@ -31,7 +33,8 @@ std::vector<double> iterated(std::vector<double> values, int64_t longer_side) {
   const double norm = std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0));
   for (double& x : values) {
     x /= norm;
-    for (int iteration = 0; iteration < 5; ++iteration) x = 3.4445 * x - 4.775 * std::pow(x, 3) + 2.0315 * std::pow(x, 5);
+    for (int iteration = 0; iteration < 5; ++iteration)
+      x = 3.4445 * x - 4.775 * std::pow(x, 3) + 2.0315 * std::pow(x, 5);
     x *= 0.2 * std::sqrt(longer_side);
   }
   return values;
@@ -39,7 +42,8 @@ std::vector<double> iterated(std::vector<double> values, int64_t longer_side) {
 
 TEST_P(MuonTest, MovesEachSingularValueByThePolynomial) {
   // Two of each shape make a batch. The largest take several strips.
-  const std::vector<std::pair<int64_t, int64_t>> shapes{{1, 9}, {64, 64}, {37, 101}, {200, 72}, {130, 130}, {600, 1100}, {1100, 600}, {640, 640}};
+  const std::vector<std::pair<int64_t, int64_t>> shapes{{1, 9},     {64, 64},    {37, 101},   {200, 72},
+                                                        {130, 130}, {600, 1100}, {1100, 600}, {640, 640}};
   for (const DType dtype : {DType::f32, DType::bf16}) {
     Bench bench(backend());
     Orthogonalize op;
@@ -47,7 +51,8 @@ TEST_P(MuonTest, MovesEachSingularValueByThePolynomial) {
     for (const auto& [rows, cols] : shapes) {
       for (const double size : {1e-4, 30.0}) {
         std::vector<double> values(std::min(rows, cols));
-        for (size_t index = 0; index < values.size(); ++index) values[index] = size / std::pow(index + 1, size < 1 ? 0.3 : 0.6);
+        for (size_t index = 0; index < values.size(); ++index)
+          values[index] = size / std::pow(index + 1, size < 1 ? 0.3 : 0.6);
         op.matrices.push_back(bench.of(dtype, rows, with_singular_values(rows, cols, values)));
         expected.push_back(with_singular_values(rows, cols, iterated(values, std::max(rows, cols))));
       }
@@ -56,7 +61,8 @@ TEST_P(MuonTest, MovesEachSingularValueByThePolynomial) {
     // PyTorch's iterations in BF16 are 1 to 3% off.
     const double tolerance = is_reference() && dtype == DType::f32 ? 1e-4 : 0.015;
     for (size_t index = 0; index < expected.size(); ++index)
-      EXPECT_LT(relative_error(bench.read(op.matrices[index]), expected[index]), tolerance) << op.matrices[index].describe();
+      EXPECT_LT(relative_error(bench.read(op.matrices[index]), expected[index]), tolerance)
+          << op.matrices[index].describe();
   }
 }
 
@@ -66,7 +72,8 @@ TEST_P(MuonTest, StaysBoundedOnAMatrixOfLowRankAndLeavesZeroAlone) {
   const Tensor zero = bench.of(DType::bf16, 256, Floats(size_t{256} * 700));
   bench.run(Orthogonalize{{low, zero}});
   const Floats values = bench.read(low);
-  const double norm = std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0)) / Orthogonalize::factor_for(low);
+  const double norm =
+      std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0)) / Orthogonalize::factor_for(low);
   EXPECT_GT(norm, 1.2);  // three values near 1
   EXPECT_LT(norm, 3);    // and a little amplified rounding
   EXPECT_EQ(bench.read(zero), Floats(values.size()));
@@ -77,7 +84,8 @@ TEST_P(MuonTest, TakesNesterovsDirectionAndSkipsWithTheStep) {
   for (const DType dtype : {DType::f32, DType::bf16}) {
     for (const int32_t skipped : {0, 1}) {
       Bench bench(backend());
-      const StepControl* control = bench.put<StepControl>({{.rounding_key = 3, .learning_rate = 0.25F, .clip_factor = 0.5F, .skipped = skipped}});
+      const StepControl* control = bench.put<StepControl>(
+          {{.rounding_key = 3, .learning_rate = 0.25F, .clip_factor = 0.5F, .skipped = skipped}});
       const Tensor grads = bench.random(dtype, 1, kSize);
       const Tensor momentum = bench.random(dtype, 1, kSize);
       const Tensor weights = bench.random(dtype, 1, kSize);
@@ -114,7 +122,8 @@ TEST_P(ChannelTest, ARankExchangesWithItself) {
   const std::unique_ptr<Channel> channel = backend().connect({.broadcast = [](std::span<std::byte> /*bytes*/) {}});
   if (!channel) GTEST_SKIP() << "MPI moves the host's memory";
   Bench bench(backend());
-  const Collective exchange{Collective::Kind::all_to_all, bench.random(DType::bf16, 6, 40), bench.empty(DType::bf16, 6, 40)};
+  const Collective exchange{Collective::Kind::all_to_all, bench.random(DType::bf16, 6, 40),
+                            bench.empty(DType::bf16, 6, 40)};
   backend().record([&] { channel->run({&exchange, 1}); })();
   EXPECT_EQ(bench.read(exchange.part), bench.read(exchange.whole));
 }

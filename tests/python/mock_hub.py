@@ -110,7 +110,11 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer(404, {"X-Error-Code": "RevisionNotFound"})
         commit, files = mock.revisions[repo, revision]
         if is_listing:
-            listing = {"sha": commit, "siblings": [{"rfilename": name} for name in files], "cardData": mock.cards.get(repo)}
+            listing = {
+                "sha": commit,
+                "siblings": [{"rfilename": name} for name in files],
+                "cardData": mock.cards.get(repo),
+            }
             return self.answer(200, {}, json.dumps(listing).encode())
         headers = {"X-Repo-Commit": commit}
         if file not in files:

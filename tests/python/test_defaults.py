@@ -48,7 +48,9 @@ def test_scarce_pairs_are_repeated_regularized_and_reversed(octavo, pairs):
     assert chosen["dropout"] > 0.1 < chosen["weight_decay"]
     assert chosen["steps"] * chosen["batch"] > 30 * chosen["rows"]
     assert [one["directions"] for one in chosen["data"]] == [[["en", "de"]], [["de", "en"]]]
-    assert [(one["directions"], one["examples"]) for one in chosen["valid"]] == [([["en", "de"]], chosen["data"][0]["held_out"])]
+    assert [(one["directions"], one["examples"]) for one in chosen["valid"]] == [
+        ([["en", "de"]], chosen["data"][0]["held_out"])
+    ]
     assert 50 < chosen["data"][0]["held_out"] <= min(60, chosen["data"][1]["overlapping"])
     assert all(words in done.stderr for words in ("Taking the preset", "Held out", "dropout", "Expected time"))
 
@@ -92,17 +94,29 @@ def test_plain_text_gives_up_passages_that_eval_finds_again(octavo, long_text, c
     flags = ["train", "--data", long_text, "--steps", 12, "--device", "cpu", "--precision", "fp32", "--resume"]
     chosen, result = plan(octavo, *flags[1:-1]), octavo.json(*flags, "--out", tmp_path / "whole")
     held = tomllib.loads((tmp_path / "whole/run.toml").read_text())["valid-split"]
-    assert chosen["valid"][0]["tokens"] == chosen["data"][0]["held_out"] == pytest.approx(chosen["data"][0]["tokens"] / 49, rel=0.01)
-    again = octavo.json("eval", "--model", tmp_path / "whole", "--data", long_text, "--valid-split", held, "--precision", "fp32")
-    assert (again["loss"], again["bits_per_byte"]) == pytest.approx((result["valid_loss"], result["valid_bits_per_byte"]), rel=1e-4)
-    whole_text = octavo.json("eval", "--model", tmp_path / "whole", "--data", corpus / "train.txt", "--precision", "fp32")
+    assert (
+        chosen["valid"][0]["tokens"]
+        == chosen["data"][0]["held_out"]
+        == pytest.approx(chosen["data"][0]["tokens"] / 49, rel=0.01)
+    )
+    again = octavo.json(
+        "eval", "--model", tmp_path / "whole", "--data", long_text, "--valid-split", held, "--precision", "fp32"
+    )
+    assert (again["loss"], again["bits_per_byte"]) == pytest.approx(
+        (result["valid_loss"], result["valid_bits_per_byte"]), rel=1e-4
+    )
+    whole_text = octavo.json(
+        "eval", "--model", tmp_path / "whole", "--data", corpus / "train.txt", "--precision", "fp32"
+    )
     assert again["bits_per_byte"] == pytest.approx(whole_text["bits_per_byte"], rel=0.02)
 
     # Other validation data leaves the training data as it was.
     octavo(*flags, "--out", tmp_path / "stopped", "--stop-at", 3)
     octavo(*flags, "--out", tmp_path / "stopped", "--stop-at", 6, "--valid", corpus / "valid.txt")
     octavo("train", "--resume", "--out", tmp_path / "stopped")
-    assert [line["loss"] for line in metrics(tmp_path / "stopped")] == [line["loss"] for line in metrics(tmp_path / "whole")]
+    assert [line["loss"] for line in metrics(tmp_path / "stopped")] == [
+        line["loss"] for line in metrics(tmp_path / "whole")
+    ]
 
 
 def test_a_translator_from_two_files_keeps_their_direction_and_tracks_chrf(octavo, device, pairs, tmp_path):

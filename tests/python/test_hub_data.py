@@ -63,7 +63,9 @@ def test_only_the_split_in_use_is_fetched_and_then_works_offline(octavo, hub, tm
 def test_the_card_says_which_files_are_which(octavo, hub):
     hub.publish(REPO, {"a/one.jsonl": lines("A", 5), "a/two.jsonl": lines("B", 2), "b c/x y.json": lines("C", 7)})
     splits = [{"split": "train", "path": "a/o*"}, {"split": "test", "path": ["a/two.jsonl"]}]
-    hub.cards[REPO] = {"configs": [{"config_name": "en-de", "data_files": splits}, {"config_name": "en-ja", "data_dir": "b c"}]}
+    hub.cards[REPO] = {
+        "configs": [{"config_name": "en-de", "data_files": splits}, {"config_name": "en-ja", "data_dir": "b c"}]
+    }
     assert "2 subsets (en-de, en-ja)" in octavo.refuses("train", "--data", NAME, "--dry-run")
     assert examples(octavo, "--data", f"{NAME}/en-de", "--valid", f"{NAME}/en-de") == [[5], [2]]
     assert examples(octavo, "--data", f"{NAME}/en-ja", f"{NAME}/a/t*.jsonl") == [[7, 2], []]

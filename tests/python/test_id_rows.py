@@ -39,7 +39,9 @@ def padded(ids, labels):
         ("rows.parquet", lambda file, rows: pq.write_table(pa.Table.from_pylist(rows), file)),
     ],
 )
-@pytest.mark.parametrize("row_of", [lambda ids, labels: {"input_ids": ids, "labels": labels}, padded], ids=["bare", "padded"])
+@pytest.mark.parametrize(
+    "row_of", [lambda ids, labels: {"input_ids": ids, "labels": labels}, padded], ids=["bare", "padded"]
+)
 def test_the_loss_is_that_of_transformers(octavo, base, examples, tmp_path, name, write, row_of):
     write(tmp_path / name, [row_of(*example) for example in examples])
     result = octavo.json("eval", "--model", base.folder, "--data", tmp_path / name, "--precision", "fp32")

@@ -131,11 +131,27 @@ def test_an_adapter_over_an_adapter_is_warned_of(octavo, train, tmp_path):
 def test_an_adapter_goes_on_from_where_peft_left_it(octavo, device, rows, tmp_path, style, options):
     save_random_model(STYLES[style], tmp_path / "base")
     base = AutoModelForCausalLM.from_pretrained(tmp_path / "base")
-    get_peft_model(base, LoraConfig(r=4, lora_alpha=3, init_lora_weights=False, **options)).save_pretrained(tmp_path / "first")
+    get_peft_model(base, LoraConfig(r=4, lora_alpha=3, init_lora_weights=False, **options)).save_pretrained(
+        tmp_path / "first"
+    )
     data = ["--data", rows, "--precision", "fp32", "--device", device]
-    flags = ["train", "--model", tmp_path / "first", *data, "--valid", rows, "--steps", 4, "--lr", 1e-3, "--deterministic"]
+    flags = [
+        "train",
+        "--model",
+        tmp_path / "first",
+        *data,
+        "--valid",
+        rows,
+        "--steps",
+        4,
+        "--lr",
+        1e-3,
+        "--deterministic",
+    ]
     result = octavo.json(*flags, "--out", tmp_path / "second")
-    assert result["initial_valid_loss"] == pytest.approx(octavo.json("eval", "--model", tmp_path / "first", *data)["loss"], abs=1e-4)
+    assert result["initial_valid_loss"] == pytest.approx(
+        octavo.json("eval", "--model", tmp_path / "first", *data)["loss"], abs=1e-4
+    )
     assert result["valid_loss"] < result["initial_valid_loss"]
     before, after = read_tensors(tmp_path / "first"), read_tensors(tmp_path / "second/adapter")
     torch.testing.assert_close(after, before, atol=0.01, rtol=0)

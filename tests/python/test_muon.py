@@ -61,7 +61,9 @@ def test_its_steps_are_those_of_pytorch(octavo, device, tmp_path, monkeypatch, s
         for optimizer in optimizers:
             optimizer.step()
     tolerance = 0.06 if not is_exact else 1e-3 if device == "cpu" else 0.02
-    assert [line["loss"] for line in metrics(tmp_path / "run")] == pytest.approx([loss.item() for loss in losses], abs=tolerance / 2)
+    assert [line["loss"] for line in metrics(tmp_path / "run")] == pytest.approx(
+        [loss.item() for loss in losses], abs=tolerance / 2
+    )
     for name in (name for name, weight in named.items() if weight.dim() == 2):
         assert relative_error(ours[name] - start[name], named[name].detach() - start[name]) < tolerance, name
 
@@ -95,7 +97,9 @@ def test_a_head_whose_scores_pass_the_limit_is_scaled_back(octavo, device, tmp_p
 def test_auto_takes_it_where_a_step_is_large_enough_and_says_why(octavo, small_run, corpus, tmp_path):
     def choice(*flags):
         done = octavo(*flags, "--dry-run", "--json")
-        return json.loads(done.stdout)["optimizer"], next(line for line in done.stderr.splitlines() if "Optimizer" in line)
+        return json.loads(done.stdout)["optimizer"], next(
+            line for line in done.stderr.splitlines() if "Optimizer" in line
+        )
 
     large = [*small_run, "--batch", 128]
     assert choice(*large)[0] == "muon"
@@ -114,7 +118,10 @@ def test_it_learns_faster_keeps_one_moment_and_stays_on_resume(octavo, fp8_devic
     for name in ("adamw", "muon"):
         octavo(*flags, "--optimizer", name, "--out", tmp_path / name)
     assert metrics(tmp_path / "muon")[-1]["loss"] < metrics(tmp_path / "adamw")[-1]["loss"] - 0.3
-    sizes = [(tmp_path / "muon/checkpoints/step-40" / f"{kind}_moments.safetensors").stat().st_size for kind in ("first", "second")]
+    sizes = [
+        (tmp_path / "muon/checkpoints/step-40" / f"{kind}_moments.safetensors").stat().st_size
+        for kind in ("first", "second")
+    ]
     assert sizes[1] < sizes[0] / 4
 
     octavo(*flags, "--optimizer", "muon", "--out", tmp_path / "stopped", "--stop-at", 20)

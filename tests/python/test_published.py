@@ -39,17 +39,15 @@ def test_log_probabilities_match_transformers(octavo, device, hub_model, name):
     assert largest_error(result, AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)) < 2e-3
 
 
-@pytest.mark.parametrize(
-    ("flags", "most"),
-    [(["--bf16-layers", "c_attn"], 0.02), *((["--recipe", name], 0.03) for name in ("delayed", "current", "block"))],
-)
-def test_fp8_costs_gpt2_the_perplexity_that_the_docs_say(fp8_device, perplexity_of_gpt2, flags, most):
-    """The whole model in FP8 costs about 2%, and so misses that bound on some samples: see docs/quality.md."""
+@pytest.mark.parametrize("recipe", ["delayed", "current", "block"])
+@pytest.mark.parametrize(("flags", "most"), [([], 0.01), (["--all-fp8"], 0.03)], ids=["default", "all-fp8"])
+def test_fp8_costs_gpt2_the_perplexity_that_the_docs_say(fp8_device, perplexity_of_gpt2, recipe, flags, most):
     bf16 = perplexity_of_gpt2(fp8_device, "--precision", "bf16")
-    assert perplexity_of_gpt2(fp8_device, "--precision", "fp8", *flags) == pytest.approx(bf16, rel=most)
+    assert perplexity_of_gpt2(fp8_device, "--recipe", recipe, *flags) == pytest.approx(bf16, rel=most)
 
 
-def test_served_in_fp8_with_an_fp8_cache_a_model_keeps_its_perplexity(octavo, fp8_device, hub_model, sample):
+@pytest.mark.parametrize(("flags", "most"), [([], 0.01), (["--all-fp8"], 0.02)], ids=["default", "all-fp8"])
+def test_served_in_fp8_a_model_keeps_its_perplexity(octavo, fp8_device, hub_model, sample, flags, most):
     model = hub_model("HuggingFaceTB/SmolLM2-360M-Instruct")
     prompt = "\n\n".join(file.read_text(encoding="utf-8")[:2500] for file in sorted(sample.iterdir()))
 
@@ -59,4 +57,4 @@ def test_served_in_fp8_with_an_fp8_cache_a_model_keeps_its_perplexity(octavo, fp
             -statistics.mean(octavo.json("generate", "--model", model, *settings, *flags)["prompt_logprobs"])
         )
 
-    assert perplexity("--precision", "fp8") == pytest.approx(perplexity("--precision", "bf16"), rel=0.02)
+    assert perplexity("--precision", "fp8", *flags) == pytest.approx(perplexity("--precision", "bf16"), rel=most)

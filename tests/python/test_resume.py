@@ -76,7 +76,9 @@ def test_a_signal_cuts_a_long_validation_short(octavo, small_run, corpus, tmp_pa
     assert not any("valid_loss" in line for line in metrics(tmp_path / "run"))
 
 
-def test_a_run_that_is_stopped_in_its_first_or_last_validation_finishes_as_the_whole_run(octavo, tmp_path_factory, tmp_path):
+def test_a_run_that_is_stopped_in_its_first_or_last_validation_finishes_as_the_whole_run(
+    octavo, tmp_path_factory, tmp_path
+):
     translator = word_translator(octavo, tmp_path_factory.getbasetemp())
     slow = tmp_path / "slow"
     waits = f"if row['source'] == 'Green' and os.path.exists({str(slow)!r}):\n    open({str(slow)!r}, 'w').write('x')\n"

@@ -81,12 +81,16 @@ def overfitting(tmp_path_factory):
 
 
 def measured(octavo, run, flags):
-    return octavo.json("eval", "--model", run, "--data", flags[flags.index("--valid") + 1], "--precision", "fp32")["loss"]
+    return octavo.json("eval", "--model", run, "--data", flags[flags.index("--valid") + 1], "--precision", "fp32")[
+        "loss"
+    ]
 
 
 @pytest.mark.parametrize("ranks", [[], layout(2, 2, 3)], ids=["alone", "sharded"])
 def test_the_best_model_is_saved_and_a_given_length_is_kept(octavo, device, overfitting, tmp_path, ranks):
-    result = octavo.json(*overfitting, "--steps", 120, "--global-batch", 4, "--device", device, *ranks, "--out", tmp_path)
+    result = octavo.json(
+        *overfitting, "--steps", 120, "--global-batch", 4, "--device", device, *ranks, "--out", tmp_path
+    )
     losses = validations(tmp_path)
     assert (result["steps"], max(losses)) == (120, 120)
     assert losses[120] > min(losses.values()) + 0.3
@@ -132,7 +136,10 @@ def test_a_plateau_ends_a_run_of_octavos_own_length(octavo, overfitting, tmp_pat
     assert (curve(stopped), weights(stopped)) == (curve(whole), weights(whole))
     assert octavo.json("train", "--resume", "--out", whole)["steps"] == result["steps"]
     assert octavo.json("train", "--resume", "--steps", planned + 9, "--out", whole)["steps"] == planned + 9
-    assert octavo.json("train", "--config", stopped / "run.toml", "--steps", 70, "--out", tmp_path / "given")["steps"] == 70
+    assert (
+        octavo.json("train", "--config", stopped / "run.toml", "--steps", 70, "--out", tmp_path / "given")["steps"]
+        == 70
+    )
 
 
 def test_fine_tuning_that_never_beats_its_start_keeps_the_last_model(octavo, small_run, corpus, tmp_path):
@@ -164,7 +171,9 @@ def test_dpo_chooses_by_its_own_loss(octavo, tmp_path):
 def test_a_comparison_keeps_to_equal_steps_and_the_last_models(octavo, overfitting, tmp_path):
     flags = [*overfitting[1:-2], "--batch", 1, "--device", "cpu"]
     planned = octavo.json("train", *flags, "--dry-run")["steps"]
-    report = json.loads(octavo("compare", *flags, "--seeds", 1, "--no-repeat", "--out", tmp_path, "--json", check=False).stdout)
+    report = json.loads(
+        octavo("compare", *flags, "--seeds", 1, "--no-repeat", "--out", tmp_path, "--json", check=False).stdout
+    )
     assert [run["steps"] for run in report["runs"]] == [planned] * 2
     for run in (tmp_path / "runs").iterdir():
         assert weights(run) == (run / f"checkpoints/step-{planned}/model.safetensors").read_bytes()

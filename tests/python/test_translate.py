@@ -46,7 +46,18 @@ def model(octavo, device, tmp_path_factory):
     ]
     flags = ["--model", "tiny", "--data", *files, "--translation-template", r"{to_code} {source}\n", "--seq", 64]
     flags += ["--batch", 4, "--steps", 500, "--lr", 2e-3, "--precision", "fp32", "--device", device]
-    flags += ["--tie-embeddings", "off", "--valid-split", 0, "--dropout", 0, "--label-smoothing", 0, "--weight-decay", 0.1]
+    flags += [
+        "--tie-embeddings",
+        "off",
+        "--valid-split",
+        0,
+        "--dropout",
+        0,
+        "--label-smoothing",
+        0,
+        "--weight-decay",
+        0.1,
+    ]
     octavo("train", *flags, "--out", folder / "run")
     return ["--model", folder / "run", "--device", device]
 

@@ -29,7 +29,8 @@ void multiply(const Product& product) {
 }
 
 void multiply_by_transpose(const Factor& a, int64_t n, int64_t k, float* out) {
-  cblas_ssyrk(CblasRowMajor, CblasUpper, order(a), narrow(n), narrow(k), 1, a.data, narrow(a.stride), 0, out, narrow(n));
+  cblas_ssyrk(CblasRowMajor, CblasUpper, order(a), narrow(n), narrow(k), 1, a.data, narrow(a.stride), 0, out,
+              narrow(n));
   for (int64_t row = 0; row < n; ++row) {
     for (int64_t col = 0; col < row; ++col) out[row * n + col] = out[col * n + row];
   }

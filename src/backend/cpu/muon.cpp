@@ -30,7 +30,8 @@ void orthogonalize(const Tensor& matrix) {
   const int64_t side = std::min(rows, cols);
   const bool is_tall = rows > cols;
   std::vector<float> x = load_all(matrix);
-  const double squares = std::accumulate(x.begin(), x.end(), 0.0, [](double sum, double one) { return sum + one * one; });
+  const double squares =
+      std::accumulate(x.begin(), x.end(), 0.0, [](double sum, double one) { return sum + one * one; });
   const float norm = std::max(static_cast<float>(std::sqrt(squares)), Orthogonalize::kLeastNorm);
   for (float& value : x) value /= norm;
 

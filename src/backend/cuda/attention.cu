@@ -52,7 +52,8 @@ __global__ void raise_peaks(const __grid_constant__ CausalAttention op, bool by_
   const int64_t rows = op.documents.starts != nullptr ? op.documents.starts[op.documents.count] : op.q.rows;
   float peak = 0;
   for (int64_t row = global_thread(); row < rows; row += gridDim.x * kThreads) {
-    const int64_t at = by_document ? (row / length * heads + blockIdx.y) * length + row % length : row * heads + blockIdx.y;
+    const int64_t at =
+        by_document ? (row / length * heads + blockIdx.y) * length + row % length : row * heads + blockIdx.y;
     peak = fmaxf(peak, element<float>(op.log_sums, at));
   }
   peak = block_reduce(peak, [](float a, float b) { return fmaxf(a, b); });

@@ -59,7 +59,8 @@ __global__ void normalize(const __grid_constant__ Matrices matrices, const float
   for_each_pack(x.rows / gridDim.y, x.cols, [&](int64_t row, int64_t col) {
     const Pack values = row < matrix.rows && col < matrix.cols ? load_pack<Access>(matrix, row, col) : Pack{};
     HalfPack halves;
-    for (int i = 0; i < kPack / 2; ++i) halves.pairs[i] = __floats2half2_rn(values[2 * i] * factor, values[2 * i + 1] * factor);
+    for (int i = 0; i < kPack / 2; ++i)
+      halves.pairs[i] = __floats2half2_rn(values[2 * i] * factor, values[2 * i + 1] * factor);
     HalfPack::at(x, row, col) = halves;
   });
 }
@@ -103,24 +104,28 @@ __global__ void mirror(const Tensor squares, const Tensor shifted, float factor)
     *pair_at(squares, blockIdx.x, blockIdx.y, row) = lower;
     if (shifted.data == nullptr) continue;
     *pair_at(shifted, blockIdx.x, blockIdx.y, row) = shift(lower);
-    if (!is_diagonal) *pair_at(shifted, blockIdx.y, blockIdx.x, row) = shift(*reinterpret_cast<__half2*>(&tile[row][col]));
+    if (!is_diagonal)
+      *pair_at(shifted, blockIdx.y, blockIdx.x, row) = shift(*reinterpret_cast<__half2*>(&tile[row][col]));
   }
 }
 
 class Iteration {
  public:
-  Iteration(const GramBatch& batch, const Queue& queue) : batch_(batch), queue_(queue), space_(batch.take(queue.scratch)) {}
+  Iteration(const GramBatch& batch, const Queue& queue)
+      : batch_(batch), queue_(queue), space_(batch.take(queue.scratch)) {}
 
   template <class Access>
   void run() {
     Matrices matrices{batch_.matrices.front()};
     for (int64_t index = 0; index < batch_.count(); ++index) matrices.data[index] = batch_.matrices[index].data;
-    const dim3 grid(std::min<unsigned>(blocks_for(batch_.rows(), kWarps), kThreads), static_cast<unsigned>(batch_.count()));
+    const dim3 grid(std::min<unsigned>(blocks_for(batch_.rows(), kWarps), kThreads),
+                    static_cast<unsigned>(batch_.count()));
     float* by_block = queue_.scratch.vector(DType::f32, grid.x * grid.y).template as<float>();
     launch(queue_, sum_squares<Access>, grid, matrices, by_block);
     launch(queue_, normalize<Access>, grid, matrices, by_block, space_.x[0]);
     for (const int iterations : batch_.runs()) iterate(iterations);
-    launch(queue_, write_back<Access>, grid, matrices, space_.x[0], Orthogonalize::factor_for(matrices.shape) / kXFactor);
+    launch(queue_, write_back<Access>, grid, matrices, space_.x[0],
+           Orthogonalize::factor_for(matrices.shape) / kXFactor);
   }
 
  private:
@@ -147,8 +152,9 @@ class Iteration {
     }
     const Tensor& left = is_tall ? x : q;
     const Tensor& right = is_tall ? q : x;
-    multiply({.a = {first(left)}, .b = {first(right)}, .b_transposed = !is_tall, .out = first(space_.x[1]), .factor = gain},
-             left, right, space_.x[1]);
+    multiply(
+        {.a = {first(left)}, .b = {first(right)}, .b_transposed = !is_tall, .out = first(space_.x[1]), .factor = gain},
+        left, right, space_.x[1]);
     std::swap(space_.x[0], space_.x[1]);
   }
 
@@ -180,7 +186,8 @@ class Iteration {
   /// `op` is on the first matrices of these stacks.
   void multiply(const Gemm& op, const Tensor& a, const Tensor& b, const Tensor& out) const {
     const Arena::Scope scope(queue_.scratch);
-    queue_.cublas.run(op, queue_.stream, queue_.scratch, {batch_.count(), first(a).size(), first(b).size(), first(out).size()});
+    queue_.cublas.run(op, queue_.stream, queue_.scratch,
+                      {batch_.count(), first(a).size(), first(b).size(), first(out).size()});
   }
 
   const GramBatch& batch_;

@@ -129,23 +129,28 @@ std::string status_of(const RunRecord& run) {
 void add_validation(ordered_json& report, const RunRecord& run) {
   constexpr double kOverfitting = 0.01;  // the share by which the validation loss has risen
   const Series& valid = run.figure("valid_loss");
-  const auto best = std::ranges::min_element(valid.values, {}, [](double loss) { return std::isnan(loss) ? INFINITY : loss; });
+  const auto best =
+      std::ranges::min_element(valid.values, {}, [](double loss) { return std::isnan(loss) ? INFINITY : loss; });
   if (best == valid.values.end() || std::isnan(*best)) return;
   const int64_t step = valid.steps[best - valid.values.begin()];
   const auto training_loss_up_to = [&](int64_t last) {
     return finite_mean_of(run.figure("loss").between(last - ceil_div(run.steps, 20), last));
   };
-  const bool overfits = valid.values.back() - *best > kOverfitting * std::abs(*best) && !run.figures.contains("reward") &&
+  const bool overfits = valid.values.back() - *best > kOverfitting * std::abs(*best) &&
+                        !run.figures.contains("reward") &&
                         training_loss_up_to(valid.steps.back()) < training_loss_up_to(step);
   report.update({{"best", {{"step", step}, {"valid_loss", *best}}}, {"overfits", overfits}});
   ordered_json& reasons = report["reasons"];
   reasons.push_back(fmt::format("The best validation loss is {:.4f}, at step {}.", *best, format_count(step)));
   if (const std::vector<double>& initial = run.figure("initial_valid_loss").values; !initial.empty()) {
-    reasons.push_back(fmt::format("The starting model's is {:.4f}{}.", initial[0], initial[0] <= *best ? ", which no step beats" : ""));
+    reasons.push_back(fmt::format("The starting model's is {:.4f}{}.", initial[0],
+                                  initial[0] <= *best ? ", which no step beats" : ""));
   }
   if (overfits) {
-    reasons.push_back(fmt::format("The model is overfitting: since then the training loss has fallen, and the validation loss has risen to {:.4f}. More data, --dropout or --weight-decay would help.",
-                                  valid.values.back()));
+    reasons.push_back(
+        fmt::format("The model is overfitting: since then the training loss has fallen, and the validation loss has "
+                    "risen to {:.4f}. More data, --dropout or --weight-decay would help.",
+                    valid.values.back()));
   }
   if (const nlohmann::json saved = run.last("saved_steps"); saved.is_array() && run.ending() == "finish") {
     reasons.push_back(fmt::format("The saved model is {} {}.", saved.size() > 1 ? "the mean of steps" : "that of step",

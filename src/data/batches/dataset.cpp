@@ -64,8 +64,7 @@ class Selection {
     pack_pool({});
     if (sources_.empty()) reject("every held-out example is longer than --seq {}; raise it", options_.length);
     const bool one_text = inputs.size() == 1 && inputs.front().text;
-    return {RowLoader(std::move(sources_)), std::move(reports_),
-            one_text ? last_text_ : checksum_.hex()};
+    return {RowLoader(std::move(sources_)), std::move(reports_), one_text ? last_text_ : checksum_.hex()};
   }
 
  private:

@@ -17,8 +17,8 @@ struct InputReport {
   int64_t trained_bytes = 0;  ///< of examples, counted only where the loss is to be measured
   RowCounts left_out;
   int64_t too_long = 0;
-  int64_t dropped = 0;  ///< of those; the others are cut
-  int64_t longest = 0;  ///< of those
+  int64_t dropped = 0;      ///< of those; the others are cut
+  int64_t longest = 0;      ///< of those
   int64_t held_out = 0;     ///< examples or, of plain text, tokens
   int64_t overlapping = 0;  ///< that show a held-out source
   int64_t held_out_files = 0;

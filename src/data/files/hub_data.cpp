@@ -48,12 +48,14 @@ class DataSet {
     for (const json& entry : listing_.value("siblings", json::array())) {
       const fs::path file = entry.at("rfilename").get<std::string>();
       const auto is_hidden = [](const fs::path& part) { return part.string().starts_with('.'); };  // and so is ..
-      if (file.is_relative() && std::ranges::none_of(file, is_hidden) && holds_rows(file) && !is_paperwork({file})) all[file];
+      if (file.is_relative() && std::ranges::none_of(file, is_hidden) && holds_rows(file) && !is_paperwork({file}))
+        all[file];
     }
     const json subset = declared_subset();
     Files chosen = subset.is_null() ? undeclared(all) : declared(all, subset);
     if (chosen.empty()) {
-      reject("{} has no files of rows, such as Parquet or JSON{}", name_, part_.empty() ? "" : fmt::format(", in {}; name a subset, a folder or a pattern that it has", part_));
+      reject("{} has no files of rows, such as Parquet or JSON{}", name_,
+             part_.empty() ? "" : fmt::format(", in {}; name a subset, a folder or a pattern that it has", part_));
     }
     return chosen;
   }
@@ -81,7 +83,8 @@ class DataSet {
     for (const json& entry : as_list(subset.value("data_files", json("*")))) {
       for (const json& pattern : as_list(entry.is_object() ? entry.at("path") : entry)) {
         for (const auto& [file, none] : all) {
-          if (matches(file, folder + pattern.get<std::string>())) chosen[file] = entry.is_object() ? entry.value("split", "") : "";
+          if (matches(file, folder + pattern.get<std::string>()))
+            chosen[file] = entry.is_object() ? entry.value("split", "") : "";
         }
       }
     }
@@ -106,8 +109,8 @@ class DataSet {
     constexpr size_t kShown = 20;
     const size_t count = names.size();
     names.resize(std::min(count, kShown));
-    reject("{} has {} subsets ({}{}); name one, as in {}/{}", name_, count, fmt::join(names, ", "), count > kShown ? ", ..." : "",
-           name_.substr(0, name_.find('@')), names.back());
+    reject("{} has {} subsets ({}{}); name one, as in {}/{}", name_, count, fmt::join(names, ", "),
+           count > kShown ? ", ..." : "", name_.substr(0, name_.find('@')), names.back());
   }
 
   std::string name_;

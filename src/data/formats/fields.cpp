@@ -11,8 +11,8 @@ namespace octavo {
 namespace {
 
 constexpr std::array<std::string_view, kFieldCount> kUsualNames{
-    "text",   "prompt", "completion",           "messages", "translation", "input_ids", "source", "target",
-    "system", "tools",  "chat_template_kwargs", "labels", "attention_mask", "chosen",   "rejected"};
+    "text",   "prompt", "completion",           "messages", "translation",    "input_ids", "source",  "target",
+    "system", "tools",  "chat_template_kwargs", "labels",   "attention_mask", "chosen",    "rejected"};
 
 /// As the name of a column, these codes more often mean something else.
 constexpr std::string_view kDoubtfulLanguages = " id no nr to ts bel cat ind lat mal mar nor tel ";
@@ -85,7 +85,8 @@ std::vector<std::string> parts_of(std::string_view name) {
         list_fields(record));
   }
   reject_row(
-      "the row has {}, and needs text, prompt and completion, messages, input_ids, translation, source and target, or two "
+      "the row has {}, and needs text, prompt and completion, messages, input_ids, translation, source and target, or "
+      "two "
       "languages; name its fields with --columns, as in `--columns {}`, or its languages with --from and --to",
       list_fields(record), suggest_columns(names_of(record)));
 }
@@ -337,11 +338,13 @@ Shape FieldNames::choose_shape(const RowFields& fields, const Value& record, boo
     if (chosen == nullptr || has_content(one)) chosen = &one;
   }
   // Beside a text, ids may be those of any tokenizer, so they count only if they are asked for.
-  if (use_ == RowUse::examples && (renaming ? is_renamed(Field::input_ids) : chosen == nullptr && fields.languages.size() < 2)) {
+  if (use_ == RowUse::examples &&
+      (renaming ? is_renamed(Field::input_ids) : chosen == nullptr && fields.languages.size() < 2)) {
     if (fields[Field::input_ids] != nullptr) return Shape::ids;
     if (renaming) reject_missing(Field::input_ids, renamed_[index_of(Field::input_ids)], record);
   }
-  if (renaming && wanted == nullptr) reject_row("rows of ids are only for training on examples; leave out --columns input_ids");
+  if (renaming && wanted == nullptr)
+    reject_row("rows of ids are only for training on examples; leave out --columns input_ids");
   if (renaming && chosen == nullptr) {
     const Field missing = fields[wanted->first] == nullptr ? wanted->first : wanted->last;
     reject_missing(missing, is_renamed(missing) ? renamed_[index_of(missing)] : usual_name(missing), record);

@@ -21,7 +21,8 @@ std::vector<int32_t> numbers_in(Value& field) {
     if (text.ends_with(".0")) text.remove_suffix(2);  // as pandas writes a column that once had a gap
     const auto [end, fault] = std::from_chars(text.begin(), text.end(), numbers[index]);
     if (item.kind != Value::Kind::literal || fault != std::errc() || end != text.end()) {
-      reject_row("item {} of the field {} is no whole number of 32 bits; give each row one flat list", index + 1, quote(field.name));
+      reject_row("item {} of the field {} is no whole number of 32 bits; give each row one flat list", index + 1,
+                 quote(field.name));
     }
   }
   return numbers;

@@ -97,12 +97,16 @@ bool HubRepo::fetch(const std::string& file, const std::function<void()>& before
 
 std::string HubRepo::fetch_listing() {
   constexpr size_t kLongest = size_t{64} << 20;
-  for (Retries retries(kMostAttempts); !settings_.offline && (commit_.empty() || !fs::exists(cache_.listing(commit_)));) {
+  for (Retries retries(kMostAttempts);
+       !settings_.offline && (commit_.empty() || !fs::exists(cache_.listing(commit_)));) {
     std::string text;
-    const HubReply reply = http_.get(fmt::format("/api/{}/{}/revision/{}", name_.is_data_set ? "datasets" : "models", name_.repo, escape_url(name_.revision)), 0,
-                                     [&](const HubReply& /*so_far*/, std::string_view bytes) {
-                                       if (text.append(bytes).size() > kLongest) reject("the list of {}'s files is over 64 MiB; download those that you need", name_.repo);
-                                     });
+    const HubReply reply =
+        http_.get(fmt::format("/api/{}/{}/revision/{}", name_.is_data_set ? "datasets" : "models", name_.repo,
+                              escape_url(name_.revision)),
+                  0, [&](const HubReply& /*so_far*/, std::string_view bytes) {
+                    if (text.append(bytes).size() > kLongest)
+                      reject("the list of {}'s files is over 64 MiB; download those that you need", name_.repo);
+                  });
     if (reply.is_success()) {
       const nlohmann::json listing = nlohmann::json::parse(text, nullptr, false);
       if (!listing.contains("sha") || !listing["sha"].is_string() || !is_commit(listing["sha"].get<std::string>()))

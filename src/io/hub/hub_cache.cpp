@@ -45,7 +45,9 @@ void HubCache::record_commit(const std::string& revision, const std::string& com
   if (commit_of(revision) != commit) write_if_possible(folder_ / "refs" / revision, commit);
 }
 
-void HubCache::record_listing(const std::string& commit, std::string_view text) const { write_if_possible(listing(commit), text); }
+void HubCache::record_listing(const std::string& commit, std::string_view text) const {
+  write_if_possible(listing(commit), text);
+}
 
 void HubCache::record_absent(const std::string& commit, const std::string& file) const {
   write_if_possible(folder_ / ".no_exist" / commit / file, "");

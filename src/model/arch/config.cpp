@@ -48,7 +48,8 @@ std::string ModelConfig::describe() const {
   const Heads& heads = layers.front().attention().heads;
   return fmt::format("{} style, {} layers, hidden size {}, {} heads ({} for keys), MLP {}, vocabulary {}{}", family,
                      layers.size(), format_count(hidden_size), heads.queries, heads.keys,
-                     format_count(layers.front().mlp().intermediate_size), format_count(vocabulary), tied_embeddings ? ", tied" : "");
+                     format_count(layers.front().mlp().intermediate_size), format_count(vocabulary),
+                     tied_embeddings ? ", tied" : "");
 }
 
 UniformConfig UniformConfig::of(const ModelConfig& config) {

@@ -49,7 +49,7 @@ struct Parameter {
 /// flat buffers. Their padding is zero, and stays so because its gradient is.
 struct FlatParameters {
   Tensor matrices;
-  Tensor vectors;  ///< gains and biases: always FP32, since they are few
+  Tensor vectors;              ///< gains and biases: always FP32, since they are few
   std::optional<int64_t> gap;  ///< where the layers' linear matrices are left out: the elements that they would take
 
   bool leaves_out(const Parameter& parameter) const { return gap && parameter.role == Parameter::Role::linear; }

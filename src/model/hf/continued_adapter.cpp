@@ -12,7 +12,8 @@ void for_each_change(const Adapter& adapter, const ModelConfig& config,
   for (const StoredWeight& part : layout.stored()) {
     const Parameter& whole = layout.at(part.parameter);
     if (!whole.is_matrix()) continue;
-    if (const auto change = file.take(part, part.count > 0 ? part.count : whole.rows, whole.cols)) visit(part, whole, *change);
+    if (const auto change = file.take(part, part.count > 0 ? part.count : whole.rows, whole.cols))
+      visit(part, whole, *change);
   }
 }
 
@@ -30,14 +31,16 @@ std::optional<LoraSettings> lora_settings_of(const ModelFolder& folder) {
   LoraSettings exact{adapter.rank, static_cast<double>(adapter.scale * static_cast<float>(adapter.rank))};
   std::set<std::string> kinds;
   bool is_in_layers = true;
-  for_each_change(adapter, folder.config(), [&](const StoredWeight& part, const Parameter& whole, const auto& /*change*/) {
-    is_in_layers = is_in_layers && whole.role == Parameter::Role::linear;
-    exact.targets.push_back(module_of(part));
-    kinds.insert(kind_of(part));
-  });
+  for_each_change(adapter, folder.config(),
+                  [&](const StoredWeight& part, const Parameter& whole, const auto& /*change*/) {
+                    is_in_layers = is_in_layers && whole.role == Parameter::Role::linear;
+                    exact.targets.push_back(module_of(part));
+                    kinds.insert(kind_of(part));
+                  });
   if (!is_in_layers) return {};
   for (const auto& targets : {std::vector<std::string>(), std::vector(kinds.begin(), kinds.end())}) {
-    if (const LoraSettings shorter{exact.rank, exact.alpha, targets}; are_alike(shorter, exact, folder.config())) return shorter;
+    if (const LoraSettings shorter{exact.rank, exact.alpha, targets}; are_alike(shorter, exact, folder.config()))
+      return shorter;
   }
   return exact;
 }
@@ -48,11 +51,12 @@ bool are_alike(const LoraSettings& first, const LoraSettings& second, const Mode
 }
 
 void load_adapter(Backend& backend, const Model& model, const Adapter& adapter) {
-  for_each_change(adapter, model.config(), [&](const StoredWeight& part, const Parameter& /*whole*/, const LowRankChange& change) {
-    const auto [a, b] = model.lora().value().factors_of(part, model.weights());
-    write_floats(backend, change.a.floats(), a);
-    write_floats(backend, change.b.floats(), b);
-  });
+  for_each_change(adapter, model.config(),
+                  [&](const StoredWeight& part, const Parameter& /*whole*/, const LowRankChange& change) {
+                    const auto [a, b] = model.lora().value().factors_of(part, model.weights());
+                    write_floats(backend, change.a.floats(), a);
+                    write_floats(backend, change.b.floats(), b);
+                  });
 }
 
 }  // namespace octavo

@@ -58,8 +58,8 @@ fs::path locate_tokenizer(const fs::path& name) {
   return fs::exists(name / "run.toml") ? ModelFolder::locate(name) : name;
 }
 
-/// Where the weights that were at `name` may be now. A run's last checkpoint is renamed or pruned once the run goes on, but its
-/// weights may be those of the final model or adapter.
+/// Where the weights that were at `name` may be now. A run's last checkpoint is renamed or pruned once the run goes on,
+/// but its weights may be those of the final model or adapter.
 std::vector<fs::path> later_places_of(const fs::path& name) {
   std::error_code unreadable;
   fs::path path = fs::weakly_canonical(fs::absolute(name) / "", unreadable);
@@ -67,7 +67,8 @@ std::vector<fs::path> later_places_of(const fs::path& name) {
   if (fs::exists(path / "run.toml", unreadable)) path /= "model";
   std::vector<fs::path> places = replaced_versions_of(path);
   if (path.parent_path().filename() != "checkpoints") return places;
-  if (const fs::path fallen = path.parent_path() / ("fallen-" + path.filename().string()); fs::exists(fallen, unreadable))
+  if (const fs::path fallen = path.parent_path() / ("fallen-" + path.filename().string());
+      fs::exists(fallen, unreadable))
     places.push_back(fallen);
   for (const char* result : {"model", "adapter"}) {
     const fs::path final = path.parent_path().parent_path() / result;

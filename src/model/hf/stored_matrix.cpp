@@ -22,7 +22,8 @@ void take_mean(std::span<const FileTensor> others, int64_t first, std::span<floa
   std::vector<float> more(values.size());
   for (const FileTensor& other : others) {
     const DType dtype = other.dtype.value();
-    const std::span<const std::byte> bytes = other.bytes.subspan(first * size_of(dtype), values.size() * size_of(dtype));
+    const std::span<const std::byte> bytes =
+        other.bytes.subspan(first * size_of(dtype), values.size() * size_of(dtype));
     load_floats(bytes.data(), dtype, more);
     release(bytes);
     for (size_t index = 0; index < values.size(); ++index) values[index] += more[index];

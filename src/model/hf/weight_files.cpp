@@ -237,7 +237,8 @@ std::string WeightFiles::fingerprint() const {
 
 std::vector<StoredWeight> trained_tensors(const Model& model, const FlatParameters& values) {
   std::vector<StoredWeight> all = model.lora() ? model.lora()->stored() : model.layout().stored();
-  std::erase_if(all, [&](const StoredWeight& one) { return values.leaves_out(model.trained_layout().at(one.parameter)); });
+  std::erase_if(all,
+                [&](const StoredWeight& one) { return values.leaves_out(model.trained_layout().at(one.parameter)); });
   return all;
 }
 

@@ -76,7 +76,8 @@ RunState from_json(const json& manifest) {
   state.format_version = manifest.at("format_version");
   state.uses_muon = in.value("optimizer", "") == "muon";
   const json best = in.value("best", json::array());  // version 1 has only the best itself
-  for (const json& one : best.is_array() ? best : json::array({best})) state.best.push_back({one.at("step"), one.at("loss")});
+  for (const json& one : best.is_array() ? best : json::array({best}))
+    state.best.push_back({one.at("step"), one.at("loss")});
   if (in.contains("initial_loss")) state.initial_loss = in["initial_loss"].get<double>();
   if (in.contains("held_step")) state.held_step = in["held_step"].get<int64_t>();
   if (in.contains("plateau")) state.plateau = in["plateau"].get<int64_t>();
@@ -218,7 +219,8 @@ void load_mean_weights(std::span<const fs::path> folders, const Trainer& trainer
   std::vector<fs::path> files;
   for (const fs::path& folder : folders) files.push_back(folder / trained_file(model));
   model.mesh().all.ranks().patiently([&] { load_mean_parameters(backend, model, model.weights(), files); });
-  if (const SavedScales scales = load_scales(folders.front() / kScales); !scales.empty()) model.scales().restore(backend, scales);
+  if (const SavedScales scales = load_scales(folders.front() / kScales); !scales.empty())
+    model.scales().restore(backend, scales);
   model.cast_weights(model.validation_context(backend));
 }
 

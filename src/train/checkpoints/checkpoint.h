@@ -25,13 +25,13 @@ struct RunState {
   int64_t planned_steps = 0;
   int64_t rows_seen = 0;
   int64_t skipped_steps = 0;
-  std::optional<double> loss;  ///< of that step, if it was finite
-  std::vector<BestValidation> best;  ///< the best first, and then those that it may be averaged with
+  std::optional<double> loss;          ///< of that step, if it was finite
+  std::vector<BestValidation> best;    ///< the best first, and then those that it may be averaged with
   std::optional<double> initial_loss;  ///< on validation, of the trained weights that it began with
   std::optional<int64_t> held_step;    ///< once the rate has begun to fall: see RateSchedule::last_held_step
   std::optional<int64_t> plateau;      ///< the step after which the run wound down early
-  int64_t healthy_step = 0;  ///< of the checkpoint that the guard would go back to
-  std::string first_day;     ///< the date that chat templates write, however long the run lasts
+  int64_t healthy_step = 0;            ///< of the checkpoint that the guard would go back to
+  std::string first_day;               ///< the date that chat templates write, however long the run lasts
 
   // What a resume must match:
   int64_t seed = 0;

@@ -69,7 +69,8 @@ void CheckpointStore::abandon_after(int64_t step) const { keep_only_newest_after
 
 void CheckpointStore::leave_fall(int64_t step, const fs::path& log) const {
   const fs::path kept = free_name("fallen", steps().at(0));
-  if (fs::exists(log)) fs::copy_file(log, kept.string() + "." + log.filename().string(), fs::copy_options::overwrite_existing);
+  if (fs::exists(log))
+    fs::copy_file(log, kept.string() + "." + log.filename().string(), fs::copy_options::overwrite_existing);
   keep_only_newest_after(step, kept);
 }
 
@@ -87,7 +88,8 @@ void CheckpointStore::prune(int64_t keep, const RunState& state) const {
   const std::vector<int64_t> all = steps();
   for (int64_t index = keep; index < std::ssize(all); ++index) {
     const bool is_best = std::ranges::count(state.best, all[index], &BestValidation::step) > 0;
-    if (!is_best && all[index] != state.healthy_step && all[index] != state.held_step) remove_folder_atomically(path_of(all[index]));
+    if (!is_best && all[index] != state.healthy_step && all[index] != state.held_step)
+      remove_folder_atomically(path_of(all[index]));
   }
 }
 

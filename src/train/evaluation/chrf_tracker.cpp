@@ -65,13 +65,15 @@ std::optional<double> ChrfTracker::measure() {
     std::ranges::transform(outputs[index].tokens, ids.begin(), &Token::id);
     auto* sum = sums.begin();
     for (const ChrfCounts::Order& order : ChrfCounts::of({text_of(job_, ids), {references_[index]}}).orders) {
-      for (const int64_t count : {order.hypothesis, order.reference, order.matches}) *sum++ += static_cast<double>(count);
+      for (const int64_t count : {order.hypothesis, order.reference, order.matches})
+        *sum++ += static_cast<double>(count);
     }
   }
   trainer_.model().mesh().data.ranks().sum(sums);
   ChrfCounts total;
   for (size_t order = 0; order < ChrfCounts::kOrders; ++order)
-    total.orders.at(order) = {std::llround(sums.at(3 * order)), std::llround(sums.at(3 * order + 1)), std::llround(sums.at(3 * order + 2))};
+    total.orders.at(order) = {std::llround(sums.at(3 * order)), std::llround(sums.at(3 * order + 1)),
+                              std::llround(sums.at(3 * order + 2))};
   return total.score();
 }
 

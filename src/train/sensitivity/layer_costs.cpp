@@ -48,7 +48,8 @@ class Probe final : public Backend {
       // The layers run in the order of their parameters, and the head after them.
       const auto layer = std::ranges::find(layers_, gemm->b_transposed ? gemm->b.values.data : nullptr, &Layer::weight);
       const Arena::Scope scope(scratch);
-      if (layer != layers_.end()) gemm->b_transposed ? weigh(*layer, gemm->a.values, scratch) : round(*layer, *gemm, scratch);
+      if (layer != layers_.end())
+        gemm->b_transposed ? weigh(*layer, gemm->a.values, scratch) : round(*layer, *gemm, scratch);
     }
     real_.run(op, scratch);
   }
@@ -62,7 +63,8 @@ class Probe final : public Backend {
     layer.weight = gemm.b.values.data;
     const Tensor negated = scratch.matrix(layer.error.dtype, layer.error.rows, layer.error.cols);
     real_.run(Gemm{.a = gemm.a, .b = gemm.b, .out = negated, .factor = -1}, scratch);
-    real_.run(Gemm{.a = in_fp8(gemm.a.values), .b = in_fp8(gemm.b.values), .out = layer.error, .addend = negated}, scratch);
+    real_.run(Gemm{.a = in_fp8(gemm.a.values), .b = in_fp8(gemm.b.values), .out = layer.error, .addend = negated},
+              scratch);
   }
 
   void weigh(Layer& layer, const Tensor& grad, Arena& scratch) {

@@ -61,21 +61,25 @@ int64_t cached_values_of_a_token(const ModelConfig& config) {
 
 }  // namespace
 
-void spare_sensitive_layers(Backend& backend, const ModelFolder& folder, bool for_training, PrecisionSettings& precision) {
+void spare_sensitive_layers(Backend& backend, const ModelFolder& folder, bool for_training,
+                            PrecisionSettings& precision) {
   Bf16Layers& kept = precision.in_bf16;
   const ParameterLayout layout(folder.config());
   const auto is_quantized = [](const WeightFiles::Entry& entry) { return entry.matrix.scales.has_value(); };
   if (precision.compute != Precision::fp8 || precision.all_fp8 || kept.first + kept.last > 0 || !kept.names.empty() ||
-      layout.linear_size() < kFewestWeights || !folder.has_tokenizer() || std::ranges::any_of(folder.open_weights().entries(), is_quantized))
+      layout.linear_size() < kFewestWeights || !folder.has_tokenizer() ||
+      std::ranges::any_of(folder.open_weights().entries(), is_quantized))
     return;
   std::vector<Parameter> linears = layout.all();
   std::erase_if(linears, [](const Parameter& one) { return one.role != Parameter::Role::linear; });
-  const std::vector<double> costs = json::parse(world().ask_leader([&] { return cached_or_measured(backend, folder, linears.size()).dump(); }));
+  const std::vector<double> costs =
+      json::parse(world().ask_leader([&] { return cached_or_measured(backend, folder, linears.size()).dump(); }));
   if (costs.empty()) return note("All layers stay in FP8, since the model cannot be measured in BF16 here.");
 
   std::vector<size_t> order(linears.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](size_t index) { return costs[index] / static_cast<double>(size_of(linears[index])); });
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](size_t index) { return costs[index] / static_cast<double>(size_of(linears[index])); });
   const double whole = std::accumulate(costs.begin(), costs.end(), 0.0);
   const int64_t most = most_in_bf16(layout.linear_size(), for_training);
   double left = whole;
@@ -88,9 +92,11 @@ void spare_sensitive_layers(Backend& backend, const ModelFolder& folder, bool fo
   }
   if (kept.names.empty()) return;
   kept.cache = !for_training && cached_values_of_a_token(folder.config()) <= kSmallCacheValues;
-  note("Keeping {} in BF16, {:.0f}% of the layers' weights, which should lower their cost in perplexity from {:.1f}% to {:.1f}%. --all-fp8 keeps none.",
-       format_count(std::ssize(kept.names), "linear layer"), 100 * static_cast<double>(weights) / static_cast<double>(layout.linear_size()),
-       100 * whole, 100 * left);
+  note(
+      "Keeping {} in BF16, {:.0f}% of the layers' weights, which should lower their cost in perplexity from {:.1f}% to "
+      "{:.1f}%. --all-fp8 keeps none.",
+      format_count(std::ssize(kept.names), "linear layer"),
+      100 * static_cast<double>(weights) / static_cast<double>(layout.linear_size()), 100 * whole, 100 * left);
 }
 
 }  // namespace octavo

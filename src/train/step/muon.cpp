@@ -7,7 +7,8 @@ namespace {
 
 void add_parts(const Parameter& whole, const Tensor& values, Orthogonalize& op) {
   int64_t first = 0;
-  for (const int64_t rows : whole.fused) op.matrices.push_back(values.slice_rows(std::exchange(first, first + rows), rows));
+  for (const int64_t rows : whole.fused)
+    op.matrices.push_back(values.slice_rows(std::exchange(first, first + rows), rows));
 }
 
 }  // namespace
@@ -47,7 +48,8 @@ Tensor Muon::linears_of(const Tensor& flat) const {
   return flat.slice_cols(model_.held_layout().first_linear(), model_.held_layout().linear_size());
 }
 
-void Muon::update(const Context& context, const StepControl* control, const Tensor& momentum, double weight_decay) const {
+void Muon::update(const Context& context, const StepControl* control, const Tensor& momentum,
+                  double weight_decay) const {
   const Tensor direction = linears_of(model_.grads().matrices);
   context.run(MuonMomentum{static_cast<float>(settings_.momentum), control, direction, linears_of(momentum)});
   orthogonalize(context);
@@ -107,7 +109,8 @@ void Muon::clip_scores(const Context& context, const StepControl* control) const
     const Tensor peaks = model_.score_peaks(layer);
     if (!peaks) continue;
     const auto clip = [&](const Tensor& queries, int64_t first) {
-      context.run(ClipScores{peaks, static_cast<float>(settings_.score_limit), spec.heads.size, control, queries, first});
+      context.run(
+          ClipScores{peaks, static_cast<float>(settings_.score_limit), spec.heads.size, control, queries, first});
     };
     const std::string module = layer_prefix(layer) + "qkv";
     const int64_t queries = spec.heads.query_cols();
@@ -118,7 +121,8 @@ void Muon::clip_scores(const Context& context, const StepControl* control) const
       const Tensor rows = window.in_held(model_.weights().of(held.at(weight.name)));
       clip(rows.slice_rows(0, std::min(rows.rows, queries - first)), first);
     }
-    if (spec.qkv_bias) clip(Tensor::dense(model_.weights().of(held.at(module + ".bias")).data, DType::f32, queries, 1), 0);
+    if (spec.qkv_bias)
+      clip(Tensor::dense(model_.weights().of(held.at(module + ".bias")).data, DType::f32, queries, 1), 0);
   }
   context.run(Fill{model_.score_peaks()});
 }

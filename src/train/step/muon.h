@@ -9,8 +9,8 @@ struct MuonSettings {
   double score_limit = 0;  ///< of QK-clip; 0 for none
 };
 
-/// Muon's part of an optimizer step: the layers' linear matrices. Each matrix of a fused weight is orthogonalized apart,
-/// and by one rank alone.
+/// Muon's part of an optimizer step: the layers' linear matrices. Each matrix of a fused weight is orthogonalized
+/// apart, and by one rank alone.
 class Muon {
  public:
   /// Keeps a reference to `model`.

@@ -2,7 +2,8 @@
 
 namespace octavo {
 
-Optimizer::Optimizer(const Model& model, const AdamSettings& settings, const std::optional<MuonSettings>& muon, Memory& memory)
+Optimizer::Optimizer(const Model& model, const AdamSettings& settings, const std::optional<MuonSettings>& muon,
+                     Memory& memory)
     : model_(model),
       settings_(settings),
       muon_(muon ? std::optional<Muon>(std::in_place, model, *muon) : std::nullopt),
@@ -28,7 +29,8 @@ void Optimizer::step(const Context& context) const {
   undecayed.weight_decay = 0;
   update_matrices(context);
   if (grads.vectors) {
-    context.run(AdamW{undecayed, control_, weights.vectors, grads.vectors, moments_.first.vectors, moments_.second.vectors});
+    context.run(
+        AdamW{undecayed, control_, weights.vectors, grads.vectors, moments_.first.vectors, moments_.second.vectors});
   }
   if (muon_) muon_->clip_scores(context, control_);
 
@@ -40,7 +42,8 @@ void Optimizer::update_matrices(const Context& context) const {
   const Tensor& weights = model_.weights().matrices;
   const auto adamw = [&](int64_t first, int64_t count, int64_t first_second_moment) {
     if (count == 0) return;
-    context.run(AdamW{settings_, control_, weights.slice_cols(first, count), model_.grads().matrices.slice_cols(first, count),
+    context.run(AdamW{settings_, control_, weights.slice_cols(first, count),
+                      model_.grads().matrices.slice_cols(first, count),
                       moments_.first.matrices.slice_cols(first, count),
                       moments_.second.matrices.slice_cols(first_second_moment, count), moments_.scales});
   };

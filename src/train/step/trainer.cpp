@@ -51,7 +51,7 @@ Batch first_tokens_of(Batch batch, int64_t most) {
 Trainer::Placed::Placed(const TrainerOptions& options, Memory& memory)
     : model({options.config, options.numerics, options.shape.longest, true, options.lora,
              options.weight_layouts == WeightLayouts::one, options.temperature, options.mesh,
- options.muon && options.muon->score_limit > 0},
+             options.muon && options.muon->score_limit > 0},
             memory),
       optimizer(model, options.adam, options.muon, memory),
       teacher(options.teacher ? std::optional<Teacher>(std::in_place, *options.teacher, options.shape.tokens,

@@ -29,7 +29,7 @@ struct TrainerOptions {
   double temperature = 1;                ///< divides the logits; only with that
   bool inspects = true;                  ///< the memory plan leaves room for `inspect_next`
   const Mesh* mesh = &Mesh::alone();
-  std::optional<MuonSettings> muon;  ///< without it, AdamW trains everything
+  std::optional<MuonSettings> muon;                           ///< without it, AdamW trains everything
   std::function<Memory(Backend&, const Model&)> plan_engine;  ///< of one that will sample the model
 };
 

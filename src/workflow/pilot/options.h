@@ -7,7 +7,8 @@ namespace octavo {
 
 /// A BF16 run has no use for these, and so serves whatever they are.
 constexpr std::string_view kFp8Flags =
-    " bf16-first bf16-last bf16-layers all-fp8 head-precision amax-history amax-rule margin fp8-format fast-accumulation "
+    " bf16-first bf16-last bf16-layers all-fp8 head-precision amax-history amax-rule margin fp8-format "
+    "fast-accumulation "
     "attention-precision swiglu-precision moment-precision weight-layouts health-every ";
 
 /// What `compare` takes beyond the flags of `train`.

@@ -13,7 +13,9 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int64_t kLatestPause = 500;
-constexpr std::string_view kChosenFlags = " optimizer schedule tie-embeddings train-reverse valid-split vocab epochs lr weight-decay dropout label-smoothing ";
+constexpr std::string_view kChosenFlags =
+    " optimizer schedule tie-embeddings train-reverse valid-split vocab epochs lr weight-decay dropout "
+    "label-smoothing ";
 
 class Pilot {
  public:
@@ -74,14 +76,16 @@ class Pilot {
   /// settings lack a flag, they are from before that flag.
   void take_choices_of(const fs::path& run) {
     const TrainSettings first = settings_of_run(run);
-    choices_.insert({{"optimizer", {"adamw"}}, {"schedule", {"cosine"}}, {"train-reverse", {"off"}}, {"valid-split", {"0"}}});
+    choices_.insert(
+        {{"optimizer", {"adamw"}}, {"schedule", {"cosine"}}, {"train-reverse", {"off"}}, {"valid-split", {"0"}}});
     if (const Preset* preset = find_preset(first.model); preset != nullptr && !preset->fixed_vocabulary) {
       choices_["tie-embeddings"] = {"off"};
       if (first.tokenizer.empty() && first.objective.kind != ObjectiveKind::distill)
         choices_["vocab"] = {std::to_string(preset->config.vocabulary)};
     }
     for (const TomlEntry& entry : read_toml(RunFolder::settings_in(run))) {
-      if (is_one_of(entry.key, kChosenFlags) || (entry.key == "batch" && !first.step.global_batch && first.step.accumulate == 1))
+      if (is_one_of(entry.key, kChosenFlags) ||
+          (entry.key == "batch" && !first.step.global_batch && first.step.accumulate == 1))
         choices_[entry.key] = entry.values;
     }
   }
