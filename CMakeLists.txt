@@ -35,9 +35,10 @@ endif()
 octavo_layer(quant PUBLIC octavo_ops)
 octavo_layer(parallel PUBLIC octavo_ops PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
 octavo_layer(io PUBLIC octavo_core nlohmann_json::nlohmann_json PRIVATE PkgConfig::xxhash CURL::libcurl octavo_z
-             octavo_zstd OpenSSL::Crypto)
+             octavo_zstd PkgConfig::zip OpenSSL::Crypto)
 octavo_layer(text PUBLIC octavo_io PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc OpenSSL::Crypto OpenMP::OpenMP_CXX)
-octavo_layer(translate PUBLIC octavo_text PRIVATE OpenMP::OpenMP_CXX)
+octavo_layer(translate PUBLIC octavo_text PRIVATE OpenMP::OpenMP_CXX PkgConfig::utf8proc octavo_cld2
+             octavo_cmark-gfm-extensions octavo_cmark-gfm octavo_expat)
 include(Languages)
 octavo_layer(data PUBLIC octavo_translate PRIVATE OpenMP::OpenMP_CXX PkgConfig::utf8proc octavo_csv octavo_expat)
 octavo_layer(nn PUBLIC octavo_quant octavo_parallel)

@@ -19,6 +19,7 @@ pkg_check_modules(openblas REQUIRED IMPORTED_TARGET openblas)
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+pkg_check_modules(zip REQUIRED IMPORTED_TARGET libzip)
 
 # Makes the target octavo_NAME. It is static where the distribution allows, so that a copy of the program needs no
 # more libraries, and hidden, so that libcurl keeps its own zlib and zstd.
@@ -31,6 +32,9 @@ function(octavo_small_library name header)
   target_link_options(octavo_${name} INTERFACE LINKER:--exclude-libs=lib${name}.a)
 endfunction()
 
+octavo_small_library(cld2 cld2/public/compact_lang_det.h)
+octavo_small_library(cmark-gfm cmark-gfm.h)
+octavo_small_library(cmark-gfm-extensions cmark-gfm-core-extensions.h)
 octavo_small_library(csv csv.h)
 octavo_small_library(event event2/http.h)
 octavo_small_library(expat expat.h)

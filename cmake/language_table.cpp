@@ -105,6 +105,11 @@ int main() {
   }
   std::cout << "};\n";
   write_names(languages);
+  std::cout << "/// Unicode's Sentence_Terminal, in order.\nconstexpr char32_t kSentenceTerminals[] = {";
+  for (UChar32 character = 0; character <= UCHAR_MAX_VALUE; ++character) {
+    if (u_hasBinaryProperty(character, UCHAR_S_TERM) != 0) std::cout << character << ',';
+  }
+  std::cout << "};\n";
   std::cout << "/// ISO 639-1, without the codes that it has withdrawn.\nconstexpr std::string_view kTwoLetterCodes = "
                "\" tl ";  // ICU has fil for it
   const std::set<std::string> withdrawn{"bh", "in", "iw", "ji", "jw", "mo", "sh"};

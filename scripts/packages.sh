@@ -6,8 +6,8 @@ explain_requirements() {
 Octavo installs its own dependencies on Debian 12 and Ubuntu 24.04. Elsewhere, install these and run this again:
   tools:      GCC 12+ with OpenMP, CMake 3.25+, Ninja, pkg-config, Python 3.11+ with venv
   libraries:  fmt 9+, CLI11 2.1+, nlohmann-json 3.11+, toml++ 3, utf8proc, PCRE2, xxHash, OpenBLAS, libcurl 7.85+,
-              OpenSSL, zlib, zstd, Expat, libcsv, libevent 2.1, ICU, Highway 1.0.3+, Open MPI 4.1+, with their
-              headers
+              OpenSSL, zlib, zstd, Expat, libcsv, libevent 2.1, ICU, CLD2, libzip, cmark-gfm, Highway 1.0.3+,
+              Open MPI 4.1+, with their headers
   for ./test: GoogleTest with GoogleMock, clang-format 14, clang-tidy 18+, ShellCheck, Chromium
 TEXT
 }
@@ -52,7 +52,7 @@ install_tools_and_libraries() {
   install_packages g++ cmake ninja-build pkg-config ccache libfmt-dev libcli11-dev nlohmann-json3-dev \
     libtomlplusplus-dev libutf8proc-dev libpcre2-dev libxxhash-dev libopenblas-openmp-dev libcurl4-openssl-dev \
     zlib1g-dev libzstd-dev libexpat1-dev libcsv-dev libevent-dev libicu-dev libssl-dev libhwy-dev libopenmpi-dev \
-    openmpi-bin
+    openmpi-bin libcld2-dev libzip-dev libcmark-gfm-dev libcmark-gfm-extensions-dev
 }
 
 install_build_packages() {

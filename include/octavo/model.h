@@ -52,6 +52,10 @@ class Model {
   Translation translate(std::string_view text, const TranslateOptions& options = {});
   /// In order.
   std::vector<Translation> translate_batch(const std::vector<std::string>& texts, const TranslateOptions& options = {});
+  /// Writes `out` in the format of `document`, which its suffix tells, even if it then throws a TranslationError. The
+  /// result has no `text`.
+  Translation translate_document(const std::filesystem::path& document, const std::filesystem::path& out,
+                                 const TranslateOptions& options = {});
 
  private:
   class State;

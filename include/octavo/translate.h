@@ -3,6 +3,7 @@
 // What Model::translate takes and gives.
 
 #include <cstdint>
+#include <map>
 #include <memory>
 
 #include "octavo/base.h"
@@ -24,14 +25,38 @@ enum class Splitting {
   none,  ///< the whole text
 };
 
+enum class TagHandling { none, html, xml };
+enum class Formality { usual, more, less };
+
 struct TranslateOptions {
-  std::string from{};  ///< a code such as "en"; either may be empty where only one of the model's pairs fits
+  std::string from{};  ///< a code such as "en". With `to` alone it is detected; a model of one pair needs neither
   std::string to{};
   Splitting splitting = Splitting::sentences;
   int64_t beams = 1;          ///< up to 16; 1 is greedy
   double length_penalty = 1;  ///< higher values favour longer beams
   /// Is called before each step of the engine, on the caller's thread. Throwing from it gives up the translation.
   std::function<void()> on_step{};
+
+  // As in DeepL's API:
+  TagHandling tag_handling = TagHandling::none;
+  std::vector<std::string> ignore_tags{};
+  std::vector<std::string> splitting_tags{};
+  std::vector<std::string> non_splitting_tags{};
+  bool outline_detection = true;
+  bool preserve_formatting = false;
+  Formality formality = Formality::usual;  ///< only an instruct model takes this and the next
+  std::string context{};
+
+  std::map<std::string, std::string> glossary{};  ///< from each term to its translation
+  int64_t alternatives = 0;                       ///< up to 8
+};
+
+struct TranslatedSentence {
+  std::string source;
+  std::string text;
+  double confidence = 1;  ///< the geometric mean of its tokens' probabilities
+  bool from_memory = false;
+  std::vector<std::string> alternatives{};
 };
 
 struct Translation {
@@ -39,6 +64,9 @@ struct Translation {
   int64_t divided = 0;  ///< pieces that were too long for the model, and were translated in parts
   int64_t unended = 0;  ///< pieces whose translation reached its length limit
   int64_t omitted = 0;  ///< pieces for which the model wrote nothing
+  std::string from{};   ///< given or detected
+  std::vector<std::string> alternatives{};
+  std::vector<TranslatedSentence> sentences{};
 };
 
 /// Some translation has `unended` or `omitted` pieces. The model stays usable.

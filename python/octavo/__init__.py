@@ -9,9 +9,9 @@ import typing as _typing
 from . import _native
 from ._model import Model
 from ._native import Error, InputError
-from ._results import Chunk, Completion, ModelInfo, Translation, TranslationError
+from ._results import Chunk, Completion, ModelInfo, TranslatedSentence, Translation, TranslationError
 
-__all__ = ["Chunk", "Completion", "Error", "InputError", "Model", "ModelInfo", "Translation", "TranslationError"]
+__all__ = ["Chunk", "Completion", "Error", "InputError", "Model", "ModelInfo", "TranslatedSentence", "Translation", "TranslationError"]
 
 __version__: str
 

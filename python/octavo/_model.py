@@ -8,7 +8,7 @@ from typing import Any, Self, Unpack
 from . import _requests
 from ._engine import Engine
 from ._options import GenerateOptions, LoadOptions, TranslateOptions
-from ._results import Chunk, Completion, ModelInfo, Translation, TranslationError
+from ._results import Chunk, Completion, ModelInfo, TranslatedSentence, Translation, TranslationError
 
 Prompt = str | Sequence[int] | Sequence[Mapping[str, Any]]
 
@@ -72,8 +72,8 @@ class Model:
     def translate(self, text: str, **options: Unpack[TranslateOptions]) -> Translation:
         """Translates a text of any number of lines, and keeps its white space.
 
-        The options are source, target, splitting, beams and length_penalty. A sentence that fails in a second search
-        too raises TranslationError, once all the others are translated.
+        With a target and no source, the source is detected. A sentence that fails in a second search too raises
+        TranslationError, once all the others are translated.
         """
         return self.translate_batch([text], **options)[0]
 
@@ -82,8 +82,21 @@ class Model:
         arguments = _requests.options(options, TranslateOptions)
         listed = _requests.items("texts", texts, "a list of texts")
         arguments["texts"] = [_requests.text("a text", text) for text in listed]
+        return self._translate(arguments)
+
+    def translate_document(
+        self, document: str | os.PathLike[str], out: str | os.PathLike[str], **options: Unpack[TranslateOptions]
+    ) -> Translation:
+        """Writes `out` in the format of `document`, which its suffix tells. The result has no text."""
+        files = {"texts": [os.fspath(document)], "out": os.fspath(out)}
+        return self._translate(_requests.options(options, TranslateOptions) | files)[0]
+
+    def _translate(self, arguments: dict[str, Any]) -> list[Translation]:
         result = self._engine.run("translate", arguments)
-        translations = [Translation(**fields) for fields in result["translations"]]
+        translations = [
+            Translation(**fields | {"sentences": [TranslatedSentence(**one) for one in fields["sentences"]]})
+            for fields in result["translations"]
+        ]
         if "error" in result:
             raise TranslationError(result["error"], translations)
         return translations

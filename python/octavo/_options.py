@@ -42,5 +42,15 @@ class TranslateOptions(TypedDict, total=False):
     source: str | None
     target: str | None
     splitting: Literal["sentences", "paragraphs", "lines", "none"]
+    tag_handling: Literal["none", "html", "xml"]
+    ignore_tags: Sequence[str]
+    splitting_tags: Sequence[str]
+    non_splitting_tags: Sequence[str]
+    outline_detection: bool
+    preserve_formatting: bool
+    formality: Literal["default", "more", "less"]
+    context: str
+    glossary: Mapping[str, str]
+    alternatives: int
     beams: int
     length_penalty: float

@@ -90,6 +90,12 @@ def option(name: str, value: Any, annotation: Any) -> Any:
     if name == "stop":
         stops = [value] if isinstance(value, str) else items(name, value, "a str or a list of them")
         return [text("a stop text", stop) for stop in stops]
+    if name.endswith("_tags"):
+        return [text("a tag", tag) for tag in items(name, value, "a list of names")]
+    if name == "glossary":
+        if not isinstance(value, Mapping):
+            refuse(name, value, "a dict")
+        return {text("a term", source): text("a term", target) for source, target in value.items()}
     if name == "seed":
         return integer(name, value, may_be_unsigned=True)
     if name in ("on_chunk", "on_log"):

@@ -1,7 +1,7 @@
 """What a Model gives."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from ._native import Error
@@ -45,6 +45,17 @@ class Completion:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TranslatedSentence:
+    """`confidence` is the geometric mean of its tokens' probabilities."""
+
+    source: str
+    text: str
+    confidence: float
+    from_memory: bool
+    alternatives: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Translation:
     """It counts the sentences that were `divided` as too long, or whose translation is `unended` or `omitted`."""
 
@@ -52,6 +63,9 @@ class Translation:
     divided: int
     unended: int
     omitted: int
+    source: str = field(default="", compare=False)
+    alternatives: list[str] = field(default_factory=list, compare=False)
+    sentences: list[TranslatedSentence] = field(default_factory=list, compare=False, repr=False)
 
 
 class TranslationError(Error):

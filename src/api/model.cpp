@@ -11,6 +11,8 @@
 #include "options/engine_flags.h"
 #include "options/shared_flags.h"
 #include "text/utf8.h"
+#include "options/translator_flags.h"
+#include "translate/engine/documents.h"
 #include "translate/engine/translation_queue.h"
 
 namespace octavo::v1 {
@@ -32,6 +34,7 @@ struct LoadFlags {
   octavo::Flags flags{{"generate"}};
   TrainedModel model{flags};
   GenerationConfigFlag generation{flags};
+  TranslatorFlags translator{flags};
   EngineSettings engine;
 };
 
@@ -70,6 +73,7 @@ class [[gnu::visibility("hidden")]] Model::State {
   explicit State(LoadFlags && load)
       : folder_(load.model.open_folder()),
         prompter_(folder_),
+        translator_flags_(load.translator),
         generation_(load.generation.open(folder_, load.engine)),
         backend_(load.model.open_device()),
         engine_(*backend_, folder_, load.model.numerics_for(*backend_, folder_), load.engine),
@@ -78,6 +82,7 @@ class [[gnu::visibility("hidden")]] Model::State {
               .context = engine_.limits().context,
               .vocabulary = engine_.limits().vocabulary,
               .can_chat = prompter_.has_chat()} {
+    if (translator_flags_.are_given()) translator();
     if (!folder_.config().translation) return;
     for (const auto& [from, to] : folder_.config().translation->pairs) info_.language_pairs.push_back({from, to});
   }
@@ -106,9 +111,8 @@ class [[gnu::visibility("hidden")]] Model::State {
   template <class Text>
   std::vector<Translation> translate(std::span<const Text> texts, const TranslateOptions& asked) {
     const Turn turn(*this);
-    if (!translator_) translator_.emplace(folder_, engine_.limits(), tokenizer(), trained_translation(folder_));
-    const octavo::TranslateOptions options = api::to_private(asked, *translator_);
-    TranslationQueue queue(engine_, *translator_);
+    const octavo::TranslateOptions options = api::to_private(asked, translator());
+    TranslationQueue queue(engine_, translator());
     std::vector<Translation> translations;
     for (size_t next = 0; translations.size() < texts.size();) {
       for (; next < texts.size() && queue.wants_more(); ++next) {
@@ -116,14 +120,30 @@ class [[gnu::visibility("hidden")]] Model::State {
       }
       if (asked.on_step) api::as_the_caller(asked.on_step);
       queue.step();
-      while (std::optional<Translated> done = queue.take()) {
-        translations.push_back({std::move(done->text), done->divided, done->unended, done->omitted});
-      }
+      while (std::optional<Translated> done = queue.take()) translations.push_back(api::to_public(std::move(*done)));
     }
     return translations;
   }
 
+  Translation translate_file(const std::filesystem::path& document, const std::filesystem::path& out, const TranslateOptions& asked) {
+    const Turn turn(*this);
+    const octavo::TranslateOptions options = api::to_private(asked, translator());
+    DocumentFiles files(document, out, {options.pair.to, "", options.tags});
+    TranslationQueue queue(engine_, translator());
+    Translated done = octavo::translate_document(queue, translator().plan(std::move(files.content), options), [&] {
+      if (asked.on_step) api::as_the_caller(asked.on_step);
+    });
+    files.out.write_whole(std::exchange(done.text, {}));
+    done.alternatives.clear();
+    return api::to_public(std::move(done));
+  }
+
  private:
+  const Translator& translator() {
+    if (!translator_) translator_.emplace(folder_, engine_.limits(), tokenizer(), translator_flags_.require(folder_), translator_flags_.read_memory());
+    return *translator_;
+  }
+
   /// Holds the engine for one call.
   class Turn {
    public:
@@ -147,6 +167,7 @@ class [[gnu::visibility("hidden")]] Model::State {
 
   ModelFolder folder_;
   Prompter prompter_;
+  TranslatorFlags translator_flags_;
   GenerationConfig generation_;
   bool has_announced_ = false;
   std::unique_ptr<Backend> backend_;
@@ -191,6 +212,10 @@ std::vector<Completion> Model::generate_batch(const std::vector<Request>& reques
 
 Translation Model::translate(std::string_view text, const TranslateOptions& options) {
   return unless_failed(api::guarded([&] { return state().translate<std::string_view>({&text, 1}, options); })).front();
+}
+
+Translation Model::translate_document(const std::filesystem::path& document, const std::filesystem::path& out, const TranslateOptions& options) {
+  return unless_failed({api::guarded([&] { return state().translate_file(document, out, options); })}).front();
 }
 
 std::vector<Translation> Model::translate_batch(const std::vector<std::string>& texts,

@@ -17,5 +17,6 @@ TextRequest start_request(const v1::Request& asked, const Prompter& prompter, co
 void fill_in(v1::Completion& completion, Generation result);
 
 TranslateOptions to_private(const v1::TranslateOptions& asked, const Translator& translator);
+v1::Translation to_public(Translated done);
 
 }  // namespace octavo::api

@@ -10,9 +10,12 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "infer/replica_pool.h"
+#include "io/file.h"
 #include "options/engine_flags.h"
 #include "options/shared_flags.h"
+#include "options/translator_flags.h"
 #include "parallel/world.h"
+#include "serve/deepl/state_folder.h"
 #include "serve/server.h"
 
 namespace octavo::cli {
@@ -73,6 +76,8 @@ int run(Arguments arguments) {
   add_engine_flags(flags, settings);
   flags.section("DeepL's routes");
   add_beam_flags(flags, search);
+  TranslatorFlags translator(flags);
+  flags.path("state", server.state, "Where glossaries and documents are kept; by default ~/.local/state/octavo").placeholder = "DIR";
   LayoutSettings layout;
   add_layout_flags(flags, layout);
   if (!flags.parse(arguments)) return 0;
@@ -86,8 +91,11 @@ int run(Arguments arguments) {
 
   std::optional<serve::Listener> listener = open_listener(server);
   const ModelFolder folder = trained.open_folder();
-  const bool translates = folder.config().translation && !folder.config().translation->pairs.empty();
-  if (search.beams > 1 && !translates) {
+  if (flags.given("state")) require_creatable_folder(server.state, "--state");
+  server.state = flags.given("state") ? (server.state / "").parent_path() : serve::default_state_folder();
+  const std::optional<Translation> translation = translator.are_given() ? translator.require(folder) : translator.find(folder);
+  TranslationMemory memory = translator.read_memory();
+  if (search.beams > 1 && !translation) {
     reject("--beams is for translations, and the model is no translator; leave it out");
   }
   serve::ServedModel model{.name = name.empty() ? usual_name(trained.path()) : name,
@@ -103,7 +111,12 @@ int run(Arguments arguments) {
   const Mesh mesh = mesh_for(folder.config(), layout, *backend);
   Engine engine(*backend, folder, trained.numerics_for(*backend, folder), settings, mesh);
   model.limits = engine.limits();
-  if (translates) model.translator.emplace(folder, model.limits);
+  try {
+    if (translation) model.translator.emplace(folder, model.limits, folder.tokenizer(), *translation, std::move(memory));
+  } catch (const InputError& error) {
+    if (translator.are_given() || !translation.value().pairs.empty()) throw;
+    note("DeepL's routes are off: {}", error.what());  // the chat template may still serve chats
+  }
   pool_engines(engine, mesh, [&](RequestRunner& all) {
     note("Cache: {}", all.describe());
     Request usual;

@@ -14,6 +14,8 @@ using nlohmann::json;
 constexpr std::array kDeviceNames{"auto", "cpu", "cuda"};
 constexpr std::array kPrecisionNames{"auto", "fp8", "bf16", "fp32"};
 constexpr std::array kSplittingNames{"sentences", "paragraphs", "lines", "none"};
+constexpr std::array kTagHandlingNames{"none", "html", "xml"};
+constexpr std::array kFormalityNames{"default", "more", "less"};
 constexpr std::array kFinishNames{"stop", "length", "cancelled"};
 
 template <class Field>
@@ -64,6 +66,16 @@ v1::TranslateOptions read_translate_options(const json& given) {
   read_option(given, "source", options.from);
   read_option(given, "target", options.to);
   read_option(given, "splitting", options.splitting, kSplittingNames);
+  read_option(given, "tag_handling", options.tag_handling, kTagHandlingNames);
+  read_option(given, "ignore_tags", options.ignore_tags);
+  read_option(given, "splitting_tags", options.splitting_tags);
+  read_option(given, "non_splitting_tags", options.non_splitting_tags);
+  read_option(given, "outline_detection", options.outline_detection);
+  read_option(given, "preserve_formatting", options.preserve_formatting);
+  read_option(given, "formality", options.formality, kFormalityNames);
+  read_option(given, "context", options.context);
+  read_option(given, "glossary", options.glossary);
+  read_option(given, "alternatives", options.alternatives);
   read_option(given, "beams", options.beams);
   read_option(given, "length_penalty", options.length_penalty);
   return options;
@@ -97,7 +109,13 @@ json as_json(const v1::Completion& completion) {
 }
 
 json as_json(const v1::Translation& translation) {
+  json sentences = json::array();
+  for (const auto& [source, text, confidence, from_memory, alternatives] : translation.sentences)
+    sentences.push_back({{"source", source}, {"text", text}, {"confidence", confidence}, {"from_memory", from_memory}, {"alternatives", alternatives}});
   return {{"text", translation.text},
+          {"source", translation.from},
+          {"alternatives", translation.alternatives},
+          {"sentences", sentences},
           {"divided", translation.divided},
           {"unended", translation.unended},
           {"omitted", translation.omitted}};

@@ -22,6 +22,13 @@ class Answer {
   virtual void finish(Exchange& exchange) = 0;
 };
 
+/// Of a request that needs no engine.
+struct Reply {
+  std::string body;
+  int status = 200;
+  const char* type = "application/json";
+};
+
 /// An HTTP request, ready for the engine.
 struct Work {
   std::vector<Request> requests;

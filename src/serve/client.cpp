@@ -36,6 +36,12 @@ std::string joined_apart(std::initializer_list<std::string_view> texts) {
   return joined;
 }
 
+std::string hexadecimal(std::string_view bytes) {
+  std::string digits;
+  for (const unsigned char byte : bytes) digits += fmt::format("{:02x}", byte);
+  return digits;
+}
+
 std::string sha256_of(std::string_view text) {
   std::string digest(SHA256_DIGEST_LENGTH, '\0');
   SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(),

@@ -12,6 +12,7 @@ struct Client {
   std::string key_name;  ///< empty if there are no keys
   std::string address;
   bool shares_prefixes_with_all = false;
+  std::string owner = "no-key";  ///< of glossaries and documents: its key's digest in hexadecimal
 
   /// For the log.
   const std::string& name() const { return key_name.empty() ? address : key_name; }
@@ -24,5 +25,6 @@ struct Client {
 std::string joined_apart(std::initializer_list<std::string_view> texts);
 
 std::string sha256_of(std::string_view text);
+std::string hexadecimal(std::string_view bytes);
 
 }  // namespace octavo::serve

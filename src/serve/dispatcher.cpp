@@ -13,6 +13,17 @@ unsigned share_of_cores(unsigned divisor, unsigned most) {
   return std::clamp(std::thread::hardware_concurrency() / divisor, 1U, most);
 }
 
+class ReadyAnswer : public Answer {
+ public:
+  explicit ReadyAnswer(Reply reply) : reply_(std::move(reply)) {}
+
+  bool add(Exchange& /*exchange*/, size_t /*index*/, Update /*update*/) override { return true; }
+  void finish(Exchange& exchange) override { exchange.reply(reply_.body, reply_.status, reply_.type); }
+
+ private:
+  Reply reply_;
+};
+
 }  // namespace
 
 Dispatcher::Dispatcher(EventLoop& loop, EngineDriver& driver, const RequestLimits& limits, Metrics& metrics,
@@ -67,10 +78,14 @@ void Dispatcher::accept(const std::shared_ptr<Exchange>& exchange, const Client&
   admission_.add(id, unread);
 }
 
+void Dispatcher::answer_on_worker(const std::shared_ptr<Exchange>& exchange, const Client& client, std::function<Reply(std::string_view)> answer) {
+  accept(exchange, client, [answer = std::move(answer)](std::string_view body) { return Work{.answer = std::make_shared<ReadyAnswer>(answer(body))}; });
+}
+
 void Dispatcher::start(const std::shared_ptr<Exchange>& exchange, Work work) {
   const Admission::Held held{.calls = 1, .sequences = std::ssize(work.requests)};
-  require_room(work.sender.client, held,
-               load().waiting - preparing_);  // those before it may each have turned into many
+  // Those before it may each have turned into many.
+  if (!work.requests.empty()) require_room(work.sender.client, held, load().waiting - preparing_);
   work.answer->start(*exchange);
   if (work.requests.empty()) {
     work.answer->finish(*exchange);

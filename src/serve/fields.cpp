@@ -1,5 +1,3 @@
-// The one file of the server that includes nlohmann-json, which is slow to compile.
-
 #include "serve/fields.h"
 
 #include <nlohmann/json.hpp>
@@ -94,6 +92,13 @@ std::string Field::word() const {
   return is_text() ? text() : value_->dump();
 }
 
+std::vector<std::pair<std::string, std::string>> Field::texts_by_key() const {
+  if (!value_->is_object()) refuse("must be a JSON object");
+  std::vector<std::pair<std::string, std::string>> texts;
+  for (const auto& entry : value_->items()) texts.emplace_back(entry.key(), Field(entry.value(), name_ + "'s value").text());
+  return texts;
+}
+
 std::string Field::object_json() const {
   if (!value_->is_object()) refuse("must be a JSON object");
   return value_->dump();
@@ -149,18 +154,21 @@ Body::Body(std::string_view json) : root_(std::make_unique<nlohmann::json>(parse
 Body::~Body() = default;
 
 void Body::add_form(std::string_view form) {
+  for (auto& [key, value] : read_form(form)) add(key, std::move(value));
+}
+
+void Body::add(const std::string& key, std::string value) {
   if (!root_->is_object()) return;  // `fields` refuses it
-  for (auto& [key, value] : read_form(form)) {
-    json& place = (*root_)[key];
-    if (!place.is_null() && !place.is_array()) place = json::array({std::move(place)});
-    if (place.is_array()) {
-      place.emplace_back(std::move(value));
-    } else {
-      place = std::move(value);
-    }
+  json& place = (*root_)[key];
+  if (!place.is_null() && !place.is_array()) place = json::array({std::move(place)});
+  if (place.is_array()) {
+    place.emplace_back(std::move(value));
+  } else {
+    place = std::move(value);
   }
 }
 
-Fields Body::fields() const { return Fields(Field(*root_, "")); }
+Field Body::root(std::string name) const { return {*root_, std::move(name)}; }
+Fields Body::fields() const { return Fields(root("")); }
 
 }  // namespace octavo::serve

@@ -32,6 +32,8 @@ class Field {
   std::vector<Field> items(size_t most) const;
   /// A string's text, and the JSON of anything else. A form cannot tell the two apart.
   std::string word() const;
+  /// An object's keys and strings.
+  std::vector<std::pair<std::string, std::string>> texts_by_key() const;
   /// The JSON of an object.
   std::string object_json() const;
 
@@ -77,7 +79,9 @@ class Body {
 
   /// As in a query or a URL-encoded body. The values of a repeated key become a list.
   void add_form(std::string_view form);
+  void add(const std::string& key, std::string value);
 
+  Field root(std::string name) const;
   Fields fields() const;
 
  private:

@@ -10,6 +10,7 @@ namespace octavo::serve {
 constexpr size_t kMostHeaderBytes = size_t{64} << 10;
 constexpr size_t kMostBodyBytes = size_t{8} << 20;
 constexpr size_t kMostTranslationBytes = size_t{128} << 10;  ///< of the body, as at DeepL
+constexpr size_t kMostUploadBytes = size_t{15} << 20;        ///< of a body with a document
 /// libevent refuses a longer body itself, and can only do that in HTML.
 constexpr size_t kMostReadBytes = 2 * kMostBodyBytes;
 /// Of all bodies that wait to be tokenized.
@@ -19,6 +20,8 @@ constexpr int64_t kLeastBytesASecond = 1024;
 /// Of a stream that its client has not read.
 constexpr size_t kMostUnsentBytes = size_t{8} << 20;
 
+constexpr size_t kMostGlossaries = 1000;  ///< of one key
+constexpr size_t kMostDocuments = 256;    ///< likewise, that wait for their download
 constexpr size_t kMostChoices = 1024;  ///< prompts times `n`
 constexpr size_t kMostMessages = 8192;
 constexpr size_t kMostStops = 16;

@@ -6,6 +6,7 @@
 #include "serve/json_text.h"
 #include "serve/routes.h"
 #include "serve/served_model.h"
+#include "translate/languages.h"
 
 namespace octavo::serve {
 namespace {
@@ -36,6 +37,7 @@ void send_page_file(Exchange& exchange) {
 
 std::string page_facts(const ServedModel& model) {
   std::string pairs;
+  std::string languages;  // of a model that translates between any two
   if (model.translator) {
     const Translation& translation = model.translator->translation();
     for (const auto& [from, to] : translation.pairs) {
@@ -43,10 +45,12 @@ std::string page_facts(const ServedModel& model) {
                fmt::format(R"({{"from":{},"to":{},"fromName":{},"toName":{}}})", json_string(from), json_string(to),
                            json_string(translation.name_of(from)), json_string(translation.name_of(to))));
     }
+    for (const std::string& code : translation.pairs.empty() ? named_languages() : std::vector<std::string>())
+      add_item(languages, fmt::format("[{},{}]", json_string(code), json_string(language_name(code))));
   }
-  return fmt::format(R"({{"name":{},"chat":{},"context":{},"temperature":{},"pairs":[{}]}})", json_string(model.name),
+  return fmt::format(R"({{"name":{},"chat":{},"context":{},"temperature":{},"pairs":[{}],"languages":[{}]}})", json_string(model.name),
                      model.prompter.has_chat(), model.limits.context,
-                     model.generation.temperature().value_or(kUsualTemperature), pairs);
+                     model.generation.temperature().value_or(kUsualTemperature), pairs, languages);
 }
 
 }  // namespace octavo::serve

@@ -10,6 +10,7 @@
 #include "serve/http/form.h"
 #include "serve/limits.h"
 #include "serve/openai/openai.h"
+#include "text/characters.h"
 
 namespace octavo::serve {
 namespace {
@@ -37,21 +38,29 @@ void complete(const Services& services, Shared exchange, const Client& client) {
   });
 }
 
-void translate(const Services& services, Shared exchange, const Client& client) {
-  services.dispatcher.accept(
-      exchange, client,
-      [services, client, type = exchange->header("Content-Type"), query = exchange->query()](std::string_view body) {
-        return prepare_translation(services.model, read_translation({type, query, body}), client, services.metrics);
-      });
+/// Without its body. An id is the path's third part.
+DeeplCall deepl_call(const Services& services, const Exchange& exchange, const Client& client) {
+  std::string_view path = exchange.path();
+  for (int part = 0; part < 3; ++part) take_until(path, '/');
+  return {services.model, services.deepl, services.metrics, client, exchange.method(), std::string(take_until(path, '/')), exchange.header("Content-Type"), exchange.query()};
 }
 
-void list_languages(const Services& services, Shared exchange, const Client& /*client*/) {
-  const bool targets = asks_for_targets({exchange->header("Content-Type"), exchange->query(), exchange->take_body()});
-  exchange->reply(language_list(services.model, targets));
+template <auto handle>
+void deepl(const Services& services, Shared exchange, const Client& client) {
+  const auto on_worker = [without_body = deepl_call(services, *exchange, client)](std::string_view body) {
+    DeeplCall call = without_body;
+    call.body = body;
+    return handle(call);
+  };
+  if constexpr (std::is_same_v<decltype(on_worker("")), Work>) {
+    services.dispatcher.accept(exchange, client, on_worker);
+  } else {
+    services.dispatcher.answer_on_worker(exchange, client, on_worker);
+  }
 }
 
 void show_usage(const Services& services, Shared exchange, const Client& client) {
-  exchange->reply(translation_usage(services.model, client, services.metrics));
+  exchange->reply(translation_usage(deepl_call(services, *exchange, client)));
 }
 
 void show_metrics(const Services& services, Shared exchange, const Client& /*client*/) {
@@ -69,17 +78,21 @@ void show_page_file(const Services& /*services*/, Shared exchange, const Client&
 }
 
 struct Route {
-  std::string_view name;  ///< a last `*` stands for any rest
+  std::string_view name;  ///< a last `*` stands for any rest, and `{id}` for one part
   std::string_view methods;
   void (*answer)(const Services&, Shared, const Client&);
   bool needs_key = true;
+  size_t most_bytes = kMostBodyBytes;
 
   bool matches(std::string_view path) const {
-    return name.ends_with('*') ? path.starts_with(name.substr(0, name.size() - 1)) : path == name;
+    if (name.ends_with('*')) return path.starts_with(name.substr(0, name.size() - 1));
+    constexpr std::string_view kId = "{id}";
+    const size_t id = name.find(kId);
+    if (id == std::string_view::npos) return path == name;
+    const size_t end = std::min(path.find('/', id), path.size());
+    return end > id && path.starts_with(name.substr(0, id)) && path.substr(end) == name.substr(id + kId.size());
   }
-  bool allows(Method method) const {
-    return method != Method::other && methods.find(method == Method::get ? "GET" : "POST") != std::string_view::npos;
-  }
+  bool allows(std::string_view method) const { return !method.empty() && methods.find(method) != std::string_view::npos; }
 };
 
 constexpr std::array kRoutes{
@@ -87,9 +100,22 @@ constexpr std::array kRoutes{
     Route{"/v1/chat/completions", "POST", complete<read_chat_completion>},
     Route{"/v1/models", "GET, HEAD", list_models},
     Route{"/v1/models/*", "GET, HEAD", show_model},
-    Route{"/v2/translate", "POST", translate},
-    Route{"/v2/languages", "GET, HEAD, POST", list_languages},
+    Route{"/v2/translate", "POST", deepl<prepare_translation>, true, kMostTranslationBytes},
+    Route{"/v2/document", "POST", deepl<prepare_document>, true, kMostUploadBytes},
+    Route{"/v2/document/{id}", "GET, HEAD, POST", deepl<document_status>},
+    Route{"/v2/document/{id}/result", "POST", deepl<document_result>},
+    Route{"/v2/glossaries", "GET, HEAD, POST", deepl<glossaries_v2>},
+    Route{"/v2/glossaries/{id}", "GET, HEAD, DELETE", deepl<glossaries_v2>},
+    Route{"/v2/glossaries/{id}/entries", "GET, HEAD", deepl<glossary_entries_v2>},
+    Route{"/v2/glossary-language-pairs", "GET, HEAD", deepl<glossary_language_pairs>},
+    Route{"/v2/languages", "GET, HEAD, POST", deepl<languages_v2>},
     Route{"/v2/usage", "GET, HEAD, POST", show_usage},
+    Route{"/v3/glossaries", "GET, HEAD, POST", deepl<glossaries_v3>},
+    Route{"/v3/glossaries/{id}", "GET, HEAD, PATCH, DELETE", deepl<glossaries_v3>},
+    Route{"/v3/glossaries/{id}/entries", "GET, HEAD", deepl<glossary_entries_v3>},
+    Route{"/v3/glossaries/{id}/dictionaries", "PUT, DELETE", deepl<glossary_dictionaries>},
+    Route{"/v3/languages", "GET, HEAD", deepl<languages_v3>},
+    Route{"/v3/languages/resources", "GET, HEAD", deepl<language_resources>},
     Route{"/health", "GET, HEAD", show_health, false},
     Route{"/metrics", "GET, HEAD", show_metrics, false},
     Route{"/", "GET, HEAD", show_page_file, false},
@@ -102,8 +128,7 @@ const Route* find_route(std::string_view path) {
   return found == kRoutes.end() ? nullptr : found;
 }
 
-void check_body(const Exchange& exchange) {
-  const size_t most = is_deepl_path(exchange.path()) ? kMostTranslationBytes : kMostBodyBytes;
+void check_body(const Exchange& exchange, size_t most) {
   if (exchange.body_size() > most) {
     throw HttpError(413, fmt::format("the body is over {}; send less at once", format_bytes(most)));
   }
@@ -123,7 +148,7 @@ void route(const Services& services, Shared exchange) {
     throw HttpError(405, fmt::format("{} takes only {}", found->name, found->methods));
   }
   const Client client = found->needs_key ? services.access.identify(*exchange) : Client();
-  check_body(*exchange);
+  check_body(*exchange, found->most_bytes);
   found->answer(services, exchange, client);
 }
 

@@ -8,6 +8,7 @@ namespace octavo::serve {
 class Access;
 class Dispatcher;
 class Exchange;
+struct DeeplState;
 struct Metrics;
 struct ServedModel;
 
@@ -17,6 +18,7 @@ struct Services {
   const Access& access;
   Dispatcher& dispatcher;
   Metrics& metrics;
+  DeeplState& deepl;
 };
 
 /// Answers it, or starts to. A refusal is thrown.

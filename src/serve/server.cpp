@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "core/log.h"
+#include "serve/deepl/deepl.h"
 #include "serve/dispatcher.h"
 #include "serve/http/http_server.h"
 #include "serve/routes.h"
@@ -17,9 +18,10 @@ class Server {
  public:
   Server(RequestRunner& engine, const ServedModel& model, Listener& listener, const ServerSettings& settings)
       : access_(settings.keys, listener.is_loopback(), settings.host, settings.shares_across_clients),
+        deepl_(settings.state),
         driver_(engine),
         dispatcher_(loop_, driver_, model.limits, metrics_, settings.most_waiting),
-        services_{model, access_, dispatcher_, metrics_},
+        services_{model, access_, dispatcher_, metrics_, deepl_},
         http_(loop_, listener.listen(), std::chrono::seconds(settings.timeout),
               {.answer = [this](const std::shared_ptr<Exchange>& exchange) { route(services_, exchange); },
                .count =
@@ -74,6 +76,7 @@ class Server {
 
   Access access_;
   Metrics metrics_;
+  DeeplState deepl_;  ///< outlasts the requests that wait in the loop and the dispatcher
   EventLoop loop_;
   EngineDriver driver_;
   Dispatcher dispatcher_;

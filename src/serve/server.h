@@ -16,6 +16,7 @@ struct ServerSettings {
   bool shares_across_clients = false;  ///< cached prefixes
   int64_t most_waiting = 4096;
   int64_t timeout = 60;  ///< seconds
+  std::filesystem::path state;  ///< for glossaries and documents
 };
 
 /// Serves until SIGINT, SIGTERM or SIGUSR1, and then until the last answer is written. The engine stays on the calling

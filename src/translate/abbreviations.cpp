@@ -15,17 +15,19 @@ constexpr std::string_view kLeading =
     " e.g i.e cf vs viz approx incl excl esp resp"
     " Hr Hrn Frl Dipl Ing Dipl.-Ing Dr.-Ing Mag bzw bspw ca vgl ggf evtl inkl exkl zzgl sog geb gest ehem lt insb z.B"
     " d.h u.a z.T u.U v.a i.d.R Mme Mmes Mlle MM Mgr Ste p.ex Sra Srta Sres Dra Dña Ud Uds Lic p.ej Sig Dott Avv"
-    " dhr mevr drs mr dr prof bijv o.a d.w.z t.ex bl.a f.eks np tzw tzv např ";
+    " dhr mevr drs mr dr prof bijv o.a d.w.z t.ex bl.a f.eks np tzw tzv např"
+    " med dent jur phil rer nat theol habil EE FF AA RR JJ Av Avda Profa Sra Exmo Exma Dott.ssa Ing Arch Geom ul im św inż"
+    " mgr doc ing tj kpt pl ул им пр просп пер пл проф акад доц тов св т.е т.к т.н напр см ср вул бул κ κα π.χ δηλ Sn Doç ";
 
 constexpr std::string_view kBeforeNumber =
     " no nos nr núm pp pág vol ch chap sec sect fig figs tab eq art para ext tel est max min op"
     " Abs Abb Bd Kap Ziff Az Jg Jan Feb Mar Mär Apr Jun Jul Aug Sep Sept Oct Okt Nov Dec Dez Mon Tue Wed Thu Fri Sat"
-    " Sun ";
+    " Sun стр рис табл гл ст кв д σελ αρ ";
 
 constexpr std::string_view kMayEnd =
     " etc al Inc Ltd Co Corp Bros Jr Sr Esq Ave Blvd Rd Dept Univ ft lb lbs oz"
     " usw usf Chr Jh Jhd Mio Mrd Tsd Std Min Sek Str Hbf Aufl Hrsg ff allg dt engl franz lat jun sen"
-    " Mo Di Mi Sa env av bd Cie ecc enz osv itd atd ";
+    " Mo Di Mi Sa env av bd Cie ecc enz osv itd atd UU гг вв др руб коп тыс млн млрд ";
 
 constexpr std::string_view kOpeners =
     " A After All Also An And Are As At But Can Did Do Does For He Her Here His How However I If In Is It Its Let Many"

@@ -1,6 +1,6 @@
 #pragma once
 
-// The words by which a full stop is told from the dot of an abbreviation, in languages with the Latin script.
+// The words by which a full stop is told from the dot of an abbreviation, in Europe's main languages.
 
 #include <cstdint>
 #include <string_view>

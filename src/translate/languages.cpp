@@ -60,6 +60,12 @@ std::string language_name(std::string_view code) {
   return subtags.empty() ? name : name + " (" + upper_case(std::string(subtags)) + ')';
 }
 
+std::vector<std::string> named_languages() {
+  std::vector<std::string> codes;
+  for (const Language& language : kLanguages) codes.emplace_back(language.code);
+  return codes;
+}
+
 std::string named_script(std::string_view code) {
   const std::string plain = plain_code(code);
   std::string_view subtags = plain;

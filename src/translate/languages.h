@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace octavo {
 
@@ -11,6 +12,9 @@ std::string canonical_language(std::string_view code);
 
 /// "German" or "German (CH)" for a canonical code, and the code itself for a language that is not in the table.
 std::string language_name(std::string_view code);
+
+/// The canonical codes of the languages in that table.
+std::vector<std::string> named_languages();
 
 /// "latn" for `sr-Latn` and "hant" for `zh-TW`. Empty if the code, as it is spelled, leaves the script open.
 std::string named_script(std::string_view code);

@@ -1,5 +1,7 @@
 #include "translate/pieces.h"
 
+#include <language_table.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <tuple>
@@ -14,9 +16,9 @@ constexpr std::u32string_view kPauses = U",;:—–،؛、，；：";
 
 /// How good a place it is between these two for a cut. Higher is better.
 int rank_of_cut(char32_t previous, char32_t next) {
-  if (is_attached(next) || previous == 0x200d || is_one_of(next, kStops) || is_one_of(next, kPauses)) return 0;
+  if (is_attached(next) || previous == 0x200d || is_stop(next) || is_one_of(next, kPauses)) return 0;
   const bool is_open = is_white_space(next) || (is_unspaced(previous) && !is_one_of(next, kClosers));
-  if (is_line_break(next) || (is_open && is_one_of(previous, kStops))) return 4;
+  if (is_line_break(next) || (is_open && is_stop(previous))) return 4;
   if (is_open && is_one_of(previous, kPauses)) return 3;
   return is_white_space(next) ? 2 : 1;
 }
@@ -39,6 +41,11 @@ size_t first_cut(std::string_view text, size_t most_bytes) {
 }
 
 }  // namespace
+
+bool is_stop(char32_t character) {
+  // Unicode leaves out the ellipsis and the stops of Tibetan and, before its version 15.1, of Khmer.
+  return is_one_of(character, U"…།༎។៕") || std::ranges::binary_search(language_table::kSentenceTerminals, character);
+}
 
 std::vector<std::string_view> split_lines(std::string_view text) {
   std::vector<std::string_view> lines;

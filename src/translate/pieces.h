@@ -12,6 +12,9 @@ namespace octavo {
 /// Most text is made of these, and scans pass over them without decoding.
 constexpr bool is_printable_ascii(char byte) { return byte >= ' ' && byte <= '~'; }
 
+/// Whether it may end a sentence, in any script.
+bool is_stop(char32_t character);
+
 /// Those that are not blank.
 std::vector<std::string_view> split_lines(std::string_view text);
 /// Those lines with a space between them, or nothing in Chinese and Japanese.

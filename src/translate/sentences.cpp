@@ -1,22 +1,29 @@
 #include <algorithm>
+#include <charconv>
 
 #include "text/characters.h"
 #include "text/utf8.h"
 #include "translate/abbreviations.h"
+#include "translate/content/passage.h"
 #include "translate/pieces.h"
 
 namespace octavo {
 namespace {
 
-constexpr std::u32string_view kWideStops = U"。！？．｡";
-constexpr std::u32string_view kOpeners = U"\"'“‘„‚«»‹›([{¿¡「『（【〈《［";
+/// These end a sentence only before a space, and those of other scripts anywhere.
+constexpr std::u32string_view kSpacedStops = U".!?…‼⁇⁈⁉؟۔।॥։።";
+constexpr std::u32string_view kOpeners = U"\"'“‘„‚«»‹›([{¿¡「『（【〈《［\ufff9\ufffa";  // and the markers of tags
 constexpr std::u32string_view kParticles = U"とっをはのがにもや";  ///< which make a quotation part of a sentence
 
 constexpr size_t kLongestEnclosure = 240;  ///< bytes; an opener that is not closed by then is taken for a stray one
 constexpr size_t kLongestWord = 32;        ///< bytes; what is longer is no abbreviation
 
-std::string_view skip(std::string_view text, std::u32string_view set) {
-  while (is_one_of(first_character(text), set)) take_character(text);
+bool is_opener(char32_t character) { return is_one_of(character, kOpeners); }
+bool is_closer(char32_t character) { return is_one_of(character, kClosers) || is_one_of(character, U"\ufffa\ufffb"); }
+bool is_dash(char32_t character) { return is_one_of(character, U"—–-"); }
+
+std::string_view skip(std::string_view text, bool (*is_skipped)(char32_t)) {
+  while (is_skipped(first_character(text))) take_character(text);
   return text;
 }
 
@@ -93,6 +100,24 @@ bool ends_with_label(std::string_view text) {
          abbreviation_of(last_word(text.substr(0, text.size() - 2))) == Abbreviation::before_number;
 }
 
+/// After a bullet or a colon, or as the next number of a list within the sentence.
+bool numbers_an_item(std::string_view head, std::string_view number) {
+  if (head.size() < kLongestWord && !content::has_words(head) && head.find_first_of("0123456789") == std::string_view::npos) return true;
+  if (number == "1") return head.ends_with(": ");
+  int value = 0;
+  if (std::from_chars(number.begin(), number.end(), value).ptr != number.end()) return false;
+  const std::string_view near = head.substr(head.size() - std::min(head.size(), kLongestEnclosure));
+  const std::string earlier = std::to_string(value - 1) + ". ";
+  return near.starts_with(earlier) || near.find(' ' + earlier) != std::string_view::npos;
+}
+
+/// Greek's question mark is a semicolon.
+bool asks_in_greek(std::string_view words, std::string_view rest) {
+  if (!rest.starts_with("; ")) return false;
+  const char32_t letter = last_character(words);
+  return letter >= U'Ά' && letter <= U'ώ';
+}
+
 /// A place where a sentence may end.
 struct Candidate {
   std::string_view words;  ///< the sentence so far
@@ -103,14 +128,14 @@ struct Candidate {
   bool ends_sentence(std::string_view language) const {
     const std::string_view next = trim_start(rest);
     const char32_t following = first_character(next);
-    if (words.empty() || is_one_of(following, kStops) || is_one_of(following, U",;:、，；：")) return false;
+    if (words.empty() || is_stop(following) || is_one_of(following, U",;:、，；：")) return false;
     if (is_closed && is_one_of(following, kParticles)) return false;
     const bool is_spaced = next.size() < rest.size();
     const char32_t stop = last_character(stops);
     if (stop == U'．' && !is_spaced) return is_unspaced(following) && following < 0xff00;
-    if (is_one_of(stop, kWideStops)) return true;
+    if (!is_one_of(stop, kSpacedStops)) return true;
     if (!is_spaced) return is_one_of(stop, U"!?") && is_unspaced(following);
-    return ends_before(trim_start(skip(trim_start(skip(next, U"—–-")), kOpeners)), language);
+    return ends_before(trim_start(skip(trim_start(skip(next, is_dash)), is_opener)), language);
   }
 
  private:
@@ -125,8 +150,7 @@ struct Candidate {
     const std::string_view word = last_word(words);
     if (word.empty()) return true;
     if (may_be_ordinal(word)) {
-      const bool numbers_an_item = word.size() == words.size();
-      if (numbers_an_item && !is_digit(first_character(next))) return false;
+      if (numbers_an_item(before(words, word), word) && !is_digit(first_character(next))) return false;
       if (writes_ordinals_with_dot(language) && !ends_with_label(before(words, word)))
         return starts_with_opening_word(next);
     }
@@ -141,19 +165,19 @@ struct Candidate {
 
 /// For a sentence that has reached a stop, or the end of an enclosure, where `rest` starts.
 Candidate candidate_at(std::string_view sentence, std::string_view rest) {
-  rest = skip(rest, kStops);
+  rest = skip(rest, is_stop);
   // After a stop in Chinese, this mark opens the next quotation.
   const bool opens_next = is_unspaced(last_character(before(sentence, rest))) && rest.starts_with("“");
-  if (!opens_next) rest = skip(rest, kClosers);
+  if (!opens_next) rest = skip(rest, is_closer);
 
   std::string_view words = before(sentence, rest);
   const auto drop_last = [&] { words = words.substr(0, character_start(words, words.size() - 1)); };
   const auto is_near = [&] { return rest.data() - words.data() - words.size() < kLongestWord; };
-  while (is_near() && (is_one_of(last_character(words), kClosers) || is_white_space(last_character(words)))) {
+  while (is_near() && (is_closer(last_character(words)) || is_white_space(last_character(words)))) {
     drop_last();
   }
   const std::string_view stopped = words;
-  while (is_near() && is_one_of(last_character(words), kStops)) drop_last();
+  while (is_near() && is_stop(last_character(words))) drop_last();
   return {words, stopped.substr(words.size()), stopped.size() < before(sentence, rest).size(), rest};
 }
 
@@ -166,7 +190,12 @@ std::vector<std::string_view> split_sentences(std::string_view text, std::string
     rest.remove_prefix(std::ranges::find_if_not(rest, is_plain) - rest.begin());
     if (rest.empty()) break;
     const std::string_view after = skip_enclosure(rest, last_character(before(sentence, rest)));
-    if (after.size() == rest.size() && !is_one_of(first_character(rest), kStops)) {
+    if (asks_in_greek(before(sentence, rest), rest)) {
+      sentences.push_back(before(sentence, rest.substr(1)));
+      sentence = rest = trim_start(rest.substr(1));
+      continue;
+    }
+    if (after.size() == rest.size() && !is_stop(first_character(rest))) {
       take_character(rest);
       continue;
     }

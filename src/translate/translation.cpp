@@ -1,9 +1,12 @@
 #include "translate/translation.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <utility>
 
 #include "core/error.h"
+#include "text/characters.h"
 #include "text/chat/completion.h"
 #include "text/nfc.h"
 #include "translate/languages.h"
@@ -33,7 +36,7 @@ TracedText expand(std::string_view pattern, const ValueOf& value_of) {
       length = 2;
     } else if (pattern.front() == '{') {
       length = std::min(pattern.find('}'), pattern.size() - 1) + 1;
-      text.append(TracedText(value_of(pattern.substr(0, length)), 0));
+      text.append(value_of(pattern.substr(0, length)));
     } else {
       text.append(pattern.substr(0, 1));
     }
@@ -78,6 +81,26 @@ std::vector<LanguagePair> closest(const std::vector<LanguagePair>& pairs, const 
   return fitting;
 }
 
+TracedText render_with_codes(const ChatTemplate& chat, const LanguagePair& pair, std::string_view source) {
+  const auto spelled = [](const std::string& code) {  // pt-BR, zh-Hant
+    const size_t hyphen = std::min(code.find('-'), code.size() - 1) + 1;
+    const size_t capitals = code.size() - hyphen == 4 ? 1 : code.size() - hyphen;
+    return code.substr(0, hyphen) + upper_case(code.substr(hyphen, capitals)) + code.substr(hyphen + capitals);
+  };
+  const nlohmann::json part{{"type", "text"}, {"source_lang_code", spelled(pair.from)}, {"target_lang_code", spelled(pair.to)}, {"text", source}};
+  return chat.render({{{"user", "", nlohmann::json{{"content", nlohmann::json::array({part})}}.dump()}}}, true);
+}
+
+bool reads_codes(const ChatTemplate& chat) {
+  try {
+    // Another template may print the whole list.
+    const std::string prompt = render_with_codes(chat, {"en", "de"}, "?").bytes();
+    return prompt.find("source_lang_code") == std::string::npos && prompt != render_with_codes(chat, {"en", "fr"}, "?").bytes();
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 LanguagePair LanguagePair::canonical() const { return {canonical_language(from), canonical_language(to)}; }
@@ -100,8 +123,10 @@ std::vector<LanguagePair> Translation::covered_by(const LanguagePair& pair) cons
   return closest(pairs, pair, covers);
 }
 
+std::vector<LanguagePair> Translation::meant_by(const LanguagePair& asked) const { return closest(pairs, asked, may_mean); }
+
 LanguagePair Translation::resolve(const LanguagePair& asked) const {
-  const std::vector<LanguagePair> fitting = closest(pairs, asked, may_mean);
+  const std::vector<LanguagePair> fitting = meant_by(asked);
   if (fitting.size() == 1) return fitting.front();
   if (!fitting.empty()) reject("the model translates {}; name the source and the target language", describe_pairs());
   reject("the model is not trained to translate{}{}, only {}; choose among those",
@@ -132,7 +157,7 @@ Translation::Filled Translation::fill(const LanguagePair& pair, std::string_view
   const bool places_target = head.ends_with(kTarget);
   if (places_target) head.remove_suffix(kTarget.size());
   // Tokenizers join a space to the word after it, so a prompt must not end in one.
-  std::string lead(head.substr(head.find_last_not_of(' ') + 1));
+  std::string lead(head.substr(is_verbatim ? head.size() : head.find_last_not_of(' ') + 1));
   head.remove_suffix(lead.size());
   if (!places_target && lead.empty() && !head.ends_with('\n')) lead = " ";
 
@@ -147,7 +172,10 @@ Translation::Filled Translation::fill(const LanguagePair& pair, std::string_view
         "at its very end, {{target}}. Write {{{{ for a brace",
         field);
   };
-  return {expand(head, value_of), lead};
+  const auto traced = [&](std::string_view field) {
+    return is_verbatim && field.ends_with("_code}") ? TracedText(value_of(field)) : TracedText(value_of(field), 0);
+  };
+  return {expand(head, traced), lead};
 }
 
 TranslationPrompts::TranslationPrompts(Tokenizer tokenizer, Translation translation)
@@ -160,6 +188,8 @@ TranslationPrompts::TranslationPrompts(Tokenizer tokenizer, Translation translat
   if (!chat_) reject("the model translates through its chat template, and has none; restore its chat_template.jinja");
   opening_.clear();
   end_token_ = chat_->end_of_turn().value_or(end_token_);
+  takes_codes_ = reads_codes(*chat_);
+  if (takes_codes_) return;
 
   Chat chat{{{"user", "?"}}, std::string(kChatVariables)};
   const std::string asked = chat_->render(chat, true).bytes();
@@ -173,8 +203,10 @@ TranslationPrompts::TranslationPrompts(Tokenizer tokenizer, Translation translat
   }
 }
 
-Translation::Filled TranslationPrompts::render(const LanguagePair& pair, std::string_view source) const {
+Translation::Filled TranslationPrompts::render(const LanguagePair& pair, std::string_view source, std::string_view instructions) const {
+  if (takes_codes_) return {render_with_codes(chat_.value(), pair.canonical(), to_nfc(source)), ""};
   Translation::Filled filled = translation_.fill(pair, source);
+  if (!instructions.empty()) filled.text = TracedText(std::string(instructions), 0).append(filled.text);
   if (chat_) filled = {chat_->render_request(filled.text, kChatVariables), chat_lead_};
   return filled;
 }
@@ -188,8 +220,8 @@ std::vector<int32_t> TranslationPrompts::encode(const TracedText& rendered) cons
   return ids;
 }
 
-std::vector<int32_t> TranslationPrompts::prompt(const LanguagePair& pair, std::string_view source) const {
-  return encode(render(pair, source).text);
+std::vector<int32_t> TranslationPrompts::prompt(const LanguagePair& pair, std::string_view source, std::string_view instructions) const {
+  return encode(render(pair, source, instructions).text);
 }
 
 MarkedIds TranslationPrompts::example(const LanguagePair& pair, std::string_view source,

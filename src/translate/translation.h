@@ -31,6 +31,8 @@ struct Translation {
   std::vector<LanguagePair> pairs;  ///< canonical, in the order in which they were first trained
   /// By code. They are part of the prompt, so they must outlast changes to the table of languages.
   std::map<std::string, std::string> names;
+  /// A published model's prompt, which is never saved. It keeps a last space, and may spell a token with a code.
+  bool is_verbatim = false;
 
   /// With no pairs yet. An empty pattern stands for the default. Refuses a malformed one.
   static Translation with_pattern(std::string_view pattern, bool chat);
@@ -38,8 +40,9 @@ struct Translation {
   bool knows(const LanguagePair& pair) const;
   /// The closest known pairs. A code may be empty, and `en` may stand for `en-gb`, but no script for another.
   std::vector<LanguagePair> covered_by(const LanguagePair& pair) const;
-  /// The one known pair that a request means. A code may be empty, and `en-gb` may stand for `en` as well. Refuses any
-  /// other, and lists those that are known.
+  /// The same, where `en-gb` may stand for `en` as well.
+  std::vector<LanguagePair> meant_by(const LanguagePair& asked) const;
+  /// The one known pair that a request means. Refuses any other, and lists those that are known.
   LanguagePair resolve(const LanguagePair& asked) const;
   void add(const LanguagePair& pair);
   /// "en to de, de to en"
@@ -61,8 +64,10 @@ class TranslationPrompts {
  public:
   TranslationPrompts(Tokenizer tokenizer, Translation translation);
 
-  /// The ids after which the translation is to follow.
-  std::vector<int32_t> prompt(const LanguagePair& pair, std::string_view source) const;
+  /// The ids after which the translation is to follow. `instructions` come first.
+  std::vector<int32_t> prompt(const LanguagePair& pair, std::string_view source, std::string_view instructions = {}) const;
+  /// Whether it is an instruct model as it was published, and its prompt has room for them.
+  bool takes_instructions() const { return chat_ && translation_.pairs.empty() && !takes_codes_; }
 
   /// Those, and then the translation and its end token as the answer.
   MarkedIds example(const LanguagePair& pair, std::string_view source, std::string_view target) const;
@@ -70,7 +75,7 @@ class TranslationPrompts {
 
  private:
   /// What the model reads, which in a chat is the rendered message.
-  Translation::Filled render(const LanguagePair& pair, std::string_view source) const;
+  Translation::Filled render(const LanguagePair& pair, std::string_view source, std::string_view instructions = {}) const;
   std::vector<int32_t> encode(const TracedText& rendered) const;
 
   Tokenizer tokenizer_;
@@ -78,6 +83,7 @@ class TranslationPrompts {
   std::optional<ChatTemplate> chat_;
   std::vector<int32_t> opening_;  ///< such as BOS, unless a chat template is there to write it
   std::string chat_lead_;         ///< what the chat template puts between its prompt and the answer
+  bool takes_codes_ = false;      ///< the chat template writes the whole prompt, as TranslateGemma's does
   int32_t end_token_;
 };
 

@@ -12,10 +12,16 @@
 namespace octavo::serve {
 namespace {
 
-Method method_of(const evhttp_request* request) {
-  const evhttp_cmd_type command = evhttp_request_get_command(request);
-  if (command == EVHTTP_REQ_GET || command == EVHTTP_REQ_HEAD) return Method::get;
-  return command == EVHTTP_REQ_POST ? Method::post : Method::other;
+std::string_view method_of(const evhttp_request* request) {
+  switch (evhttp_request_get_command(request)) {
+    case EVHTTP_REQ_GET:
+    case EVHTTP_REQ_HEAD: return "GET";
+    case EVHTTP_REQ_POST: return "POST";
+    case EVHTTP_REQ_PUT: return "PUT";
+    case EVHTTP_REQ_PATCH: return "PATCH";
+    case EVHTTP_REQ_DELETE: return "DELETE";
+    default: return "";
+  }
 }
 
 std::string text_of(const char* text) { return text == nullptr ? "" : text; }
@@ -86,8 +92,10 @@ void Exchange::add_header(const char* name, const char* value) {
 
 void Exchange::reply(std::string_view body, int status, const char* type) {
   if (state_ != State::unanswered) return;
-  add_header("Content-Type", type);
-  add_header("Content-Length", std::to_string(body.size()).c_str());
+  if (status != HTTP_NOCONTENT) {
+    add_header("Content-Type", type);
+    add_header("Content-Length", std::to_string(body.size()).c_str());
+  }
   if (evhttp_request_get_command(request_) != EVHTTP_REQ_HEAD) {
     evbuffer_add(evhttp_request_get_output_buffer(request_), body.data(), body.size());
   }

@@ -11,8 +11,6 @@ namespace octavo::serve {
 
 using Clock = std::chrono::steady_clock;
 
-enum class Method : uint8_t { get, post, other };  ///< HEAD counts as GET
-
 /// The status of an exchange whose client left, or was dropped, before the end. As in nginx.
 constexpr int kClientLeft = 499;
 
@@ -24,7 +22,8 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   Exchange(const Exchange&) = delete;
   Exchange& operator=(const Exchange&) = delete;
 
-  Method method() const { return method_; }
+  /// HEAD counts as GET. Empty for one that no route takes.
+  std::string_view method() const { return method_; }
   const std::string& path() const { return path_; }
   const std::string& query() const { return query_; }
   Clock::time_point arrival() const { return arrival_; }
@@ -65,7 +64,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   std::chrono::seconds timeout_;
   std::function<void(Exchange&)> on_over_;
   std::function<void()> on_abandoned_;
-  Method method_;
+  std::string_view method_;
   std::string path_;
   std::string query_;
   Clock::time_point arrival_ = Clock::now();

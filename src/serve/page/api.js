@@ -12,8 +12,9 @@ export function showError(error) {
 
 export async function call(path, body, signal) {
   const key = sessionStorage.getItem("key");
-  const headers = { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) };
-  const options = { method: body ? "POST" : "GET", body: body && JSON.stringify(body), headers, signal };
+  const isForm = body instanceof FormData;
+  const headers = { ...(!isForm && { "Content-Type": "application/json" }), ...(key && { Authorization: `Bearer ${key}` }) };
+  const options = { method: body ? "POST" : "GET", body: isForm ? body : body && JSON.stringify(body), headers, signal };
   const response = await fetch(path, options).catch((error) => {
     throw error.name === "AbortError" ? error : new Error("The server cannot be reached.");
   });

@@ -18,15 +18,18 @@ function setUp(model) {
   document.title = `${model.name} · Octavo`;
   byId("model").textContent = model.name;
   for (const id of ["chat-temperature", "write-temperature"]) byId(id).value = model.temperature;
-  const offered = { translate: model.pairs.length > 0, chat: model.chat, write: !model.chat };
-  if (offered.translate) setUpTranslate(model.pairs);
+  const anyTwo = model.languages.flatMap(([from, fromName]) =>
+    model.languages.filter(([to]) => to !== from).map(([to, toName]) => ({ from, to, fromName, toName })),
+  );
+  const offered = { translate: model.pairs.length + anyTwo.length > 0, chat: model.chat, write: !model.chat };
+  if (offered.translate) setUpTranslate([...model.pairs, ...anyTwo], model.pairs[0] ?? { from: "en", to: "de" });
   model.chat ? setUpChat() : setUpWrite(model.context);
   for (const tab of tabs) {
     tab.hidden = !offered[tab.dataset.mode];
     tab.addEventListener("click", () => show(tab.dataset.mode));
   }
   byId("modes").hidden = !offered.translate;
-  show(tabs.find((tab) => !tab.hidden).dataset.mode);
+  show(model.chat && anyTwo.length ? "chat" : tabs.find((tab) => !tab.hidden).dataset.mode);
 }
 
 async function start() {

@@ -1,4 +1,5 @@
 import { byId, call, showError } from "./api.js";
+import { setUpDocuments } from "./documents.js";
 
 const PAUSE_MS = 300; // of typing, after which the text is sent
 const [from, to, source, translation] = ["from", "to", "source", "translation"].map(byId);
@@ -10,8 +11,25 @@ function offer(select, names, wanted) {
   select.disabled = select.length === 1;
 }
 
-function showResult({ text = "" }) {
+// A line for each term: its source, and after a tab or an equals sign its target.
+function terms() {
+  const lines = byId("glossary").value.split("\n").map((line) => line.match(/^(.*?)[\t=](.*)$/)?.slice(1) ?? []);
+  return Object.fromEntries(lines.map((sides) => sides.map((side) => side.trim())).filter(([term, wanted]) => term && wanted));
+}
+
+const request = () => ({ source_lang: from.value, target_lang: to.value, terms: terms() });
+
+function showAlternative(text) {
+  const button = Object.assign(document.createElement("button"), { type: "button", textContent: text, dir: "auto" });
+  button.addEventListener("click", () => {
+    [translation.textContent, button.textContent] = [button.textContent, translation.textContent];
+  });
+  return button;
+}
+
+function showResult({ text = "", alternatives = [] }) {
   translation.textContent = text;
+  byId("alternatives").replaceChildren(...alternatives.map(showAlternative));
   translation.setAttribute("aria-busy", false);
   byId("translate-status").textContent = "";
   byId("copy").textContent = "Copy";
@@ -28,7 +46,8 @@ async function translate() {
   translation.setAttribute("aria-busy", true);
   byId("translate-status").textContent = "Translating…";
   try {
-    const body = { text: [source.value], source_lang: from.value, target_lang: to.value };
+    const alternatives = byId("more").checked ? 3 : 0;
+    const body = { ...request(), text: [source.value], tag_handling: byId("tags").value, alternatives };
     showResult((await (await call("v2/translate", body, signal)).json()).translations[0]);
   } catch (error) {
     if (!signal.aborted) showResult({});
@@ -36,7 +55,7 @@ async function translate() {
   }
 }
 
-export function setUpTranslate(pairs) {
+export function setUpTranslate(pairs, first) {
   function choose(wantedFrom, wantedTo) {
     offer(from, pairs.map((pair) => [pair.from, pair.fromName]), wantedFrom);
     offer(to, pairs.filter((pair) => pair.from === from.value).map((pair) => [pair.to, pair.toName]), wantedTo);
@@ -50,12 +69,15 @@ export function setUpTranslate(pairs) {
     source.value = translation.textContent || source.value;
     choose(to.value, from.value);
   });
-  source.addEventListener("input", () => {
-    clearTimeout(timer);
-    timer = setTimeout(translate, PAUSE_MS);
-  });
+  for (const id of ["source", "glossary", "tags", "more"]) {
+    byId(id).addEventListener("input", () => {
+      clearTimeout(timer);
+      timer = setTimeout(translate, PAUSE_MS);
+    });
+  }
   byId("copy").addEventListener("click", () => {
     navigator.clipboard.writeText(translation.textContent).then(() => (byId("copy").textContent = "Copied"), showError);
   });
-  choose(pairs[0].from, pairs[0].to);
+  setUpDocuments(request);
+  choose(first.from, first.to);
 }

@@ -26,8 +26,8 @@ bool TranslationQueue::wants_more() const {
          bytes_ < kMostBytes;
 }
 
-void TranslationQueue::add(std::string_view text, const TranslateOptions& options) {
-  Text& added = texts_.emplace_back(Text{.plan = translator_.plan(text, options), .bytes = text.size()});
+void TranslationQueue::add(TranslationPlan plan, size_t bytes) {
+  Text& added = texts_.emplace_back(Text{.plan = std::move(plan), .bytes = bytes});
   for (size_t piece = 0; piece < added.plan.pieces.size(); ++piece) waiting_.push_back({&added, piece});
   bytes_ += added.bytes;
 }
@@ -70,7 +70,7 @@ std::optional<Translated> TranslationQueue::take() {
   const Text text = std::move(texts_.front());
   texts_.pop_front();
   bytes_ -= text.bytes;
-  return Translator::assemble(text.plan);
+  return text.plan.assemble();
 }
 
 void translate_each(TranslationQueue& queue, size_t count, const std::function<void(size_t)>& add,
@@ -87,6 +87,23 @@ void translate_each(TranslationQueue& queue, size_t count, const std::function<v
     }
   }
   progress.finish(done);
+}
+
+Translated translate_document(TranslationQueue& queue, TranslationPlan plan, const std::function<void()>& on_step) {
+  const auto pieces = static_cast<double>(std::max<size_t>(plan.pieces.size(), 1));
+  queue.add(std::move(plan), 0);
+  TranslationProgress progress;
+  for (;;) {
+    if (on_step) on_step();
+    queue.step();
+    const auto finished = static_cast<int64_t>(queue.finished_pieces());
+    const TranslationProgress::Done done{finished, queue.output_tokens(), static_cast<double>(finished) / pieces};
+    progress.update(done);
+    if (std::optional<Translated> result = queue.take()) {
+      progress.finish(done);
+      return std::move(*result);
+    }
+  }
 }
 
 }  // namespace octavo

@@ -25,13 +25,16 @@ class TranslationQueue {
   bool wants_more() const;
   bool empty() const { return texts_.empty(); }
 
-  void add(std::string_view text, const TranslateOptions& options);
+  void add(std::string_view text, const TranslateOptions& options) { add(translator_.plan(text, options), text.size()); }
+  void add(TranslationPlan plan, size_t bytes);
   /// Runs one step of the engine. A full engine's next step goes on in another thread, while this one handles text.
   void step();
   /// The oldest text's translation, if it is finished.
   std::optional<Translated> take();
 
   int64_t output_tokens() const { return output_tokens_; }
+  /// How many of the oldest text's pieces are finished.
+  size_t finished_pieces() const { return texts_.front().finished; }
 
  private:
   struct Text {
@@ -61,6 +64,9 @@ class TranslationQueue {
 /// Translates `count` texts, with a progress bar. `add` queues the one with that index, and `take` gets them in order.
 void translate_each(TranslationQueue& queue, size_t count, const std::function<void(size_t)>& add,
                     const std::function<void(Translated)>& take);
+
+/// Translates one document, with a progress bar. `on_step` may be empty.
+Translated translate_document(TranslationQueue& queue, TranslationPlan plan, const std::function<void()>& on_step);
 
 struct LineOutput {
   /// Gets the next translations, in order, as soon as they are finished.

@@ -1,55 +1,29 @@
 #pragma once
 
 #include "infer/prompter.h"
-#include "translate/translation.h"
+#include "translate/engine/translation_memory.h"
+#include "translate/engine/translation_plan.h"
+#include "translate/formats/formats.h"
 
 namespace octavo {
 
-enum class Splitting : uint8_t {
-  none,        ///< the text is one piece, line breaks and all
-  lines,       ///< a piece for each line
-  sentences,   ///< a piece for each sentence of each line
-  paragraphs,  ///< a piece for each sentence, which may run over a line break
-};
+constexpr int64_t kMostTranslationAlternatives = 8;
+
+enum class Formality : uint8_t { usual, more, less };
 
 struct TranslateOptions {
-  LanguagePair pair;  ///< from Translation::resolve
+  LanguagePair pair;  ///< from `resolve_languages`
   Splitting splitting = Splitting::sentences;
   int64_t beams = 1;
   double length_penalty = 1;
   bool retries = true;  ///< a piece that fails is searched once more, in a safer way
-};
-
-struct Translated {
-  std::string text;     ///< where a piece failed, with what the model wrote for it
-  int64_t divided = 0;  ///< pieces that were too long for the model, and were translated in parts
-  int64_t unended = 0;  ///< pieces whose translation reached its length limit
-  int64_t omitted = 0;  ///< pieces for which the model wrote nothing
-  int64_t retried = 0;  ///< pieces that were searched again, whatever came of that
-
-  bool failed() const { return unended + omitted > 0; }
-  /// "the model wrote nothing for 2 sentences"
-  std::string why_failed() const;
-};
-
-/// A sentence, or whatever else is translated at a time.
-struct TranslationPiece {
-  enum class Outcome : uint8_t { not_yet, whole, unended, omitted, not_finite };
-
-  Request request;
-  std::vector<int32_t> ids;  ///< of the output so far
-  std::string text;
-  Outcome outcome = Outcome::not_yet;
-  bool is_retried = false;
-};
-
-/// One text on its way through an engine.
-struct TranslationPlan {
-  std::vector<TranslationPiece> pieces;  ///< none for a text of white space alone
-  std::vector<std::string> gaps;         ///< what stands before, between and after their outputs
-  int64_t divided = 0;
-  bool keeps_line_breaks = false;  ///< of the outputs, since the sources have some too
-  bool retries = true;
+  content::TagOptions tags;
+  std::shared_ptr<const content::Glossary> glossary;
+  Formality formality = Formality::usual;
+  std::string context;  ///< is read, and not translated
+  bool preserves_formatting = false;
+  int64_t alternatives = 0;
+  bool lists_sentences = false;
 };
 
 /// Turns texts into requests, and their outputs into translations. Safe to share between threads.
@@ -58,21 +32,25 @@ class Translator {
   /// Refuses a model that was not trained to translate.
   Translator(const ModelFolder& folder, const RequestLimits& limits);
   /// Asks in this way, whatever the model was trained on.
-  Translator(const ModelFolder& folder, const RequestLimits& limits, Tokenizer tokenizer, Translation translation);
+  Translator(const ModelFolder& folder, const RequestLimits& limits, Tokenizer tokenizer, Translation translation, TranslationMemory memory = {});
 
   const Translation& translation() const { return translation_; }
+  /// Whether it follows `formality` and `context`.
+  bool takes_instructions() const { return prompts_.takes_instructions(); }
+  /// Refuses options that the model cannot follow.
+  void check(const TranslateOptions& options) const;
 
+  /// With `options.tags`.
   TranslationPlan plan(std::string_view text, const TranslateOptions& options) const;
+  TranslationPlan plan(content::Content content, const TranslateOptions& options) const;
   /// Takes an update of one piece's request. Returns true if that failed, and the piece's new request must be run.
   bool absorb(TranslationPlan& plan, size_t index, const Update& update) const;
-  /// Once every piece has its outcome.
-  static Translated assemble(const TranslationPlan& plan);
 
  private:
-  struct Planner;
+  class Planner;
 
   /// How many tokens of a prompt stand around its source.
-  int64_t frame_of(const LanguagePair& pair) const;
+  int64_t frame_of(const LanguagePair& pair, std::string_view instructions) const;
   /// The text of a finished request, and what came of it.
   std::pair<std::string, TranslationPiece::Outcome> read_output(std::span<const int32_t> ids, Finish finish,
                                                                 bool keeps_line_breaks) const;
@@ -80,6 +58,7 @@ class Translator {
   Tokenizer tokenizer_;
   Translation translation_;
   TranslationPrompts prompts_;
+  TranslationMemory memory_;
   RequestLimits limits_;
   int64_t trained_length_;
   bool runs_on_;  ///< the model was never taught to stop, so its translation is the first line that it writes

@@ -1,0 +1,62 @@
+#include "translate/content/placeholders.h"
+
+#include <algorithm>
+
+#include "text/characters.h"
+#include "text/tokenizer/regex/matcher.h"
+
+namespace octavo::content {
+namespace {
+
+// Every repeat is bounded, or else ends the match, so a search takes linear time.
+constexpr std::string_view kPlaceholders = R"re((?x)
+    \{\s{0,40}\w{1,60}\s{0,40},\s{0,40}(?:plural|selectordinal|select)\s{0,40},
+  | \{\{\{[^{}]{0,200}\}\}\} | \{\{[^{}]{0,200}\}\} | \{%[^{}]{0,200}%\} | '[{}\#]{1,8}'
+  | [$%]?\{(?:[^{}\s]{0,80}|\s{0,4}[\w.$]{1,60}\s{0,4}(?:[,:][^{}]{0,80})?)\}
+  | %% | %[A-Z][A-Z_\d]{1,40}% | (?<=\d)%[sd@](?!\p{L})
+  | (?<!\d)%(?:\d{1,2}\$|\(\w{1,60}\))?[-+0\#]{0,2}(?:\d{1,3}|\*)?(?:\.(?:\d{1,3}|\*))?(?:hh|ll|[hlzjt])?[sdiufFeEgGxXcp@]
+  | (?<!\d)%[1-9](?!\d)
+  | (?<![A-Za-z\d])(?:(?:https?|ftp)://|www\.)(?&url)++(?:\((?&url){0,200}+\)(?&url)*+){0,4}
+  | (?<![\p{Latin}\d_.+-])[\p{Latin}\d][\p{Latin}\d_.+-]{0,63}@[\p{Latin}\d-]{1,63}(?:\.[\p{Latin}\d-]{1,63}){1,6}
+  | </?[A-Za-z\d][\w:.-]{0,60}(?:\s{1,40}(?&attribute)){0,32}+(?:\s{1,40}[\w:-]{1,60})?\s{0,40}/?>
+  | &(?:[A-Za-z]{2,10}\d{0,2}|\#\d{1,7}|\#x[\da-fA-F]{1,6}); | _x[\dA-F]{4}_
+  (?(DEFINE)
+    (?<attribute>[\w:@.-]{1,60}\s{0,4}=\s{0,4}(?:"[^"]{0,2000}"|'[^']{0,2000}'|[^\s"'<>]{1,200})))
+)re";
+constexpr std::string_view kUrlCharacter = R"([!\#-'*-;=?-~\p{Latin}\p{Cyrillic}\p{Greek}])";
+
+/// Most text has none of these, and is never searched.
+bool may_have_some(std::string_view text) {
+  const auto is_sign = [](char byte) {
+    return byte == '{' || byte == '}' || byte == '%' || byte == '<' || byte == '&' || byte == '@' || byte == '_' || byte == '/' || byte == '#';
+  };
+  return std::ranges::any_of(text, is_sign) || text.find("www.") != std::string_view::npos;
+}
+
+Placeholder::Kind kind_of(std::string_view text) {
+  using enum Placeholder::Kind;
+  if (text.front() == '<') return tag;
+  if (text.front() == '&' || text.front() == '_') return entity;
+  if (text.front() == '{' && text.back() == ',') return message;
+  return std::string_view("{$%'").find(text.front()) == std::string_view::npos ? address : variable;
+}
+
+}  // namespace
+
+std::optional<Placeholder> find_placeholder(std::string_view text, size_t from) {
+  if (from == 0 && !may_have_some(text)) return {};
+  static const regex::Program program(replace_all(kPlaceholders, "(?&url)", kUrlCharacter));
+  const std::optional<std::string_view> match = regex::Matcher().find(program, text, from);
+  if (!match) return {};
+  Placeholder found{kind_of(*match), *match};
+  if (found.kind == Placeholder::Kind::address) found.text = match->substr(0, match->find_last_not_of(".,;:!?']*") + 1);
+  return found;
+}
+
+bool is_unnumbered(std::string_view variable) {
+  if (variable.starts_with('{')) return variable == "{}" || variable.starts_with("{:") || variable.starts_with("{!");
+  return variable.starts_with('%') && variable.find_first_of("$({%", 1) == std::string_view::npos &&
+         !is_digit(last_character(variable));
+}
+
+}  // namespace octavo::content

@@ -1,0 +1,116 @@
+#include "translate/engine/documents.h"
+
+#include <filesystem>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "data/files/text_decoder.h"
+#include "text/characters.h"
+#include "translate/formats/frame_builder.h"
+
+namespace octavo {
+namespace {
+
+using content::Content;
+using content::Frame;
+
+constexpr std::string_view kOffice = " .docx .pptx .xlsx ";
+constexpr std::string_view kHtml = " .html .htm ";
+constexpr std::string_view kMarkdown = " .md .markdown ";
+constexpr std::string_view kXliff = " .xlf .xliff ";
+constexpr std::string_view kPo = " .po .pot ";
+constexpr std::string_view kOthers = " .txt .text .srt ";
+constexpr std::string_view kMark = "\ufeff";
+
+std::string suffix_of(std::string_view name) { return lower_case(std::filesystem::path(name).extension()); }
+
+/// The value of the first `key=` within the file's first lines, as in XML's declaration, HTML's meta and PO's header.
+std::string_view declared_encoding(std::string_view text, std::string_view key) {
+  constexpr size_t kHeadBytes = 2048;
+  const size_t at = text.substr(0, kHeadBytes).find(key);
+  std::string_view value = at == std::string_view::npos ? text.substr(0, 0) : text.substr(at + key.size());
+  value.remove_prefix(value.starts_with('"') || value.starts_with('\'') ? 1 : 0);
+  return value.substr(0, value.find_first_of("\"'\\ ;/>\r\n"));
+}
+
+[[noreturn]] void refuse_pdf(std::string_view name) {
+  reject("{} is a PDF, which cannot be translated; translate the file that it was made from", name);
+}
+
+Frame read_in_format(std::string_view suffix, std::string_view text, const DocumentOptions& options, Content& content) {
+  if (is_one_of(suffix, kHtml)) return content::read_html(text, options.tags, content);
+  if (is_one_of(suffix, kMarkdown)) return content::read_markdown(text, content);
+  if (is_one_of(suffix, kXliff)) return content::read_xliff(text, options.language, content);
+  if (is_one_of(suffix, kPo)) return content::read_po(text, options.language, content);
+  if (suffix == ".srt") return content::read_subtitles(text, content);
+  content::FrameBuilder out(content, Splitting::sentences, {});
+  out.add_text(text, text);
+  return out.finish();
+}
+
+Content read_text_document(std::string_view name, std::string_view bytes, const DocumentOptions& options) {
+  const std::string suffix = suffix_of(name);
+  const std::string_view key = is_one_of(suffix, kXliff) ? "encoding=" : is_one_of(suffix, kHtml) || is_one_of(suffix, kPo) ? "charset=" : "";
+  const auto is_legacy = [](std::string_view own) { return !own.empty() && own != "CHARSET" && !lower_case(std::string(own)).starts_with("utf"); };
+  const std::string_view declared = key.empty() ? "" : declared_encoding(bytes, key);
+  std::string text = decode_text(bytes, options.encoding.empty() && is_legacy(declared) ? declared : options.encoding, name);
+  if (const std::string_view own = key.empty() ? "" : declared_encoding(text, key); !own.empty() && lower_case(std::string(own)) != "utf-8")
+    text.replace(static_cast<size_t>(own.data() - text.data()), own.size(), "UTF-8");
+  try {
+    Content content;
+    // The mark also tells readers that a text is no longer in UTF-16. gettext takes none.
+    const bool has_mark = bytes.starts_with(kMark) || bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
+    Frame whole = Frame::of(has_mark && !is_one_of(suffix, kPo) ? kMark : "");
+    whole.append(read_in_format(suffix, text, options, content));
+    content.parts.push_back(std::move(whole));
+    return content;
+  } catch (const InputError& error) {
+    reject("{}, {}", name, error.what());
+  }
+}
+
+Content read_office_document(std::string_view name, std::string bytes) {
+  try {
+    return content::read_office(std::move(bytes));
+  } catch (const InputError& error) {
+    reject("{}: {}", name, error.what());
+  }
+}
+
+Content read_from_disk(const std::filesystem::path& document, const std::filesystem::path& result, const DocumentOptions& options) {
+  std::error_code absent;
+  check_document_name(document.string());
+  if (std::filesystem::equivalent(document, result, absent)) reject("{} is the document itself; write the translation to another file", result.string());
+  if (const uintmax_t size = std::filesystem::file_size(document, absent); !absent && size > kMostDocumentBytes)
+    reject("{} is over {}; divide it", document.string(), format_bytes(kMostDocumentBytes));
+  return read_document(document.string(), read_file(document), options);
+}
+
+}  // namespace
+
+DocumentFiles::DocumentFiles(const std::filesystem::path& document, const std::filesystem::path& result, const DocumentOptions& options)
+    : content(read_from_disk(document, result, options)), out(result) {}
+
+void check_document_name(std::string_view name) {
+  const std::string suffix = suffix_of(name);
+  if (suffix == ".pdf") refuse_pdf(name);
+  for (const std::string_view known : {kOffice, kHtml, kMarkdown, kXliff, kPo, kOthers}) {
+    if (is_one_of(suffix, known)) return;
+  }
+  reject("{} is in no format that can be translated; use .txt, .html, .md, .docx, .pptx, .xlsx, .srt, .xlf or .po", name);
+}
+
+Content read_document(std::string_view name, std::string bytes, const DocumentOptions& options) {
+  check_document_name(name);
+  if (bytes.starts_with("%PDF-")) refuse_pdf(name);
+  const bool is_office = is_one_of(suffix_of(name), kOffice);
+  // cmark and the other readers need many times a text's size.
+  if (!is_office && bytes.size() > 4 * kMostDocumentText) reject("{} is over {}; divide it", name, format_bytes(4 * kMostDocumentText));
+  Content content = is_office ? read_office_document(name, std::move(bytes)) : read_text_document(name, bytes, options);
+  size_t text = 0;
+  for (const Content::Unit& unit : content.units()) text += unit.passage.text.size();
+  if (text > kMostDocumentText) reject("{} has over {} of text; divide it", name, format_bytes(kMostDocumentText));
+  return content;
+}
+
+}  // namespace octavo

@@ -1,0 +1,125 @@
+#include "translate/formats/po.h"
+
+#include <charconv>
+#include <utility>
+
+#include "core/error.h"
+#include "text/characters.h"
+#include "text/utf8.h"
+#include "translate/formats/formats.h"
+#include "translate/formats/lines.h"
+
+namespace octavo::content {
+namespace {
+
+constexpr std::string_view kEscaped = "\a\b\f\n\r\t\v\"\\";
+constexpr std::string_view kEscapes = "abfnrtv\"\\";
+
+std::string unquoted(std::string_view quoted, int64_t line) {
+  std::string text;
+  size_t at = 1;
+  for (; at < quoted.size() && quoted[at] != '"'; ++at) {
+    if (quoted[at] != '\\' || ++at == quoted.size()) {
+      text += quoted[at - (at == quoted.size() ? 1 : 0)];
+    } else if (const size_t known = kEscapes.find(quoted[at]); known != std::string_view::npos) {
+      text += kEscaped[known];
+    } else {
+      const bool is_hex = quoted[at] == 'x';
+      const std::string_view digits = quoted.substr(at + (is_hex ? 1 : 0), is_hex ? 2 : 3);
+      uint8_t byte = 0;
+      const auto [end, fault] = std::from_chars(digits.begin(), digits.end(), byte, is_hex ? 16 : 8);
+      if (fault != std::errc()) reject(R"(line {}: a backslash starts no escape; write it as \\)", line);
+      text += static_cast<char>(byte);
+      at = static_cast<size_t>(end - quoted.begin()) - 1;
+    }
+  }
+  if (!quoted.starts_with('"') || at + 1 != quoted.size()) reject(R"(line {}: the text must stand between two quotes; write one within it as \")", line);
+  return replace_invalid_utf8(text);
+}
+
+std::string escape_po(std::string_view text) {
+  std::string result;
+  for (const char byte : text) {
+    const size_t known = kEscaped.find(byte);
+    if (known != std::string_view::npos) result += '\\';
+    result += known == std::string_view::npos ? byte : kEscapes[known];
+  }
+  return result;
+}
+
+/// A template leaves these open, and the file is written in UTF-8 whatever it was read in.
+std::string completed_header(std::string header, std::string_view language) {
+  if (const size_t charset = header.find("charset="); charset != std::string::npos) {
+    const size_t start = charset + std::string_view("charset=").size();
+    const size_t size = std::min(header.find('\n', start), header.size()) - start;
+    if (lower_case(header.substr(start, size)) != "utf-8") header.replace(start, size, "UTF-8");
+  }
+  return replace_all(header, "\nLanguage: \n", fmt::format("\nLanguage: {}\n", language));
+}
+
+}  // namespace
+
+std::vector<PoEntry> parse_po(std::string_view text) {
+  std::vector<PoEntry> entries;
+  PoField context;
+  PoField* field = nullptr;
+  bool is_fuzzy = false;
+  int64_t number = 0;
+  const auto require_target = [&] {
+    if (!entries.empty() && entries.back().targets.empty()) reject("line {}: the entry has no msgstr; give it one", entries.back().line);
+  };
+  for (const Line& one : lines_of(text)) {
+    ++number;
+    std::string_view line = trim(one.text);
+    if (line.starts_with("#,")) is_fuzzy = line.find("fuzzy") != std::string_view::npos;
+    if (line.starts_with("#~")) is_fuzzy = false;
+    if (line.empty() || line.starts_with('#')) continue;
+    const std::string_view keyword = trim(line.substr(0, line.find('"')));
+    line = trim(line.substr(keyword.size()));
+    if (keyword == "msgid") {
+      require_target();
+      field = &entries.emplace_back(PoEntry{number, std::exchange(is_fuzzy, false)}).source;
+    } else if (keyword == "msgctxt") {
+      field = &(context = {});
+    } else if (!entries.empty() && (keyword == "msgid_plural" || keyword == "msgstr" || keyword.starts_with("msgstr["))) {
+      field = keyword == "msgid_plural" ? &entries.back().plural : &entries.back().targets.emplace_back();
+    } else if (!keyword.empty() || field == nullptr) {
+      reject("line {}: this is no part of a PO entry; start it with msgid, msgstr, a quote or #", number);
+    }
+    field->text += unquoted(line, number);
+    field->written = {keyword.empty() ? field->written.begin() : line.begin(), line.end()};
+  }
+  require_target();
+  return entries;
+}
+
+Frame read_po(std::string_view text, std::string_view language, Content& content) {
+  const std::string line_end = text.find("\r\n") == std::string_view::npos ? "\n" : "\r\n";
+  Frame frame;
+  const char* done = text.begin();
+  const auto replace = [&](const PoField& field) { frame.bytes.append(std::exchange(done, field.written.end()), field.written.begin()); };
+  for (const PoEntry& entry : parse_po(text)) {
+    for (const PoField& target : entry.targets) {
+      if (entry.is_header()) {
+        const std::string header = completed_header(target.text, language);
+        if (header == target.text) continue;
+        replace(target);
+        frame.bytes += "\"\"";
+        for (const Line& line : lines_of(header)) frame.bytes += fmt::format("{}\"{}{}\"", line_end, escape_po(line.text), escape_po(line.end));
+      } else if (target.text.empty()) {
+        // A language with one form for all numbers takes the plural.
+        const bool is_plural = !entry.plural.text.empty() && (&target != &entry.targets.front() || entry.targets.size() == 1);
+        Passage passage;
+        passage.add_text((is_plural ? entry.plural : entry.source).text);
+        replace(target);
+        frame.bytes += '"';
+        frame.insert(content.add({std::move(passage), Splitting::sentences, escaping(escape_po)}));
+        frame.bytes += '"';
+      }
+    }
+  }
+  frame.bytes.append(done, text.end());
+  return frame;
+}
+
+}  // namespace octavo::content
