@@ -11,7 +11,17 @@ from ._model import Model
 from ._native import Error, InputError
 from ._results import Chunk, Completion, ModelInfo, TranslatedSentence, Translation, TranslationError
 
-__all__ = ["Chunk", "Completion", "Error", "InputError", "Model", "ModelInfo", "TranslatedSentence", "Translation", "TranslationError"]
+__all__ = [
+    "Chunk",
+    "Completion",
+    "Error",
+    "InputError",
+    "Model",
+    "ModelInfo",
+    "TranslatedSentence",
+    "Translation",
+    "TranslationError",
+]
 
 __version__: str
 

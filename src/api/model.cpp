@@ -10,8 +10,8 @@
 #include "core/error.h"
 #include "options/engine_flags.h"
 #include "options/shared_flags.h"
-#include "text/utf8.h"
 #include "options/translator_flags.h"
+#include "text/utf8.h"
 #include "translate/engine/documents.h"
 #include "translate/engine/translation_queue.h"
 
@@ -125,7 +125,8 @@ class [[gnu::visibility("hidden")]] Model::State {
     return translations;
   }
 
-  Translation translate_file(const std::filesystem::path& document, const std::filesystem::path& out, const TranslateOptions& asked) {
+  Translation translate_file(const std::filesystem::path& document, const std::filesystem::path& out,
+                             const TranslateOptions& asked) {
     const Turn turn(*this);
     const octavo::TranslateOptions options = api::to_private(asked, translator());
     DocumentFiles files(document, out, {options.pair.to, "", options.tags});
@@ -140,7 +141,9 @@ class [[gnu::visibility("hidden")]] Model::State {
 
  private:
   const Translator& translator() {
-    if (!translator_) translator_.emplace(folder_, engine_.limits(), tokenizer(), translator_flags_.require(folder_), translator_flags_.read_memory());
+    if (!translator_)
+      translator_.emplace(folder_, engine_.limits(), tokenizer(), translator_flags_.require(folder_),
+                          translator_flags_.read_memory());
     return *translator_;
   }
 
@@ -214,7 +217,8 @@ Translation Model::translate(std::string_view text, const TranslateOptions& opti
   return unless_failed(api::guarded([&] { return state().translate<std::string_view>({&text, 1}, options); })).front();
 }
 
-Translation Model::translate_document(const std::filesystem::path& document, const std::filesystem::path& out, const TranslateOptions& options) {
+Translation Model::translate_document(const std::filesystem::path& document, const std::filesystem::path& out,
+                                      const TranslateOptions& options) {
   return unless_failed({api::guarded([&] { return state().translate_file(document, out, options); })}).front();
 }
 

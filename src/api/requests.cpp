@@ -75,28 +75,31 @@ void fill_in(v1::Completion& completion, Generation result) {
 TranslateOptions to_private(const v1::TranslateOptions& asked, const Translator& translator) {
   std::vector<content::Term> terms;
   for (const auto& [source, target] : asked.glossary) terms.push_back({source, target});
-  TranslateOptions options{
-      .pair = resolve_languages(translator.translation(), {asked.from, asked.to}),
-      .splitting = to_private(asked.splitting),
-      .beams = asked.beams,
-      .length_penalty = asked.length_penalty,
-      .tags = {static_cast<content::TagHandling>(asked.tag_handling), asked.outline_detection, asked.ignore_tags, asked.splitting_tags, asked.non_splitting_tags},
-      .glossary = terms.empty() ? nullptr : std::make_shared<content::Glossary>(terms),
-      .formality = static_cast<Formality>(asked.formality),
-      .context = asked.context,
-      .preserves_formatting = asked.preserve_formatting,
-      .alternatives = asked.alternatives,
-      .lists_sentences = true};
+  TranslateOptions options{.pair = resolve_languages(translator.translation(), {asked.from, asked.to}),
+                           .splitting = to_private(asked.splitting),
+                           .beams = asked.beams,
+                           .length_penalty = asked.length_penalty,
+                           .tags = {static_cast<content::TagHandling>(asked.tag_handling), asked.outline_detection,
+                                    asked.ignore_tags, asked.splitting_tags, asked.non_splitting_tags},
+                           .glossary = terms.empty() ? nullptr : std::make_shared<content::Glossary>(terms),
+                           .formality = static_cast<Formality>(asked.formality),
+                           .context = asked.context,
+                           .preserves_formatting = asked.preserve_formatting,
+                           .alternatives = asked.alternatives,
+                           .lists_sentences = true};
   // A line break in HTML is only a space.
-  if (asked.tag_handling == v1::TagHandling::html && options.splitting == Splitting::sentences) options.splitting = Splitting::paragraphs;
+  if (asked.tag_handling == v1::TagHandling::html && options.splitting == Splitting::sentences)
+    options.splitting = Splitting::paragraphs;
   translator.check(options);
   return options;
 }
 
 v1::Translation to_public(Translated done) {
-  v1::Translation result{std::move(done.text), done.divided, done.unended, done.omitted, std::move(done.from), std::move(done.alternatives)};
+  v1::Translation result{std::move(done.text), done.divided,         done.unended,
+                         done.omitted,         std::move(done.from), std::move(done.alternatives)};
   for (TranslatedSentence& one : done.sentences)
-    result.sentences.push_back({std::move(one.source), std::move(one.text), one.confidence, one.is_from_memory, std::move(one.alternatives)});
+    result.sentences.push_back(
+        {std::move(one.source), std::move(one.text), one.confidence, one.is_from_memory, std::move(one.alternatives)});
   return result;
 }
 

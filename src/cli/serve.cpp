@@ -77,7 +77,8 @@ int run(Arguments arguments) {
   flags.section("DeepL's routes");
   add_beam_flags(flags, search);
   TranslatorFlags translator(flags);
-  flags.path("state", server.state, "Where glossaries and documents are kept; by default ~/.local/state/octavo").placeholder = "DIR";
+  flags.path("state", server.state, "Where glossaries and documents are kept; by default ~/.local/state/octavo")
+      .placeholder = "DIR";
   LayoutSettings layout;
   add_layout_flags(flags, layout);
   if (!flags.parse(arguments)) return 0;
@@ -93,7 +94,8 @@ int run(Arguments arguments) {
   const ModelFolder folder = trained.open_folder();
   if (flags.given("state")) require_creatable_folder(server.state, "--state");
   server.state = flags.given("state") ? (server.state / "").parent_path() : serve::default_state_folder();
-  const std::optional<Translation> translation = translator.are_given() ? translator.require(folder) : translator.find(folder);
+  const std::optional<Translation> translation =
+      translator.are_given() ? translator.require(folder) : translator.find(folder);
   TranslationMemory memory = translator.read_memory();
   if (search.beams > 1 && !translation) {
     reject("--beams is for translations, and the model is no translator; leave it out");
@@ -112,7 +114,8 @@ int run(Arguments arguments) {
   Engine engine(*backend, folder, trained.numerics_for(*backend, folder), settings, mesh);
   model.limits = engine.limits();
   try {
-    if (translation) model.translator.emplace(folder, model.limits, folder.tokenizer(), *translation, std::move(memory));
+    if (translation)
+      model.translator.emplace(folder, model.limits, folder.tokenizer(), *translation, std::move(memory));
   } catch (const InputError& error) {
     if (translator.are_given() || !translation.value().pairs.empty()) throw;
     note("DeepL's routes are off: {}", error.what());  // the chat template may still serve chats

@@ -29,7 +29,11 @@ void print_lines(std::span<const Translated> results) {
 nlohmann::ordered_json json_of(std::span<const TranslatedSentence> sentences) {
   nlohmann::ordered_json list = nlohmann::ordered_json::array();
   for (const auto& [source, text, confidence, is_from_memory, alternatives] : sentences)
-    list.push_back({{"source", source}, {"text", text}, {"confidence", confidence}, {"from_memory", is_from_memory}, {"alternatives", alternatives}});
+    list.push_back({{"source", source},
+                    {"text", text},
+                    {"confidence", confidence},
+                    {"from_memory", is_from_memory},
+                    {"alternatives", alternatives}});
   return list;
 }
 
@@ -62,7 +66,8 @@ class JsonStream {
     rest_.update(others);
     if (options_.pair.from.empty()) {
       rest_["detected"] = sources_;
-      if (!sources_.empty()) rest_["from"] = std::ranges::max_element(sources_, {}, [](const auto& one) { return one.second; })->first;
+      if (!sources_.empty())
+        rest_["from"] = std::ranges::max_element(sources_, {}, [](const auto& one) { return one.second; })->first;
     }
     print("]," + json_line(rest_).substr(1));  // the object is open already
   }
@@ -71,7 +76,7 @@ class JsonStream {
   const TranslateOptions& options_;
   int64_t lines_ = 0;
   std::map<std::string, int64_t> sources_;  ///< how many lines are in each
-  nlohmann::ordered_json rest_;  ///< the keys after the translations
+  nlohmann::ordered_json rest_;             ///< the keys after the translations
 };
 
 LanguagePair choose_pair(const Translation& translation, const LanguagePair& asked) {
@@ -88,7 +93,8 @@ std::vector<int64_t> translate_input(LineStream& input, RequestRunner& engine, c
                                      const nlohmann::ordered_json& others) {
   TranslationQueue queue(engine, translator);
   const bool is_typed = isatty(STDIN_FILENO) != 0;
-  note("Translating {}to {}.{}", options.pair.from.empty() ? "" : fmt::format("from {} ", translator.translation().name_of(options.pair.from)),
+  note("Translating {}to {}.{}",
+       options.pair.from.empty() ? "" : fmt::format("from {} ", translator.translation().name_of(options.pair.from)),
        translator.translation().name_of(options.pair.to), is_typed ? " Type a line, and end with Ctrl-D." : "");
 
   const bool shows_progress = !is_typed && isatty(STDOUT_FILENO) == 0;
@@ -106,17 +112,20 @@ std::vector<int64_t> translate_input(LineStream& input, RequestRunner& engine, c
 }
 
 /// Returns the exit status. `fields` are for the JSON.
-int translate_file(DocumentFiles& files, RequestRunner& engine, const Translator& translator, const TranslateOptions& options, bool as_json, nlohmann::ordered_json fields) {
+int translate_file(DocumentFiles& files, RequestRunner& engine, const Translator& translator,
+                   const TranslateOptions& options, bool as_json, nlohmann::ordered_json fields) {
   TranslationQueue queue(engine, translator);
   TranslationPlan plan = translator.plan(std::move(files.content), options);
   const int64_t count = std::ssize(plan.sentences);
   const Translated result = translate_document(queue, std::move(plan), {});
   files.out.write_whole(result.text);
-  fields.update({{"from", result.from}, {"translated", count}, {"unended", result.unended}, {"omitted", result.omitted}});
+  fields.update(
+      {{"from", result.from}, {"translated", count}, {"unended", result.unended}, {"omitted", result.omitted}});
   if (options.lists_sentences) fields["sentences"] = json_of(result.sentences);
   note("Translated {} from {}.", format_count(count, "sentence"), translator.translation().name_of(result.from));
   if (as_json) print_json(fields);
-  if (result.failed()) note("error: {}, in a second search too. The document is written all the same", result.why_failed());
+  if (result.failed())
+    note("error: {}, in a second search too. The document is written all the same", result.why_failed());
   return result.failed() ? 1 : 0;
 }
 
@@ -124,15 +133,22 @@ void add_content_flags(Flags& flags, TranslateOptions& options, std::filesystem:
   using content::TagHandling;
   flags.section("Content");
   flags.path("glossary", glossary, "Terms to use: two columns, source and target, as CSV or TSV").placeholder = "FILE";
-  flags.choice("tag-handling", options.tags.handling, {{"off", TagHandling::none}, {"html", TagHandling::html}, {"xml", TagHandling::xml}}, "Read each line as markup");
+  flags.choice("tag-handling", options.tags.handling,
+               {{"off", TagHandling::none}, {"html", TagHandling::html}, {"xml", TagHandling::xml}},
+               "Read each line as markup");
   flags.texts("ignore-tags", options.tags.ignored, "Elements that are not translated").placeholder = "TAG";
   flags.texts("splitting-tags", options.tags.splitting, "Elements that end a sentence").placeholder = "TAG";
   flags.texts("non-splitting-tags", options.tags.non_splitting, "Elements that never do").placeholder = "TAG";
-  flags.choice("outline-detection", options.tags.detects_outline, {{"on", true}, {"off", false}}, "In XML, let an element that stands beside no text end a sentence");
-  flags.toggle("preserve-formatting", options.preserves_formatting, "Keep each sentence's first case, and add no full stop");
-  flags.choice("formality", options.formality, {{"default", Formality::usual}, {"more", Formality::more}, {"less", Formality::less}}, "Of the forms of address, for an instruct model");
+  flags.choice("outline-detection", options.tags.detects_outline, {{"on", true}, {"off", false}},
+               "In XML, let an element that stands beside no text end a sentence");
+  flags.toggle("preserve-formatting", options.preserves_formatting,
+               "Keep each sentence's first case, and add no full stop");
+  flags.choice("formality", options.formality,
+               {{"default", Formality::usual}, {"more", Formality::more}, {"less", Formality::less}},
+               "Of the forms of address, for an instruct model");
   flags.text("text-context", options.context, "Text that helps an instruct model, and is not translated");
-  flags.integer("alternatives", options.alternatives, {0, kMostTranslationAlternatives}, "With --json, give up to so many other translations");
+  flags.integer("alternatives", options.alternatives, {0, kMostTranslationAlternatives},
+                "With --json, give up to so many other translations");
   flags.toggle("sentences", options.lists_sentences, "With --json, list each sentence with its confidence");
 }
 
@@ -148,7 +164,8 @@ int translate_command(Arguments arguments) {
                     "octavo translate --model runs/translator --from en --to de < news.en > news.de");
   flags.text("from", options.pair.from, "The source language; with --to alone, it is detected").placeholder = "L";
   flags.text("to", options.pair.to, "The target language, unless only one fits").placeholder = "L";
-  flags.path("document", document, "A file of text, HTML, Markdown, DOCX, PPTX, XLSX, SRT, XLIFF or PO").placeholder = "FILE";
+  flags.path("document", document, "A file of text, HTML, Markdown, DOCX, PPTX, XLSX, SRT, XLIFF or PO").placeholder =
+      "FILE";
   flags.path("out", out, "Its translation, in the same format").placeholder = "FILE";
   flags.toggle("no-split", whole_lines, "Translate each line whole, and not a sentence at a time");
   std::string encoding;
@@ -170,16 +187,20 @@ int translate_command(Arguments arguments) {
   options.splitting = whole_lines ? Splitting::lines : Splitting::sentences;
 
   const ModelFolder folder = model.open_folder();
-  if ((options.alternatives > 0 || options.lists_sentences) && !flags.json()) reject("--alternatives and --sentences show only with --json; add it");
+  if ((options.alternatives > 0 || options.lists_sentences) && !flags.json())
+    reject("--alternatives and --sentences show only with --json; add it");
   const content::TagOptions& tags = options.tags;
-  if (tags.handling == content::TagHandling::none && document.empty() && tags.ignored.size() + tags.splitting.size() + tags.non_splitting.size() > 0)
+  if (tags.handling == content::TagHandling::none && document.empty() &&
+      tags.ignored.size() + tags.splitting.size() + tags.non_splitting.size() > 0)
     reject("tags are known by name only under --tag-handling; add it");
   Translation translation = translator_flags.require(folder);
   options.pair = choose_pair(translation, options.pair);
-  if (!glossary.empty()) options.glossary = std::make_shared<content::Glossary>(read_terms(glossary, encoding, options.pair));
+  if (!glossary.empty())
+    options.glossary = std::make_shared<content::Glossary>(read_terms(glossary, encoding, options.pair));
   TranslationMemory memory = translator_flags.read_memory(encoding);
   std::optional<DocumentFiles> files;
-  if (!document.empty() && world().leads()) files.emplace(document, out, DocumentOptions{options.pair.to, encoding, tags});
+  if (!document.empty() && world().leads())
+    files.emplace(document, out, DocumentOptions{options.pair.to, encoding, tags});
   const std::unique_ptr<Backend> backend = model.open_device();
   const Mesh mesh = mesh_for(folder.config(), layout, *backend);
   Engine engine(*backend, folder, model.numerics_for(*backend, folder), settings, mesh);

@@ -2,6 +2,8 @@
 
 #include <zip.h>
 
+#include <cstdlib>
+#include <cstring>
 #include <tuple>
 
 #include "core/error.h"
@@ -22,9 +24,15 @@ zip_stat_t stat_of(zip_t* archive, size_t entry) {
 
 }  // namespace
 
-ZipArchive::Open ZipArchive::open() const {
-  Open open{{zip_source_buffer_create(bytes_.data(), bytes_.size(), 0, nullptr), zip_source_free}, {nullptr, zip_discard}};
+ZipArchive::Open ZipArchive::open(bool for_writing) const {
+  // As it writes, libzip 1.7 frees even bytes that were only lent to it.
+  std::unique_ptr<void, decltype(&std::free)> copy(for_writing ? std::malloc(bytes_.size()) : nullptr, std::free);
+  if (for_writing && !copy) throw std::bad_alloc();
+  const void* data = copy ? std::memcpy(copy.get(), bytes_.data(), bytes_.size()) : bytes_.data();
+  Open open{{zip_source_buffer_create(data, bytes_.size(), for_writing ? 1 : 0, nullptr), zip_source_free},
+            {nullptr, zip_discard}};
   if (!open.source) throw std::bad_alloc();
+  std::ignore = copy.release();
   zip_error_t error;
   zip_error_init(&error);
   open.archive.reset(zip_open_from_source(open.source.get(), 0, &error));
@@ -35,7 +43,7 @@ ZipArchive::Open ZipArchive::open() const {
   return open;
 }
 
-ZipArchive::ZipArchive(std::string bytes) : bytes_(std::move(bytes)), reading_(open()) {
+ZipArchive::ZipArchive(std::string bytes) : bytes_(std::move(bytes)), reading_(open(false)) {
   const int64_t count = zip_get_num_entries(reading_.archive.get(), 0);
   if (count > kMostEntries) reject("it has over {} parts; divide it", format_count(kMostEntries));
   uint64_t room = kMostUnpackedBytes;
@@ -61,10 +69,11 @@ std::string ZipArchive::read(size_t entry, int64_t most_bytes) const {
 }
 
 std::string ZipArchive::with_entries(const std::map<size_t, std::string>& replaced) const {
-  Open writing = open();
+  Open writing = open(true);
   zip_t* archive = writing.archive.get();
   for (const auto& [entry, content] : replaced) {
-    std::unique_ptr<zip_source_t, void (*)(zip_source_t*)> source(zip_source_buffer(archive, content.data(), content.size(), 0), zip_source_free);
+    std::unique_ptr<zip_source_t, void (*)(zip_source_t*)> source(
+        zip_source_buffer(archive, content.data(), content.size(), 0), zip_source_free);
     if (!source || zip_file_replace(archive, entry, source.get(), 0) != 0) refuse_archive(zip_strerror(archive));
     std::ignore = source.release();
   }

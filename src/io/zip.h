@@ -34,7 +34,7 @@ class ZipArchive {
     std::unique_ptr<zip_source, void (*)(zip_source*)> source;
     std::unique_ptr<zip, void (*)(zip*)> archive;
   };
-  Open open() const;
+  Open open(bool for_writing) const;
 
   std::string bytes_;
   Open reading_;

@@ -6,11 +6,14 @@
 namespace octavo {
 
 TranslatorFlags::TranslatorFlags(Flags& flags) {
-  flags.text("translation-template", pattern_, R"(For a model that was not trained here, its prompt, as in "{from}: {source}\n{to}:")");
+  flags.text("translation-template", pattern_,
+             R"(For a model that was not trained here, its prompt, as in "{from}: {source}\n{to}:")");
   flags.paths("memory", memory_, "Translation memories, such as TMX, whose exact matches are used as they are");
 }
 
-std::optional<Translation> TranslatorFlags::find(const ModelFolder& folder) const { return translation_of(folder, pattern_); }
+std::optional<Translation> TranslatorFlags::find(const ModelFolder& folder) const {
+  return translation_of(folder, pattern_);
+}
 
 Translation TranslatorFlags::require(const ModelFolder& folder) const {
   if (std::optional<Translation> found = find(folder)) return std::move(*found);

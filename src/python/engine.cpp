@@ -80,7 +80,8 @@ json translate_texts(v1::Model& model, const json& arguments, OctavoCaller& call
   try {
     const auto texts = arguments.at("texts").get<std::vector<std::string>>();
     if (!arguments.contains("out")) return {{"translations", as_json_list(model.translate_batch(texts, options))}};
-    return {{"translations", as_json_list(std::vector{model.translate_document(texts.at(0), arguments["out"].get<std::string>(), options)})}};
+    return {{"translations", as_json_list(std::vector{model.translate_document(
+                                 texts.at(0), arguments["out"].get<std::string>(), options)})}};
   } catch (const v1::TranslationError& error) {
     return {{"translations", as_json_list(error.translations())}, {"error", error.what()}};
   }

@@ -111,13 +111,13 @@ json as_json(const v1::Completion& completion) {
 json as_json(const v1::Translation& translation) {
   json sentences = json::array();
   for (const auto& [source, text, confidence, from_memory, alternatives] : translation.sentences)
-    sentences.push_back({{"source", source}, {"text", text}, {"confidence", confidence}, {"from_memory", from_memory}, {"alternatives", alternatives}});
-  return {{"text", translation.text},
-          {"source", translation.from},
-          {"alternatives", translation.alternatives},
-          {"sentences", sentences},
-          {"divided", translation.divided},
-          {"unended", translation.unended},
+    sentences.push_back({{"source", source},
+                         {"text", text},
+                         {"confidence", confidence},
+                         {"from_memory", from_memory},
+                         {"alternatives", alternatives}});
+  return {{"text", translation.text},      {"source", translation.from},     {"alternatives", translation.alternatives},
+          {"sentences", sentences},        {"divided", translation.divided}, {"unended", translation.unended},
           {"omitted", translation.omitted}};
 }
 

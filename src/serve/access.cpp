@@ -47,7 +47,8 @@ void Access::check_site(const Exchange& exchange) const {
 Client Access::identify(const Exchange& exchange) const {
   if (names_.empty()) return {"", exchange.address(), shares_across_clients_};
   const auto found = names_.find(sha256_of(key_in(exchange.header("Authorization"))));
-  if (found != names_.end()) return {found->second, exchange.address(), shares_across_clients_, hexadecimal(found->first)};
+  if (found != names_.end())
+    return {found->second, exchange.address(), shares_across_clients_, hexadecimal(found->first)};
   const bool is_deepl = is_deepl_path(exchange.path());
   throw HttpError(is_deepl ? 403 : 401, fmt::format("the key is missing or wrong; send it as `Authorization: {} KEY`",
                                                     is_deepl ? "DeepL-Auth-Key" : "Bearer"));

@@ -78,8 +78,11 @@ void Dispatcher::accept(const std::shared_ptr<Exchange>& exchange, const Client&
   admission_.add(id, unread);
 }
 
-void Dispatcher::answer_on_worker(const std::shared_ptr<Exchange>& exchange, const Client& client, std::function<Reply(std::string_view)> answer) {
-  accept(exchange, client, [answer = std::move(answer)](std::string_view body) { return Work{.answer = std::make_shared<ReadyAnswer>(answer(body))}; });
+void Dispatcher::answer_on_worker(const std::shared_ptr<Exchange>& exchange, const Client& client,
+                                  std::function<Reply(std::string_view)> answer) {
+  accept(exchange, client, [answer = std::move(answer)](std::string_view body) {
+    return Work{.answer = std::make_shared<ReadyAnswer>(answer(body))};
+  });
 }
 
 void Dispatcher::start(const std::shared_ptr<Exchange>& exchange, Work work) {

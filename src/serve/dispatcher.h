@@ -25,7 +25,8 @@ class Dispatcher {
   /// Refuses it if the queue has no room for it.
   void accept(const std::shared_ptr<Exchange>& exchange, const Client& client, Prepare prepare);
   /// The same for work that would hold up the event loop, and needs no engine.
-  void answer_on_worker(const std::shared_ptr<Exchange>& exchange, const Client& client, std::function<Reply(std::string_view body)> answer);
+  void answer_on_worker(const std::shared_ptr<Exchange>& exchange, const Client& client,
+                        std::function<Reply(std::string_view body)> answer);
   void deliver(StepReport report);
   /// The engine has failed, so every request does, now and later.
   void fail_all(const std::string& cause);

@@ -95,7 +95,8 @@ std::string Field::word() const {
 std::vector<std::pair<std::string, std::string>> Field::texts_by_key() const {
   if (!value_->is_object()) refuse("must be a JSON object");
   std::vector<std::pair<std::string, std::string>> texts;
-  for (const auto& entry : value_->items()) texts.emplace_back(entry.key(), Field(entry.value(), name_ + "'s value").text());
+  for (const auto& entry : value_->items())
+    texts.emplace_back(entry.key(), Field(entry.value(), name_ + "'s value").text());
   return texts;
 }
 

@@ -22,7 +22,7 @@ constexpr size_t kMostUnsentBytes = size_t{8} << 20;
 
 constexpr size_t kMostGlossaries = 1000;  ///< of one key
 constexpr size_t kMostDocuments = 256;    ///< likewise, that wait for their download
-constexpr size_t kMostChoices = 1024;  ///< prompts times `n`
+constexpr size_t kMostChoices = 1024;     ///< prompts times `n`
 constexpr size_t kMostMessages = 8192;
 constexpr size_t kMostStops = 16;
 constexpr size_t kMostStopBytes = 256;

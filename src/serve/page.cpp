@@ -48,8 +48,8 @@ std::string page_facts(const ServedModel& model) {
     for (const std::string& code : translation.pairs.empty() ? named_languages() : std::vector<std::string>())
       add_item(languages, fmt::format("[{},{}]", json_string(code), json_string(language_name(code))));
   }
-  return fmt::format(R"({{"name":{},"chat":{},"context":{},"temperature":{},"pairs":[{}],"languages":[{}]}})", json_string(model.name),
-                     model.prompter.has_chat(), model.limits.context,
+  return fmt::format(R"({{"name":{},"chat":{},"context":{},"temperature":{},"pairs":[{}],"languages":[{}]}})",
+                     json_string(model.name), model.prompter.has_chat(), model.limits.context,
                      model.generation.temperature().value_or(kUsualTemperature), pairs, languages);
 }
 

@@ -42,7 +42,14 @@ void complete(const Services& services, Shared exchange, const Client& client) {
 DeeplCall deepl_call(const Services& services, const Exchange& exchange, const Client& client) {
   std::string_view path = exchange.path();
   for (int part = 0; part < 3; ++part) take_until(path, '/');
-  return {services.model, services.deepl, services.metrics, client, exchange.method(), std::string(take_until(path, '/')), exchange.header("Content-Type"), exchange.query()};
+  return {services.model,
+          services.deepl,
+          services.metrics,
+          client,
+          exchange.method(),
+          std::string(take_until(path, '/')),
+          exchange.header("Content-Type"),
+          exchange.query()};
 }
 
 template <auto handle>
@@ -92,7 +99,9 @@ struct Route {
     const size_t end = std::min(path.find('/', id), path.size());
     return end > id && path.starts_with(name.substr(0, id)) && path.substr(end) == name.substr(id + kId.size());
   }
-  bool allows(std::string_view method) const { return !method.empty() && methods.find(method) != std::string_view::npos; }
+  bool allows(std::string_view method) const {
+    return !method.empty() && methods.find(method) != std::string_view::npos;
+  }
 };
 
 constexpr std::array kRoutes{

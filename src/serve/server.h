@@ -15,7 +15,7 @@ struct ServerSettings {
   std::vector<ApiKey> keys;
   bool shares_across_clients = false;  ///< cached prefixes
   int64_t most_waiting = 4096;
-  int64_t timeout = 60;  ///< seconds
+  int64_t timeout = 60;         ///< seconds
   std::filesystem::path state;  ///< for glossaries and documents
 };
 

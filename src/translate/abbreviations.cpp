@@ -16,8 +16,10 @@ constexpr std::string_view kLeading =
     " Hr Hrn Frl Dipl Ing Dipl.-Ing Dr.-Ing Mag bzw bspw ca vgl ggf evtl inkl exkl zzgl sog geb gest ehem lt insb z.B"
     " d.h u.a z.T u.U v.a i.d.R Mme Mmes Mlle MM Mgr Ste p.ex Sra Srta Sres Dra Dña Ud Uds Lic p.ej Sig Dott Avv"
     " dhr mevr drs mr dr prof bijv o.a d.w.z t.ex bl.a f.eks np tzw tzv např"
-    " med dent jur phil rer nat theol habil EE FF AA RR JJ Av Avda Profa Sra Exmo Exma Dott.ssa Ing Arch Geom ul im św inż"
-    " mgr doc ing tj kpt pl ул им пр просп пер пл проф акад доц тов св т.е т.к т.н напр см ср вул бул κ κα π.χ δηλ Sn Doç ";
+    " med dent jur phil rer nat theol habil EE FF AA RR JJ Av Avda Profa Sra Exmo Exma Dott.ssa Ing Arch Geom ul im św "
+    "inż"
+    " mgr doc ing tj kpt pl ул им пр просп пер пл проф акад доц тов св т.е т.к т.н напр см ср вул бул κ κα π.χ δηλ Sn "
+    "Doç ";
 
 constexpr std::string_view kBeforeNumber =
     " no nos nr núm pp pág vol ch chap sec sect fig figs tab eq art para ext tel est max min op"

@@ -32,8 +32,9 @@ Guesses guess(std::string_view text, const std::string& hint, int flags) {
   std::array<double, 3> scores{};
   Guesses guesses;
   int letters = 0;
-  CLD2::ExtDetectLanguageSummary(padded.data(), static_cast<int>(padded.size()) - 3, true, &hints, flags, languages.data(),
-                                 guesses.shares.data(), scores.data(), nullptr, &letters, &guesses.is_reliable);
+  CLD2::ExtDetectLanguageSummary(padded.data(), static_cast<int>(padded.size()) - 3, true, &hints, flags,
+                                 languages.data(), guesses.shares.data(), scores.data(), nullptr, &letters,
+                                 &guesses.is_reliable);
   for (size_t index = 0; index < languages.size(); ++index) {
     const std::string_view code = CLD2::LanguageCode(languages[index]);
     if (languages[index] != CLD2::UNKNOWN_LANGUAGE && !code.starts_with("xx"))

@@ -102,7 +102,9 @@ bool ends_with_label(std::string_view text) {
 
 /// After a bullet or a colon, or as the next number of a list within the sentence.
 bool numbers_an_item(std::string_view head, std::string_view number) {
-  if (head.size() < kLongestWord && !content::has_words(head) && head.find_first_of("0123456789") == std::string_view::npos) return true;
+  if (head.size() < kLongestWord && !content::has_words(head) &&
+      head.find_first_of("0123456789") == std::string_view::npos)
+    return true;
   if (number == "1") return head.ends_with(": ");
   int value = 0;
   if (std::from_chars(number.begin(), number.end(), value).ptr != number.end()) return false;

@@ -87,7 +87,10 @@ TracedText render_with_codes(const ChatTemplate& chat, const LanguagePair& pair,
     const size_t capitals = code.size() - hyphen == 4 ? 1 : code.size() - hyphen;
     return code.substr(0, hyphen) + upper_case(code.substr(hyphen, capitals)) + code.substr(hyphen + capitals);
   };
-  const nlohmann::json part{{"type", "text"}, {"source_lang_code", spelled(pair.from)}, {"target_lang_code", spelled(pair.to)}, {"text", source}};
+  const nlohmann::json part{{"type", "text"},
+                            {"source_lang_code", spelled(pair.from)},
+                            {"target_lang_code", spelled(pair.to)},
+                            {"text", source}};
   return chat.render({{{"user", "", nlohmann::json{{"content", nlohmann::json::array({part})}}.dump()}}}, true);
 }
 
@@ -95,7 +98,8 @@ bool reads_codes(const ChatTemplate& chat) {
   try {
     // Another template may print the whole list.
     const std::string prompt = render_with_codes(chat, {"en", "de"}, "?").bytes();
-    return prompt.find("source_lang_code") == std::string::npos && prompt != render_with_codes(chat, {"en", "fr"}, "?").bytes();
+    return prompt.find("source_lang_code") == std::string::npos &&
+           prompt != render_with_codes(chat, {"en", "fr"}, "?").bytes();
   } catch (const InputError&) {
     return false;
   }
@@ -123,7 +127,9 @@ std::vector<LanguagePair> Translation::covered_by(const LanguagePair& pair) cons
   return closest(pairs, pair, covers);
 }
 
-std::vector<LanguagePair> Translation::meant_by(const LanguagePair& asked) const { return closest(pairs, asked, may_mean); }
+std::vector<LanguagePair> Translation::meant_by(const LanguagePair& asked) const {
+  return closest(pairs, asked, may_mean);
+}
 
 LanguagePair Translation::resolve(const LanguagePair& asked) const {
   const std::vector<LanguagePair> fitting = meant_by(asked);
@@ -203,7 +209,8 @@ TranslationPrompts::TranslationPrompts(Tokenizer tokenizer, Translation translat
   }
 }
 
-Translation::Filled TranslationPrompts::render(const LanguagePair& pair, std::string_view source, std::string_view instructions) const {
+Translation::Filled TranslationPrompts::render(const LanguagePair& pair, std::string_view source,
+                                               std::string_view instructions) const {
   if (takes_codes_) return {render_with_codes(chat_.value(), pair.canonical(), to_nfc(source)), ""};
   Translation::Filled filled = translation_.fill(pair, source);
   if (!instructions.empty()) filled.text = TracedText(std::string(instructions), 0).append(filled.text);
@@ -220,7 +227,8 @@ std::vector<int32_t> TranslationPrompts::encode(const TracedText& rendered) cons
   return ids;
 }
 
-std::vector<int32_t> TranslationPrompts::prompt(const LanguagePair& pair, std::string_view source, std::string_view instructions) const {
+std::vector<int32_t> TranslationPrompts::prompt(const LanguagePair& pair, std::string_view source,
+                                                std::string_view instructions) const {
   return encode(render(pair, source, instructions).text);
 }
 

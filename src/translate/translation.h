@@ -65,7 +65,8 @@ class TranslationPrompts {
   TranslationPrompts(Tokenizer tokenizer, Translation translation);
 
   /// The ids after which the translation is to follow. `instructions` come first.
-  std::vector<int32_t> prompt(const LanguagePair& pair, std::string_view source, std::string_view instructions = {}) const;
+  std::vector<int32_t> prompt(const LanguagePair& pair, std::string_view source,
+                              std::string_view instructions = {}) const;
   /// Whether it is an instruct model as it was published, and its prompt has room for them.
   bool takes_instructions() const { return chat_ && translation_.pairs.empty() && !takes_codes_; }
 
@@ -75,7 +76,8 @@ class TranslationPrompts {
 
  private:
   /// What the model reads, which in a chat is the rendered message.
-  Translation::Filled render(const LanguagePair& pair, std::string_view source, std::string_view instructions = {}) const;
+  Translation::Filled render(const LanguagePair& pair, std::string_view source,
+                             std::string_view instructions = {}) const;
   std::vector<int32_t> encode(const TracedText& rendered) const;
 
   Tokenizer tokenizer_;

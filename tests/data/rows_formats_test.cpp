@@ -136,17 +136,17 @@ class Memories : public RowsTest {
   }
 };
 
-TEST_F(Memories, InlineCodesNeverReachTheText) {
+TEST_F(Memories, InlineCodesStayWhereATranslationWouldKeepThem) {
   const std::string text =
-      "<bpt i='1'>&lt;a title='<sub>x<hi>y</hi></sub>'&gt;</bpt>b<ept i='1'>&lt;/a&gt;</ept> <hi>c<ph>{1}</ph></hi>"
+      "<bpt i='1'>&lt;a title='<sub>x<hi>y</hi></sub>'&gt;</bpt>b<ept i='1'>&lt;/a&gt;</ept> <hi>c<ph>%s</ph></hi>"
       "<it pos='begin'>\\b</it><ut>\\i</ut><ph/> &amp;&#228;<![CDATA[<d>]]><!-- e -->";
-  expect_rows(read("a.tmx", memory(unit(text))), {"en-US>de-DE: a | b c &ä<d>"});
+  expect_rows(read("a.tmx", memory(unit(text))), {"en-US>de-DE: a | <a title=''>b</a> c%s{1} &ä<d>"});
 }
 
 TEST_F(Memories, OneSidedUnitsAreDroppedAndCounted) {
   options = {.from = "de", .to = "en"};
   const std::string old = "<tu><tuv lang='EN'><seg>c</seg></tuv><tuv lang='DE'><seg>d</seg></tuv></tu>";
-  expect_rows(read("a.tmx", memory("<tu>" + variant("en", "x") + "</tu>\n" + unit("<ph>x</ph> ") + unit("b") + old)),
+  expect_rows(read("a.tmx", memory("<tu>" + variant("en", "x") + "</tu>\n" + unit("<ut>x</ut> ") + unit("b") + old)),
               {"de>en: b | a", "de>en: d | c"});
   EXPECT_EQ(counts.one_sided, 2);
   expect_parts(last_place, {"a.tmx, line 5"});

@@ -55,6 +55,7 @@ class Octavo:
 def octavo(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OCTAVO_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         yield Octavo()
 
 

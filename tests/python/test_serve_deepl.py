@@ -4,7 +4,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from serving import MARKUP, Server, word_translator
+from serving import Server, word_translator
 
 deepl = pytest.importorskip("deepl")
 
@@ -59,9 +59,9 @@ def test_splitting_is_as_asked(client, server):
 
 
 def test_forms_and_queries_work_too(server):
-    form = urlencode({"text": ["Grün Hund", MARKUP], "split_sentences": 0, "formality": "prefer_less"}, doseq=True)
+    form = urlencode({"text": ["Grün Hund", "Rot!"], "split_sentences": 0, "formality": "prefer_less"}, doseq=True)
     answer = server.json(f"{TRANSLATE}?target_lang=en-us", form, {"Content-Type": "application/x-www-form-urlencoded"})
-    assert [one["text"] for one in answer["translations"]] == ["Green Dog", "Tag"]
+    assert [one["text"] for one in answer["translations"]] == ["Green Dog", "Red!"]
     mislabelled = '\ufeff\n{"text": ["\ufeffDog"], "target_lang": "DE"}'.encode()
     assert server.json(TRANSLATE, mislabelled, {"Content-Type": "text/plain"})["translations"][0]["text"] == "Hund"
     assert server.json("/v2/languages?type=target")[1]["language"] == "EN-US"
@@ -72,11 +72,10 @@ def test_forms_and_queries_work_too(server):
     [
         ({"target_lang": "FR"}, "only en to de, de to en"),
         ({"source_lang": "DE"}, "not trained to translate from DE to DE"),
-        ({"formality": "more"}, "formality is not implemented"),
-        ({"source_lang": "EN", "glossary": "g"}, "glossary_id is not implemented"),
-        ({"tag_handling": "html"}, "tag_handling is not implemented"),
-        ({"context": "A story"}, "context is not implemented"),
-        ({"preserve_formatting": True}, "preserve_formatting is not implemented"),
+        ({"formality": "more"}, "cannot follow a formality"),
+        ({"context": "A story"}, "cannot follow a context"),
+        ({"tag_handling": "tex"}, "tag_handling must be html or xml"),
+        ({"style_rule": "house"}, "style_id is not implemented"),
         ({"split_sentences": "2"}, "0, 1 or nonewlines"),
         ({"extra_body_parameters": {"tone": "warm"}}, "tone is not a known parameter"),
     ],

@@ -52,6 +52,16 @@ TEST(Sentences, InJapaneseAndChinese) {
   expect_sentences("zh", "", {"他来了。|“你好。再见！”|我们走吧？"});
 }
 
+TEST(Sentences, InOtherLanguagesAndInLists) {
+  expect_sentences("es", " ", {"Vive en EE. UU. desde mayo.|Vuelve."});
+  expect_sentences("ru", " ", {"Он живёт на ул. Мира.|Она тоже."});
+  expect_sentences("de", " ", {"Wir fragten Dr. med. Huber danach."});
+  expect_sentences("en", " ", {"• 2. Open the box.|Steps: 1. Open the lid 2. Look in"});
+  expect_sentences("my", " ", {"မနက်ဖြန် လာမယ်။|ဒီနေ့ မလာဘူး။"});
+  expect_sentences("km", " ", {"ខ្ញុំនៅផ្ទះ។|គាត់នៅសាលា។"});
+  expect_sentences("el", " ", {"Πού είσαι;|Είμαι στο σπίτι."});
+}
+
 TEST(Pieces, AreLinesOrParagraphs) {
   const std::string_view text = " a\r\nb \n \n\tc\rd\n";
   EXPECT_EQ(joined(split_lines(text)), "a|b|c|d");

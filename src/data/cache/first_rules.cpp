@@ -4,6 +4,7 @@
 
 #include "data/chat_choice.h"
 #include "data/formats/language_codes.h"
+#include "io/byte_reader.h"
 #include "text/characters.h"
 #include "text/utf8.h"
 
@@ -76,7 +77,12 @@ std::optional<ExampleFile> find_in_version_one(const Input& input, const Tokeniz
                                                const std::filesystem::path& cache_folder) {
   const bool is_rows = input.kind == Input::Kind::rows;
   const bool has_languages = !input.options.from.empty() || !input.options.to.empty();
-  if (has_chat_template(tokenizer) || input.has_tables() || (is_rows && has_languages)) return std::nullopt;
+  const auto is_memory = [](const CorpusFile& file) {
+    return lowercase_suffix(without_compression(file.path)) == ".tmx";
+  };
+  if (has_chat_template(tokenizer) || input.has_tables() || std::ranges::any_of(input.files, is_memory) ||
+      (is_rows && has_languages))
+    return std::nullopt;
   recipe.folder = "examples-v1";
   std::optional<TokenStream> stream = TokenStream::find(input.corpus(), recipe, cache_folder);
   if (!stream) return std::nullopt;

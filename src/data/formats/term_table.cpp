@@ -32,8 +32,11 @@ Cells cells_of(std::string_view line, char separator) {
     csv_parser parser{};
     csv_init(&parser, CSV_STRICT_FINI | CSV_STRICT);
     csv_set_delim(&parser, separator);
-    const auto add = [](void* cell, size_t size, void* all) { static_cast<Cells*>(all)->emplace_back(size == 0 ? "" : static_cast<const char*>(cell), size); };
-    const bool is_whole = csv_parse(&parser, line.data(), line.size(), add, nullptr, &cells) == line.size() && csv_fini(&parser, add, nullptr, &cells) == 0;
+    const auto add = [](void* cell, size_t size, void* all) {
+      static_cast<Cells*>(all)->emplace_back(size == 0 ? "" : static_cast<const char*>(cell), size);
+    };
+    const bool is_whole = csv_parse(&parser, line.data(), line.size(), add, nullptr, &cells) == line.size() &&
+                          csv_fini(&parser, add, nullptr, &cells) == 0;
     csv_free(&parser);
     if (!is_whole) reject("a quote is out of place; put a term that has one between quotes, and double it");
   }
@@ -70,8 +73,11 @@ std::vector<content::Term> terms_in(std::string_view text, char separator, const
       if (cells.empty()) continue;
       // DeepL's CSV may name the two languages after each pair.
       if (cells.size() == 4 && !language_in(cells[2]).empty() && !language_in(cells[3]).empty()) cells.resize(2);
-      if (cells.size() != 2) reject("it has {}; give each row a source and a target, and nothing else", format_count(std::ssize(cells), "column"));
-      if (const std::optional<bool> header = pair != nullptr && terms.empty() ? read_header(cells, *pair) : std::nullopt) {
+      if (cells.size() != 2)
+        reject("it has {}; give each row a source and a target, and nothing else",
+               format_count(std::ssize(cells), "column"));
+      if (const std::optional<bool> header =
+              pair != nullptr && terms.empty() ? read_header(cells, *pair) : std::nullopt) {
         is_turned = *header;
         continue;
       }
@@ -80,7 +86,8 @@ std::vector<content::Term> terms_in(std::string_view text, char separator, const
       const auto [place, is_new] = places.try_emplace(term.source, terms.size());
       if (!is_new && terms[place->second] != term) reject("{} has a second target; keep one", quote(term.source));
       if (is_new) terms.push_back(std::move(term));
-      if (terms.size() > content::kMostTerms) reject("there are over {} terms; divide the glossary", format_count(content::kMostTerms));
+      if (terms.size() > content::kMostTerms)
+        reject("there are over {} terms; divide the glossary", format_count(content::kMostTerms));
     } catch (const InputError& error) {
       reject("line {}: {}", number, error.what());
     }
@@ -91,17 +98,22 @@ std::vector<content::Term> terms_in(std::string_view text, char separator, const
 
 }  // namespace
 
-std::vector<content::Term> parse_terms(std::string_view text, char separator) { return terms_in(text, separator, nullptr); }
+std::vector<content::Term> parse_terms(std::string_view text, char separator) {
+  return terms_in(text, separator, nullptr);
+}
 
-std::vector<content::Term> read_terms(const std::filesystem::path& file, std::string_view encoding, const LanguagePair& pair) {
+std::vector<content::Term> read_terms(const std::filesystem::path& file, std::string_view encoding,
+                                      const LanguagePair& pair) {
   std::string text;
   for (TextReader reader(file, 0, encoding); reader.read(text);) {
-    if (text.size() > kMostGlossaryBytes) reject("{} is over {}; divide it", file.string(), format_bytes(kMostGlossaryBytes));
+    if (text.size() > kMostGlossaryBytes)
+      reject("{} is over {}; divide it", file.string(), format_bytes(kMostGlossaryBytes));
   }
   // The separator is the one that the most lines have.
   const std::vector<content::Line> lines = content::lines_of(text);
   const char separator = std::ranges::max({'\t', ';', ','}, {}, [&](char one) {
-    return std::ranges::count_if(lines, [&](const content::Line& line) { return line.text.find(one) != std::string_view::npos; });
+    return std::ranges::count_if(
+        lines, [&](const content::Line& line) { return line.text.find(one) != std::string_view::npos; });
   });
   try {
     return terms_in(text, separator, &pair);

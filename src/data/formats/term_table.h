@@ -13,6 +13,7 @@ namespace octavo {
 std::vector<content::Term> parse_terms(std::string_view text, char separator);
 
 /// With tabs, commas or semicolons. A header of languages may put the pair's target first.
-std::vector<content::Term> read_terms(const std::filesystem::path& file, std::string_view encoding, const LanguagePair& pair);
+std::vector<content::Term> read_terms(const std::filesystem::path& file, std::string_view encoding,
+                                      const LanguagePair& pair);
 
 }  // namespace octavo

@@ -8,6 +8,7 @@
 #include "data/formats/names.h"
 #include "data/formats/sources.h"
 #include "data/formats/xml_reader.h"
+#include "translate/content/placeholders.h"
 
 namespace octavo {
 namespace {
@@ -56,7 +57,7 @@ class TmxRows final : public RecordSource, XmlReader {
       refuse(fmt::format("the file starts with the element {}, not 'tmx'; export it as TMX", quote(element)));
     }
     if (segment_depth_ > 0) {
-      if (code_depth_ == 0 && is_one_of(element, kCodeElements)) code_depth_ = depth();
+      if (code_depth_ == 0 && is_one_of(element, kCodeElements)) start_code(element, attributes);
     } else if (element == "header") {
       source_language_ = fold_language(attribute(attributes, "srclang"));
     } else if (element == "tu") {
@@ -71,7 +72,24 @@ class TmxRows final : public RecordSource, XmlReader {
     } else if (element == "seg" && unit_depth_ > 0) {
       if (!std::exchange(awaits_segment_, false)) unit_.fault = "a <seg> has no <tuv> to itself; give it one";
       segment_depth_ = depth();
+      unnamed_codes_ = 0;
     }
+  }
+
+  void start_code(std::string_view element, const char** attributes) {
+    code_depth_ = depth();
+    code_.clear();
+    const std::string_view number = attribute(attributes, "x");
+    stand_in_ = attribute(attributes, "type") == "lb" ? "<br/>" : "";
+    if (element == "ph" && stand_in_.empty())
+      stand_in_ = number.empty() ? fmt::format("{{{}}}", unnamed_codes_++) : fmt::format("{{{}}}", number);
+  }
+
+  /// A code that a translation would keep stays as it is. Another is formatting, unless it stands for something.
+  void end_code() {
+    code_depth_ = 0;
+    const std::optional<content::Placeholder> found = content::find_placeholder(code_);
+    on_text(found && found->text.size() == code_.size() ? code_ : stand_in_);
   }
 
   void start_variant(const char** attributes) {
@@ -86,7 +104,7 @@ class TmxRows final : public RecordSource, XmlReader {
   }
 
   void on_end(std::string_view /*element*/) override {
-    if (depth() == code_depth_) code_depth_ = 0;
+    if (depth() == code_depth_) end_code();
     if (depth() == segment_depth_) segment_depth_ = 0;
     if (depth() != unit_depth_) return;
     unit_depth_ = 0;
@@ -108,6 +126,7 @@ class TmxRows final : public RecordSource, XmlReader {
   }
 
   void on_text(std::string_view text) override {
+    if (depth() == code_depth_ && keeps(text)) code_ += text;
     if (in_text() && keeps(text)) unit_.texts.back().text += text;
   }
 
@@ -128,6 +147,9 @@ class TmxRows final : public RecordSource, XmlReader {
   Unit unit_;
   std::deque<Unit> ready_;  ///< those of one block
   int64_t line_ = 1;
+  std::string code_;
+  std::string stand_in_;  ///< for that, if it is in no known syntax
+  int64_t unnamed_codes_ = 0;
   bool awaits_segment_ = false;
   /// Of the open elements, or 0.
   size_t unit_depth_ = 0;

@@ -46,19 +46,22 @@ std::vector<std::string> read_names(Fields& fields, std::string_view key, size_t
 Formality read_formality(Fields& fields, const Translator& translator) {
   const std::optional<Field> field = fields.take("formality");
   const std::string word = field ? field->text() : "default";
-  if (field && !is_one_of(word, " default more less prefer_more prefer_less ")) field->refuse("must be default, more, less, prefer_more or prefer_less");
+  if (field && !is_one_of(word, " default more less prefer_more prefer_less "))
+    field->refuse("must be default, more, less, prefer_more or prefer_less");
   if (word == "default" || (word.starts_with("prefer_") && !translator.takes_instructions())) return Formality::usual;
   return word.ends_with("more") ? Formality::more : Formality::less;
 }
 
-std::shared_ptr<const content::Glossary> read_glossary(const DeeplCall& call, Fields& fields, const LanguagePair& pair) {
+std::shared_ptr<const content::Glossary> read_glossary(const DeeplCall& call, Fields& fields,
+                                                       const LanguagePair& pair) {
   std::vector<std::string> ids = read_names(fields, "glossary_id", 1);
   std::ranges::move(read_names(fields, "glossary_ids", kMostGlossariesAtOnce), std::back_inserter(ids));
   if (!ids.empty() && pair.from.empty()) throw HttpError(400, "a glossary needs source_lang; give it", "source_lang");
   std::vector<content::Term> terms;
   if (const std::optional<Field> own = fields.take("terms")) {
     const Body in_form(own->is_text() ? own->text() : "{}");
-    for (auto& [source, target] : (own->is_text() ? in_form.root("terms") : *own).texts_by_key()) terms.push_back({std::move(source), std::move(target)});
+    for (auto& [source, target] : (own->is_text() ? in_form.root("terms") : *own).texts_by_key())
+      terms.push_back({std::move(source), std::move(target)});
   }
   if (ids.empty() && terms.empty()) return nullptr;
   return call.state.glossaries.compile(call.client.owner, ids, glossary_pair(pair), std::move(terms));
@@ -80,8 +83,8 @@ std::unique_ptr<Body> read_body(const DeeplCall& call) {
   }
   // `curl -d` calls anything a form.
   const size_t start = call.body.find_first_not_of(" \t\r\n\xef\xbb\xbf");
-  const bool is_json = start != std::string_view::npos &&
-                       (call.content_type.starts_with("application/json") || call.body[start] == '{');
+  const bool is_json =
+      start != std::string_view::npos && (call.content_type.starts_with("application/json") || call.body[start] == '{');
   auto body = is_json ? std::make_unique<Body>(call.body) : std::make_unique<Body>();
   if (!is_json) body->add_form(call.body);
   body->add_form(call.query);
@@ -96,7 +99,8 @@ TranslateOptions read_options(const DeeplCall& call, Fields& fields) {
   options.pair = resolve_languages(call.translator().translation(), {source ? source->text() : "", target.text()});
   options.formality = read_formality(fields, call.translator());
   options.glossary = read_glossary(call, fields, options.pair);
-  for (const std::string_view key : {"custom_instructions", "style_id", "translation_memory_id"}) fields.only_neutral(key, {"", "[]"});
+  for (const std::string_view key : {"custom_instructions", "style_id", "translation_memory_id"})
+    fields.only_neutral(key, {"", "[]"});
   fields.ignore({"auth_key", "enable_beta_languages", "model_type", "translation_memory_threshold"});
   return options;
 }
@@ -112,13 +116,16 @@ void read_text_options(Fields& fields, TranslateOptions& options) {
   options.tags.splitting = read_names(fields, "splitting_tags", kMostTagNames);
   options.tags.non_splitting = read_names(fields, "non_splitting_tags", kMostTagNames);
   const std::optional<Field> splitting = fields.take("split_sentences");
-  options.splitting = splitting ? read_splitting(*splitting) : options.tags.handling == TagHandling::html ? Splitting::paragraphs : Splitting::sentences;
+  options.splitting = splitting                                    ? read_splitting(*splitting)
+                      : options.tags.handling == TagHandling::html ? Splitting::paragraphs
+                                                                   : Splitting::sentences;
   options.preserves_formatting = read_switch(fields, "preserve_formatting", false);
   options.lists_sentences = read_switch(fields, "show_sentences", false);
   if (const auto context = fields.take("context")) options.context = context->text();
   if (const auto count = fields.take("alternatives")) {
     const std::string word = count->word();
-    if (std::from_chars(word.data(), word.data() + word.size(), options.alternatives).ptr != word.data() + word.size()) count->refuse("must be a whole number");
+    if (std::from_chars(word.data(), word.data() + word.size(), options.alternatives).ptr != word.data() + word.size())
+      count->refuse("must be a whole number");
   }
   fields.ignore({"tag_handling_version", "show_billed_characters"});
 }

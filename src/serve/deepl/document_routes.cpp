@@ -17,7 +17,10 @@ namespace {
 class DocumentAnswer : public PlanAnswer {
  public:
   DocumentAnswer(const DeeplCall& call, int64_t characters)
-      : PlanAnswer(call), store_(call.state.documents), job_(store_.begin(client_.owner, characters)), characters_(characters) {}
+      : PlanAnswer(call),
+        store_(call.state.documents),
+        job_(store_.begin(client_.owner, characters)),
+        characters_(characters) {}
 
   void start(Exchange& exchange) override {
     exchange.reply(fmt::format(R"({{"document_id":"{}","document_key":"{}"}})", job_->handle().id, job_->handle().key));
@@ -27,7 +30,9 @@ class DocumentAnswer : public PlanAnswer {
     metrics_.translated_characters[client_.key_name] += characters_;
     store_.finish(std::move(job_), [plan = std::make_shared<TranslationPlan>(std::move(plans_.front()))] {
       Translated result = plan->assemble();
-      if (result.failed()) reject("{}, in a second search too; `octavo translate --document` writes such a document all the same", result.why_failed());
+      if (result.failed())
+        reject("{}, in a second search too; `octavo translate --document` writes such a document all the same",
+               result.why_failed());
       return std::move(result.text);
     });
   }
@@ -62,15 +67,20 @@ Work prepare_document(const DeeplCall& call) {
   const TranslateOptions options = read_options(call, fields);
   const std::optional<Field> named = fields.take("filename");
   const std::optional<Field> encoding = fields.take("encoding");
-  const std::filesystem::path name = std::filesystem::path(named ? named->text() : file->filename.value_or("the file")).filename();
-  if (const auto format = fields.take("output_format"); format && "." + lower_case(format->text()) != lower_case(name.extension()))
+  const std::filesystem::path name =
+      std::filesystem::path(named ? named->text() : file->filename.value_or("the file")).filename();
+  if (const auto format = fields.take("output_format");
+      format && "." + lower_case(format->text()) != lower_case(name.extension()))
     format->refuse("must be the document's own; leave it out");
   fields.refuse_rest();
   call.translator().check(options);
 
-  TranslationPlan plan = call.translator().plan(read_document(name.string(), std::string(file->content), {options.pair.to, encoding ? encoding->text() : ""}), options);
+  TranslationPlan plan = call.translator().plan(
+      read_document(name.string(), std::string(file->content), {options.pair.to, encoding ? encoding->text() : ""}),
+      options);
   int64_t characters = 0;
-  for (const TranslationPlan::Sentence& sentence : plan.sentences) characters += jinja::count_characters(sentence.segment.text());
+  for (const TranslationPlan::Sentence& sentence : plan.sentences)
+    characters += jinja::count_characters(sentence.segment.text());
   const auto answer = std::make_shared<DocumentAnswer>(call, characters);
   Work work{.answer = answer, .sender = call.client.sender()};
   answer->add_plan(std::move(plan), work);
@@ -85,6 +95,8 @@ Reply document_status(const DeeplCall& call) {
   return {fmt::format(R"({{"document_id":{},"status":"{}"{}}})", json_string(call.id), status.state, more)};
 }
 
-Reply document_result(const DeeplCall& call) { return {call.state.documents.take(handle_of(call)), 200, "application/octet-stream"}; }
+Reply document_result(const DeeplCall& call) {
+  return {call.state.documents.take(handle_of(call)), 200, "application/octet-stream"};
+}
 
 }  // namespace octavo::serve

@@ -31,7 +31,8 @@ class DocumentStore {
   /// A document under way. It has failed if this goes before `finish`.
   class Job {
    public:
-    Job(DocumentStore& store, Handle handle, int64_t characters) : store_(store), handle_(std::move(handle)), characters_(characters) {}
+    Job(DocumentStore& store, Handle handle, int64_t characters)
+        : store_(store), handle_(std::move(handle)), characters_(characters) {}
     Job(const Job&) = delete;
     Job& operator=(const Job&) = delete;
     ~Job();

@@ -19,7 +19,8 @@ LanguagePair read_pair(Fields& fields) {
   const auto read = [&](std::string_view key) {
     const Field field = fields.require(key);
     const std::string code = glossary_pair({field.text()}).from;
-    if (code.size() < 2 || code.size() > 3 || code.find_first_not_of("abcdefghijklmnopqrstuvwxyz") != std::string::npos) field.refuse("must be a language's code, such as de");
+    if (code.size() < 2 || code.size() > 3 || code.find_first_not_of("abcdefghijklmnopqrstuvwxyz") != std::string::npos)
+      field.refuse("must be a language's code, such as de");
     return code;
   };
   return {read("source_lang"), read("target_lang")};
@@ -43,14 +44,16 @@ std::vector<Dictionary> read_dictionaries(const Field& field) {
   for (const Field& item : field.items(kMostDictionaries)) {
     Fields fields(item);
     Dictionary dictionary = read_dictionary(fields);
-    if (std::ranges::count(all, dictionary.pair, &Dictionary::pair) > 0) item.refuse("has the languages of an earlier one; join the two");
+    if (std::ranges::count(all, dictionary.pair, &Dictionary::pair) > 0)
+      item.refuse("has the languages of an earlier one; join the two");
     all.push_back(std::move(dictionary));
   }
   return all;
 }
 
 std::string read_name(const Field& field) {
-  if (trim(field.text()).empty() || field.text().size() > kMostNameBytes) field.refuse(fmt::format("must have from 1 to {} bytes", kMostNameBytes));
+  if (trim(field.text()).empty() || field.text().size() > kMostNameBytes)
+    field.refuse(fmt::format("must have from 1 to {} bytes", kMostNameBytes));
   return field.text();
 }
 
@@ -67,27 +70,34 @@ void merge(Dictionary added, StoredGlossary& glossary) {
 }
 
 std::string languages_json(const Dictionary& dictionary) {
-  return fmt::format(R"("source_lang":{},"target_lang":{})", json_string(dictionary.pair.from), json_string(dictionary.pair.to));
+  return fmt::format(R"("source_lang":{},"target_lang":{})", json_string(dictionary.pair.from),
+                     json_string(dictionary.pair.to));
 }
 
-std::string counted_json(const Dictionary& dictionary) { return fmt::format(R"({},"entry_count":{})", languages_json(dictionary), dictionary.count); }
+std::string counted_json(const Dictionary& dictionary) {
+  return fmt::format(R"({},"entry_count":{})", languages_json(dictionary), dictionary.count);
+}
 
 std::string glossary_json(const StoredGlossary& glossary, int version) {
   std::string items;
   for (const Dictionary& dictionary : glossary.dictionaries) add_item(items, '{' + counted_json(dictionary) + '}');
-  return fmt::format(R"({{"glossary_id":{},"name":{},"creation_time":{},{}}})", json_string(glossary.id), json_string(glossary.name), json_string(glossary.created),
-                     version == 2 ? R"("ready":true,)" + counted_json(glossary.dictionaries.at(0)) : fmt::format(R"("dictionaries":[{}])", items));
+  return fmt::format(R"({{"glossary_id":{},"name":{},"creation_time":{},{}}})", json_string(glossary.id),
+                     json_string(glossary.name), json_string(glossary.created),
+                     version == 2 ? R"("ready":true,)" + counted_json(glossary.dictionaries.at(0))
+                                  : fmt::format(R"("dictionaries":[{}])", items));
 }
 
 std::string as_tsv(const Dictionary& dictionary) {
   std::string text;
-  for (const auto& [source, target] : dictionary.terms) text += fmt::format("{}{}\t{}", text.empty() ? "" : "\n", source, target);
+  for (const auto& [source, target] : dictionary.terms)
+    text += fmt::format("{}{}\t{}", text.empty() ? "" : "\n", source, target);
   return text;
 }
 
 StoredGlossary read_for(const DeeplCall& call, int version, bool with_terms) {
   StoredGlossary glossary = call.state.glossaries.read(call.client.owner, call.id, with_terms);
-  if (version == 2 && glossary.dictionaries.size() != 1) reject("the glossary does not have exactly one dictionary; use the routes under /v3");
+  if (version == 2 && glossary.dictionaries.size() != 1)
+    reject("the glossary does not have exactly one dictionary; use the routes under /v3");
   return glossary;
 }
 
@@ -128,16 +138,20 @@ Reply glossaries_v3(const DeeplCall& call) {
   const std::unique_ptr<Body> body = read_body(call);
   Fields fields = body->fields();
   if (call.method == "POST") {
-    StoredGlossary glossary{.name = read_name(fields.require("name")), .dictionaries = read_dictionaries(fields.require("dictionaries"))};
+    StoredGlossary glossary{.name = read_name(fields.require("name")),
+                            .dictionaries = read_dictionaries(fields.require("dictionaries"))};
     return {glossary_json(call.state.glossaries.create(call.client.owner, std::move(glossary)), 3), 201};
   }
   const std::optional<Field> name = fields.take("name");
   const std::optional<Field> listed = fields.take("dictionaries");
   std::vector<Dictionary> added = listed ? read_dictionaries(*listed) : std::vector<Dictionary>();
-  return {glossary_json(call.state.glossaries.update(call.client.owner, call.id, [&](StoredGlossary& glossary) {
-    if (name) glossary.name = read_name(*name);
-    for (Dictionary& dictionary : added) merge(std::move(dictionary), glossary);
-  }), 3)};
+  return {glossary_json(call.state.glossaries.update(call.client.owner, call.id,
+                                                     [&](StoredGlossary& glossary) {
+                                                       if (name) glossary.name = read_name(*name);
+                                                       for (Dictionary& dictionary : added)
+                                                         merge(std::move(dictionary), glossary);
+                                                     }),
+                        3)};
 }
 
 Reply glossary_entries_v3(const DeeplCall& call) {
@@ -146,7 +160,8 @@ Reply glossary_entries_v3(const DeeplCall& call) {
   StoredGlossary glossary = read_for(call, 3, true);
   const Dictionary& dictionary = require_dictionary(glossary, read_pair(fields));
   // The specification has these keys at the top, and DeepL's clients read them from a list.
-  const std::string keys = fmt::format(R"({},"entries":{},"entries_format":"tsv")", languages_json(dictionary), json_string(as_tsv(dictionary)));
+  const std::string keys = fmt::format(R"({},"entries":{},"entries_format":"tsv")", languages_json(dictionary),
+                                       json_string(as_tsv(dictionary)));
   return {fmt::format(R"({{{0},"dictionaries":[{{{0}}}]}})", keys)};
 }
 

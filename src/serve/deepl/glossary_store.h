@@ -38,11 +38,13 @@ class GlossaryStore {
   StoredGlossary read(const std::string& owner, const std::string& id, bool with_terms) const;
   /// The oldest first, without their terms.
   std::vector<StoredGlossary> list(const std::string& owner) const;
-  StoredGlossary update(const std::string& owner, const std::string& id, const std::function<void(StoredGlossary&)>& change);
+  StoredGlossary update(const std::string& owner, const std::string& id,
+                        const std::function<void(StoredGlossary&)>& change);
   void remove(const std::string& owner, const std::string& id);
 
   /// Of these, the first that has a term decides. Refuses one that lacks the pair.
-  std::shared_ptr<const content::Glossary> compile(const std::string& owner, std::span<const std::string> ids, const LanguagePair& pair, std::vector<content::Term> first_terms);
+  std::shared_ptr<const content::Glossary> compile(const std::string& owner, std::span<const std::string> ids,
+                                                   const LanguagePair& pair, std::vector<content::Term> first_terms);
 
  private:
   std::filesystem::path file_of(const std::string& owner, const std::string& id) const;

@@ -43,11 +43,14 @@ Reply languages_v2(const DeeplCall& call) {
 
   const Translation& translation = call.translator().translation();
   std::map<std::string, std::string> codes;
-  for (const auto& [from, to] : pairs_of(translation)) codes[targets ? target_code(to) : upper_case(from)] = targets ? to : from;
+  for (const auto& [from, to] : pairs_of(translation))
+    codes[targets ? target_code(to) : upper_case(from)] = targets ? to : from;
   std::string items;
   for (const auto& [shown, code] : codes) {
-    add_item(items, fmt::format(R"({{"language":{},"name":{}{}}})", json_string(shown), json_string(translation.name_of(code)),
-                                targets ? fmt::format(R"(,"supports_formality":{})", call.translator().takes_instructions()) : ""));
+    add_item(
+        items,
+        fmt::format(R"({{"language":{},"name":{}{}}})", json_string(shown), json_string(translation.name_of(code)),
+                    targets ? fmt::format(R"(,"supports_formality":{})", call.translator().takes_instructions()) : ""));
   }
   return {'[' + items + ']'};
 }
@@ -57,7 +60,8 @@ Reply languages_v3(const DeeplCall& call) {
   const Field resource = body->fields().require("resource");
   const bool translates = is_one_of(resource.text(), kTranslating);
   if (is_one_of(resource.text(), " voice write style_rules translation_memory ")) return {"[]"};
-  if (!translates && resource.text() != "glossary") resource.refuse("must be translate_text, translate_document or glossary");
+  if (!translates && resource.text() != "glossary")
+    resource.refuse("must be translate_text, translate_document or glossary");
 
   const Translation& translation = call.translator().translation();
   std::map<std::string, std::pair<bool, bool>> uses;
@@ -72,8 +76,11 @@ Reply languages_v3(const DeeplCall& call) {
     add("formality", use.second && call.translator().takes_instructions());
     add("glossary", true);
     add("tag_handling", resource.text() == "translate_text");
-    add_item(items, fmt::format(R"({{"lang":{},"name":{},"usable_as_source":{},"usable_as_target":{},"status":"stable","features":{{{}}}}})",
-                                json_string(code), json_string(translation.name_of(code)), use.first, use.second, features));
+    add_item(
+        items,
+        fmt::format(
+            R"({{"lang":{},"name":{},"usable_as_source":{},"usable_as_target":{},"status":"stable","features":{{{}}}}})",
+            json_string(code), json_string(translation.name_of(code)), use.first, use.second, features));
   }
   return {'[' + items + ']'};
 }
@@ -83,8 +90,10 @@ Reply language_resources(const DeeplCall& call) {
   constexpr std::string_view kFeatures =
       R"({"name":"auto_detection","needs_source_support":true},{"name":"formality","needs_target_support":true},)"
       R"({"name":"glossary","needs_source_support":true,"needs_target_support":true})";
-  return {fmt::format(R"([{{"name":"translate_text","features":[{0},{{"name":"tag_handling","needs_source_support":true,"needs_target_support":true}}]}},)"
-                      R"({{"name":"translate_document","features":[{0}]}},{{"name":"glossary","features":[]}}])", kFeatures)};
+  return {fmt::format(
+      R"([{{"name":"translate_text","features":[{0},{{"name":"tag_handling","needs_source_support":true,"needs_target_support":true}}]}},)"
+      R"({{"name":"translate_document","features":[{0}]}},{{"name":"glossary","features":[]}}])",
+      kFeatures)};
 }
 
 Reply glossary_language_pairs(const DeeplCall& call) {

@@ -7,7 +7,8 @@ namespace octavo::serve {
 /// Takes the engine's updates into the plans of one call.
 class PlanAnswer : public Answer {
  public:
-  explicit PlanAnswer(const DeeplCall& call) : client_(call.client), metrics_(call.metrics), translator_(call.translator()) {}
+  explicit PlanAnswer(const DeeplCall& call)
+      : client_(call.client), metrics_(call.metrics), translator_(call.translator()) {}
 
   /// Its requests go into `work`.
   void add_plan(TranslationPlan plan, Work& work);

@@ -16,7 +16,8 @@ namespace octavo::serve {
 namespace fs = std::filesystem;
 
 fs::path default_state_folder() {
-  if (const char* state = std::getenv("XDG_STATE_HOME"); state != nullptr && *state != '\0') return fs::path(state) / "octavo";
+  if (const char* state = std::getenv("XDG_STATE_HOME"); state != nullptr && *state != '\0')
+    return fs::path(state) / "octavo";
   const char* home = std::getenv("HOME");
   return home == nullptr || *home == '\0' ? fs::path() : fs::path(home) / ".local/state/octavo";
 }
@@ -45,7 +46,8 @@ std::vector<fs::path> StateFolder::files_of(const std::string& owner, std::strin
 
 std::string random_digits(size_t bytes) {
   std::string random(bytes, '\0');
-  if (RAND_bytes(reinterpret_cast<unsigned char*>(random.data()), static_cast<int>(bytes)) != 1) fail("there are no random numbers");
+  if (RAND_bytes(reinterpret_cast<unsigned char*>(random.data()), static_cast<int>(bytes)) != 1)
+    fail("there are no random numbers");
   return hexadecimal(random);
 }
 

@@ -26,8 +26,9 @@ std::string further_keys(const TranslationPlan& plan, const Translated& result) 
   if (!plan.lists_sentences) return keys;
   std::string items;
   for (const auto& [source, text, confidence, is_from_memory, alternatives] : result.sentences) {
-    add_item(items, fmt::format(R"({{"source":{},"text":{},"confidence":{:.4f},"from_memory":{},"alternatives":{}}})", json_string(source),
-                                json_string(text), confidence, is_from_memory, json_strings(alternatives)));
+    add_item(items, fmt::format(R"({{"source":{},"text":{},"confidence":{:.4f},"from_memory":{},"alternatives":{}}})",
+                                json_string(source), json_string(text), confidence, is_from_memory,
+                                json_strings(alternatives)));
   }
   return fmt::format(R"({},"sentences":[{}])", keys, items);
 }
@@ -48,8 +49,9 @@ class TextAnswer : public PlanAnswer {
       if (result.failed()) failed.push_back(static_cast<int64_t>(index) + 1);
       faults.unended += result.unended;
       faults.omitted += result.omitted;
-      add_item(items, fmt::format(R"({{"detected_source_language":{},"text":{},"billed_characters":{}{}}})", json_string(source_code(result.from)),
-                                  json_string(result.text), characters_[index], further_keys(plans_[index], result)));
+      add_item(items, fmt::format(R"({{"detected_source_language":{},"text":{},"billed_characters":{}{}}})",
+                                  json_string(source_code(result.from)), json_string(result.text), characters_[index],
+                                  further_keys(plans_[index], result)));
       all_characters += characters_[index];
     }
     if (!failed.empty()) refuse(failed, faults);
@@ -96,7 +98,8 @@ Work prepare_translation(const DeeplCall& call) {
     } catch (const InputError& error) {
       text.refuse(fmt::format("cannot be translated: {}", error.what()));
     }
-    if (tokens > kMostTokens) listed.refuse(fmt::format("makes prompts of over {} tokens; send less at once", format_count(kMostTokens)));
+    if (tokens > kMostTokens)
+      listed.refuse(fmt::format("makes prompts of over {} tokens; send less at once", format_count(kMostTokens)));
   }
   return work;
 }

@@ -35,7 +35,8 @@ FormPart read_part(std::string_view part) {
   for (std::string_view rest = head; !rest.empty();) {
     std::string_view line = take_until(rest, '\n');
     if (lower_case(std::string(take_until(line, ':'))) != "content-disposition") continue;
-    if (const auto name = parameter_of(line, "name")) return {*name, parameter_of(line, "filename"), part.substr(end + 4)};
+    if (const auto name = parameter_of(line, "name"))
+      return {*name, parameter_of(line, "filename"), part.substr(end + 4)};
   }
   reject("a part of the form has no name; give it one in its Content-Disposition");
 }

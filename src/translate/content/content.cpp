@@ -35,7 +35,8 @@ size_t closing_brace(std::string_view text) {
 bool is_within_placeholder(std::string_view text, size_t at) {
   constexpr size_t kLongest = 200;
   const std::string_view before = text.substr(at - std::min(at, kLongest), std::min(at, kLongest));
-  return (before.ends_with('\'') && text.substr(at).starts_with("#'")) || before.find("://", before.rfind(' ') + 1) != kNone;
+  return (before.ends_with('\'') && text.substr(at).starts_with("#'")) ||
+         before.find("://", before.rfind(' ') + 1) != kNone;
 }
 
 /// To ICU these are syntax, and so is an apostrophe before them.
@@ -100,7 +101,8 @@ Writer escaping(std::string (*escape)(std::string_view)) {
 }
 
 void Content::require_room(size_t count) {
-  if (count > kMostCodes) reject("there are over {} passages, tags and placeholders; divide the text", format_count(kMostCodes));
+  if (count > kMostCodes)
+    reject("there are over {} passages, tags and placeholders; divide the text", format_count(kMostCodes));
 }
 
 Content Content::of_text(std::string_view text, Splitting splitting) {
@@ -133,7 +135,8 @@ void Content::protect(std::string_view text, int depth, Passage& passage) {
     const auto start = static_cast<size_t>(found->text.data() - text.data());
     add_words(text.substr(done, start - done));
     done = start + found->text.size();
-    const size_t end = found->kind == Placeholder::Kind::message && braces_close ? closing_brace(text.substr(start)) : kNone;
+    const size_t end =
+        found->kind == Placeholder::Kind::message && braces_close ? closing_brace(text.substr(start)) : kNone;
     if (end != kNone) {
       passage.add_code(message_code(text.substr(start, end + 1), found->text, depth));
       done = start + end + 1;
@@ -150,7 +153,8 @@ void Content::protect(std::string_view text, int depth, Passage& passage) {
 Code Content::message_code(std::string_view message, std::string_view head, int depth) {
   Code code{Code::Kind::atom, {}, true};
   size_t done = 0;
-  for (size_t open = message.find('{', head.size()); open != kNone && depth < kDeepestMessage; open = message.find('{', done)) {
+  for (size_t open = message.find('{', head.size()); open != kNone && depth < kDeepestMessage;
+       open = message.find('{', done)) {
     const size_t close = closing_brace(message.substr(open));
     if (close == kNone) break;
     const std::string_view branch = message.substr(open + 1, close - 1);
@@ -168,7 +172,8 @@ Code Content::message_code(std::string_view message, std::string_view head, int 
       added = at + 1;
     }
     passage.add_text(std::string_view(text).substr(added));
-    code.frame.insert(add_nested({std::move(passage), Splitting::sentences, write_branch, std::string(branch)}, depth + 1));
+    code.frame.insert(
+        add_nested({std::move(passage), Splitting::sentences, write_branch, std::string(branch)}, depth + 1));
   }
   code.frame.bytes += message.substr(done);
   return code;

@@ -35,7 +35,8 @@ std::vector<double> likeness(std::span<const OutputWord> words, std::string_view
     const std::vector<uint64_t> own = trigrams_of(word.text);
     const auto shared = std::ranges::count_if(own, [&](uint64_t trigram) { return known.contains(trigram); });
     // A compound holds the whole phrase, which is only a part of it.
-    shares.push_back(static_cast<double>(shared) / static_cast<double>(std::max<size_t>(std::min(own.size(), known.size() + 1), 1)));
+    shares.push_back(static_cast<double>(shared) /
+                     static_cast<double>(std::max<size_t>(std::min(own.size(), known.size() + 1), 1)));
   }
   return shares;
 }

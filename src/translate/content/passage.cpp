@@ -43,7 +43,9 @@ void Passage::append(const Passage& other) {
 std::string Passage::plain() const {
   std::string result;
   visit([&](std::string_view part) { result += part; },
-        [&](const Code& code) { result += code.is_text ? code.frame.bytes : code.kind == Code::Kind::space ? " " : ""; });
+        [&](const Code& code) {
+          result += code.is_text ? code.frame.bytes : code.kind == Code::Kind::space ? " " : "";
+        });
   return result;
 }
 

@@ -28,7 +28,8 @@ constexpr std::string_view kUrlCharacter = R"([!\#-'*-;=?-~\p{Latin}\p{Cyrillic}
 /// Most text has none of these, and is never searched.
 bool may_have_some(std::string_view text) {
   const auto is_sign = [](char byte) {
-    return byte == '{' || byte == '}' || byte == '%' || byte == '<' || byte == '&' || byte == '@' || byte == '_' || byte == '/' || byte == '#';
+    return byte == '{' || byte == '}' || byte == '%' || byte == '<' || byte == '&' || byte == '@' || byte == '_' ||
+           byte == '/' || byte == '#';
   };
   return std::ranges::any_of(text, is_sign) || text.find("www.") != std::string_view::npos;
 }

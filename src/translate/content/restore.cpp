@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <tuple>
 #include <utility>
 
 #include "text/characters.h"
@@ -19,7 +20,9 @@ constexpr double kLeastLikeness = 0.45;
 constexpr double kNearness = 0.1;  ///< tells two equal words apart by where they stand
 constexpr double kAtomWeight = 4;
 
-bool has_any(std::string_view text, std::string_view bytes) { return text.find_first_of(bytes) != std::string_view::npos; }
+bool has_any(std::string_view text, std::string_view bytes) {
+  return text.find_first_of(bytes) != std::string_view::npos;
+}
 
 /// The space between two words, unless their script has none.
 std::string space_between(const OutputWord& first, const OutputWord& second) {
@@ -47,7 +50,8 @@ class Segment::Restorer {
       for (const Wanted& term : segment_.terms_) place_term(term);
       keep_atoms_apart();
       for (const Mark& space : segment_.spaces_) place_space(space);
-      for (const Mark& mark : segment_.marks_) marks_.emplace_back(std::max(slot_of(mark), marks_.empty() ? 0 : marks_.back().first), mark.code);
+      for (const Mark& mark : segment_.marks_)
+        marks_.emplace_back(std::max(slot_of(mark), marks_.empty() ? 0 : marks_.back().first), mark.code);
     }
     result_ = segment_.before_;
     write(segment_.all_, {0, words_.size()});
@@ -85,7 +89,8 @@ class Segment::Restorer {
     std::multimap<std::string_view, size_t> unused;  // equal ones stay in order
     for (size_t atom = 0; atom < segment_.atoms_.size(); ++atom) unused.emplace(segment_.atoms_[atom].stand_in, atom);
     size_t done = 0;
-    for (auto found = find_placeholder(output); found; found = find_placeholder(output, static_cast<size_t>(found->text.end() - output.begin()))) {
+    for (auto found = find_placeholder(output); found;
+         found = find_placeholder(output, static_cast<size_t>(found->text.end() - output.begin()))) {
       const auto own = unused.lower_bound(found->text);
       const bool is_own = own != unused.end() && own->first == found->text;
       if (!is_own && !is_invented(*found)) continue;
@@ -98,14 +103,15 @@ class Segment::Restorer {
       }
     }
     add_words(output.substr(done));
-    for (OutputWord& word : words_) word.gap = word.gap.find_first_not_of(' ') == std::string::npos ? word.gap.substr(0, 1) : word.gap;
+    for (OutputWord& word : words_)
+      word.gap = word.gap.find_first_not_of(' ') == std::string::npos ? word.gap.substr(0, 1) : word.gap;
     if (!words_.empty()) words_.front().gap.clear();
     for (const auto& [stand_in, atom] : unused) missing_.push_back(atom);
     std::ranges::sort(missing_);
   }
 
-  /// The boundary in `room` that has the same share of its words before it as `word` has of those in `span`. It lies just
-  /// before a word or, if it `trails`, just after one.
+  /// The boundary in `room` that has the same share of its words before it as `word` has of those in `span`. It lies
+  /// just before a word or, if it `trails`, just after one.
   size_t boundary_like(size_t word, const Span& span, Range room, bool trails) const {
     const std::vector<size_t>& before = segment_.words_before_;
     std::vector<size_t> counted;
@@ -121,7 +127,8 @@ class Segment::Restorer {
 
   Range range_like(const Span& inner, const Span& outer, Range room) const {
     const size_t first = boundary_like(inner.first, outer, room, false);
-    return {std::min(first, room.end - (room.empty() ? 0 : 1)), std::min(std::max(boundary_like(inner.end, outer, room, true), first + 1), room.end)};
+    return {std::min(first, room.end - (room.empty() ? 0 : 1)),
+            std::min(std::max(boundary_like(inner.end, outer, room, true), first + 1), room.end)};
   }
 
   void insert(size_t at, OutputWord word) {
@@ -140,7 +147,8 @@ class Segment::Restorer {
     for (size_t index = 0; index < missing_.size(); ++index) {
       const size_t own = segment_.words_before_[segment_.atoms_[missing_[index]].word] - index;
       const size_t place = (2 * own * counted + known) / (2 * known);
-      while (at < words_.size() && (passed < place || (passed < counted && !words_[at].counts()))) passed += words_[at++].counts() ? 1 : 0;
+      while (at < words_.size() && (passed < place || (passed < counted && !words_[at].counts())))
+        passed += words_[at++].counts() ? 1 : 0;
       insert(at++, {.atom = static_cast<int64_t>(missing_[index])});
     }
 
@@ -168,14 +176,18 @@ class Segment::Restorer {
       if (index > 0 && word.gap.empty()) {
         OutputWord& previous = words_[index - 1];
         if (previous.text == "'" && !quotes_atoms) previous.text = "’";  // ICU would take it for a quote
-        const bool joins = has_any(previous.text, "%{") || (is_address && !has_any(previous.text, "(<\"") && !is_unspaced(last_character(previous.text)));
+        const bool joins = has_any(previous.text, "%{") || (is_address && !has_any(previous.text, "(<\"") &&
+                                                            !is_unspaced(last_character(previous.text)));
         if (joins || (previous.text == "$" && segment_.own_.find("$\ufffc") == std::string::npos)) word.gap = " ";
       }
       size_t next = index + 1;
-      while (next < words_.size() && words_[next].gap.empty() && words_[next].text.size() == 1 && has_any(words_[next].text, ".,;:!?")) ++next;
+      while (next < words_.size() && words_[next].gap.empty() && words_[next].text.size() == 1 &&
+             has_any(words_[next].text, ".,;:!?"))
+        ++next;
       if (next == words_.size() || !words_[next].gap.empty()) continue;
       const bool ends_address = has_any(words_[next].text, ")>\"") || is_unspaced(first_character(words_[next].text));
-      const bool ends_in_digit = is_digit(last_character(code_of(word).frame.bytes)) && next == index + 1 && words_[next].counts();
+      const bool ends_in_digit =
+          is_digit(last_character(code_of(word).frame.bytes)) && next == index + 1 && words_[next].counts();
       if ((is_address && !ends_address) || ends_in_digit) words_[next].gap = " ";
     }
   }
@@ -208,10 +220,12 @@ class Segment::Restorer {
     for (size_t first = 0; first + wanted.size() <= words_.size(); ++first) {
       const auto fits = [&](std::string_view one, const OutputWord& word) {
         const bool may_end = one.size() > kLongestEnding && word.text.size() <= one.size() + kLongestEnding;
-        const std::string own = first == 0 && is_lower_case(first_character(one)) ? with_first_case(word.text, false) : word.text;
+        const std::string own =
+            first == 0 && is_lower_case(first_character(one)) ? with_first_case(word.text, false) : word.text;
         return !word.is_term && (own == one || (may_end && own.starts_with(one)));
       };
-      if (std::ranges::equal(wanted, std::span(words_).subspan(first, wanted.size()), fits)) return Range{first, first + wanted.size()};
+      if (std::ranges::equal(wanted, std::span(words_).subspan(first, wanted.size()), fits))
+        return Range{first, first + wanted.size()};
     }
     return {};
   }
@@ -228,13 +242,17 @@ class Segment::Restorer {
       if (words_[index].atom >= 0 || words_[index].is_term) weights[index] = kBarred;
     }
     const std::optional<Range> found = heaviest_run(weights, all);
-    if (!found) return insert(boundary_like(term.span.first, segment_.all_.span, all, false), {.text = term.target, .is_term = true});
+    if (!found)
+      return insert(boundary_like(term.span.first, segment_.all_.span, all, false),
+                    {.text = term.target, .is_term = true});
     OutputWord& word = words_[found->first];
-    const bool opens_sentence = found->first == 0 && !is_lower_case(first_character(word.text)) && folded(term.target) == term.target &&
+    const bool opens_sentence = found->first == 0 && !is_lower_case(first_character(word.text)) &&
+                                folded(term.target) == term.target &&
                                 !is_lower_case(first_character(trim(segment_.own_)));
     word.text = opens_sentence ? with_first_case(term.target, true) : term.target;
     word.is_term = true;
-    words_.erase(words_.begin() + static_cast<int64_t>(found->first) + 1, words_.begin() + static_cast<int64_t>(found->end));
+    words_.erase(words_.begin() + static_cast<int64_t>(found->first) + 1,
+                 words_.begin() + static_cast<int64_t>(found->end));
   }
 
   /// Twice a boundary, and one more if it comes after the gap there.
@@ -248,20 +266,25 @@ class Segment::Restorer {
     at = std::max({at, size_t{1}, spaces_.empty() ? 0 : std::min(spaces_.rbegin()->first + 1, words_.size() - 1)});
     const auto has_gap = [](const OutputWord& word) { return !word.gap.empty(); };
     const auto from = words_.begin() + static_cast<int64_t>(std::min(at, words_.size()));
-    if (const auto spaced = std::find_if(from, words_.end(), has_gap); spaced != words_.end()) at = static_cast<size_t>(spaced - words_.begin());
+    if (const auto spaced = std::find_if(from, words_.end(), has_gap); spaced != words_.end())
+      at = static_cast<size_t>(spaced - words_.begin());
     spaces_.emplace(std::max(at, spaces_.empty() ? 0 : spaces_.rbegin()->first), space.code);
   }
 
-  std::optional<Range> locate(const Pair& pair, const Pair& outer, Range room, const std::vector<bool>& taken, bool guesses) const {
+  std::optional<Range> locate(const Pair& pair, const Pair& outer, Range room, const std::vector<bool>& taken,
+                              bool guesses) const {
+    if (pair.span.first == pair.span.end) return {};
     const Range expected = range_like(pair.span, outer.span, room);
     std::vector<double> weights(words_.size(), -1);
     if (pair.open < 0 || pair.close < 0) {
       const Range side{pair.open < 0 ? room.first : expected.first, pair.close < 0 ? room.end : expected.end};
-      std::fill(weights.begin() + static_cast<int64_t>(side.first), weights.begin() + static_cast<int64_t>(side.end), 1);
+      std::fill(weights.begin() + static_cast<int64_t>(side.first), weights.begin() + static_cast<int64_t>(side.end),
+                1);
     } else if (pair.span.first <= outer.span.first && pair.span.end >= outer.span.end) {
       std::ranges::fill(weights, 1);
     } else if (guesses || (pair.span.probe < 0 && has_words(pair.span.text))) {
-      std::fill(weights.begin() + static_cast<int64_t>(expected.first), weights.begin() + static_cast<int64_t>(expected.end), 1);
+      std::fill(weights.begin() + static_cast<int64_t>(expected.first),
+                weights.begin() + static_cast<int64_t>(expected.end), 1);
     } else {
       std::string phrase = phrase_of(pair.span);
       for (const Wanted& term : segment_.terms_) {
@@ -275,7 +298,7 @@ class Segment::Restorer {
     return heaviest_run(weights, room);
   }
 
-  /// The pairs within `outer`, in the order of the output. One that finds no words stands empty at an end of the room.
+  /// The pairs within `outer`, in the order of the output. One that finds no words stands empty.
   std::vector<std::pair<Range, const Pair*>> place_pairs(const Pair& outer, Range room) const {
     std::vector<std::pair<Range, const Pair*>> placed;
     std::vector<const Pair*> left(outer.inner.size());
@@ -285,21 +308,34 @@ class Segment::Restorer {
     for (const bool guesses : {false, true}) {
       std::erase_if(left, [&](const Pair* pair) {
         const std::optional<Range> found = locate(*pair, outer, room, taken, guesses);
-        if (!found && !guesses) return false;
-        const size_t end = pair->open < 0 ? room.first : room.end;
-        const Range range = placed.emplace_back(found.value_or(Range{end, end}), pair).first;
-        std::fill(taken.begin() + static_cast<int64_t>(range.first), taken.begin() + static_cast<int64_t>(range.end), true);
+        if (!found) return false;
+        placed.emplace_back(*found, pair);
+        std::fill(taken.begin() + static_cast<int64_t>(found->first), taken.begin() + static_cast<int64_t>(found->end),
+                  true);
         return true;
       });
     }
+    const size_t with_words = placed.size();
+    for (const Pair* pair : left) {
+      size_t at = pair->open < 0    ? room.first
+                  : pair->close < 0 ? room.end
+                                    : boundary_like(pair->span.first, outer.span, room, pair->trails);
+      for (const auto& [range, other] : std::span(placed).first(with_words)) {
+        if (other->open < 0) at = std::max(at, range.end);
+        if (other->open >= 0 && pair->close >= 0 && (range.has(at) || (other->close < 0 && at > range.first)))
+          at = range.first;
+      }
+      placed.emplace_back(Range{at, at}, pair);
+    }
     std::ranges::stable_sort(placed, {}, [](const auto& one) {
-      return std::pair(one.second->open < 0 ? 0 : one.second->close < 0 ? 2 : 1, one.first.first);
+      return std::tuple(one.second->open < 0 ? 0 : one.second->close < 0 ? 2 : 1, one.first.first, one.first.end);
     });
     return placed;
   }
 
   void write_marks(size_t last_slot) {
-    for (; next_mark_ < marks_.size() && marks_[next_mark_].first <= last_slot; ++next_mark_) result_.add_code(codes_[marks_[next_mark_].second]);
+    for (; next_mark_ < marks_.size() && marks_[next_mark_].first <= last_slot; ++next_mark_)
+      result_.add_code(codes_[marks_[next_mark_].second]);
   }
 
   /// All between the last word and the next, once.
@@ -307,7 +343,8 @@ class Segment::Restorer {
     if (std::exchange(has_gap_, true) || next_word_ == words_.size()) return;
     write_marks(2 * next_word_);
     if (!spaces_.contains(next_word_)) result_.add_text(words_[next_word_].gap);
-    while (!spaces_.empty() && spaces_.begin()->first <= next_word_) result_.add_code(codes_[spaces_.extract(spaces_.begin()).mapped()]);
+    while (!spaces_.empty() && spaces_.begin()->first <= next_word_)
+      result_.add_code(codes_[spaces_.extract(spaces_.begin()).mapped()]);
   }
 
   void write_words(size_t end) {
@@ -322,7 +359,7 @@ class Segment::Restorer {
   void write(const Pair& outer, Range room) {
     for (const auto& [range, pair] : place_pairs(outer, room)) {
       write_words(range.first);
-      if (!range.empty()) write_gap();
+      if (!range.empty() || (!pair->trails && range.first < room.end)) write_gap();
       if (pair->open >= 0) result_.add_code(codes_[pair->open]);
       write(*pair, range);
       if (pair->close >= 0) result_.add_code(codes_[pair->close]);

@@ -38,7 +38,8 @@ class Segment::Builder {
     words_ = split_words(text_);
     segment_.words_before_.push_back(0);
     for (const std::string_view word : words_)
-      segment_.words_before_.push_back(segment_.words_before_.back() + (is_word(word) || word.starts_with(kAtomMarker) ? 1 : 0));
+      segment_.words_before_.push_back(segment_.words_before_.back() +
+                                       (is_word(word) || word.starts_with(kAtomMarker) ? 1 : 0));
     if (glossary != nullptr) {
       for (Glossary::Match& match : glossary->find(words_))
         segment_.terms_.push_back({probed(span_of(match.first, match.end)), std::move(match.target)});
@@ -74,16 +75,21 @@ class Segment::Builder {
     const auto is_outside = [&](size_t index) {
       return codes_[index].kind != Kind::atom && (offsets_[index] <= start || offsets_[index] >= start + inner.size());
     };
-    const auto stays = [&](size_t index) { return is_outside(index) && (partners_[index] < 0 || is_outside(partners_[index])); };
+    const auto stays = [&](size_t index) {
+      return is_outside(index) && (partners_[index] < 0 || is_outside(partners_[index]));
+    };
     end_ = codes_.size();
     while (first_ < end_ && offsets_[first_] <= start && stays(first_)) ++first_;
     while (end_ > first_ && offsets_[end_ - 1] > start && stays(end_ - 1)) --end_;
 
     const std::string_view source = segment_.source_.text;
     const auto take = [&](std::string_view side, size_t first, size_t end, Passage& taken) {
-      taken = {std::string(side), {codes_.begin() + static_cast<int64_t>(first), codes_.begin() + static_cast<int64_t>(end)}};
+      taken = {std::string(side),
+               {codes_.begin() + static_cast<int64_t>(first), codes_.begin() + static_cast<int64_t>(end)}};
     };
-    const auto is_blank = [](char32_t character) { return is_white_space(character) && character != static_cast<char32_t>(Kind::space); };
+    const auto is_blank = [](char32_t character) {
+      return is_white_space(character) && character != static_cast<char32_t>(Kind::space);
+    };
     size_t head = 0;
     size_t tail = source.size();
     for (size_t index = 0, at = 0; index < codes_.size(); ++index, at += kMarkerBytes) {
@@ -101,7 +107,9 @@ class Segment::Builder {
 
   /// How many words start before this offset.
   size_t words_up_to(size_t offset) const {
-    return static_cast<size_t>(std::ranges::partition_point(words_, [&](std::string_view word) { return offset_of(word) < offset; }) - words_.begin());
+    return static_cast<size_t>(
+        std::ranges::partition_point(words_, [&](std::string_view word) { return offset_of(word) < offset; }) -
+        words_.begin());
   }
 
   Span span_of(size_t first, size_t end) const {
@@ -121,7 +129,9 @@ class Segment::Builder {
     return {index, word, word > 0 && offset_of(words_[word - 1]) + words_[word - 1].size() >= offsets_[index]};
   }
 
-  bool is_among_words(int64_t index) const { return index >= static_cast<int64_t>(first_) && index < static_cast<int64_t>(end_); }
+  bool is_among_words(int64_t index) const {
+    return index >= static_cast<int64_t>(first_) && index < static_cast<int64_t>(end_);
+  }
 
   void sort_codes() {
     std::vector<Pair> path{{span_of(0, words_.size())}};
@@ -138,7 +148,6 @@ class Segment::Builder {
     for (size_t index = first_; index < end_; ++index) {
       const Mark mark = mark_at(index);
       const Kind kind = codes_[index].kind;
-      const auto partner = static_cast<size_t>(partners_[index]);
       if (kind == Kind::atom) {
         segment_.atoms_.push_back({index, mark.word});
       } else if (kind == Kind::space) {
@@ -147,14 +156,11 @@ class Segment::Builder {
         segment_.marks_.push_back(mark);
       } else if (kind == Kind::close) {
         close(mark.word, static_cast<int64_t>(index));
-      } else if (is_among_words(partners_[index]) && trim(std::string_view(text_).substr(offsets_[index], offsets_[partner] - offsets_[index])).empty()) {
-        // A pair around nothing moves as one.
-        for (size_t inner = index; inner <= partner; ++inner) segment_.marks_.push_back({inner, mark.word, mark.trails});
-        index = partner;
       } else {
         // One that opens within a word takes all of it.
-        const bool is_inside = mark.trails && offset_of(words_[mark.word - 1]) + words_[mark.word - 1].size() > offsets_[index];
-        path.push_back({{mark.word - (is_inside ? 1 : 0)}, static_cast<int64_t>(index)});
+        const bool is_inside =
+            mark.trails && offset_of(words_[mark.word - 1]) + words_[mark.word - 1].size() > offsets_[index];
+        path.push_back({{mark.word - (is_inside ? 1 : 0)}, static_cast<int64_t>(index), -1, mark.trails});
       }
     }
     while (path.size() > 1) close(words_.size(), -1);
@@ -164,7 +170,8 @@ class Segment::Builder {
   void probe_pairs(Pair& outer) {
     const std::vector<size_t>& before = segment_.words_before_;
     for (Pair& pair : outer.inner) {
-      const bool has_all = before[pair.span.end] - before[pair.span.first] == before[outer.span.end] - before[outer.span.first];
+      const bool has_all =
+          before[pair.span.end] - before[pair.span.first] == before[outer.span.end] - before[outer.span.first];
       if (!has_all && pair.open >= 0 && pair.close >= 0) pair.span = probed(std::move(pair.span));
       probe_pairs(pair);
     }
@@ -174,8 +181,10 @@ class Segment::Builder {
     std::set<std::string> shown;
     for (Atom& atom : segment_.atoms_) {
       const Code& code = codes_[atom.code];
-      const std::optional<Placeholder> own = code.is_text && code.frame.slots.empty() ? find_placeholder(code.frame.bytes) : std::nullopt;
-      if (own && own->kind == Placeholder::Kind::variable && own->text == code.frame.bytes && own->text.size() <= kLongestShown)
+      const std::optional<Placeholder> own =
+          code.is_text && code.frame.slots.empty() ? find_placeholder(code.frame.bytes) : std::nullopt;
+      if (own && own->kind == Placeholder::Kind::variable && own->text == code.frame.bytes &&
+          own->text.size() <= kLongestShown)
         shown.insert(atom.stand_in = code.frame.bytes);
     }
     std::string text;
@@ -192,7 +201,8 @@ class Segment::Builder {
     segment_.own_ = text_;
     if (segment_.atoms_.empty()) return;
     segment_.bare_ = tidied(replace_all(text_, kAtomMarker, " "));
-    for (const char* stop : {".", ",", "!", "?"}) segment_.bare_ = replace_all(segment_.bare_, std::string(" ") + stop, stop);
+    for (const char* stop : {".", ",", "!", "?"})
+      segment_.bare_ = replace_all(segment_.bare_, std::string(" ") + stop, stop);
   }
 
   Segment& segment_;

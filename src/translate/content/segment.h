@@ -27,6 +27,7 @@ class Segment {
     Span span;
     int64_t open = -1;
     int64_t close = -1;
+    bool trails = false;  ///< as a Mark does, if it has no words
     std::vector<Pair> inner;
   };
   struct Mark {

@@ -27,7 +27,8 @@ std::vector<std::string_view> split_words(std::string_view text) {
   for (text = trim_start(text); !text.empty();) {
     std::string_view rest = text;
     const bool is_run = joins(take_character(rest));
-    while (!rest.empty() && (is_attached(first_character(rest)) || (is_run && joins(first_character(rest))))) take_character(rest);
+    while (!rest.empty() && (is_attached(first_character(rest)) || (is_run && joins(first_character(rest)))))
+      take_character(rest);
     words.push_back(text.substr(0, text.size() - rest.size()));
     text = trim_start(rest);
   }

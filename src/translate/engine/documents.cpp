@@ -50,11 +50,17 @@ Frame read_in_format(std::string_view suffix, std::string_view text, const Docum
 
 Content read_text_document(std::string_view name, std::string_view bytes, const DocumentOptions& options) {
   const std::string suffix = suffix_of(name);
-  const std::string_view key = is_one_of(suffix, kXliff) ? "encoding=" : is_one_of(suffix, kHtml) || is_one_of(suffix, kPo) ? "charset=" : "";
-  const auto is_legacy = [](std::string_view own) { return !own.empty() && own != "CHARSET" && !lower_case(std::string(own)).starts_with("utf"); };
+  const std::string_view key = is_one_of(suffix, kXliff)                            ? "encoding="
+                               : is_one_of(suffix, kHtml) || is_one_of(suffix, kPo) ? "charset="
+                                                                                    : "";
+  const auto is_legacy = [](std::string_view own) {
+    return !own.empty() && own != "CHARSET" && !lower_case(std::string(own)).starts_with("utf");
+  };
   const std::string_view declared = key.empty() ? "" : declared_encoding(bytes, key);
-  std::string text = decode_text(bytes, options.encoding.empty() && is_legacy(declared) ? declared : options.encoding, name);
-  if (const std::string_view own = key.empty() ? "" : declared_encoding(text, key); !own.empty() && lower_case(std::string(own)) != "utf-8")
+  std::string text =
+      decode_text(bytes, options.encoding.empty() && is_legacy(declared) ? declared : options.encoding, name);
+  if (const std::string_view own = key.empty() ? "" : declared_encoding(text, key);
+      !own.empty() && lower_case(std::string(own)) != "utf-8")
     text.replace(static_cast<size_t>(own.data() - text.data()), own.size(), "UTF-8");
   try {
     Content content;
@@ -77,10 +83,12 @@ Content read_office_document(std::string_view name, std::string bytes) {
   }
 }
 
-Content read_from_disk(const std::filesystem::path& document, const std::filesystem::path& result, const DocumentOptions& options) {
+Content read_from_disk(const std::filesystem::path& document, const std::filesystem::path& result,
+                       const DocumentOptions& options) {
   std::error_code absent;
   check_document_name(document.string());
-  if (std::filesystem::equivalent(document, result, absent)) reject("{} is the document itself; write the translation to another file", result.string());
+  if (std::filesystem::equivalent(document, result, absent))
+    reject("{} is the document itself; write the translation to another file", result.string());
   if (const uintmax_t size = std::filesystem::file_size(document, absent); !absent && size > kMostDocumentBytes)
     reject("{} is over {}; divide it", document.string(), format_bytes(kMostDocumentBytes));
   return read_document(document.string(), read_file(document), options);
@@ -88,7 +96,8 @@ Content read_from_disk(const std::filesystem::path& document, const std::filesys
 
 }  // namespace
 
-DocumentFiles::DocumentFiles(const std::filesystem::path& document, const std::filesystem::path& result, const DocumentOptions& options)
+DocumentFiles::DocumentFiles(const std::filesystem::path& document, const std::filesystem::path& result,
+                             const DocumentOptions& options)
     : content(read_from_disk(document, result, options)), out(result) {}
 
 void check_document_name(std::string_view name) {
@@ -97,7 +106,8 @@ void check_document_name(std::string_view name) {
   for (const std::string_view known : {kOffice, kHtml, kMarkdown, kXliff, kPo, kOthers}) {
     if (is_one_of(suffix, known)) return;
   }
-  reject("{} is in no format that can be translated; use .txt, .html, .md, .docx, .pptx, .xlsx, .srt, .xlf or .po", name);
+  reject("{} is in no format that can be translated; use .txt, .html, .md, .docx, .pptx, .xlsx, .srt, .xlf or .po",
+         name);
 }
 
 Content read_document(std::string_view name, std::string bytes, const DocumentOptions& options) {
@@ -105,7 +115,8 @@ Content read_document(std::string_view name, std::string bytes, const DocumentOp
   if (bytes.starts_with("%PDF-")) refuse_pdf(name);
   const bool is_office = is_one_of(suffix_of(name), kOffice);
   // cmark and the other readers need many times a text's size.
-  if (!is_office && bytes.size() > 4 * kMostDocumentText) reject("{} is over {}; divide it", name, format_bytes(4 * kMostDocumentText));
+  if (!is_office && bytes.size() > 4 * kMostDocumentText)
+    reject("{} is over {}; divide it", name, format_bytes(4 * kMostDocumentText));
   Content content = is_office ? read_office_document(name, std::move(bytes)) : read_text_document(name, bytes, options);
   size_t text = 0;
   for (const Content::Unit& unit : content.units()) text += unit.passage.text.size();

@@ -25,7 +25,8 @@ content::Content read_document(std::string_view name, std::string bytes, const D
 
 /// A document on the disk, and the file for its translation, which must be another.
 struct DocumentFiles {
-  DocumentFiles(const std::filesystem::path& document, const std::filesystem::path& result, const DocumentOptions& options);
+  DocumentFiles(const std::filesystem::path& document, const std::filesystem::path& result,
+                const DocumentOptions& options);
 
   content::Content content;
   OutputFile out;

@@ -15,6 +15,7 @@ struct DetectedLanguages {
 };
 
 /// For such a target, the model's pair whose source the text is likeliest in.
-DetectedLanguages detect_languages(const Translation& translation, const std::string& target, const content::Content& content);
+DetectedLanguages detect_languages(const Translation& translation, const std::string& target,
+                                   const content::Content& content);
 
 }  // namespace octavo

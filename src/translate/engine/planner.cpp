@@ -41,9 +41,11 @@ std::string_view gap_between(std::string_view first, std::string_view second, co
 
 std::string instructions_for(const TranslateOptions& options) {
   std::string text;
-  if (!trim(options.context).empty()) text = fmt::format("Context, which is not to be translated:\n{}\n\n", trim(options.context));
+  if (!trim(options.context).empty())
+    text = fmt::format("Context, which is not to be translated:\n{}\n\n", trim(options.context));
   if (options.formality != Formality::usual)
-    text += options.formality == Formality::more ? "Use formal, polite forms of address.\n" : "Use informal, familiar forms of address.\n";
+    text += options.formality == Formality::more ? "Use formal, polite forms of address.\n"
+                                                 : "Use informal, familiar forms of address.\n";
   return text;
 }
 
@@ -52,7 +54,12 @@ std::string instructions_for(const TranslateOptions& options) {
 class Translator::Planner {
  public:
   Planner(const Translator& translator, const TranslateOptions& options, LanguagePair pair, TranslationPlan& plan)
-      : translator_(translator), options_(options), pair_(std::move(pair)), plan_(plan), instructions_(instructions_for(options)), frame_(translator.frame_of(pair_, instructions_)) {}
+      : translator_(translator),
+        options_(options),
+        pair_(std::move(pair)),
+        plan_(plan),
+        instructions_(instructions_for(options)),
+        frame_(translator.frame_of(pair_, instructions_)) {}
 
   void add_unit(const content::Content::Unit& unit) {
     unit_ = &unit;
@@ -73,13 +80,16 @@ class Translator::Planner {
  private:
   static size_t count_codes(std::string_view text) {
     size_t count = 0;
-    for (size_t at = content::find_marker(text); at < text.size(); at = content::find_marker(text, at + content::kMarkerBytes)) ++count;
+    for (size_t at = content::find_marker(text); at < text.size();
+         at = content::find_marker(text, at + content::kMarkerBytes))
+      ++count;
     return count;
   }
 
   content::Passage passage_of(std::string_view text, size_t first_code) const {
     const auto first = unit_->passage.codes.begin() + static_cast<int64_t>(first_code);
-    return {std::string(text), {first, first + static_cast<int64_t>(unit_->passage.codes.empty() ? 0 : count_codes(text))}};
+    return {std::string(text),
+            {first, first + static_cast<int64_t>(unit_->passage.codes.empty() ? 0 : count_codes(text))}};
   }
 
   /// Of a piece after the last.
@@ -93,12 +103,15 @@ class Translator::Planner {
   }
 
   TranslationPlan::Sentence& add_sentence(std::string_view piece, content::Segment segment) {
-    const std::string_view gap = last_.empty() ? std::string_view(last_.end(), piece.begin()) : gap_between(last_, piece, pair_);
+    const std::string_view gap =
+        last_.empty() ? std::string_view(last_.end(), piece.begin()) : gap_between(last_, piece, pair_);
     content::Passage before = passage_of(gap, next_code_);
     next_code_ += before.codes.size() + segment.source().codes.size();
     last_ = piece;
-    return plan_.sentences.emplace_back(TranslationPlan::Sentence{plan_.ends.size(), std::move(before), std::move(segment),
-        unit_->splitting == Splitting::none && piece.find('\n') != std::string_view::npos, plan_.pieces.size(), plan_.pieces.size()});
+    return plan_.sentences.emplace_back(
+        TranslationPlan::Sentence{plan_.ends.size(), std::move(before), std::move(segment),
+                                  unit_->splitting == Splitting::none && piece.find('\n') != std::string_view::npos,
+                                  plan_.pieces.size(), plan_.pieces.size()});
   }
 
   /// A match with all its placeholders is taken as it is.
@@ -121,14 +134,19 @@ class Translator::Planner {
     return std::min(longest, std::max(kShortPiece, (translator_.trained_length_ - frame_) / 2));
   }
 
-  std::vector<int32_t> prompt_for(std::string_view text) const { return translator_.prompts_.prompt(pair_, text, instructions_); }
-  int64_t source_tokens(const std::vector<int32_t>& prompt) const { return std::max<int64_t>(1, std::ssize(prompt) - frame_); }
+  std::vector<int32_t> prompt_for(std::string_view text) const {
+    return translator_.prompts_.prompt(pair_, text, instructions_);
+  }
+  int64_t source_tokens(const std::vector<int32_t>& prompt) const {
+    return std::max<int64_t>(1, std::ssize(prompt) - frame_);
+  }
 
   Request request_for(std::vector<int32_t> prompt, int64_t beams, int64_t spare) const {
     const int64_t tokens = source_tokens(prompt);
     const int64_t room = translator_.limits_.room_after(std::ssize(prompt), beams);
     if (room < tokens) {
-      reject("the context or the cache leaves no room for a translation after its prompt; enlarge it, or use fewer beams");
+      reject(
+          "the context or the cache leaves no room for a translation after its prompt; enlarge it, or use fewer beams");
     }
     return {.prompt = std::move(prompt),
             .max_tokens = std::min(room, kOutputPerSource * tokens + spare),
@@ -143,7 +161,8 @@ class Translator::Planner {
     const std::string* remembered = translator_.memory_.find(pair_, segment.text());
     std::vector<int32_t> prompt = prompt_for(segment.text());
     if (const int64_t longest = longest_source(); longest > 0 && source_tokens(prompt) > longest) {
-      const std::vector<std::string_view> parts = split_to_fit(piece, std::ssize(piece) * longest / source_tokens(prompt));
+      const std::vector<std::string_view> parts =
+          split_to_fit(piece, std::ssize(piece) * longest / source_tokens(prompt));
       if (parts.size() > 1) {
         for (const std::string_view part : parts) add(part);
         return;
@@ -157,8 +176,10 @@ class Translator::Planner {
       plan_.pieces.push_back({request_for(std::move(prompt), options_.beams, kSpareOutput), plan_.sentences.size() - 1,
                               bare.empty() ? std::vector<int32_t>() : prompt_for(bare)});
     }
-    for (const std::string& probe : sentence.segment.probes()) plan_.pieces.push_back({request_for(prompt_for(probe), 1, kSpareProbeOutput)});
-    for (int64_t sample = 0; remembered == nullptr && sample < kSamplesForAnAlternative * options_.alternatives; ++sample) {
+    for (const std::string& probe : sentence.segment.probes())
+      plan_.pieces.push_back({request_for(prompt_for(probe), 1, kSpareProbeOutput)});
+    for (int64_t sample = 0; remembered == nullptr && sample < kSamplesForAnAlternative * options_.alternatives;
+         ++sample) {
       Request request = request_for(plan_.pieces[sentence.first_piece].request.prompt, 1, kSpareOutput);
       request.sampling.temperature = 1;
       request.sampling.min_p = 0.05F;
@@ -188,7 +209,8 @@ TranslationPlan Translator::plan(std::string_view text, const TranslateOptions& 
 }
 
 TranslationPlan Translator::plan(content::Content content, const TranslateOptions& options) const {
-  DetectedLanguages languages = options.pair.from.empty() ? detect_languages(translation_, options.pair.to, content) : DetectedLanguages{options.pair};
+  DetectedLanguages languages = options.pair.from.empty() ? detect_languages(translation_, options.pair.to, content)
+                                                          : DetectedLanguages{options.pair};
   TranslationPlan plan{.content = std::move(content),
                        .from = languages.pair.from,
                        .alternatives = options.alternatives,

@@ -17,7 +17,8 @@ using content::Passage;
 /// With the source's case at its start, and with no stop at its end unless the source has one.
 std::string formatted_like(std::string_view source, std::string_view output) {
   const bool is_open = !is_stop(last_character(source)) && !is_one_of(last_character(source), kClosers);
-  if (is_open && is_one_of(last_character(output), U".。")) output = output.substr(0, character_start(output, output.size() - 1));
+  if (is_open && is_one_of(last_character(output), U".。"))
+    output = output.substr(0, character_start(output, output.size() - 1));
   const std::string lowered = content::with_first_case(source, false);
   if (lowered == content::with_first_case(source, true)) return std::string(output);
   return content::with_first_case(output, lowered != source);
@@ -35,7 +36,8 @@ std::vector<Passage> translations_of(const TranslationPlan& plan, const Translat
   std::vector<std::string> probes(segment.probes().size());
   for (std::string& probe : probes) probe = plan.pieces[piece++].text;
   const auto restored = [&](const std::string& output) {
-    return plan.preserves_formatting ? segment.restore(formatted_like(segment.text(), output), probes) : segment.restore(output, probes);
+    return plan.preserves_formatting ? segment.restore(formatted_like(segment.text(), output), probes)
+                                     : segment.restore(output, probes);
   };
   all.push_back(restored(sentence.remembered ? *sentence.remembered : plan.pieces[sentence.first_piece].text));
 
@@ -51,7 +53,8 @@ std::vector<Passage> translations_of(const TranslationPlan& plan, const Translat
 
 void count_outcome(const TranslationPiece& piece, Translated& result) {
   using enum TranslationPiece::Outcome;
-  if (piece.outcome == not_finite) fail("the model's output is not finite; its weights are damaged, or its training diverged");
+  if (piece.outcome == not_finite)
+    fail("the model's output is not finite; its weights are damaged, or its training diverged");
   if (!piece.sentence) return;
   result.unended += piece.outcome == unended ? 1 : 0;
   result.omitted += piece.outcome == omitted ? 1 : 0;
@@ -78,7 +81,8 @@ Translated TranslationPlan::assemble() const {
     most = std::max(most, own.size());
     if (!lists_sentences) continue;
     TranslatedSentence& listed = result.sentences.emplace_back(TranslatedSentence{
-        sentence.segment.source().plain(), own.front().plain(), sentence.remembered ? 1 : pieces[sentence.first_piece].confidence, sentence.remembered.has_value()});
+        sentence.segment.source().plain(), own.front().plain(),
+        sentence.remembered ? 1 : pieces[sentence.first_piece].confidence, sentence.remembered.has_value()});
     for (const Passage& other : std::span(own).subspan(1)) listed.alternatives.push_back(other.plain());
   }
   for (size_t version = 0; version < most; ++version) {

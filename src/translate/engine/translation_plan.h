@@ -38,10 +38,10 @@ struct TranslationPiece {
   enum class Outcome : uint8_t { not_yet, whole, unended, omitted, not_finite };
 
   Request request;
-  std::optional<size_t> sentence;        ///< only the first piece of one has it, and is ever run again
+  std::optional<size_t> sentence;             ///< only the first piece of one has it, and is ever run again
   std::vector<int32_t> prompt_without_atoms;  ///< until that has been tried
-  std::vector<int32_t> ids;              ///< of the output so far
-  double log_probability = 0;            ///< likewise
+  std::vector<int32_t> ids;                   ///< of the output so far
+  double log_probability = 0;                 ///< likewise
   std::string text;
   double confidence = 0;
   Outcome outcome = Outcome::not_yet;

@@ -25,7 +25,9 @@ class TranslationQueue {
   bool wants_more() const;
   bool empty() const { return texts_.empty(); }
 
-  void add(std::string_view text, const TranslateOptions& options) { add(translator_.plan(text, options), text.size()); }
+  void add(std::string_view text, const TranslateOptions& options) {
+    add(translator_.plan(text, options), text.size());
+  }
   void add(TranslationPlan plan, size_t bytes);
   /// Runs one step of the engine. A full engine's next step goes on in another thread, while this one handles text.
   void step();

@@ -79,7 +79,8 @@ void Translator::check(const TranslateOptions& options) const {
   require_within("alternatives", static_cast<double>(options.alternatives), 0, kMostTranslationAlternatives);
   if (find_invalid_utf8(options.context)) reject("the context is not valid UTF-8; convert it from its encoding");
   if (takes_instructions() || (options.formality == Formality::usual && trim(options.context).empty())) return;
-  reject("this model cannot follow {}; leave it out, or translate with an instruct model", options.formality == Formality::usual ? "a context" : "a formality");
+  reject("this model cannot follow {}; leave it out, or translate with an instruct model",
+         options.formality == Formality::usual ? "a context" : "a formality");
 }
 
 std::pair<std::string, Outcome> Translator::read_output(std::span<const int32_t> ids, Finish finish,
@@ -103,8 +104,10 @@ bool Translator::absorb(TranslationPlan& plan, size_t index, const Update& updat
   }
   if (update.finish == Finish::not_yet) return false;
   const TranslationPlan::Sentence* sentence = piece.sentence ? &plan.sentences[*piece.sentence] : nullptr;
-  const double mean = std::exchange(piece.log_probability, 0) / static_cast<double>(std::max<size_t>(piece.ids.size(), 1));
-  auto [text, outcome] = read_output(std::exchange(piece.ids, {}), update.finish, sentence != nullptr && sentence->keeps_line_breaks);
+  const double mean =
+      std::exchange(piece.log_probability, 0) / static_cast<double>(std::max<size_t>(piece.ids.size(), 1));
+  auto [text, outcome] =
+      read_output(std::exchange(piece.ids, {}), update.finish, sentence != nullptr && sentence->keeps_line_breaks);
   if (!piece.is_retried || outcome == Outcome::whole) {
     piece.text = std::move(text);
     piece.confidence = std::exp(mean);
@@ -112,9 +115,11 @@ bool Translator::absorb(TranslationPlan& plan, size_t index, const Update& updat
   }
   if (sentence == nullptr || !plan.retries || piece.is_retried || outcome == Outcome::not_finite) return false;
   // A model that does not copy a stand-in has most likely made words of it.
-  if (!piece.prompt_without_atoms.empty() && (outcome != Outcome::whole || !sentence->segment.is_complete(piece.text))) {
+  if (!piece.prompt_without_atoms.empty() &&
+      (outcome != Outcome::whole || !sentence->segment.is_complete(piece.text))) {
     piece.request.prompt = std::exchange(piece.prompt_without_atoms, {});
-    piece.request.max_tokens = std::min(piece.request.max_tokens, limits_.room_after(std::ssize(piece.request.prompt), piece.request.beams));
+    piece.request.max_tokens =
+        std::min(piece.request.max_tokens, limits_.room_after(std::ssize(piece.request.prompt), piece.request.beams));
     return true;
   }
   if (outcome == Outcome::whole) return false;

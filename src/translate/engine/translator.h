@@ -32,7 +32,8 @@ class Translator {
   /// Refuses a model that was not trained to translate.
   Translator(const ModelFolder& folder, const RequestLimits& limits);
   /// Asks in this way, whatever the model was trained on.
-  Translator(const ModelFolder& folder, const RequestLimits& limits, Tokenizer tokenizer, Translation translation, TranslationMemory memory = {});
+  Translator(const ModelFolder& folder, const RequestLimits& limits, Tokenizer tokenizer, Translation translation,
+             TranslationMemory memory = {});
 
   const Translation& translation() const { return translation_; }
   /// Whether it follows `formality` and `context`.

@@ -20,8 +20,11 @@ std::string named_entity(std::string_view entity) {
   thread_local std::unordered_map<std::string, std::string> known;
   std::string text(entity);
   if (const auto found = known.find(text); found != known.end()) return found->second;
-  if (!std::ranges::all_of(entity.substr(1, entity.size() - 2), [](unsigned char byte) { return std::isalnum(byte) != 0; })) return text;
-  const std::unique_ptr<cmark_node, void (*)(cmark_node*)> document(cmark_parse_document(entity.data(), entity.size(), 0), cmark_node_free);
+  if (!std::ranges::all_of(entity.substr(1, entity.size() - 2),
+                           [](unsigned char byte) { return std::isalnum(byte) != 0; }))
+    return text;
+  const std::unique_ptr<cmark_node, void (*)(cmark_node*)> document(
+      cmark_parse_document(entity.data(), entity.size(), 0), cmark_node_free);
   const char* literal = cmark_node_get_literal(cmark_node_first_child(cmark_node_first_child(document.get())));
   return literal == nullptr || literal == entity ? text : known.emplace(text, literal).first->second;
 }
@@ -30,7 +33,9 @@ std::string decoded(std::string_view entity) {
   if (entity[1] != '#') return named_entity(entity);
   const bool is_hex = entity[2] == 'x' || entity[2] == 'X';
   uint32_t number = 0;
-  const bool is_number = std::from_chars(entity.begin() + (is_hex ? 3 : 2), entity.end(), number, is_hex ? 16 : 10).ptr == entity.end() - 1;
+  const bool is_number =
+      std::from_chars(entity.begin() + (is_hex ? 3 : 2), entity.end(), number, is_hex ? 16 : 10).ptr ==
+      entity.end() - 1;
   const bool is_character = number > 0 && number <= 0x10ffff && (number < 0xd800 || number > 0xdfff);
   return is_number && is_character ? to_utf8(number) : std::string(entity);
 }
@@ -63,6 +68,8 @@ std::string escape_text(std::string_view text) {
   return result;
 }
 
-std::string escape_attribute(std::string_view text) { return replace_all(replace_all(escape_text(text), "\"", "&quot;"), "'", "&#39;"); }
+std::string escape_attribute(std::string_view text) {
+  return replace_all(replace_all(escape_text(text), "\"", "&quot;"), "'", "&#39;");
+}
 
 }  // namespace octavo::content

@@ -19,7 +19,8 @@ void FrameBuilder::keep(const Frame& frame) {
   Passage passage = std::exchange(passage_, {});
   const Frame original = std::exchange(original_, {});
   if (has_words(passage.text)) {
-    frame_.insert(content_.add({std::move(passage), splitting_, write_, original.slots.empty() ? std::optional(original.bytes) : std::nullopt}));
+    frame_.insert(content_.add({std::move(passage), splitting_, write_,
+                                original.slots.empty() ? std::optional(original.bytes) : std::nullopt}));
   } else {
     frame_.append(original);
   }

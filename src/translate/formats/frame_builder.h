@@ -8,7 +8,8 @@ namespace octavo::content {
 class FrameBuilder {
  public:
   /// Keeps a reference to `content`.
-  FrameBuilder(Content& content, Splitting splitting, Writer write) : content_(content), splitting_(splitting), write_(std::move(write)) {}
+  FrameBuilder(Content& content, Splitting splitting, Writer write)
+      : content_(content), splitting_(splitting), write_(std::move(write)) {}
 
   /// `original` is how the file spells it.
   void add_text(std::string_view text, std::string_view original);

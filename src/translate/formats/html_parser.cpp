@@ -14,9 +14,11 @@ namespace {
 constexpr size_t kNowhere = std::string_view::npos;
 constexpr std::string_view kVoid = " area base br col embed hr img input link meta param source track wbr ";
 constexpr std::string_view kRawText = " script style textarea title ";
-constexpr std::string_view kEndIsOptional = " html head body p li dt dd tr td th thead tbody tfoot caption colgroup option optgroup rt rp ";
+constexpr std::string_view kEndIsOptional =
+    " html head body p li dt dd tr td th thead tbody tfoot caption colgroup option optgroup rt rp ";
 constexpr std::string_view kBlocks =
-    " address article aside base blockquote body br button caption center col colgroup datalist dd details dialog div dl dt"
+    " address article aside base blockquote body br button caption center col colgroup datalist dd details dialog div "
+    "dl dt"
     " fieldset figcaption figure footer form frame frameset h1 h2 h3 h4 h5 h6 head header hgroup hr html legend li link"
     " main menu meta nav noscript ol optgroup option p pre script search section select style summary table tbody td"
     " template textarea tfoot th thead title tr ul ";
@@ -51,7 +53,8 @@ class Markup::HtmlParser {
         const size_t end = end_of(rest.starts_with("!--") ? "-->" : rest.starts_with("![CDATA[") ? "]]>" : ">", at);
         markup_.add_leaf(Kind::other, at, end);
         at = end;
-      } else if (rest.size() > (closes ? 1 : 0) && std::isalpha(static_cast<unsigned char>(rest[closes ? 1 : 0])) != 0) {
+      } else if (rest.size() > (closes ? 1 : 0) &&
+                 std::isalpha(static_cast<unsigned char>(rest[closes ? 1 : 0])) != 0) {
         const size_t end = end_of_tag(at);
         const std::string_view tag = rest.substr(closes ? 1 : 0);
         const std::string name = lower_case(std::string(tag.substr(0, tag.find_first_of(" \t\r\n\f/>"))));
@@ -89,7 +92,8 @@ class Markup::HtmlParser {
 
   void end_unclosed(size_t at) {
     if (!lenient_ && !is_one_of(names_.back(), kEndIsOptional))
-      markup_.refuse(markup_.places_[markup_.open_.back()].begin, fmt::format("<{}> is never closed; close it", names_.back()));
+      markup_.refuse(markup_.places_[markup_.open_.back()].begin,
+                     fmt::format("<{}> is never closed; close it", names_.back()));
     end_innermost(at, at);
   }
 
@@ -101,14 +105,17 @@ class Markup::HtmlParser {
     if (is_one_of(name, kVoid) || text_[end - 2] == '/') {
       end_innermost(end, end);
     } else if (is_one_of(name, kRawText)) {
-      while ((end = text_.find("</", end)) != kNowhere && lower_case(std::string(text_.substr(end + 2, name.size()))) != name) end += 2;
+      while ((end = text_.find("</", end)) != kNowhere &&
+             lower_case(std::string(text_.substr(end + 2, name.size()))) != name)
+        end += 2;
     }
     return end;
   }
 
   size_t end_element(const std::string& name, size_t begin, size_t end) {
     if (std::ranges::find(names_, name) == names_.end()) {
-      if (!lenient_ && name != "p" && !is_one_of(name, kVoid)) markup_.refuse(begin, fmt::format("</{}> closes nothing; remove it", name));
+      if (!lenient_ && name != "p" && !is_one_of(name, kVoid))
+        markup_.refuse(begin, fmt::format("</{}> closes nothing; remove it", name));
       markup_.add_leaf(Kind::other, begin, end);
       return end;
     }

@@ -21,19 +21,25 @@ Tree parse(std::string_view text) {
   static std::mutex mutex;  // its extensions change tables that all parsers share
   const std::lock_guard lock(mutex);
   cmark_gfm_core_extensions_ensure_registered();
-  const std::unique_ptr<cmark_parser, void (*)(cmark_parser*)> parser(cmark_parser_new(CMARK_OPT_DEFAULT), cmark_parser_free);
+  const std::unique_ptr<cmark_parser, void (*)(cmark_parser*)> parser(cmark_parser_new(CMARK_OPT_DEFAULT),
+                                                                      cmark_parser_free);
   cmark_parser_attach_syntax_extension(parser.get(), cmark_find_syntax_extension("table"));
   cmark_parser_feed(parser.get(), text.data(), text.size());
   return {cmark_parser_finish(parser.get()), cmark_node_free};
 }
 
-std::string_view after(std::string_view text, std::string_view bytes) { return text.substr(std::min(text.find_first_not_of(bytes), text.size())); }
-std::string_view before(std::string_view text, std::string_view bytes) { return text.substr(0, text.find_last_not_of(bytes) + 1); }
+std::string_view after(std::string_view text, std::string_view bytes) {
+  return text.substr(std::min(text.find_first_not_of(bytes), text.size()));
+}
+std::string_view before(std::string_view text, std::string_view bytes) {
+  return text.substr(0, text.find_last_not_of(bytes) + 1);
+}
 
 size_t front_matter_size(std::string_view text) {
   if (!text.starts_with("---") && !text.starts_with("+++")) return 0;
   const std::vector<Line> lines = lines_of(text);
-  const auto last = std::find_if(lines.begin() + 1, lines.end(), [&](const Line& line) { return trim(line.text) == text.substr(0, 3); });
+  const auto last = std::find_if(lines.begin() + 1, lines.end(),
+                                 [&](const Line& line) { return trim(line.text) == text.substr(0, 3); });
   const bool has_fields = lines.size() > 1 && lines[1].text.find_first_of(":=") != std::string_view::npos;
   return last == lines.end() || !has_fields ? 0 : static_cast<size_t>(last->end.end() - text.begin());
 }
@@ -41,12 +47,17 @@ size_t front_matter_size(std::string_view text) {
 class MarkdownFile {
  public:
   MarkdownFile(std::string_view text, Content& content)
-      : body_(text.substr(front_matter_size(text))), lines_(lines_of(body_)), content_(content), out_(content, Splitting::sentences, write_markdown), done_(text.begin()) {}
+      : body_(text.substr(front_matter_size(text))),
+        lines_(lines_of(body_)),
+        content_(content),
+        out_(content, Splitting::sentences, write_markdown),
+        done_(text.begin()) {}
 
   Frame read() {
     const Tree tree = parse(body_);
     const std::unique_ptr<cmark_iter, void (*)(cmark_iter*)> nodes(cmark_iter_new(tree.get()), cmark_iter_free);
-    for (cmark_event_type event = cmark_iter_next(nodes.get()); event != CMARK_EVENT_DONE; event = cmark_iter_next(nodes.get())) {
+    for (cmark_event_type event = cmark_iter_next(nodes.get()); event != CMARK_EVENT_DONE;
+         event = cmark_iter_next(nodes.get())) {
       if (event == CMARK_EVENT_ENTER) add_block(cmark_iter_get_node(nodes.get()), tree.get());
     }
     out_.keep({done_, body_.end()});
@@ -95,12 +106,16 @@ class MarkdownFile {
     cmark_node* next = cmark_node_next(node);
     // A paragraph just above a table is given no lines, and the table starts at them.
     const auto first = static_cast<size_t>(cmark_node_get_start_line(node));
-    const size_t end = std::min<size_t>(cmark_node_get_end_line(node), next != nullptr && type == "heading" ? std::max<size_t>(cmark_node_get_start_line(next) - 1, first) : lines_.size());
+    const size_t end = std::min<size_t>(cmark_node_get_end_line(node),
+                                        next != nullptr && type == "heading"
+                                            ? std::max<size_t>(cmark_node_get_start_line(next) - 1, first)
+                                            : lines_.size());
     if (first == 0 || first > lines_.size()) return;
     std::vector<std::string_view> lines;
     for (size_t number = first; number <= std::max(std::min(end, lines_.size()), first); ++number) {
       const std::string_view line = lines_[number - 1].text;
-      lines.push_back(number == first ? line.substr(character_start(line, cmark_node_get_start_column(node) - 1)) : after(line, " \t>"));
+      lines.push_back(number == first ? line.substr(character_start(line, cmark_node_get_start_column(node) - 1))
+                                      : after(line, " \t>"));
     }
     if (type == "table") {
       for (const std::string_view row : lines) add_row(row);

@@ -64,7 +64,8 @@ class InlineScanner {
       } else if (kind) {
         out.add_code(*kind, bytes);
       } else {
-        out.add_text(bytes.size() == 2 && bytes.front() == '\\' ? std::string(bytes.substr(1)) : decode_entities(bytes), bytes);
+        out.add_text(bytes.size() == 2 && bytes.front() == '\\' ? std::string(bytes.substr(1)) : decode_entities(bytes),
+                     bytes);
       }
     }
   }
@@ -89,7 +90,8 @@ class InlineScanner {
 
   template <class Fits>
   std::optional<size_t> take_opener(const Fits& fits) {
-    const auto found = std::find_if(open_.rbegin(), open_.rend(), [&](size_t index) { return fits(pieces_[index].bytes); });
+    const auto found =
+        std::find_if(open_.rbegin(), open_.rend(), [&](size_t index) { return fits(pieces_[index].bytes); });
     if (found == open_.rend()) return {};
     const size_t index = *found;
     open_.erase(std::prev(found.base()), open_.end());
@@ -106,7 +108,9 @@ class InlineScanner {
     const char32_t before = last_character({all_.begin(), rest.begin()});
     const char32_t after = first_character(rest.substr(length));
     const auto is_edge = [](char32_t character) { return character == 0 || is_white_space(character); };
-    const auto is_inner = [&](char32_t character) { return rest.front() == '_' && (is_letter(character) || is_digit(character)); };
+    const auto is_inner = [&](char32_t character) {
+      return rest.front() == '_' && (is_letter(character) || is_digit(character));
+    };
     const auto fits = [&](std::string_view bytes) { return bytes.front() == rest.front() && bytes.size() <= length; };
     if (const auto opener = is_edge(before) || is_inner(after) ? std::nullopt : take_opener(fits))
       return close(*opener, rest.substr(0, pieces_[*opener].bytes.size()));
@@ -116,7 +120,9 @@ class InlineScanner {
   const char* scan_link_end(std::string_view rest) {
     const std::optional<size_t> opener = take_opener([](std::string_view bytes) { return bytes.ends_with('['); });
     if (!opener) return add(rest.substr(0, 1));
-    const size_t target = rest.starts_with("](") || (rest.starts_with("][") && !rest.starts_with("][]")) ? enclosed_length(rest.substr(1)) : kNoEnd;
+    const size_t target = rest.starts_with("](") || (rest.starts_with("][") && !rest.starts_with("][]"))
+                              ? enclosed_length(rest.substr(1))
+                              : kNoEnd;
     if (target != kNoEnd) return close(*opener, rest.substr(0, 1 + target));
     // Its text may be the name of a reference or of a footnote.
     const std::string_view whole(pieces_[*opener].bytes.begin(), rest.begin() + (rest.starts_with("][]") ? 3 : 1));
@@ -140,13 +146,15 @@ class InlineScanner {
       // A placeholder or a URL may have those signs in it.
       const std::string_view near = line.substr(0, character_start(line, plain.size() + kLongestSpan));
       const size_t word = std::min({plain.rfind(' ') + 1, plain.rfind('{'), plain.rfind("{{")});
-      const std::optional<Placeholder> found = plain.size() < line.size() ? find_placeholder(near.substr(word)) : std::nullopt;
+      const std::optional<Placeholder> found =
+          plain.size() < line.size() ? find_placeholder(near.substr(word)) : std::nullopt;
       const bool crosses = found && found->text.begin() < plain.end() && found->text.end() > plain.end();
       const std::string_view own = crosses ? found->text.substr(0, found->text.find_first_of("]*")) : "";
       return add(own.end() > plain.end() && crosses ? std::string_view(plain.begin(), own.end()) : plain);
     }
     switch (line.front()) {
-      case '\\': return add(line.substr(0, line.size() > 1 && std::ispunct(static_cast<unsigned char>(line[1])) != 0 ? 2 : 1));
+      case '\\':
+        return add(line.substr(0, line.size() > 1 && std::ispunct(static_cast<unsigned char>(line[1])) != 0 ? 2 : 1));
       case '`': {
         const size_t length = enclosed_length(rest);
         return length == kNoEnd ? add(line.substr(0, run_length(line))) : add(rest.substr(0, length), Kind::atom);
@@ -174,7 +182,9 @@ std::string escape_markdown(std::string_view text, std::string_view line) {
     const auto is_among = [&](std::string_view bytes) { return bytes.find(byte) != kNoEnd; };
     const bool ends_text = at + 1 == text.size();
     const bool starts_block = has_begun ? has_only_digits && is_among(".)") : is_among("#+-=>:");
-    if (is_among("\\`*_[]<|~") || starts_block || (byte == '&' && (ends_text || text[at + 1] != ' ')) || (ends_text && is_among("!#"))) result += '\\';
+    if (is_among("\\`*_[]<|~") || starts_block || (byte == '&' && (ends_text || text[at + 1] != ' ')) ||
+        (ends_text && is_among("!#")))
+      result += '\\';
     result += byte;
     has_only_digits = has_only_digits && (is_among("0123456789") || (!has_begun && byte == ' '));
     has_begun = has_begun || byte != ' ';
@@ -201,7 +211,8 @@ std::string write_markdown(const Passage& passage) {
         const std::string& bytes = code.frame.bytes;
         if (result.ends_with("\\!") && !bytes.starts_with('[')) result.erase(result.size() - 2, 1);
         const bool is_emphasis = !code.is_text && bytes.find_first_not_of("*_~") == kNoEnd;
-        if (code.kind == Kind::close && is_emphasis && opened != kNoEnd) return result.resize(std::exchange(opened, kNoEnd));
+        if (code.kind == Kind::close && is_emphasis && opened != kNoEnd)
+          return result.resize(std::exchange(opened, kNoEnd));
         opened = code.kind == Kind::open && is_emphasis ? result.size() : kNoEnd;
         result += bytes;
         if (code.kind == Kind::space && !code.is_text) line = result.size();

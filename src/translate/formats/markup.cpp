@@ -20,7 +20,9 @@ std::string_view take_before(std::string_view& text, std::string_view bytes) {
   return taken;
 }
 
-void skip_all(std::string_view& text, std::string_view bytes) { text.remove_prefix(std::min(text.find_first_not_of(bytes), text.size())); }
+void skip_all(std::string_view& text, std::string_view bytes) {
+  text.remove_prefix(std::min(text.find_first_not_of(bytes), text.size()));
+}
 
 }  // namespace
 
@@ -66,7 +68,8 @@ std::string Markup::Node::text() const {
 
 std::vector<Markup::Node> Markup::Node::children() const {
   std::vector<Node> all;
-  for (uint32_t index = index_ + 1; index < place().next; index = markup_->places_[index].next) all.emplace_back(*markup_, index);
+  for (uint32_t index = index_ + 1; index < place().next; index = markup_->places_[index].next)
+    all.emplace_back(*markup_, index);
   return all;
 }
 
@@ -82,7 +85,8 @@ Markup::Markup(std::string_view text) : text_(text) {
 }
 
 void Markup::add(Place place) {
-  if (places_.size() == kMostNodes) refuse(place.begin, fmt::format("there are over {} tags and texts; divide it", format_count(kMostNodes)));
+  if (places_.size() == kMostNodes)
+    refuse(place.begin, fmt::format("there are over {} tags and texts; divide it", format_count(kMostNodes)));
   place.next = static_cast<uint32_t>(places_.size() + 1);
   places_.push_back(place);
 }
@@ -98,11 +102,13 @@ void Markup::add_leaf(Kind kind, size_t begin, size_t end) {
   const auto first = static_cast<uint32_t>(begin);
   const auto last = static_cast<uint32_t>(done_ = end);
   constexpr uint32_t kCdataStart = 9;  // <![CDATA[
-  add(kind == Kind::cdata ? Place{kind, first, first + kCdataStart, last - 3, last} : Place{kind, first, last, last, last});
+  add(kind == Kind::cdata ? Place{kind, first, first + kCdataStart, last - 3, last}
+                          : Place{kind, first, last, last, last});
 }
 
 void Markup::open(size_t begin, size_t end) {
-  if (open_.size() > kDeepest) refuse(begin, fmt::format("the tags are nested more than {} deep; flatten them", kDeepest));
+  if (open_.size() > kDeepest)
+    refuse(begin, fmt::format("the tags are nested more than {} deep; flatten them", kDeepest));
   add_leaf(Kind::element, begin, end);
   open_.push_back(static_cast<uint32_t>(places_.size() - 1));
 }

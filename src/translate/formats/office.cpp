@@ -16,12 +16,14 @@ namespace {
 constexpr int64_t kMostXmlBytes = int64_t{128} << 20;
 
 constexpr std::array kMainParts{"word/document*.xml", "ppt/presentation.xml", "xl/workbook.xml"};
-constexpr std::array kPartsWithText{"word/document*.xml",   "word/header*.xml",      "word/footer*.xml",  "word/footnotes.xml", "word/endnotes.xml",
-                                    "word/comments.xml",    "ppt/slides/*.xml",      "ppt/notesSlides/*.xml", "xl/sharedStrings.xml", "xl/worksheets/*.xml",
-                                    "xl/comments*.xml", "xl/comments/*.xml", "xl/drawings/*.xml",     "*/charts/chart*.xml", "*/diagrams/d*.xml"};
+constexpr std::array kPartsWithText{
+    "word/document*.xml", "word/header*.xml",  "word/footer*.xml",      "word/footnotes.xml",   "word/endnotes.xml",
+    "word/comments.xml",  "ppt/slides/*.xml",  "ppt/notesSlides/*.xml", "xl/sharedStrings.xml", "xl/worksheets/*.xml",
+    "xl/comments*.xml",   "xl/comments/*.xml", "xl/drawings/*.xml",     "*/charts/chart*.xml",  "*/diagrams/d*.xml"};
 
 bool is_among(const std::string& name, std::span<const char* const> patterns) {
-  return std::ranges::any_of(patterns, [&](const char* pattern) { return fnmatch(pattern, name.c_str(), FNM_PATHNAME) == 0; });
+  return std::ranges::any_of(patterns,
+                             [&](const char* pattern) { return fnmatch(pattern, name.c_str(), FNM_PATHNAME) == 0; });
 }
 
 class OfficeFile {
@@ -38,7 +40,8 @@ class OfficeFile {
       const std::optional<Markup::Node> table = root.child("table");
       const std::optional<Markup::Node> columns = table ? table->child("tableColumns") : std::nullopt;
       if (!columns) return;
-      for (const Markup::Node& column : columns->children()) fixed.insert(decode_entities(column.attribute("name").value_or("")));
+      for (const Markup::Node& column : columns->children())
+        fixed.insert(decode_entities(column.attribute("name").value_or("")));
     });
     Content content;
     std::vector<size_t> entries;
@@ -57,7 +60,8 @@ class OfficeFile {
   }
 
  private:
-  void for_each_part(std::span<const char* const> patterns, const std::function<void(size_t, const Markup::Node&)>& visit) {
+  void for_each_part(std::span<const char* const> patterns,
+                     const std::function<void(size_t, const Markup::Node&)>& visit) {
     for (size_t entry = 0; entry < archive_->names().size(); ++entry) {
       const std::string& name = archive_->names()[entry];
       if (!is_among(name, patterns)) continue;

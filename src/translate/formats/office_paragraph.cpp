@@ -17,7 +17,8 @@ using Kind = Code::Kind;
 
 constexpr std::string_view kContainers = " hyperlink smartTag ins moveTo sdt sdtContent customXml dir bdo ";
 constexpr std::string_view kMarks =
-    " bookmarkStart bookmarkEnd proofErr commentRangeStart commentRangeEnd permStart permEnd del moveFrom moveFromRangeStart"
+    " bookmarkStart bookmarkEnd proofErr commentRangeStart commentRangeEnd permStart permEnd del moveFrom "
+    "moveFromRangeStart"
     " moveFromRangeEnd moveToRangeStart moveToRangeEnd commentReference footnoteReference endnoteReference footnoteRef"
     " endnoteRef annotationRef lastRenderedPageBreak drawing pict AlternateContent ";
 constexpr std::string_view kAtoms = " fld fldSimple oMath object sym ruby ";
@@ -34,7 +35,8 @@ std::string write_runs(const Passage& passage, const std::vector<Style>& styles,
   std::string run;
   std::vector<int32_t> open{usual};
   const auto end_run = [&] {
-    if (!run.empty()) result += styles[open.back()].start + escape_text(std::exchange(run, {})) + styles[open.back()].end;
+    if (!run.empty())
+      result += styles[open.back()].start + escape_text(std::exchange(run, {})) + styles[open.back()].end;
   };
   passage.visit([&](std::string_view text) { run += text; },
                 [&](const Code& code) {
@@ -72,10 +74,13 @@ class Paragraph {
 
   int32_t style_of(std::string_view run_start, std::string_view format, std::string_view run_end, const Node& text) {
     // Spelling checks and editing sessions divide runs that look the same.
-    const std::string key = replace_all(replace_all(format, " dirty=\"0\"", ""), " err=\"1\"", "") + std::string(run_end);
+    const std::string key =
+        replace_all(replace_all(format, " dirty=\"0\"", ""), " err=\"1\"", "") + std::string(run_end);
     const auto [found, is_new] = numbers_.try_emplace(key, static_cast<int32_t>(styles_->size()));
     const char* spacing = text.prefix() == "a:" ? "" : " xml:space=\"preserve\"";
-    if (is_new) styles_->push_back({fmt::format("{}{}<{}{}>", run_start, format, text.full_name(), spacing), fmt::format("</{}>{}", text.full_name(), run_end)});
+    if (is_new)
+      styles_->push_back({fmt::format("{}{}<{}{}>", run_start, format, text.full_name(), spacing),
+                          fmt::format("</{}>{}", text.full_name(), run_end)});
     return found->second;
   }
 
@@ -98,7 +103,8 @@ class Paragraph {
       if (node.name() == "t" || node.name() == "noBreakHyphen") {
         const std::optional<Node> text = run.child("t");
         if (text) {
-          add_text(node.name() == "t" ? node.text() : "\u2011", style_of(run.start_tag(), format, run.end_tag(), node.name() == "t" ? node : *text));
+          add_text(node.name() == "t" ? node.text() : "\u2011",
+                   style_of(run.start_tag(), format, run.end_tag(), node.name() == "t" ? node : *text));
           continue;
         }
       }
@@ -110,7 +116,8 @@ class Paragraph {
     }
   }
 
-  /// The last run of the field that `first` begins, if that is one whose value the program writes, such as a page number.
+  /// The last run of the field that `first` begins, if that is one whose value the program writes, such as a page
+  /// number.
   static std::optional<size_t> end_of_field(std::span<const Node> nodes, size_t first) {
     constexpr size_t kMostRuns = 32;
     const auto has = [&](size_t index, std::string_view type) {
@@ -160,7 +167,9 @@ class Paragraph {
         piece.style >= 0 ? passage.add_text(piece.text) : passage.add_code(std::move(piece.code));
         if (stands_out) passage.add_code({.kind = Kind::close, .style = piece.style});
       }
-      const Writer write = [styles = styles_, usual](const Passage& translated) { return write_runs(translated, *styles, usual); };
+      const Writer write = [styles = styles_, usual](const Passage& translated) {
+        return write_runs(translated, *styles, usual);
+      };
       frame_.insert(content_.add({std::move(passage), Splitting::sentences, write}));
     }
     frame_.append(frame);
@@ -175,10 +184,12 @@ class Paragraph {
 };
 
 void add_part(const Node& node, const std::set<std::string>& fixed, Content& content, Frame& frame) {
-  const bool is_paragraph = is_one_of(node.name(), " p si is ") || (node.name() == "text" && (node.child("r") || node.child("t")));
+  const bool is_paragraph =
+      is_one_of(node.name(), " p si is ") || (node.name() == "text" && (node.child("r") || node.child("t")));
   if (is_paragraph) {
     const std::string text = node.text();
-    return frame.append(!has_words(text) || fixed.contains(text) ? Frame::of(node.all()) : Paragraph(fixed, content).read(node));
+    return frame.append(!has_words(text) || fixed.contains(text) ? Frame::of(node.all())
+                                                                 : Paragraph(fixed, content).read(node));
   }
   if (node.kind() != Markup::Kind::element) return frame.append(Frame::of(node.all()));
   frame.bytes += node.start_tag();

@@ -33,7 +33,8 @@ std::string unquoted(std::string_view quoted, int64_t line) {
       at = static_cast<size_t>(end - quoted.begin()) - 1;
     }
   }
-  if (!quoted.starts_with('"') || at + 1 != quoted.size()) reject(R"(line {}: the text must stand between two quotes; write one within it as \")", line);
+  if (!quoted.starts_with('"') || at + 1 != quoted.size())
+    reject(R"(line {}: the text must stand between two quotes; write one within it as \")", line);
   return replace_invalid_utf8(text);
 }
 
@@ -66,7 +67,8 @@ std::vector<PoEntry> parse_po(std::string_view text) {
   bool is_fuzzy = false;
   int64_t number = 0;
   const auto require_target = [&] {
-    if (!entries.empty() && entries.back().targets.empty()) reject("line {}: the entry has no msgstr; give it one", entries.back().line);
+    if (!entries.empty() && entries.back().targets.empty())
+      reject("line {}: the entry has no msgstr; give it one", entries.back().line);
   };
   for (const Line& one : lines_of(text)) {
     ++number;
@@ -81,7 +83,8 @@ std::vector<PoEntry> parse_po(std::string_view text) {
       field = &entries.emplace_back(PoEntry{number, std::exchange(is_fuzzy, false)}).source;
     } else if (keyword == "msgctxt") {
       field = &(context = {});
-    } else if (!entries.empty() && (keyword == "msgid_plural" || keyword == "msgstr" || keyword.starts_with("msgstr["))) {
+    } else if (!entries.empty() &&
+               (keyword == "msgid_plural" || keyword == "msgstr" || keyword.starts_with("msgstr["))) {
       field = keyword == "msgid_plural" ? &entries.back().plural : &entries.back().targets.emplace_back();
     } else if (!keyword.empty() || field == nullptr) {
       reject("line {}: this is no part of a PO entry; start it with msgid, msgstr, a quote or #", number);
@@ -97,7 +100,9 @@ Frame read_po(std::string_view text, std::string_view language, Content& content
   const std::string line_end = text.find("\r\n") == std::string_view::npos ? "\n" : "\r\n";
   Frame frame;
   const char* done = text.begin();
-  const auto replace = [&](const PoField& field) { frame.bytes.append(std::exchange(done, field.written.end()), field.written.begin()); };
+  const auto replace = [&](const PoField& field) {
+    frame.bytes.append(std::exchange(done, field.written.end()), field.written.begin());
+  };
   for (const PoEntry& entry : parse_po(text)) {
     for (const PoField& target : entry.targets) {
       if (entry.is_header()) {
@@ -105,10 +110,12 @@ Frame read_po(std::string_view text, std::string_view language, Content& content
         if (header == target.text) continue;
         replace(target);
         frame.bytes += "\"\"";
-        for (const Line& line : lines_of(header)) frame.bytes += fmt::format("{}\"{}{}\"", line_end, escape_po(line.text), escape_po(line.end));
+        for (const Line& line : lines_of(header))
+          frame.bytes += fmt::format("{}\"{}{}\"", line_end, escape_po(line.text), escape_po(line.end));
       } else if (target.text.empty()) {
         // A language with one form for all numbers takes the plural.
-        const bool is_plural = !entry.plural.text.empty() && (&target != &entry.targets.front() || entry.targets.size() == 1);
+        const bool is_plural =
+            !entry.plural.text.empty() && (&target != &entry.targets.front() || entry.targets.size() == 1);
         Passage passage;
         passage.add_text((is_plural ? entry.plural : entry.source).text);
         replace(target);

@@ -18,7 +18,8 @@ std::string write_cue(const Passage& passage) {
       [&](std::string_view text) {
         const std::string own = replace_all(text, "-->", "→");
         for (size_t at = 0; at < own.size(); ++at) {
-          const bool opens_tag = own[at] == '<' && (own[at + 1] == '/' || std::isalpha(static_cast<unsigned char>(own[at + 1])) != 0);
+          const bool opens_tag =
+              own[at] == '<' && (own[at + 1] == '/' || std::isalpha(static_cast<unsigned char>(own[at + 1])) != 0);
           result += opens_tag ? "‹" : own[at] == '{' && own[at + 1] == '\\' ? "(" : own.substr(at, 1);
         }
       },
@@ -26,7 +27,9 @@ std::string write_cue(const Passage& passage) {
   return result;
 }
 
-bool has_times(const Line& line) { return line.text.find("-->") != std::string_view::npos && is_digit(first_character(trim(line.text))); }
+bool has_times(const Line& line) {
+  return line.text.find("-->") != std::string_view::npos && is_digit(first_character(trim(line.text)));
+}
 
 /// With the dash that starts another speaker's words.
 std::string_view speaker_mark(std::string_view line) {

@@ -14,7 +14,9 @@ using Node = Markup::Node;
 
 constexpr std::string_view kUntranslated = " code kbd math pre samp script style svg var ";
 
-std::string escape_cdata(std::string_view text) { return replace_all(decode_entities(escape_text(text)), "]]>", "]]]]><![CDATA[>"); }
+std::string escape_cdata(std::string_view text) {
+  return replace_all(decode_entities(escape_text(text)), "]]>", "]]]]><![CDATA[>");
+}
 
 class TaggedText {
  public:
@@ -28,10 +30,13 @@ class TaggedText {
 
  private:
   bool is_html() const { return options_.handling != TagHandling::xml; }
-  std::string name_of(const Node& node) const { return is_html() ? lower_case(std::string(node.full_name())) : std::string(node.full_name()); }
+  std::string name_of(const Node& node) const {
+    return is_html() ? lower_case(std::string(node.full_name())) : std::string(node.full_name());
+  }
 
   bool is_among(const Node& node, const std::vector<std::string>& names) const {
-    return std::ranges::any_of(names, [&](const std::string& name) { return (is_html() ? lower_case(name) : name) == name_of(node); });
+    return std::ranges::any_of(
+        names, [&](const std::string& name) { return (is_html() ? lower_case(name) : name) == name_of(node); });
   }
 
   bool is_inline(const Node& node, bool is_beside_text) const {
@@ -41,9 +46,11 @@ class TaggedText {
   }
 
   bool translates(const Node& node, bool outer_does) const {
-    const std::string said = lower_case(std::string(node.attribute("translate").value_or(node.attribute("its:translate").value_or("?"))));
+    const std::string said =
+        lower_case(std::string(node.attribute("translate").value_or(node.attribute("its:translate").value_or("?"))));
     if (said == "no" || said == "yes") return said == "yes";
-    const bool is_marked = is_html() && is_one_of("notranslate", " " + std::string(node.attribute("class").value_or("")) + " ");
+    const bool is_marked =
+        is_html() && is_one_of("notranslate", " " + std::string(node.attribute("class").value_or("")) + " ");
     return outer_does && !is_marked;
   }
 
@@ -51,8 +58,12 @@ class TaggedText {
   Frame start_tag_of(const Node& node) {
     std::vector<std::string_view> values;
     const bool describes = name_of(node) == "meta" && node.attribute("name") == "description";
-    const bool is_button = name_of(node) == "input" && is_one_of(node.attribute("type").value_or(""), " submit button reset ");
-    for (const char* name : {"title", "alt", "placeholder", "aria-label", describes ? "content" : is_button ? "value" : "label"}) {
+    const bool is_button =
+        name_of(node) == "input" && is_one_of(node.attribute("type").value_or(""), " submit button reset ");
+    for (const char* name : {"title", "alt", "placeholder", "aria-label",
+                             describes   ? "content"
+                             : is_button ? "value"
+                                         : "label"}) {
       if (const auto value = node.attribute(name); is_html() && value && has_words(*value)) values.push_back(*value);
     }
     std::ranges::sort(values, {}, &std::string_view::data);
@@ -63,7 +74,8 @@ class TaggedText {
       frame.bytes.append(done, value.begin()).append(quote);
       Passage passage;
       passage.add_text(decode_entities(value));
-      frame.insert(content_.add({std::move(passage), splitting_, escaping(escape_attribute), quote.empty() ? std::optional(std::string(value)) : std::nullopt}));
+      frame.insert(content_.add({std::move(passage), splitting_, escaping(escape_attribute),
+                                 quote.empty() ? std::optional(std::string(value)) : std::nullopt}));
       frame.bytes += quote;
       done = value.end();
     }
@@ -74,9 +86,11 @@ class TaggedText {
   void add_element(const Node& node, bool is_within, bool outer_translates) {
     const bool is_ignored = is_among(node, options_.ignored) || (is_html() && is_one_of(name_of(node), kUntranslated));
     const bool is_translated = translates(node, outer_translates);
-    if (is_ignored || (!is_translated && is_within)) return is_within && outer_translates ? out_.add_code(Code::Kind::atom, node.all()) : out_.keep(node.all());
+    if (is_ignored || (!is_translated && is_within))
+      return is_within && outer_translates ? out_.add_code(Code::Kind::atom, node.all()) : out_.keep(node.all());
     const Frame start = is_translated ? start_tag_of(node) : Frame::of(node.start_tag());
-    if (is_within && node.all() == node.start_tag()) return out_.add_code({name_of(node) == "wbr" ? Code::Kind::mark : Code::Kind::atom, start});
+    if (is_within && node.all() == node.start_tag())
+      return out_.add_code({name_of(node) == "wbr" ? Code::Kind::mark : Code::Kind::atom, start});
     const bool is_pair = is_within && !node.end_tag().empty();
     is_pair ? out_.add_code({Code::Kind::open, start}) : out_.keep(start);
     add_children(node, is_within, is_translated);
@@ -86,8 +100,8 @@ class TaggedText {
   void add_children(const Node& parent, bool is_within, bool is_translated) {
     const std::vector<Node> children = parent.children();
     const bool has_text = is_within || std::ranges::any_of(children, [](const Node& node) {
-      return node.kind() == Markup::Kind::text && !trim(node.all()).empty();
-    });
+                            return node.kind() == Markup::Kind::text && !trim(node.all()).empty();
+                          });
     for (const Node& node : children) {
       if (node.kind() == Markup::Kind::element) {
         add_element(node, is_inline(node, has_text), is_translated);

@@ -85,7 +85,9 @@ class Xliff {
   static bool needs_translation(const Node& unit, const std::optional<Node>& target, const Node& source) {
     if (!target || trim(target->text()).empty()) return true;
     const std::string_view state = target->attribute("state").value_or(unit.attribute("state").value_or(""));
-    return state == "new" || state == "needs-translation" || (target->inner() == source.inner() && (state.empty() || state == "initial") && unit.attribute("approved") != "yes");
+    return state == "new" || state == "needs-translation" ||
+           (target->inner() == source.inner() && (state.empty() || state == "initial") &&
+            unit.attribute("approved") != "yes");
   }
 
   void add_unit(const Node& unit, const Node& source) {
@@ -114,9 +116,13 @@ class Xliff {
       const std::optional<Node> source = segmented ? segmented : node.child("source");
       return source && is_translated ? add_unit(node, *source) : frame_.append(Frame::of(node.all()));
     }
-    const char* names_language = node.attribute("srcLang") ? "trgLang" : node.attribute("source-language") ? "target-language" : "";
-    const bool lacks_language = *names_language != 0 && !node.end_tag().empty() && node.attribute(names_language).value_or("").empty();
-    frame_.bytes += lacks_language ? with_attribute(node, names_language, language_) + '>' : std::string(node.start_tag());
+    const char* names_language = node.attribute("srcLang")           ? "trgLang"
+                                 : node.attribute("source-language") ? "target-language"
+                                                                     : "";
+    const bool lacks_language =
+        *names_language != 0 && !node.end_tag().empty() && node.attribute(names_language).value_or("").empty();
+    frame_.bytes +=
+        lacks_language ? with_attribute(node, names_language, language_) + '>' : std::string(node.start_tag());
     for (const Node& child : node.children()) add(child, is_translated);
     frame_.bytes += node.end_tag();
   }

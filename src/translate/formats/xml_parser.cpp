@@ -30,14 +30,16 @@ class Markup::XmlParser {
     const std::string_view text = markup_.text_;
     const size_t doctype = text.find("<!DOCTYPE");
     const std::string_view start = trim_start(text.substr(text.starts_with("\ufeff") ? 3 : 0));
-    const bool is_document = start.starts_with("<?xml ") || (start.starts_with("<!") && doctype != std::string_view::npos);
+    const bool is_document =
+        start.starts_with("<?xml ") || (start.starts_with("<!") && doctype != std::string_view::npos);
     // A fragment gets an element around it.
     wrapper_ = is_document ? "" : "<octavo-fragment>";
     feed(wrapper_, false);
     feed(text, is_document);
     if (!is_document && markup_.open_.size() > 1) {
       const Node unclosed(markup_, markup_.open_.back());
-      markup_.refuse(markup_.places_[markup_.open_.back()].begin, fmt::format("<{}> is never closed; close it", unclosed.full_name()));
+      markup_.refuse(markup_.places_[markup_.open_.back()].begin,
+                     fmt::format("<{}> is never closed; close it", unclosed.full_name()));
     }
     if (!is_document) feed("</octavo-fragment>", true);
     if (is_document) markup_.add_leaf(Kind::other, markup_.done_, text.size());
@@ -60,10 +62,13 @@ class Markup::XmlParser {
     const XML_Status status = XML_Parse(parser_.get(), bytes.data(), static_cast<int>(bytes.size()), is_last ? 1 : 0);
     if (error_) std::rethrow_exception(error_);
     if (status == XML_STATUS_OK) return;
-    markup_.refuse(begin(), fmt::format("invalid XML ({}); repair it, and write a bare & or < as &amp; or &lt;", XML_ErrorString(XML_GetErrorCode(parser_.get()))));
+    markup_.refuse(begin(), fmt::format("invalid XML ({}); repair it, and write a bare & or < as &amp; or &lt;",
+                                        XML_ErrorString(XML_GetErrorCode(parser_.get()))));
   }
 
-  size_t begin() const { return static_cast<size_t>(std::max<int64_t>(XML_GetCurrentByteIndex(parser_.get()) - std::ssize(wrapper_), 0)); }
+  size_t begin() const {
+    return static_cast<size_t>(std::max<int64_t>(XML_GetCurrentByteIndex(parser_.get()) - std::ssize(wrapper_), 0));
+  }
   size_t after() const { return begin() + XML_GetCurrentByteCount(parser_.get()); }
   bool is_at_wrapper() const { return depth_ == 0 && !wrapper_.empty(); }
 
