@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/log.h"
 #include "text/utf8.h"
@@ -90,6 +91,7 @@ std::string text_of(const Speller& speller, std::string_view title, const Datase
     for (const auto& [count, what] : {std::pair(input.rendered_chats, "read as a chat"),
                                       {input.left_out.bad, "bad"},
                                       {input.left_out.one_sided, "one-sided"},
+                                      {std::reduce(input.noise.begin(), input.noise.end()), "noisy"},
                                       {input.too_long, "too long"},
                                       {input.held_out, "held out"},
                                       {input.overlapping, "with a held-out source"}}) {
@@ -121,6 +123,8 @@ ordered_json json_of(const Speller& speller, const Dataset& data) {
     }
     ordered_json directions = ordered_json::array();
     for (const LanguagePair& pair : input.directions) directions.push_back(ordered_json::array({pair.from, pair.to}));
+    ordered_json noise;
+    for (size_t cause = 0; cause < kNoiseNames.size(); ++cause) noise[kNoiseNames[cause]] = input.noise[cause];
     inputs.push_back({{"name", input.name},
                       {"examples", input.examples},
                       {"tokens", input.tokens},
@@ -128,6 +132,7 @@ ordered_json json_of(const Speller& speller, const Dataset& data) {
                       {"read_as_chats", input.rendered_chats},
                       {"bad_rows", input.left_out.bad},
                       {"one_sided_rows", input.left_out.one_sided},
+                      {"noisy_rows", noise},
                       {"long_examples", input.too_long},
                       {"held_out", input.held_out},
                       {"overlapping", input.overlapping},

@@ -113,7 +113,12 @@ std::vector<int32_t> ExampleEncoder::encode_prompt(const PromptRow& row) const {
 
 std::vector<int32_t> ExampleEncoder::encode_prompt(const TranslationRow& row) const {
   require_support(row);
-  return translations_->prompt({row.from, row.to}, row.source);
+  return translations_->prompt({row.from, row.to}, row.shown ? row.shown->first : row.source, row.guidance);
+}
+
+bool ExampleEncoder::shows_tags(const TranslationRow& row) const {
+  require_support(row);
+  return (translations_->cues_for(LanguagePair{row.from, row.to}.canonical()) & kTagsCue) != 0;
 }
 
 std::vector<Example> ExampleEncoder::encode_all(const DataRow& row) const {
@@ -205,7 +210,9 @@ std::vector<Example> ExampleEncoder::examples_of(const ChatRow& row) const {
 }
 
 std::vector<Example> ExampleEncoder::examples_of(const TranslationRow& row) const {
-  return {example_of(translations_->example({row.from, row.to}, row.source, row.target), row.source, row.target)};
+  const std::string& source = row.shown ? row.shown->first : row.source;
+  const std::string& target = row.shown ? row.shown->second : row.target;
+  return {example_of(translations_->example({row.from, row.to}, source, target, row.guidance), row.source, row.target)};
 }
 
 }  // namespace octavo

@@ -30,6 +30,8 @@ class ExampleEncoder {
   /// The ids that ask for an answer.
   std::vector<int32_t> encode_prompt(const PromptRow& row) const;
   std::vector<int32_t> encode_prompt(const TranslationRow& row) const;
+  /// Whether the model has learned markers for this row's languages.
+  bool shows_tags(const TranslationRow& row) const;
 
   /// Whether chats take the tokenizer's template, and not the plain one.
   bool has_own_template() const { return has_own_template_; }

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "data/cleaning.h"
 #include "data/files/hub_data.h"
 #include "data/formats/language_codes.h"
 #include "data/splits.h"
@@ -48,6 +49,10 @@ std::unique_ptr<RowReader> open_reader(const Input& input, size_t file, const st
   }
   if (input.kind == Input::Kind::rows) return RowReader::open(input.files[file].path, options);
   return RowReader::open_parallel(input.files[0].path, input.files.size() > 1 ? input.files[1].path : "", options);
+}
+
+std::optional<LanguagePair> assumed_for(const Input& input, size_t file) {
+  return input.assumed.contains(file) ? std::optional(input.assumed.at(file)) : std::nullopt;
 }
 
 /// Nothing if it cannot be read so.
@@ -113,10 +118,6 @@ void check_suffixes(const DataPaths& files, const RowOptions& options) {
   if (!given.to.empty() && given.to != named.to) warn("taking {} as {}", files.target.string(), options.to);
 }
 
-TranslationRow reversed(const TranslationRow& row) {
-  return {row.to, row.from, row.target, row.source, row.has_own_languages, {}, row.other_fields};
-}
-
 /// The files of a folder may list two languages in either order and under any of their codes, and the first to do so
 /// sets the direction.
 class FirstDirections {
@@ -129,7 +130,7 @@ class FirstDirections {
       turns_last_ = !has(canonical) && has(canonical.reversed());
       if (!turns_last_ && !has(canonical)) seen_.push_back(canonical);
     }
-    if (turns_last_) row = reversed(row);
+    if (turns_last_) row = row.reversed();
   }
 
  private:
@@ -147,6 +148,8 @@ std::vector<Input> find_for(Purpose purpose, const DataPaths& named, const DataS
   for (size_t index = 0; index < named.count(); ++index) {
     Input input{.options = settings.rows};
     if (settings.both_directions) input.directions = Input::Directions::both;
+    if (purpose == Purpose::training && !settings.keeps_noisy && settings.rows.use == RowUse::examples)
+      input.cleaning_cache = settings.cache;
     if (!weights.empty()) input.weight = weights[index];
     if (index < named.paths.size()) {
       add_path(named.paths[index], purpose, std::move(input), inputs);
@@ -165,6 +168,15 @@ std::vector<Input> find_for(Purpose purpose, const DataPaths& named, const DataS
 }
 
 }  // namespace
+
+std::string Input::reading_key() const {
+  std::string key = fmt::format("\n{}\n{}\n", options.from, options.to);
+  for (const auto& [usual, field] : options.columns) key += fmt::format("{}={}\n", usual, field);
+  // A name tells the format, and perhaps the language.
+  for (const CorpusFile& file : files) key += fs::path(file.path).filename().string() + '/';
+  for (const auto& [file, pair] : assumed) key += fmt::format("\n{} {} {}", file, pair.from, pair.to);
+  return key;
+}
 
 bool Input::has_tables() const {
   return kind == Kind::rows &&
@@ -225,19 +237,28 @@ void assume_trained_languages(Input& input, const Translation& translation) {
   }
 }
 
+bool starts_with_translation(const Input& input) {
+  if (!input.has_examples()) return false;
+  const std::optional<DataRow> row = first_row(input, 0, assumed_for(input, 0));
+  return row && std::holds_alternative<TranslationRow>(*row);
+}
+
 RowCounts read_rows(const Input& input, const std::function<void(DataRow row, const RowReader& reader)>& take) {
   RowCounts total;
   FirstDirections directions;
+  const Cleaning cleaning(input);
+  int64_t translations = 0;
   for (size_t file = 0; file < count_readers(input); ++file) {
-    const auto assumed = input.assumed.find(file);
-    const bool is_assumed = assumed != input.assumed.end();
-    const std::unique_ptr<RowReader> reader =
-        open_reader(input, file, is_assumed ? std::optional(assumed->second) : std::nullopt);
+    const std::optional<LanguagePair> assumed = assumed_for(input, file);
+    const std::unique_ptr<RowReader> reader = open_reader(input, file, assumed);
     while (std::optional<DataRow> row = reader->next()) {
       auto* pair = std::get_if<TranslationRow>(&*row);
-      if (pair != nullptr && !is_assumed) directions.align(*pair);
+      if (pair != nullptr && !assumed) directions.align(*pair);
+      if (pair != nullptr && cleaning.noise_of(translations++) != Noise::none) continue;
+      if (pair != nullptr && input.measured)
+        pair->guidance = pair->guidance.only(input.measured->cues_for(LanguagePair{pair->from, pair->to}.canonical()));
       const bool turns = pair != nullptr && input.directions != Input::Directions::given && !pair->target.empty();
-      std::optional<TranslationRow> reverse = turns ? std::optional(reversed(*pair)) : std::nullopt;
+      std::optional<TranslationRow> reverse = turns ? std::optional(pair->reversed()) : std::nullopt;
       if (input.directions != Input::Directions::reversed) take(std::move(*row), *reader);
       if (reverse) take(std::move(*reverse), *reader);
     }

@@ -25,7 +25,14 @@ struct Input {
   Directions directions = Directions::given;
   std::map<size_t, LanguagePair> assumed;  ///< by file, the languages that a translator's training gives it
   int64_t held_out_files = 0;              ///< that were found in it, and are left out
+  /// For one that is cleaned of noisy translations, the cache as the user named it.
+  std::optional<std::filesystem::path> cleaning_cache;
+  /// If any, it stands for the examples that `augment` makes of its rows to teach these.
+  Cues augmented = 0;
+  std::optional<Translation> measured;  ///< the model whose cues alone its translations keep
 
+  /// All but its kind and the files' contents that decides which rows they have.
+  std::string reading_key() const;
   bool has_examples() const { return kind != Kind::text; }
   Corpus corpus() const { return Corpus(files, options.encoding); }
   bool has_tables() const;
@@ -54,7 +61,10 @@ std::string language_named_by(const std::filesystem::path& file, const Translati
 /// languages, or the files give no direction, takes those that it was trained on.
 void assume_trained_languages(Input& input, const Translation& translation);
 
-/// Streams the rows of an input with examples, each translation in the input's directions. The
+/// False too if its first row cannot be read.
+bool starts_with_translation(const Input& input);
+
+/// Streams the rows of an input with examples, each translation in the input's directions unless cleaning drops it. The
 /// reader can name the row's place. Returns what the readers left out.
 RowCounts read_rows(const Input& input, const std::function<void(DataRow row, const RowReader& reader)>& take);
 

@@ -29,6 +29,13 @@ constexpr auto kFormats = std::to_array<Format>({
     {".csv", open_csv},
     {".tsv", open_tsv},
     {".tmx", open_tmx},
+    {".xlf", open_xliff},
+    {".xliff", open_xliff},
+    {".sdlxliff", open_xliff},
+    {".mqxliff", open_xliff},
+    {".mxliff", open_xliff},
+    {".po", open_po},
+    {".xlsx", open_workbook},
     {".parquet", open_parquet},
 });
 
@@ -117,7 +124,9 @@ struct BytesOf {
   size_t operator()(const IdsRow& row) const { return sizeof(int32_t) * row.tokens.ids.size(); }
   size_t operator()(const TextRow& row) const { return row.text.size(); }
   size_t operator()(const CompletionRow& row) const { return row.prompt.size() + row.completion.size(); }
-  size_t operator()(const TranslationRow& row) const { return row.source.size() + row.target.size(); }
+  size_t operator()(const TranslationRow& row) const {
+    return row.source.size() + row.target.size() + row.guidance.context.size();
+  }
   size_t operator()(const ChatRow& row) const {
     size_t bytes = row.chat.variables.size();
     for (const Message& message : row.chat.messages) bytes += message.content.size() + message.extras.size();
@@ -128,6 +137,21 @@ struct BytesOf {
 }  // namespace
 
 size_t text_bytes_of(const DataRow& row) { return std::visit(BytesOf{}, row); }
+
+Value bilingual_record(const RowFile& file, LanguagePair languages, std::string source, std::string target) {
+  const auto fill = [&](std::string& unknown, const std::string& known, const std::string& same,
+                        const std::string& other) {
+    if (unknown.empty())
+      unknown = !known.empty() && is_variant(fold_language(known), fold_language(same)) ? other : same;
+  };
+  fill(languages.from, languages.to, file.from, file.to);
+  fill(languages.to, languages.from, file.to, file.from);
+  const bool is_named = !languages.from.empty() && !languages.to.empty();
+  Value texts{Value::Kind::object, is_named ? "translation" : ""};
+  texts.items.push_back({Value::Kind::text, is_named ? languages.from : "source", std::move(source)});
+  texts.items.push_back({Value::Kind::text, is_named ? languages.to : "target", std::move(target)});
+  return is_named ? Value{Value::Kind::object, "", "", {std::move(texts)}} : texts;
+}
 
 bool holds_rows(const fs::path& path) { return format_of(path) != nullptr; }
 
@@ -148,12 +172,15 @@ bool is_text_table(const fs::path& path, const RowOptions& options) {
 std::unique_ptr<RowReader> RowReader::open(const fs::path& path, const RowOptions& options) {
   const Format* format = format_of(path);
   if (format == nullptr && !is_text_table(path, options)) {
-    reject("{} is not named as a file of rows; end its name in .jsonl, .json, .csv, .tsv, .tmx or .parquet",
-           path.string());
+    reject(
+        "{} is not named as a file of rows; end its name in .jsonl, .json, .csv, .tsv, .parquet, .xlsx, .tmx, .xlf or "
+        ".po",
+        path.string());
   }
   FieldNames names(options);
   const auto open_records = format == nullptr ? open_tsv : format->open;
-  std::unique_ptr<RecordSource> source = open_records({path, options.skip_bad_rows, options.encoding}, names);
+  std::unique_ptr<RecordSource> source =
+      open_records({path, options.skip_bad_rows, options.encoding, options.from, options.to}, names);
   return std::make_unique<Rows>(std::move(source), std::move(names), options, path);
 }
 

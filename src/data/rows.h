@@ -11,6 +11,7 @@
 #include <variant>
 
 #include "text/chat/chat.h"
+#include "translate/guidance.h"
 
 namespace octavo {
 
@@ -42,6 +43,13 @@ struct TranslationRow {
   bool has_own_languages = false;          ///< from its fields `from` and `to`
   std::vector<std::string> other_targets;  ///< of a prompt
   std::string other_fields;                ///< likewise: a JSON object, or empty
+  Guidance guidance;
+  /// What the model sees in place of the source and the target, in an example that Octavo has made.
+  std::optional<std::pair<std::string, std::string>> shown;
+
+  /// Guidance is for one direction, so the reverse has none.
+  TranslationRow reversed() const { return {to, from, target, source, has_own_languages, {}, other_fields}; }
+  Cues cues() const { return guidance.cues() | (shown ? kTagsCue : 0); }
 };
 
 using AnsweredRow = std::variant<CompletionRow, ChatRow, TranslationRow>;

@@ -22,7 +22,7 @@ struct TextOf {
   }
   std::string operator()(const TranslationRow& row) const {
     const Translation::Filled filled = translation.fill({row.from, row.to}, row.source);
-    return filled.text.bytes() + filled.lead + row.target;
+    return row.guidance.text() + filled.text.bytes() + filled.lead + row.target;
   }
   std::string operator()(const PreferenceRow& row) const {
     return std::visit(*this, row.chosen) + std::visit(*this, row.rejected);

@@ -29,6 +29,7 @@ struct DataSettings {
   DataPaths valid;
   RowOptions rows;
   bool both_directions = false;
+  bool keeps_noisy = false;
   std::vector<double> mix;  ///< for each of `train.paths`, and then for its parallel text
   int64_t valid_split = 0;  ///< examples that training leaves out or, of plain text, tokens
   LongExamples long_examples = LongExamples::drop;

@@ -28,7 +28,12 @@ std::vector<TokenizedInput> tokenize_inputs(std::span<const Input> inputs, const
       if (!encoder) encoder.emplace(tokenizer, translation);
       next.examples = std::make_shared<ExampleFile>(open_examples(input, *encoder, tokenizer, cache_folder));
       const RowSummary& summary = next.examples->summary();
-      if (input.directions != Input::Directions::reversed) report_left_out(input.name, summary.left_out);
+      next.is_augmented = input.augmented != 0;
+      if (input.directions == Input::Directions::reversed || next.is_augmented || input.measured) continue;
+      report_left_out(input.name, summary.left_out);
+      const Cleaning cleaning(input);
+      next.noise = cleaning.counts();
+      next.dropped = cleaning.report(input);
       if (summary.has_chats && !has_chat_template(tokenizer)) {
         note("The model has no chat template, so {} takes a plain one. --chat-template gives another.", input.name);
       }
@@ -46,6 +51,14 @@ std::vector<TokenizedInput> tokenize_for_measuring(std::vector<Input> inputs, co
                                                    const std::filesystem::path& cache_folder) {
   for (Input& input : inputs) assume_trained_languages(input, translation);
   std::vector<TokenizedInput> tokenized = tokenize_inputs(inputs, tokenizer, translation, cache_folder);
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const auto is_unlearned = [&](const auto& own) { return (own.second & ~translation.cues_for(own.first)) != 0; };
+    const RowSummary summary = summarize({&tokenized[index], 1});
+    if (translation.pairs.empty() || std::ranges::none_of(summary.cues, is_unlearned)) continue;
+    inputs[index].measured = translation;
+    tokenized[index].examples =
+        tokenize_inputs({&inputs[index], 1}, tokenizer, translation, cache_folder).front().examples;
+  }
   for (const LanguagePair& pair : summarize(tokenized).pairs) {
     if (translation.pairs.empty() || translation.knows(pair)) continue;
     warn("the model is not trained to translate {} to {}, only {}", pair.from, pair.to, translation.describe_pairs());
@@ -58,6 +71,7 @@ RowSummary summarize(std::span<const TokenizedInput> inputs) {
   for (const TokenizedInput& input : inputs) {
     if (!input.examples) continue;
     all.has_chats = all.has_chats || input.examples->summary().has_chats;
+    for (const auto& [pair, cues] : input.examples->summary().cues) all.cues[pair] |= cues;
     for (const LanguagePair& pair : input.examples->summary().pairs) {
       if (std::ranges::find(all.pairs, pair.canonical()) == all.pairs.end()) all.pairs.push_back(pair.canonical());
     }

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "data/cache/example_file.h"
+#include "data/cleaning.h"
 #include "data/example_encoder.h"
 #include "data/input.h"
 
@@ -16,6 +17,9 @@ struct TokenizedInput {
   std::shared_ptr<const TokenStream> text;
   std::shared_ptr<const ExampleFile> examples;
   int64_t held_out_files = 0;
+  NoiseCounts noise{};
+  std::filesystem::path dropped;  ///< the list of those rows, if there are any
+  bool is_augmented = false;
 };
 
 /// Maps an input's examples from the cache, after tokenizing them on all threads if they are not there.

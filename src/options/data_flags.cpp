@@ -51,6 +51,8 @@ DataFlags::DataFlags(Flags& flags, DataSettings& settings) : flags_(flags), sett
       "L";
   flags.text("to", settings.rows.to, "The target language").placeholder = "L";
   flags.toggle("both-directions", settings.both_directions, "Take each translation in reverse too");
+  flags.toggle("keep-noisy", settings.keeps_noisy,
+               "Do not drop translations that are repeated, copied, garbled or mismatched");
   flags.text("translation-template", settings.translation_template, R"(The prompt, as in "{from}: {source}\n{to}:")");
 }
 

@@ -26,8 +26,9 @@ std::vector<Owned> owned_flags(const ObjectiveSettings& settings) {
 }  // namespace
 
 void add_rollout_flags(Flags& flags, RolloutSettings& settings) {
-  Flag& reward =
-      flags.text("reward", settings.reward.name, "chrf, bleu, exact, or a program that reads and writes JSON Lines");
+  Flag& reward = flags.text(
+      "reward", settings.reward.name,
+      "chrf, bleu, exact, kept, the mean of some as in chrf+kept, or a program that reads and writes JSON Lines");
   reward.placeholder = "R";
   reward.get = [&name = settings.reward.name] {
     std::error_code absent;

@@ -36,6 +36,8 @@ void add_train_flags(Flags& flags, TrainSettings& settings) {
   add_switch(
       flags, "train-reverse", settings.trains_reverse,
       "Also learn from each translation in reverse, only to help; auto does on little data, from random weights");
+  add_switch(flags, "augment", settings.augments,
+             "Also learn terms, tags and placeholders from examples that are made of the pairs; auto does from 20,000");
   flags.section("Tokenizer");
   Flag& tokenizer = flags.path("tokenizer", settings.tokenizer, "A tokenizer.json, a model's folder, or a hub name");
   tokenizer.get = [&name = settings.tokenizer, as_path = tokenizer.get] {
@@ -94,7 +96,7 @@ NamedValues example_settings(const Flags& flags) {
   std::erase_if(fields, [](const auto& field) {
     return !is_one_of(field.first,
                       " data source target valid-split mix encoding columns long-examples chat-template from to "
-                      "both-directions train-reverse translation-template ");
+                      "both-directions train-reverse augment keep-noisy translation-template ");
   });
   const auto keep_name = [](std::string& path) { path = (std::filesystem::path(path) / "").parent_path().filename(); };
   for (auto& [name, value] : fields) {

@@ -122,6 +122,11 @@ class GuardedRun {
     const RunFolder& folder = run_.folder ? *run_.folder : run_.folder.emplace(settings.out, false);
     if (job_.state.step < job_.rates.steps) folder.require_space(checkpoint_size(trainer), settings.keep);
     folder.begin(job_.state.step, fallen_to_, run_.settings_toml());
+    std::vector<std::filesystem::path> dropped;
+    for (const InputReport& input : job_.data.inputs) {
+      if (!input.noise_list.empty()) dropped.push_back(input.noise_list);
+    }
+    folder.keep_dropped(dropped);
     // In case a kill came just before.
     if (checkpoint_) world().on_leader([&] { folder.checkpoints().prune(settings.keep, job_.state); });
     if (settings.guard.reset) events_.add_reset(job_.state.step);

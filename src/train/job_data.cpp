@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "data/augmentation.h"
 #include "data/chat_choice.h"
 
 namespace octavo {
@@ -11,6 +12,7 @@ namespace {
 void adapt_to_examples(ModelChoice& model, const RowSummary& summary) {
   if (summary.has_chats) model.tokenizer = with_some_chat_template(model.tokenizer);
   for (const LanguagePair& pair : summary.pairs) model.translation.add(pair);
+  for (const auto& [pair, cues] : summary.cues) model.translation.add(pair, cues);
   if (!summary.pairs.empty()) model.config.translation = model.translation;
 
   std::vector<int32_t>& ends = model.config.end_tokens;
@@ -45,12 +47,40 @@ void JobData::read_examples(Inputs inputs) {
   summary_ = summarize(train_);
   if (any_has_examples(train_)) adapt_to_examples(model_, summary_);
   amount_ = DataAmount::of(train_);
+  const int64_t pairs = amount_.translations;
   if (chooses_held_out()) choose_held_out_examples();
   if (data.valid_split > 0) held_out_.emplace(train_, data.valid_split);
   valid_ = tokenize_for_measuring(std::move(inputs.valid), model_.tokenizer, model_.translation, cache);
   if (!valid_.empty()) validated_.emplace(valid_, train_, inputs.is_all_validated);
   if (settings_.trains_reverse == Switch::automatic) settings_.trains_reverse = switch_of(gains_from_reverse());
   if (settings_.trains_reverse == Switch::on && !data.both_directions) add_reverse(inputs.train, cache);
+  if (settings_.augments == Switch::automatic)
+    settings_.augments = switch_of(pairs >= kLeastAugmentedPairs && takes_more_examples());
+  add_augmented(inputs.train, cache);
+}
+
+/// Weights say how much of each input the user wants.
+bool JobData::takes_more_examples() const {
+  return settings_.objective.kind == ObjectiveKind::language_model && settings_.data.mix.empty();
+}
+
+/// They are inputs of their own, so they are never validated on.
+void JobData::add_augmented(std::span<const Input> inputs, const std::filesystem::path& cache) {
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const RowSummary own = summarize({&train_[index], 1});
+    Input input = inputs[index];
+    if (!own.pairs.empty() && settings_.augments == Switch::on) input.augmented = kTermsCue | kTagsCue;
+    if (!own.cues.empty() && takes_more_examples()) input.augmented |= kFormalityCue;
+    if (input.augmented == 0) continue;
+    input.name += ", augmented";
+    input.held_out_files = 0;
+    if (input.weight) *input.weight /= 4;
+    TokenizedInput made = std::move(tokenize_inputs({&input, 1}, model_.tokenizer, model_.translation, cache).front());
+    if (made.examples->summary().pairs.empty()) continue;
+    adapt_to_examples(model_, made.examples->summary());
+    train_.push_back(std::move(made));
+    amount_ = DataAmount::of(train_);
+  }
 }
 
 int64_t JobData::surest_length() const {
@@ -87,9 +117,8 @@ bool JobData::gains_from_reverse() const {
     return model_.translation.fill(pair, "x").text.bytes() ==
            model_.translation.fill(pair.reversed(), "x").text.bytes();
   };
-  if (model_.has_weights || settings_.objective.kind != ObjectiveKind::language_model || !settings_.data.mix.empty() ||
-      summary_.pairs.empty() || std::ranges::any_of(summary_.pairs, has_reverse) ||
-      std::ranges::any_of(summary_.pairs, prompts_alike))
+  if (model_.has_weights || !takes_more_examples() || summary_.pairs.empty() ||
+      std::ranges::any_of(summary_.pairs, has_reverse) || std::ranges::any_of(summary_.pairs, prompts_alike))
     return false;
   const StepSettings& step = settings_.step;
   const int64_t length = step.sequence.value();

@@ -9,7 +9,7 @@ namespace octavo {
 /// A run's data, read and tokenized, before the length of its rows is settled.
 class JobData {
  public:
-  /// Keeps a reference to `settings`, and fills in what it holds out and whether it takes translations in reverse.
+  /// Keeps a reference to `settings`, and fills in what it holds out and which examples it adds to translations.
   JobData(TrainSettings& settings, ModelChoice model, Inputs inputs);
 
   /// The lengths of row that its examples need, for training and for validation. None if it trains on plain text alone.
@@ -28,6 +28,8 @@ class JobData {
   void choose_held_out_items();
   bool gains_from_reverse() const;
   void add_reverse(std::span<const Input> inputs, const std::filesystem::path& cache);
+  bool takes_more_examples() const;
+  void add_augmented(std::span<const Input> inputs, const std::filesystem::path& cache);
   bool chooses_held_out() const { return !settings_.has_valid_split && settings_.data.valid.empty(); }
   /// That rows will certainly hold, if any example of that length is to be kept.
   int64_t surest_length() const;

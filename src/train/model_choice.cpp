@@ -117,6 +117,8 @@ void keep_earlier_choices(TrainSettings& settings, const CheckpointStore::Found&
   // No choice followed the data then.
   if (settings.schedule == ScheduleKind::automatic) settings.schedule = ScheduleKind::cosine;
   if (settings.trains_reverse == Switch::automatic) settings.trains_reverse = Switch::off;
+  if (settings.augments == Switch::automatic) settings.augments = Switch::off;
+  settings.data.keeps_noisy = true;
   if (settings.final_model == FinalModel::automatic && state.step == state.planned_steps)
     settings.final_model = FinalModel::last;
   settings.has_valid_split = settings.has_dropout = settings.has_label_smoothing = true;

@@ -4,6 +4,7 @@
 
 #include "core/log.h"
 #include "io/file.h"
+#include "io/mapped_file.h"
 #include "io/staged_folder.h"
 #include "model/hf/folder_kind.h"
 #include "parallel/world.h"
@@ -121,6 +122,14 @@ void RunFolder::begin(int64_t step, std::optional<int64_t> fallen_to, const std:
   write_file_atomically(file, settings_toml);
   // Only now that the new length is saved, so that a run which is killed here does the same again.
   if (fallen_to) checkpoints_.leave_fall(step, metrics());
+}
+
+void RunFolder::keep_dropped(std::span<const fs::path> lists) const {
+  const fs::path path = path_ / "dropped.jsonl";
+  if (!lock_ || lists.empty() || fs::exists(path)) return;
+  StagedFile file(path);
+  for (const fs::path& list : lists) file.write(MappedFile(list).bytes());
+  file.commit();
 }
 
 ModelFolder open_model(const fs::path& name, TokenizerUse use) {

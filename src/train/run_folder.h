@@ -37,6 +37,8 @@ class RunFolder {
   /// Readies the folder for the steps after `step`, and says which settings have changed. `fallen_to` is the later
   /// step that a lengthened run has come back from.
   void begin(int64_t step, std::optional<int64_t> fallen_to, const std::string& settings_toml) const;
+  /// Joins the lists of the rows that cleaning dropped into dropped.jsonl, which is absent if there are none.
+  void keep_dropped(std::span<const std::filesystem::path> lists) const;
 
  private:
   void take(bool resume);

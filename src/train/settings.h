@@ -91,6 +91,7 @@ struct TrainSettings {
   std::optional<int64_t> vocabulary;
   Switch tied_embeddings = Switch::automatic;
   Switch trains_reverse = Switch::automatic;
+  Switch augments = Switch::automatic;
   std::filesystem::path out;
   bool resume = false;
 

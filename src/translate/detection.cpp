@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <array>
 
+#include "text/characters.h"
 #include "text/utf8.h"
 #include "translate/languages.h"
 
@@ -43,11 +44,29 @@ Guesses guess(std::string_view text, const std::string& hint, int flags) {
   return guesses;
 }
 
+/// A sentence in one of these may well be a sentence in another of its group. Japanese may be all kanji.
+bool are_confused(std::string_view one, std::string_view other) {
+  constexpr std::array kGroups{" bs hr sr sh me ", " da no nb nn sv ", " id ms ",     " cs sk ",    " es gl pt ca ",
+                               " af nl ",          " hi mr ne bh ",    " ja zh yue ", " be ru uk ", " bg mk sr ",
+                               " xh zu ",          " rw rn ",          " en sco "};
+  return std::ranges::any_of(kGroups,
+                             [&](const char* group) { return is_one_of(one, group) && is_one_of(other, group); });
+}
+
 }  // namespace
 
 std::string sure_language(std::string_view text) {
   const Guesses guesses = guess(text, "", 0);
   return guesses.is_reliable && guesses.shares[0] >= kSureShare ? guesses.codes[0] : "";
+}
+
+LanguageCheck check_language(std::string_view text, std::string_view expected) {
+  const std::string own(without_region(expected));
+  const std::string likeliest(without_region(guess(text, "", CLD2::kCLDFlagBestEffort).codes[0]));
+  if (likeliest == own || likeliest.empty() || are_confused(likeliest, own)) return {.agrees = likeliest == own};
+  const Guesses hinted = guess(text, own, 0);
+  return {false, likeliest,
+          hinted.is_reliable && hinted.shares[0] >= kSureShare && without_region(hinted.codes[0]) == likeliest};
 }
 
 std::string likeliest_language(std::string_view text, std::span<const std::string> candidates) {

@@ -139,10 +139,20 @@ LanguagePair Translation::resolve(const LanguagePair& asked) const {
          asked.from.empty() ? "" : " from " + asked.from, asked.to.empty() ? "" : " to " + asked.to, describe_pairs());
 }
 
-void Translation::add(const LanguagePair& pair) {
+void Translation::add(const LanguagePair& pair, Cues trained) {
+  if (trained != 0) cues[pair.canonical()] |= trained;
   if (knows(pair)) return;
   const LanguagePair& added = pairs.emplace_back(pair.canonical());
   for (const std::string& code : {added.from, added.to}) names.try_emplace(code, language_name(code));
+}
+
+Cues Translation::cues_for(const LanguagePair& pair) const {
+  std::optional<Cues> shared;
+  for (const LanguagePair& known : pairs) {
+    if (known.to != pair.to || (!pair.from.empty() && known.from != pair.from)) continue;
+    shared = shared.value_or(kAllCues) & (cues.contains(known) ? cues.at(known) : 0);
+  }
+  return shared.value_or(0);
 }
 
 std::string Translation::describe_pairs() const {
@@ -210,10 +220,10 @@ TranslationPrompts::TranslationPrompts(Tokenizer tokenizer, Translation translat
 }
 
 Translation::Filled TranslationPrompts::render(const LanguagePair& pair, std::string_view source,
-                                               std::string_view instructions) const {
+                                               const Guidance& guidance) const {
   if (takes_codes_) return {render_with_codes(chat_.value(), pair.canonical(), to_nfc(source)), ""};
   Translation::Filled filled = translation_.fill(pair, source);
-  if (!instructions.empty()) filled.text = TracedText(std::string(instructions), 0).append(filled.text);
+  if (guidance.cues() != 0) filled.text = TracedText(guidance.text(), 0).append(filled.text);
   if (chat_) filled = {chat_->render_request(filled.text, kChatVariables), chat_lead_};
   return filled;
 }
@@ -228,13 +238,18 @@ std::vector<int32_t> TranslationPrompts::encode(const TracedText& rendered) cons
 }
 
 std::vector<int32_t> TranslationPrompts::prompt(const LanguagePair& pair, std::string_view source,
-                                                std::string_view instructions) const {
-  return encode(render(pair, source, instructions).text);
+                                                const Guidance& guidance) const {
+  return encode(render(pair, source, guidance).text);
 }
 
-MarkedIds TranslationPrompts::example(const LanguagePair& pair, std::string_view source,
-                                      std::string_view target) const {
-  Translation::Filled filled = render(pair, source);
+Cues TranslationPrompts::cues_for(const LanguagePair& pair) const {
+  if (takes_codes_) return 0;
+  return chat_ && translation_.pairs.empty() ? kFormalityCue | kContextCue : translation_.cues_for(pair);
+}
+
+MarkedIds TranslationPrompts::example(const LanguagePair& pair, std::string_view source, std::string_view target,
+                                      const Guidance& guidance) const {
+  Translation::Filled filled = render(pair, source, guidance);
   return join_answer(encode(filled.text),
                      encode_answer(tokenizer_, filled.text.bytes(), filled.lead.append(target), false), end_token_);
 }

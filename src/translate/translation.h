@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "text/chat/chat.h"
+#include "translate/guidance.h"
 
 namespace octavo {
 
@@ -19,12 +20,12 @@ struct LanguagePair {
   /// With each code as `canonical_language` spells it.
   LanguagePair canonical() const;
   LanguagePair reversed() const { return {to, from}; }
-  bool operator==(const LanguagePair&) const = default;
+  auto operator<=>(const LanguagePair&) const = default;
 };
 
 /// What a model keeps of its training as a translator.
 struct Translation {
-  static constexpr int64_t kVersion = 1;
+  static constexpr int64_t kVersion = 2;
 
   std::string pattern;              ///< the template, with `{source}` and the like
   bool chat = false;                ///< it is a user's message, which the chat template then renders
@@ -33,6 +34,7 @@ struct Translation {
   std::map<std::string, std::string> names;
   /// A published model's prompt, which is never saved. It keeps a last space, and may spell a token with a code.
   bool is_verbatim = false;
+  std::map<LanguagePair, Cues> cues;  ///< that the training of each pair had, if it had any
 
   /// With no pairs yet. An empty pattern stands for the default. Refuses a malformed one.
   static Translation with_pattern(std::string_view pattern, bool chat);
@@ -44,7 +46,9 @@ struct Translation {
   std::vector<LanguagePair> meant_by(const LanguagePair& asked) const;
   /// The one known pair that a request means. Refuses any other, and lists those that are known.
   LanguagePair resolve(const LanguagePair& asked) const;
-  void add(const LanguagePair& pair);
+  void add(const LanguagePair& pair, Cues trained = 0);
+  /// Those that it learned for a known pair or, if that names no source, for all the pairs with its target.
+  Cues cues_for(const LanguagePair& pair) const;
   /// "en to de, de to en"
   std::string describe_pairs() const;
   std::string name_of(std::string_view code) const;
@@ -64,20 +68,19 @@ class TranslationPrompts {
  public:
   TranslationPrompts(Tokenizer tokenizer, Translation translation);
 
-  /// The ids after which the translation is to follow. `instructions` come first.
-  std::vector<int32_t> prompt(const LanguagePair& pair, std::string_view source,
-                              std::string_view instructions = {}) const;
-  /// Whether it is an instruct model as it was published, and its prompt has room for them.
-  bool takes_instructions() const { return chat_ && translation_.pairs.empty() && !takes_codes_; }
+  /// The ids after which the translation is to follow.
+  std::vector<int32_t> prompt(const LanguagePair& pair, std::string_view source, const Guidance& guidance = {}) const;
+  /// Those that the model follows. An instruct model, as it was published, takes a formality and a context.
+  Cues cues_for(const LanguagePair& pair) const;
 
-  /// Those, and then the translation and its end token as the answer.
-  MarkedIds example(const LanguagePair& pair, std::string_view source, std::string_view target) const;
+  /// Those ids, and then the translation and its end token as the answer.
+  MarkedIds example(const LanguagePair& pair, std::string_view source, std::string_view target,
+                    const Guidance& guidance = {}) const;
   int32_t end_token() const { return end_token_; }
 
  private:
   /// What the model reads, which in a chat is the rendered message.
-  Translation::Filled render(const LanguagePair& pair, std::string_view source,
-                             std::string_view instructions = {}) const;
+  Translation::Filled render(const LanguagePair& pair, std::string_view source, const Guidance& guidance) const;
   std::vector<int32_t> encode(const TracedText& rendered) const;
 
   Tokenizer tokenizer_;

@@ -49,13 +49,15 @@ class Selection {
     InputReport report{.name = input.name,
                        .has_examples = true,
                        .left_out = input.examples->summary().left_out,
+                       .noise = input.noise,
+                       .noise_list = input.dropped,
                        .held_out_files = input.held_out_files,
                        .directions = summarize({&input, 1}).pairs};
     pool_.start_file(input.examples);
     input.examples->for_each([&](const StoredExample& example) {
       if (is_wanted(example, index, report)) add_example(example, report);
     });
-    if (!options_.is_trial) check(report);
+    if (!options_.is_trial && !input.is_augmented) check(report);
     if (report.examples + report.too_long + report.overlapping > 0) reports_.push_back(std::move(report));
     if (input.weight) pack_pool(input.weight);  // without weights, a row may hold examples of any input
   }

@@ -16,6 +16,8 @@ struct InputReport {
   int64_t trained_tokens = 0;
   int64_t trained_bytes = 0;  ///< of examples, counted only where the loss is to be measured
   RowCounts left_out;
+  NoiseCounts noise{};
+  std::filesystem::path noise_list;  ///< as a TokenizedInput has it
   int64_t too_long = 0;
   int64_t dropped = 0;      ///< of those; the others are cut
   int64_t longest = 0;      ///< of those

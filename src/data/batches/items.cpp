@@ -7,6 +7,8 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "text/characters.h"
+#include "translate/content/content.h"
 
 namespace octavo {
 namespace {
@@ -58,6 +60,15 @@ std::string question_in(const PromptRow& row) {
   return question;
 }
 
+/// As `translate` would show it to the model. Null for a text with no codes, or with an ICU message.
+std::shared_ptr<const content::Segment> segment_of(std::string_view source) {
+  const content::Content read = content::Content::of_text(trim(source), Splitting::none);
+  if (read.units().size() != 1) return nullptr;
+  const content::Passage& passage = read.units().front().passage;
+  if (passage.codes.empty() || !content::has_words(passage.text)) return nullptr;
+  return std::make_shared<content::Segment>(passage, nullptr, true);
+}
+
 /// Turns rows into items, and notes what kinds they are.
 struct ItemMaker {
   const ExampleEncoder& encoder;
@@ -65,6 +76,7 @@ struct ItemMaker {
   InputReport& report;
 
   void note_pair(const TranslationRow& row) const {
+    summary.add_cues(row);
     const LanguagePair pair = LanguagePair{row.from, row.to}.canonical();
     for (std::vector<LanguagePair>* pairs : {&summary.pairs, &report.directions}) {
       if (std::ranges::find(*pairs, pair) == pairs->end()) pairs->push_back(pair);
@@ -98,13 +110,21 @@ struct ItemMaker {
 
   Item operator()(const TranslationRow& row) const {
     note_pair(row);
-    const nlohmann::json asked{{"source", row.source}, {"from", row.from}, {"to", row.to}};
+    nlohmann::json asked{{"source", row.source}, {"from", row.from}, {"to", row.to}};
     nlohmann::json fields = nlohmann::json::parse(row.other_fields.empty() ? "{}" : row.other_fields);
     fields.update(asked);
-    std::vector<std::string> references = row.other_targets;
-    if (!row.target.empty()) references.insert(references.begin(), row.target);
-    return asking(encoder.encode_prompt(row), row.source,
-                  {fields.dump(), std::move(references), asked.dump(), LanguagePair{row.from, row.to}});
+    const Guidance& guidance = row.guidance;
+    if (guidance.formality != Formality::usual)
+      asked["formality"] = guidance.formality == Formality::more ? "more" : "less";
+    if (!guidance.context.empty()) asked["context"] = guidance.context;
+    for (const content::Term& term : guidance.terms) asked["terms"][term.source] = term.target;
+    Task task{fields.dump(), row.other_targets, asked.dump(), LanguagePair{row.from, row.to},
+              row.source,    guidance.terms};
+    if (!row.target.empty()) task.references.insert(task.references.begin(), row.target);
+    TranslationRow shown = row;
+    if (encoder.shows_tags(row)) task.segment = segment_of(row.source);
+    if (task.segment) shown.shown = {task.shown = task.segment->text(), ""};
+    return asking(encoder.encode_prompt(shown), row.source, std::move(task));
   }
 
   template <class Row>

@@ -4,6 +4,7 @@
 
 #include "data/batches/dataset.h"
 #include "data/example_encoder.h"
+#include "translate/content/segment.h"
 
 namespace octavo {
 
@@ -13,6 +14,10 @@ struct Task {
   std::vector<std::string> references;
   std::string asked;                 ///< a JSON object of the prompt alone, under the usual names
   std::optional<LanguagePair> pair;  ///< of a translation
+  std::string shown;                 ///< its source, as the model sees it
+  std::vector<content::Term> terms;
+  /// Where that has markers and stand-ins, this turns them back into the source's tags and placeholders.
+  std::shared_ptr<const content::Segment> segment;
 };
 
 struct Item {

@@ -9,6 +9,8 @@ namespace {
 constexpr int32_t kAnswerBit = INT32_MIN;
 constexpr int32_t kTextBit = 1;
 constexpr int32_t kRenderedChatBit = 2;
+constexpr int32_t kChatsBit = 1;
+constexpr int32_t kCuesBit = 2;
 constexpr int64_t kHeaderWords = 5;
 constexpr int64_t kCheckedAtOnce = int64_t{1} << 16;
 
@@ -47,12 +49,21 @@ RowSummary read_summary(Fields fields) {
   summary.left_out.bad = static_cast<int64_t>(fields.number());
   summary.left_out.one_sided = static_cast<int64_t>(fields.number());
   summary.left_out.first_bad = fields.text();
-  summary.has_chats = fields.word() != 0;
-  while (!fields.rest.empty()) summary.pairs.push_back({fields.text(), fields.text()});
+  const int32_t kind = fields.word();
+  summary.has_chats = (kind & kChatsBit) != 0;
+  while (!fields.rest.empty()) {
+    summary.pairs.push_back({fields.text(), fields.text()});
+    if (const Cues cues = (kind & kCuesBit) != 0 ? fields.word() : 0)
+      summary.cues[summary.pairs.back().canonical()] = cues;
+  }
   return summary;
 }
 
 }  // namespace
+
+void RowSummary::add_cues(const TranslationRow& row) {
+  if (row.cues() != 0) cues[LanguagePair{row.from, row.to}.canonical()] |= row.cues();
+}
 
 void write_example(const Example& example, TokenFileWriter& out) {
   const MarkedIds& tokens = example.tokens;
@@ -71,10 +82,12 @@ void write_summary(const RowSummary& summary, TokenFileWriter& out) {
   put_number(summary.left_out.bad, words);
   put_number(summary.left_out.one_sided, words);
   put_text(summary.left_out.first_bad, words);
-  words.push_back(summary.has_chats ? 1 : 0);
+  words.push_back((summary.has_chats ? kChatsBit : 0) | (summary.cues.empty() ? 0 : kCuesBit));
   for (const LanguagePair& pair : summary.pairs) {
     put_text(pair.from, words);
     put_text(pair.to, words);
+    const auto own = summary.cues.find(pair.canonical());
+    if (!summary.cues.empty()) words.push_back(own == summary.cues.end() ? 0 : static_cast<int32_t>(own->second));
   }
   words.push_back(static_cast<int32_t>(words.size()));
   out.add(words);

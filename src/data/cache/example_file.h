@@ -17,6 +17,9 @@ struct RowSummary {
   RowCounts left_out;
   bool has_chats = false;
   std::vector<LanguagePair> pairs;
+  std::map<LanguagePair, Cues> cues;  ///< of the canonical pairs that have any
+
+  void add_cues(const TranslationRow& row);
 };
 
 void write_example(const Example& example, TokenFileWriter& out);

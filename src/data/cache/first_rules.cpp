@@ -95,9 +95,13 @@ std::optional<ExampleFile> find_in_version_one(const Input& input, const Tokeniz
   if (summary.has_chats || may_turn || std::ranges::any_of(summary.pairs, has_name) ||
       has_typed_ending(file, tokenizer))
     return std::nullopt;
-  // A row that was bad may be read now.
-  const auto ignore = [](const DataRow& /*row*/, const RowReader& /*reader*/) {};
-  if (summary.left_out.bad > 0 && read_rows(input, ignore).bad != summary.left_out.bad) return std::nullopt;
+  // A row that was bad may be read now, and a translation's guidance was not.
+  if (summary.left_out.bad == 0 && (!is_rows || summary.pairs.empty())) return file;
+  RowSummary seen;
+  const RowCounts counts = read_rows(input, [&](const DataRow& row, const RowReader& /*reader*/) {
+    if (const auto* pair = std::get_if<TranslationRow>(&row)) seen.add_cues(*pair);
+  });
+  if (counts.bad != summary.left_out.bad || !seen.cues.empty()) return std::nullopt;
   return file;
 }
 

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "data/augmentation.h"
 #include "data/cache/first_rules.h"
 #include "data/progress_clock.h"
 #include "data/tokenized.h"
@@ -24,14 +25,12 @@ class Builder {
 
   /// Returns the bytes of text.
   int64_t run() {
-    const RowCounts unread = read_rows(input_, [&](DataRow row, const RowReader& reader) {
-      encoder_.require_support(row);
-      const size_t bytes = text_bytes_of(row);
-      text_bytes_ += static_cast<int64_t>(bytes);
-      batch_bytes_ += sizeof(Pending) + bytes;
-      batch_.push_back({std::move(row), reader.place()});
-      if (batch_bytes_ >= kBatchBytesPerThread * omp_get_max_threads()) flush();
-    });
+    RowCounts unread;
+    if (input_.augmented != 0) {
+      augment(input_, [&](TranslationRow row) { add(std::move(row), input_.name); });
+    } else {
+      unread = read_rows(input_, [&](DataRow row, const RowReader& reader) { add(std::move(row), reader.place()); });
+    }
     flush();
     RowCounts& counts = summary_.left_out;
     counts = {counts.bad + unread.bad, unread.one_sided, unread.bad > 0 ? unread.first_bad : counts.first_bad};
@@ -46,6 +45,15 @@ class Builder {
     std::vector<Example> examples;
     std::exception_ptr error;  ///< none may leave a parallel region
   };
+
+  void add(DataRow row, std::string place) {
+    encoder_.require_support(row);
+    const size_t bytes = text_bytes_of(row);
+    text_bytes_ += static_cast<int64_t>(bytes);
+    batch_bytes_ += sizeof(Pending) + bytes;
+    batch_.push_back({std::move(row), std::move(place)});
+    if (batch_bytes_ >= kBatchBytesPerThread * omp_get_max_threads()) flush();
+  }
 
   void flush() {
 #pragma omp parallel for schedule(dynamic, 8)
@@ -70,6 +78,7 @@ class Builder {
     if (const auto* row = std::get_if<TranslationRow>(&pending.row)) {
       const LanguagePair pair{row->from, row->to};
       if (std::ranges::find(summary_.pairs, pair) == summary_.pairs.end()) summary_.pairs.push_back(pair);
+      summary_.add_cues(*row);
     }
   }
 
@@ -95,13 +104,13 @@ class Builder {
 };
 
 std::string key_of(const Input& input, const ExampleEncoder& encoder) {
-  const RowOptions& options = input.options;
-  std::string key = fmt::format("{} {:d}{:d}{:d}\n{}\n{}\n", encoder.fingerprint(), input.kind == Input::Kind::parallel,
-                                static_cast<int>(input.directions), options.skip_bad_rows, options.from, options.to);
-  for (const auto& [name, field] : options.columns) key += fmt::format("{}={}\n", name, field);
-  // A name tells the format, and perhaps the language.
-  for (const CorpusFile& file : input.files) key += std::filesystem::path(file.path).filename().string() + '/';
-  for (const auto& [file, pair] : input.assumed) key += fmt::format("\n{} {} {}", file, pair.from, pair.to);
+  std::string key = fmt::format("{} {:d}{:d}{:d}{}{}", encoder.fingerprint(), input.kind == Input::Kind::parallel,
+                                static_cast<int>(input.directions), input.options.skip_bad_rows, input.reading_key(),
+                                Cleaning(input).fingerprint());
+  if (input.augmented != 0) key += fmt::format("\naugmented {}", input.augmented);
+  if (!input.measured) return key;
+  key += "\nmeasured";
+  for (const auto& [pair, cues] : input.measured->cues) key += fmt::format(" {} {} {}", pair.from, pair.to, cues);
   return key;
 }
 

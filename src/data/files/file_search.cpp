@@ -25,9 +25,7 @@ namespace fs = std::filesystem;
 
 constexpr std::array kTextSuffixes{"", ".txt", ".text", ".md", ".markdown", ".rst"};
 constexpr std::array kArchiveSuffixes{".tgz", ".xz", ".bz2", ".lz4", ".zip", ".7z", ".tar"};
-constexpr std::array kDocumentSuffixes{".pdf", ".doc", ".docx", ".odt", ".rtf", ".epub", ".xls", ".xlsx", ".ods"};
-constexpr std::array kXliffSuffixes{".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".mxliff"};
-constexpr std::array kGettextSuffixes{".po", ".pot", ".mo"};
+constexpr std::array kDocumentSuffixes{".pdf", ".doc", ".docx", ".odt", ".rtf", ".epub"};
 /// Files that describe a data set, less their suffixes.
 constexpr std::array kPaperwork{"readme",       "license",       "licence",      "notice",   "citation", "changelog",
                                 "dataset_info", "dataset_infos", "dataset_dict", "metadata", "state",    "config"};
@@ -51,10 +49,12 @@ void refuse_other_formats(const fs::path& path) {
   if (has_suffix(path, std::array{".arrow"}))
     reject("{} is an Arrow file; save its rows as Parquet or JSON Lines", name);
   if (has_suffix(path, kArchiveSuffixes)) reject("{} is an archive, or not in gzip or zstd; unpack it first", name);
-  if (has_suffix(path, kXliffSuffixes) || has_suffix(path, kGettextSuffixes)) {
-    reject("{} is {} file, which Octavo does not read; export its translations as TMX or CSV", name,
-           has_suffix(path, kXliffSuffixes) ? "an XLIFF" : "a gettext PO");
-  }
+  if (has_suffix(path, std::array{".pot"}))
+    reject("{} is a gettext template, with no translations; name a .po file", name);
+  if (has_suffix(path, std::array{".mo"}))
+    reject("{} is a compiled catalogue; make a .po file of it with msgunfmt", name);
+  if (has_suffix(path, std::array{".xls", ".ods"}))
+    reject("{} is in a format that Octavo does not read; save it as XLSX or CSV", name);
   if (has_suffix(path, kDocumentSuffixes)) reject("{} is not plain text; save it as a .txt file in UTF-8", name);
 }
 
@@ -89,6 +89,11 @@ class FolderSearch {
   FoundFiles run(const fs::path& path, const struct stat& status) {
     if (is_run_or_cache(path)) reject("{} is a run folder or a cache; name a folder of data", path.string());
     add_folder(path, status);
+    // Beside other data, a workbook is more likely its notes or its origin.
+    if (data_bytes(rows_) + data_bytes(texts_) == 0)
+      std::ranges::move(std::exchange(workbooks_, {}), std::back_inserter(rows_));
+    if (!workbooks_.empty())
+      warn("skipped {}: beside other data, a workbook is read only if --data names it", workbooks_.front().path);
     const bool hold_rows = data_bytes(rows_) > data_bytes(texts_);
     for (const CorpusFile& file : hold_rows ? texts_ : rows_) skip(file.path);
     for (const CorpusFile& file : hold_rows ? rows_ : texts_) {
@@ -123,7 +128,7 @@ class FolderSearch {
     if (error) reject_unreadable(path, error.value());
     std::ranges::sort(names);
     for (const std::string& name : names) {
-      if (!name.starts_with('.') && name != "lost+found") add_entry(path / name);
+      if (!name.starts_with('.') && !name.starts_with("~$") && name != "lost+found") add_entry(path / name);
     }
   }
 
@@ -139,7 +144,10 @@ class FolderSearch {
     } else if (S_ISREG(status.st_mode) && named_as_data) {
       const bool may_open = texts_.size() < kMostTextsOpened && has_suffix(path, std::array{".txt"});
       const bool has_rows = holds_rows(path) || (may_open && is_text_table(path, options_));
-      (has_rows ? rows_ : texts_).push_back(readable_file(path, status));
+      (has_suffix(path, std::array{".xlsx"}) ? workbooks_
+       : has_rows                            ? rows_
+                                             : texts_)
+          .push_back(readable_file(path, status));
     } else {
       skip(path);
     }
@@ -152,6 +160,7 @@ class FolderSearch {
   const RowOptions& options_;
   std::vector<CorpusFile> texts_;
   std::vector<CorpusFile> rows_;
+  std::vector<CorpusFile> workbooks_;
   std::set<std::pair<dev_t, ino_t>> visited_;
   int64_t skipped_ = 0;
   std::string skipped_names_;

@@ -11,8 +11,9 @@ namespace octavo {
 namespace {
 
 constexpr std::array<std::string_view, kFieldCount> kUsualNames{
-    "text",   "prompt", "completion",           "messages", "translation",    "input_ids", "source",  "target",
-    "system", "tools",  "chat_template_kwargs", "labels",   "attention_mask", "chosen",    "rejected"};
+    "text",   "prompt",  "completion",           "messages", "translation",    "input_ids", "source",  "target",
+    "system", "tools",   "chat_template_kwargs", "labels",   "attention_mask", "formality", "context", "terms",
+    "chosen", "rejected"};
 
 /// As the name of a column, these codes more often mean something else.
 constexpr std::string_view kDoubtfulLanguages = " id no nr to ts bel cat ind lat mal mar nor tel ";
@@ -39,7 +40,7 @@ bool holds_text(const Value* value) { return is_filled(value) && value->kind != 
 
 /// Beside these alone, a `source` is a text to translate.
 bool goes_with_source(std::string_view name) {
-  return is_direction(name) || is_one_of(fold_name(name), " id reference references ");
+  return is_direction(name) || is_one_of(fold_name(name), " id reference references formality context terms ");
 }
 
 std::vector<std::string_view> names_of(const Value& record) {

@@ -29,6 +29,9 @@ enum class Field {
   chat_template_kwargs,
   labels,
   attention_mask,
+  formality,
+  context,
+  terms,
   chosen,
   rejected
 };

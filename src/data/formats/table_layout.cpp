@@ -204,7 +204,21 @@ Dialect find_two_columns(const RowFile& file, const FieldNames& fields, std::spa
   return {best.dialect.separator, true, is_padded(first_wide_row(best), best.dialect.separator)};
 }
 
+std::array<Sample, 1> sample_of(std::span<const TableRow> rows) {
+  rows = rows.first(std::min(rows.size(), kSampleRows));
+  return {Sample{{'\t'}, {rows.begin(), rows.end()}}};
+}
+
 }  // namespace
+
+bool has_header(const RowFile& file, const FieldNames& fields, std::span<const TableRow> rows) {
+  return find_header(file, fields, sample_of(rows)).has_value();
+}
+
+TableLayout find_sheet_layout(const RowFile& file, const FieldNames& fields, std::span<const TableRow> rows) {
+  std::optional<TableLayout> layout = find_header(file, fields, sample_of(rows));
+  return layout ? std::move(*layout) : TableLayout{find_two_columns(file, fields, sample_of(rows), false)};
+}
 
 TableLayout find_layout(const RowFile& file, const FieldNames& fields, char usual) {
   const std::optional<char> declared = declared_separator(file);

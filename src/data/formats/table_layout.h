@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,11 @@ struct TableLayout {
 /// Finds the separator and the header in a table's first rows. `usual` is the separator that its suffix stands for.
 /// Where the file leaves a doubt, that is an InputError.
 TableLayout find_layout(const RowFile& file, const FieldNames& fields, char usual);
+
+/// The same for a sheet's rows, whose file is named with the sheet.
+TableLayout find_sheet_layout(const RowFile& file, const FieldNames& fields, std::span<const TableRow> rows);
+/// Whether it starts with a header that names fields.
+bool has_header(const RowFile& file, const FieldNames& fields, std::span<const TableRow> rows);
 
 /// Whether a table with tabs quotes its cells as spreadsheets do, or has quotes as text, as scripts write it.
 bool quotes_its_cells(const RowFile& file, const TableLayout& layout);

@@ -1,6 +1,7 @@
-// CSV and TSV.
+// CSV, TSV and the sheets of a workbook.
 
 #include <algorithm>
+#include <functional>
 #include <set>
 #include <span>
 #include <utility>
@@ -8,6 +9,7 @@
 #include "core/log.h"
 #include "data/formats/names.h"
 #include "data/formats/table_layout.h"
+#include "data/formats/workbook.h"
 
 namespace octavo {
 namespace {
@@ -19,14 +21,14 @@ std::string_view without_mark(std::string_view cell) {
 
 class TableRows final : public RecordSource {
  public:
-  TableRows(const RowFile& file, const FieldNames& fields, char usual)
-      : name_(file.path), fields_(fields), layout_(find_layout(file, fields, usual)), reader_(file, layout_.dialect) {
+  TableRows(std::string name, FieldNames fields, TableLayout layout, std::function<bool(TableRow&)> read)
+      : name_(std::move(name)), fields_(std::move(fields)), layout_(std::move(layout)), read_(std::move(read)) {
     use_names(layout_.names.empty() ? std::vector<std::string>{"source", "target"} : layout_.names);
   }
 
   bool next(Value& record) override {
     do {
-      if (!reader_.next(row_)) return false;
+      if (!read_(row_)) return false;
     } while (row_.line <= layout_.header_line || passes_header());
     check_row();
     record.kind = Value::Kind::object;
@@ -118,7 +120,7 @@ class TableRows final : public RecordSource {
   std::string name_;
   FieldNames fields_;
   TableLayout layout_;
-  CellReader reader_;
+  std::function<bool(TableRow&)> read_;
   std::vector<std::string> names_;
   size_t width_ = 0;  ///< up to the last column with a name
   TableRow row_;
@@ -127,14 +129,63 @@ class TableRows final : public RecordSource {
   bool has_labels_ = true;  ///< the last row
 };
 
+std::unique_ptr<RecordSource> open_table(const RowFile& file, const FieldNames& fields, char usual) {
+  TableLayout layout = find_layout(file, fields, usual);
+  const auto reader = std::make_shared<CellReader>(file, layout.dialect);
+  return std::make_unique<TableRows>(file.path, fields, std::move(layout),
+                                     [reader](TableRow& row) { return reader->next(row); });
+}
+
+/// Each sheet is a table of its own.
+class WorkbookRows final : public RecordSource {
+ public:
+  WorkbookRows(const RowFile& file, const FieldNames& fields) : sheets_(read_workbook(file.path)) {
+    const auto named = [&](const Sheet& sheet) {
+      return RowFile{fmt::format("{}, sheet {}", file.path.string(), quote(sheet.name))};
+    };
+    const auto is_headed = [&](const Sheet& sheet) { return has_header(named(sheet), fields, sheet.rows); };
+    const bool has_headers = std::ranges::any_of(sheets_, is_headed);
+    for (Sheet& sheet : sheets_) {
+      const std::string name = named(sheet).path;
+      if (sheets_.size() > 1 && !is_headed(sheet)) {
+        if (sheet.rows.front().cells.size() == 1) continue;  // notes
+        if (has_headers) reject("{} has no header, as the others have; give it one, or hide or delete the sheet", name);
+      }
+      const auto read = [&rows = sheet.rows, next = size_t{0}](TableRow& row) mutable {
+        if (next == rows.size()) return false;
+        row = std::move(rows[next++]);
+        return true;
+      };
+      tables_.push_back(
+          std::make_unique<TableRows>(name, fields, find_sheet_layout(named(sheet), fields, sheet.rows), read));
+    }
+  }
+
+  bool next(Value& record) override {
+    while (current_ < tables_.size() && !tables_[current_]->next(record)) ++current_;
+    return current_ < tables_.size();
+  }
+
+  std::string place() const override { return current_ < tables_.size() ? tables_[current_]->place() : ""; }
+
+ private:
+  std::vector<Sheet> sheets_;
+  std::vector<std::unique_ptr<TableRows>> tables_;
+  size_t current_ = 0;
+};
+
 }  // namespace
 
+std::unique_ptr<RecordSource> open_workbook(const RowFile& file, const FieldNames& fields) {
+  return std::make_unique<WorkbookRows>(file, fields);
+}
+
 std::unique_ptr<RecordSource> open_csv(const RowFile& file, const FieldNames& fields) {
-  return std::make_unique<TableRows>(file, fields, ',');
+  return open_table(file, fields, ',');
 }
 
 std::unique_ptr<RecordSource> open_tsv(const RowFile& file, const FieldNames& fields) {
-  return std::make_unique<TableRows>(file, fields, '\t');
+  return open_table(file, fields, '\t');
 }
 
 }  // namespace octavo

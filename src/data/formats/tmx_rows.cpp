@@ -17,13 +17,6 @@ namespace {
 constexpr std::string_view kCodeElements = " bpt ept ph it ut ";
 constexpr size_t kMaxLanguages = 1024;
 
-std::string_view attribute(const char** attributes, std::string_view name) {
-  for (; *attributes != nullptr; attributes += 2) {
-    if (name == attributes[0]) return attributes[1];
-  }
-  return "";
-}
-
 class TmxRows final : public RecordSource, XmlReader {
  public:
   explicit TmxRows(const RowFile& file) : XmlReader(file.path, file.encoding), name_(file.path) {}
@@ -88,8 +81,7 @@ class TmxRows final : public RecordSource, XmlReader {
   /// A code that a translation would keep stays as it is. Another is formatting, unless it stands for something.
   void end_code() {
     code_depth_ = 0;
-    const std::optional<content::Placeholder> found = content::find_placeholder(code_);
-    on_text(found && found->text.size() == code_.size() ? code_ : stand_in_);
+    on_text(content::is_placeholder(code_) ? code_ : stand_in_);
   }
 
   void start_variant(const char** attributes) {

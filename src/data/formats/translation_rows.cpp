@@ -50,6 +50,57 @@ std::string_view own_language(const RowFields& fields, Value& record, std::strin
   return trim(field->text);
 }
 
+Formality read_formality(const Value& field) {
+  const std::string word = field.is_text() ? fold_name(field.text) : "";
+  if (is_one_of(word, " more prefer_more formal ")) return Formality::more;
+  if (is_one_of(word, " less prefer_less informal ")) return Formality::less;
+  if (is_one_of(word, " default neutral ")) return Formality::usual;
+  reject_row("the field {} is {}; make it more, less or empty, or rename it if it means something else",
+             quote(field.name), field.is_text() ? quote(field.text) : std::string(field.describe()));
+}
+
+/// A text, or a list of the sentences before.
+std::string read_context(Value& field) {
+  if (field.kind != Value::Kind::list) return field.take_text();
+  std::string context;
+  for (Value& sentence : field.items) {
+    sentence.name = field.name;
+    context += (context.empty() ? "" : " ") + sentence.take_text();
+  }
+  return context;
+}
+
+std::vector<content::Term> read_row_terms(Value& field) {
+  unpack_json(field, '{');
+  if (field.kind != Value::Kind::object) {
+    reject_row(
+        R"(the field {} is {}; make it an object such as {{"ferry": "Fähre"}}, or rename it if it means something else)",
+        quote(field.name), field.describe());
+  }
+  std::vector<content::Term> terms;
+  for (Value& term : field.items) {
+    if (term.kind == Value::Kind::null) continue;  // a Parquet file gives each row the keys of all
+    try {
+      content::check_term(terms.emplace_back(content::Term{term.name, term.take_text()}));
+    } catch (const InputError& error) {
+      throw BadRow(error.what());
+    }
+  }
+  return terms;
+}
+
+/// It leaves the fields as they are, for a reward.
+Guidance read_guidance(const RowFields& fields) {
+  const auto given = [&](Field name) {
+    return fields[name] == nullptr || fields[name]->is_blank() ? std::nullopt : std::optional(*fields[name]);
+  };
+  Guidance guidance;
+  if (const std::optional<Value> field = given(Field::formality)) guidance.formality = read_formality(*field);
+  if (std::optional<Value> field = given(Field::context)) guidance.context = read_context(*field);
+  if (std::optional<Value> field = given(Field::terms)) guidance.terms = read_row_terms(*field);
+  return guidance;
+}
+
 }  // namespace
 
 void TranslationRows::add_languages(const RowFields& fields, Value& record, TranslationRow& row) const {
@@ -91,9 +142,10 @@ std::optional<TranslationRow> TranslationRows::read_sides(const RowFields& field
   }
   if (row.target.empty() && target != nullptr) return std::nullopt;
   add_languages(fields, record, row);
+  row.guidance = read_guidance(fields);
   if (is_asked_for(row.from, row.to)) return row;
   if (row.target.empty() || !is_asked_for(row.to, row.from)) return std::nullopt;
-  return TranslationRow{row.to, row.from, row.target, row.source, row.has_own_languages};
+  return row.reversed();
 }
 
 std::optional<TranslationRow> TranslationRows::read(const RowFields& fields, Value& record) {
@@ -101,6 +153,7 @@ std::optional<TranslationRow> TranslationRows::read(const RowFields& fields, Val
                                       : fields.shape == Shape::languages
                                           ? direction_.pick(fields.languages)
                                           : direction_.pick(texts_by_language(*fields[Field::translation]));
+  if (row && fields.shape != Shape::source_target) row->guidance = read_guidance(fields);
   if (row && as_prompts()) row->other_fields = pass_on(record, sides_of(fields));
   return row;
 }
@@ -109,6 +162,7 @@ std::optional<PreferenceRow> TranslationRows::read_preference(const RowFields& f
   TranslationRow chosen{.source = fields[Field::source]->take_text()};
   add_languages(fields, record, chosen);
   if (!is_asked_for(chosen.from, chosen.to)) return std::nullopt;
+  chosen.guidance = read_guidance(fields);
   TranslationRow rejected = chosen;
   chosen.target = fields[Field::chosen]->take_text();
   rejected.target = fields[Field::rejected]->take_text();

@@ -110,6 +110,13 @@ bool XmlReader::advance() {
   return true;
 }
 
+std::string_view XmlReader::attribute(const char** attributes, std::string_view name) {
+  for (; *attributes != nullptr; attributes += 2) {
+    if (name == attributes[0]) return attributes[1];
+  }
+  return "";
+}
+
 int64_t XmlReader::line() const { return static_cast<int64_t>(XML_GetCurrentLineNumber(parser_.get())); }
 
 void XmlReader::refuse(std::string_view cause_and_remedy) const {

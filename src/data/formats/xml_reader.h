@@ -34,6 +34,9 @@ class XmlReader {
   /// For an entity whose text is in another file.
   virtual void on_missing_entity(std::string_view name) = 0;
 
+  /// Empty if there is none.
+  static std::string_view attribute(const char** attributes, std::string_view name);
+
   int64_t line() const;
   /// Of the element that holds the current position, or that starts or ends there. The root's is 1.
   size_t depth() const { return depth_; }

@@ -50,11 +50,18 @@ Translation read_translation(const ConfigFields& fields, const nlohmann::json& c
   }
   const nlohmann::json names = content.value("names", nlohmann::json::object());
   for (const auto& name : names.items()) translation.names[name.key()] = fields.object("names").text(name.key());
+  const nlohmann::json follows = content.value("follows", nlohmann::json::object());
+  if (!follows.is_object()) fields.refuse("follows", R"(must be an object such as {"en de": ["terms", "tags"]})");
   for (const nlohmann::json& pair : content.value("pairs", nlohmann::json::array())) {
     if (!pair.is_array() || pair.size() != 2 || !pair[0].is_string() || !pair[1].is_string()) {
       fields.refuse("pairs", R"(must be a list such as [["en", "de"]])");
     }
-    translation.add({pair[0], pair[1]});
+    const nlohmann::json listed = follows.value(
+        fmt::format("{} {}", pair[0].get<std::string>(), pair[1].get<std::string>()), nlohmann::json::array());
+    Cues cues = 0;
+    for (size_t bit = 0; bit < kCueNames.size(); ++bit)
+      cues |= std::find(listed.begin(), listed.end(), kCueNames[bit]) == listed.end() ? 0 : Cues{1} << bit;
+    translation.add({pair[0], pair[1]}, cues);
   }
   return translation;
 }
@@ -62,11 +69,15 @@ Translation read_translation(const ConfigFields& fields, const nlohmann::json& c
 nlohmann::json to_json(const Translation& translation) {
   nlohmann::json pairs = nlohmann::json::array();
   for (const LanguagePair& pair : translation.pairs) pairs.push_back(nlohmann::json::array({pair.from, pair.to}));
-  return {{"version", Translation::kVersion},
-          {"template", translation.pattern},
-          {"chat", translation.chat},
-          {"pairs", pairs},
-          {"names", translation.names}};
+  nlohmann::json follows = nlohmann::json::object();
+  for (const auto& [pair, cues] : translation.cues) {
+    for (size_t bit = 0; bit < kCueNames.size(); ++bit) {
+      if ((cues >> bit & 1) != 0) follows[pair.from + ' ' + pair.to].push_back(kCueNames[bit]);
+    }
+  }
+  return {{"version", Translation::kVersion}, {"template", translation.pattern},
+          {"chat", translation.chat},         {"pairs", pairs},
+          {"names", translation.names},       {"follows", follows}};
 }
 
 }  // namespace

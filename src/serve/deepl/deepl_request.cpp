@@ -43,12 +43,13 @@ std::vector<std::string> read_names(Fields& fields, std::string_view key, size_t
   return names;
 }
 
-Formality read_formality(Fields& fields, const Translator& translator) {
+Formality read_formality(Fields& fields, const Translator& translator, const LanguagePair& pair) {
   const std::optional<Field> field = fields.take("formality");
   const std::string word = field ? field->text() : "default";
   if (field && !is_one_of(word, " default more less prefer_more prefer_less "))
     field->refuse("must be default, more, less, prefer_more or prefer_less");
-  if (word == "default" || (word.starts_with("prefer_") && !translator.takes_instructions())) return Formality::usual;
+  if (word == "default" || (word.starts_with("prefer_") && !translator.follows(kFormalityCue, pair)))
+    return Formality::usual;
   return word.ends_with("more") ? Formality::more : Formality::less;
 }
 
@@ -97,7 +98,7 @@ TranslateOptions read_options(const DeeplCall& call, Fields& fields) {
   const std::optional<Field> source = fields.take("source_lang");
   TranslateOptions options = call.model.search;
   options.pair = resolve_languages(call.translator().translation(), {source ? source->text() : "", target.text()});
-  options.formality = read_formality(fields, call.translator());
+  options.formality = read_formality(fields, call.translator(), options.pair);
   options.glossary = read_glossary(call, fields, options.pair);
   for (const std::string_view key : {"custom_instructions", "style_id", "translation_memory_id"})
     fields.only_neutral(key, {"", "[]"});

@@ -47,10 +47,11 @@ Reply languages_v2(const DeeplCall& call) {
     codes[targets ? target_code(to) : upper_case(from)] = targets ? to : from;
   std::string items;
   for (const auto& [shown, code] : codes) {
-    add_item(
-        items,
-        fmt::format(R"({{"language":{},"name":{}{}}})", json_string(shown), json_string(translation.name_of(code)),
-                    targets ? fmt::format(R"(,"supports_formality":{})", call.translator().takes_instructions()) : ""));
+    add_item(items,
+             fmt::format(R"({{"language":{},"name":{}{}}})", json_string(shown), json_string(translation.name_of(code)),
+                         targets ? fmt::format(R"(,"supports_formality":{})",
+                                               call.translator().follows(kFormalityCue, {"", code}))
+                                 : ""));
   }
   return {'[' + items + ']'};
 }
@@ -73,7 +74,7 @@ Reply languages_v3(const DeeplCall& call) {
       if (has && translates) add_item(features, fmt::format(R"("{}":{{"status":"stable"}})", name));
     };
     add("auto_detection", use.first);
-    add("formality", use.second && call.translator().takes_instructions());
+    add("formality", use.second && call.translator().follows(kFormalityCue, {"", code}));
     add("glossary", true);
     add("tag_handling", resource.text() == "translate_text");
     add_item(

@@ -21,6 +21,10 @@ TranslationQuality translate_rows(RequestRunner& engine, const Translator& trans
   options.splitting = Splitting::none;
   const auto add = [&](size_t index) {
     options.pair = pair_of(rows[index]);
+    const Guidance& guidance = rows[index].guidance;
+    options.formality = translator.follows(kFormalityCue, options.pair) ? guidance.formality : Formality::usual;
+    options.context = translator.follows(kContextCue, options.pair) ? guidance.context : "";
+    options.glossary = guidance.terms.empty() ? nullptr : std::make_shared<content::Glossary>(guidance.terms);
     try {
       queue.add(rows[index].source, options);
     } catch (const InputError& error) {

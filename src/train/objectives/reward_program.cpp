@@ -37,7 +37,8 @@ void check_command(const std::string& name) {
   const std::string_view line = trim(name);
   if (line.find(' ') == std::string::npos) {
     reject(
-        "--reward {} is neither chrf, bleu or exact, nor a file; name one of those, or give a whole command in quotes",
+        "--reward {} is neither chrf, bleu, exact or kept, nor a file; name one of those, or give a whole command in "
+        "quotes",
         name);
   }
   const std::string first(line.substr(0, line.find(' ')));

@@ -30,7 +30,9 @@ std::vector<Rollout> Sampler::run(Engine& engine, std::span<const Item* const> i
     std::string text = decoder.add(ids);
     text = replace_invalid_utf8(text + decoder.finish());
     if (item->task.pair) text = std::string(trim(text));
-    rollouts.push_back({item, std::move(output.tokens), std::move(text), 0, has_ended});
+    std::string restored = text;
+    if (const auto& segment = item->task.segment) restored = segment->restore(text, segment->probes()).plain();
+    rollouts.push_back({item, std::move(output.tokens), std::move(restored), 0, has_ended, std::move(text)});
   }
   return rollouts;
 }
@@ -39,8 +41,8 @@ void judge(std::span<Rollout> rollouts, Reward& reward) {
   std::vector<Attempt> attempts;
   attempts.reserve(rollouts.size());
   for (const Rollout& rollout : rollouts) {
-    Attempt& attempt =
-        attempts.emplace_back(Attempt{&rollout.item->task, rollout.text, std::vector<int32_t>(rollout.tokens.size())});
+    Attempt& attempt = attempts.emplace_back(
+        Attempt{&rollout.item->task, rollout.text, std::vector<int32_t>(rollout.tokens.size()), rollout.written});
     std::ranges::transform(rollout.tokens, attempt.ids.begin(), &Token::id);
   }
   const std::vector<double> rewards = reward.score(attempts);

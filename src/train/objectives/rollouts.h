@@ -12,6 +12,7 @@ struct Rollout {
   std::string text;
   double reward = 0;
   bool has_ended = false;
+  std::string written;  ///< as in an Attempt
 };
 
 class OutputNotFinite : public Error {

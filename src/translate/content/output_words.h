@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "translate/content/markers.h"
+
 namespace octavo::content {
 
 struct OutputWord {
@@ -14,17 +16,10 @@ struct OutputWord {
   std::string text;
   int64_t atom = -1;  ///< which of the segment's it is, in place of a text
   bool is_term = false;
+  uint32_t marked = 0;  ///< a bit for each pair of markers that the model wrote around it
 
   /// It is more than punctuation.
   bool counts() const;
-};
-
-struct Range {
-  size_t first = 0;
-  size_t end = 0;
-
-  bool empty() const { return first >= end; }
-  bool has(size_t index) const { return index >= first && index < end; }
 };
 
 /// For each word, how much it is like some word of `phrase`: from 0 to 1, as the share of its trigrams that those have.

@@ -1,6 +1,7 @@
 #include "translate/content/placeholders.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "text/characters.h"
 #include "text/tokenizer/regex/matcher.h"
@@ -52,6 +53,27 @@ std::optional<Placeholder> find_placeholder(std::string_view text, size_t from) 
   Placeholder found{kind_of(*match), *match};
   if (found.kind == Placeholder::Kind::address) found.text = match->substr(0, match->find_last_not_of(".,;:!?']*") + 1);
   return found;
+}
+
+bool is_placeholder(std::string_view text) {
+  const std::optional<Placeholder> found = find_placeholder(text);
+  return found && found->text.size() == text.size();
+}
+
+std::vector<std::string_view> all_placeholders(std::string_view text) {
+  std::vector<std::string_view> all;
+  for (auto found = find_placeholder(text); found;
+       found = find_placeholder(text, static_cast<size_t>(found->text.end() - text.begin())))
+    all.push_back(found->text);
+  return all;
+}
+
+std::string without_placeholders(std::string_view text) {
+  std::string result;
+  const char* done = text.begin();
+  for (const std::string_view one : all_placeholders(text))
+    result.append(std::exchange(done, one.end()), one.begin()) += ' ';
+  return result.append(done, text.end());
 }
 
 bool is_unnumbered(std::string_view variable) {

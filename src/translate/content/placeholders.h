@@ -4,7 +4,9 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace octavo::content {
 
@@ -23,6 +25,12 @@ struct Placeholder {
 
 /// The first from `from` on.
 std::optional<Placeholder> find_placeholder(std::string_view text, size_t from = 0);
+
+/// Whether all of it is one.
+bool is_placeholder(std::string_view text);
+std::vector<std::string_view> all_placeholders(std::string_view text);
+/// With a space in place of each.
+std::string without_placeholders(std::string_view text);
 
 /// Such as `%s` and `{}`, which get their values by their order.
 bool is_unnumbered(std::string_view variable);

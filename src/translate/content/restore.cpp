@@ -41,7 +41,8 @@ class Segment::Restorer {
       has_markup_ = has_markup_ || code.frame.bytes.starts_with('<') || code.frame.bytes.starts_with('&');
     }
     std::erase_if(syntax_, [&](char byte) { return segment.own_.find(byte) != std::string::npos; });
-    read(output);
+    output_ = segment.has_markers_ ? without_pair_markers(output) : Unmarked{std::string(output)};
+    read(output_.text);
   }
 
   Passage finish() {
@@ -76,10 +77,17 @@ class Segment::Restorer {
       if (has_any(word, syntax_)) {
         drop();
       } else {
-        words_.push_back({std::exchange(gap_, {}), std::string(word)});
+        words_.push_back({std::exchange(gap_, {}), std::string(word), -1, false, markers_around(word)});
       }
     }
     gap_ += text;
+  }
+
+  uint32_t markers_around(std::string_view word) const {
+    uint32_t bits = 0;
+    for (size_t pair = 0; pair < kMostMarkedPairs; ++pair)
+      bits |= output_.ranges[pair].has(static_cast<size_t>(word.data() - output_.text.data())) ? 1U << pair : 0;
+    return bits;
   }
 
   /// What stood on its two sides must not join.
@@ -97,7 +105,8 @@ class Segment::Restorer {
       add_words({output.begin() + done, found->text.begin()});
       done = static_cast<size_t>(found->text.end() - output.begin());
       if (is_own) {
-        words_.push_back({std::exchange(gap_, {}), "", static_cast<int64_t>(unused.extract(own).mapped())});
+        words_.push_back({std::exchange(gap_, {}), "", static_cast<int64_t>(unused.extract(own).mapped()), false,
+                          markers_around(found->text)});
       } else {
         drop();
       }
@@ -276,13 +285,19 @@ class Segment::Restorer {
     if (pair.span.first == pair.span.end) return {};
     const Range expected = range_like(pair.span, outer.span, room);
     std::vector<double> weights(words_.size(), -1);
+    const auto is_marked = [&](const OutputWord& word) {
+      return pair.marker >= 0 && (word.marked >> pair.marker & 1) != 0;
+    };
     if (pair.open < 0 || pair.close < 0) {
       const Range side{pair.open < 0 ? room.first : expected.first, pair.close < 0 ? room.end : expected.end};
       std::fill(weights.begin() + static_cast<int64_t>(side.first), weights.begin() + static_cast<int64_t>(side.end),
                 1);
     } else if (pair.span.first <= outer.span.first && pair.span.end >= outer.span.end) {
       std::ranges::fill(weights, 1);
-    } else if (guesses || (pair.span.probe < 0 && has_words(pair.span.text))) {
+    } else if (!guesses && std::ranges::any_of(words_, is_marked)) {
+      std::ranges::transform(words_, weights.begin(),
+                             [&](const OutputWord& word) { return is_marked(word) ? 1 : -kNearness; });
+    } else if (guesses || (pair.span.probe < 0 && pair.marker < 0 && has_words(pair.span.text))) {
       std::fill(weights.begin() + static_cast<int64_t>(expected.first),
                 weights.begin() + static_cast<int64_t>(expected.end), 1);
     } else {
@@ -373,6 +388,7 @@ class Segment::Restorer {
   std::string syntax_;  ///< characters that the model may not add
   bool has_markup_ = false;
 
+  Unmarked output_;
   std::vector<OutputWord> words_;
   std::string gap_;
   std::vector<size_t> missing_;

@@ -7,6 +7,7 @@
 
 #include "text/characters.h"
 #include "text/utf8.h"
+#include "translate/content/markers.h"
 #include "translate/content/placeholders.h"
 #include "translate/content/words.h"
 
@@ -32,8 +33,10 @@ std::string tidied(std::string_view text) {
 
 class Segment::Builder {
  public:
-  Builder(Segment& segment, const Glossary* glossary) : segment_(segment), codes_(segment.source_.codes) {
+  Builder(Segment& segment, const Glossary* glossary, bool uses_markers)
+      : segment_(segment), codes_(segment.source_.codes) {
     locate_codes();
+    uses_markers_ = uses_markers && !has_pair_marker(text_);
     peel_ends();
     words_ = split_words(text_);
     segment_.words_before_.push_back(0);
@@ -172,21 +175,33 @@ class Segment::Builder {
     for (Pair& pair : outer.inner) {
       const bool has_all =
           before[pair.span.end] - before[pair.span.first] == before[outer.span.end] - before[outer.span.first];
-      if (!has_all && pair.open >= 0 && pair.close >= 0) pair.span = probed(std::move(pair.span));
+      if (!has_all && pair.open >= 0 && pair.close >= 0) mark_or_probe(pair);
       probe_pairs(pair);
     }
+  }
+
+  void mark_or_probe(Pair& pair) {
+    if (!uses_markers_ || marked_.size() == kMostMarkedPairs || !has_words(pair.span.text)) {
+      pair.span = probed(std::move(pair.span));
+      return;
+    }
+    pair.marker = static_cast<int>(marked_.size());
+    const std::string_view last = words_[pair.span.end - 1];
+    marked_.push_back({offset_of(words_[pair.span.first]), offset_of(last) + last.size()});
   }
 
   void write_texts() {
     std::set<std::string> shown;
     for (Atom& atom : segment_.atoms_) {
       const Code& code = codes_[atom.code];
-      const std::optional<Placeholder> own =
-          code.is_text && code.frame.slots.empty() ? find_placeholder(code.frame.bytes) : std::nullopt;
+      const std::optional<Placeholder> own = !uses_markers_ && code.is_text && code.frame.slots.empty()
+                                                 ? find_placeholder(code.frame.bytes)
+                                                 : std::nullopt;
       if (own && own->kind == Placeholder::Kind::variable && own->text == code.frame.bytes &&
           own->text.size() <= kLongestShown)
         shown.insert(atom.stand_in = code.frame.bytes);
     }
+    const std::string marked = with_pair_markers(text_, marked_);
     std::string text;
     size_t done = 0;
     int number = 0;
@@ -194,12 +209,14 @@ class Segment::Builder {
       while (atom.stand_in.empty()) {
         if (std::string next = fmt::format("{{{}}}", number++); !shown.contains(next)) atom.stand_in = std::move(next);
       }
-      text.append(text_, done, offsets_[atom.code] - done).append(atom.stand_in);
-      done = offsets_[atom.code] + kMarkerBytes;
+      const size_t at = marked.find(kAtomMarker, done);
+      text.append(marked, done, at - done).append(atom.stand_in);
+      done = at + kMarkerBytes;
     }
-    segment_.text_ = tidied(text.append(text_, done));
+    segment_.text_ = tidied(text.append(marked, done));
+    segment_.has_markers_ = !marked_.empty();
     segment_.own_ = text_;
-    if (segment_.atoms_.empty()) return;
+    if (segment_.atoms_.empty() && marked_.empty()) return;
     segment_.bare_ = tidied(replace_all(text_, kAtomMarker, " "));
     for (const char* stop : {".", ",", "!", "?"})
       segment_.bare_ = replace_all(segment_.bare_, std::string(" ") + stop, stop);
@@ -213,19 +230,28 @@ class Segment::Builder {
   std::vector<int64_t> partners_;
   size_t first_ = 0;  ///< the codes among the words
   size_t end_ = 0;
+  bool uses_markers_ = false;
+  std::vector<Range> marked_;
 };
 
-Segment::Segment(Passage source, const Glossary* glossary) : source_(std::move(source)) {
-  if (!source_.codes.empty() || glossary != nullptr) Builder(*this, glossary);
+Segment::Segment(Passage source, const Glossary* glossary, bool uses_markers) : source_(std::move(source)) {
+  if (!source_.codes.empty() || glossary != nullptr) Builder(*this, glossary, uses_markers);
 }
 
-bool Segment::is_complete(std::string_view output) const {
+std::vector<Term> Segment::terms() const {
+  std::vector<Term> terms;
+  for (const Wanted& wanted : terms_) {
+    Term term{wanted.span.text, wanted.target};
+    if (std::ranges::count(terms, term) == 0) terms.push_back(std::move(term));
+  }
+  return terms;
+}
+
+bool Segment::is_complete(std::string_view written) const {
+  const std::string unmarked = has_markers_ ? without_pair_markers(written).text : std::string(written);
   std::multiset<std::string_view> missing;
   for (const Atom& atom : atoms_) missing.insert(atom.stand_in);
-  for (auto found = find_placeholder(output); found && !missing.empty();
-       found = find_placeholder(output, static_cast<size_t>(found->text.end() - output.begin()))) {
-    if (const auto one = missing.find(found->text); one != missing.end()) missing.erase(one);
-  }
+  for (const std::string_view found : all_placeholders(unmarked)) missing.extract(found);
   return missing.empty();
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// A sentence on its way through a model. The model never sees a tag, and sees a short stand-in for each atom. Whatever
-// it writes, `restore` puts every code back once, properly nested.
+// A sentence on its way through a model. The model sees a short stand-in for each atom, and for tags either markers or
+// nothing. Whatever it writes, `restore` puts every code back once, properly nested.
 
 #include "translate/content/glossary.h"
 #include "translate/content/passage.h"
@@ -28,6 +28,7 @@ class Segment {
     int64_t open = -1;
     int64_t close = -1;
     bool trails = false;  ///< as a Mark does, if it has no words
+    int marker = -1;      ///< the index of its markers, if the model sees it
     std::vector<Pair> inner;
   };
   struct Mark {
@@ -41,18 +42,21 @@ class Segment {
   };
 
   /// The source has words, and no white space at its ends.
-  Segment(Passage source, const Glossary* glossary);
+  Segment(Passage source, const Glossary* glossary, bool uses_markers = false);
 
   const Passage& source() const { return source_; }
   /// What the model is to translate.
   const std::string& text() const { return is_plain() ? source_.text : text_; }
-  /// For a model that garbles the stand-ins. Empty if there are none.
+  /// For a model that garbles the stand-ins or markers. Empty if there are none.
   const std::string& text_without_atoms() const { return bare_; }
-  /// The words within each pair of tags, and each term. Their translations show where those are in the output.
+  /// Each term, and the words within each pair of tags that has no markers. Their translations show where those are in
+  /// the output.
   const std::vector<std::string>& probes() const { return probes_; }
+  /// Those of the glossary that it has, each with its source as it is written here.
+  std::vector<Term> terms() const;
 
   /// Whether it has every stand-in.
-  bool is_complete(std::string_view output) const;
+  bool is_complete(std::string_view written) const;
   Passage restore(std::string_view output, std::span<const std::string> probe_outputs) const;
 
  private:
@@ -74,6 +78,7 @@ class Segment {
   std::vector<Wanted> terms_;
   Pair all_;
   std::vector<std::string> probes_;
+  bool has_markers_ = false;
 };
 
 }  // namespace octavo::content

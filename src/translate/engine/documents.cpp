@@ -7,6 +7,7 @@
 #include "data/files/text_decoder.h"
 #include "text/characters.h"
 #include "translate/formats/frame_builder.h"
+#include "translate/formats/po.h"
 
 namespace octavo {
 namespace {
@@ -24,7 +25,7 @@ constexpr std::string_view kMark = "\ufeff";
 
 std::string suffix_of(std::string_view name) { return lower_case(std::filesystem::path(name).extension()); }
 
-/// The value of the first `key=` within the file's first lines, as in XML's declaration, HTML's meta and PO's header.
+/// The value of the first `key=` within the file's first lines, as in XML's declaration and HTML's meta.
 std::string_view declared_encoding(std::string_view text, std::string_view key) {
   constexpr size_t kHeadBytes = 2048;
   const size_t at = text.substr(0, kHeadBytes).find(key);
@@ -50,13 +51,12 @@ Frame read_in_format(std::string_view suffix, std::string_view text, const Docum
 
 Content read_text_document(std::string_view name, std::string_view bytes, const DocumentOptions& options) {
   const std::string suffix = suffix_of(name);
-  const std::string_view key = is_one_of(suffix, kXliff)                            ? "encoding="
-                               : is_one_of(suffix, kHtml) || is_one_of(suffix, kPo) ? "charset="
-                                                                                    : "";
+  const std::string_view key = is_one_of(suffix, kXliff) ? "encoding=" : is_one_of(suffix, kHtml) ? "charset=" : "";
   const auto is_legacy = [](std::string_view own) {
-    return !own.empty() && own != "CHARSET" && !lower_case(std::string(own)).starts_with("utf");
+    return !own.empty() && !lower_case(std::string(own)).starts_with("utf");
   };
-  const std::string_view declared = key.empty() ? "" : declared_encoding(bytes, key);
+  const std::string declared = is_one_of(suffix, kPo) ? content::po_charset(bytes)
+                                                      : std::string(key.empty() ? "" : declared_encoding(bytes, key));
   std::string text =
       decode_text(bytes, options.encoding.empty() && is_legacy(declared) ? declared : options.encoding, name);
   if (const std::string_view own = key.empty() ? "" : declared_encoding(text, key);

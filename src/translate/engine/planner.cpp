@@ -26,6 +26,9 @@ constexpr int64_t kShortPiece = 16;
 /// Many samples are the same as the best translation, or as each other.
 constexpr int64_t kSamplesForAnAlternative = 3;
 
+/// More would crowd out the sentence. The others are put into the output all the same.
+constexpr size_t kMostPromptedTerms = 4;
+
 std::vector<std::string_view> blocks_of(std::string_view text, Splitting splitting) {
   if (splitting == Splitting::none) return split_to_fit(text, text.size());
   return splitting == Splitting::paragraphs ? split_paragraphs(text) : split_lines(text);
@@ -39,16 +42,6 @@ std::string_view gap_between(std::string_view first, std::string_view second, co
   return (was_unspaced || has_no_spaces(pair.from)) && (gap.empty() || gap == "\u3000") ? " " : gap;
 }
 
-std::string instructions_for(const TranslateOptions& options) {
-  std::string text;
-  if (!trim(options.context).empty())
-    text = fmt::format("Context, which is not to be translated:\n{}\n\n", trim(options.context));
-  if (options.formality != Formality::usual)
-    text += options.formality == Formality::more ? "Use formal, polite forms of address.\n"
-                                                 : "Use informal, familiar forms of address.\n";
-  return text;
-}
-
 }  // namespace
 
 class Translator::Planner {
@@ -58,8 +51,16 @@ class Translator::Planner {
         options_(options),
         pair_(std::move(pair)),
         plan_(plan),
-        instructions_(instructions_for(options)),
-        frame_(translator.frame_of(pair_, instructions_)) {}
+        guidance_{options.formality, options.context},
+        frame_(translator.frame_of(pair_, guidance_)) {
+    // A trained translator has seen no prompt longer than its rows, so it gets only the end of a long context.
+    const int64_t room = translator.translation_.pairs.empty() ? 0 : translator.trained_length_ / 2;
+    for (std::string& context = guidance_.context; room > 0 && frame_ > room && !context.empty();) {
+      const size_t cut = character_start(context, context.size() / 4);
+      context.erase(0, cut == 0 ? context.size() : cut);
+      frame_ = translator.frame_of(pair_, guidance_);
+    }
+  }
 
   void add_unit(const content::Content::Unit& unit) {
     unit_ = &unit;
@@ -134,8 +135,11 @@ class Translator::Planner {
     return std::min(longest, std::max(kShortPiece, (translator_.trained_length_ - frame_) / 2));
   }
 
-  std::vector<int32_t> prompt_for(std::string_view text) const {
-    return translator_.prompts_.prompt(pair_, text, instructions_);
+  std::vector<int32_t> prompt_for(std::string_view text, std::vector<content::Term> terms = {}) const {
+    if (terms.empty() || !translator_.follows(kTermsCue, pair_))
+      return translator_.prompts_.prompt(pair_, text, guidance_);
+    terms.resize(std::min(terms.size(), kMostPromptedTerms));
+    return translator_.prompts_.prompt(pair_, text, {guidance_.formality, guidance_.context, std::move(terms)});
   }
   int64_t source_tokens(const std::vector<int32_t>& prompt) const {
     return std::max<int64_t>(1, std::ssize(prompt) - frame_);
@@ -157,9 +161,13 @@ class Translator::Planner {
 
   void add(std::string_view piece) {
     if (!content::has_words(piece) || remember_whole(piece)) return;  // a model would only invent words for it
-    content::Segment segment(source_of(piece), options_.glossary.get());
-    const std::string* remembered = translator_.memory_.find(pair_, segment.text());
-    std::vector<int32_t> prompt = prompt_for(segment.text());
+    content::Passage source = source_of(piece);
+    const std::string* remembered = translator_.memory_.empty()
+                                        ? nullptr
+                                        : translator_.memory_.find(pair_, content::Segment(source, nullptr).text());
+    const bool uses_markers = remembered == nullptr && !source.codes.empty() && translator_.follows(kTagsCue, pair_);
+    content::Segment segment(std::move(source), options_.glossary.get(), uses_markers);
+    std::vector<int32_t> prompt = prompt_for(segment.text(), segment.terms());
     if (const int64_t longest = longest_source(); longest > 0 && source_tokens(prompt) > longest) {
       const std::vector<std::string_view> parts =
           split_to_fit(piece, std::ssize(piece) * longest / source_tokens(prompt));
@@ -174,7 +182,7 @@ class Translator::Planner {
     } else {
       const std::string& bare = sentence.segment.text_without_atoms();
       plan_.pieces.push_back({request_for(std::move(prompt), options_.beams, kSpareOutput), plan_.sentences.size() - 1,
-                              bare.empty() ? std::vector<int32_t>() : prompt_for(bare)});
+                              bare.empty() ? std::vector<int32_t>() : prompt_for(bare, sentence.segment.terms())});
     }
     for (const std::string& probe : sentence.segment.probes())
       plan_.pieces.push_back({request_for(prompt_for(probe), 1, kSpareProbeOutput)});
@@ -193,7 +201,7 @@ class Translator::Planner {
   const TranslateOptions& options_;
   LanguagePair pair_;
   TranslationPlan& plan_;
-  std::string instructions_;
+  Guidance guidance_;
   int64_t frame_;
 
   const content::Content::Unit* unit_ = nullptr;

@@ -1,6 +1,7 @@
 #include "translate/engine/translator.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <utility>
 
@@ -67,20 +68,24 @@ Translator::Translator(const ModelFolder& folder, const RequestLimits& limits, T
   add_end(prompts_.end_token());
   const std::vector<int32_t> line_break = tokenizer_.encode("\n");
   if (runs_on_ && !line_break.empty() && tokenizer_.token_text(line_break.back()) == "\n") add_end(line_break.back());
-  for (const LanguagePair& pair : translation_.pairs) frames_.push_back(frame_of(pair, ""));
+  for (const LanguagePair& pair : translation_.pairs) frames_.push_back(frame_of(pair, {}));
 }
 
-int64_t Translator::frame_of(const LanguagePair& pair, std::string_view instructions) const {
+int64_t Translator::frame_of(const LanguagePair& pair, const Guidance& guidance) const {
   const auto index = static_cast<size_t>(std::ranges::find(translation_.pairs, pair) - translation_.pairs.begin());
-  return index < frames_.size() ? frames_[index] : std::ssize(prompts_.prompt(pair, "", instructions));
+  return index < frames_.size() && guidance.cues() == 0 ? frames_[index]
+                                                        : std::ssize(prompts_.prompt(pair, "", guidance));
 }
 
 void Translator::check(const TranslateOptions& options) const {
   require_within("alternatives", static_cast<double>(options.alternatives), 0, kMostTranslationAlternatives);
   if (find_invalid_utf8(options.context)) reject("the context is not valid UTF-8; convert it from its encoding");
-  if (takes_instructions() || (options.formality == Formality::usual && trim(options.context).empty())) return;
-  reject("this model cannot follow {}; leave it out, or translate with an instruct model",
-         options.formality == Formality::usual ? "a context" : "a formality");
+  const Cues refused = Guidance{options.formality, options.context}.cues() & ~prompts_.cues_for(options.pair);
+  if (refused == 0) return;
+  reject(
+      "this model cannot follow a {0} into {1}; leave it out, train on rows with a field `{0}`, or translate with an "
+      "instruct model",
+      kCueNames[std::countr_zero(refused)], translation_.name_of(options.pair.to));
 }
 
 std::pair<std::string, Outcome> Translator::read_output(std::span<const int32_t> ids, Finish finish,

@@ -9,8 +9,6 @@ namespace octavo {
 
 constexpr int64_t kMostTranslationAlternatives = 8;
 
-enum class Formality : uint8_t { usual, more, less };
-
 struct TranslateOptions {
   LanguagePair pair;  ///< from `resolve_languages`
   Splitting splitting = Splitting::sentences;
@@ -36,8 +34,8 @@ class Translator {
              TranslationMemory memory = {});
 
   const Translation& translation() const { return translation_; }
-  /// Whether it follows `formality` and `context`.
-  bool takes_instructions() const { return prompts_.takes_instructions(); }
+  /// The pair may lack its source.
+  bool follows(Cues cue, const LanguagePair& pair) const { return (prompts_.cues_for(pair) & cue) != 0; }
   /// Refuses options that the model cannot follow.
   void check(const TranslateOptions& options) const;
 
@@ -51,7 +49,7 @@ class Translator {
   class Planner;
 
   /// How many tokens of a prompt stand around its source.
-  int64_t frame_of(const LanguagePair& pair, std::string_view instructions) const;
+  int64_t frame_of(const LanguagePair& pair, const Guidance& guidance) const;
   /// The text of a finished request, and what came of it.
   std::pair<std::string, TranslationPiece::Outcome> read_output(std::span<const int32_t> ids, Finish finish,
                                                                 bool keeps_line_breaks) const;

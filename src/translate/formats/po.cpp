@@ -60,6 +60,15 @@ std::string completed_header(std::string header, std::string_view language) {
 
 }  // namespace
 
+std::string po_charset(std::string_view bytes) {
+  constexpr std::string_view kField = "; charset=";
+  const size_t at = bytes.find(kField, bytes.find("\"Content-Type:"));
+  if (at == std::string_view::npos) return "";
+  bytes.remove_prefix(at + kField.size());
+  const std::string name = lower_case(std::string(bytes.substr(0, bytes.find_first_of("\\\" \r\n"))));
+  return name.starts_with("utf") || is_one_of(name, " charset ascii us-ascii ") ? "" : name;
+}
+
 std::vector<PoEntry> parse_po(std::string_view text) {
   std::vector<PoEntry> entries;
   PoField context;

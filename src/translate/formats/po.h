@@ -23,6 +23,9 @@ struct PoEntry {
   bool is_header() const { return source.text.empty(); }
 };
 
+/// The encoding that the header names, in a file's first bytes. Empty for UTF-8, ASCII, or a template's blank.
+std::string po_charset(std::string_view bytes);
+
 /// Refuses what is malformed, with its line.
 std::vector<PoEntry> parse_po(std::string_view text);
 

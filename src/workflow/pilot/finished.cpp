@@ -16,7 +16,8 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kDataFlags =
     " data source target valid valid-source valid-target valid-split cache columns skip-bad-rows long-examples "
-    "encoding chat-template from to both-directions translation-template device gpus tensor-parallel hang-seconds ";
+    "encoding chat-template from to both-directions keep-noisy translation-template device gpus tensor-parallel "
+    "hang-seconds ";
 constexpr std::string_view kServingFlags = " precision recipe margin bf16-first bf16-last bf16-layers all-fp8 ";
 /// Beside FP8's own, two runs may differ in these and still differ only in their precision.
 constexpr std::string_view kHarmlessFlags =
