@@ -12,7 +12,7 @@ from typing import Any
 # From random weights, these leave nothing to follow the data. A flag that comes after them overrides one.
 PLAIN_ADAMW = ["--optimizer", "adamw", "--schedule", "cosine", "--weight-decay", "0.1", "--tie-embeddings", "off"]
 PLAIN_ADAMW += ["--dropout", "0", "--label-smoothing", "0", "--train-reverse", "off", "--valid-split", "0"]
-PLAIN_ADAMW += ["--final-model", "last"]
+PLAIN_ADAMW += ["--final-model", "last", "--augment", "off"]
 
 
 def add_program_option(parser: argparse.ArgumentParser) -> None:

@@ -44,7 +44,7 @@ struct TranslateOptions {
   std::vector<std::string> non_splitting_tags{};
   bool outline_detection = true;
   bool preserve_formatting = false;
-  Formality formality = Formality::usual;  ///< only an instruct model takes this and the next
+  Formality formality = Formality::usual;  ///< a model that has not learned this or the next refuses it
   std::string context{};
 
   std::map<std::string, std::string> glossary{};  ///< from each term to its translation

@@ -145,8 +145,8 @@ void add_content_flags(Flags& flags, TranslateOptions& options, std::filesystem:
                "Keep each sentence's first case, and add no full stop");
   flags.choice("formality", options.formality,
                {{"default", Formality::usual}, {"more", Formality::more}, {"less", Formality::less}},
-               "Of the forms of address, for an instruct model");
-  flags.text("text-context", options.context, "Text that helps an instruct model, and is not translated");
+               "Of the forms of address, if the model has learned it");
+  flags.text("text-context", options.context, "Text that helps such a model, and is not translated");
   flags.integer("alternatives", options.alternatives, {0, kMostTranslationAlternatives},
                 "With --json, give up to so many other translations");
   flags.toggle("sentences", options.lists_sentences, "With --json, list each sentence with its confidence");

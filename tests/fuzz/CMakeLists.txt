@@ -21,3 +21,4 @@ foreach(source IN LISTS sources)
 endforeach()
 
 target_link_libraries(config_fuzzer PRIVATE octavo_model)
+target_sources(upload_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/src/serve/http/multipart.cpp) # and not the whole engine

@@ -8,6 +8,7 @@
 #include "io/file.h"
 #include "support/temp_dir.h"
 #include "text/utf8.h"
+#include "translate/noise.h"
 
 namespace octavo::testing {
 namespace {
@@ -21,6 +22,7 @@ void check(const CompletionRow& row) { require_text(row.prompt + row.completion)
 
 void check(const TranslationRow& row) {
   for (const std::string& text : {row.from, row.to, row.source, row.target}) require_text(text);
+  check_pair(LanguagePair{row.from, row.to}.canonical(), row.source, row.target);
 }
 
 void check(const ChatRow& row) {
@@ -28,11 +30,17 @@ void check(const ChatRow& row) {
   for (const Message& message : row.chat.messages) require_text(message.role + message.content + message.extras);
 }
 
+void check(const IdsRow& row) {
+  if (row.tokens.ids.size() != row.tokens.is_answer.size()) fail("a row's ids and labels differ in number");
+}
+
+void check(const auto& /*row*/) { fail("a preference or a prompt was read as an example"); }
+
 }  // namespace
 
 void fuzz(std::string_view input) {
   static const TempDir folder;
-  constexpr std::array kNames{"a.en", "a.jsonl", "a.json", "a.csv", "a.tsv", "a.tmx", "a.csv", "a.tsv"};
+  constexpr std::array kNames{"a.en", "a.jsonl", "a.json", "a.csv", "a.tsv", "a.tmx", "a.xlf", "a.po"};
   if (input.empty()) return;
   const auto choice = static_cast<uint8_t>(input.front());
   const std::filesystem::path path = folder.path() / kNames[choice % kNames.size()];

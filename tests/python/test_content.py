@@ -26,15 +26,15 @@ def words(octavo, tmp_path_factory):
         yield model
 
 
-@pytest.fixture(scope="module")
-def babbler(tmp_path_factory):
+@pytest.fixture(scope="module", params=[[], ["tags", "terms"]], ids=["probed", "marked"])
+def babbler(request, tmp_path_factory):
     """It writes a run of signs and letters that depends on the source's last token, and then ends."""
     base = Base("bytes", "ab cd", tmp_path_factory.mktemp("babbler"))
     weights, id_of = base.model.state_dict(), base.tokenizer.convert_tokens_to_ids
     embedding, head = weights["model.embed_tokens.weight"], weights["lm_head.weight"]
     for weight in weights.values():
         weight.fill_(weight.dim() == 1)
-    chain = [*"A%sĠ{0}<B>&'\"Ċ#d@x/$\\*_]|", "</s>"]
+    chain = [*"<1Ġa%>2{0}3Ċ#d@x/$\\*_]|", "</s>"] if request.param else [*"A%sĠ{0}<B>&'\"Ċ#d@x/$\\*_]|", "</s>"]
     rng, states = random.Random(0), torch.eye(32)
     for token in range(len(embedding)):
         embedding[token] = states[rng.randrange(len(chain) - 6)]
@@ -43,6 +43,7 @@ def babbler(tmp_path_factory):
         head[id_of(token), state] = 30 / math.sqrt(32)
     base.model.save_pretrained(base.folder)
     translation = {"version": 1, "template": "{source}", "pairs": [["en", "de"]]}
+    translation |= {"version": 2, "follows": {"en de": request.param}} if request.param else {}
     edit_json(base.folder / "config.json", octavo_translation=translation, max_position_embeddings=2048)
     with Model(base.folder, device="cpu") as model:
         yield model

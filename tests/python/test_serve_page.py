@@ -88,3 +88,25 @@ def test_the_page_chats_and_markup_stays_text(page, octavo, translator, tmp_path
         expect(page.locator("b")).to_have_count(0)
         page.get_by_role("button", name="New chat").click()
         expect(page.locator(".message")).to_have_count(0)
+
+
+def test_the_page_takes_tags_a_glossary_and_a_file(page, octavo, translator, tmp_path):
+    with Server(octavo, translator) as server:
+        page.goto(server.url)
+        page.get_by_label("Tags").select_option("html")
+        page.get_by_label("Text to translate").fill("<i>Green</i> Dog")
+        expect(page.get_by_label("Translation")).to_have_text("<i>Grün</i> Hund")
+        page.get_by_text("Glossary").click()
+        page.get_by_role("textbox", name="Glossary").fill("Dog = Dackel")
+        expect(page.get_by_label("Translation")).to_have_text("<i>Grün</i> Dackel")
+        expect(page.locator("main i")).to_have_count(0)
+
+        (tmp_path / "a.md").write_text("# Red Dog\n")
+        with page.expect_download() as download, page.expect_file_chooser() as chooser:
+            page.get_by_role("button", name="Translate a file").click()
+            chooser.value.set_files(tmp_path / "a.md")
+        assert download.value.path().read_text() == "# Rot Dackel\n"
+
+        page.get_by_role("checkbox", name="Alternatives").check()
+        page.get_by_label("Text to translate").fill("Purple weasels hum")
+        expect(page.locator("#alternatives > *").first).to_be_visible()
