@@ -39,13 +39,18 @@ class Aligner:
 
 
 def phrases(source: str, target: str, links: dict[int, int]) -> list[tuple[Span, Span]]:
-    """Of up to three words, each of which is aligned, as spans of characters. None is the whole sentence."""
+    """Spans of characters: up to three aligned words, short of the whole sentence.
+
+    A contraction, or an unaligned word beside the translation, would leave the phrase's edge in doubt.
+    """
     own, others = list(WORD.finditer(source)), list(WORD.finditer(target))
     found = []
     for first in range(len(own)):
         for end in range(first + 1, min(first + 3, len(own) - (first == 0)) + 1):
             aligned = sorted(links.get(word, -9) for word in range(first, end))
-            if aligned[0] >= 0 and aligned[-1] - aligned[0] == end - first - 1:
+            is_clear = {aligned[0] - 1, aligned[-1] + 1} <= {-1, len(others), *links.values()}
+            is_clear &= all(word[0].isalnum() for word in own[first:end])
+            if is_clear and aligned[0] >= 0 and aligned[-1] - aligned[0] == end - first - 1:
                 translated = (others[aligned[0]].start(), others[aligned[-1]].end())
                 found.append(((own[first].start(), own[end - 1].end()), translated))
     return found
@@ -57,7 +62,9 @@ def main() -> None:
         parser.add_argument(name, type=Path)
     options = parser.parse_args()
     aligner, chance, cases = Aligner(), random.Random(0), []
-    for source, target in zip(*(file.read_text().splitlines() for file in (options.source, options.target)), strict=True):
+    for source, target in zip(
+        *(file.read_text().splitlines() for file in (options.source, options.target)), strict=True
+    ):
         found = phrases(source, target, aligner.links(source, target))
         terms = [(source[slice(*own)], target[slice(*other)]) for own, other in found]
         terms = [term for term in terms if all(side.isalpha() and len(side) > 4 for side in term)]

@@ -18,9 +18,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from program import add_program_option, run
-
 import octavo
+from program import add_program_option, run
 
 Case = dict[str, Any]
 Pair = tuple[str, str]
@@ -39,7 +38,9 @@ def formality_of(german: str) -> str | None:
 
 def tagged(case: Case) -> str:
     first, end = case["span"]
-    parts = (html.escape(part, False) for part in (case["source"][:first], case["source"][first:end], case["source"][end:]))
+    parts = (
+        html.escape(part, False) for part in (case["source"][:first], case["source"][first:end], case["source"][end:])
+    )
     return "{}<b>{}</b>{}".format(*parts)
 
 
@@ -64,6 +65,14 @@ def with_noise(pairs: list[Pair]) -> tuple[list[Pair], list[Pair]]:
     return noisy, clean
 
 
+def translated(model: octavo.Model, sources: list[str], **options: Any) -> list[str]:
+    """A translation that fails is scored as it stands."""
+    try:
+        return [one.text for one in model.translate_batch(sources, **options)]
+    except octavo.TranslationError as error:
+        return [one.text for one in error.translations]
+
+
 class Bench:
     def __init__(self, options: argparse.Namespace, train_flags: list[str]) -> None:
         self.program, self.keep, self.train_flags = options.program, options.keep, train_flags
@@ -84,14 +93,14 @@ class Bench:
     def content(self, folder: Path, cases: list[Case]) -> None:
         sources, references = [case["source"] for case in cases], [case["target"] for case in cases]
         with octavo.Model(folder) as model:
-            plain = [one.text for one in model.translate_batch(sources)]  # which warms up too
+            plain = translated(model, sources)  # which warms up too
             start = time.perf_counter()
-            model.translate_batch(sources[::-1])
+            translated(model, sources[::-1])
             middle = time.perf_counter()
-            marked = [html.unescape(one.text) for one in model.translate_batch(list(map(tagged, cases)), tag_handling="html")]
+            marked = list(map(html.unescape, translated(model, list(map(tagged, cases)), tag_handling="html")))
             speed = (middle - start) / (time.perf_counter() - middle)
             termed = [index for index, case in enumerate(cases) if case["term"]]
-            guided = [model.translate(sources[index], glossary=dict([cases[index]["term"]])).text for index in termed]
+            guided = [translated(model, [sources[index]], glossary=dict([cases[index]["term"]]))[0] for index in termed]
         bare = [re.sub("</?b>", "", text) for text in marked]
         # Only where the translation has the reference's phrase is it known which words are the right ones.
         right = [
@@ -104,25 +113,33 @@ class Bench:
         used = [cases[index]["term"][1].lower() in text.lower() for index, text in zip(termed, guided, strict=True)]
         own = [references[index] for index in termed]
         before = self.chrf([plain[index] for index in termed], own)
-        print(f"terms: {statistics.mean(used):.1%} used, of {len(used):,}; chrF {before:.2f} to {self.chrf(guided, own):.2f}")
+        print(
+            f"terms: {statistics.mean(used):.1%} used, of {len(used):,}; chrF {before:.2f} to {self.chrf(guided, own):.2f}"
+        )
 
     def formality(self, data: Path) -> None:
-        rows: list[Case] = [{"source": en, "target": de, "formality": formality_of(de)} for en, de in pairs_of(data, "train")]
+        rows: list[Case] = [
+            {"source": en, "target": de, "formality": formality_of(de)} for en, de in pairs_of(data, "train")
+        ]
         sources = [english for english, german in pairs_of(data, "test") if formality_of(german)]
         with octavo.Model(self.train("formality", rows)) as model:
             for asked in ("more", "less"):
-                got = [formality_of(one.text) for one in model.translate_batch(sources, formality=asked)]
-                print(f"{asked}: {got.count(asked) / (len(got) - got.count(None)):.1%}, and {got.count(None)} of {len(got)} have neither")
+                got = list(map(formality_of, translated(model, sources, formality=asked)))
+                print(
+                    f"{asked}: {got.count(asked) / (len(got) - got.count(None)):.1%}, and {got.count(None)} of {len(got)} have neither"
+                )
 
     def noise(self, data: Path) -> None:
         noisy, clean = with_noise(pairs_of(data, "train"))
         sources, references = map(list, zip(*pairs_of(data, "test"), strict=True))
         for name, pairs, flags in (("clean", clean, []), ("cleaned", noisy, []), ("noisy", noisy, ["--keep-noisy"])):
             with octavo.Model(self.train(name, [{"source": en, "target": de} for en, de in pairs], *flags)) as model:
-                print(f"{name}: chrF {self.chrf([one.text for one in model.translate_batch(sources)], references):.2f}")
+                print(f"{name}: chrF {self.chrf(translated(model, sources), references):.2f}")
 
     def reward(self, folder: Path, cases: list[Case], prompts: list[Case]) -> None:
-        rows = [{"source": html.unescape(tagged(case)), "terms": dict(filter(None, [case["term"]]))} for case in prompts]
+        rows = [
+            {"source": html.unescape(tagged(case)), "terms": dict(filter(None, [case["term"]]))} for case in prompts
+        ]
         for model in (folder, self.train("kept", rows, "--model", folder, "--objective", "grpo", "--reward", "kept")):
             self.content(model, cases)
 

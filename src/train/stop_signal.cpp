@@ -33,9 +33,11 @@ void on_signal(int number) {
   first_time = milliseconds();
   first_signal = number;
   if (!gives_notice) return;
-  constexpr std::string_view kNotice = "\nSaving before stopping. Press Ctrl-C again to stop without saving.\n";
+  const std::string_view notice = number == SIGINT
+                                      ? "\nSaving before stopping. Press Ctrl-C again to stop without saving.\n"
+                                      : "\nSaving before stopping.\n";
   const int interrupted_error = errno;
-  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kNotice.data(), kNotice.size());
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, notice.data(), notice.size());
   errno = interrupted_error;
 }
 

@@ -100,6 +100,13 @@ struct Side {
            (folded.empty() && other.words > 1);
   }
 
+  /// An abbreviation may be spelled out.
+  bool is_dwarfed_by(const Side& other) const {
+    const bool is_abbreviation = words == 1 && whole.size() > 1 && std::ranges::all_of(whole, [](char byte) { return byte >= 'A' && byte <= 'Z'; });
+    const double allowed = kWildRatio * (length_of(trim(text)) + kSpareLetters) * (is_abbreviation ? 2 : 1);
+    return length_of(trim(other.text)) + kSpareLetters > allowed;
+  }
+
   std::string_view whole;
   std::string text;
   std::string folded;  ///< its words alone
@@ -115,8 +122,7 @@ PairCheck check_pair(const LanguagePair& pair, std::string_view source, std::str
   if (from.is_garbled_beside(to) || to.is_garbled_beside(from)) return {Noise::garbled};
   const bool is_one_language = without_region(pair.from) == without_region(pair.to);
   if (from.folded == to.folded) return {!is_one_language && from.needs_translation() ? Noise::copy : Noise::none};
-  const auto [shorter, longer] = std::minmax({length_of(trim(from.text)), length_of(trim(to.text))});
-  PairCheck check{longer + kSpareLetters > kWildRatio * (shorter + kSpareLetters) ? Noise::length : Noise::none};
+  PairCheck check{from.is_dwarfed_by(to) || to.is_dwarfed_by(from) ? Noise::length : Noise::none};
   if (is_one_language) return check;
   check.sides = {check_language(from.text, pair.from), check_language(to.text, pair.to)};
   check.words = {from.folded, to.folded};

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "data/files/file_search.h"
+#include "io/file.h"
 #include "io/helpers.h"
 #include "support/temp_dir.h"
 #include "text/characters.h"

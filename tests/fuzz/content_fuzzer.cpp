@@ -30,8 +30,9 @@ Content read(Format format, std::string_view bytes) {
                          : format == markdown  ? content::read_markdown(bytes, content)
                          : format == subtitles ? content::read_subtitles(bytes, content)
                          : format == po        ? content::read_po(bytes, "de", content)
-                         : format == xliff     ? content::read_xliff(bytes, "de", content)
-                                               : content::read_office_part(content::Markup::of_xml(bytes).root(), {}, content);
+                         : format == xliff
+                             ? content::read_xliff(bytes, "de", content)
+                             : content::read_office_part(content::Markup::of_xml(bytes).root(), {}, content);
   content.parts.push_back(std::move(frame));
   return content;
 }
@@ -41,8 +42,12 @@ Passage translated(const Passage& source, std::string_view output, bool uses_mar
   if (!content::has_words(source.text)) return source;
   split_sentences(source.text, "en");
   const content::Segment segment(source, &glossary, uses_markers);
-  const Passage restored = segment.restore(output, std::vector(segment.probes().size(), std::string(output.substr(0, character_start(output, output.size() / 2)))));
-  const auto is_own = [&](const content::Code& code) { return std::ranges::count(restored.codes, code) >= std::ranges::count(source.codes, code); };
+  const Passage restored = segment.restore(
+      output,
+      std::vector(segment.probes().size(), std::string(output.substr(0, character_start(output, output.size() / 2)))));
+  const auto is_own = [&](const content::Code& code) {
+    return std::ranges::count(restored.codes, code) >= std::ranges::count(source.codes, code);
+  };
   if (!std::ranges::all_of(source.codes, is_own)) fail("a code was lost");
   return restored;
 }
@@ -57,7 +62,8 @@ void fuzz(std::string_view input) {
   const Content content = read(format, take_until(input, '\1'));
   const std::string output = trim(input).empty() ? "b" : on_one_line(trim(input));
   std::vector<Passage> units;
-  for (const Content::Unit& unit : content.units()) units.push_back(translated(unit.passage, output, (choice & 16) != 0));
+  for (const Content::Unit& unit : content.units())
+    units.push_back(translated(unit.passage, output, (choice & 16) != 0));
   const std::string written = content.write(units);
   if (find_invalid_utf8(written)) fail("the translation is no UTF-8");
   try {

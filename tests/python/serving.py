@@ -40,7 +40,7 @@ def word_translator(octavo, parent):
     for suffix, spell in (("en", str), ("de", WORDS.get)):
         lines = (" ".join(map(spell, words)) + end + "\n" for words, end in sentences)
         (folder / f"pairs.{suffix}").write_text("".join(lines), encoding="utf-8")
-    data = ["--source", folder / "pairs.en", "--target", folder / "pairs.de", "--both-directions"]
+    data = ["--source", folder / "pairs.en", "--target", folder / "pairs.de", "--both-directions", "--keep-noisy"]
     steps = ["--batch", 4, "--seq", 64, "--steps", 300, "--lr", 3e-3, "--precision", "fp32", "--device", "cpu"]
     octavo("train", "--model", "tiny", *data, *steps, "--out", folder / "en-de")
     return folder / "en-de"

@@ -92,7 +92,20 @@ def check_the_reward(octavo, run, tmp_path):
         assert re.fullmatch("[^<]*<b>[^<]*</b>[^<]*", pair["chosen"])
         assert pair["chosen_reward"] < 1 or "mieze" in pair["chosen"].lower()
     assert max(pair["chosen_reward"] for pair in pairs) == 1
-    octavo("train", "--model", run, "--objective", "grpo", *data, "--reward", "kept", "--steps", 1, "--out", tmp_path / "rl")
+    octavo(
+        "train",
+        "--model",
+        run,
+        "--objective",
+        "grpo",
+        *data,
+        "--reward",
+        "kept",
+        "--steps",
+        1,
+        "--out",
+        tmp_path / "rl",
+    )
     data[1] = write_rows(tmp_path / "plain.jsonl", [{"source": "dog"}])
     refused = ["pairs", "--model", run, *data, "--out", tmp_path / "none.jsonl", "--reward"]
     assert "some of them with tags" in octavo.refuses(*refused, "kept")
@@ -104,7 +117,13 @@ def check_that_unlearned_guidance_is_not_measured(octavo, run, tmp_path):
     saved = json.loads((model / "config.json").read_text())["octavo_translation"]
     edit_json(model / "config.json", octavo_translation=saved | {"follows": {}})
     results = [
-        octavo.json("eval", "--model", model, "--data", write_rows(tmp_path / "b.jsonl", [{"en": "dog sun", "de": "sonne hund"} | more]))
+        octavo.json(
+            "eval",
+            "--model",
+            model,
+            "--data",
+            write_rows(tmp_path / "b.jsonl", [{"en": "dog sun", "de": "sonne hund"} | more]),
+        )
         for more in ({}, {"context": "river"})
     ]
     assert results[0]["loss"] == results[1]["loss"]
@@ -112,7 +131,9 @@ def check_that_unlearned_guidance_is_not_measured(octavo, run, tmp_path):
 
 def test_guidance_stands_before_the_prompt_of_its_own_direction(octavo, tmp_path):
     (tmp_path / "a.csv").write_text('en,de,Tone,context,terms\nYou,Sie,Formal,Hello.,"{""You"": ""Sie""}"\n')
-    entry = octavo.json(*DRY, "--data", tmp_path / "a.csv", "--columns", "formality=tone", "--both-directions")["data"][0]
+    entry = octavo.json(*DRY, "--data", tmp_path / "a.csv", "--columns", "formality=tone", "--both-directions")["data"][
+        0
+    ]
     assert [sample["text"] for sample in entry["samples"]] == [
         "Context, which is not to be translated:\nHello.\n\nUse formal, polite forms of address.\nTerm: You = Sie\n"
         "English: You\nGerman: Sie<|endoftext|>",

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 
+import docx
 import pytest
 
 from conftest import BUILD, ROOT
@@ -75,6 +76,10 @@ def home(corpus, tmp_path):
         (tmp_path / name).write_text("".join(text))
     chats = [[{"role": "user", "content": f"Is it {n}?"}, {"role": "assistant", "content": "No."}] for n in range(130)]
     write_rows(tmp_path / "chats.jsonl", [{"messages": chat} for chat in chats])
+    (tmp_path / "terms.csv").write_text("weir,Wehr\n")
+    manual = docx.Document()
+    manual.add_paragraph(lines[0].strip())
+    manual.save(tmp_path / "manual.docx")
     chat_model(tmp_path / "Qwen/Qwen3-0.6B")
     (tmp_path / "build").symlink_to(BUILD)
     (tmp_path / "examples").symlink_to(ROOT / "examples")

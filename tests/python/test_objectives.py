@@ -256,7 +256,7 @@ def test_what_cannot_work_is_refused_before_any_training(octavo, job, base, tmp_
     )
     assert "needs a prompt" in refusal(*train, "grpo", "--reward", "exact", "--data", texts)
     assert "needs a reference" in refusal(*train, "grpo", "--reward", "exact", "--data", prompts)
-    assert "neither chrf, bleu or exact" in refusal(*train, "grpo", "--reward", "chrF", "--data", examples)
+    assert "neither chrf, bleu, exact or kept" in refusal(*train, "grpo", "--reward", "chrF", "--data", examples)
     assert "has none" in refusal("train", "--model", "tiny", *job("cpo")[3:])
 
 

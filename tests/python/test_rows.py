@@ -80,8 +80,8 @@ def memory(encoding):
         unit = ElementTree.SubElement(body, "tu")
         for language, text in (("DE", german), ("EN", english)):
             segment = ElementTree.SubElement(ElementTree.SubElement(unit, "tuv", {"xml:lang": language}), "seg")
-            code = ElementTree.SubElement(segment, "ph")
-            code.text, code.tail = "<br>", text
+            code = ElementTree.SubElement(segment, "bpt")
+            code.text, code.tail = "{\\b ", text
     return ElementTree.tostring(root, encoding, xml_declaration=True)
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 
 from serving import ENDLESS, LONG_CONTEXT, PATIENCE, Server, chat_model, events, wait_until
+from tuning import Base
 
 BENCH = Path(__file__).resolve().parents[2] / "bench"
 COMPLETE = "/v1/completions"
@@ -118,7 +119,7 @@ def test_a_stream_is_the_whole_answer_and_what_generate_gives(on_device, octavo,
     ("path", "options", "status", "words"),
     [
         ("/v1/embeddings", {"body": {}}, 404, "no route /v1/embeddings"),
-        ("/v2/glossaries", {}, 404, "no route /v2/glossaries"),
+        ("/v2/write/rephrase", {}, 404, "no route /v2/write/rephrase"),
         ("/page/../../etc", {}, 404, "no file"),
         (COMPLETE, {}, 405, "only POST"),
         ("/v2/translate", {"method": "PATCH"}, 405, "only POST"),
@@ -127,8 +128,7 @@ def test_a_stream_is_the_whole_answer_and_what_generate_gives(on_device, octavo,
         (COMPLETE, {"body": SHORT, "headers": {"Content-Encoding": "gzip"}}, 415, "compressed"),
         (COMPLETE, {"body": {"prompt": [5] * 5000, "n": 1000}}, 400, "4,194,304 tokens"),
         (COMPLETE, {"body": {"prompt": "~ " * 500_000}}, 400, "no room in the context"),
-        ("/v2/translate", {"body": {"text": ["a"], "target_lang": "DE"}}, 400, "not trained to translate"),
-        ("/v2/languages", {}, 400, "not trained to translate"),
+        ("/v2/translate", {"body": {"text": ["a"], "target_lang": "DE", "formality": "no"}}, 400, "must be default"),
     ],
 )
 def test_errors_have_their_protocols_form(server, path, options, status, words):
@@ -369,7 +369,6 @@ def test_opening_it_wider_with_no_key_is_warned_of(octavo, server, tmp_path):
         (["--api-key", ""], "", "is empty"),
         ([], f"api-key = {KEY}", "line 1: this is not TOML"),
         ([], f'api-key = ["{KEY}", "b"]', "takes one value"),
-        (["--beams", 2, "--port", 0], "", "no translator"),
     ],
 )
 def test_bad_flags_are_refused_without_the_key(octavo, model, tmp_path, flags, config, words):
@@ -384,3 +383,11 @@ def test_an_empty_key_or_a_port_in_use_is_refused(octavo, model, server):
         "serve", "--model", model, env=os.environ | {"OCTAVO_API_KEY": ""}
     )
     assert "already in use" in octavo.refuses("serve", "--model", model, "--port", server.port)
+
+
+def test_a_model_that_neither_chats_nor_translates_refuses_to_translate(octavo, tmp_path):
+    folder = Base("bytes", "The miller counted three lanterns.", tmp_path / "base").folder
+    assert "no translator" in octavo.refuses("serve", "--model", folder, "--beams", 2, "--port", 0)
+    with Server(octavo, folder) as server:
+        for path, options in (("/v2/translate", {"body": {"text": ["a"], "target_lang": "DE"}}), ("/v2/languages", {})):
+            assert "not trained to translate" in server.json(path, status=400, **options)["message"]

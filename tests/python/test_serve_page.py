@@ -54,7 +54,7 @@ def test_the_page_takes_a_key_translates_and_writes(page, server):
     expect(page.get_by_label("Translation")).to_have_text(f"Grün Hund!\n{MARKUP}")
     expect(page.locator("main b")).to_have_count(0)
     page.get_by_label("Swap the languages").click()
-    expect(page.get_by_label("Translation")).to_have_text("Green Dog!\nTag")
+    expect(page.get_by_label("Translation")).to_have_text(f"Green Dog!\n{MARKUP}")  # tags alone are copied
 
     page.get_by_role("button", name="Write").click()
     page.get_by_label("Text to continue").fill("English: Red Tag\nGerman:")

@@ -68,7 +68,7 @@ def test_a_multilingual_glossary_is_edited(start):
             client.replace_multilingual_glossary_dictionary(made, entries("en", "de", {"Red": "Rosa"})).entry_count == 1
         )
         assert translate() == "Rosa Hund"
-        assert client.get_multilingual_glossary_entries(made, "de", "en").dictionaries[0].entries == {"Rot": "Ruby"}
+        assert client.get_multilingual_glossary_entries(made, "de", "en").dictionaries[0].entries == "Rot\tRuby"
         client.delete_multilingual_glossary_dictionary(made, source_lang="en", target_lang="de")
         with pytest.raises(deepl.DeepLException, match="no terms from en to de"):
             client.translate_text("Dog", glossary=made.glossary_id, **PAIR)

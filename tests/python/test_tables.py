@@ -42,6 +42,8 @@ def example(english, german):
         ("excel-unicode.txt", EN_DE, TIDE),
         ("french-header.csv", EN_DE, MILL),
         ("named-languages.csv", [], TIDE),
+        ("pairs.xlf", [], TIDE),
+        ("pairs.po", EN_DE, TIDE),
         ("second-header.csv", [], [*MILL, ("Good day.", "Guten Tag."), ("Thanks.", "Danke.")]),
         ("real-quotes.tsv", [], [("Hi.", "Hallo."), ('"Go home, Tom."', '"Geh heim, Tom."')]),
         ("excel-1252.csv", ["--encoding", "windows-1252"], MILL),
@@ -55,13 +57,10 @@ def test_a_table_gives_its_pairs(octavo, tmp_path, name, flags, pairs):
     assert octavo.json(*measure, CASES / name, *flags) == octavo.json(*measure, clean)
 
 
-@pytest.mark.parametrize(
-    ("name", "words"), [("pairs.xlf", "XLIFF"), ("pairs.po", "gettext PO"), ("excel-1252.csv", "--encoding")]
-)
-def test_a_file_that_is_not_read_is_refused_by_name(octavo, name, words):
-    message = octavo.refuses(*DRY, "--data", CASES / name, *EN_DE)
-    assert name in message
-    assert words in message
+def test_a_file_that_is_not_read_is_refused_by_name(octavo):
+    message = octavo.refuses(*DRY, "--data", CASES / "excel-1252.csv", *EN_DE)
+    assert "excel-1252.csv" in message
+    assert "--encoding" in message
 
 
 def test_suffixes_of_three_letters_name_the_languages(octavo):

@@ -256,9 +256,11 @@ def test_eval_translates_in_a_context_as_long_as_its_rows(octavo, model, tmp_pat
 
 
 @pytest.mark.parametrize("kind", ["bytes", "pieces"])
-def test_a_model_that_never_learned_to_translate_is_measured_but_not_used(octavo, sacrebleu, tmp_path, kind):
+def test_a_model_that_never_learned_to_translate_is_measured_but_not_used_unasked(octavo, sacrebleu, tmp_path, kind):
     base = Base(kind, lines(ENGLISH), tmp_path / "model")
-    assert "not trained to translate" in octavo.refuses("translate", "--model", base.folder)
+    has_chat_template = kind == "pieces"
+    message = octavo.refuses("translate", "--model", base.folder)
+    assert ("name the target language" if has_chat_template else "not trained to translate") in message
     rows = write_rows(tmp_path / "rows.jsonl", [{"translation": {"en": "Red.", "de": "Rot."}}] * 3)
     result = octavo.json("eval", "--model", base.folder, "--data", rows, "--save-translations", tmp_path / "out.txt")
     translations = (tmp_path / "out.txt").read_text().splitlines()

@@ -151,7 +151,7 @@ def test_parallel_files_of_unequal_length_are_refused(octavo, pairs, tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "words"),
-    [({"version": 2}, "update Octavo"), ({"template": "{to}:"}, "{source}"), ({"pairs": ["en"]}, '"pairs"')],
+    [({"version": 3}, "update Octavo"), ({"template": "{to}:"}, "{source}"), ({"pairs": ["en"]}, '"pairs"')],
 )
 def test_a_record_that_cannot_be_followed_is_refused(octavo, translator, tmp_path, change, words):
     file = shutil.copytree(translator / "model", tmp_path / "model") / "config.json"

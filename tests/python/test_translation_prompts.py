@@ -168,5 +168,5 @@ def test_examples_keep_their_own_languages_but_not_other_uses_of_those_fields(oc
     flags = ["train", "--model", translator, "--from", "en", "--to", "de", "--dry-run", "--data"]
     both = octavo.json(*flags, write_rows(tmp_path / "one.jsonl", [{"en": "Red", "de": "Rot"}]), "--both-directions")
     two = write_rows(tmp_path / "two.jsonl", rows)
-    assert samples_in(octavo.json(*flags, two)) == samples_in(both)[:1] * 2
+    assert samples_in(octavo.json(*flags, two, "--keep-noisy")) == samples_in(both)[:1] * 2
     assert samples_in(octavo.json(*flags[:3], *flags[7:], two)) == samples_in(both)

@@ -107,9 +107,16 @@ def test_a_catalogues_languages_come_from_its_header_its_name_or_the_flags(read,
 
 def test_each_sheet_of_a_workbook_is_a_table(read, tmp_path):
     rich = CellRichText("Wo ist ", TextBlock(InlineFont(b=True), "die Fähre"), "?")
-    first = [["Strings for the app"], [], [None, "ID", "English", None, "German"], [None, 1, TIDE[0][0], None, TIDE[0][1]]]
+    first = [
+        ["Strings for the app"],
+        [],
+        [None, "ID", "English", None, "German"],
+        [None, 1, TIDE[0][0], None, TIDE[0][1]],
+    ]
     second = [["de", "en"], [rich, TIDE[1][0]], ["=A1", "Not computed"], ["Zwei\nZeilen", "Two\nlines"]]
-    workbook(tmp_path / "a.xlsx", Notes=[["Ask Anna"]], App=first, Empty=[], Hidden=[["en", "de"], ["x", "y"]], Web=second)
+    workbook(
+        tmp_path / "a.xlsx", Notes=[["Ask Anna"]], App=first, Empty=[], Hidden=[["en", "de"], ["x", "y"]], Web=second
+    )
     pairs, entry = read("a.xlsx")
     assert pairs == [*TIDE, ("Two\nlines", "Zwei\nZeilen")]
     assert (entry["examples"], entry["one_sided_rows"]) == (3, 1)

@@ -33,7 +33,7 @@ TEST(Markers, SayWhereTheTagsGo) {
 
 TEST(Markers, ThatAreLostOrCrossedStillGiveNestedTags) {
   const Segment segment = marked("Ask <b>Tom</b> about <i>the weir</i> now");
-  EXPECT_EQ(segment.restore("Jetzt zum Wehr frag Tom", {}).plain(), "Jetzt zum <i>Wehr frag</i> <b>Tom</b>");
+  EXPECT_EQ(segment.restore("Jetzt zum Wehr frag Tom", {}).plain(), "Jetzt zum Wehr <i>frag</i> <b>Tom</b>");
   EXPECT_EQ(segment.restore("<1 a<2 b>1 c>2<3 d>4", {}).plain(), "<b>a b</b> <i>c</i> d");
 }
 

@@ -20,7 +20,8 @@ TEST(Noise, ACopyIsKeptIfItMayBeAName) {
 }
 
 TEST(Noise, GarbledTextIsToldFromRareCharacters) {
-  for (const char* text : {"WÃ¤hle eins", "Itâ€™s one", "ÐŸÑ€Ð¸Ð²ÐµÑ‚", "W\ufffdhle eins", "W?hle eins", "#VALUE!", "???"})
+  for (const char* text :
+       {"WÃ¤hle eins", "Itâ€™s one", "ÐŸÑ€Ð¸Ð²ÐµÑ‚", "W\ufffdhle eins", "W?hle eins", "#VALUE!", "???"})
     EXPECT_EQ(noise_of("Choose one", text), Noise::garbled) << text;
   for (const char* text : {"„Wie groß“", "Viel Spaß…", "“IRMÃ”", "CAFÉ®", "#Wahl", "Wähle www.a.de/b?x=1", "Was?Eins"})
     EXPECT_EQ(noise_of("Choose one", text), Noise::none) << text;

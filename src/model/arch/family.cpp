@@ -69,15 +69,18 @@ Translation read_translation(const ConfigFields& fields, const nlohmann::json& c
 nlohmann::json to_json(const Translation& translation) {
   nlohmann::json pairs = nlohmann::json::array();
   for (const LanguagePair& pair : translation.pairs) pairs.push_back(nlohmann::json::array({pair.from, pair.to}));
-  nlohmann::json follows = nlohmann::json::object();
+  // A record is as old as its content allows, so that an older Octavo opens what it can.
+  nlohmann::json record{{"version", translation.cues.empty() ? 1 : Translation::kVersion},
+                        {"template", translation.pattern},
+                        {"chat", translation.chat},
+                        {"pairs", pairs},
+                        {"names", translation.names}};
   for (const auto& [pair, cues] : translation.cues) {
     for (size_t bit = 0; bit < kCueNames.size(); ++bit) {
-      if ((cues >> bit & 1) != 0) follows[pair.from + ' ' + pair.to].push_back(kCueNames[bit]);
+      if ((cues >> bit & 1) != 0) record["follows"][pair.from + ' ' + pair.to].push_back(kCueNames[bit]);
     }
   }
-  return {{"version", Translation::kVersion}, {"template", translation.pattern},
-          {"chat", translation.chat},         {"pairs", pairs},
-          {"names", translation.names},       {"follows", follows}};
+  return record;
 }
 
 }  // namespace

@@ -51,7 +51,9 @@ Frame read_in_format(std::string_view suffix, std::string_view text, const Docum
 
 Content read_text_document(std::string_view name, std::string_view bytes, const DocumentOptions& options) {
   const std::string suffix = suffix_of(name);
-  const std::string_view key = is_one_of(suffix, kXliff) ? "encoding=" : is_one_of(suffix, kHtml) ? "charset=" : "";
+  const std::string_view key = is_one_of(suffix, kXliff)                            ? "encoding="
+                               : is_one_of(suffix, kHtml) || is_one_of(suffix, kPo) ? "charset="
+                                                                                    : "";
   const auto is_legacy = [](std::string_view own) {
     return !own.empty() && !lower_case(std::string(own)).starts_with("utf");
   };
