@@ -7,6 +7,7 @@ from typing import Any
 
 F32, BF16, E4M3, E5M2 = 0, 1, 3, 4
 PADDING = 16
+ANY_ADDRESS = 1 << 20  # for memory that a call will not touch
 
 Kind = enum.IntEnum("Kind", "NORM LINEAR MLP ATTENTION CORE_ATTENTION TRANSFORMER", start=0)
 Casts = enum.IntEnum("Casts", "NONE TENSORS BLOCKS", start=0)
@@ -19,6 +20,10 @@ AMAX_RULES = {"max": 0, "most_recent": 1}
 
 OnChunk = ctypes.CFUNCTYPE(c_int32, ctypes.c_char_p)
 OnLog = ctypes.CFUNCTYPE(None, c_int32, ctypes.c_char_p)
+
+
+def padded(cols: int) -> int:
+    return -(-cols // PADDING) * PADDING
 
 
 def _fields(*groups: tuple[Any, str]) -> list[tuple[str, Any]]:

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from .. import _native
+from .._structs import ANY_ADDRESS as ANY_ADDRESS
 from .._structs import BF16, F32, PADDING, PARAMETERS, Place
+from .._structs import padded as padded
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 DTYPES = {torch.float32: F32, torch.bfloat16: BF16}
-ANY_ADDRESS = 1 << 20  # for memory that a call will not touch
 
 
 @functools.cache
@@ -70,10 +71,6 @@ def ready(tensor: Tensor, dtype: torch.dtype) -> Tensor:
         copy[..., cols:] = 0
     copy[..., :cols] = tensor
     return copy
-
-
-def padded(cols: int) -> int:
-    return -(-cols // PADDING) * PADDING
 
 
 def matrix(rows: tuple[int, ...], cols: int, dtype: torch.dtype, device: torch.device) -> Tensor:
