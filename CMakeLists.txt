@@ -3,6 +3,7 @@ project(octavo VERSION 0.1.0 DESCRIPTION "FP8 training and inference for languag
 
 set(OCTAVO_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO where nvcc is found")
 option(OCTAVO_PARQUET "Build the Parquet module, if scripts/setup has installed Arrow" ON)
+option(OCTAVO_JAX "Let octavo.jax call the library, if scripts/setup has installed XLA's headers" ON)
 option(OCTAVO_TESTS "Build the tests" ON)
 option(OCTAVO_UNITY "Compile the upper layers' files in groups; OFF is quicker for work on a single file" ON)
 option(OCTAVO_WERROR "Treat compiler warnings as errors" OFF)

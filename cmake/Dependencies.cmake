@@ -54,6 +54,11 @@ if(OCTAVO_PARQUET)
   endif()
 endif()
 
+if(OCTAVO_JAX)
+  set(xla_headers ${PROJECT_SOURCE_DIR}/.deps/xla/jaxlib/include)
+  file(GLOB xla_ffi_header CONFIGURE_DEPENDS ${xla_headers}/xla/ffi/api/ffi.h)
+endif()
+
 if(OCTAVO_HAS_CUDA)
   # Debian 12's CMake fails on toolkits that no longer have nvToolsExt, unless the project claims to be older.
   set(minimum_cmake ${CMAKE_MINIMUM_REQUIRED_VERSION})

@@ -8,6 +8,11 @@ target_include_directories(octavo_api PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_
 target_compile_features(octavo_api PUBLIC cxx_std_20)
 target_compile_definitions(octavo_api PRIVATE OCTAVO_PRIVATE_NAMES)
 target_link_libraries(octavo_api PRIVATE octavo_options)
+if(xla_ffi_header)
+  target_sources(octavo_api PRIVATE src/python/xla/handler.cpp)
+  set_source_files_properties(src/python/xla/handler.cpp PROPERTIES COMPILE_OPTIONS "-isystem;${xla_headers}"
+                              SKIP_UNITY_BUILD_INCLUSION ON)
+endif()
 
 # All else stays inside, so a program may have its own fmt, zlib or CUDA runtime.
 set(exports ${PROJECT_SOURCE_DIR}/src/api/exports.map)

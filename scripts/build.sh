@@ -11,6 +11,8 @@ source scripts/python.sh
 source scripts/cuda.sh
 # shellcheck source=scripts/parquet.sh
 source scripts/parquet.sh
+# shellcheck source=scripts/xla.sh
+source scripts/xla.sh
 
 # cached NAME [DEFAULT] prints a setting of build/.
 cached() {

@@ -67,3 +67,28 @@ install_build_packages() {
 }
 
 install_test_packages() { install_packages libgtest-dev libgmock-dev git; }
+
+# unpack_packages FOLDER PACKAGE... leaves their files, and those of the packages that they lack, in FOLDER.
+# Nothing is installed, so no daemon starts and no account is made. FOLDER is either whole or absent.
+unpack_packages() {
+  local folder=$PWD/$1 archive
+  shift
+  [[ ! -d $folder ]] || return 0
+  say "Unpacking $* into ${folder#"$PWD"/}"
+  update_package_lists
+  rm -rf "$folder.partial"
+  mkdir -p "$folder.partial/archives/partial"
+  run_apt install --yes --no-install-recommends --reinstall --download-only -o APT::Sandbox::User=root \
+    -o "Dir::Cache::Archives=$folder.partial/archives" "$@" || return
+  for archive in "$folder.partial"/archives/*.deb; do dpkg-deb --extract "$archive" "$folder.partial" || return; done
+  rm -r "$folder.partial/archives"
+  mv "$folder.partial" "$folder"
+}
+
+# For the tests of a cluster, which only root can run.
+install_slurm() {
+  has_apt && ((EUID == 0)) || return 0
+  install_packages iproute2
+  unpack_packages .deps/slurm slurmctld slurmd slurm-client slurm-wlm-basic-plugins munge ||
+    warn "Slurm could not be fetched, so the tests of a cluster will be skipped"
+}

@@ -1,6 +1,7 @@
 """FP8 training and inference for language models.
 
-`Model` runs the inference engine, and needs no PyTorch. `octavo.pytorch` has the layers for PyTorch.
+`Model` runs the inference engine, and needs no PyTorch. `octavo.pytorch` and `octavo.jax` have the layers for those
+frameworks.
 """
 
 import importlib as _importlib
@@ -28,8 +29,8 @@ __version__: str
 if not _typing.TYPE_CHECKING:  # or a type checker would take any name for an attribute
 
     def __getattr__(name):
-        """An import alone loads neither the library nor PyTorch."""
-        if name in ("common", "pytorch"):
+        """An import alone loads neither the library nor a framework."""
+        if name in ("common", "jax", "pytorch"):
             return _importlib.import_module(f".{name}", __name__)
         if name == "__version__":
             return _native.version()

@@ -1,6 +1,6 @@
 #pragma once
 
-// The layers of src/nn on PyTorch's memory. Every matrix and vector has its columns padded as an Arena's are.
+// The layers of src/nn on a framework's memory. Every matrix and vector has its columns padded as an Arena's are.
 
 #include <array>
 
