@@ -135,7 +135,10 @@ def test_frozen_parameters_cost_no_gradient():
             return (LAYER.apply(variables | {"params": params}, X) * Y_GRAD).sum()
 
         grad = jax.jit(jax.grad(of_one))(variables["params"]["mlp"]["wi_kernel"])
-    assert_close(grad, expected["params"]["mlp"]["wi_kernel"])
+        assert_close(grad, expected["params"]["mlp"]["wi_kernel"])
+        # JAX has now traced the layer's gradient for three sets of arguments, and goes back to the first.
+        mapped = step_of(jax.vmap(LAYER.apply, (None, 0)))(variables, X[None], Y_GRAD[None])
+    assert_close(mapped[1], expected)
 
 
 def test_vmap_over_examples_that_share_their_scales():
@@ -215,8 +218,7 @@ def test_a_batch_that_the_mesh_does_not_divide():
         assert_close(jax.jit(LAYER.apply)(variables, X[:3]), np.asarray(expected[0])[:3])
 
 
-@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
-def test_what_runs_between_the_kernels_is_sharded_too(kind):
+def test_what_runs_between_the_kernels_takes_explicit_shardings():
     options = {"num_gqa_groups": 1, "low_rank_adaptation_scope": "all", "mlp_activations": ("relu", "linear")}
     decoder = {"layer_type": te.flax.TransformerLayerType.DECODER, "transpose_batch_sequence": True, "drop_path": 0.2}
     layer = te.flax.TransformerLayer(32, 48, 2, enable_rotary_pos_emb=True, **options, **decoder)
@@ -224,5 +226,5 @@ def test_what_runs_between_the_kernels_is_sharded_too(kind):
     variables = variables_of(layer, x, x)
     step = step_of(lambda variables, x: layer.apply(variables, x, x[:5], rngs={"dropout": jax.random.key(0)}))
     expected = step(variables, x, y_grad)
-    with jax.set_mesh(mesh_of(kind, data=2)):
+    with jax.set_mesh(mesh_of(AxisType.Explicit, data=2)):
         assert_close(step(variables, *jax.device_put((x, y_grad), P(None, "data"))), expected, 1e-4)

@@ -32,7 +32,9 @@ class _Kept(NamedTuple):
     x: Array
     done: Forward
     delayed: _Delayed | None
-    needs: Needs
+    # An empty array with the Needs in its shape. Under jit, JAX remembers the structure of only the latest _Kept, so a
+    # static field would reach the backward pass of a function that was differentiated in other arguments.
+    needs: Array
 
 
 def _scaled(run: Callable[..., Result], delayed: _Delayed | None, rows: slice) -> Result:
@@ -65,11 +67,13 @@ def _run_and_keep(primals: Any, primal_x: Any) -> tuple[Array, _Kept]:
     needs = Needs(primal_x.perturbed, tuple(one.kernel.perturbed for one in primals.projections))
     layer, x = custom_vjp_primal_tree_values((primals, primal_x))
     done, delayed = _forward(layer, x, needs)
-    return done.y, _Kept(layer, x, done, delayed, needs)
+    return done.y, _Kept(layer, x, done, delayed, jnp.zeros((0, *map(int, (needs.x, *needs.kernels)))))
 
 
 def _gradients(kept: _Kept, y_grad: Any) -> tuple[Layer, Array | None]:
-    layer, x, done, delayed, needs = kept
+    layer, x, done, delayed, _ = kept
+    needs_x, *needs_kernels = map(bool, kept.needs.shape[1:])
+    needs = Needs(needs_x, tuple(needs_kernels))
     if isinstance(y_grad, jax.custom_derivatives.SymbolicZero):
         y_grad = jnp.zeros_like(done.y)
     run = functools.partial(_passes.backward, layer, x, done, y_grad, needs)

@@ -91,8 +91,8 @@ class MultiHeadAttention(nn.Module):
         x = self._batch_first(floats("inputs_q", inputs_q, 3))
         is_self = inputs_kv is None or inputs_kv is inputs_q
         memory = None if is_self else self._batch_first(floats("inputs_kv", inputs_kv, 3)).astype(x.dtype)
-        if memory is not None and (decode or len(memory) != len(x)):
-            raise ValueError("cross-attention needs inputs_q and inputs_kv of one batch size, and has no KV cache")
+        if memory is not None and len(memory) != len(x):
+            raise ValueError(f"inputs_q has {len(x)} sequences and inputs_kv {len(memory)}, and they must agree")
         parts, out = self._declare(x.shape[-1], None if memory is None else memory.shape[-1])
         if self.return_layernorm_output or any(part.adapter for part in parts):
             x, parts[0] = parts[0].apart(x)
@@ -101,7 +101,8 @@ class MultiHeadAttention(nn.Module):
         if is_self and not decode and (layer := self._as_layer(parts, out, softmax)):
             y = run_layer(layer, x)
         else:
-            y = out(jax.lax.collapse(self._attend(*self._projected(parts, x, memory), softmax, decode), 2))
+            q, k, v = self._projected(parts, x, memory)
+            y = out(jax.lax.collapse(self._attend(q, k, v, softmax, decode, is_self), 2))
         return self._batch_first(y), self._batch_first(x) if self.return_layernorm_output else None
 
     @nn.compact
@@ -220,22 +221,29 @@ class MultiHeadAttention(nn.Module):
         ]
 
     @nn.nowrap
-    def _attend(self, q: Array, k: Array, v: Array, softmax: Softmax, decode: bool) -> Array:
-        """With `decode`, `init` makes a KV cache as long as its input, and each later call adds its tokens to it."""
+    def _attend(self, q: Array, k: Array, v: Array, softmax: Softmax, decode: bool, is_self: bool) -> Array:
+        """With `decode`, `init` makes a KV cache as long as its input, and each later call adds its tokens to it.
+
+        Cross-attention keeps only the position.
+        """
         start = self.get_variable("cache", "cache_index") if decode else None
         if rotary := self._rotary():
-            q, k = (rotated(one, rotary, 0 if start is None else start) for one in (q, k))
-        if start is not None:
-            k, v = self._cached("cached_key", k, start), self._cached("cached_value", v, start)
-            self.put_variable("cache", "cache_index", start + q.shape[1])
-            softmax = replace(softmax, bias=_rows_of(softmax.bias, start, q), mask=_rows_of(softmax.mask, start, q))
-            # XLA would move a write past the cache's end back inside it, and say nothing.
-            return jnp.where(start + q.shape[1] > k.shape[1], jnp.nan, softmax.attend(q, k, v, start))
-        if decode:
-            self.put_variable("cache", "cache_index", jnp.zeros((), jnp.int32))
-            for name, array in (("cached_key", k), ("cached_value", v)):
-                self.put_variable("cache", name, jnp.zeros_like(array))
-        return softmax.attend(q, k, v)
+            position = 0 if start is None else start
+            q, k = rotated(q, rotary, position), rotated(k, rotary, position if is_self else 0)
+        if start is None:
+            if decode:
+                empty = {"cached_key": k, "cached_value": v} if is_self else {}
+                for name, array in (empty | {"cache_index": jnp.int32(0)}).items():
+                    self.put_variable("cache", name, jnp.zeros_like(array))
+            return softmax.attend(q, k, v)
+
+        self.put_variable("cache", "cache_index", start + q.shape[1])
+        softmax = replace(softmax, bias=_rows_of(softmax.bias, start, q), mask=_rows_of(softmax.mask, start, q))
+        if not is_self:
+            return softmax.attend(q, k, v)
+        k, v = self._cached("cached_key", k, start), self._cached("cached_value", v, start)
+        # XLA would move a write past the cache's end back inside it, and say nothing.
+        return jnp.where(start + q.shape[1] > k.shape[1], jnp.nan, softmax.attend(q, k, v, start))
 
     @nn.nowrap
     def _cached(self, name: str, new: Array, start: Array) -> Array:

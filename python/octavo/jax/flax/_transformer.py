@@ -110,7 +110,8 @@ class TransformerLayer(nn.Module):
         if is_decoder:
             cross = self._attention(name="encoder_decoder_attention", attn_mask_type="padding")
             memory = floats("encoded", encoded, 3)
-            x = add(x, *cross(x, memory, encoder_decoder_mask, deterministic=deterministic), may_skip=False)
+            branch = cross(x, memory, encoder_decoder_mask, decode=decode, deterministic=deterministic)
+            x = add(x, *branch, may_skip=False)
         x = add(x, *mlp(x, deterministic))
         return self._last_norm()(x) if self.output_layernorm else x
 
