@@ -14,6 +14,7 @@ namespace {
 constexpr int64_t kTicksInASecond = 4;
 constexpr std::chrono::milliseconds kTick(1000 / kTicksInASecond);
 constexpr int64_t kTicksForTheLeader = 5 * kTicksInASecond;
+constexpr int64_t kTicksForTheLauncher = 2 * kTicksInASecond;
 /// So that a rank which can name the culprit speaks first.
 constexpr int64_t kTicksForANeighbour = kTicksForTheLeader + 2 * kTicksInASecond;
 
@@ -91,6 +92,11 @@ void Watchdog::print_and_end(const std::string& message, int status) {
   set_log_sink({});
   keep_progress_line();
   note("error: {}", message);
+  // MPI waits for its launcher to answer, which one behind a broken link never does.
+  const std::jthread deadline([status] {
+    std::this_thread::sleep_for(kTicksForTheLauncher * kTick);
+    std::_Exit(status);
+  });
   ranks_->end_job(status);
   std::_Exit(status);
 }

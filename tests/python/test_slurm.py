@@ -1,4 +1,4 @@
-"""What launchers leave in the environment, and what Octavo leaves there for NCCL. No Slurm runs here."""
+"""What launchers leave in the environment, and what Octavo leaves there for NCCL. test_cluster.py runs Slurm itself."""
 
 import json
 import os
@@ -11,6 +11,7 @@ import pytest
 from conftest import ROOT
 from ranks import layout
 
+EXAMPLE = ROOT / "examples/cluster/train.sbatch"
 STEP = {"SLURM_STEP_NUM_TASKS": "8", "SLURM_NTASKS": "8", "SLURM_PROCID": "0", "SLURM_PTY_PORT": "1"}
 
 
@@ -57,15 +58,36 @@ def test_the_tasks_of_a_step_never_train_each_on_its_own(octavo, job, terminal, 
     assert "use srun --mpi=pmix" in done.stderr
 
 
+def run_example(folder, srun, **variables):
+    """With stand-ins for Slurm's commands."""
+    for name, script in (("srun", srun), ("scontrol", 'echo "scontrol $*"')):
+        (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+        (folder / name).chmod(0o755)
+    variables |= {"PATH": f"{folder}:{os.environ['PATH']}", "SLURM_CPUS_PER_TASK": "6", "SLURM_JOB_ID": "7"}
+    return subprocess.run(["bash", EXAMPLE], env=variables, capture_output=True, text=True)
+
+
 def test_the_example_asks_for_cores_and_memory_and_hands_the_cores_to_srun(tmp_path):
-    example = ROOT / "examples/cluster/train.sbatch"
-    asked = dict(re.findall(r"^#SBATCH --([\w-]+)=(\S+)$", example.read_text(), re.MULTILINE))
+    asked = dict(re.findall(r"^#SBATCH --([\w-]+)=(\S+)$", EXAMPLE.read_text(), re.MULTILINE))
     assert int(asked["cpus-per-task"]) > 1
     assert asked["mem"] == "0"  # all of it
-    (tmp_path / "srun").write_text('#!/bin/sh\necho "$@"\n')
-    (tmp_path / "srun").chmod(0o755)
-    variables = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_CPUS_PER_TASK": "6"}
-    assert "--cpus-per-task=6" in subprocess.check_output(["bash", example], env=variables, text=True).split()
+    assert "--cpus-per-task=6" in run_example(tmp_path, 'echo "$@"').stdout.split()
+
+
+@pytest.mark.parametrize(
+    ("srun", "restarts", "outcome"),
+    [
+        ("echo Trained.", 0, (0, "Trained.\n")),
+        ("exit 2", 0, (2, "")),
+        ("exit 143", 0, (143, "")),
+        ("exit 138", 29, (0, "scontrol requeue 7\n")),
+        ("exit 138", 30, (1, "")),
+        ("exit 0", 0, (0, "scontrol requeue 7\n")),
+    ],
+)
+def test_the_example_requeues_only_a_run_that_ran_out_of_time_or_never_began(tmp_path, srun, restarts, outcome):
+    done = run_example(tmp_path, srun, SLURM_RESTART_COUNT=str(restarts))
+    assert (done.returncode, done.stdout) == outcome
 
 
 def test_ranks_have_nccl_launch_its_communicators_in_order(octavo, small_run, tmp_path):

@@ -1,13 +1,14 @@
 #include "parallel/watchdog.h"
 
 #include <gmock/gmock.h>
+#include <unistd.h>
 
 #include "ops/fault_probe.h"
 
 namespace octavo {
 namespace {
 
-/// A leader whose neighbours say nothing.
+/// A leader whose neighbours say nothing, and whose launcher never answers.
 class SilentRanks final : public MpiGroup {
  public:
   int64_t rank() const override { return 0; }
@@ -22,7 +23,7 @@ class SilentRanks final : public MpiGroup {
   void receive(std::span<std::byte> /*bytes*/, int64_t /*from*/) const override {}
   void post(std::string /*message*/, int64_t /*to*/) override {}
   std::optional<std::string> poll() const override { return {}; }
-  void end_job(int /*status*/) const override {}
+  void end_job(int /*status*/) const override { pause(); }
   void leave_job() const override {}
 };
 
