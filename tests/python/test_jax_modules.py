@@ -53,7 +53,9 @@ class Plain:
         kernel = p[f"{prefix}kernel"]
         if f"{prefix}lora_a_kernel" in p:
             factor = self.layer.low_rank_adaptation_alpha / self.layer.low_rank_adaptation_dim
-            kernel += factor * jnp.einsum("i...r,...ro->i...o", p[f"{prefix}lora_a_kernel"], p[f"{prefix}lora_b_kernel"])
+            kernel += factor * jnp.einsum(
+                "i...r,...ro->i...o", p[f"{prefix}lora_a_kernel"], p[f"{prefix}lora_b_kernel"]
+            )
         return jnp.tensordot(x, kernel, 1) + p.get(f"{prefix}bias", 0)
 
     def turned(self, x):
@@ -136,7 +138,11 @@ LAYERS = {
     ),
     "decoder": (
         {"layer_type": DECODER, "self_attn_mask_type": "padding_causal", "use_bias": True}
-        | {"enable_rotary_pos_emb": True, "rotary_pos_emb_group_method": "alternate", "rotary_pos_emb_windows": (2, 50)},
+        | {
+            "enable_rotary_pos_emb": True,
+            "rotary_pos_emb_group_method": "alternate",
+            "rotary_pos_emb_windows": (2, 50),
+        },
         6,
     ),
 }
@@ -216,7 +222,9 @@ def test_dot_product_attention(layout, options):
     def plain(_, qkv):
         scaled = None if bias is None else bias / 8**0.5
         arrays = jnp.unstack(qkv, axis=2)
-        return jax.nn.dot_product_attention(*arrays, scaled, scale=core.scale_factor, is_causal=bias is None)[:, skipped:]
+        return jax.nn.dot_product_attention(*arrays, scaled, scale=core.scale_factor, is_causal=bias is None)[
+            :, skipped:
+        ]
 
     arguments = {}, normal(2, 7, 3, 3, 8), normal(2, 7 - skipped, 3, 8, seed=1)
     assert_close(step_of(ours)(*arguments), step_of(plain)(*arguments))
@@ -244,6 +252,14 @@ def test_dense_general_over_several_axes_is_flaxs():
     ours, theirs = modules.DenseGeneral(**options), nn.DenseGeneral(**options)
     arguments = variables_of(theirs, x), x, normal(3, 5, 2, 7)
     assert_close(step_of(ours.apply)(*arguments), step_of(theirs.apply)(*arguments))
+
+
+@pytest.mark.parametrize("name", ["delayed", "block"])
+def test_an_activation_in_jax_gives_what_the_kernels_do(name):
+    mlp = modules.LayerNormMLP(40, enable_layernorm=False, use_bias=True)
+    with under(RECIPES[name]):
+        arguments = variables_of(mlp, X), X, Y_GRAD
+        assert_close(step_of(mlp.clone(activations=(nn.gelu,)).apply)(*arguments), step_of(mlp.apply)(*arguments))
 
 
 def test_the_norms_output_is_returned_on_request():
@@ -325,7 +341,9 @@ def run_without_pytorch(program, **variables):
 
 
 def test_minigpt_learns_its_pattern_on_two_devices():
-    program = "import runpy, sys\nsys.argv[1:] = ['--small']\nrunpy.run_path('examples/minigpt_flax.py', None, '__main__')"
+    program = (
+        "import runpy, sys\nsys.argv[1:] = ['--small']\nrunpy.run_path('examples/minigpt_flax.py', None, '__main__')"
+    )
     assert "The model learned the pattern." in run_without_pytorch(program, JAX_NUM_CPU_DEVICES="2")
 
 

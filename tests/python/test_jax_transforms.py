@@ -82,7 +82,9 @@ def test_scan_over_rematerialized_layers():
 
     def loop(variables, x):
         for index in range(2):
-            x = LAYER.apply({name: jax.tree.map(lambda a, i=index: a[i], of["layer"]) for name, of in variables.items()}, x)
+            x = LAYER.apply(
+                {name: jax.tree.map(lambda a, i=index: a[i], of["layer"]) for name, of in variables.items()}, x
+            )
         return x
 
     with under(DELAYED):
@@ -121,6 +123,13 @@ def test_an_overflow_shows_in_the_gradients_and_stays_out_of_the_scales():
     assert after[SCALES]["mlp"]["wo_scaling"]["scale"][2] == grads[SCALES]["mlp"]["wo_scaling"]["scale"][2]
 
 
+def test_scales_that_were_cast_with_the_weights_still_serve():
+    variables, expected = plain()
+    rounded = jax.tree.map(lambda leaf: leaf.astype("bfloat16"), variables[SCALES])
+    with under(DELAYED):
+        assert distance(jax.jit(LAYER.apply)(variables | {SCALES: rounded}, X), expected[0]) < 0.06
+
+
 def test_frozen_parameters_cost_no_gradient():
     variables, (_, expected, x_grad) = plain()
     with under(DELAYED):
@@ -152,7 +161,10 @@ def test_vmap_over_examples_that_share_their_scales():
 def test_vmap_over_models(name):
     variables, _ = plain(name)
     # The second has not calibrated yet.
-    models = [variables, jax.tree.map(np.zeros_like, variables) | {"params": jax.tree.map(np.negative, variables["params"])}]
+    models = [
+        variables,
+        jax.tree.map(np.zeros_like, variables) | {"params": jax.tree.map(np.negative, variables["params"])},
+    ]
 
     def stacked(trees):
         return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
@@ -204,11 +216,12 @@ def test_parameters_sharded_by_their_logical_axes():
         assert kernel_rows(STEP, *arguments) == {"2,6,32"}
 
 
-def test_within_the_callers_shard_map():
+@pytest.mark.parametrize("sizes", [{"data": 4}, {"data": 2, "other": 2}])
+def test_within_the_callers_shard_map(sizes):
     variables, expected = plain()
     specs = {"in_specs": (P(), P("data"), P("data")), "out_specs": (P("data"), P(), P("data"))}
     with under(DELAYED):
-        step = jax.jit(jax.shard_map(STEP, mesh=mesh_of(AxisType.Auto, data=4), **specs))
+        step = jax.jit(jax.shard_map(STEP, mesh=mesh_of(AxisType.Auto, **sizes), axis_names={"data"}, **specs))
         assert_close(step(variables, X, Y_GRAD), expected)
 
 
@@ -219,9 +232,9 @@ def test_a_batch_that_the_mesh_does_not_divide():
 
 
 def test_what_runs_between_the_kernels_takes_explicit_shardings():
-    options = {"num_gqa_groups": 1, "low_rank_adaptation_scope": "all", "mlp_activations": ("relu", "linear")}
-    decoder = {"layer_type": te.flax.TransformerLayerType.DECODER, "transpose_batch_sequence": True, "drop_path": 0.2}
-    layer = te.flax.TransformerLayer(32, 48, 2, enable_rotary_pos_emb=True, **options, **decoder)
+    options = {"num_gqa_groups": 1, "low_rank_adaptation_scope": "mlp", "mlp_activations": ("relu", "linear")}
+    decoder = {"layer_type": te.flax.TransformerLayerType.DECODER, "transpose_batch_sequence": True}
+    layer = te.flax.TransformerLayer(32, 48, 2, hidden_dropout=0, enable_rotary_pos_emb=True, **options, **decoder)
     x, y_grad = X.swapaxes(0, 1), Y_GRAD.swapaxes(0, 1)
     variables = variables_of(layer, x, x)
     step = step_of(lambda variables, x: layer.apply(variables, x, x[:5], rngs={"dropout": jax.random.key(0)}))

@@ -66,10 +66,11 @@ def as_built():
         "CXX": setting("CMAKE_CXX_COMPILER"),
         "CMAKE_ARGS": f"-DOCTAVO_WERROR={setting('OCTAVO_WERROR')}",
         "OCTAVO_PARQUET": setting("OCTAVO_PARQUET"),
+        "OCTAVO_JAX": setting("OCTAVO_JAX"),
     }
 
 
-def test_the_wheel_works_alone_and_beside_pytorch(tmp_path, small_run, as_built):
+def test_the_wheel_works_alone_and_beside_pytorch_and_jax(tmp_path, small_run, as_built):
     has_cuda = setting("OCTAVO_CUDA") == "ON"
     cuda = {"OCTAVO_CUDA": "on" if has_cuda else "off", "OCTAVO_CUDA_TARGETS": setting("OCTAVO_CUDA_TARGETS")}
     run(ROOT / "scripts/wheel", "dist", cwd=tmp_path, **as_built, **cuda)
@@ -79,6 +80,9 @@ def test_the_wheel_works_alone_and_beside_pytorch(tmp_path, small_run, as_built)
     assert not [name for name in names if re.search("cublas|cudnn|nccl|cudart", name)]
     installed = Environment(tmp_path, wheel)
     installed.check_training(small_run)
+    if as_built["OCTAVO_JAX"] == "ON":
+        example = shutil.copy(ROOT / "examples/minigpt_flax.py", tmp_path)
+        assert "The model learned" in run(installed.python, example, "--small", "--recipe", "block", cwd=tmp_path)
 
     if has_cuda:
         folder_of_the_build = str(Path(setting("CUDNN_LIBRARY")).parent)
@@ -97,5 +101,5 @@ def test_pip_builds_it_from_a_git_url(tmp_path, small_run, as_built):
     author = ["-c", "user.name=Test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"]
     for words in (["init"], ["add", "."], [*author, "commit", "--message", "All"]):
         run("git", *words, cwd=clone)
-    variables = as_built | {"OCTAVO_CUDA": "off", "OCTAVO_PARQUET": "off"}
+    variables = as_built | {"OCTAVO_CUDA": "off", "OCTAVO_PARQUET": "off", "OCTAVO_JAX": "off"}
     Environment(tmp_path, f"git+{clone.as_uri()}", **variables).check_training(small_run)

@@ -64,7 +64,7 @@ class Call:
 
     def __init__(self, struct: LayerCall | UpdateScales) -> None:
         self._struct = struct
-        self._name, self._counts = ("run_layer", ()) if isinstance(struct, LayerCall) else ("update_scales", (1,))
+        self._name = "run_layer" if isinstance(struct, LayerCall) else "update_scales"
         self._operands: list[Array] = []
         self._results: dict[object, tuple[Sequence[int], DTypeLike]] = {}
         self._aliases: dict[int, int] = {}
@@ -94,7 +94,8 @@ class Call:
     def measure(self, gpu: int | None = None) -> int:
         """Runs nothing. Gives the bytes of scratch space that the call needs; it writes other sizes into the struct."""
         place = Place(max(_gpus().values()) if gpu is None else gpu)
-        _function(self._name)(place, self._struct, *self._counts)
+        count = [1] if isinstance(self._struct, UpdateScales) else []
+        _function(self._name)(place, self._struct, *count)
         return int(place.scratch_bytes)
 
     def run(self) -> dict[object, Array]:

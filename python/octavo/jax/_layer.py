@@ -1,7 +1,6 @@
 """What one call of a C++ layer computes, and from which arrays. These are pytrees, and so are their gradients."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import jax
 from jax import Array
@@ -10,10 +9,7 @@ from .._structs import Kind
 from ._autocast import Casting, current_casting
 
 ScaleState = dict[str, Array]  # see _scales.py
-
-
-def _static(**options: Any) -> Any:
-    return field(metadata={"static": True}, **options)
+_STATIC = {"static": True}
 
 
 @jax.tree_util.register_dataclass
@@ -21,8 +17,8 @@ def _static(**options: Any) -> Any:
 class Norm:
     gain: Array
     bias: Array | None  # None makes it an RMSNorm
-    epsilon: float = _static()
-    is_zero_centered: bool = _static()
+    epsilon: float = field(metadata=_STATIC)
+    is_zero_centered: bool = field(metadata=_STATIC)
 
 
 @jax.tree_util.register_dataclass
@@ -55,12 +51,12 @@ class CausalHeads:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Layer:
-    kind: Kind = _static()
+    kind: Kind = field(metadata=_STATIC)
     norms: tuple[Norm, ...] = ()
     projections: tuple[Projection, ...] = ()
-    activation: str = _static(default="gelu")
-    heads: CausalHeads | None = _static(default=None)
-    casting: Casting | None = _static(default_factory=current_casting)
+    activation: str = field(default="gelu", metadata=_STATIC)
+    heads: CausalHeads | None = field(default=None, metadata=_STATIC)
+    casting: Casting | None = field(default_factory=current_casting, metadata=_STATIC)
 
     def y_cols(self, x_cols: int) -> int:
         if self.projections:

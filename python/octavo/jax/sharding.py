@@ -67,7 +67,8 @@ def on_shards(run: Callable[[Layer, Array], Array], layer: Layer, x: Array, batc
     meshes = jax.sharding.get_abstract_mesh(), *(jax.typeof(one).sharding.mesh for one in jax.tree.leaves((x, layer)))
     mesh = next((mesh for mesh in meshes if not mesh.empty), meshes[0])
     axes = frozenset(mesh.axis_names) - frozenset(mesh.manual_axes)
-    if not axes:
+    # JAX cannot always lower the gradient of one shard_map in another, so there the automatic axes repeat the work.
+    if not axes or (mesh.manual_axes and not mesh.explicit_axes):
         return run(layer, x)
     rows = _split_of(x, mesh, 1 if layer.heads else x.ndim - 1, batch_axis)
     if mesh.explicit_axes:

@@ -7,6 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.linen.spmd import with_logical_constraint
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -38,7 +39,7 @@ def as_rows(x: Array, axis: int | Iterable[int]) -> tuple[Array, tuple[int, ...]
 
 
 def constrained(x: Array, axes: Axes) -> Array:
-    result: Array = nn.with_logical_constraint(x, tuple(axes)) if axes else x
+    result: Array = with_logical_constraint(x, tuple(axes)) if axes else x
     return result
 
 

@@ -3,11 +3,12 @@
 import functools
 import operator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 from jax.typing import DTypeLike
@@ -109,7 +110,7 @@ class Softmax:
             scores += factor * _broadcastable("the bias", self.bias, scores.shape).astype(jnp.float32)
         hidden = self._hidden(scores.shape, first_position)
         # A query that sees no key gets zeros.
-        weights = jnp.where(hidden, 0, jax.nn.softmax(jnp.where(hidden, jnp.finfo(jnp.float32).min, scores)))
+        weights = jnp.where(hidden, 0, jax.nn.softmax(jnp.where(hidden, np.finfo(np.float32).min, scores)))
         weights = dropped(self.module, weights.astype(v.dtype), self._dropout, self.module.dropout_rng_name)
         return jax.lax.collapse(jnp.einsum("bgnqk,bkgd->bqgnd", weights.reshape(grouped_shape), v), 2, 4)
 
@@ -169,7 +170,7 @@ class DotProductAttention(nn.Module):
         q, k, v = self._checked(query, key, value)
         scale = self.head_dim**-0.5 if self.scale_factor is None else self.scale_factor
         mixed = Softmax(self, scale, sequence_descriptor if mask is None else mask, bias, deterministic).attend(q, k, v)
-        mixed = checkpoint_name(mixed, self.context_checkpoint_name)
+        mixed = cast(Array, checkpoint_name(mixed, self.context_checkpoint_name))
         return mixed.swapaxes(0, 1) if self.transpose_batch_sequence else mixed
 
     @nn.nowrap

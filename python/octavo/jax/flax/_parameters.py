@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import flax.linen as nn
 import jax
@@ -29,17 +29,15 @@ ZEROS: Initializer = nn.initializers.zeros_init()
 
 def update_collections(new: Mapping[str, Any], original: Collections) -> Collections:
     """`original`, with the collections of `new` in place of its own."""
-    merged: Any = {**original, **new}
-    result: Collections = FrozenDict(merged) if isinstance(original, FrozenDict) else merged
-    return result
+    merged = {**original, **new}
+    return cast(Collections, FrozenDict(merged) if isinstance(original, FrozenDict) else merged)
 
 
 def parameter(
     module: nn.Module, name: str, init: Initializer, shape: Sequence[int], dtype: DTypeLike, axes: Axes = None
 ) -> Array:
     boxed = nn.with_logical_partitioning(init, tuple(axes)) if axes else init
-    array: Array = module.param(name, boxed, tuple(shape), dtype)
-    return array
+    return cast(Array, module.param(name, boxed, tuple(shape), dtype))
 
 
 def declare_norm(module: Any, cols: int, bias_init: Initializer, bias_axes: Axes) -> Norm:
@@ -70,7 +68,7 @@ def declare_scales(module: nn.Module, name: str) -> ScaleState | None:
             f"the amax history of /{'/'.join(module.path)} has the shape {state['amax_history'].shape}, and "
             f"amax_history_len is {casting.history}; call init under this recipe"
         )
-    return dict(state)
+    return {field: jnp.asarray(array, jnp.float32) for field, array in state.items()}  # it may be cast with the weights
 
 
 def side_by_side(inits: Sequence[Initializer]) -> Initializer:

@@ -3,6 +3,7 @@
 import enum
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -86,7 +87,7 @@ class TransformerLayer(nn.Module):
         decode: bool = False,
         max_decode_length: int | None = None,
     ) -> Array:
-        check_choice("layer_type", self.layer_type, TransformerLayerType)
+        check_choice("layer_type", self.layer_type, list(TransformerLayerType))
         x, is_decoder = floats("inputs", inputs, 3), self.layer_type is TransformerLayerType.DECODER
         if x.shape[-1] != self.hidden_size:
             raise ValueError(f"inputs has the shape {x.shape}, and its last dimension must be {self.hidden_size}")
@@ -101,9 +102,9 @@ class TransformerLayer(nn.Module):
 
         has_dropout = not deterministic and (self.hidden_dropout or self.drop_path)
         has_usual_norms = not (self.output_layernorm or self.apply_residual_connection_post_layernorm)
-        if has_usual_norms and not (is_decoder or has_dropout or decode):
-            if layer := self._as_layer(attention, mlp, attention_mask, bias, deterministic):
-                return attention._batch_first(run_layer(layer, attention._batch_first(x)))
+        is_plain = has_usual_norms and not (is_decoder or has_dropout or decode)
+        if is_plain and (layer := self._as_layer(attention, mlp, attention_mask, bias, deterministic)):
+            return attention._batch_first(run_layer(layer, attention._batch_first(x)))
 
         add = functools.partial(self._added, deterministic=deterministic)
         x = add(x, *attention(x, None, attention_mask, bias, decode=decode, deterministic=deterministic))
@@ -157,7 +158,7 @@ class TransformerLayer(nn.Module):
         return embedding(length, length, self.layer_type is TransformerLayerType.ENCODER)
 
     @nn.nowrap
-    def _attention(self, **options: object) -> MultiHeadAttention:
+    def _attention(self, **options: Any) -> MultiHeadAttention:
         shared = (
             *("num_attention_heads", "num_gqa_groups", "attention_dropout", "dropout_rng_name", "layernorm_type"),
             *("layernorm_epsilon", "zero_centered_gamma", "use_bias", "bias_init", "enable_rotary_pos_emb"),
