@@ -59,9 +59,9 @@ class LanguageSearch {
       const auto is_usual = [&](uint32_t slot) { return counts_[slot] * kRareWord > own.words; };
       const auto usual =
           static_cast<size_t>(std::ranges::count_if(std::span(suspect.words).first(suspect.size), is_usual));
-      const bool is_foreign = suspect.is_sure
-                                  ? 2 * usual < suspect.size
-                                  : own.texts >= kManyTexts && suspect.size >= 3 && 4 * usual <= suspect.size;
+      const bool knows_words = own.texts >= kManyTexts;
+      const bool is_foreign = suspect.is_sure ? 2 * usual < suspect.size && (knows_words || suspect.size >= kLongText)
+                                              : knows_words && suspect.size >= 3 && 4 * usual <= suspect.size;
       if (*suspect.alike > own.texts) are_named_right = false;
       if (is_foreign && *suspect.alike <= own.texts && (suspect.is_sure || own.unsure < own.texts)) drop(suspect.row);
     }
@@ -72,6 +72,7 @@ class LanguageSearch {
   static constexpr uint64_t kSlots = 1 << 21;
   static constexpr int64_t kRareWord = 50'000;  ///< under one in so many words
   static constexpr int64_t kManyTexts = 2000;   ///< enough to know a language's usual words
+  static constexpr size_t kLongText = 5;  ///< words, for the detector to be trusted without those
 
   struct Language {
     uint64_t number = 0;

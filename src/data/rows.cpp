@@ -142,7 +142,7 @@ Value bilingual_record(const RowFile& file, LanguagePair languages, std::string 
   const auto fill = [&](std::string& unknown, const std::string& known, const std::string& same,
                         const std::string& other) {
     if (unknown.empty())
-      unknown = !known.empty() && is_variant(fold_language(known), fold_language(same)) ? other : same;
+      unknown = !known.empty() && is_same_language(known, same) ? other : same;
   };
   fill(languages.from, languages.to, file.from, file.to);
   fill(languages.to, languages.from, file.to, file.from);

@@ -101,6 +101,12 @@ bool is_variant(std::string_view one, std::string_view other) {
   return longer.size() > shorter.size() && longer.starts_with(shorter) && longer[shorter.size()] == '-';
 }
 
+bool is_same_language(std::string_view one, std::string_view other) {
+  const std::string first = fold_language(as_language_code(one));
+  const std::string second = fold_language(as_language_code(other));
+  return first == second || is_variant(first, second);
+}
+
 std::string language_of_file(const std::filesystem::path& path, const std::filesystem::path& partner) {
   const std::string last = last_part_of(path);
   if (is_language_code(last)) return tidy_language(last);

@@ -18,6 +18,9 @@ std::string fold_language(std::string_view name);
 /// Of folded languages: whether one is the other under another code, or with a region or script added.
 bool is_variant(std::string_view one, std::string_view other);
 
+/// Of any spellings: whether they are equal, or that.
+bool is_same_language(std::string_view one, std::string_view other);
+
 /// "de" for train.de, train.de.gz, train.de.txt or de.txt. Empty if the name ends in no language code. Beside a
 /// `partner` such as train.eng, a rare code such as that of train.kab counts too.
 std::string language_of_file(const std::filesystem::path& path, const std::filesystem::path& partner = {});

@@ -69,11 +69,8 @@ class PoRows final : public RecordSource {
 
  private:
   void use_languages(std::string from, std::string to) {
-    const auto is_other = [&](const std::string& own) {
-      return !own.empty() && !is_variant(fold_language(to), fold_language(own));
-    };
-    if (from.empty() && !to.empty() && !is_other(file_.from) && (file_.from.empty() || !is_other(file_.to)))
-      from = "en";
+    const bool is_reversed = is_same_language(file_.from, to);
+    if (from.empty() && !to.empty() && (is_reversed ? file_.to : file_.from).empty()) from = "en";
     languages_ = {std::move(from), std::move(to)};
   }
 
