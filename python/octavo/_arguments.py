@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Collection
+from typing import Any, NoReturn
 
 _NO_OVERLAP = "collectives do not overlap GEMMs here"
 _ONE_BLOCK_SHAPE = "blocks are 1 × 128 for activations and gradients, and 128 × 128 for weights"
@@ -19,7 +20,7 @@ FIXED: dict[str, tuple[object, str]] = {
     "distribute_saved_activations": (False, "sequence_parallel=True divides them instead"),
     **dict.fromkeys(("fp8_output", "fp8_grad"), (False, "FP8 tensors never leave a layer")),
     **dict.fromkeys(("fp8_dpa", "fp8_mha"), (False, "attention does not run in FP8")),
-    "inference_params": (None, "these layers have no cache; octavo.Model generates with one"),
+    "custom_cache_manager": (None, "InferenceParams has one kind of cache"),
     "softmax_type": ("vanilla", "there are no attention sinks"),
     "return_max_logit": (False, "the kernels do not keep it"),
     "softcap": (0.0, "the kernels do not cap the scores"),
@@ -28,7 +29,12 @@ FIXED: dict[str, tuple[object, str]] = {
     "thd_attention_policies": (None, "all sequences of a call have one mask type and window"),
     "backward_override": (None, "the backward pass has the forward pass's precision"),
     "activation_params": (None, "no activation here has any"),
-    "calibrating": (False, "scales are calibrated in the first FP8 pass"),
+    "userbuffers_options": (None, _NO_OVERLAP),
+    "amsgrad": (False, "use torch.optim.AdamW for that"),
+    "wd_after_momentum": (False, "weight decay joins the gradient"),
+    "fsdp_shard_model_weights": (None, "Megatron's FSDP cannot shard FP8 weights here; use its distributed optimizer"),
+    **dict.fromkeys(("cache_quantized_params", "fp8_weight_caching"), (False, "each replay casts the weights")),
+    "_order": (None, "the graphs replay in the order of their modules, and not in a pipeline's"),
     "scaling_factor_compute_algo": (None, "scales are set on the device; use margin"),
     "use_power_2_scales": (False, "a tensor's scale is not rounded"),
     "use_f32_scales": (False, "a block's scale is a power of two"),
@@ -36,6 +42,22 @@ FIXED: dict[str, tuple[object, str]] = {
     "w_block_scaling_dim": (2, _ONE_BLOCK_SHAPE),
     "grad_block_scaling_dim": (1, _ONE_BLOCK_SHAPE),
 }
+
+_THREE_RECIPES = "use DelayedScaling, Float8CurrentScaling or Float8BlockScaling"
+# Transformer Engine's names that exist only to be imported, with the reason. docs/pytorch.md lists them.
+ABSENT = {
+    **dict.fromkeys(("MXFP8BlockScaling", "NVFP4BlockScaling", "CustomRecipe"), _THREE_RECIPES),
+    **dict.fromkeys(("initialize_ub", "destroy_ub"), _NO_OVERLAP),
+}
+
+
+def absent(name: str) -> Any:
+    """A class, so that isinstance and subclassing work. Calling it raises."""
+
+    def refuse_call(*_: object, **__: object) -> NoReturn:
+        raise NotImplementedError(f"Octavo has no {name}: {ABSENT[name]}")
+
+    return type(name, (), {"__new__": refuse_call, "__doc__": f"Calling it raises: {ABSENT[name]}."})
 
 
 def refuse(**given: object) -> None:

@@ -1,12 +1,27 @@
 """How tensors get their FP8 scales. Names and defaults are Transformer Engine's."""
 
 import enum
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+import functools
+import warnings
+from dataclasses import dataclass, fields
+from typing import Any, Literal, NamedTuple, TypeVar
 
-from .._arguments import check_choice, check_count, refuse
+from .._arguments import absent, check_choice, check_count, refuse
 
-__all__ = ["DelayedScaling", "Float8BlockScaling", "Float8CurrentScaling", "Format", "MMParams", "Recipe"]
+__all__ = [
+    "CustomRecipe",
+    "DelayedScaling",
+    "Float8BlockScaling",
+    "Float8CurrentScaling",
+    "Format",
+    "MMParams",
+    "MXFP8BlockScaling",
+    "NVFP4BlockScaling",
+    "Recipe",
+]
+
+MXFP8BlockScaling, NVFP4BlockScaling = absent("MXFP8BlockScaling"), absent("NVFP4BlockScaling")
+CustomRecipe = absent("CustomRecipe")
 
 
 class _Largest(NamedTuple):
@@ -69,7 +84,36 @@ class Recipe:
     def nvfp4(self) -> bool:
         return False
 
+    def custom(self) -> bool:
+        return False
 
+
+_Kind = TypeVar("_Kind", bound=type[Any])
+
+
+def _asks_for_nothing(name: str, value: Any) -> bool:
+    """Accelerate and Megatron pass these: two options of Transformer Engine 1, and two of a layer."""
+    if name == "override_linear_precision":
+        return not any(value or ())
+    return value == 1 if name == "interval" else name in ("params_dtype", "device")
+
+
+def _ignoring_other_keywords(kind: _Kind) -> _Kind:
+    """Transformer Engine's recipes do, and frameworks count on it. A misspelt option at least gets a warning."""
+    initialize, names = kind.__init__, {field.name for field in fields(kind)}
+
+    @functools.wraps(initialize)
+    def initialize_known(self: Recipe, *args: Any, **kwargs: Any) -> None:
+        for name, value in kwargs.items():
+            if name not in names and not _asks_for_nothing(name, value):
+                warnings.warn(f"{kind.__name__} has no option {name}, and ignores {name}={value!r}", stacklevel=2)
+        initialize(self, *args, **{name: value for name, value in kwargs.items() if name in names})
+
+    kind.__init__ = initialize_known
+    return kind
+
+
+@_ignoring_other_keywords
 @dataclass
 class DelayedScaling(Recipe):
     """A scale for each tensor, from the amaxes of earlier passes. `margin` is headroom, in powers of two."""
@@ -95,6 +139,7 @@ class DelayedScaling(Recipe):
         check_count("margin", self.margin, least=0, most=64)
 
 
+@_ignoring_other_keywords
 @dataclass
 class Float8CurrentScaling(Recipe):
     """A scale for each tensor, from its own amax."""
@@ -113,6 +158,7 @@ class Float8CurrentScaling(Recipe):
         refuse(use_power_2_scales=self.use_power_2_scales)
 
 
+@_ignoring_other_keywords
 @dataclass
 class Float8BlockScaling(Recipe):
     """A power of two for each 1 × 128 of activations and gradients, and each 128 × 128 of weights."""

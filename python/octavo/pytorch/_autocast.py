@@ -6,7 +6,6 @@ import threading
 from dataclasses import dataclass
 from typing import Any
 
-from .._arguments import refuse
 from ..common.recipe import DelayedScaling, Float8BlockScaling, Float8CurrentScaling, Recipe
 from . import _updates
 from ._abi import never_compiled
@@ -18,6 +17,11 @@ class Settings:
     recipe: Recipe | None = None  # None where FP8 is off
     group: Any = None
     in_backward: bool = False  # a recomputation entered this autocast again
+    calibration: DelayedScaling | None = None  # whose amaxes are recorded, even with FP8 off
+
+    @property
+    def records(self) -> bool:
+        return self.recipe is not None or self.calibration is not None
 
 
 class _Entered(threading.local):
@@ -31,6 +35,12 @@ _SWITCHES = (True, False, None)
 
 def current_settings() -> Settings | None:
     return _entered.stack[-1] if _entered.stack else None
+
+
+def calibration() -> Settings | None:
+    """The current settings, if they calibrate."""
+    stack = _entered.stack
+    return stack[-1] if stack and stack[-1].calibration else None
 
 
 def checked(recipe: Recipe) -> Recipe:
@@ -49,6 +59,7 @@ class autocast(contextlib.ContextDecorator):
     """Within it, the layers' GEMMs run in FP8. The backward pass belongs outside, and follows its forward pass.
 
     Under DelayedScaling, the ranks of `amax_reduction_group` agree on their scales. By default that is all ranks.
+    With `calibrating`, the layers record that recipe's forward amaxes even in evaluation and with FP8 off.
     """
 
     @never_compiled
@@ -65,19 +76,21 @@ class autocast(contextlib.ContextDecorator):
                 f"{name} is a {type(value).__name__}, and must be True or False; pass a recipe by name, as in "
                 "autocast(recipe=...) or fp8_autocast(fp8_recipe=...)"
             )
-        refuse(calibrating=calibrating)
-        self._recipe = checked(get_default_recipe() if recipe is None else recipe) if enabled else None
+        chosen = checked(get_default_recipe() if recipe is None else recipe) if enabled or calibrating else None
+        self._recipe = chosen if enabled else None
+        self._calibration = chosen if calibrating and isinstance(chosen, DelayedScaling) else None
         self._group = amax_reduction_group
 
     @never_compiled
     def __enter__(self) -> None:
-        _entered.stack.append(Settings(self._recipe, self._group, is_in_backward()))
+        _entered.stack.append(Settings(self._recipe, self._group, is_in_backward(), self._calibration))
 
     @never_compiled
     def __exit__(self, failure: object, *_: object) -> None:
         ended = _entered.stack.pop()
         # After an exception other ranks may not come to the collective, so the amaxes wait for the next update.
-        if failure is None and not ended.in_backward and ended.recipe and not any(s.recipe for s in _entered.stack):
+        is_last = ended.records and not any(outer.records for outer in _entered.stack)
+        if failure is None and not ended.in_backward and is_last:
             _updates.run(forward_only=True)
 
 

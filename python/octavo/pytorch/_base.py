@@ -10,13 +10,16 @@ from torch import Tensor, nn
 
 from .._arguments import check_choice, check_count, refuse
 from .._structs import NORMS
-from ._autocast import Settings
+from ._autocast import Settings, calibration
 from ._devices import Device, home, notice
+from ._float8 import Float8Tensor
 from ._layer import Norm
+from ._model_init import Storage, storage
 from ._parallel import after_rows, before_columns
 from ._route import Route
 from ._scaler import Scaler, is_own_state, restore_state, stored_state
 from ._shortcut import Shortcut, forget_shortcuts
+from ._stand_in import mark_as_stand_in
 
 Initializer = Callable[[Tensor], object]
 STATE_KEY = "_extra_state"
@@ -48,6 +51,10 @@ class Module(nn.Module):
     _scalers: tuple[Scaler, ...] = ()  # one for each of its own GEMMs
     _shortcut: Shortcut | None = None
 
+    def __init__(self) -> None:
+        nn.Module.__init__(self)
+        mark_as_stand_in(self)
+
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in self.__dict__ or self.__dict__[name] is not value:
             forget_shortcuts()
@@ -76,7 +83,7 @@ class Module(nn.Module):
                 scaler.reset()
 
     def _shortcut_for(self, x: object, options: object) -> Shortcut | None:
-        shortcut = self._shortcut
+        shortcut = None if calibration() else self._shortcut
         if shortcut is None or shortcut.suits(self, x, options):
             return shortcut
         self.__dict__.pop("_shortcut", None)  # or it might keep parameters that an inner module has given up
@@ -85,7 +92,8 @@ class Module(nn.Module):
     def _remember(self, route: Route, x: Tensor, y: Tensor, options: object, default: Settings | None = None) -> None:
         """For a call that gave just what its route's last layer makes of `x`, if that ran one."""
         is_wrapped = "forward" in self.__dict__  # as by Accelerate, which takes the parameters away after each call
-        if route.layer is not None and y.dtype == route.dtype and self.tp_size == 1 and not is_wrapped:
+        is_usual = self.tp_size == 1 and not is_wrapped and not calibration()
+        if route.layer is not None and y.dtype == route.dtype and is_usual:
             shortcut = Shortcut(self, route.layer, x, options, route.dtype, default or self._default)
             self.__dict__["_shortcut"] = shortcut if shortcut.is_sound else None
 
@@ -129,6 +137,15 @@ class Fp8Module(Module):
     init_method: Initializer | None = None
     get_rng_state_tracker: Callable[[], Any] | None = None
     rng_tracker_name: str | None = None
+    _storage: Storage | None = None  # of its weights, if that is FP8
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._storage = storage.get()
+
+    @property
+    def primary_weights_in_fp8(self) -> bool:
+        return self._storage is not None
 
     def _replicate_for_data_parallel(self) -> NoReturn:
         raise RuntimeError("nn.DataParallel's copies would share one scaling state; start with torchrun, and use DDP")
@@ -158,11 +175,19 @@ class Fp8Module(Module):
         return Route.of(x, dtype, self._scalers, self.training, self._default)
 
     def _is_sharded(self) -> bool:
-        return bool(self.__dict__.get("_is_fsdp_managed_module"))
+        """By FSDP, or by DeepSpeed's ZeRO 3."""
+        is_in_zero = any(hasattr(parameter, "ds_id") for parameter in self._parameters.values())
+        return is_in_zero or bool(self.__dict__.get("_is_fsdp_managed_module"))
 
-    def _start_weight(self, weight: Tensor, method: Initializer | None, split_dimension: int) -> None:
+    def _start_weight(self, name: str, method: Initializer | None, split_dimension: int) -> None:
+        weight: Tensor = getattr(self, name)
         with torch.no_grad(), forked_rng(self.get_rng_state_tracker, self.rng_tracker_name):
-            weight.normal_(0, 0.023) if method is None else method(weight)
+            values = weight.dequantize() if isinstance(weight, Float8Tensor) else weight
+            values.normal_(0, 0.023) if method is None else method(values)
+            if self._storage is not None:
+                setattr(self, name, weight := self._storage.parameter(weight, values))
+            elif values is not weight:
+                weight.copy_(values)
         mark_as_split(weight, split_dimension)
 
     def _start_bias(self, bias: Tensor, is_split: bool) -> None:

@@ -199,6 +199,17 @@ def _off_tape(scalers: Sequence[Scaler], device: torch.device, settings: Setting
     return _plan(scalers, device, settings, trains=False)
 
 
+def record_amaxes(scaler: Scaler, settings: Settings, x: Tensor | None, weight: Tensor) -> None:
+    """For a GEMM under `calibrating`. `x` is None if it has no rows."""
+    assert settings.calibration is not None
+    with torch.inference_mode(False), torch.no_grad():
+        scaler.suit(settings.calibration, weight.device)
+        for row, values in ((INPUT, x), (WEIGHT, weight)):
+            if values is not None:
+                scaler.observe(row, values.abs().amax())
+    _updates.add([scaler], FORWARD, settings.calibration, settings.group)
+
+
 def casting_for(scalers: Sequence[Scaler], device: torch.device, training: bool, default: Settings) -> Casting | None:
     """None for no FP8. `default` holds outside any autocast."""
     settings, in_backward = current_settings() or default, is_in_backward()

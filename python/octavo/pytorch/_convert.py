@@ -17,6 +17,7 @@ from ._base import STATE_KEY, Fp8Module
 from ._devices import notice
 from ._linear import Linear
 from ._scaler import Scaler
+from ._stand_in import mark_as_stand_in
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,17 @@ def _swap(layer: Any, kind: type[_Converted], default: Settings) -> None:
     layer.__class__ = kind
     layer._scalers, layer._default, layer.use_bias = (Scaler(),), default, layer.bias is not None
     if kind._is_transposed:
-        layer.in_features, layer.out_features = layer.weight.shape
+        layer.in_features, layer.out_features = _shape_of(layer.weight)
+    mark_as_stand_in(layer)
+
+
+def is_converted(layer: nn.Module) -> bool:
+    return isinstance(layer, _Converted)
+
+
+def _shape_of(weight: Tensor) -> torch.Size:
+    """DeepSpeed's ZeRO 3 leaves a parameter empty between its module's calls."""
+    return torch.Size(getattr(weight, "ds_shape", weight.shape))
 
 
 def _obstacle(layer: Any) -> str | None:
@@ -87,7 +98,7 @@ def _obstacle(layer: Any) -> str | None:
         return f"its weight is {layer.weight.dtype}"
     if type(layer.weight).__name__ not in ("Parameter", "Tensor"):
         return f"its weight is a {type(layer.weight).__name__}; convert a model before sharding or quantizing it"
-    return None if layer.weight.numel() else "it has no weights"
+    return None if _shape_of(layer.weight).numel() else "it has no weights"
 
 
 def _is_pretrained(module: nn.Module) -> bool:
@@ -110,7 +121,9 @@ def _matrices_of(module: nn.Module) -> list[str]:
     weights = list(module.named_parameters(recurse=False))
     if parametrize.is_parametrized(module):
         weights += module.get_submodule("parametrizations").named_parameters()
-    return [name for name, one in weights if not nn.parameter.is_lazy(one) and sum(size > 1 for size in one.shape) > 1]
+    return [
+        name for name, one in weights if not nn.parameter.is_lazy(one) and sum(size > 1 for size in _shape_of(one)) > 1
+    ]
 
 
 def convert(

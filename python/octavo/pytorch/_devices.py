@@ -101,14 +101,22 @@ def is_fp8_block_scaling_available(return_reason: bool = False) -> bool | tuple[
     return check_fp8_block_scaling_support() if return_reason else check_fp8_block_scaling_support()[0]
 
 
+def check_mxfp8_support() -> tuple[bool, str]:
+    return False, "Octavo has no MXFP8 recipe"
+
+
+def check_nvfp4_support() -> tuple[bool, str]:
+    return False, "Octavo has no NVFP4 recipe"
+
+
 def is_mxfp8_available(return_reason: bool = False) -> bool | tuple[bool, str]:
     """Never."""
-    return (False, "Octavo has no MXFP8 recipe") if return_reason else False
+    return check_mxfp8_support() if return_reason else False
 
 
 def is_nvfp4_available(return_reason: bool = False) -> bool | tuple[bool, str]:
     """Never."""
-    return (False, "Octavo has no NVFP4 recipe") if return_reason else False
+    return check_nvfp4_support() if return_reason else False
 
 
 @overload

@@ -31,11 +31,11 @@ def _parts_of(split: Split, outputs: int) -> dict[str, int]:
     return parts
 
 
-class _Projecting(Fp8Module):
+class Projecting(Fp8Module):
     weight_names: Sequence[str] = ("weight",)
     bias_names: Sequence[str] = ("bias",)
     parallel_mode: str | None = None
-    return_bias = False
+    return_bias = save_original_input = False
     _is_transposed = False
 
     def _add_linear(self, inputs: int, outputs: int, bias: bool, split: Split, **place: Any) -> None:
@@ -58,7 +58,7 @@ class _Projecting(Fp8Module):
             return
         self._materialize()
         for name in self.weight_names:
-            self._start_weight(getattr(self, name), self.init_method, int(self.parallel_mode == "row"))
+            self._start_weight(name, self.init_method, int(self.parallel_mode == "row"))
         for name in self.bias_names if self.use_bias else ():
             self._start_bias(getattr(self, name), self.parallel_mode == "column")
 
@@ -112,7 +112,7 @@ class _Projecting(Fp8Module):
         return self._leave(route.linear(whole, projection, norm), bias).to(dtype), own, whole
 
 
-class Linear(_Projecting):
+class Linear(Projecting):
     """y = x · weightᵀ + bias. With `return_bias`, it gives the bias beside y and does not add it."""
 
     def __init__(
@@ -151,6 +151,7 @@ class Linear(_Projecting):
         self.fuse_wgrad_accumulation, self.return_bias = fuse_wgrad_accumulation, return_bias
         self.get_rng_state_tracker, self.rng_tracker_name = get_rng_state_tracker, rng_tracker_name
         self.init_method, self.parallel_mode, self.name = init_method, parallel_mode, name
+        self.ub_name, self.save_original_input = ub_name, save_original_input
         self._add_linear(in_features, out_features, bias, parameters_split, dtype=params_dtype, device=device)
         self.reset_parameters(defer_init=self._first_weight().is_meta)
 
@@ -164,7 +165,7 @@ class Linear(_Projecting):
         return results(y, *self._returned_bias(y))
 
 
-class LayerNormLinear(_Projecting, Normalizing):
+class LayerNormLinear(Projecting, Normalizing):
     """A norm and a linear layer. It gives y, then the bias and the norm's output if they are asked for."""
 
     def __init__(
@@ -209,7 +210,7 @@ class LayerNormLinear(_Projecting, Normalizing):
         self.return_layernorm_output = return_layernorm_output
         self.return_layernorm_output_gathered = return_layernorm_output_gathered
         self.get_rng_state_tracker, self.init_method = get_rng_state_tracker, init_method
-        self.parallel_mode, self.name = parallel_mode, name
+        self.parallel_mode, self.name, self.ub_name = parallel_mode, name, ub_name
         self._add_norm(in_features, normalization, eps, zero_centered_gamma, dtype=params_dtype, device=device)
         self._add_linear(in_features, out_features, bias, parameters_split, dtype=params_dtype, device=device)
         self.reset_parameters(defer_init=self._first_weight().is_meta)

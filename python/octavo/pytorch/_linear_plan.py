@@ -25,8 +25,8 @@ class LinearPlan:
 
     def describe(self, views: LinearViews, is_fp8: bool, needs_x_grad: bool) -> None:
         projection = self.projection
-        self.is_kept = needs_x_grad and not projection.is_sharded
-        self.is_read_again = needs_x_grad and projection.is_sharded
+        self.is_kept = needs_x_grad and projection.allows_copies
+        self.is_read_again = needs_x_grad and not projection.allows_copies
         self.keeps_cast = is_fp8 and projection.keeps_cast
         self.weight_dtype = projection.grad_dtype(torch.bfloat16) if is_fp8 else self.dtype
         views.inputs, views.outputs = projection.inputs, projection.outputs
@@ -50,19 +50,26 @@ class LinearPlan:
                 views.rowwise = cast.rowwise.data_ptr()
                 views.weight_scale = None if cast.tables is None else cast.tables.data_ptr() + cast.offset
                 return (cast.transposed if self.is_kept else None, cast.tables), cast.offset
+        if own := projection.own_cast(casting, weights):
+            held += own
+            views.rowwise, views.weight_scale = map(Tensor.data_ptr, own)
+            return weights if self.is_read_again else (), 0
         held.append(weight := _abi.ready(projection.joined(weights), self.weight_dtype))
         views.weight = weight.data_ptr()
         return weights if self.is_read_again else (weight,) if casting is None and self.is_kept else (), 0
 
-    def point_at_weight(self, views: LinearViews, kept: Sequence[Any], offset: int, is_fp8: bool) -> Tensor | None:
+    def point_at_weight(self, views: LinearViews, kept: Sequence[Any], offset: int, casting: Casting | None) -> object:
         """For the backward pass. Gives it, for the caller to hold."""
         if self.keeps_cast:
             views.transposed = _abi.address(kept[0])
             views.weight_scale = None if kept[1] is None else kept[1].data_ptr() + offset
             return None
         if not kept:
-            views.weight = None if is_fp8 else _abi.ANY_ADDRESS
+            views.weight = _abi.ANY_ADDRESS if casting is None else None
             return None
+        if own := self.projection.own_cast(casting, kept):
+            views.rowwise, views.weight_scale = map(Tensor.data_ptr, own)
+            return own
         weight: Tensor = _abi.ready(self.projection.joined(kept), self.weight_dtype) if self.is_read_again else kept[0]
         views.weight = weight.data_ptr()
         return weight

@@ -11,6 +11,7 @@ from .._arguments import check_choice, check_count, divided, refuse
 from .._structs import ACTIVATIONS, Kind
 from . import distributed
 from ._abi import never_compiled
+from ._autocast import calibration
 from ._base import Initializer, Normalizing, new_parameter, results
 from ._devices import Device
 from ._layer import Layer, Norm
@@ -28,11 +29,19 @@ _PLAIN: dict[str, Callable[[Tensor], Tensor]] = {
 _GATED = {"geglu": "gelu", "qgeglu": "qgelu", "reglu": "relu", "sreglu": "srelu", "swiglu": "silu"}
 
 
-def _activate(name: str, x: Tensor) -> Tensor:
+def activate(name: str, x: Tensor) -> Tensor:
     if name in _PLAIN:
         return _PLAIN[name](x)
     gate, value = x.chunk(2, -1)
     return _PLAIN[_GATED[name]](gate) * value
+
+
+def mlp_layer(norm: Norm | None, up: Projection, activation: str, down: Projection) -> Layer | None:
+    """None if the kernels cannot run these as one. Calibration must see the second GEMM's input."""
+    fits = (up.outputs, up.inputs) == (down.inputs * (2 if activation in _GATED else 1), down.outputs)
+    if not fits or activation not in ACTIVATIONS or calibration():
+        return None
+    return Layer(Kind.MLP, down.outputs, [norm] if norm else [], [up, down], activation)
 
 
 class LayerNormMLP(Normalizing):
@@ -106,8 +115,8 @@ class LayerNormMLP(Normalizing):
             return
         self._materialize()
         self.reset_layer_norm_parameters()
-        self._start_weight(self.fc1_weight, self.init_method, 0)
-        self._start_weight(self.fc2_weight, self.output_layer_init_method, 1)
+        self._start_weight("fc1_weight", self.init_method, 0)
+        self._start_weight("fc2_weight", self.output_layer_init_method, 1)
         if self.use_bias:
             self._start_bias(self.fc1_bias, is_split=True)
             self._start_bias(self.fc2_bias, is_split=False)
@@ -133,13 +142,13 @@ class LayerNormMLP(Normalizing):
 
         route = self._route(x, dtype)
         own, whole, norm = self._enter(route, x, self._norm(), is_split, self.return_layernorm_output)
-        if has_kernels(x, route.dtype) and (layer := self._layer_of(norm, up, down)):
+        if has_kernels(x, route.dtype) and (layer := mlp_layer(norm, up, self.activation, down)):
             layer.adds_x = adds_x and norm is not None and route.dtype == dtype
             y, adds_x = route.run(whole, layer), adds_x and not layer.adds_x
             if not (adds_x or self.return_bias or self.return_layernorm_output) and route.dtype == dtype:
                 self._remember(route, x, y, arguments)
         else:
-            y = route.linear(_activate(self.activation, route.linear(whole, up, norm)), down)
+            y = route.linear(activate(self.activation, route.linear(whole, up, norm)), down)
         y = (self._leave(y, late_bias) if is_split else y).to(dtype)
         returned_bias = [y.new_empty(0) if bias is None else bias.to(dtype)] if self.return_bias else []
         return results(x + y if adds_x else y, *returned_bias, *self._norm_outputs(own, whole, dtype))
@@ -151,13 +160,6 @@ class LayerNormMLP(Normalizing):
             Projection([self.fc2_weight], [] if last_bias is None else [last_bias], self._scalers[1], *options),
         )
 
-    def _layer_of(self, norm: Norm | None, up: Projection, down: Projection) -> Layer | None:
-        """None if the kernels cannot run these as one."""
-        fits = (up.outputs, up.inputs) == (down.inputs * (2 if self.activation in _GATED else 1), down.outputs)
-        if not fits or self.activation not in ACTIVATIONS:
-            return None
-        return Layer(Kind.MLP, down.outputs, [norm] if norm else [], [up, down], self.activation)
-
     def _as_branch(self, x: Tensor, first: bool | None) -> Layer | None:
         """The Layer that gives all of its result for rows like x's, if there is one."""
         if self.checkpoint or self.return_bias or self.return_layernorm_output or self.tp_size > 1:
@@ -165,4 +167,4 @@ class LayerNormMLP(Normalizing):
         dtype_for(x, self.fc1_weight)
         up, down = self._projections(first, self.fc2_bias if self.use_bias else None)
         check_cols("the input", x, up.inputs)
-        return self._layer_of(self._norm(), up, down)
+        return mlp_layer(self._norm(), up, self.activation, down)

@@ -66,7 +66,7 @@ class Operands:
 
     def for_backward(
         self, casting: Casting | None, tables: Tensor | None, kept: Sequence[Tensor | None], places: Sequence[_Part]
-    ) -> tuple[LayerCall, list[Tensor | None]]:
+    ) -> tuple[LayerCall, list[object]]:
         """Also gives what the call reads, for the caller to hold."""
         held = []
         call = self._new_call(kept[self.of_norms : self.of_norms + len(self._documents)])
@@ -77,7 +77,7 @@ class Operands:
             if casting is not None:
                 scales = casting.backward_scales(tables, linear.projection.scaler, scaling)
                 views.input_scale, views.weight_scale, views.grad_scale = scales
-            held.append(linear.point_at_weight(views, kept[place], offset, casting is not None))
+            held.append(linear.point_at_weight(views, kept[place], offset, casting))
         return call, held
 
     def _new_forward(self, casting: Casting | None, operands: Sequence[Tensor | None]) -> Forward:

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from .._structs import Scaling, WeightCall
+from .._structs import PADDING, Scaling, WeightCall
 from . import _abi
 from ._casting import Casting
+from ._float8 import LARGEST, Float8Tensor, dequantized
 from ._passes import expects_backward, is_in_backward
 from ._scaler import WEIGHT, Scaler
 
@@ -47,13 +49,15 @@ class Projection:
     scaler: Scaler
     is_first_microbatch: bool | None = None
     has_main_grad: bool = False
-    is_sharded: bool = False  # FSDP frees the weight between the passes, so no copy may outlive it
+    is_sharded: bool = False  # FSDP frees the weight between the passes
     is_transposed: bool = False  # stored as [inputs, outputs]
     interleaving: Interleaving | None = None
 
     def __post_init__(self) -> None:
         self.inputs = self.weights[0].shape[not self.is_transposed]
         self.outputs = sum(weight.shape[self.is_transposed] for weight in self.weights)
+        self.is_in_fp8 = any(isinstance(weight, Float8Tensor) for weight in self.weights)
+        self.allows_copies = not (self.is_sharded or self.is_in_fp8)  # that outlive a pass, and would undo the saving
         if self.has_main_grad and self.is_first_microbatch and expects_backward() and not is_in_backward():
             for weight in self.weights:
                 weight.__dict__["_replaces_main_grad"] = True
@@ -61,10 +65,11 @@ class Projection:
     @property
     def keeps_cast(self) -> bool:
         """For later micro-batches. Otherwise the layer's own pass casts the weight."""
-        return self.is_first_microbatch is not None and not self.is_sharded
+        return self.is_first_microbatch is not None and self.allows_copies
 
     def joined(self, parts: Sequence[Tensor]) -> Tensor:
         """The weight or the bias, as the kernels read it."""
+        parts = list(map(dequantized, parts)) if self.is_in_fp8 else parts
         whole = parts[0] if len(parts) == 1 else torch.cat(list(parts))
         if self.interleaving is not None:
             return whole.index_select(0, _orders(self.interleaving, whole.device)[0])
@@ -77,6 +82,20 @@ class Projection:
         if len(self.weights) > 1:
             return grad.split_with_sizes([len(weight) for weight in self.weights])
         return [grad.t() if self.is_transposed else grad]
+
+    def own_cast(self, casting: Casting | None, weights: Sequence[Tensor]) -> tuple[Tensor, Tensor] | None:
+        """The codes and the scale of a weight in FP8, where the GEMMs can read them. Otherwise they cast its values."""
+        weight = weights[0]
+        if casting is None or casting.tables is None or len(weights) > 1 or not isinstance(weight, Float8Tensor):
+            return None
+        if weight.codes.has_blocks or not weight.is_whole:
+            return None
+        if casting.trains and not casting.is_replay and not is_in_backward():  # or it would never count as calibrated
+            self.scaler.observe(WEIGHT, weight.codes.scale_inv * LARGEST)
+        codes = self.joined([weight.codes.data])
+        if len(codes) % PADDING:
+            codes = F.pad(codes, (0, 0, 0, -len(codes) % PADDING))
+        return _abi.ready(codes, torch.uint8), weight.codes.scale_inv
 
     def kept_cast(self, casting: Casting, weights: Sequence[Tensor]) -> CastWeight:
         """Micro-batches after the first reuse its cast while the weight is unchanged."""

@@ -11,8 +11,8 @@ from torch import Tensor
 from .._structs import Kind
 from . import _updates
 from ._abi import DTYPES
-from ._autocast import Settings
-from ._casting import Casting, casting_for
+from ._autocast import Settings, calibration
+from ._casting import Casting, casting_for, record_amaxes
 from ._devices import announce
 from ._kernels import refuse_second_order, run_layer
 from ._layer import Layer, Norm
@@ -121,6 +121,9 @@ class Route:
 
     def linear(self, x: Tensor, projection: Projection, norm: Norm | None = None) -> Tensor:
         check_cols("the input", x, projection.inputs)
+        if settings := calibration():
+            x, norm = x if norm is None else self.norm(x, norm), None
+            record_amaxes(projection.scaler, settings, x if x.numel() else None, projection.joined(projection.weights))
         if has_kernels(x, self.dtype):
             return self.run(x, Layer(Kind.LINEAR, projection.outputs, [norm] if norm else [], [projection]))
         x = x.to(self.dtype) if norm is None else self.norm(x, norm)

@@ -66,6 +66,10 @@ class Scaler:
         amaxes = self.table[rows.start : rows.stop, AMAX]
         torch.maximum(amaxes, table[rows.start : rows.stop, AMAX], out=amaxes)
 
+    def observe(self, row: int, amax: Tensor) -> None:
+        """For a tensor that no kernel casts."""
+        torch.maximum(self.table[row, AMAX], amax.float().reshape(()), out=self.table[row, AMAX])
+
     def has_history(self, rows: range) -> Tensor:
         return self.history[rows.start : rows.stop].any(1).all()
 
@@ -94,6 +98,17 @@ class Scaler:
             self.table, self.history = table.contiguous(), history.contiguous()
         self.formats, self.calibrated = formats, {rows for rows in (FORWARD, BACKWARD) if values[rows.start, 4]}
         return None
+
+    def rewind(self, values: Tensor) -> None:
+        """Like `restore`, but it keeps the memory that it has gained since, at which a CUDA graph may point."""
+        if self.formats is None:
+            return
+        if values[0, 5] == self.history.shape[1] and values[GRAD, LARGEST] == self.formats.value.max_bwd:
+            self.restore(values)
+            return
+        self.table.copy_(fresh_table(self.formats, self.table.device))
+        self.history.zero_()
+        self.calibrated = set()
 
 
 def stored_state(scalers: Sequence[Scaler]) -> Tensor:

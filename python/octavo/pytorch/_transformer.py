@@ -18,6 +18,7 @@ from ._route import Route, autocast_dtype, check_floats
 from ._shortcut import is_bare
 from .attention._masks import Mask, Side, Window
 from .attention._multi_head import Angles, BandOptions, MultiheadAttention, shortcut_options
+from .attention.inference import InferenceParams
 
 
 def _settled(given: BandOptions, kind: str, window: Window, bottom_right: bool | None) -> BandOptions:
@@ -186,7 +187,7 @@ class TransformerLayer(Module):
         enc_dec_bottom_right_diagonal: bool | None = None,
         is_first_microbatch: bool | None = None,
         checkpoint_core_attention: bool = False,
-        inference_params: None = None,
+        inference_params: InferenceParams | None = None,
         rotary_pos_emb: Angles = None,
         core_attention_bias_type: str = "no_bias",
         core_attention_bias: Tensor | None = None,
@@ -212,11 +213,10 @@ class TransformerLayer(Module):
         options = shortcut_options(band, bias, tensors, is_first_microbatch, checkpoint_core_attention)
         if options and (shortcut := self._shortcut_for(hidden_states, options)):
             return self.self_attention._by_batch(shortcut.run, hidden_states, self.training)
-        refuse(inference_params=inference_params)
         band = _settled(band, self.self_attn_mask_type, self.window_size, self.bottom_right_diagonal)
         x = check_floats("hidden_states", hidden_states)
         x = x.to(autocast_dtype(x) or x.dtype)
-        if not checkpoint_core_attention and self._is_one_layer():
+        if not checkpoint_core_attention and inference_params is None and self._is_one_layer():
             self.self_attention._check_rows("hidden_states", x)
             lengths = cu_seqlens_q, cu_seqlens_q_padded, max_seqlen_q
             call = attention_mask, band, Side("q", *lengths), Side("kv", *lengths), bias, rotary_pos_emb
@@ -227,6 +227,7 @@ class TransformerLayer(Module):
         micro_batch = {"is_first_microbatch": is_first_microbatch}
         shared = micro_batch | {
             "checkpoint_core_attention": checkpoint_core_attention,
+            "inference_params": inference_params,
             "rotary_pos_emb": rotary_pos_emb,
             "core_attention_bias_type": core_attention_bias_type,
             "core_attention_bias": core_attention_bias,

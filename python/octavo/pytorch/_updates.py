@@ -52,6 +52,13 @@ def forget_backward() -> None:
     _awaits_backward = False
 
 
+def forget_all() -> None:
+    forget_backward()
+    with _lock:
+        for waiting in _due.values():
+            waiting.clear()
+
+
 def _end_backward() -> None:
     forget_backward()
     run(forward_only=False)

@@ -1,6 +1,7 @@
 """Activation checkpointing, and the random numbers of tensor-parallel ranks."""
 
 import contextlib
+import contextvars
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,8 +11,38 @@ from torch import Tensor
 
 from .._arguments import refuse
 from ._abi import never_compiled
+from ._autocast import current_settings
 
-__all__ = ["CudaRNGStatesTracker", "checkpoint"]
+__all__ = [
+    "CudaRNGStatesTracker",
+    "activation_recompute_forward",
+    "checkpoint",
+    "in_fp8_activation_recompute_phase",
+    "is_fp8_activation_recompute_enabled",
+]
+
+_phases = contextvars.ContextVar("phases", default=(False, False))
+
+
+@contextlib.contextmanager
+def activation_recompute_forward(activation_recompute: bool = False, recompute_phase: bool = False) -> Iterator[None]:
+    """Marks the passes of a checkpoint for the two functions below. The layers find their checkpoints without it."""
+    settings = current_settings()
+    token = _phases.set(
+        (activation_recompute and settings is not None and settings.recipe is not None, recompute_phase)
+    )
+    try:
+        yield
+    finally:
+        _phases.reset(token)
+
+
+def is_fp8_activation_recompute_enabled() -> bool:
+    return _phases.get()[0]
+
+
+def in_fp8_activation_recompute_phase() -> bool:
+    return _phases.get()[1]
 
 
 @never_compiled

@@ -13,6 +13,7 @@ from .._route import autocast_dtype, check_floats
 from ..distributed import checkpoint
 from . import _causal, _general
 from ._masks import Band, Mask, Masking, Side, Window
+from .inference import InferenceParams, checked_cache
 from .rope import FORMATS
 
 
@@ -68,7 +69,7 @@ class DotProductAttention(Module):
         self.attn_mask_type, self.window_size = attn_mask_type, window_size
         self.bottom_right_diagonal, self.get_rng_state_tracker = bottom_right_diagonal, get_rng_state_tracker
         self.softmax_scale = key_size**-0.5 if softmax_scale is None else softmax_scale
-        self.name = name
+        self.name, self.cp_comm_type = name, cp_comm_type
 
     @never_compiled
     def forward(
@@ -92,7 +93,7 @@ class DotProductAttention(Module):
         core_attention_bias: Tensor | None = None,
         alibi_slopes: Tensor | None = None,
         fast_zero_fill: bool = True,
-        inference_params: None = None,
+        inference_params: InferenceParams | None = None,
         pad_between_seqs: bool | None = None,
         fp8_output: bool = False,
         num_splits: int | None = 1,
@@ -109,7 +110,7 @@ class DotProductAttention(Module):
         thd_attention_policies: None = None,
         thd_attention_policy_dispatch: str = "auto",
     ) -> Tensor:
-        refuse(inference_params=inference_params, fp8_output=fp8_output)
+        refuse(fp8_output=fp8_output)
         if not (score_mod is score_mod_bprop is score_mod_tensors is score_mod_bprop_tensors is None):
             refuse(score_mod=score_mod, score_mod_bprop=score_mod_bprop)
             refuse(score_mod_tensors=score_mod_tensors, score_mod_bprop_tensors=score_mod_bprop_tensors)
@@ -121,7 +122,7 @@ class DotProductAttention(Module):
         check_choice("qkv_format", layout, FORMATS)
         masking = Masking(
             self._band(attn_mask_type, window_size, bottom_right_diagonal),
-            attention_mask,
+            attention_mask if inference_params is None else None,
             Side("q", cu_seqlens_q, cu_seqlens_q_padded, max_seqlen_q),
             Side("kv", cu_seqlens_kv, cu_seqlens_kv_padded, max_seqlen_kv),
             core_attention_bias_type,
@@ -129,6 +130,9 @@ class DotProductAttention(Module):
             alibi_slopes,
         )
         inputs = (*self._checked(query_layer, key_layer, value_layer, layout), layout, masking)
+        if inference_params is not None:
+            softmax = _general.Softmax(self.softmax_scale, self.attention_dropout if self.training else 0.0)
+            return checked_cache(inference_params).attend(self, *inputs, softmax)
         if not checkpoint_core_attention:
             return self._attend(*inputs)
         out: Tensor = checkpoint(self._attend, *inputs, get_rng_state_tracker=self.get_rng_state_tracker)

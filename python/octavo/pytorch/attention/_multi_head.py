@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ..._arguments import check_choice, check_count, divided, refuse
 from ..._structs import Kind
 from .._abi import never_compiled
+from .._autocast import calibration
 from .._base import Initializer, Module, results
 from .._devices import Device
 from .._layer import CausalHeads, Layer
@@ -23,6 +24,7 @@ from .._shortcut import is_bare
 from . import _causal
 from ._core import DotProductAttention
 from ._masks import Mask, Masking, Side, Window
+from .inference import InferenceParams, checked_cache
 from .rope import apply_rotary_pos_emb, check_angles, kernel_table
 
 Angles = Tensor | tuple[Tensor, Tensor] | None
@@ -187,7 +189,7 @@ class MultiheadAttention(Module):
         bottom_right_diagonal: bool | None = None,
         is_first_microbatch: bool | None = None,
         checkpoint_core_attention: bool = False,
-        inference_params: None = None,
+        inference_params: InferenceParams | None = None,
         rotary_pos_emb: Angles = None,
         core_attention_bias_type: str = "no_bias",
         core_attention_bias: Tensor | None = None,
@@ -216,13 +218,13 @@ class MultiheadAttention(Module):
         options = shortcut_options(band, bias, tensors, first, checkpoint_core_attention, _adds_input)
         if options and (shortcut := self._shortcut_for(x, options)):
             return self._by_batch(shortcut.run, x, self.training)
-        refuse(inference_params=inference_params)
         self._check_rows("hidden_states", x)
         queries = Side("q", cu_seqlens_q, cu_seqlens_q_padded, max_seqlen_q)
         keys = Side("kv", cu_seqlens_kv, cu_seqlens_kv_padded, max_seqlen_kv)
         if self.attention_type == "self" and cu_seqlens_kv is None:
             keys = replace(queries, name="kv")
-        if not checkpoint_core_attention and (
+        cache = None if inference_params is None or self.attention_type == "cross" else checked_cache(inference_params)
+        if not (checkpoint_core_attention or cache) and (
             layer := self._as_layer(x, attention_mask, band, queries, keys, bias, rotary_pos_emb, first)
         ):
             return self._run_as_one(x, layer, _adds_input, options)
@@ -231,7 +233,12 @@ class MultiheadAttention(Module):
         q, k, v, normalized = self._project(x, encoder_output, first)
         if self.q_norm is not None and self.k_norm is not None and self.qk_norm_before_rope:
             q, k = self.q_norm(q), self.k_norm(k)
-        if angles is not None:
+        if angles is not None and cache is not None:
+            q, k = (
+                cache.turned(*pair, self.qkv_format, self.rotary_pos_interleaved)
+                for pair in ((q, angles[0]), (k, angles[1]))
+            )
+        elif angles is not None:
             q, k = self._turned(q, angles[0], queries), self._turned(k, angles[1], keys)
         if self.q_norm is not None and self.k_norm is not None and not self.qk_norm_before_rope:
             q, k = self.q_norm(q), self.k_norm(k)
@@ -240,7 +247,7 @@ class MultiheadAttention(Module):
             core[f"cu_seqlens_{side.name}_padded"] = side.cu_seqlens_padded
         core |= {"core_attention_bias_type": core_attention_bias_type, "core_attention_bias": core_attention_bias}
         core |= {"alibi_slopes": alibi_slopes, "checkpoint_core_attention": checkpoint_core_attention}
-        mixed = self.core_attention(q, k, v, attention_mask, self.qkv_format, **core)
+        mixed = self.core_attention(q, k, v, attention_mask, self.qkv_format, inference_params=cache, **core)
         out = self.proj(mixed, is_first_microbatch=first)
         y, *biases = out if isinstance(out, tuple) else (out,)
         return results(x + y if _adds_input else y, *biases, *normalized)
@@ -291,6 +298,8 @@ class MultiheadAttention(Module):
     def _is_one_layer(self) -> bool:
         """Whether the C++ Attention can stand for the modules inside this one."""
         if self.attention_type != "self" or self.tp_size > 1 or self.return_layernorm_output or self.q_norm is not None:
+            return False
+        if calibration():  # which must see the second GEMM's input
             return False
         kinds = (LayerNormLinear if self.input_layernorm else Linear, DotProductAttention, Linear)
         entrance, proj = self._entrance(), self.proj

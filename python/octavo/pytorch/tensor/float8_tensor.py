@@ -1,0 +1,5 @@
+"""Float8Tensor, where Transformer Engine has it."""
+
+from .._float8 import Float8Tensor
+
+__all__ = ["Float8Tensor"]

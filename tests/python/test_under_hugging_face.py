@@ -1,0 +1,101 @@
+"""Accelerate, the Trainer, PEFT and Lightning train in FP8 through their own switches."""
+
+import functools
+import os
+
+import pytest
+import torch
+
+import framework_runs
+import octavo.pytorch as te
+from framework_runs import STEPS, assert_follows, gemms, whole_and_resumed
+from plain_layers import RECIPES, distance
+
+
+@pytest.fixture(scope="module")
+def in_worker(tmp_path_factory):
+    with framework_runs.workers(1, tmp_path_factory) as workers:
+        yield lambda *job: workers(*job)[0]
+
+
+def run(name, *args, **options):
+    from accelerate.state import AcceleratorState
+
+    AcceleratorState._reset_state(reset_partial_state=True)
+    os.environ.pop("ACCELERATE_MIXED_PRECISION", None)
+    return framework_runs.run(name, *args, **options)
+
+
+def three_runs(_, name, folder):
+    return run(name, folder / "fp32", "--fp32"), *whole_and_resumed(functools.partial(run, name), folder)
+
+
+# Each of two layers has seven GEMMs, and the head one.
+@pytest.mark.parametrize("name", ["accelerate", "trainer", "lightning", "peft"])
+def test_an_unchanged_script_trains_in_fp8_and_resumes(in_worker, name, tmp_path):
+    fp32, fp8, resumed = in_worker(three_runs, name, tmp_path)
+    assert_follows(fp8, fp32, 15)
+    if name == "trainer":  # it loads a checkpoint before the layers are converted, so the scales are calibrated anew
+        assert resumed == pytest.approx(fp8.losses[STEPS // 2 :], rel=0.02)
+    else:
+        assert resumed == fp8.losses[STEPS // 2 :]
+
+
+def loss_of_merged(_, folder):
+    import transformers
+
+    import toy
+
+    losses = run("peft", folder, steps=STEPS + 1).losses
+    run("peft", folder / "shorter")
+    ids = toy.batch(STEPS)
+    return transformers.LlamaForCausalLM.from_pretrained(folder / "shorter/merged")(ids, labels=ids).loss.item(), losses
+
+
+def test_the_merged_model_is_a_plain_one_that_has_learned(in_worker, tmp_path):
+    merged, losses = in_worker(loss_of_merged, tmp_path)
+    assert merged == pytest.approx(losses[-1], rel=0.02)
+
+
+def merge(_, kind, options):
+    import peft
+    import transformers
+
+    torch.manual_seed(0)
+    if kind == "own":
+        model = torch.nn.Sequential(te.Linear(32, 48), torch.nn.ReLU(), te.Linear(48, 32, bias=False))
+    else:
+        linear = torch.nn.Linear if kind == "converted" else lambda a, b: transformers.Conv1D(b, a)
+        model = torch.nn.Sequential(linear(32, 48), torch.nn.ReLU(), linear(48, 32))
+        te.convert(model)
+    x = torch.randn(5, 32)
+    before = model(x)
+    config = peft.LoraConfig(target_modules=["0", "2"], init_lora_weights=False, **options)
+    model = peft.get_peft_model(model, config)
+    gemms.clear()
+    with te.autocast(recipe=RECIPES["current"]):
+        model(x).sum().backward()
+    assert gemms == {"forward": 2, "backward": 1}  # nothing before the first layer needs a gradient
+    adapted, merged = model(x), model.merge_and_unload()
+    assert isinstance(merged[0], te.Linear)
+    assert distance(before, adapted) > 0.1
+    assert distance(merged(x), adapted) < 1e-5
+
+
+@pytest.mark.parametrize(("kind", "options"), [("own", {}), ("own", {"use_dora": True}), ("converted", {}), ("conv1d", {})])
+def test_peft_merges_into_the_layers(in_worker, kind, options):
+    in_worker(merge, kind, options)
+
+
+def convert_with_lightning(_):
+    from lightning.fabric.plugins import TransformerEnginePrecision
+
+    plugin = TransformerEnginePrecision(weights_dtype=torch.float32, recipe={"fp8_format": "E4M3", "interval": 1})
+    converted = torch.nn.Sequential(torch.nn.Linear(16, 16), torch.nn.Linear(16, 16))
+    te.convert(converted, skip=["1"])
+    for model in (torch.nn.Sequential(te.Linear(16, 16), torch.nn.Linear(16, 16)), converted):
+        assert type(plugin.convert_module(model)[1]) is torch.nn.Linear
+
+
+def test_lightning_leaves_a_model_that_has_fp8_layers_already(in_worker):
+    in_worker(convert_with_lightning)
