@@ -5,6 +5,7 @@ python -m octavo.pytorch examples/frameworks/with_lightning.py --out runs/lightn
 
 import lightning
 import torch
+from lightning.pytorch.plugins import TransformerEnginePrecision
 
 import toy
 
@@ -27,8 +28,10 @@ class Module(lightning.LightningModule):
 
 def main(argv: list[str] | None = None) -> list[float]:
     options = toy.parser(__doc__).parse_args(argv)
+    # precision="transformer-engine" works too, but keeps the weights and the optimizer's state in BF16.
+    fp8 = TransformerEnginePrecision(weights_dtype=torch.float32, fallback_compute_dtype=torch.bfloat16)
     trainer = lightning.Trainer(
-        precision="32-true" if options.fp32 else "transformer-engine",
+        plugins=None if options.fp32 else fp8,
         max_steps=options.steps,
         logger=False,
         enable_checkpointing=False,

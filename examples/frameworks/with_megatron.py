@@ -82,7 +82,9 @@ def main(argv: list[str] | None = None, **changes: Any) -> list[float]:
 
     model = new_model(options, **changes)
     settings = {"bf16": model.config.bf16, "params_dtype": model.config.params_dtype, "fp8_recipe": options.recipe}
-    optimizer = get_megatron_optimizer(OptimizerConfig(lr=toy.RATE, use_distributed_optimizer=True, **settings), [model])
+    optimizer = get_megatron_optimizer(
+        OptimizerConfig(lr=toy.RATE, use_distributed_optimizer=True, **settings), [model]
+    )
 
     def sharded_state(step: int, is_loading: bool) -> dict[str, Any]:
         metadata = {"distrib_optim_sharding_type": "dp_reshardable"}

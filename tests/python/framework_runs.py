@@ -62,10 +62,10 @@ def whole_and_resumed(run, folder, *flags, **changes):
     return run(folder / "whole", *flags, **changes), run(folder / "stopped", *flags, **changes).losses[-STEPS // 2 :]
 
 
-def assert_follows(fp8, fp32, gemms_in_step):
-    """E4M3 rounds by up to 6%, and a loss averages thousands of such errors. 3% is a fraction of one step's gain."""
-    assert (fp8.forward_gemms, fp8.backward_gemms) == (STEPS * gemms_in_step,) * 2
+def assert_follows(fp8, fp32, forward, backward=None):
+    """The counts are of one step's FP8 GEMMs. E4M3 rounds by up to 6%, and a loss averages many such errors."""
+    assert (fp8.forward_gemms, fp8.backward_gemms) == (STEPS * forward, STEPS * (backward or forward)), fp8
     assert fp32.forward_gemms == 0
     assert fp8.losses != fp32.losses
-    assert fp8.losses == pytest.approx(fp32.losses, rel=0.03, abs=0.03)
-    assert fp8.losses[-1] < 0.6 * fp8.losses[0]
+    assert fp8.losses == pytest.approx(fp32.losses, rel=0.03, abs=0.03), (fp8, fp32)
+    assert fp8.losses[-1] < fp8.losses[0] - 0.5, fp8

@@ -211,7 +211,18 @@ def test_the_manual_lists_each_argument_that_raises_and_each_does():
     ]
     calls += [(kind, kind) for kind in (recipe.DelayedScaling, recipe.Float8CurrentScaling, recipe.Float8BlockScaling)]
     calls += [
-        (te.autocast, te.autocast),
+        (te.GroupedLinear, lambda **given: te.GroupedLinear(2, 4, 4, **given)),
+        (te.InferenceParams, lambda **given: te.InferenceParams(1, 4, **given)),
+        (te.ops.BasicLinear, lambda **given: te.ops.BasicLinear(4, 4, **given)),
+        (te.make_graphed_callables, lambda **given: te.make_graphed_callables(torch.neg, (x,), **given)),
+        (
+            cast_shards := te.tensor.utils.cast_master_weights_to_fp8,
+            lambda **given: cast_shards([], [], [], None, **given),
+        ),
+        *(
+            (kind, lambda kind=kind, **given: kind([x], 1, **given))
+            for kind in (te.optimizers.FusedAdam, te.optimizers.FusedSGD)
+        ),
         (te.checkpoint, lambda **given: te.checkpoint(torch.neg, x, **given)),
         (te.DotProductAttention, lambda **given: te.DotProductAttention(2, 10, **given)),
         (te.DotProductAttention.forward, lambda **given: te.DotProductAttention(2, 10)(heads, heads, heads, **given)),
@@ -222,9 +233,28 @@ def test_the_manual_lists_each_argument_that_raises_and_each_does():
             if function is te.TransformerLayer and name.startswith(("ub_overlap", "ub_bulk")):
                 continue  # they only refine ub_tp_comm_overlap
             with pytest.raises(NotImplementedError, match=name):
-                call(**{name: True if name == "calibrating" else 5})
+                call(**{name: 5})
             tried.add(name)
     assert tried == listed
+
+
+def test_the_manual_lists_each_name_that_raises_and_each_does():
+    paragraph = re.search(r"These names exist only.*?\n\n", (ROOT / "docs/pytorch.md").read_text(), re.DOTALL)[0]
+    assert set(re.findall(r"`(\w+)`", paragraph)) == {*_arguments.ABSENT, "NotImplementedError"}
+    for name in _arguments.ABSENT:
+        kind = getattr(te, name, None) or getattr(recipe, name)
+        for called in (kind, type("Subclass", (kind,), {})):
+            with pytest.raises(NotImplementedError, match=name):
+                called(fp8_format=recipe.Format.E4M3)
+
+
+@pytest.mark.parametrize("kind", [recipe.DelayedScaling, recipe.Float8CurrentScaling, recipe.Float8BlockScaling])
+def test_recipes_take_older_keywords_and_warn_of_any_that_would_matter(kind, recwarn):
+    assert kind(interval=1, override_linear_precision=(False,) * 3, params_dtype=torch.bfloat16, device=0) == kind()
+    assert not recwarn
+    for name, value in {"interval": 2, "override_linear_precision": (False, False, True), "margn": 1}.items():
+        with pytest.warns(UserWarning, match=f"ignores {name}="):
+            assert kind(**{name: value}) == kind()
 
 
 def test_the_defaults_of_later_releases_are_taken():

@@ -57,7 +57,9 @@ def convert_after_sharding(_):
     for model in (sharded, whole):
         assert te.convert(model, recipe=RECIPES["current"]) == te.Conversion(("0", "2"), {})
     assert (sharded[2].in_features, sharded[2].out_features) == (48, 16)
-    engine, *_ = deepspeed.initialize(model=sharded, optimizer=torch.optim.SGD(sharded.parameters(), 1), config=config | {"gradient_clipping": 0})
+    engine, *_ = deepspeed.initialize(
+        model=sharded, optimizer=torch.optim.SGD(sharded.parameters(), 1), config=config | {"gradient_clipping": 0}
+    )
     optimizer = torch.optim.SGD(whole.parameters(), 1)
     gemms.clear()
     for x in torch.randn(4, 4, 32):

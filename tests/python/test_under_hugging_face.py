@@ -18,11 +18,15 @@ def in_worker(tmp_path_factory):
         yield lambda *job: workers(*job)[0]
 
 
-def run(name, *args, **options):
+def forget_accelerator():
     from accelerate.state import AcceleratorState
 
     AcceleratorState._reset_state(reset_partial_state=True)
     os.environ.pop("ACCELERATE_MIXED_PRECISION", None)
+
+
+def run(name, *args, **options):
+    forget_accelerator()
     return framework_runs.run(name, *args, **options)
 
 
@@ -34,7 +38,7 @@ def three_runs(_, name, folder):
 @pytest.mark.parametrize("name", ["accelerate", "trainer", "lightning", "peft"])
 def test_an_unchanged_script_trains_in_fp8_and_resumes(in_worker, name, tmp_path):
     fp32, fp8, resumed = in_worker(three_runs, name, tmp_path)
-    assert_follows(fp8, fp32, 15)
+    assert_follows(fp8, fp32, 15, 12 if name == "peft" else 15)  # no gradient passes the first three frozen layers
     if name == "trainer":  # it loads a checkpoint before the layers are converted, so the scales are calibrated anew
         assert resumed == pytest.approx(fp8.losses[STEPS // 2 :], rel=0.02)
     else:
@@ -46,7 +50,7 @@ def loss_of_merged(_, folder):
 
     import toy
 
-    losses = run("peft", folder, steps=STEPS + 1).losses
+    losses = run("peft", folder / "longer", steps=STEPS + 1).losses
     run("peft", folder / "shorter")
     ids = toy.batch(STEPS)
     return transformers.LlamaForCausalLM.from_pretrained(folder / "shorter/merged")(ids, labels=ids).loss.item(), losses
@@ -82,7 +86,9 @@ def merge(_, kind, options):
     assert distance(merged(x), adapted) < 1e-5
 
 
-@pytest.mark.parametrize(("kind", "options"), [("own", {}), ("own", {"use_dora": True}), ("converted", {}), ("conv1d", {})])
+@pytest.mark.parametrize(
+    ("kind", "options"), [("own", {}), ("own", {"use_dora": True}), ("converted", {}), ("conv1d", {})]
+)
 def test_peft_merges_into_the_layers(in_worker, kind, options):
     in_worker(merge, kind, options)
 
@@ -99,3 +105,36 @@ def convert_with_lightning(_):
 
 def test_lightning_leaves_a_model_that_has_fp8_layers_already(in_worker):
     in_worker(convert_with_lightning)
+
+
+def fit_in_bf16(_, precision):
+    import lightning
+
+    import with_lightning
+
+    gemms.clear()
+    module = with_lightning.Module()
+    trainer = lightning.Trainer(precision=precision, max_steps=STEPS, logger=False, enable_checkpointing=False)
+    trainer.fit(module, range(STEPS))
+    return framework_runs.Run(module.losses, gemms["forward"], gemms["backward"])
+
+
+def test_lightnings_short_switch_follows_its_bf16_weights(in_worker):
+    assert_follows(in_worker(fit_in_bf16, "transformer-engine"), in_worker(fit_in_bf16, "bf16-true"), 15)
+
+
+def prepare_tied_and_frozen(_):
+    from accelerate import Accelerator
+
+    forget_accelerator()
+    model = torch.nn.Sequential(torch.nn.Embedding(32, 16), torch.nn.Linear(16, 16), torch.nn.Linear(16, 32))
+    model[2].weight = model[0].weight
+    model[1].requires_grad_(False)
+    model, _ = Accelerator(mixed_precision="fp8").prepare(model, torch.optim.SGD(model.parameters()))
+    assert [type(layer) for layer in model[1:]] == [te.Linear] * 2
+    assert model[2].weight is model[0].weight
+    assert not model[1].weight.requires_grad
+
+
+def test_accelerate_keeps_weights_tied_and_frozen(in_worker):
+    in_worker(prepare_tied_and_frozen)

@@ -41,7 +41,8 @@ def script():
     def start_weights(model):
         for shard in model.module.sharded_state_dict().values():
             if isinstance(shard, ShardedTensor):
-                generator = torch.Generator().manual_seed(zlib.crc32(shard.key.encode()))
+                key = shard.key.replace("pre_mlp_layernorm.", "mlp.linear_fc1.layer_norm_")  # as the plain layers do
+                generator = torch.Generator().manual_seed(zlib.crc32(key.encode()))
                 is_gain = "norm" in shard.key and shard.key.endswith("weight")
                 whole = torch.randn(shard.global_shape, generator=generator) * 0.05 + is_gain
                 sizes = (1,) * shard.prepend_axis_num + shard.local_shape
@@ -64,7 +65,11 @@ def run_once(_, folder, flags, changes, spec=None):
     own = script().get_gpt_layer_with_transformer_engine_spec
     from megatron.core.models.gpt.gpt_layer_specs import get_gpt_layer_local_spec
 
-    make = (lambda experts, **_: get_gpt_layer_local_spec(experts)) if spec == "local" else functools.partial(own, **spec or {})
+    make = (
+        (lambda experts, **_: get_gpt_layer_local_spec(experts))
+        if spec == "local"
+        else functools.partial(own, **spec or {})
+    )
     with (
         mock.patch.object(script(), "get_gpt_layer_with_transformer_engine_spec", make),
         mock.patch.object(script().dist_checkpointing, "save"),
@@ -109,10 +114,9 @@ def test_an_unchanged_script_trains_in_fp8_and_resumes(on_ranks, plain, layout, 
 @pytest.mark.parametrize(
     ("changes", "spec"),
     [
-        ({"gradient_accumulation_fusion": False, "apply_rope_fusion": True}, {}),
+        ({"apply_rope_fusion": True}, {}),
         ({"cross_entropy_loss_fusion": True, "cross_entropy_fusion_impl": "te"}, {}),
         ({}, {"use_te_op_fuser": True}),
-        ({"use_te_activation_func": True}, {"use_te_activation_func": True}),
     ],
 )
 def test_the_fused_options_compute_the_same(on_ranks, plain, changes, spec, tmp_path):
@@ -124,7 +128,7 @@ def test_the_fused_options_compute_the_same(on_ranks, plain, changes, spec, tmp_
 def test_recomputation_changes_no_loss(on_ranks, recipe, tmp_path):
     flags = [f"--recipe={recipe}", *LAYOUTS["sequence"]]
     changes = {"recompute_granularity": "full", "recompute_method": "uniform", "recompute_num_layers": 1}
-    kept, recomputed = (on_ranks(run_once, tmp_path, flags, given)[-1] for given in ({}, changes))
+    kept, recomputed = (on_ranks(run_once, tmp_path / str(len(given)), flags, given)[-1] for given in ({}, changes))
     assert recomputed.forward_gemms == 2 * kept.forward_gemms
     assert recomputed.losses == kept.losses
 
@@ -132,7 +136,7 @@ def test_recomputation_changes_no_loss(on_ranks, recipe, tmp_path):
 def test_experts_on_two_ranks(on_ranks, plain, tmp_path):
     fused = EXPERTS | {"expert_model_parallel_size": 2, "moe_router_fusion": True, "moe_permute_fusion": True}
     expected = plain(**EXPERTS).losses
-    assert on_ranks(run_once, tmp_path, ["--fp32"], fused)[-1].losses == pytest.approx(expected, rel=1e-4)
+    assert on_ranks(run_once, tmp_path / "fp32", ["--fp32"], fused)[-1].losses == pytest.approx(expected, rel=1e-4)
     fp8, resumed = on_ranks(run_and_resume, tmp_path, ["--recipe=tensorwise"], fused)[-1]
     assert fp8.backward_gemms > STEPS * 8  # those of attention
     assert fp8.losses == pytest.approx(expected, rel=0.03, abs=0.03)

@@ -73,7 +73,8 @@ class Codes:
 class _Dequantize(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, tensor: "Float8Tensor", dtype: torch.dtype) -> Tensor:
-        return tensor._within(tensor.codes.values()).to(dtype, copy=not tensor.is_whole)
+        whole = tensor.codes.values()
+        return whole.to(dtype) if tensor.is_whole else tensor._within(whole).to(dtype, copy=True)
 
     @staticmethod
     def backward(context: Any, grad: Tensor) -> tuple[Tensor, None]:

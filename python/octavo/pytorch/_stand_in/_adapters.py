@@ -1,4 +1,4 @@
-"""Mends two things that frameworks cannot do with Transformer Engine itself. Each takes a module of the framework."""
+"""Mends what frameworks get wrong with Transformer Engine itself. Each function takes a module of the framework."""
 
 import functools
 from collections.abc import Mapping
@@ -9,6 +9,21 @@ from torch import nn
 from .._base import STATE_KEY
 from .._convert import is_converted
 from .._linear import Linear
+
+
+def let_accelerate_keep_parameters(module: Any) -> None:
+    """Its conversion makes new ones, which unfreezes those that were frozen and unties a tied head."""
+    own = module.convert_model
+
+    @functools.wraps(own)
+    def convert(model: nn.Module, *args: Any, **kwargs: Any) -> None:
+        parameters = dict(model.named_parameters(remove_duplicate=False))
+        own(model, *args, **kwargs)
+        for name, parameter in parameters.items():
+            path, _, attribute = name.rpartition(".")
+            setattr(model.get_submodule(path), attribute, parameter)
+
+    module.convert_model = convert
 
 
 def let_peft_merge(module: Any) -> None:
@@ -24,7 +39,14 @@ def let_peft_merge(module: Any) -> None:
         base = target.get_base_layer() if isinstance(target, tuners_utils.BaseTunerLayer) else target
         if is_converted(base):
             return None
-        if isinstance(base, Linear) and len(base.weight_names) == 1 and not base.return_bias and base.tp_size == 1:
+        if (
+            isinstance(base, Linear)
+            and list(base.weight_names) == ["weight"]
+            and not base.return_bias
+            and base.tp_size == 1
+        ):
+            if not base.use_bias:
+                vars(base)["bias"] = None  # PEFT would take the empty tensor for a bias
             return lora.Linear(target, *args, **kwargs)
         return own(target, *args, **kwargs)
 

@@ -20,6 +20,7 @@ NAME = "transformer_engine"
 VERSION = "2.12.0+octavo"  # the release whose API the layers have
 _PARTS = ("common", "pytorch", "jax")
 _ADAPTERS = {
+    "accelerate.accelerator": "let_accelerate_keep_parameters",
     "peft.tuners.lora.model": "let_peft_merge",
     "lightning.pytorch.strategies.strategy": "let_lightning_resume",
     "pytorch_lightning.strategies.strategy": "let_lightning_resume",

@@ -1,0 +1,146 @@
+"""GroupedLinear, the permutations and the router, against loops over tokens."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import octavo.pytorch as te
+from plain_layers import RECIPES, Plain, assert_close, distance, outcome, randomized
+
+
+@pytest.mark.parametrize("name", [None, *RECIPES])
+def test_grouped_linear_is_a_linear_layer_for_each_expert(fp8_device, name):
+    layer = randomized(te.GroupedLinear(3, 40, 24, device=fp8_device))
+    plain = Plain(layer, {}, name, fp8_device)
+    own = dict(plain.parameters)
+    plain.parameters = {f"{key[-1]}.{key[:-1]}": value for key, value in own.items()}
+    for counts in ([5, 17, 2], [1, 20, 3], [9, 0, 15]):
+        x = torch.randn(24, 40)
+        run = te.autocast(name is not None, recipe=RECIPES.get(name))(lambda x, counts=counts: layer(x, counts))
+        ours = outcome(run, dict(layer.named_parameters()), [x.to(fp8_device)])
+
+        def each(x, counts=counts):
+            return torch.cat([plain.linear(part, f"{at}.") for at, part in enumerate(x.split(counts)) if len(part)])
+
+        if 0 in counts:
+            assert not ours.pop("weight1").any()
+            assert not ours.pop("bias1").any()
+        assert_close(ours, outcome(each, own, [x]), 1e-3)
+        plain.update()
+
+
+def test_grouped_linear_resumes_and_fills_main_grads(fp8_device):
+    first, second = (
+        te.GroupedLinear(2, 16, 16, fuse_wgrad_accumulation=True, return_bias=True, device=fp8_device) for _ in range(2)
+    )
+    for weight in (first.weight0, first.weight1):
+        weight.main_grad = torch.ones_like(weight)
+    x = torch.randn(6, 16, device=fp8_device)
+    run = te.autocast(recipe=RECIPES["delayed"])(lambda layer, x: layer(x, torch.tensor([2, 4])))
+    y, biases = run(first, 50 * x)
+    y.sum().backward()
+    assert biases == [first.bias0, first.bias1]
+    assert distance(first.weight1.main_grad, 1 + 50 * x[2:].sum(0).expand(16, -1)) < 0.05
+    second.load_state_dict(first.state_dict())
+    assert torch.equal(run(first, x)[0], run(second, x)[0])
+    for counts in ([6], [2, 3], [7, -1]):
+        with pytest.raises(ValueError, match="m_splits"):
+            first(x, counts)
+
+
+def test_padding_and_back():
+    x = torch.randn(20, 3, requires_grad=True)
+    padded, counts = te.Fp8Padding(3)(x, [3, 0, 17])
+    assert counts == [16, 0, 32]
+    assert torch.equal(padded, torch.cat((x[:3], torch.zeros(13, 3), x[3:], torch.zeros(15, 3))))
+    assert torch.equal(torch.autograd.grad(te.Fp8Unpadding(3)(padded, [3, 0, 17]), x, x)[0], x)
+
+
+@pytest.mark.parametrize("kept", [-1, 15])
+@pytest.mark.parametrize("kind", ["mask", "index"])
+def test_permuting_and_back(device, kind, kept):
+    x, probs, top = torch.randn(9, 5), torch.rand(9, 4), torch.rand(9, 4).topk(2).indices
+    mask = torch.zeros(9, 4, dtype=torch.int32).scatter(1, top, 1)
+    pairs = [(token, expert) for expert in range(4) for token in range(9) if mask[token, expert]][
+        : max(kept, 0) or None
+    ]
+    gains = torch.arange(len(pairs))[:, None]
+
+    def ours(x, probs):
+        routing = (mask if kind == "mask" else top.int()).to(device)
+        rows, row_id_map = te.moe_permute(x, routing, kept, map_type=kind)
+        weights = probs if kind == "mask" else probs.gather(1, top.to(device))
+        return rows, te.moe_unpermute(rows * gains.to(device), row_id_map, weights, x.shape, kind)
+
+    def loop(x, probs):
+        sums = [0 * row for row in x]
+        for row, (token, expert) in enumerate(pairs):
+            sums[token] = sums[token] + x[token] * row * probs[token, expert]
+        return torch.stack([x[token] for token, _ in pairs]), torch.stack(sums)
+
+    assert_close(outcome(ours, {}, [x.to(device), probs.to(device)]), outcome(loop, {}, [x, probs]))
+
+
+def test_permuting_with_probabilities_and_padding():
+    x, probs, mask = torch.randn(7, 3), torch.rand(7, 4), torch.rand(7, 4) < 0.5
+    rows, row_probs, _ = te.moe_permute_with_probs(x, probs, mask)
+    assert torch.equal(row_probs, probs.T[mask.T])
+    padded, padded_probs, row_id_map, offsets, counts = te.moe_permute_and_pad_with_probs(
+        x, probs, mask, mask.sum(0), 4
+    )
+    expected, expected_counts = te.Fp8Padding(4, 4)(torch.cat((rows, row_probs[:, None]), 1), mask.sum(0))
+    assert torch.equal(torch.cat((padded, padded_probs[:, None]), 1), expected)
+    assert counts.tolist() == expected_counts
+    assert torch.allclose(te.moe_unpermute(padded + 1, row_id_map, pad_offsets=offsets), (x + 1) * mask.sum(1, True))
+    empty, row_id_map = te.moe_permute(x[:0], mask[:0])
+    assert empty.shape == te.moe_unpermute(empty, row_id_map).shape == (0, 3)
+    with pytest.raises(ValueError, match="routing_map has the shape"):
+        te.moe_permute(x, mask[1:])
+
+
+def test_sorting_chunks(device):
+    x, sizes, order = torch.randn(10, 3, device=device), torch.tensor([4, 0, 1, 5]), torch.tensor([3, 0, 1, 2])
+    expected = torch.cat([x.split(sizes.tolist())[index] for index in order])
+    assert torch.equal(te.moe_sort_chunks_by_index(x, sizes, order), expected)
+    assert torch.equal(te.moe_sort_chunks_by_index_with_probs(x, x[:, 0], sizes, order)[1], expected[:, 0])
+
+
+@pytest.mark.parametrize("groups", [None, 4])
+@pytest.mark.parametrize(("function", "is_first"), [("softmax", False), ("softmax", True), ("sigmoid", False)])
+def test_the_router(device, function, is_first, groups):
+    logits, bias = torch.randn(11, 12), torch.rand(12) if function == "sigmoid" else None
+
+    def one_token(row):
+        scores = row.sigmoid() if function == "sigmoid" else row.softmax(0) if is_first else row
+        ranks, experts = (scores if bias is None else scores + bias).tolist(), range(12)
+        if groups:
+            best = sorted(range(4), key=lambda group: sum(sorted(ranks[3 * group : 3 * group + 3])[1:]))[2:]
+            experts = [expert for expert in experts if expert // 3 in best]
+        top = torch.tensor(sorted(experts, key=ranks.__getitem__)[-4:])
+        probs = (
+            scores[top] / scores[top].sum()
+            if function == "sigmoid"
+            else scores[top]
+            if is_first
+            else row[top].softmax(0)
+        )
+        return torch.zeros(12).index_put((top,), 2.5 * probs)
+
+    def ours(logits):
+        given = 4, is_first, groups, groups and 2, 2.5, function, None if bias is None else bias.to(device)
+        probs, chosen = te.router.fused_topk_with_score_function(logits, *given)
+        assert torch.equal(chosen, probs > 0)
+        return probs
+
+    expected = outcome(lambda logits: torch.stack([one_token(row) for row in logits]), {}, [logits])
+    assert_close(outcome(ours, {}, [logits.to(device)]), expected)
+
+
+@pytest.mark.parametrize("function", ["softmax", "sigmoid"])
+def test_the_balancing_loss(function):
+    logits = torch.randn(30, 6)
+    chosen, scores = te.router.fused_compute_score_for_moe_aux_loss(logits, 2, function)
+    assert torch.allclose(scores, F.normalize(logits.exp() if function == "softmax" else logits.sigmoid(), 1))
+    assert torch.equal(chosen, logits >= logits.sort().values[:, -2:-1])
+    expected = 0.1 * 6 * sum(chosen[:, at].sum() / 60 * scores[:, at].mean() for at in range(6))
+    assert torch.allclose(te.router.fused_moe_aux_loss(scores, chosen.sum(0), 30, 6, 2, 0.1), expected)
