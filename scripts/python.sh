@@ -39,6 +39,14 @@ install_python_tools() {
   fi
 }
 
+install_bridge() {
+  cmp -s requirements-bridge.txt .deps/bridge/requirements.txt && return
+  say "Installing Megatron-Bridge into .deps/bridge"
+  rm -rf .deps/bridge
+  venv_pip --no-deps --no-compile --target .deps/bridge --requirement requirements-bridge.txt
+  cp requirements-bridge.txt .deps/bridge/requirements.txt
+}
+
 # install_other_pytorch oldest|newest. The oldest is the least that pyproject.toml allows.
 install_other_pytorch() {
   local torch=(--upgrade torch)

@@ -1,6 +1,7 @@
 """Megatron asks for CUDA by name everywhere. This sends those requests to the CPU, and leaves Octavo as it is."""
 
 import contextlib
+import functools
 from unittest import mock
 
 import torch
@@ -19,11 +20,13 @@ class OnCpu(TorchFunctionMode):
         return function(*args, **kwargs)
 
 
+@functools.cache
 def install():
     torch.cuda.current_device = lambda: "cpu"
     torch.cuda.set_device = torch.cuda.synchronize = lambda *_: None
     torch.cuda.manual_seed = torch.default_generator.manual_seed
     torch.cuda.get_rng_state = torch.cuda.random.get_rng_state = lambda device=None: torch.get_rng_state()
+    torch.cuda.set_rng_state = torch.set_rng_state
     torch.cuda.device = torch.cuda.stream = lambda _: contextlib.nullcontext()
     torch.cuda.current_stream = lambda *_: mock.Mock()
     torch.cuda.Stream = mock.Mock

@@ -28,7 +28,8 @@ def count_gemms(name):
     setattr(_kernels._Plan, name, counting)
 
 
-def start(rank, ranks, store):
+def start(rank, ranks, store, packages):
+    sys.path[:0] = packages
     os.environ.update(CUDA_VISIBLE_DEVICES="", GLOO_SOCKET_IFNAME="lo", TORCHDYNAMO_DISABLE="1")
     torch.set_num_threads(1)
     te.replace_transformer_engine()
@@ -40,8 +41,9 @@ def start(rank, ranks, store):
         torch.distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=ranks)
 
 
-def workers(ranks, tmp_path_factory):
-    return Workers(ranks, start, lambda: (ranks, tmp_path_factory.mktemp("ranks") / "store"))
+def workers(ranks, tmp_path_factory, *packages):
+    """`packages` are folders that hide what is installed."""
+    return Workers(ranks, start, lambda: (ranks, tmp_path_factory.mktemp("ranks") / "store", packages))
 
 
 class Run(NamedTuple):

@@ -52,7 +52,7 @@ class Module(nn.Module):
     _shortcut: Shortcut | None = None
 
     def __init__(self) -> None:
-        nn.Module.__init__(self)
+        super().__init__()
         mark_as_stand_in(self)
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -150,7 +150,7 @@ class Float8Tensor(Tensor):
         if not self.is_whole:
             return self.detach().dequantize().__reduce_ex__(protocol)
         attributes = {name: value for name, value in vars(self).items() if name != "codes"}
-        return rebuild, (self.codes.data.clone(), self.codes.scale_inv, self.dtype, self.requires_grad, attributes)
+        return rebuild, (self.codes.data, self.codes.scale_inv, self.dtype, self.requires_grad, attributes)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         copy = memo[id(self)] = self.detach().clone().requires_grad_(self.requires_grad)
@@ -219,7 +219,7 @@ def rebuild(data: Tensor, scale_inv: Tensor, dtype: torch.dtype, requires_grad: 
     shapes = (1,), tuple(-(-size // BLOCK) for size in data.shape)
     if (data.dim(), data.dtype, scale_inv.dtype) != (2, torch.uint8, torch.float32) or scale_inv.shape not in shapes:
         raise ValueError("a stored Float8Tensor is damaged")
-    tensor = Float8Tensor(Codes(data.contiguous(), scale_inv.to(data.device, copy=True)), dtype)
+    tensor = Float8Tensor(Codes(data.contiguous(), scale_inv.to(data.device).contiguous()), dtype)
     vars(tensor).update(attributes, codes=tensor.codes)
     return tensor.requires_grad_(requires_grad)
 
