@@ -21,7 +21,8 @@ def llama() -> Any:
 
     torch.manual_seed(0)
     sizes = {"hidden_size": WIDTH, "intermediate_size": 2 * WIDTH, "num_hidden_layers": 2, "num_attention_heads": 4}
-    return transformers.LlamaForCausalLM(transformers.LlamaConfig.from_dict({"vocab_size": VOCABULARY, **sizes}))
+    config = transformers.LlamaConfig.from_dict({"vocab_size": VOCABULARY, **sizes})
+    return transformers.LlamaForCausalLM(config)  # type: ignore[no-untyped-call]
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:

@@ -4,9 +4,8 @@ python -m octavo.pytorch examples/frameworks/with_accelerate.py --out runs/accel
 """
 
 import torch
-from accelerate import Accelerator
-
 import toy
+from accelerate import Accelerator
 
 
 def main(argv: list[str] | None = None) -> list[float]:

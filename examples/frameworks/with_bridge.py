@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import toy
 from megatron.bridge.models import GPTModelProvider
 from megatron.bridge.training import config, initialize
 from megatron.bridge.training.callbacks import Callback
 from megatron.bridge.training.gpt_step import forward_step
 from megatron.bridge.training.pretrain import pretrain
-
-import toy
 
 initialize.compile_helpers = lambda: None  # Megatron's wheel has them compiled, and lacks the Makefile that this runs
 

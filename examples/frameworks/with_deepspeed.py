@@ -6,9 +6,8 @@ python -m octavo.pytorch -m torch.distributed.run --nproc-per-node 2 \\
 
 import deepspeed
 import torch
-import transformer_engine.pytorch as te
-
 import toy
+import transformer_engine.pytorch as te
 
 
 class Gpt(torch.nn.Module):

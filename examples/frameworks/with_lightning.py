@@ -5,9 +5,8 @@ python -m octavo.pytorch examples/frameworks/with_lightning.py --out runs/lightn
 
 import lightning
 import torch
-from lightning.pytorch.plugins import TransformerEnginePrecision
-
 import toy
+from lightning.pytorch.plugins import TransformerEnginePrecision
 
 
 class Module(lightning.LightningModule):

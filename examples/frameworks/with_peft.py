@@ -5,9 +5,8 @@ python -m octavo.pytorch examples/frameworks/with_peft.py --out runs/peft
 
 import peft
 import torch
-from accelerate import Accelerator
-
 import toy
+from accelerate import Accelerator
 
 
 def main(argv: list[str] | None = None) -> list[float]:

@@ -6,9 +6,8 @@ python -m octavo.pytorch examples/frameworks/with_trainer.py --out runs/trainer
 import os
 
 import torch
-from transformers import Trainer, TrainingArguments
-
 import toy
+from transformers import Trainer, TrainingArguments
 
 
 def main(argv: list[str] | None = None) -> list[float]:

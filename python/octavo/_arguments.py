@@ -47,6 +47,9 @@ _THREE_RECIPES = "use DelayedScaling, Float8CurrentScaling or Float8BlockScaling
 # Transformer Engine's names that exist only to be imported, with the reason. docs/pytorch.md lists them.
 ABSENT = {
     **dict.fromkeys(("MXFP8BlockScaling", "NVFP4BlockScaling", "CustomRecipe"), _THREE_RECIPES),
+    **dict.fromkeys(
+        ("MXFP8Quantizer", "MXFP8Tensor"), "FP8 weights have a scale for the tensor or for 128 × 128 blocks"
+    ),
     **dict.fromkeys(("initialize_ub", "destroy_ub"), _NO_OVERLAP),
 }
 

@@ -192,6 +192,7 @@ def test_the_state_manager_follows_the_innermost_autocast():
             assert te.distributed.is_fp8_activation_recompute_enabled()
             assert te.distributed.in_fp8_activation_recompute_phase()
         with te.autocast(False):
+            assert FP8GlobalStateManager.AUTOCAST_DEPTH == 2
             assert not FP8GlobalStateManager.is_fp8_enabled()
         assert FP8GlobalStateManager.is_fp8_enabled()
         assert not te.distributed.is_fp8_activation_recompute_enabled()

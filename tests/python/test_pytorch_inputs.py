@@ -242,7 +242,7 @@ def test_the_manual_lists_each_name_that_raises_and_each_does():
     paragraph = re.search(r"These names exist only.*?\n\n", (ROOT / "docs/pytorch.md").read_text(), re.DOTALL)[0]
     assert set(re.findall(r"`(\w+)`", paragraph)) == {*_arguments.ABSENT, "NotImplementedError"}
     for name in _arguments.ABSENT:
-        kind = getattr(te, name, None) or getattr(recipe, name)
+        kind = (vars(te) | vars(recipe) | vars(te.tensor.mxfp8_tensor))[name]
         for called in (kind, type("Subclass", (kind,), {})):
             with pytest.raises(NotImplementedError, match=name):
                 called(fp8_format=recipe.Format.E4M3)

@@ -46,9 +46,8 @@ def test_an_unchanged_script_trains_in_fp8_and_resumes(in_worker, name, tmp_path
 
 
 def loss_of_merged(_, folder):
-    import transformers
-
     import toy
+    import transformers
 
     losses = run("peft", folder / "longer", steps=STEPS + 1).losses
     run("peft", folder / "shorter")
@@ -109,7 +108,6 @@ def test_lightning_leaves_a_model_that_has_fp8_layers_already(in_worker):
 
 def fit_in_bf16(_, precision):
     import lightning
-
     import with_lightning
 
     gemms.clear()

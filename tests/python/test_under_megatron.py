@@ -31,9 +31,8 @@ def on_ranks(tmp_path_factory):
 def script():
     """With weights and data that do not depend on the layout."""
     cuda_on_cpu.install()
-    from megatron.core.dist_checkpointing import ShardedTensor
-
     import with_megatron
+    from megatron.core.dist_checkpointing import ShardedTensor
 
     new_model, batch = with_megatron.new_model, with_megatron.toy.batch
 

@@ -37,6 +37,10 @@ def current_settings() -> Settings | None:
     return _entered.stack[-1] if _entered.stack else None
 
 
+def depth() -> int:
+    return len(_entered.stack)
+
+
 def calibration() -> Settings | None:
     """The current settings, if they calibrate."""
     stack = _entered.stack

@@ -5,7 +5,7 @@ from typing import Any
 from ..common.recipe import Recipe
 from . import _updates
 from ._abi import is_capturing
-from ._autocast import Settings, autocast, current_settings, fp8_autocast, get_default_recipe
+from ._autocast import Settings, autocast, current_settings, depth, fp8_autocast, get_default_recipe
 from ._autocast import get_default_recipe as get_default_fp8_recipe
 from ._devices import (
     check_fp8_block_scaling_support,
@@ -43,9 +43,15 @@ def _settings() -> Settings:
     return current_settings() or Settings()
 
 
+class _Depth:
+    def __get__(self, *_: object) -> int:
+        return depth()
+
+
 class FP8GlobalStateManager:
     """Tells what the innermost autocast and quantized_model_init of this thread have set."""
 
+    AUTOCAST_DEPTH = _Depth()
     is_fp8_available = staticmethod(check_fp8_support)
     is_fp8_block_scaling_available = staticmethod(check_fp8_block_scaling_support)
     is_mxfp8_available = staticmethod(check_mxfp8_support)

@@ -18,6 +18,7 @@ from typing import Any
 
 NAME = "transformer_engine"
 VERSION = "2.12.0+octavo"  # the release whose API the layers have
+_EXTENSION = f"{NAME}_torch"
 _PARTS = ("common", "pytorch", "jax")
 _ADAPTERS = {
     "accelerate.accelerator": "let_accelerate_keep_parameters",
@@ -40,7 +41,7 @@ class _Distribution(importlib.metadata.Distribution):
 
 
 def _own_name(name: str) -> str:
-    return "octavo" + name[len(NAME) :]
+    return "octavo.pytorch._stand_in._extension" if name == _EXTENSION else "octavo" + name[len(NAME) :]
 
 
 def _part(name: str) -> ModuleType:
@@ -73,7 +74,8 @@ class _Finder(importlib.metadata.DistributionFinder, importlib.abc.Loader):
             if spec is not None and spec.origin is not None:
                 spec.loader = _AdaptingLoader(name, spec.origin)
             return spec
-        if name.startswith(NAME + ".") and name.split(".")[1] in _PARTS and importlib.util.find_spec(_own_name(name)):
+        is_in_part = name.startswith(NAME + ".") and name.split(".")[1] in _PARTS
+        if name == _EXTENSION or (is_in_part and importlib.util.find_spec(_own_name(name))):
             return ModuleSpec(name, self)
         return None
 

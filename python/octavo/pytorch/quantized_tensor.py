@@ -1,0 +1,5 @@
+"""QuantizedTensor, where Transformer Engine defines it."""
+
+from .tensor import QuantizedTensor
+
+__all__ = ["QuantizedTensor"]
