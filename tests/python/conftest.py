@@ -83,6 +83,11 @@ def fp8_device(device):
 
 
 @pytest.fixture
+def seeded():
+    pytest.importorskip("torch").manual_seed(0)
+
+
+@pytest.fixture
 def driver(tmp_path):
     """Runs a job of tests/driver, which leaves its files in `tmp_path`."""
 

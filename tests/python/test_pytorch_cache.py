@@ -10,6 +10,8 @@ from plain_layers import RECIPES, Plain, distance, future, randomized
 STEPS = [{"a": 5, "b": 2}, {"a": 1, "b": 1, "c": 4}, {"c": 3, "a": 1}, {"d": 2, "c": 1, "a": 1}, {"d": 1}]
 OPTIONS = {"num_attention_heads": 4, "num_gqa_groups": 2, "hidden_dropout": 0, "attention_dropout": 0}
 
+pytestmark = pytest.mark.usefixtures("seeded")
+
 
 def new_layers(device, **options):
     options |= OPTIONS | {"device": device, "self_attn_mask_type": "padding_causal"}

@@ -7,6 +7,8 @@ import torch.nn.functional as F
 import octavo.pytorch as te
 from plain_layers import RECIPES, Plain, assert_close, distance, outcome, randomized
 
+pytestmark = pytest.mark.usefixtures("seeded")
+
 
 @pytest.mark.parametrize("name", [None, *RECIPES])
 def test_grouped_linear_is_a_linear_layer_for_each_expert(fp8_device, name):

@@ -22,6 +22,8 @@ MAKERS = {
     "ops.Linear": lambda **place: te.ops.Linear(144, 32, **place),
 }
 
+pytestmark = pytest.mark.usefixtures("seeded")
+
 
 def in_fp8(make, name="delayed", **place):
     with te.quantized_model_init(recipe=RECIPES[name]):
@@ -50,15 +52,15 @@ def test_a_weight_is_rounded_as_its_recipe_rounds(device, name):
 @pytest.mark.parametrize("name", [None, "current", "block"])
 @pytest.mark.parametrize("kind", MAKERS)
 def test_layers_compute_what_they_would_from_the_rounded_weights(fp8_device, kind, name):
-    ours, usual = (
-        randomized(in_fp8(MAKERS[kind], name or "current", device=fp8_device)),
-        MAKERS[kind](device=fp8_device),
-    )
+    ours, usual = in_fp8(MAKERS[kind], name or "current", device=fp8_device), MAKERS[kind](device=fp8_device)
+    for weight in randomized(usual).parameters():
+        weight.data.view(-1)[0] = 448 / 512  # so that both have a scale that is exact, and no later value rounds apart
+    ours.load_state_dict(usual.state_dict())
     usual.load_state_dict(ours.state_dict())
     x = torch.randn(2, 9, 144, device=fp8_device)
     for _ in range(2):  # the second call takes the shortcut
         run = te.autocast(name is not None, recipe=RECIPES.get(name))
-        assert_close(*(outcome(run(layer), dict(layer.named_parameters()), [x]) for layer in (ours, usual)), 1e-3)
+        assert_close(*(outcome(run(layer), dict(layer.named_parameters()), [x]) for layer in (ours, usual)))
 
 
 @pytest.mark.parametrize("changes", [{}, {"fuse_qkv_params": False}])
@@ -113,6 +115,7 @@ def test_a_weight_takes_one_byte_even_between_the_passes(fp8_device, name):
 @pytest.mark.parametrize("name", ["current", "block"])
 def test_it_behaves_as_a_tensor(device, name):
     layer = in_fp8(MAKERS["Linear"], name, device=device)
+    layer.weight.data[0, 0] = 448 / 512  # the amax, so that the product below moves the scale by a power of two
     weight, values = layer.weight, layer.weight.detach().dequantize()
     assert torch.equal(weight.t()[3:40:2] * 2, values.t()[3:40:2] * 2)
     assert "Float8Tensor" in repr(weight)

@@ -12,6 +12,8 @@ from plain_layers import ACTIVATIONS, GATES, RECIPES, Plain, assert_close, outco
 
 KINDS = {name.lower(): getattr(ops, name) for name in ops.__all__ if name.lower() in (*ACTIVATIONS, *GATES)}
 
+pytestmark = pytest.mark.usefixtures("seeded")
+
 
 @pytest.mark.parametrize(
     ("activation", "name"),

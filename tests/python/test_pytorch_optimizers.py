@@ -9,6 +9,8 @@ import octavo.pytorch as te
 from octavo.pytorch.optimizers import FusedAdam, FusedSGD, multi_tensor_applier, multi_tensor_l2norm, multi_tensor_scale
 from plain_layers import distance
 
+pytestmark = pytest.mark.usefixtures("seeded")
+
 
 def pair(device, dtype):
     """Ours, and the same in FP32."""

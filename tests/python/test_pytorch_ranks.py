@@ -2,7 +2,6 @@
 
 import copy
 import os
-import traceback
 
 import pytest
 import torch
@@ -11,44 +10,29 @@ from torch.distributed.fsdp import fully_shard
 
 import octavo.pytorch as te
 from plain_layers import RECIPES, assert_close, distance, outcome, randomized
+from workers import Workers
 
 DELAYED = RECIPES["delayed"]
 
 
-def serve(rank, device, store, pipe):
+def start(rank, device, store):
     torch.set_num_threads(1)
     # NCCL takes two ranks on one GPU only as two hosts.
     os.environ.update(NCCL_HOSTID=str(rank), NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1", GLOO_SOCKET_IFNAME="lo")
     if device == "cuda":
         torch.cuda.set_device(0)
     dist.init_process_group("nccl" if device == "cuda" else "gloo", f"file://{store}", rank=rank, world_size=2)
-    while job := pipe.recv():
-        try:
-            pipe.send(job[0](rank, device, *job[1:]))
-        except Exception:
-            pipe.send(traceback.format_exc())
-    dist.destroy_process_group()
 
 
 @pytest.fixture(scope="module")
 def on_ranks(fp8_device, tmp_path_factory):
-    context, store = torch.multiprocessing.get_context("spawn"), tmp_path_factory.mktemp("ranks") / "store"
-    pipes = [context.Pipe() for _ in range(2)]
-    ranks = [context.Process(target=serve, args=(rank, fp8_device, store, pipes[rank][1])) for rank in range(2)]
-    for rank in ranks:
-        rank.start()
-
-    def run(*job):
-        if fp8_device == "cpu" and torch.__version__ < "2.7" and ("fsdp" in job or keep_no_weight in job):
+    def run(function, *given):
+        if fp8_device == "cpu" and torch.__version__ < "2.7" and ("fsdp" in given or function is keep_no_weight):
             pytest.skip("this PyTorch's FSDP2 does not run on the CPU")
-        for pipe, _ in pipes:
-            pipe.send(job)
-        return [pipe.recv() if pipe.poll(120) else "no answer" for pipe, _ in pipes]
+        return workers(function, fp8_device, *given)
 
-    yield run
-    for rank in ranks:
-        rank.kill()
-        rank.join()
+    with Workers(2, start, lambda: (fp8_device, tmp_path_factory.mktemp("ranks") / "store")) as workers:
+        yield run
 
 
 def new_model(device, **options):
@@ -197,3 +181,36 @@ def follow_with_linears(rank, device):
 
 def test_column_and_row_layers_follow_one_process(on_ranks):
     assert on_ranks(follow_with_linears) == [None, None]
+
+
+def train_fp8_weights(rank, device):
+    torch.manual_seed(rank)
+    with te.quantized_model_init():
+        layer = te.LayerNormMLP(32, 48, device=device)
+    model = torch.nn.parallel.DistributedDataParallel(layer)
+    optimizer, first = te.optimizers.FusedAdam(model.parameters(), 0.01), layer.fc1_weight.float().detach()
+    for _ in range(3):
+        with te.autocast(recipe=DELAYED):
+            loss = model(torch.randn(5, 32, device=device)).square().mean()
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    assert distance(layer.fc1_weight.float(), first) > 0.3
+    return layer.fc1_weight.float().tolist()
+
+
+def test_ddp_keeps_fp8_weights_alike(on_ranks):
+    first, second = on_ranks(train_fp8_weights)
+    assert first == second
+
+
+def gather_and_scatter(rank, device):
+    x = torch.full((2, 3), rank + 1.0, device=device, requires_grad=True)
+    whole = te.ops.AllGather()(x)
+    own = te.ops.Sequential(te.ops.ReduceScatter(), te.ops.AllReduce())(whole)
+    own.sum().backward()
+    return whole[:, 0].tolist(), own[:, 0].tolist(), x.grad[:, 0].tolist()
+
+
+def test_the_collective_operations(on_ranks):
+    assert on_ranks(gather_and_scatter) == [([1, 1, 2, 2], [6, 6], [2, 2])] * 2
