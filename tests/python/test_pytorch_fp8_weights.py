@@ -129,6 +129,8 @@ def test_it_behaves_as_a_tensor(device, name):
     assert distance(twin.weight.dequantize(), values) > 0.3
     assert isinstance(twin.weight, torch.nn.Parameter)
 
+    with pytest.raises(ValueError, match="to shard one"):
+        weight.data = torch.empty(0)
     layer.bfloat16()
     assert layer.weight is weight
     assert (weight.dtype, weight._data.dtype, weight.requires_grad) == (torch.bfloat16, torch.uint8, True)

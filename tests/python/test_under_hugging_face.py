@@ -86,7 +86,8 @@ def merge(_, kind, options):
 
 
 @pytest.mark.parametrize(
-    ("kind", "options"), [("own", {}), ("own", {"use_dora": True}), ("converted", {}), ("conv1d", {})]
+    ("kind", "options"),
+    [("own", {}), ("own", {"use_dora": True}), ("converted", {}), ("converted", {"use_dora": True}), ("conv1d", {})],
 )
 def test_peft_merges_into_the_layers(in_worker, kind, options):
     in_worker(merge, kind, options)

@@ -1,11 +1,13 @@
 """Megatron-Core's GPT on two ranks follows the same model in Megatron's own plain PyTorch layers."""
 
 import functools
+import gc
 import zlib
 from unittest import mock
 
 import pytest
 import torch
+import torch.distributed as dist
 
 import cuda_on_cpu
 import framework_runs
@@ -56,7 +58,12 @@ def script():
 
 def run(*args, **options):
     script()
-    return framework_runs.run("megatron", *args, **options)
+    done = framework_runs.run("megatron", *args, **options)
+    # Megatron leaves most of its groups, and each has threads that poll.
+    for group in set(dist.distributed_c10d._world.pg_map) - {dist.group.WORLD}:
+        dist.destroy_process_group(group)
+    gc.collect()
+    return done
 
 
 def run_once(_, folder, flags, changes, spec=None):

@@ -139,6 +139,8 @@ class Float8Tensor(Tensor):
     @data.setter
     def data(self, values: Tensor) -> None:
         """It stays in FP8, also when a module moves it to another device or dtype."""
+        if values.dim() != 2:
+            raise ValueError("an FP8 weight must stay a matrix; to shard one, make it outside quantized_model_init")
         is_cast = isinstance(values, Float8Tensor) and values.is_whole
         self.codes = vars(values)["codes"] if is_cast else Codes.of(dequantized(values), self.codes.has_blocks)
         vars(torch._C.TensorBase)["data"].__set__(self, Float8Tensor(self.codes, values.dtype))
