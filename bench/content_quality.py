@@ -75,7 +75,7 @@ def translated(model: octavo.Model, sources: list[str], **options: Any) -> list[
 
 class Bench:
     def __init__(self, options: argparse.Namespace, train_flags: list[str]) -> None:
-        self.program, self.keep, self.train_flags = options.program, options.keep, train_flags
+        self.program, self.keep, self.train_flags = options.program, Path(options.keep), train_flags
         self.keep.mkdir(parents=True, exist_ok=True)
 
     def chrf(self, translations: list[str], references: list[str]) -> float:
@@ -112,10 +112,8 @@ class Bench:
         print(f"chrF: {self.chrf(plain, references):.2f} plain, {self.chrf(bare, references):.2f} with tags")
         used = [cases[index]["term"][1].lower() in text.lower() for index, text in zip(termed, guided, strict=True)]
         own = [references[index] for index in termed]
-        before = self.chrf([plain[index] for index in termed], own)
-        print(
-            f"terms: {statistics.mean(used):.1%} used, of {len(used):,}; chrF {before:.2f} to {self.chrf(guided, own):.2f}"
-        )
+        before, after = self.chrf([plain[index] for index in termed], own), self.chrf(guided, own)
+        print(f"terms: {statistics.mean(used):.1%} used, of {len(used):,}; chrF {before:.2f} to {after:.2f}")
 
     def formality(self, data: Path) -> None:
         rows: list[Case] = [
@@ -125,9 +123,8 @@ class Bench:
         with octavo.Model(self.train("formality", rows)) as model:
             for asked in ("more", "less"):
                 got = list(map(formality_of, translated(model, sources, formality=asked)))
-                print(
-                    f"{asked}: {got.count(asked) / (len(got) - got.count(None)):.1%}, and {got.count(None)} of {len(got)} have neither"
-                )
+                either = len(got) - got.count(None)
+                print(f"{asked}: {got.count(asked) / either:.1%} of the {either} that have either, of {len(got)}")
 
     def noise(self, data: Path) -> None:
         noisy, clean = with_noise(pairs_of(data, "train"))

@@ -107,12 +107,17 @@ def seconds_a_step(step: Callable[[], Tensor], count: int) -> float:
     return (time.perf_counter() - start) / count
 
 
+def steady_seconds(step: Callable[[], Tensor], seconds: float) -> float:
+    """Of one step, after a warm-up, over about so many seconds."""
+    seconds_a_step(step, 1)
+    return seconds_a_step(step, max(round(seconds / seconds_a_step(step, 1)), 2))
+
+
 def time_step(step: Step, make_layers: MakeLayers, seconds: float, gpu: bool) -> dict[str, float]:
     run = eager = make_step(step, make_layers, gpu)  # a graph does not keep the weights alive
     if gpu and step.micro_batches == 1:
         run = as_graph(eager)
-    seconds_a_step(run, 1)
-    each = seconds_a_step(run, max(round(seconds / seconds_a_step(run, 1)), 2))
+    each = steady_seconds(run, seconds)
     result = {"step_ms": each * 1e3, "tokens_per_second": step.tokens / each}
     return result | ({"peak_gib": torch.cuda.max_memory_allocated() / 2**30} if gpu else {})
 

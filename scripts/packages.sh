@@ -68,6 +68,11 @@ install_build_packages() {
 
 install_test_packages() { install_packages libgtest-dev libgmock-dev git; }
 
+# The tests that open translated documents skip without it.
+install_office() {
+  if can_install; then install_packages libreoffice-{writer,impress,calc}-nogui poppler-utils; fi
+}
+
 # unpack_packages FOLDER PACKAGE... leaves their files, and those of the packages that they lack, in FOLDER.
 # Nothing is installed, so no daemon starts and no account is made. FOLDER is either whole or absent.
 unpack_packages() {

@@ -74,6 +74,7 @@ void fill_in(v1::Completion& completion, Generation result) {
 
 TranslateOptions to_private(const v1::TranslateOptions& asked, const Translator& translator) {
   std::vector<content::Term> terms;
+  terms.reserve(asked.glossary.size());
   for (const auto& [source, target] : asked.glossary) terms.push_back({source, target});
   TranslateOptions options{.pair = resolve_languages(translator.translation(), {asked.from, asked.to}),
                            .splitting = to_private(asked.splitting),

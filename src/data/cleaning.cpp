@@ -72,7 +72,7 @@ class LanguageSearch {
   static constexpr uint64_t kSlots = 1 << 21;
   static constexpr int64_t kRareWord = 50'000;  ///< under one in so many words
   static constexpr int64_t kManyTexts = 2000;   ///< enough to know a language's usual words
-  static constexpr size_t kLongText = 5;  ///< words, for the detector to be trusted without those
+  static constexpr size_t kLongText = 5;        ///< words, for the detector to be trusted without those
 
   struct Language {
     uint64_t number = 0;

@@ -141,8 +141,7 @@ size_t text_bytes_of(const DataRow& row) { return std::visit(BytesOf{}, row); }
 Value bilingual_record(const RowFile& file, LanguagePair languages, std::string source, std::string target) {
   const auto fill = [&](std::string& unknown, const std::string& known, const std::string& same,
                         const std::string& other) {
-    if (unknown.empty())
-      unknown = !known.empty() && is_same_language(known, same) ? other : same;
+    if (unknown.empty()) unknown = !known.empty() && is_same_language(known, same) ? other : same;
   };
   fill(languages.from, languages.to, file.from, file.to);
   fill(languages.to, languages.from, file.to, file.from);

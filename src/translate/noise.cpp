@@ -102,7 +102,8 @@ struct Side {
 
   /// An abbreviation may be spelled out.
   bool is_dwarfed_by(const Side& other) const {
-    const bool is_abbreviation = words == 1 && whole.size() > 1 && std::ranges::all_of(whole, [](char byte) { return byte >= 'A' && byte <= 'Z'; });
+    const bool is_abbreviation = words == 1 && whole.size() > 1 &&
+                                 std::ranges::all_of(whole, [](char byte) { return byte >= 'A' && byte <= 'Z'; });
     const double allowed = kWildRatio * (length_of(trim(text)) + kSpareLetters) * (is_abbreviation ? 2 : 1);
     return length_of(trim(other.text)) + kSpareLetters > allowed;
   }

@@ -43,6 +43,7 @@ class NarrowGemmTest : public OnEachDevice {
         whole = cast.scaled();
       }
       std::vector<ScaledTensor> parts;
+      parts.reserve(c.widths.size());
       for (int64_t first = 0; const int64_t width : c.widths)
         parts.push_back({whole.values.slice_cols(std::exchange(first, first + width), width), whole.scales});
       run(bench, c, parts, plain);

@@ -128,6 +128,7 @@ TEST_P(EngineTest, AFewRequestsDecodeWhatAPromptScoresInEachKindOfLayer) {
       Engine engine(backend(), config, numerics, {.sequences = 16, .share_prefixes = false});
       for (const int count : {1, 3, 11}) {
         std::vector<Request> requests;
+        requests.reserve(count);
         for (int i = 0; i < count; ++i)
           requests.push_back({random_ids(i, 3 + 60 * i), kDecoded, {}, {.temperature = 1}});
         const Update decoded{.prompt_tokens = engine.run(requests).back().tokens};

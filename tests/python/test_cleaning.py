@@ -45,10 +45,10 @@ def test_what_is_not_sure_is_kept(octavo, tmp_path):
         {"source": "Are you ready?", "target": "Sind Sie bereit?"},
         {"source": "Are you ready?", "target": "Sind Sie bereit?", "formality": "more"},
         {"source": "Do you like science fiction?", "target": "Magst du Science-Fiction?"},
-        {"source": "The colour of the sea is grey today.", "target": "The colour of the sea is grey today.", "to": "en-gb"},
-        {"source": "I do not know where my brother has gone.", "target": "Ik weet nich, woneem mien Broder hengahn is.", "to": "nds"},
-        {"source": "The children are playing in the garden.", "target": "De Kinner speelt in'n Goorn.", "to": "nds"},
-    ]  # fmt: skip
+        {"source": "The sea is grey today.", "target": "The sea is grey today.", "to": "en-gb"},
+        {"source": "I do not know where my brother is.", "target": "Ik weet nich, woneem mien Broder is.", "to": "nds"},
+        {"source": "The children play in the garden.", "target": "De Kinner speelt in'n Goorn.", "to": "nds"},
+    ]
     rows = [{"from": "en", "to": "de"} | row for row in rows]
     assert read(octavo, "--data", write_rows(tmp_path / "a.jsonl", rows))["examples"] == len(rows)
 

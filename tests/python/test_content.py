@@ -170,6 +170,10 @@ def test_a_glossary_and_a_memory_come_from_files(octavo, tmp_path_factory, tmp_p
     result = octavo.json(*flags, "--memory", tmp_path / "memory.tsv", "--sentences", input=text)
     assert result["translations"] == ["Grün Dackel", "Ebbe. Lauf {0}!", "<b>Roter Dackel</b>"]
     assert [one["from_memory"] for (one,) in result["sentences"]] == [False, True, True]
+    (tmp_path / "terms.csv").write_text("Our terms,,\n\nNote,de,en\nshort,Dackel,Dog\n,Rosa,Red\n")
+    assert octavo(*flags, input="Red Dog\n").stdout == "Rosa Dackel\n"
+    (tmp_path / "terms.csv").write_text("Our terms\nDog,Dackel\n")
+    assert "line 1: it has 1 column" in octavo.refuses(*flags, input=text)
     (tmp_path / "terms.csv").write_text("Dog,Dackel\nDog,Pudel\n")
     assert "line 2: 'Dog' has a second target" in octavo.refuses(*flags, input=text)
 

@@ -36,7 +36,8 @@ Dog
 
 [Dog]: https://example.org
 """
-SRT = "1\r\n00:00:01,000 --> 00:00:02,000\r\n<i>Red\r\nDog</i>\r\n\r\n2\r\n00:00:03,000 --> 00:00:04,000\r\n- Green!\r\n- {\\an8}\r\n"
+SRT = "1\r\n00:00:01,000 --> 00:00:02,000\r\n<i>Red\r\nDog</i>\r\n\r\n"
+SRT += "2\r\n00:00:03,000 --> 00:00:04,000\r\n- Green!\r\n- {\\an8}\r\n"
 PO = r"""# Dog
 msgid ""
 msgstr "Content-Type: text/plain; charset=CHARSET\n"
@@ -63,9 +64,11 @@ XLIFF_1 = """<?xml version="1.0"?>
 <trans-unit id="4"><source>Dog</source><target>Dackel</target></trans-unit>
 </body></file></xliff>
 """
-XLIFF_2 = """<xliff version="2.0" srcLang="en"{}><file id="f"><unit id="1"><segment><source><pc id="1">Red</pc> Dog</source>\
+XLIFF_2 = """<xliff version="2.0" srcLang="en"{}><file id="f"><unit id="1">\
+<segment><source><pc id="1">Red</pc> Dog</source>\
 {}</segment></unit></file></xliff>"""
-HTML = '<!DOCTYPE html><meta charset=utf-8><title>{1}</title><style>Dog</style><div>{0} <B>{1}</B><p><img alt="{1}">&nbsp;</i>'
+HTML = "<!DOCTYPE html><meta charset=utf-8><title>{1}</title><style>Dog</style>"
+HTML += '<div>{0} <B>{1}</B><p><img alt="{1}">&nbsp;</i>'
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +106,8 @@ TEXT_FORMATS = {
         XLIFF_1.format(
             ' target-language="de"',
             '<target><g id="1">Rot</g> Hund</target>',
-            '<target state="needs-review-translation">Rot <bpt id="1">&lt;b></bpt>Hund<ept id="1">&lt;/b></ept></target>',
+            '<target state="needs-review-translation">'
+            'Rot <bpt id="1">&lt;b></bpt>Hund<ept id="1">&lt;/b></ept></target>',
         ),
     ),
     "xliff": (XLIFF_2.format("", ""), XLIFF_2.format(' trgLang="de"', '<target><pc id="1">Rot</pc> Hund</target>')),
@@ -248,3 +252,14 @@ def test_the_command_writes_a_document_but_never_over_itself(octavo, tmp_path_fa
     assert octavo.json(*flags, "--document", tmp_path / "a.md", "--out", tmp_path / "b.md")["translated"] == 1
     assert (tmp_path / "b.md").read_text() == "*Rot* Hund\n"
     assert "the document itself" in octavo.refuses(*flags, "--document", tmp_path / "a.md", "--out", tmp_path / "a.md")
+
+
+def test_a_document_gets_no_full_stop_that_it_lacks(octavo, tmp_path):
+    rows = [{"en": english, "de": "Hund."} for english in ("Dog", "Dog.")]
+    flags = ["--model", "tiny", "--vocab", 270, "--steps", 60, "--seq", 64, "--batch", 1, "--precision", "fp32"]
+    octavo("train", *flags, "--data", write_rows(tmp_path / "a.jsonl", rows), "--out", tmp_path / "run")
+    (tmp_path / "a.md").write_text("# Dog\n\nDog.\n")
+    with Model(tmp_path / "run", device="cpu") as model:
+        assert model.translate("Dog").text == "Hund."
+        model.translate_document(tmp_path / "a.md", tmp_path / "b.md")
+    assert (tmp_path / "b.md").read_text() == "# Hund\n\nHund.\n"

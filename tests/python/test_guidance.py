@@ -5,7 +5,6 @@ import random
 import re
 import shutil
 
-import deepl
 import pytest
 
 from conftest import ROOT
@@ -67,13 +66,15 @@ def test_a_translator_follows_what_it_was_trained_on(octavo, run, tmp_path):
             model.translate("dog", source="en", target="fr", formality="more")
 
     long = ["--from", "en", "--to", "de", "--text-context", "sun " * 5000, "--json"]
-    assert json.loads(octavo("translate", "--model", run, *long, input="big bank\n", check=False).stdout)["translations"]
+    assert json.loads(octavo("translate", "--model", run, *long, input="big bank\n", check=False).stdout)[
+        "translations"
+    ]
 
     rows = [{"en": "old you", "de": f"{word} alt", "formality": one} for one, word in (("less", "du"), ("more", "Sie"))]
     assert octavo.json("eval", "--model", run, "--data", write_rows(tmp_path / "a.jsonl", rows))["chrf"] == 100
 
     with Server(octavo, run, key="k") as server:
-        client = deepl.Translator("k", server_url=server.url)
+        client = pytest.importorskip("deepl").Translator("k", server_url=server.url)
         assert {one.code: one.supports_formality for one in client.get_target_languages()} == {"DE": True, "FR": False}
         assert client.translate_text("old you", source_lang="EN", target_lang="DE", formality="more").text == "Sie alt"
         assert client.translate_text("dog", source_lang="EN", target_lang="FR", formality="prefer_more").text

@@ -347,6 +347,15 @@ def test_minigpt_learns_its_pattern_on_two_devices():
     assert "The model learned the pattern." in run_without_pytorch(program, JAX_NUM_CPU_DEVICES="2")
 
 
+@pytest.mark.parametrize("name", ["off", "delayed", "current", "block"])
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_minigpt_learns_its_pattern_on_a_gpu(device, name):
+    program = f"import runpy, sys\nsys.argv[1:] = ['--small', '--recipe', '{name}']\n"
+    program += "runpy.run_path('examples/minigpt_flax.py', None, '__main__')"
+    output = run_without_pytorch(program, JAX_PLATFORMS=device, XLA_PYTHON_CLIENT_PREALLOCATE="false")
+    assert "The model learned the pattern." in output
+
+
 def test_the_manuals_examples_run():
     program = "".join(blocks("docs/jax.md", "python"))
     run_without_pytorch(f"{program}assert losses[-1] < losses[0] / 2, losses", JAX_NUM_CPU_DEVICES="2")

@@ -9,7 +9,6 @@ import shutil
 import subprocess
 import sys
 
-import docx
 import pytest
 
 from conftest import BUILD, ROOT
@@ -77,7 +76,7 @@ def home(corpus, tmp_path):
     chats = [[{"role": "user", "content": f"Is it {n}?"}, {"role": "assistant", "content": "No."}] for n in range(130)]
     write_rows(tmp_path / "chats.jsonl", [{"messages": chat} for chat in chats])
     (tmp_path / "terms.csv").write_text("weir,Wehr\n")
-    manual = docx.Document()
+    manual = pytest.importorskip("docx").Document()
     manual.add_paragraph(lines[0].strip())
     manual.save(tmp_path / "manual.docx")
     chat_model(tmp_path / "Qwen/Qwen3-0.6B")

@@ -4,7 +4,9 @@ import pytest
 
 from serving import chat_model
 
-REPORTING = "{% if 'weir' in asked %}{{ raise_exception('[' ~ asked | replace('\\n', '|') ~ ']') }}{% endif %}{{ asked }}"
+REPORTING = (
+    "{% if 'weir' in asked %}{{ raise_exception('[' ~ asked | replace('\\n', '|') ~ ']') }}{% endif %}{{ asked }}"
+)
 PLAIN = "{% set asked = messages[0].content | string %}"
 WITH_CODES = "{% set a = messages[0].content[0] %}{% set asked = a.source_lang_code ~ a.target_lang_code ~ a.text %}"
 INSTRUCT = "Translate the following text from English to Portuguese (BR). Reply with the translation alone.||A weir"
@@ -18,7 +20,11 @@ TOWER = "Translate the following English source text to Portuguese (BR):|English
         ("chatty", ["--formality", "more"], "Use formal, polite forms of address.|" + INSTRUCT),
         ("chatty", ["--text-context", "Mills"], "Context, which is not to be translated:|Mills||" + INSTRUCT),
         ("chatty", ["--translation-template", r"{to_code}\n{source}"], "pt-br|A weir"),
-        ("HY-MT1.5", [], "Translate the following segment into Portuguese (BR), without additional explanation.||A weir"),
+        (
+            "HY-MT1.5",
+            [],
+            "Translate the following segment into Portuguese (BR), without additional explanation.||A weir",
+        ),
         ("Tower-Plus-2B", [], TOWER),
         ("EuroLLM-1.7B-Instruct", [], TOWER),
         ("translategemma", [], "enpt-BRA weir"),

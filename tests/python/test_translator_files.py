@@ -3,10 +3,9 @@
 import gzip
 import zipfile
 
-import openpyxl
 import pytest
-from openpyxl.cell.rich_text import CellRichText, TextBlock
-from openpyxl.cell.text import InlineFont
+
+openpyxl = pytest.importorskip("openpyxl")
 
 DRY = ["train", "--model", "tiny", "--vocab", 300, "--device", "cpu", "--dry-run", "--train-reverse", "off"]
 TIDE = [("The tide is out.", "Es ist Ebbe."), ("Where is the ferry?", "Wo ist die Fähre?")]
@@ -106,7 +105,8 @@ def test_a_catalogues_languages_come_from_its_header_its_name_or_the_flags(read,
 
 
 def test_each_sheet_of_a_workbook_is_a_table(read, tmp_path):
-    rich = CellRichText("Wo ist ", TextBlock(InlineFont(b=True), "die Fähre"), "?")
+    runs = pytest.importorskip("openpyxl.cell.rich_text")
+    rich = runs.CellRichText("Wo ist ", runs.TextBlock(runs.InlineFont(b=True), "die Fähre"), "?")
     first = [
         ["Strings for the app"],
         [],

@@ -3,6 +3,7 @@
 #include <csv.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "core/error.h"
@@ -50,38 +51,58 @@ std::string language_in(const std::string& cell) {
   return is_language_code(code) ? std::string(without_region(canonical_language(code))) : "";
 }
 
-/// Nothing unless it is a header, and then whether the target comes first.
-std::optional<bool> read_header(const Cells& cells, const LanguagePair& pair) {
-  if (fold_name(cells[0]).starts_with("source") && fold_name(cells[1]).starts_with("target")) return false;
-  if (fold_name(cells[0]).starts_with("target") && fold_name(cells[1]).starts_with("source")) return true;
-  const std::string first = language_in(cells[0]);
-  const std::string second = language_in(cells[1]);
+using Columns = std::array<size_t, 2>;  ///< the source's and the target's
+
+/// Nothing unless it is a header.
+std::optional<Columns> read_header(const Cells& cells, const LanguagePair& pair) {
+  const auto place = [&](const auto& fits) {
+    return static_cast<size_t>(std::ranges::find_if(cells, fits) - cells.begin());
+  };
+  const auto named = [&](std::string_view word) {
+    return place([&](const std::string& cell) { return fold_name(cell).starts_with(word); });
+  };
+  if (std::max(named("source"), named("target")) < cells.size()) return Columns{named("source"), named("target")};
+  const std::string_view from = without_region(pair.from);
   const std::string_view to = without_region(pair.to);
-  if (first.empty() || second.empty() || first == second || (first != to && second != to)) return {};
-  return first == to;
+  const size_t target = place([&](const std::string& cell) { return language_in(cell) == to; });
+  const size_t source = place([&](const std::string& cell) {
+    const std::string own = language_in(cell);
+    return !own.empty() && own != to && (cells.size() == 2 || (from.empty() ? own != "id" : own == from));
+  });
+  return std::max(source, target) < cells.size() ? std::optional(Columns{source, target}) : std::nullopt;
 }
 
 std::vector<content::Term> terms_in(std::string_view text, char separator, const LanguagePair* pair) {
   std::vector<content::Term> terms;
   std::map<std::string, size_t> places;
-  bool is_turned = false;
+  std::optional<Columns> columns;
+  size_t width = 2;
+  int64_t title = 0;  // the line of a row with one cell, which only a header below it excuses
   int64_t number = 0;
   for (const content::Line& line : content::lines_of(text)) {
     try {
       ++number;
       Cells cells = line.text.starts_with("sep=") && pair != nullptr ? Cells() : cells_of(line.text, separator);
       if (cells.empty()) continue;
-      // DeepL's CSV may name the two languages after each pair.
-      if (cells.size() == 4 && !language_in(cells[2]).empty() && !language_in(cells[3]).empty()) cells.resize(2);
-      if (cells.size() != 2)
-        reject("it has {}; give each row a source and a target, and nothing else",
-               format_count(std::ssize(cells), "column"));
-      if (const std::optional<bool> header =
-              pair != nullptr && terms.empty() ? read_header(cells, *pair) : std::nullopt) {
-        is_turned = *header;
-        continue;
+      if (pair != nullptr && terms.empty() && !columns) {
+        if (cells.size() == 1) title = number;
+        columns = read_header(cells, *pair);
+        if (columns) width = cells.size();
+        if (cells.size() == 1 || columns) continue;
       }
-      content::Term term{cells[is_turned ? 1 : 0], cells[is_turned ? 0 : 1]};
+      // DeepL's CSV may name the two languages after each pair.
+      if (cells.size() == 4 && !language_in(cells[2]).empty() && !language_in(cells[3]).empty() && !columns)
+        cells.resize(2);
+      if (!columns && (cells.size() != 2 || title > 0)) {
+        number = title > 0 ? title : number;
+        reject("it has {}; give each row a source and a target, or name those columns in a header",
+               format_count(title > 0 ? 1 : std::ssize(cells), "column"));
+      }
+      const auto [source, target] = columns.value_or(Columns{0, 1});
+      if (cells.size() > width)
+        reject("it has more cells than the header; put a term that has the separator in quotes");
+      cells.resize(std::max({cells.size(), source + 1, target + 1}));
+      content::Term term{cells[source], cells[target]};
       content::check_term(term);
       const auto [place, is_new] = places.try_emplace(term.source, terms.size());
       if (!is_new && terms[place->second] != term) reject("{} has a second target; keep one", quote(term.source));

@@ -108,8 +108,8 @@ class Workbook {
   }
 
   void use_room(int64_t bytes) {
-    if ((used_ += bytes) > kMostCellBytes)
-      reject("its cells take over {}; save it as CSV", format_bytes(kMostCellBytes));
+    used_ += bytes;
+    if (used_ > kMostCellBytes) reject("its cells take over {}; save it as CSV", format_bytes(kMostCellBytes));
   }
 
   std::string text_of(const Node& cell) const {

@@ -39,7 +39,7 @@ std::optional<LoraSettings> lora_settings_of(const ModelFolder& folder) {
                   });
   if (!is_in_layers) return {};
   for (const auto& targets : {std::vector<std::string>(), std::vector(kinds.begin(), kinds.end())}) {
-    if (const LoraSettings shorter{exact.rank, exact.alpha, targets}; are_alike(shorter, exact, folder.config()))
+    if (LoraSettings shorter{exact.rank, exact.alpha, targets}; are_alike(shorter, exact, folder.config()))
       return shorter;
   }
   return exact;

@@ -50,6 +50,7 @@ class Content {
 
   std::vector<Frame> parts;                                   ///< one, unless there is `pack`
   std::function<std::string(std::vector<std::string>)> pack;  ///< makes one file of them
+  bool is_document = false;  ///< so it has headings and cells, to which a model would add a full stop
 
  private:
   size_t add_nested(Unit unit, int depth);

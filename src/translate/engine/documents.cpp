@@ -120,6 +120,7 @@ Content read_document(std::string_view name, std::string bytes, const DocumentOp
   if (!is_office && bytes.size() > 4 * kMostDocumentText)
     reject("{} is over {}; divide it", name, format_bytes(4 * kMostDocumentText));
   Content content = is_office ? read_office_document(name, std::move(bytes)) : read_text_document(name, bytes, options);
+  content.is_document = true;
   size_t text = 0;
   for (const Content::Unit& unit : content.units()) text += unit.passage.text.size();
   if (text > kMostDocumentText) reject("{} has over {} of text; divide it", name, format_bytes(kMostDocumentText));

@@ -14,11 +14,13 @@ namespace {
 
 using content::Passage;
 
-/// With the source's case at its start, and with no stop at its end unless the source has one.
-std::string formatted_like(std::string_view source, std::string_view output) {
+std::string_view without_added_stop(std::string_view source, std::string_view output) {
   const bool is_open = !is_stop(last_character(source)) && !is_one_of(last_character(source), kClosers);
-  if (is_open && is_one_of(last_character(output), U".。"))
-    output = output.substr(0, character_start(output, output.size() - 1));
+  const bool has_stop = is_one_of(last_character(output), U".。") && !output.ends_with("..");
+  return is_open && has_stop ? output.substr(0, character_start(output, output.size() - 1)) : output;
+}
+
+std::string with_first_case_of(std::string_view source, std::string_view output) {
   const std::string lowered = content::with_first_case(source, false);
   if (lowered == content::with_first_case(source, true)) return std::string(output);
   return content::with_first_case(output, lowered != source);
@@ -35,8 +37,9 @@ std::vector<Passage> translations_of(const TranslationPlan& plan, const Translat
   size_t piece = sentence.first_piece + (sentence.remembered ? 0 : 1);
   std::vector<std::string> probes(segment.probes().size());
   for (std::string& probe : probes) probe = plan.pieces[piece++].text;
-  const auto restored = [&](const std::string& output) {
-    return plan.preserves_formatting ? segment.restore(formatted_like(segment.text(), output), probes)
+  const auto restored = [&](std::string_view output) {
+    if (plan.preserves_formatting || plan.content.is_document) output = without_added_stop(segment.text(), output);
+    return plan.preserves_formatting ? segment.restore(with_first_case_of(segment.text(), output), probes)
                                      : segment.restore(output, probes);
   };
   all.push_back(restored(sentence.remembered ? *sentence.remembered : plan.pieces[sentence.first_piece].text));

@@ -19,8 +19,10 @@ std::string unquoted(std::string_view quoted, int64_t line) {
   std::string text;
   size_t at = 1;
   for (; at < quoted.size() && quoted[at] != '"'; ++at) {
-    if (quoted[at] != '\\' || ++at == quoted.size()) {
-      text += quoted[at - (at == quoted.size() ? 1 : 0)];
+    const bool is_escape = quoted[at] == '\\' && at + 1 < quoted.size();
+    at += is_escape ? 1 : 0;
+    if (!is_escape) {
+      text += quoted[at];
     } else if (const size_t known = kEscapes.find(quoted[at]); known != std::string_view::npos) {
       text += kEscaped[known];
     } else {
