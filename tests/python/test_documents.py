@@ -8,6 +8,7 @@ import pytest
 
 from octavo import InputError, Model
 from serving import MARKUP, word_translator
+from tuning import write_rows
 
 MARKDOWN = """\
 ---
