@@ -17,18 +17,38 @@ struct Message {
   std::string extras{};  ///< a JSON object of its other fields, such as `tool_calls`
 };
 
+enum class ToolChoice {
+  automatic,
+  none,      ///< the model is not shown the tools
+  required,  ///< the answer starts with a call
+};
+
 struct Chat {
   std::vector<Message> messages{};
   std::string variables{};  ///< a JSON object for the chat template, such as `{"enable_thinking": false}`
+  /// A JSON list of functions, as in OpenAI's chats: `[{"type": "function", "function": {"name": ...}}]`.
+  std::string tools{};
+  ToolChoice tool_choice = ToolChoice::automatic;
+  std::vector<std::string> allowed_tools{};  ///< the names of those that may be called; empty for all
+  bool parallel_tool_calls = true;           ///< or else the answer ends at its first call
+  bool continue_final_message = false;       ///< the last message goes on, in place of a new one
 };
 
 /// Text or token ids to continue, or a chat to answer.
 using Prompt = std::variant<std::string, std::vector<int32_t>, Chat>;
 
+struct ToolCall {
+  std::string id;
+  std::string name;       ///< of one of the chat's tools
+  std::string arguments;  ///< a valid JSON object, which need not fit the tool's schema
+};
+
 /// What is new of an output. It lasts as long as the call that gets it.
 struct Chunk {
   std::string_view text;  ///< whole characters, and no part of a stop text; so it may be empty
   std::span<const int32_t> ids;
+  std::string_view reasoning{};
+  std::span<const ToolCall> tool_calls{};  ///< each comes once, and whole
 };
 
 /// The penalties apply first, and then the temperature, `top_k`, `top_p` and `min_p`. Any of these that is left out is
@@ -57,18 +77,21 @@ struct Request {
 };
 
 enum class FinishReason {
-  stop,       ///< by an end token, which is the last of the ids, or by a stop text
-  length,     ///< by `max_tokens`, or by the context
-  cancelled,  ///< by `on_chunk`
+  stop,        ///< by an end token, which is the last of the ids, or by a stop text
+  length,      ///< by `max_tokens`, or by the context
+  cancelled,   ///< by `on_chunk`
+  tool_calls,  ///< as `stop`, in an answer that has calls
 };
 
 struct Completion {
-  std::string text;  ///< without the prompt
+  std::string text;  ///< without the prompt, the reasoning and the calls
   std::vector<int32_t> prompt_ids;
   std::vector<int32_t> ids;
   std::vector<float> logprobs;         ///< the model's own for each id, before the temperature and the penalties
   std::vector<float> prompt_logprobs;  ///< where asked for: of the prompt's ids, from the second on
   FinishReason finish_reason = FinishReason::stop;
+  std::string reasoning;
+  std::vector<ToolCall> tool_calls;
 };
 
 }  // namespace octavo::v1

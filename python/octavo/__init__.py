@@ -10,7 +10,7 @@ import typing as _typing
 from . import _native
 from ._model import Model
 from ._native import Error, InputError
-from ._results import Chunk, Completion, ModelInfo, TranslatedSentence, Translation, TranslationError
+from ._results import Chunk, Completion, ModelInfo, ToolCall, TranslatedSentence, Translation, TranslationError
 
 __all__ = [
     "Chunk",
@@ -19,6 +19,7 @@ __all__ = [
     "InputError",
     "Model",
     "ModelInfo",
+    "ToolCall",
     "TranslatedSentence",
     "Translation",
     "TranslationError",

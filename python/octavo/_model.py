@@ -8,9 +8,13 @@ from typing import Any, Self, Unpack
 from . import _requests
 from ._engine import Engine
 from ._options import GenerateOptions, LoadOptions, TranslateOptions
-from ._results import Chunk, Completion, ModelInfo, TranslatedSentence, Translation, TranslationError
+from ._results import Chunk, Completion, ModelInfo, ToolCall, TranslatedSentence, Translation, TranslationError
 
 Prompt = str | Sequence[int] | Sequence[Mapping[str, Any]]
+
+
+def _with_calls(fields: dict[str, Any]) -> dict[str, Any]:
+    return fields | {"tool_calls": [ToolCall(**call) for call in fields["tool_calls"]]}
 
 
 class Model:
@@ -63,11 +67,11 @@ class Model:
         arguments = _requests.options(options, GenerateOptions)
         if options.get("seed", 0) is None:
             arguments["seed"] = secrets.randbits(64)
-        variables, on_chunk = arguments.pop("chat_variables", {}), arguments.pop("on_chunk", None)
+        chat_options, on_chunk = _requests.take_chat_options(arguments), arguments.pop("on_chunk", None)
         listed = _requests.items("prompts", prompts, "a list of prompts")
-        arguments["prompts"] = [_requests.prompt(prompt, variables) for prompt in listed]
-        goes_on = None if on_chunk is None else lambda chunk: on_chunk(Chunk(**chunk)) is not False
-        return [Completion(**fields) for fields in self._engine.run("generate", arguments, goes_on)]
+        arguments["prompts"] = [_requests.prompt(prompt, chat_options) for prompt in listed]
+        goes_on = None if on_chunk is None else lambda chunk: on_chunk(Chunk(**_with_calls(chunk))) is not False
+        return [Completion(**_with_calls(fields)) for fields in self._engine.run("generate", arguments, goes_on)]
 
     def translate(self, text: str, **options: Unpack[TranslateOptions]) -> Translation:
         """Translates a text of any number of lines, and keeps its white space.

@@ -35,6 +35,11 @@ class GenerateOptions(TypedDict, total=False):
     length_penalty: float | None
     prompt_logprobs: bool
     chat_variables: Mapping[str, Any] | None
+    tools: Sequence[Mapping[str, Any]] | None
+    tool_choice: Literal["auto", "none", "required"]
+    allowed_tools: Sequence[str] | None
+    parallel_tool_calls: bool
+    continue_final_message: bool
     on_chunk: Callable[[Chunk], object] | None
 
 

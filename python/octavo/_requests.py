@@ -65,12 +65,22 @@ def message(value: object) -> dict[str, str]:
     return {"role": role, "content": content, "extras": as_json_object(extras)}
 
 
-def prompt(value: object, chat_variables: Mapping[str, Any]) -> object:
+def take_chat_options(arguments: dict[str, Any]) -> dict[str, Any]:
+    names = ("tools", "tool_choice", "allowed_tools", "parallel_tool_calls", "continue_final_message")
+    variables = as_json_object(arguments.pop("chat_variables", {}))
+    return {name: arguments.pop(name) for name in names if name in arguments} | {"variables": variables}
+
+
+def prompt(value: object, chat_options: dict[str, Any]) -> object:
+    parts = (
+        [] if isinstance(value, str) else items("a prompt", value, "a str, a list of token ids or a list of messages")
+    )
+    if parts and isinstance(parts[0], Mapping):
+        return {"messages": [message(part) for part in parts]} | chat_options
+    if misplaced := chat_options.keys() - {"variables"}:
+        raise InputError(f"{min(misplaced)} is for a chat; give a list of messages")
     if isinstance(value, str):
         return value
-    parts = items("a prompt", value, "a str, a list of token ids or a list of messages")
-    if parts and isinstance(parts[0], Mapping):
-        return {"messages": [message(part) for part in parts], "variables": as_json_object(chat_variables)}
     if parts and isinstance(parts[0], str | list):
         raise TypeError("this prompt is a list of prompts; give it to generate_batch")
     return token_ids(parts)
@@ -92,6 +102,10 @@ def option(name: str, value: Any, annotation: Any) -> Any:
         return [text("a stop text", stop) for stop in stops]
     if name.endswith("_tags"):
         return [text("a tag", tag) for tag in items(name, value, "a list of names")]
+    if name == "allowed_tools":
+        return [text("a tool's name", tool) for tool in items(name, value, "a list of names")]
+    if name == "tools":
+        return json.dumps(items(name, value, "a list of dicts"), ensure_ascii=False, allow_nan=False)
     if name == "glossary":
         if not isinstance(value, Mapping):
             refuse(name, value, "a dict")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from ._native import Error
 
@@ -20,17 +20,28 @@ class ModelInfo:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ToolCall:
+    """`arguments` is a valid JSON object, which need not fit the tool's schema."""
+
+    id: str = field(compare=False)
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Chunk:
     """What is new of the output for the prompt at `index`. The text has only whole characters, so it may be empty."""
 
     index: int
     text: str
     ids: list[int]
+    reasoning: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Completion:
-    """An output, without its prompt.
+    """An output, whose `text` is without its prompt, its reasoning and its calls.
 
     `logprobs` has the model's own for each id, before the temperature and the penalties. `prompt_logprobs`, where
     asked for, starts at the prompt's second id.
@@ -41,7 +52,19 @@ class Completion:
     ids: list[int]
     logprobs: list[float]
     prompt_logprobs: list[float]
-    finish_reason: Literal["stop", "length", "cancelled"]
+    finish_reason: Literal["stop", "length", "cancelled", "tool_calls"]
+    reasoning: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """The answer as the assistant's message, for the chat's next turn."""
+        calls = [
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+            for call in self.tool_calls
+        ]
+        extras = {"reasoning_content": self.reasoning, "tool_calls": calls}
+        return {"role": "assistant", "content": self.text} | {key: value for key, value in extras.items() if value}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,6 +5,7 @@
 #include "api/boundary.h"
 #include "api/sampling_fields.h"
 #include "core/error.h"
+#include "text/chat/assistant.h"
 #include "translate/engine/language_choice.h"
 
 namespace octavo::api {
@@ -17,14 +18,34 @@ std::vector<Field> list_of(const std::vector<Token>& tokens, Field Choice::*fiel
   return list;
 }
 
-Request request_for(const v1::Prompt& prompt, const Prompter& prompter) {
-  if (const auto* text = std::get_if<std::string>(&prompt)) return prompter.continuation(*text);
-  if (const auto* ids = std::get_if<std::vector<int32_t>>(&prompt)) return prompter.continuation(*ids);
-  const auto& [messages, variables] = std::get<v1::Chat>(prompt);
-  if (messages.empty()) reject("the chat has no messages; give it one to answer");
-  Chat chat{.variables = variables};
-  for (const auto& [role, content, extras] : messages) chat.messages.push_back({role, content, extras});
-  return prompter.answer(chat);
+StartedTurn start_turn(const v1::Chat& asked, const Prompter& prompter) {
+  Chat chat{.variables = asked.variables};
+  for (const auto& [role, content, extras] : asked.messages) chat.messages.push_back({role, content, extras});
+  using Ending = TurnOptions::Ending;
+  return prompter.assistant().start(std::move(chat),
+                                    {.tools = asked.tools,
+                                     .choice = static_cast<TurnOptions::Choice>(asked.tool_choice),
+                                     .allowed = asked.allowed_tools,
+                                     .parallel_calls = asked.parallel_tool_calls,
+                                     .ending = asked.continue_final_message ? Ending::open_message : Ending::new_turn});
+}
+
+TextRequest text_request(const v1::Request& asked, const Prompter& prompter) {
+  if (const auto* chat = std::get_if<v1::Chat>(&asked.prompt)) {
+    const StartedTurn turn = start_turn(*chat, prompter);
+    return {prompter.answer(turn.prompt), {prompter.tokenizer(), turn.continued(), asked.options.stop, turn.syntax}};
+  }
+  const auto* text = std::get_if<std::string>(&asked.prompt);
+  const Request request = text != nullptr ? prompter.continuation(*text)
+                                          : prompter.continuation(std::get<std::vector<int32_t>>(asked.prompt));
+  return {request, {prompter.tokenizer(), request.prompt, asked.options.stop}};
+}
+
+void add_parts(std::span<const AnswerPart> parts, std::string& reasoning, std::vector<v1::ToolCall>& calls) {
+  for (const AnswerPart& part : parts) {
+    if (part.kind == AnswerPart::Kind::reasoning) reasoning += part.text;
+    if (part.kind == AnswerPart::Kind::call) calls.push_back({part.id, part.name, part.text});
+  }
 }
 
 Splitting to_private(v1::Splitting splitting) {
@@ -43,7 +64,8 @@ TextRequest start_request(const v1::Request& asked, const Prompter& prompter, co
                           const RequestLimits& limits) {
   const v1::GenerateOptions& options = asked.options;
   if (std::ranges::any_of(options.stop, &std::string::empty)) reject("a stop text is empty; leave it out");
-  Request request = request_for(asked.prompt, prompter);
+  TextRequest started = text_request(asked, prompter);
+  Request& request = started.request;
   request.max_tokens = options.max_tokens;
   request.sampling.seed = options.seed;
   request.beams = options.beams;
@@ -54,12 +76,14 @@ TextRequest start_request(const v1::Request& asked, const Prompter& prompter, co
   fit_to_context(request, limits);
   limits.check(request);
 
-  const bool is_answer = std::holds_alternative<v1::Chat>(asked.prompt);
-  OutputText text(prompter.tokenizer(), is_answer ? std::span<const int32_t>() : request.prompt, options.stop);
-  const auto on_output = [&on_chunk = options.on_chunk](std::string_view added, const Update& update) {
-    return !on_chunk || call_back(on_chunk, {added, list_of(update.tokens, &Choice::id)});
+  started.on_output = [&on_chunk = options.on_chunk](std::string_view added, const Update& update,
+                                                     std::span<const AnswerPart> parts) {
+    std::string reasoning;
+    std::vector<v1::ToolCall> calls;
+    add_parts(parts, reasoning, calls);
+    return !on_chunk || call_back(on_chunk, {added, list_of(update.tokens, &Choice::id), reasoning, calls});
   };
-  return {std::move(request), std::move(text), on_output};
+  return started;
 }
 
 void fill_in(v1::Completion& completion, Generation result) {
@@ -67,8 +91,10 @@ void fill_in(v1::Completion& completion, Generation result) {
   completion.ids = list_of(result.output.tokens, &Choice::id);
   completion.logprobs = list_of(result.output.tokens, &Choice::log_probability);
   completion.prompt_logprobs = list_of(result.output.prompt_tokens, &Choice::log_probability);
+  add_parts(result.parts, completion.reasoning, completion.tool_calls);
+  const auto stop = completion.tool_calls.empty() ? v1::FinishReason::stop : v1::FinishReason::tool_calls;
   completion.finish_reason = result.cancelled ? v1::FinishReason::cancelled
-                             : result.stopped ? v1::FinishReason::stop
+                             : result.stopped ? stop
                                               : v1::FinishReason::length;
 }
 

@@ -102,7 +102,7 @@ struct Speaker {
     fit_to_context(request, engine.limits());
     std::string unprinted = options.chat ? "" : options.prompt;  // until the prompt is known to be good
     const std::span<const int32_t> continued = options.chat ? std::span<const int32_t>() : request.prompt;
-    const auto show = [&](std::string_view text, const Update& /*update*/) {
+    const auto show = [&](std::string_view text, const Update& /*update*/, std::span<const AnswerPart> /*parts*/) {
       if (!json && !text.empty()) print(std::exchange(unprinted, {}) + std::string(text));
       return true;
     };

@@ -69,6 +69,9 @@ int run(Arguments arguments) {
                     "octavo serve --model runs/en-de --port 8000");
   KeyFlags keys;
   add_server_flags(flags, server, keys);
+  std::filesystem::path access_log;
+  flags.path("access-log", access_log, "Add a line of JSON for each request, with no text or key; - is standard error")
+      .placeholder = "FILE";
   flags.text("name", name, "What clients see the model as; by default the last part of --model");
   GenerationConfigFlag generation(flags);
   TrainedModel trained(flags);
@@ -91,6 +94,7 @@ int run(Arguments arguments) {
   check_beams(search, settings);
 
   std::optional<serve::Listener> listener = open_listener(server);
+  if (listener && flags.given("access-log")) server.log = std::make_shared<serve::AccessLog>(access_log);
   const ModelFolder folder = trained.open_folder();
   if (flags.given("state")) require_creatable_folder(server.state, "--state");
   server.state = flags.given("state") ? (server.state / "").parent_path() : serve::default_state_folder();

@@ -14,9 +14,11 @@ bool absorb(Update update, TextRequest& request, Generation& result) {
     fail("the model's output is not finite; its weights are damaged, or its training diverged");
   }
   const std::string added = request.text.add(update);
-  const bool goes_on = update.tokens.empty() || request.on_output(added, update);
+  const std::vector<AnswerPart>& parts = request.text.parts();
+  const bool goes_on = update.tokens.empty() || request.on_output(added, update, parts);
   const bool is_over = request.text.stopped() || update.finish != Finish::not_yet;
   result.text += added;
+  result.parts.insert(result.parts.end(), parts.begin(), parts.end());
   result.stopped = request.text.stopped() || update.finish == Finish::end_token;
   result.cancelled = !goes_on && !is_over;
   result.output.append(std::move(update));

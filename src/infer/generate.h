@@ -17,14 +17,16 @@ void fit_to_context(Request& request, const RequestLimits& limits);
 struct TextRequest {
   Request request;
   OutputText text;
-  /// Gets new tokens as they come, and the whole characters that they add. Returns whether to go on.
-  std::function<bool(std::string_view, const Update&)> on_output;
+  /// Gets new tokens as they come, the whole characters of content that they add, and all the parts that they add.
+  /// Returns whether to go on.
+  std::function<bool(std::string_view, const Update&, std::span<const AnswerPart>)> on_output;
 };
 
 struct Generation {
   std::string text;
+  std::vector<AnswerPart> parts;  ///< as they came
   Update output;
-  bool stopped = false;    ///< by an end token or a stop string, and not by the length
+  bool stopped = false;    ///< by an end token, a stop string or a last call, and not by the length
   bool cancelled = false;  ///< by `on_output`
 };
 

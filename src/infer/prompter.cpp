@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "text/chat/assistant.h"
 #include "text/chat/completion.h"
 
 namespace octavo {
@@ -21,6 +22,9 @@ Prompter::Prompter(const ModelFolder& folder)
   add_new(end_tokens_, tokenizer_.end_token());
   try {
     chat_ = ChatTemplate::of(tokenizer_);
+    if (chat_) {
+      assistant_ = std::make_shared<Assistant>(ChatRenderer::of(tokenizer_).value(), answer(std::vector{0}).end_tokens);
+    }
   } catch (const InputError& error) {  // plain prompts still work
     why_no_chat_ = error.what();
   }
@@ -37,6 +41,11 @@ Request Prompter::continuation(std::vector<int32_t> ids) const {
 Request Prompter::answer(const Chat& chat) const {
   if (!chat_) throw InputError(why_no_chat_);
   return answer(chat_->encode_prompt(chat));
+}
+
+const Assistant& Prompter::assistant() const {
+  if (!assistant_) throw InputError(why_no_chat_);
+  return *assistant_;
 }
 
 Request Prompter::answer(std::vector<int32_t> ids) const {

@@ -6,6 +6,8 @@
 
 namespace octavo {
 
+class Assistant;
+
 /// Starts requests from text: it sets their prompts and end tokens. Safe to share between threads.
 class Prompter {
  public:
@@ -21,11 +23,14 @@ class Prompter {
   Request answer(const Chat& chat) const;
   /// For a prompt that a chat template has already rendered.
   Request answer(std::vector<int32_t> ids) const;
+  /// For turns with tools or reasoning. Refuses a model with no chat template.
+  const Assistant& assistant() const;
 
  private:
   Tokenizer tokenizer_;
   std::vector<int32_t> end_tokens_;
   std::optional<ChatTemplate> chat_;
+  std::shared_ptr<const Assistant> assistant_;
   std::string why_no_chat_;
 };
 

@@ -66,7 +66,12 @@ json generate_each(v1::Model& model, const json& arguments, OctavoCaller& caller
     options.on_chunk = [&caller, index = requests.size()](const v1::Chunk& chunk) {
       end_if_given_up(caller);
       if (caller.on_chunk == nullptr) return true;
-      return caller.on_chunk(json{{"index", index}, {"text", chunk.text}, {"ids", chunk.ids}}.dump().c_str()) != 0;
+      const json fields{{"index", index},
+                        {"text", chunk.text},
+                        {"ids", chunk.ids},
+                        {"reasoning", chunk.reasoning},
+                        {"tool_calls", as_json(chunk.tool_calls)}};
+      return caller.on_chunk(fields.dump().c_str()) != 0;
     };
     requests.push_back({read_prompt(prompt), options});
     ++options.seed;

@@ -16,7 +16,8 @@ constexpr std::array kPrecisionNames{"auto", "fp8", "bf16", "fp32"};
 constexpr std::array kSplittingNames{"sentences", "paragraphs", "lines", "none"};
 constexpr std::array kTagHandlingNames{"none", "html", "xml"};
 constexpr std::array kFormalityNames{"default", "more", "less"};
-constexpr std::array kFinishNames{"stop", "length", "cancelled"};
+constexpr std::array kFinishNames{"stop", "length", "cancelled", "tool_calls"};
+constexpr std::array kToolChoiceNames{"auto", "none", "required"};
 
 template <class Field>
 void read_option(const json& given, const char* name, Field& field) {
@@ -85,6 +86,11 @@ v1::Prompt read_prompt(const json& given) {
   if (given.is_string()) return given.get<std::string>();
   if (given.is_array()) return given.get<std::vector<int32_t>>();
   v1::Chat chat{.variables = given.at("variables")};
+  read_option(given, "tools", chat.tools);
+  read_option(given, "tool_choice", chat.tool_choice, kToolChoiceNames);
+  read_option(given, "allowed_tools", chat.allowed_tools);
+  read_option(given, "parallel_tool_calls", chat.parallel_tool_calls);
+  read_option(given, "continue_final_message", chat.continue_final_message);
   for (const json& message : given.at("messages")) {
     chat.messages.push_back({message.at("role"), message.at("content"), message.at("extras")});
   }
@@ -99,8 +105,17 @@ json as_json(const v1::ModelInfo& info) {
           {"can_chat", info.can_chat}, {"language_pairs", pairs}};
 }
 
+json as_json(std::span<const v1::ToolCall> calls) {
+  json list = json::array();
+  for (const auto& [id, name, arguments] : calls)
+    list.push_back({{"id", id}, {"name", name}, {"arguments", arguments}});
+  return list;
+}
+
 json as_json(const v1::Completion& completion) {
   return {{"text", completion.text},
+          {"reasoning", completion.reasoning},
+          {"tool_calls", as_json(completion.tool_calls)},
           {"prompt_ids", completion.prompt_ids},
           {"ids", completion.ids},
           {"logprobs", completion.logprobs},

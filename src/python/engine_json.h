@@ -14,6 +14,7 @@ v1::TranslateOptions read_translate_options(const nlohmann::json& given);
 v1::Prompt read_prompt(const nlohmann::json& given);
 
 nlohmann::json as_json(const v1::ModelInfo& info);
+nlohmann::json as_json(std::span<const v1::ToolCall> calls);
 nlohmann::json as_json(const v1::Completion& completion);
 nlohmann::json as_json(const v1::Translation& translation);
 

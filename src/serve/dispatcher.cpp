@@ -95,7 +95,10 @@ void Dispatcher::start(const std::shared_ptr<Exchange>& exchange, Work work) {
     return;
   }
   work.sender.call = ++calls_;
-  for (Request& request : work.requests) request.sender = work.sender;
+  for (Request& request : work.requests) {
+    request.sender = work.sender;
+    exchange->account.prompt_tokens += std::ssize(request.prompt);
+  }
   const auto call = std::make_shared<Call>(Call{exchange, std::move(work.answer), work.sender, {}, held.sequences});
   call->ids = driver_.submit(std::move(work.requests));
   for (size_t index = 0; index < call->ids.size(); ++index) {
@@ -119,6 +122,7 @@ void Dispatcher::deliver(StepReport report) {
 void Dispatcher::advance(Sequence& sequence, Update update, Clock::time_point now) {
   const std::shared_ptr<Call> call = sequence.call;  // `sequence` goes if sending drops the client
   Exchange& exchange = *call->exchange;
+  exchange.account.output_tokens += std::ssize(update.tokens);
   if (!update.tokens.empty()) {
     Histogram& times = sequence.last_token ? metrics_.between_tokens : metrics_.first_token;
     times.add(now - sequence.last_token.value_or(exchange.arrival()));

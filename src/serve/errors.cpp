@@ -27,12 +27,14 @@ std::string_view openai_type(int status) {
   return status >= 500 ? "server_error" : "invalid_request_error";
 }
 
-std::string openai_body(const HttpError& error) {
-  return fmt::format(R"({{"error":{{"message":{},"type":"{}","param":{},"code":{}}}}})",
-                     json_string(shortened(error.what())), openai_type(error.status),
+std::string openai_error(const HttpError& error) {
+  return fmt::format(R"({{"message":{},"type":"{}","param":{},"code":{}}})", json_string(shortened(error.what())),
+                     openai_type(error.status),
                      error.parameter.empty() ? "null" : json_string(shortened(error.parameter)),
                      error.status == 401 ? R"("invalid_api_key")" : "null");
 }
+
+std::string openai_body(const HttpError& error) { return R"({"error":)" + openai_error(error) + '}'; }
 
 }  // namespace
 
@@ -41,7 +43,14 @@ bool is_deepl_path(std::string_view path) { return path.starts_with("/v2/") || p
 void send_error(Exchange& exchange, const std::exception& error) {
   const HttpError http = classified(error);
   if (exchange.is_streaming()) {
-    exchange.send_event(openai_body(http));
+    if (exchange.has_named_events()) {
+      // The specification has the fields at the top, and the official client looks for `error`.
+      exchange.send_named_event(
+          "error", fmt::format(R"("code":"{}","message":{},"param":null,"error":{})", openai_type(http.status),
+                               json_string(shortened(http.what())), openai_error(http)));
+    } else {
+      exchange.send_event(openai_body(http));
+    }
     exchange.end_stream(http.status);
     return;
   }

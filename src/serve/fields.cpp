@@ -87,6 +87,13 @@ std::vector<Field> Field::items(size_t most) const {
   return items;
 }
 
+std::vector<Field> Field::list(size_t most) const {
+  if (!is_list()) refuse("must be a list");
+  return items(most);
+}
+
+std::string Field::ascii_json() const { return value_->dump(-1, ' ', true); }
+
 std::string Field::word() const {
   if (is_whole(*value_, -kExactInDouble, kExactInDouble)) return std::to_string(value_->get<int64_t>());
   return is_text() ? text() : value_->dump();

@@ -30,12 +30,16 @@ class Field {
   std::vector<int32_t> ids() const;
   /// A list's items. Anything else stands for a list of itself.
   std::vector<Field> items(size_t most) const;
+  /// The same, but anything else is refused.
+  std::vector<Field> list(size_t most) const;
   /// A string's text, and the JSON of anything else. A form cannot tell the two apart.
   std::string word() const;
   /// An object's keys and strings.
   std::vector<std::pair<std::string, std::string>> texts_by_key() const;
   /// The JSON of an object.
   std::string object_json() const;
+  /// The JSON of anything, with no character that could end a line.
+  std::string ascii_json() const;
 
   /// `why` follows the name.
   [[noreturn]] void refuse(std::string_view why) const;

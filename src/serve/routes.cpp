@@ -38,6 +38,12 @@ void complete(const Services& services, Shared exchange, const Client& client) {
   });
 }
 
+template <Reply (*answer)(const ServedModel&, std::string_view)>
+void without_engine(const Services& services, Shared exchange, const Client& client) {
+  services.dispatcher.answer_on_worker(
+      exchange, client, [&model = services.model](std::string_view body) { return answer(model, body); });
+}
+
 /// Without its body. An id is the path's third part.
 DeeplCall deepl_call(const Services& services, const Exchange& exchange, const Client& client) {
   std::string_view path = exchange.path();
@@ -107,6 +113,9 @@ struct Route {
 constexpr std::array kRoutes{
     Route{"/v1/completions", "POST", complete<read_completion>},
     Route{"/v1/chat/completions", "POST", complete<read_chat_completion>},
+    Route{"/v1/responses", "POST", complete<read_response>},
+    Route{"/tokenize", "POST", without_engine<tokenize>},
+    Route{"/detokenize", "POST", without_engine<detokenize>},
     Route{"/v1/models", "GET, HEAD", list_models},
     Route{"/v1/models/*", "GET, HEAD", show_model},
     Route{"/v2/translate", "POST", deepl<prepare_translation>, true, kMostTranslationBytes},
@@ -157,6 +166,7 @@ void route(const Services& services, Shared exchange) {
     throw HttpError(405, fmt::format("{} takes only {}", found->name, found->methods));
   }
   const Client client = found->needs_key ? services.access.identify(*exchange) : Client();
+  exchange->account.key_name = client.key_name;
   check_body(*exchange, found->most_bytes);
   found->answer(services, exchange, client);
 }

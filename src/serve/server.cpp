@@ -25,8 +25,9 @@ class Server {
         http_(loop_, listener.listen(), std::chrono::seconds(settings.timeout),
               {.answer = [this](const std::shared_ptr<Exchange>& exchange) { route(services_, exchange); },
                .count =
-                   [this](const Exchange& over) {
+                   [this, log = settings.log](const Exchange& over) {
                      ++metrics_.requests[{route_name(over.path()), over.status()}];
+                     if (log) log->write(over);
                    }}) {
     loop_.on_stop_signal([this](int number) { stop(number); });
   }

@@ -4,6 +4,7 @@
 
 #include "infer/request_runner.h"
 #include "serve/access.h"
+#include "serve/access_log.h"
 #include "serve/http/listener.h"
 #include "serve/served_model.h"
 
@@ -15,8 +16,9 @@ struct ServerSettings {
   std::vector<ApiKey> keys;
   bool shares_across_clients = false;  ///< cached prefixes
   int64_t most_waiting = 4096;
-  int64_t timeout = 60;         ///< seconds
-  std::filesystem::path state;  ///< for glossaries and documents
+  int64_t timeout = 60;            ///< seconds
+  std::filesystem::path state;     ///< for glossaries and documents
+  std::shared_ptr<AccessLog> log;  ///< null for none
 };
 
 /// Serves until SIGINT, SIGTERM or SIGUSR1, and then until the last answer is written. The engine stays on the calling

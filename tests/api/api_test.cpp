@@ -116,6 +116,8 @@ TEST_P(Api, GeneratesFromTextIdsOrAChat) {
   EXPECT_EQ(model().generate(done.prompt_ids, {.temperature = 0}).ids, done.ids);
   const Chat chat{.messages = {{"user", "Red Sea", R"({"end": "."})"}}, .variables = R"({"to": "German"})"};
   EXPECT_EQ(model().generate(chat, {.beams = 3}).ids, done.ids);
+  const Chat with_tools{.messages = chat.messages, .tools = R"([{"function": {"name": "tide"}}])"};
+  EXPECT_THAT(refusal([&] { model().generate(with_tools); }), HasSubstr("chat template"));
   EXPECT_EQ(model().generate(kPrompt, {.max_tokens = 2}).finish_reason, FinishReason::length);
   EXPECT_THAT(warnings_, Contains(HasSubstr("the context leaves room for")));
 }

@@ -147,6 +147,54 @@ def test_a_stop_string_may_span_tokens(server):
     )
 
 
+def test_a_stop_token_ends_the_output_and_is_no_part_of_it(server, base):
+    made = greedy(base, base.tokenizer("The miller").input_ids, 16)
+    result = complete(server, extra={"stop_token_ids": [made[5]], "ignore_eos": True}, temperature=0)
+    before = made[: made.index(made[5])]
+    assert (result.choices[0].text, result.choices[0].finish_reason) == (text_of(base, before), "stop")
+    assert result.usage.completion_tokens == len(before) + 1
+
+
+def test_a_last_message_is_continued_as_in_transformers(server, base):
+    messages, extra = [*HELLO, {"role": "assistant", "content": "counted "}], {"continue_final_message": True}
+    ids = base.tokenizer.apply_chat_template(messages, return_dict=False, **extra)
+    assert server.json("/tokenize", {"messages": messages} | extra)["tokens"] == ids
+    result = chat(server, messages, extra, temperature=0, max_tokens=9)
+    assert result.choices[0].message.content == text_of(base, greedy(base, ids, 9, eos_token_id=[1, 3]))
+
+
+def test_texts_and_ids_turn_into_each_other(server, base):
+    text = "<s>Zoë forgot 灯籠<|done|>"
+    ids = base.tokenizer(text).input_ids
+    found = server.json("/tokenize", {"prompt": text, "return_token_strs": True})
+    assert (found["tokens"], found["count"], found["max_model_len"]) == (ids, len(ids), 256)
+    assert found["token_strs"][-1] == "<|done|>"
+    assert server.json("/detokenize", {"tokens": ids}) == {"prompt": text}
+    for tokens in ([340], [-1], "a", [5] * 257):
+        assert server.json("/detokenize", {"tokens": tokens}, status=400)["error"]["param"] == "tokens"
+    server.json("/tokenize", {"prompt": text}, {"Authorization": "Bearer wrong"}, status=401)
+
+
+def test_the_access_log_holds_nothing_that_a_client_wrote(octavo, base, tmp_path):
+    file, keys = tmp_path / "access.jsonl", tmp_path / "keys.txt"
+    keys.write_text("website secret-key\n")
+    with Server(octavo, base.folder, "--api-keys", keys, "--access-log", file, key="secret-key") as server:
+        usage = complete(server, "secret", user="secret").usage
+        server.send("/v1/models/secret?secret")
+        server.send("/secret", headers={"User-Agent": "secret"})
+        server.send("/v1/models", headers={"Authorization": "Bearer secret"})
+    assert "secret" not in file.read_text()
+    lines = [json.loads(line) for line in file.read_text().splitlines()]
+    assert [(line["client"], line["address"], line["method"], line["route"], line["status"]) for line in lines] == [
+        ("website", "127.0.0.1", "POST", "/v1/completions", 200),
+        ("website", "127.0.0.1", "GET", "/v1/models/*", 404),
+        (None, "127.0.0.1", "GET", "other", 404),
+        (None, "127.0.0.1", "GET", "/v1/models", 401),
+    ]
+    assert (lines[0]["prompt_tokens"], lines[0]["output_tokens"]) == (usage.prompt_tokens, usage.completion_tokens)
+    assert "--access-log" in octavo.refuses("serve", "--model", base.folder, "--port", 0, "--access-log", tmp_path)
+
+
 def test_a_seed_repeats_and_no_seed_does_not(server, octavo, device, base):
     def texts(**options):
         return [choice.text for choice in complete(server, n=3, extra={"ignore_eos": True}, **options).choices]
@@ -237,22 +285,30 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
 @pytest.mark.parametrize(
     ("route", "change", "words"),
     [
-        (chat, {"tools": [TOOL]}, "tools is not implemented"),
-        (chat, {"tool_choice": "required"}, "tool_choice is not implemented"),
+        (chat, {"tools": [TOOL]}, "no place for tools"),
+        (chat, {"tool_choice": "required"}, "there are no tools"),
         (chat, {"response_format": {"type": "json_object"}}, "response_format is not implemented"),
         (chat, {"reasoning_effort": "low"}, "reasoning_effort is not implemented"),
         (chat, {"top_logprobs": 2}, "needs logprobs"),
         (chat, {"messages": []}, "messages is empty"),
         (chat, {"messages": "Hello"}, "messages must be a list"),
         (chat, {"messages": [{"role": "user"}]}, "messages[0].content is missing"),
-        (chat, {"messages": [{"role": "tool", "content": ""}]}, "messages[0].role must be"),
+        (chat, {"messages": [{"role": "robot", "content": ""}]}, "messages[0].role must be"),
+        (chat, {"messages": [{"role": "tool", "content": "", "tool_call_id": "a"}]}, "no place for tools"),
         (chat, {"messages": [{"role": "user", "content": [IMAGE]}]}, "messages[0].content[0].type must be text"),
-        (chat, {"messages": [{"role": "assistant", "tool_calls": [TOOL]}]}, "tool_calls is not implemented"),
+        (
+            chat,
+            {"messages": [{"role": "assistant", "tool_calls": [TOOL | {"id": "a"}]}]},
+            "function.arguments is missing",
+        ),
         (chat, {"messages": [{"role": "user", "content": "~" * 300}]}, "no room in the context of 256"),
         (chat, {"chat_template_kwargs": {"add_generation_prompt": False}}, "cannot be set"),
         (chat, {"chat_template_kwargs": []}, "must be a JSON object"),
         (chat, {"chat_template_kwargs": {"a": "b" * 70_000}}, "over 64"),
         (complete, {"logit_bias": {"5": 9}}, "logit_bias is not implemented"),
+        (complete, {"stop_token_ids": [340]}, "340 is not among"),
+        (complete, {"min_tokens": 3}, "min_tokens is not"),
+        (chat, {"continue_final_message": True, "add_generation_prompt": True}, "choose one"),
         (complete, {"suffix": "end"}, "suffix is not implemented"),
         (complete, {"best_of": 2}, "best_of is not implemented"),
         (complete, {"temprature": 0}, "temprature is not a known parameter"),
@@ -309,7 +365,7 @@ def test_an_output_that_is_not_finite_fails_only_its_request(octavo, device, tmp
     broken = chat_model(tmp_path)
     broken.model.config.tie_word_embeddings = False
     broken.model.lm_head.weight = torch.nn.Parameter(broken.model.lm_head.weight.clone())
-    broken.model.get_input_embeddings().weight.data[339] = torch.nan
+    broken.model.get_input_embeddings().weight.data[[2, 339]] = torch.nan  # the first starts every chat
     broken.model.save_pretrained(tmp_path)
     with Server(octavo, tmp_path, "--precision", "fp32", device=device) as server:
         with pytest.raises(openai.InternalServerError, match="not finite"):
@@ -318,6 +374,8 @@ def test_an_output_that_is_not_finite_fails_only_its_request(octavo, device, tmp
             list(complete(server, [339], stream=True))
         (event,) = events(server.send("/v1/completions", {"prompt": [339], "stream": True}).text)
         assert event["error"]["type"] == "server_error"
+        with pytest.raises(openai.APIError, match="not finite"):
+            list(server.openai.responses.create(model="any", input="The", stream=True))
         assert complete(server, [5], max_tokens=1).usage.completion_tokens == 1
-        assert server.metric("http_requests_total", status="500") == 3
+        assert server.metric("http_requests_total", status="500") == 4
         server.wait_until_idle()

@@ -4,6 +4,7 @@
 #include <event2/bufferevent.h>
 #include <event2/event.h>
 #include <event2/http.h>
+#include <fmt/core.h>
 
 #include <utility>
 
@@ -44,6 +45,10 @@ Exchange::Exchange(evhttp_request* request, std::chrono::seconds timeout, std::f
     path_ = text_of(evhttp_uri_get_path(uri));
     query_ = text_of(evhttp_uri_get_query(uri));
   }
+  char* address = nullptr;
+  uint16_t port = 0;
+  evhttp_connection_get_peer(evhttp_request_get_connection(request), &address, &port);
+  address_ = text_of(address);
   evhttp_request_set_on_complete_cb(
       request, [](evhttp_request*, void* self) { static_cast<Exchange*>(self)->written(); }, this);
   evhttp_connection_set_closecb(
@@ -53,13 +58,6 @@ Exchange::Exchange(evhttp_request* request, std::chrono::seconds timeout, std::f
 
 std::string Exchange::header(const char* name) const {
   return is_over() ? "" : text_of(evhttp_find_header(evhttp_request_get_input_headers(request_), name));
-}
-
-std::string Exchange::address() const {
-  char* address = nullptr;
-  uint16_t port = 0;
-  if (!is_over()) evhttp_connection_get_peer(evhttp_request_get_connection(request_), &address, &port);
-  return text_of(address);
 }
 
 size_t Exchange::body_size() const {
@@ -116,13 +114,20 @@ void Exchange::start_stream() {
   evhttp_send_reply_start(request_, 200, nullptr);
 }
 
-void Exchange::send_event(std::string_view data) {
+void Exchange::send_event(std::string_view data) { write_event("", data); }
+
+void Exchange::send_named_event(std::string_view name, std::string_view fields) {
+  write_event(name, fmt::format(R"({{"type":"{}","sequence_number":{},{}}})", name, named_events_++, fields));
+}
+
+void Exchange::write_event(std::string_view name, std::string_view data) {
   if (state_ != State::streaming) return;
   if (evbuffer_get_length(bufferevent_get_output(channel_of(request_))) > kMostUnsentBytes) {
     evhttp_connection_free(evhttp_request_get_connection(request_));
     return;
   }
   evbuffer* chunk = evhttp_request_get_output_buffer(request_);
+  if (!name.empty()) evbuffer_add_printf(chunk, "event: %s\n", std::string(name).c_str());
   evbuffer_add(chunk, "data: ", 6);
   evbuffer_add(chunk, data.data(), data.size());
   evbuffer_add(chunk, "\n\n", 2);
@@ -130,7 +135,7 @@ void Exchange::send_event(std::string_view data) {
 }
 
 void Exchange::end_stream(int outcome) {
-  send_event("[DONE]");
+  if (!has_named_events()) send_event("[DONE]");
   if (state_ != State::streaming) return;
   state_ = State::flushing;
   status_ = outcome;

@@ -29,8 +29,8 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   Clock::time_point arrival() const { return arrival_; }
   /// Empty if there is none.
   std::string header(const char* name) const;
-  /// The client's, without its port. Empty once it is over.
-  std::string address() const;
+  /// The client's, without its port.
+  const std::string& address() const { return address_; }
   size_t body_size() const;
   std::string take_body();
 
@@ -46,16 +46,28 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   void start_stream();
   /// Drops a client that has fallen too far behind.
   void send_event(std::string_view data);
+  /// An object of the `fields`, with the name as its `type` and a `sequence_number`. Such a stream has no [DONE].
+  void send_named_event(std::string_view name, std::string_view fields);
   /// `outcome` is only for `status()`: the client has had its 200.
   void end_stream(int outcome = 200);
 
   bool is_streaming() const { return state_ == State::streaming; }
+  bool has_named_events() const { return named_events_ > 0; }
   bool is_over() const { return state_ == State::over; }
   int status() const { return status_; }
+
+  /// For the access log.
+  struct Account {
+    std::string key_name;
+    int64_t prompt_tokens = 0;  ///< of all choices and sentences
+    int64_t output_tokens = 0;
+  };
+  Account account;
 
  private:
   enum class State : uint8_t { unanswered, streaming, flushing, over };
 
+  void write_event(std::string_view name, std::string_view data);
   void written();
   void closed();
   void conclude();
@@ -67,6 +79,8 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   std::string_view method_;
   std::string path_;
   std::string query_;
+  std::string address_;
+  int64_t named_events_ = 0;
   Clock::time_point arrival_ = Clock::now();
   State state_ = State::unanswered;
   int status_ = kClientLeft;

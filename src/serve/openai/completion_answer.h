@@ -12,6 +12,9 @@ struct Completion {
   OutputText output;
   std::optional<Logprobs> logprobs;
   std::string unsent;  ///< text, which with `echo` starts as the prompt's
+  std::string unsent_reasoning;
+  std::string unsent_calls;  ///< the inside of a list
+  int64_t calls = 0;
   std::string_view finish_reason = "null";
   bool has_begun = false;
   int64_t cached_tokens = 0;
@@ -30,6 +33,7 @@ class CompletionAnswer : public Answer {
  private:
   /// The JSON of what is new in the choice.
   std::string take_choice(size_t index);
+  std::string take_message(Completion& choice) const;
   std::string usage() const;
 
   CompletionOptions options_;

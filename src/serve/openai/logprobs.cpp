@@ -15,14 +15,6 @@ namespace {
 /// JSON has no infinity, and this is OpenAI's stand-in.
 float bounded(float log_probability) { return log_probability > -9999 ? log_probability : -9999; }
 
-/// A part of a character is spelled as OpenAI does: bytes:\xe2\x82
-std::string spelling(std::string_view bytes) {
-  if (!find_invalid_utf8(bytes)) return json_string(bytes);
-  std::string spelled = "bytes:";
-  for (const unsigned char byte : bytes) spelled += fmt::format("\\x{:02x}", byte);
-  return json_string(spelled);
-}
-
 std::string chat_fields(const Tokenizer& tokenizer, const Choice& choice) {
   const std::string bytes = tokenizer.token_text(choice.id);
   std::string numbers;
@@ -47,6 +39,13 @@ std::string alternatives_object(const Tokenizer& tokenizer, const Token& token) 
 }
 
 }  // namespace
+
+std::string spelling(std::string_view bytes) {
+  if (!find_invalid_utf8(bytes)) return json_string(bytes);
+  std::string spelled = "bytes:";
+  for (const unsigned char byte : bytes) spelled += fmt::format("\\x{:02x}", byte);
+  return json_string(spelled);
+}
 
 Logprobs::Logprobs(const Tokenizer& tokenizer, std::span<const int32_t> prompt, std::string_view text, bool echo)
     : tokenizer_(&tokenizer), decoder_(tokenizer) {

@@ -5,6 +5,9 @@
 
 namespace octavo::serve {
 
+/// A token as a JSON string. A part of a character is spelled as OpenAI does: bytes:\xe2\x82
+std::string spelling(std::string_view bytes);
+
 /// Gathers the `logprobs` object of one choice, in the form of chats or of plain completions.
 class Logprobs {
  public:

@@ -6,6 +6,7 @@
 #include "serve/json_text.h"
 #include "serve/limits.h"
 #include "serve/openai/completion_answer.h"
+#include "serve/openai/response_answer.h"
 #include "text/utf8.h"
 
 namespace octavo::serve {
@@ -13,28 +14,44 @@ namespace {
 
 constexpr int64_t kUsualCompletionTokens = 16;  ///< OpenAI's default
 
-Request tokenized(const Prompter& prompter, const Prompt& prompt) {
-  if (const auto* chat = std::get_if<Chat>(&prompt)) return prompter.answer(*chat);
-  if (const auto* text = std::get_if<std::string>(&prompt)) return prompter.continuation(*text);
-  return prompter.continuation(std::get<std::vector<int32_t>>(prompt));
+/// A prompt's request, and the reader of its output.
+struct StartedPrompt {
+  Request request;
+  OutputText output;
+};
+
+StartedPrompt tokenized(const Prompter& prompter, const Prompt& prompt, const std::vector<std::string>& stops) {
+  if (const auto* chat = std::get_if<ChatPrompt>(&prompt)) {
+    const StartedTurn turn = start_turn(prompter, *chat);
+    return {prompter.answer(turn.prompt), {prompter.tokenizer(), turn.continued(), stops, turn.syntax}};
+  }
+  const auto* text = std::get_if<std::string>(&prompt);
+  const Request request =
+      text != nullptr ? prompter.continuation(*text) : prompter.continuation(std::get<std::vector<int32_t>>(prompt));
+  return {request, {prompter.tokenizer(), request.prompt, stops}};
 }
 
-Request request_for(const ServedModel& model, const Prompt& prompt, const CompletionOptions& options) {
-  Request request = tokenized(model.prompter, prompt);
+void apply_options(const ServedModel& model, const CompletionOptions& options, Request& request) {
   const int64_t room = std::max<int64_t>(1, model.limits.room_after(std::ssize(request.prompt)));
   request.max_tokens = options.max_tokens.value_or(options.is_chat ? room : std::min(room, kUsualCompletionTokens));
   if (options.ignore_eos) request.end_tokens.clear();
+  for (const int32_t id : options.stop_tokens) {
+    if (id >= model.limits.vocabulary) {
+      reject("stop_token_ids: {} is not among the model's ids, 0 to {}", id, model.limits.vocabulary - 1);
+    }
+    request.end_tokens.push_back(id);
+  }
   request.sampling.seed = options.seed;
   model.generation.apply(options.decoding, kProtocolTemperature, request);
   request.alternatives = options.alternatives.value_or(0);
   request.score_prompt = options.echo && (options.alternatives || request.max_tokens == 0);
   model.limits.check(request);
-  return request;
 }
 
-Completion completion_for(const Tokenizer& tokenizer, const Prompt& prompt, std::span<const int32_t> ids,
+Completion completion_for(const Tokenizer& tokenizer, const Prompt& prompt, const StartedPrompt& started,
                           const CompletionOptions& options) {
-  Completion completion{OutputText(tokenizer, options.is_chat ? ids.first(0) : ids, options.stops)};
+  const std::vector<int32_t>& ids = started.request.prompt;
+  Completion completion{started.output};
   if (options.is_chat && options.alternatives) completion.logprobs.emplace(tokenizer);
   if (options.is_chat || !(options.echo || options.alternatives)) return completion;
   const auto* typed = std::get_if<std::string>(&prompt);
@@ -67,21 +84,32 @@ struct Allowance {
 
 }  // namespace
 
+StartedTurn start_turn(const Prompter& prompter, const ChatPrompt& prompt) {
+  if (prompt.has_calls) prompter.assistant().require_calls();
+  return prompter.assistant().start(prompt.chat, prompt.turn);
+}
+
 Work prepare_completion(const ServedModel& model, CompletionRequest request, const Client& client) {
   const CompletionOptions& options = request.options;
   Work work{.sender = client.sender(options.user, options.cache_scope)};
   std::vector<Completion> choices;
   Allowance allowance;
   for (const Prompt& prompt : request.prompts) {
-    const Request first = request_for(model, prompt, options);
+    StartedPrompt started = tokenized(model.prompter, prompt, options.stops);
+    Request& first = started.request;
+    apply_options(model, options, first);
     allowance.spend(first, options);
     choices.insert(choices.end(), options.choices,
-                   completion_for(model.prompter.tokenizer(), prompt, first.prompt, options));
+                   completion_for(model.prompter.tokenizer(), prompt, started, options));
     work.requests.insert(work.requests.end(), options.choices, first);
   }
   // The first keeps the seed, and so gives what `generate` does.
   for (size_t index = 1; index < work.requests.size(); ++index) {
     work.requests[index].sampling.seed = random_bits(options.seed, index);
+  }
+  if (!options.response_settings.empty()) {
+    work.answer = std::make_shared<ResponseAnswer>(options, model.name, work.requests.front(), choices.front().output);
+    return work;
   }
   const int64_t prompt_tokens = allowance.prompt_tokens / options.choices;
   work.answer =

@@ -7,7 +7,6 @@
 #include "core/random.h"
 #include "serve/client.h"
 #include "serve/fields.h"
-#include "serve/json_text.h"
 #include "serve/limits.h"
 
 namespace octavo::serve {
@@ -55,22 +54,13 @@ bool read_stream_usage(const Field& field) {
 }
 
 CompletionOptions read_shared_options(Fields& fields, int64_t fewest_tokens) {
-  CompletionOptions options{
-      .decoding = read_sampling(fields), .ignore_eos = fields.flag("ignore_eos"), .stream = fields.flag("stream")};
-  const std::optional<Field> seed = fields.take("seed");
-  options.seed = seed ? seed->bits() : fresh_bits();
-  read_scope(fields, options);
-  if (const auto model = fields.take("model")) model->text();
+  CompletionOptions options = read_output_options(fields);
   if (const auto choices = fields.take("n")) options.choices = choices->integer(1, kMostChoices);
   for (const std::string_view key : {"max_tokens", "max_completion_tokens"}) {
     if (const auto most = fields.take(key)) options.max_tokens = most->integer(fewest_tokens, INT32_MAX);
   }
-  if (const auto stops = fields.take("stop")) options.stops = read_stops(*stops);
-  if (const auto stream = fields.take("stream_options")) options.stream_usage = read_stream_usage(*stream);
-  fields.only_neutral("logit_bias", {"{}"});
   fields.only_neutral("response_format", {R"({"type":"text"})"});
   fields.only_neutral("best_of", {std::to_string(options.choices)});
-  fields.ignore({"metadata", "store", "service_tier", "prompt_cache_retention", "prompt_cache_options"});
   return options;
 }
 
@@ -88,70 +78,38 @@ std::vector<Prompt> read_prompts(const Field& field, int64_t choices) {
   return prompts;
 }
 
-/// Parts are joined as they are in training data.
-std::string read_content(const Field& field) {
-  if (field.is_text()) return field.text();
-  if (!field.is_list()) field.refuse("must be a string or a list of parts");
-  std::string content;
-  for (const Field& item : field.items(kMostMessages)) {
-    Fields part(item);
-    if (const Field type = part.require("type"); type.text() != "text") {
-      type.refuse("must be text: the model reads no other");
-    }
-    content += part.require("text").text();
-    part.ignore({"cache_control", "prompt_cache_breakpoint"});
-    part.refuse_rest();
-  }
-  return content;
-}
-
-Message read_message(const Field& field) {
-  Fields fields(field);
-  const Field role = fields.require("role");
-  Message message{.role = role.text() == "developer" ? "system" : role.text()};
-  if (message.role != "system" && message.role != "user" && message.role != "assistant") {
-    role.refuse("must be system, developer, user or assistant");
-  }
-  const std::optional<Field> content = message.role == "assistant" ? fields.take("content") : fields.require("content");
-  if (content) message.content = read_content(*content);
-  std::string extras;
-  for (const std::string_view key : {"name", "reasoning_content"}) {
-    if (const auto extra = fields.take(key)) add_item(extras, json_string(key) + ':' + json_string(extra->text()));
-  }
-  if (!extras.empty()) message.extras = '{' + extras + '}';
-  fields.only_neutral("tool_calls", {"[]"});
-  for (const std::string_view key : {"function_call", "audio", "refusal"}) fields.only_neutral(key);
-  fields.ignore({"annotations"});
-  fields.refuse_rest();
-  return message;
-}
-
-Chat read_chat(Fields& fields) {
-  Chat chat;
-  const Field messages = fields.require("messages");
-  if (!messages.is_list()) messages.refuse("must be a list");
-  for (const Field& item : messages.items(kMostMessages)) chat.messages.push_back(read_message(item));
-  if (chat.messages.empty()) messages.refuse("is empty; give at least one");
-  if (const auto variables = fields.take("chat_template_kwargs")) {
-    chat.variables = variables->object_json();
-    if (chat.variables.size() > kMostVariableBytes) variables->refuse("is over " + format_bytes(kMostVariableBytes));
-  }
-  return chat;
-}
-
 void refuse_chat_features(Fields& fields) {
-  for (const std::string_view key : {"tools", "functions"}) fields.only_neutral(key, {"[]"});
-  for (const std::string_view key : {"tool_choice", "function_call"}) fields.only_neutral(key, {"none", "auto"});
+  fields.only_neutral("functions", {"[]"});
+  fields.only_neutral("function_call", {"none", "auto"});
   for (const std::string_view key : {"audio", "moderation", "reasoning_effort", "web_search_options"}) {
     fields.only_neutral(key);
   }
   fields.only_neutral("modalities", {R"(["text"])"});
   fields.only_neutral("verbosity", {"medium"});
   fields.only_neutral("echo", {"false"});
-  fields.ignore({"parallel_tool_calls", "prediction"});  // the second is only a hint for speed
+  fields.ignore({"prediction"});  // only a hint for speed
 }
 
 }  // namespace
+
+CompletionOptions read_output_options(Fields& fields) {
+  CompletionOptions options{
+      .decoding = read_sampling(fields), .ignore_eos = fields.flag("ignore_eos"), .stream = fields.flag("stream")};
+  const std::optional<Field> seed = fields.take("seed");
+  options.seed = seed ? seed->bits() : fresh_bits();
+  read_scope(fields, options);
+  if (const auto model = fields.take("model")) model->text();
+  if (const auto stops = fields.take("stop")) options.stops = read_stops(*stops);
+  if (const auto ids = fields.take("stop_token_ids")) {
+    for (const Field& id : ids->list(kMostStopTokens)) {
+      options.stop_tokens.push_back(static_cast<int32_t>(id.integer(0, INT32_MAX)));
+    }
+  }
+  if (const auto stream = fields.take("stream_options")) options.stream_usage = read_stream_usage(*stream);
+  fields.only_neutral("logit_bias", {"{}"});
+  fields.ignore({"metadata", "store", "service_tier", "prompt_cache_retention", "prompt_cache_options"});
+  return options;
+}
 
 CompletionRequest read_completion(std::string_view json) {
   const Body body(json);
@@ -178,7 +136,7 @@ CompletionRequest read_chat_completion(std::string_view json) {
   } else if (alternatives > 0) {
     top->refuse("needs logprobs; set that to true");
   }
-  request.prompts.emplace_back(read_chat(fields));
+  request.prompts.emplace_back(read_chat(fields, json));
   refuse_chat_features(fields);
   fields.refuse_rest();
   return request;

@@ -24,6 +24,8 @@ async function ask(signal) {
     for await (const choice of stream("v1/chat/completions", body, signal)) {
       following(log, () => {
         answer.append(choice.delta.content);
+        if (choice.delta.reasoning_content) answer.dataset.note = "Reasoning…";
+        if (choice.delta.content || choice.finish_reason) delete answer.dataset.note;
         if (choice.finish_reason === "length") answer.dataset.note = "The model’s context is full. Start a new chat.";
       });
     }

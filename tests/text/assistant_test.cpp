@@ -1,0 +1,159 @@
+#include "text/chat/assistant.h"
+
+#include "io/helpers.h"
+#include "text/tokenizer/bpe_trainer.h"
+
+namespace octavo::testing {
+namespace {
+
+constexpr const char* kTwoTools = R"([{"function": {"name": "tide"}}, {"function": {"name": "moon"}}])";
+
+/// How a template writes `calls`, as the published ones of these families do.
+constexpr const char* kTaggedCalls =
+    "{% for c in calls %}{{ '\n' if not loop.first }}<tool_call>\n{{ c.function | tojson }}\n</tool_call>{% endfor %}";
+constexpr const char* kListedCalls =
+    "[TOOL_CALLS] [{% for c in calls %}{{ (c.function | tojson)[:-1] }}, \"id\": \"{{ c.id }}\"}"
+    "{{ ', ' if not loop.last }}{% endfor %}]";
+constexpr const char* kNamedCalls =
+    "{% for c in calls %}[TOOL_CALLS]{{ c.function.name }}[ARGS]{{ c.function.arguments | tojson }}{% endfor %}";
+constexpr const char* kNamedCallsWithIds =
+    "{% for c in calls %}[TOOL_CALLS]{{ c.function.name }}[CALL_ID]{{ c.id }}[ARGS]"
+    "{{ c.function.arguments | tojson }}{% endfor %}";
+constexpr const char* kFencedCalls =
+    "<calls>{% for c in calls %}<call>{{ c.function.name }}\n```json\n{{ c.function.arguments | tojson }}\n```</call>"
+    "{% endfor %}</calls>";
+constexpr const char* kBareCall =
+    "{% if calls[1:] %}{{ raise_exception('one') }}{% endif %}"
+    "{\"name\": \"{{ calls[0].function.name }}\", \"parameters\": {{ calls[0].function.arguments | tojson }}}";
+
+class Turns : public ::testing::Test {
+ protected:
+  /// `opening` ends the generation prompt.
+  Assistant assistant(const std::string& calls, const std::string& opening = "") const {
+    const std::string source =
+        "{# </think> #}{{ tools | tojson if tools }}{{ hint }}{% for m in messages %}{{ m.role }}:{{ m.content }}"
+        "{% if m.tool_calls %}{% set calls = m.tool_calls %}" +
+        calls + "{% endif %}<|endoftext|>{% endfor %}{% if add_generation_prompt %}assistant:" + opening +
+        "{% endif %}";
+    return {ChatRenderer::of(tokenizer.with_chat_template(source)).value(), std::vector{*tokenizer.end_token()}};
+  }
+
+  StartedTurn start(const std::string& calls, const TurnOptions& options = {.tools = kTwoTools},
+                    const std::string& opening = "") const {
+    return assistant(calls, opening).start({{{"user", "?"}}}, options);
+  }
+
+  /// The parts, with reasoning in ( ) and calls in << >>. Pieces of every length must give the same.
+  static std::string read(const StartedTurn& turn, std::string_view text) {
+    std::string first;
+    for (size_t step = 1; step <= text.size(); ++step) {
+      AnswerReader reader(turn.syntax);
+      std::string reasoning;
+      std::string rest;
+      for (size_t at = 0; at < text.size() + step; at += step) {
+        for (const AnswerPart& part : reader.add(text.substr(std::min(at, text.size()), step), at >= text.size())) {
+          const bool is_call = part.kind == AnswerPart::Kind::call;
+          (part.kind == AnswerPart::Kind::reasoning ? reasoning : rest) +=
+              is_call ? "<<" + part.name + part.text + ">>" : part.text;
+        }
+      }
+      const std::string shown = (reasoning.empty() ? "" : '(' + reasoning + ')') + rest;
+      if (step == 1) first = shown;
+      EXPECT_EQ(shown, first) << "in pieces of " << step;
+    }
+    return first;
+  }
+
+  Tokenizer tokenizer = train_bpe(std::vector<std::string>{"tide tide"}, 270);
+};
+
+TEST_F(Turns, CallsAreReadInTheTemplatesOwnSyntax) {
+  const std::string both = R"(<<tide{"z": "}\"", "a": 1.50}>><<moon{}>>)";
+  EXPECT_EQ(read(start(kTaggedCalls), R"(<tool_call>
+{"name": "tide", "arguments": {"z": "}\"", "a": 1.50}}
+</tool_call>
+<tool_call>{"arguments":"{}","name":"moon"}</tool_call>
+)"),
+            both);
+  EXPECT_EQ(read(start(kListedCalls), R"([TOOL_CALLS][{"name": "tide", "arguments": {"z": "}\"", "a": 1.50}, )"
+                                      R"("id": "abcdefghi"}, {"name": "moon"}])"),
+            both);
+  EXPECT_EQ(read(start(kNamedCalls), R"([TOOL_CALLS]tide[ARGS]{"z": "}\"", "a": 1.50}[TOOL_CALLS]moon[ARGS]{})"), both);
+  EXPECT_EQ(read(start(kNamedCallsWithIds), "[TOOL_CALLS]moon[CALL_ID]a1[ARGS]{}"), "<<moon{}>>");
+  EXPECT_EQ(
+      read(start(kFencedCalls), "<calls><call>tide\n```json\n{}\n```</call><call>moon```json{}```</call></calls>"),
+      "<<tide{}>><<moon{}>>");
+  EXPECT_EQ(read(start(kBareCall), R"( {"type": "function", "name": "moon", "parameters": {}}; more)"), "<<moon{}>>");
+}
+
+TEST_F(Turns, AGarbledCallStaysText) {
+  for (const std::string inside :
+       {R"({"name": "tide", "arguments": {"a": }})", R"({"name": "tide", "arguments": {"a": "b)", "is a tag", "",
+        R"({"name": "sun", "arguments": {}})", R"({"name": "tide", "arguments": [1]})", R"({"name": 1})",
+        R"({"name": "tide", "day": 3})", R"({"name": "tide", "arguments": "{"})"}) {
+    for (const std::string& text : {"A <tool_call>\n" + inside + "\n</tool_call> b ", " <tool_call>" + inside}) {
+      EXPECT_EQ(read(start(kTaggedCalls), text), text);
+    }
+  }
+  for (const char* text : {R"({"name": "Ann"})", R"(Write {"name": "tide", "parameters": {}})", "{"}) {
+    EXPECT_EQ(read(start(kBareCall), text), text);
+  }
+  EXPECT_EQ(read(start(kNamedCalls), "[TOOL_CALLS]tide{}"), "[TOOL_CALLS]tide{}");
+}
+
+TEST_F(Turns, GoodCallsAndTextSurviveAroundAGarbledOne) {
+  const std::string good = R"(<tool_call>{"name": "moon"}</tool_call>)";
+  EXPECT_EQ(read(start(kTaggedCalls), "a < b\n" + good + "\n<tool_call>{x}</tool_call>" + good + " c"),
+            "a < b<<moon{}>>\n<tool_call>{x}</tool_call><<moon{}>>c");
+  EXPECT_EQ(read(start(kTaggedCalls), good.substr(0, good.size() - 4)), "<<moon{}>>");
+  EXPECT_EQ(read(start(kTaggedCalls, {.tools = kTwoTools, .parallel_calls = false}), good + good), "<<moon{}>>");
+  EXPECT_EQ(read(start(kTaggedCalls, {.tools = kTwoTools, .allowed = {"tide"}}), good), good);
+  EXPECT_EQ(read(start(kTaggedCalls, {.tools = kTwoTools, .choice = TurnOptions::Choice::none}), good), good);
+}
+
+TEST_F(Turns, ReasoningComesApartOnlyAtTheStart) {
+  EXPECT_EQ(read(start("", {}), "\n<think>\na </b\n</think>\n\nc <think>d</think> "), "(a </b)c <think>d</think> ");
+  EXPECT_EQ(read(start("", {}), "<think>a </thi"), "(a </thi)");
+  EXPECT_EQ(read(start("", {}), " <thin"), " <thin");
+  EXPECT_EQ(read(start("", {}, "<think>\n"), "a</think>b"), "(a)b");
+  const std::string call = R"(<tool_call>{"name": "moon"}</tool_call>)";
+  EXPECT_EQ(read(start(kTaggedCalls), "<think>" + call + "</think>\n" + call), '(' + call + ")<<moon{}>>");
+  EXPECT_EQ(read(assistant("").start({{{"user", "<think>"}}}, {.ending = TurnOptions::Ending::none}), "a"), "a");
+  EXPECT_EQ(read(assistant("").start({{{"assistant", "<think>a"}}}, {.ending = TurnOptions::Ending::open_message}),
+                 "b</think>c"),
+            "(b)c");
+}
+
+TEST_F(Turns, ARequiredCallIsBegunInThePrompt) {
+  using ::testing::EndsWith;
+  TurnOptions options{.tools = kTwoTools, .choice = TurnOptions::Choice::required};
+  const StartedTurn any = start(kTaggedCalls, options, "<think>");
+  EXPECT_THAT(tokenizer.decode(any.prompt), EndsWith("assistant:<think>\n</think>\n\n<tool_call>\n{\"name\": \""));
+  EXPECT_EQ(read(any, R"(moon", "arguments": {}})"), "<<moon{}>>");
+  options.allowed = {"tide"};
+  EXPECT_THAT(tokenizer.decode(start(kBareCall, options).prompt), EndsWith(R"(:{"name": "tide", "parameters":)"));
+  EXPECT_THAT(tokenizer.decode(start(kNamedCalls, options).prompt), EndsWith(":[TOOL_CALLS]tide[ARGS]"));
+  EXPECT_EQ(read(start(kNamedCalls, options), "{}"), "<<tide{}>>");
+}
+
+TEST_F(Turns, ATemplateThatOnlyDescribesCallsGetsThemAsContent) {
+  const Chat chat{
+      {{"assistant", "So", R"({"tool_calls": [{"function": {"name": "tide", "arguments": "{\"a\": 1}"}}]})"}}};
+  const StartedTurn turn = assistant("", "<tool_call>?").start(chat, {.tools = kTwoTools});
+  const std::string call = "<tool_call>\n{\"name\": \"tide\", \"arguments\": {\"a\": 1}}\n</tool_call>";
+  EXPECT_THAT(tokenizer.decode(turn.prompt), ::testing::HasSubstr("assistant:So\n" + call));
+  EXPECT_EQ(read(turn, call), R"(<<tide{"a": 1}>>)");
+}
+
+TEST_F(Turns, ToolsThatCannotWorkAreRefused) {
+  EXPECT_THROW(start(""), InputError);
+  EXPECT_THROW(start("{% for c in calls %}{{ c.function.name }}(key={{ c.function.arguments.key }}){% endfor %}"),
+               InputError);
+  for (const char* tools :
+       {"{}", "[", "[1]", R"([{"function": {"name": "a b"}}])", R"([{"function": {"name": "a", "strict": true}}])"}) {
+    EXPECT_THROW(start(kTaggedCalls, {.tools = tools}), InputError) << tools;
+  }
+}
+
+}  // namespace
+}  // namespace octavo::testing
