@@ -25,9 +25,9 @@ void read_function(Fields& outer, ToolForm form, const Read& read) {
   outer.refuse_rest();
 }
 
-/// In the form that templates take. The schema is copied from `json`, since the model is to see its keys in their
+/// In the form that templates take. The schema is taken as `written`, so that the model sees its keys in their
 /// order.
-std::string read_tool(const Field& field, std::string_view json, ToolForm form) {
+std::string read_tool(const Field& field, std::string_view written, ToolForm form) {
   Fields tool(field);
   tool.ignore({"cache_control"});
   std::string inside;
@@ -37,7 +37,7 @@ std::string read_tool(const Field& field, std::string_view json, ToolForm form) 
     if (const auto schema = function.take("parameters")) {
       schema->object_json();
       inside += R"(,"parameters":)";
-      inside += json_member(form == ToolForm::flat ? json : json_member(json, "function"), "parameters");
+      inside += json_member(form == ToolForm::flat ? written : json_member(written, "function"), "parameters");
     }
     for (const std::string_view key : {"strict", "defer_loading"}) function.only_neutral(key, {"false"});
   });

@@ -8,10 +8,10 @@
 namespace octavo::serve {
 namespace {
 
-std::vector<int32_t> read_and_tokenize(const Prompter& prompter, Fields& fields, std::string_view json) {
+std::vector<int32_t> read_and_tokenize(const Prompter& prompter, Fields& fields, std::string_view body) {
   if (fields.take("messages")) {
     fields.only_neutral("add_special_tokens", {"false"});  // the template writes them
-    return start_turn(prompter, read_chat(fields, json)).prompt;
+    return start_turn(prompter, read_chat(fields, body)).prompt;
   }
   const std::string& text = fields.require("prompt").text();
   const std::optional<Field> special = fields.take("add_special_tokens");
