@@ -22,3 +22,5 @@ endforeach()
 
 target_link_libraries(config_fuzzer PRIVATE octavo_model)
 target_sources(upload_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/src/serve/http/multipart.cpp) # and not the whole engine
+target_compile_definitions(workbook_fuzzer
+                           PRIVATE OCTAVO_WORKBOOK="${PROJECT_SOURCE_DIR}/tests/fixtures/table-rows/pairs.xlsx")

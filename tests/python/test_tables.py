@@ -43,6 +43,7 @@ def example(english, german):
         ("french-header.csv", EN_DE, MILL),
         ("named-languages.csv", [], TIDE),
         ("pairs.xlf", [], TIDE),
+        ("pairs.xlsx", [], TIDE),
         ("pairs.po", EN_DE, TIDE),
         ("second-header.csv", [], [*MILL, ("Good day.", "Guten Tag."), ("Thanks.", "Danke.")]),
         ("real-quotes.tsv", [], [("Hi.", "Hallo."), ('"Go home, Tom."', '"Geh heim, Tom."')]),
