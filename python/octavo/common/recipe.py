@@ -1,5 +1,6 @@
 """How tensors get their FP8 scales. Names and defaults are Transformer Engine's."""
 
+import copy
 import enum
 import functools
 import warnings
@@ -186,3 +187,11 @@ class Float8BlockScaling(Recipe):
         check_choice("fp8_format", self.fp8_format, (Format.E4M3,))
         if {self.fp8_gemm_fprop, self.fp8_gemm_dgrad, self.fp8_gemm_wgrad} != {_FULL}:
             raise ValueError("block scales need use_split_accumulator=True in all three GEMMs")
+
+
+def checked(recipe: Recipe) -> Recipe:
+    """A copy, which later changes to the recipe leave alone."""
+    if not isinstance(recipe, DelayedScaling | Float8CurrentScaling | Float8BlockScaling):
+        raise TypeError(f"the recipe is {recipe!r}; use one from octavo.common.recipe")
+    recipe.__post_init__()
+    return copy.copy(recipe)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import jax
 
-from ..common.recipe import DelayedScaling, Float8BlockScaling, Float8CurrentScaling, Format, Recipe
+from ..common.recipe import DelayedScaling, Format, Recipe, checked
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,7 @@ class Casting:
 
     @staticmethod
     def of(recipe: Recipe) -> "Casting":
-        if not isinstance(recipe, DelayedScaling | Float8CurrentScaling | Float8BlockScaling):
-            raise TypeError(f"the recipe is {recipe!r}; use one from octavo.common.recipe")
-        recipe.__post_init__()
+        recipe = checked(recipe)
         gemms = recipe.fp8_gemm_fprop, recipe.fp8_gemm_dgrad, recipe.fp8_gemm_wgrad
         common = recipe.float8_block_scaling(), recipe.fp8_format, tuple(not one.use_split_accumulator for one in gemms)
         if not isinstance(recipe, DelayedScaling):

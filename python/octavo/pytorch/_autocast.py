@@ -1,12 +1,11 @@
 """Turns FP8 on and off for the layers that a thread calls."""
 
 import contextlib
-import copy
 import threading
 from dataclasses import dataclass
 from typing import Any
 
-from ..common.recipe import DelayedScaling, Float8BlockScaling, Float8CurrentScaling, Recipe
+from ..common.recipe import DelayedScaling, Recipe, checked
 from . import _updates
 from ._abi import never_compiled
 from ._passes import is_in_backward
@@ -45,14 +44,6 @@ def calibration() -> Settings | None:
     """The current settings, if they calibrate."""
     stack = _entered.stack
     return stack[-1] if stack and stack[-1].calibration else None
-
-
-def checked(recipe: Recipe) -> Recipe:
-    """A copy, which later changes to the recipe leave alone."""
-    if not isinstance(recipe, DelayedScaling | Float8CurrentScaling | Float8BlockScaling):
-        raise TypeError(f"the recipe is {recipe!r}; use one from octavo.common.recipe")
-    recipe.__post_init__()
-    return copy.copy(recipe)
 
 
 def get_default_recipe() -> Recipe:

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from ..common.recipe import DelayedScaling, Recipe
+from ..common.recipe import DelayedScaling, Recipe, checked
 from ._abi import never_compiled
-from ._autocast import Settings, checked
+from ._autocast import Settings
 from ._base import STATE_KEY, Fp8Module
 from ._devices import notice
 from ._linear import Linear

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from ..common.recipe import Recipe
-from ._autocast import checked, get_default_recipe
+from ..common.recipe import Recipe, checked
+from ._autocast import get_default_recipe
 from ._float8 import Codes, Float8Tensor
 
 
