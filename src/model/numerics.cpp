@@ -51,6 +51,7 @@ void PrecisionSettings::resolve(const DeviceInfo& device, bool training) {
   const bool has_fp8_attention = training && compute == Precision::fp8 && device.compute_capability == 90;
   if (attention == Precision::fp8 && training && compute == Precision::fp8 && !has_fp8_attention)
     warn("falling back to --attention-precision bf16: FP8 attention needs a GPU of compute capability 9.0");
+  if (attention == Precision::automatic && recipe.kind == RecipeKind::delayed) attention = Precision::fp8;
   if (attention == Precision::automatic || !has_fp8_attention) attention = Precision::bf16;
   if (compute == Precision::fp32 && optimizer == Precision::bf16) {
     warn("--precision fp32 needs its weights in FP32, so they are updated in FP32");

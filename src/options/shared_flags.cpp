@@ -125,8 +125,9 @@ void add_step_flags(Flags& flags, StepSettings& step) {
   flags.toggle("deterministic", step.deterministic, "Repeat bit for bit on a GPU, at some cost in speed");
   add_device_flags(flags, step.device, step.precision);
   add_fp8_flags(flags, step.precision);
-  add_precision(flags, "attention-precision", step.precision.attention, {Precision::fp8, Precision::bf16},
-                "Of attention under FP8; auto is BF16, and FP8 is faster from --seq 4096 on");
+  add_precision(
+      flags, "attention-precision", step.precision.attention, {Precision::fp8, Precision::bf16},
+      "Of attention under FP8; auto is FP8 from random weights, under delayed scaling, at --seq 4096 or more");
   add_recipe_flags(flags, step.precision.recipe);
   add_optimizer_flags(flags, step);
   add_memory_flags(flags, step);

@@ -74,6 +74,9 @@ InitialModel::InitialModel(TrainSettings& settings, const ResumePoint& checkpoin
   // A trained head's logits are sharp, and FP8 would cost them about as much as all the layers together.
   Precision& head = settings.step.precision.head;
   if (weights_ && head == Precision::automatic) head = Precision::bf16;
+  // A trained model has learned its scores without the rounding, and so has a run whose settings do not name it.
+  Precision& attention = settings.step.precision.attention;
+  if ((weights_ || checkpoint) && attention == Precision::automatic) attention = Precision::bf16;
   check_start(settings, weights_.has_value());
   ObjectiveSettings& objective = settings.objective;
   if (objective.kind != ObjectiveKind::distill) return;

@@ -19,10 +19,12 @@ void StepSettings::resolve(const DeviceInfo& info) {
     reject("--optimizer muon cannot be given with {}; leave one out",
            lora_rank ? "--lora-rank" : "--moment-precision fp8");
   }
-  if (deterministic && precision.attention == Precision::fp8) {
+  if (deterministic && precision.attention == Precision::fp8)
     warn("falling back to --attention-precision bf16: FP8 attention is not deterministic");
+  // On shorter rows, casting attention's operands takes most of the time that its products save.
+  const bool has_short_rows = sequence.value_or(0) < 4096;
+  if (deterministic || (precision.attention == Precision::automatic && (has_short_rows || lora_rank)))
     precision.attention = Precision::bf16;
-  }
   precision.resolve(info, true);
 }
 
