@@ -86,6 +86,7 @@ class AttentionViews(ctypes.Structure):
         (c_void_p, "rotary_table"),
         (c_int64, "rotary_positions"),
         (c_void_p, "positions"),
+        (c_bool, "has_head_norms"),
     )
 
 
@@ -96,7 +97,7 @@ class LayerCall(ctypes.Structure):
         (c_int64, "vector_grads_size"),
         (c_void_p, "saved"),
         (c_int64, "saved_bytes"),
-        (NormViews * 2, "norms"),
+        (NormViews * 4, "norms"),
         (LinearViews * 4, "linears"),
         (AttentionViews, "attention"),
         (c_int32, "margin"),
@@ -105,7 +106,14 @@ class LayerCall(ctypes.Structure):
     )
 
 
-PARAMETERS = {
+class LossCall(ctypes.Structure):
+    _fields_ = _fields(
+        (c_int64, "rows cols"), (c_void_p, "logits targets log_sums losses logits_grad"), (c_uint8, "dtype")
+    )
+
+
+PARAMETERS: dict[str, tuple[type, ...]] = {
+    "cross_entropy": (ctypes.POINTER(Place), ctypes.POINTER(LossCall)),
     "require": (c_int64, c_uint8),
     "update_scales": (ctypes.POINTER(Place), ctypes.POINTER(UpdateScales), c_int64),
     "cast_weight": (ctypes.POINTER(Place), ctypes.POINTER(WeightCall)),

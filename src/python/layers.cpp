@@ -62,7 +62,8 @@ class LayerPass {
  private:
   void run_norm() {
     const LayerNorm::Saved saved = LayerNorm::plan(room(), x_);
-    y_grad_ ? norm(0).backward(context_, saved, y_grad_, x_grad()) : norm(0).forward(context_, saved, {y_});
+    const LayerNorm layer = norm(0, call_.x_cols);
+    y_grad_ ? layer.backward(context_, saved, y_grad_, x_grad()) : layer.forward(context_, saved, {y_});
   }
 
   void run_linear() {
@@ -125,7 +126,10 @@ class LayerPass {
   Attention attention() {
     const AttentionViews& views = call_.attention;
     const Tensor table = Tensor::dense(views.rotary_table, DType::f32, views.rotary_positions, views.heads.size);
-    return {entrance(0), {views.heads, {table}}, linear(call_.linears[1]), views.window};
+    QueryKeyTransform transform{views.heads, {table}};
+    if (views.has_head_norms)
+      transform = {views.heads, {table}, QkNorm::before_rope, norm(1, views.heads.size), norm(2, views.heads.size)};
+    return {entrance(0), transform, linear(call_.linears[1]), views.window};
   }
 
   /// A branch has one norm and two linear layers.
@@ -136,14 +140,16 @@ class LayerPass {
             .fused = call_.casts == Casts::tensors};
   }
 
-  LayerNormLinear entrance(size_t branch) { return {norm(branch), linear(call_.linears[2 * branch])}; }
+  LayerNormLinear entrance(size_t branch) {
+    return {norm(branch * (call_.attention.has_head_norms ? 3 : 1), call_.x_cols), linear(call_.linears[2 * branch])};
+  }
 
-  LayerNorm norm(size_t branch) const {
-    const NormViews& views = call_.norms[branch];
-    const auto vector = [&](void* data) { return padded_view(data, views.dtype, 1, call_.x_cols); };
+  LayerNorm norm(size_t index, int64_t cols) const {
+    const NormViews& views = call_.norms.at(index);
+    const auto vector = [&](void* data) { return padded_view(data, views.dtype, 1, cols); };
     return {{views.kind, views.epsilon, vector(views.gain), vector(views.bias)},
-            sums_at(views.gain_grad, call_.x_cols),
-            sums_at(views.bias_grad, call_.x_cols)};
+            sums_at(views.gain_grad, cols),
+            sums_at(views.bias_grad, cols)};
   }
 
   Layouts weight_of(const LinearViews& views) {
@@ -199,6 +205,19 @@ class LayerPass {
 };
 
 }  // namespace
+
+int32_t octavo_cross_entropy(Place* place, LossCall* call) {
+  return status_of([&] {
+    BackendLease lease(*place);
+    const auto matrix = [&](void* data) { return Tensor::dense(data, call->dtype, call->rows, call->cols); };
+    const auto floats = [&](float* data) { return Tensor::dense(data, DType::f32, 1, call->rows); };
+    const CrossEntropy forward{matrix(call->logits), Tensor::dense(call->targets, DType::i32, 1, call->rows),
+                               floats(call->losses), floats(call->log_sums)};
+    const CrossEntropyBackward backward{
+        forward.logits, forward.targets, forward.log_sums, forward.losses, {matrix(call->logits_grad)}};
+    lease.backend().run(call->logits_grad == nullptr ? Op(forward) : Op(backward), lease.scratch());
+  });
+}
 
 int32_t octavo_cast_weight(Place* place, WeightCall* call) {
   return status_of([&] {

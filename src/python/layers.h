@@ -75,6 +75,7 @@ struct AttentionViews {
   float* rotary_table = nullptr;  ///< dense
   int64_t rotary_positions = 0;
   int32_t* positions = nullptr;
+  bool has_head_norms = false;  ///< of the queries and of the keys, before RoPE; they follow the layer's first norm
 };
 
 /// The backward pass takes what the forward pass did, and the gradients.
@@ -90,7 +91,7 @@ struct LayerCall {
   int64_t vector_grads_size = 0;
   void* saved = nullptr;
   int64_t saved_bytes = 0;         ///< written by a dry call
-  std::array<NormViews, 2> norms;  ///< in the order in which they run
+  std::array<NormViews, 4> norms;  ///< in the order in which they run
   std::array<LinearViews, 4> linears;
   AttentionViews attention;
   int32_t margin = 0;
@@ -108,7 +109,20 @@ struct LayerCall {
   bool adds_x = false;  ///< to y; for an MLP or attention with a norm. A transformer layer always does
 };
 
+/// The cross-entropy of each row of dense logits or, with `logits_grad`, its gradient.
+struct LossCall {
+  int64_t rows = 0;
+  int64_t cols = 0;
+  void* logits = nullptr;
+  int32_t* targets = nullptr;
+  float* log_sums = nullptr;  ///< written by the forward pass
+  float* losses = nullptr;    ///< likewise; in the backward pass, their gradient
+  void* logits_grad = nullptr;
+  DType dtype = DType::bf16;
+};
+
 extern "C" {
+int32_t octavo_cross_entropy(Place* place, LossCall* call);
 int32_t octavo_cast_weight(Place* place, WeightCall* call);
 int32_t octavo_run_layer(Place* place, LayerCall* call);
 /// Runs nothing. Each replay is that call again, at the same addresses and on the stream of its own place.

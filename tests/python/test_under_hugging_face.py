@@ -34,11 +34,14 @@ def three_runs(_, name, folder):
     return run(name, folder / "fp32", "--fp32"), *whole_and_resumed(functools.partial(run, name), folder)
 
 
-# Each of two layers has seven GEMMs, and the head one.
-@pytest.mark.parametrize("name", ["accelerate", "trainer", "lightning", "peft"])
-def test_an_unchanged_script_trains_in_fp8_and_resumes(in_worker, name, tmp_path):
+# Each of two layers has seven GEMMs, six if its MLP runs whole, and four if its attention does too. The head has one.
+# Under PEFT no gradient passes the first three, which are frozen.
+@pytest.mark.parametrize(
+    ("name", "gemms"), [("accelerate", [13]), ("trainer", [9]), ("lightning", [15]), ("peft", [15, 12])]
+)
+def test_an_unchanged_script_trains_in_fp8_and_resumes(in_worker, name, gemms, tmp_path):
     fp32, fp8, resumed = in_worker(three_runs, name, tmp_path)
-    assert_follows(fp8, fp32, 15, 12 if name == "peft" else 15)  # no gradient passes the first three frozen layers
+    assert_follows(fp8, fp32, *gemms)
     if name == "trainer":  # it loads a checkpoint before the layers are converted, so the scales are calibrated anew
         assert resumed == pytest.approx(fp8.losses[STEPS // 2 :], rel=0.02)
     else:

@@ -138,6 +138,7 @@ class Fp8Module(Module):
     get_rng_state_tracker: Callable[[], Any] | None = None
     rng_tracker_name: str | None = None
     _storage: Storage | None = None  # of its weights, if that is FP8
+    _borrows_scaler = False
 
     def __init__(self) -> None:
         super().__init__()
@@ -154,7 +155,16 @@ class Fp8Module(Module):
         return stored_state(self._scalers)
 
     def set_extra_state(self, state: Tensor) -> None:
-        restore_state(self._scalers, state)
+        if not self._borrows_scaler:
+            return restore_state(self._scalers, state)
+        restore_state([own := Scaler()], state)
+        return self._scalers[0].widen(own)
+
+    def _borrow_scaler(self, lender: "Fp8Module") -> None:
+        """Of an earlier layer with the same input, so that one GEMM can stand for both."""
+        if self._scalers[0] is not lender._scalers[0]:
+            lender._scalers[0].widen(self._scalers[0])
+            self._scalers, self._borrows_scaler = lender._scalers, True
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         key = prefix + STATE_KEY

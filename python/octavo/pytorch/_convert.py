@@ -14,6 +14,7 @@ from ..common.recipe import DelayedScaling, Recipe, checked
 from ._abi import never_compiled
 from ._autocast import Settings
 from ._base import STATE_KEY, Fp8Module
+from ._decoder_layers import fuse
 from ._devices import notice
 from ._linear import Linear
 from ._scaler import Scaler
@@ -78,6 +79,10 @@ def _swap(layer: Any, kind: type[_Converted], default: Settings) -> None:
     if kind._is_transposed:
         layer.in_features, layer.out_features = _shape_of(layer.weight)
     mark_as_stand_in(layer)
+
+
+def fuse_layers(model: nn.Module) -> None:
+    fuse(model.modules(), ConvertedLinear, Linear)
 
 
 def is_converted(layer: nn.Module) -> bool:
@@ -166,6 +171,7 @@ def convert(
         else:
             _swap(layer, ConvertedLinear if isinstance(layer, nn.Linear) else _converted_conv1d(), default)
             converted.append(name)
+    fuse_layers(model)
     report = Conversion(tuple(converted), skipped)
     if skipped:
         notice(str(report))

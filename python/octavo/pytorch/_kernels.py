@@ -78,14 +78,14 @@ class _Plan:
         if casting is not None:
             casting.describe(call)
         if heads is not None:
-            call.attention = AttentionViews(*heads[:5], window=heads.window)
+            call.attention = AttentionViews(*heads[:5], window=heads.window, has_head_norms=layer.has_head_norms)
             call.attention.rotary_positions = 0 if heads.rotary_table is None else len(heads.rotary_table)
 
         self.operands = Operands(layer, call, casting is not None, needs, self.needs_x_grad, x.dtype)
         self.linears, of_norms = self.operands.linears, self.operands.of_norms
         self.reads_x = bool(layer.norms) or not self.linears or (casting is None and bool(call.linears[0].weight_grad))
         self.reads_y = layer.kind == Kind.CORE_ATTENTION
-        sizes = [cols * need for need in needs[:of_norms]]
+        sizes = [size * needs[2 * at + part] for at, size in enumerate(layer.norm_sizes(cols)) for part in (0, 1)]
         sizes += [one.projection.outputs * one.needs_bias_grad for one in self.linears]
         vectors = [*layer.operands[:of_norms], *(bias for one in layer.projections for bias in one.biases)]
         self.vector_grads = _VectorGrads(sizes, {vector.dtype for vector in vectors if vector is not None})
@@ -102,8 +102,11 @@ class _Plan:
         call.saved_bytes = self.call.saved_bytes
         return self.scratch_bytes[variant]
 
-    def forward(self, context: Any, casting: Casting | None, x: Tensor, operands: Sequence[Any]) -> Tensor:
-        pointed, x = self.operands.for_forward(casting, operands), _abi.ready(x, self.dtype)
+    def forward(
+        self, context: Any, layer: Layer, casting: Casting | None, x: Tensor, operands: Sequence[Any]
+    ) -> Tensor:
+        documents = () if layer.heads is None else layer.heads.tensors
+        pointed, x = self.operands.for_forward(casting, operands, documents), _abi.ready(x, self.dtype)
         call = LayerCall.from_buffer_copy(pointed.call)
         y = _abi.matrix(self.rows, call.y_cols, self.dtype, self.device)
         call.x, call.y = x.data_ptr(), y.data_ptr()
@@ -159,7 +162,7 @@ class _Function(torch.autograd.Function):
         plan: _Plan | None = layer.plans.get(key)
         if plan is None:
             plan = layer.plans[key] = _Plan(layer, x, casting, needs[1], needs[2:])
-        return plan.forward(context, casting, x, operands)
+        return plan.forward(context, layer, casting, x, operands)
 
     @staticmethod
     def backward(context: Any, y_grad: Tensor) -> Any:

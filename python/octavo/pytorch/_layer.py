@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from .._structs import Kind
@@ -31,6 +32,11 @@ class CausalHeads(NamedTuple):
     rotary_table: Tensor | None = None
     positions: Tensor | None = None
 
+    @property
+    def tensors(self) -> tuple[Tensor | None, ...]:
+        """Those that may change from one call of a Layer to the next; empty if it has none."""
+        return self[-3:] if any(map(torch.is_tensor, self[-3:])) else ()
+
 
 @dataclass
 class Layer:
@@ -43,6 +49,7 @@ class Layer:
     activation: str = "gelu"
     heads: CausalHeads | None = None
     adds_x: bool = False
+    has_head_norms: bool = False  # the second and the third of `norms` are those of the queries and the keys
     plans: dict[Any, Any] = field(default_factory=dict)  # see _kernels.py
 
     def __post_init__(self) -> None:
@@ -50,6 +57,10 @@ class Layer:
         for projection in self.projections:
             self.operands += [*projection.biases, *projection.weights]
         self.scalers = tuple(projection.scaler for projection in self.projections)
+
+    def norm_sizes(self, cols: int) -> list[int]:
+        of_heads = [self.heads.size] * 2 if self.heads and self.has_head_norms else []
+        return [cols, *of_heads, cols][: len(self.norms)]
 
 
 def transformer_of(attention: Layer, mlp: Layer) -> Layer:

@@ -13,6 +13,7 @@ from ._layer import Layer
 from ._linear_plan import LinearPlan
 from ._norm_plan import NormPlan
 
+_Tensors = Sequence[Tensor | None]
 _Part = tuple[slice, int]  # of a projection's tensors among those kept, and its scale's offset
 
 
@@ -36,9 +37,8 @@ class Operands:
         self, layer: Layer, call: LayerCall, is_fp8: bool, needs: Sequence[bool], needs_x_grad: bool, dtype: torch.dtype
     ) -> None:
         """Fills what stays the same in `call`."""
-        heads = layer.heads
         self._call = call
-        self._documents = heads[-3:] if heads and any(map(torch.is_tensor, heads[-3:])) else ()
+        self._of_documents = len(layer.heads.tensors) if layer.heads else 0
         self._norms = [NormPlan(norm, 2 * at, dtype, call.norms[at]) for at, norm in enumerate(layer.norms)]
         self.linears: list[LinearPlan] = []
         first = self.of_norms = 2 * len(layer.norms)
@@ -50,7 +50,7 @@ class Operands:
         self._casts_anew = [one.projection.scaler for one in self.linears if is_fp8 and not one.keeps_cast]
         self._last: tuple[object, Forward] | None = None
 
-    def for_forward(self, casting: Casting | None, operands: Sequence[Tensor | None]) -> Forward:
+    def for_forward(self, casting: Casting | None, operands: _Tensors, documents: _Tensors) -> Forward:
         """The last result serves again while nothing has moved, unless it points at a copy of a parameter."""
         for scaler in self._casts_anew:
             scaler.cast_weight = None
@@ -59,7 +59,7 @@ class Operands:
         last = self._last
         if last is not None and last[0] == key:
             return last[1]
-        forward = self._new_forward(casting, operands)
+        forward = self._new_forward(casting, operands, documents)
         is_in_place = set(map(id, (*forward.held, *forward.kept))) <= set(map(id, (None, *given)))
         self._last = (key, forward) if is_in_place and not self._keeps_casts else None
         return forward
@@ -69,7 +69,7 @@ class Operands:
     ) -> tuple[LayerCall, list[object]]:
         """Also gives what the call reads, for the caller to hold."""
         held = []
-        call = self._new_call(kept[self.of_norms : self.of_norms + len(self._documents)])
+        call = self._new_call(kept[self.of_norms : self.of_norms + self._of_documents])
         scaling = call.scaling = call.scaling if casting is None else casting.backward_scaling()
         for norm, views in zip(self._norms, call.norms, strict=False):
             norm.backward(views, kept)
@@ -80,12 +80,12 @@ class Operands:
             held.append(linear.point_at_weight(views, kept[place], offset, casting))
         return call, held
 
-    def _new_forward(self, casting: Casting | None, operands: Sequence[Tensor | None]) -> Forward:
-        call = self._new_call(self._documents)
+    def _new_forward(self, casting: Casting | None, operands: _Tensors, documents: _Tensors) -> Forward:
+        call = self._new_call(documents)
         kept: list[Tensor | None] = []
         for norm, views in zip(self._norms, call.norms, strict=False):
             kept += norm.forward(views, operands)
-        kept += self._documents
+        kept += documents
         held: list[Tensor] = []
         places = []
         for linear, views in zip(self.linears, call.linears, strict=False):

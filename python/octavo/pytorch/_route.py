@@ -62,12 +62,12 @@ def has_kernels(x: Tensor, dtype: torch.dtype) -> bool:
     return not announce(x.device).kernels and dtype in DTYPES and x.numel() > 0
 
 
-def check_operands(x: Tensor, norms: Sequence[Norm], projections: Sequence[Projection]) -> None:
+def check_operands(x: Tensor, layer: Layer) -> None:
     """Users may replace a parameter, and the kernels trust the shapes that they are given."""
     vectors: list[tuple[str, Tensor | None, int]] = []
-    for norm in norms:
-        vectors += [("the norm's weight", norm.gain, x.shape[-1]), ("the norm's bias", norm.bias, x.shape[-1])]
-    for projection in projections:
+    for norm, cols in zip(layer.norms, layer.norm_sizes(x.shape[-1]), strict=True):
+        vectors += [("the norm's weight", norm.gain, cols), ("the norm's bias", norm.bias, cols)]
+    for projection in layer.projections:
         if projection.biases:
             sizes = [weight.shape[projection.is_transposed] for weight in projection.weights]
             vectors += [("the bias", bias, size) for bias, size in zip(projection.biases, sizes, strict=True)]
@@ -108,11 +108,11 @@ class Route:
         return Route(dtype if dtype in DTYPES else torch.bfloat16, casting)
 
     def norm(self, x: Tensor, norm: Norm) -> Tensor:
-        x = x.to(self.dtype)
-        check_operands(x, [norm], ())
+        x, layer = x.to(self.dtype), Layer(Kind.NORM, x.shape[-1], [norm])
+        check_operands(x, layer)
         if has_kernels(x, self.dtype):
-            self.layer = Layer(Kind.NORM, x.shape[-1], [norm])
-            return run_layer(self.layer, x)
+            self.layer = layer
+            return run_layer(layer, x)
         gain = norm.gain.float() + float(norm.is_zero_centered)
         if norm.kind == "RMSNorm":
             return F.rms_norm(x.float(), gain.shape, gain, norm.epsilon).to(self.dtype)
@@ -124,10 +124,11 @@ class Route:
         if settings := calibration():
             x, norm = x if norm is None else self.norm(x, norm), None
             record_amaxes(projection.scaler, settings, x if x.numel() else None, projection.joined(projection.weights))
+        layer = Layer(Kind.LINEAR, projection.outputs, [norm] if norm else [], [projection])
         if has_kernels(x, self.dtype):
-            return self.run(x, Layer(Kind.LINEAR, projection.outputs, [norm] if norm else [], [projection]))
+            return self.run(x, layer)
+        check_operands(x, layer)
         x = x.to(self.dtype) if norm is None else self.norm(x, norm)
-        check_operands(x, (), [projection])
         weights = [_IntoMainGrad.apply(one) if projection.has_main_grad else one for one in projection.weights]
         bias = projection.joined(projection.biases).to(self.dtype) if projection.biases else None
         y = F.linear(x, projection.joined(weights).to(self.dtype), bias)
@@ -136,6 +137,6 @@ class Route:
         return y
 
     def run(self, x: Tensor, layer: Layer) -> Tensor:
-        check_operands(x, layer.norms, layer.projections)
+        check_operands(x, layer)
         self.layer = layer
         return run_layer(layer, x.to(self.dtype), self.casting)

@@ -99,6 +99,18 @@ class Scaler:
         self.formats, self.calibrated = formats, {rows for rows in (FORWARD, BACKWARD) if values[rows.start, 4]}
         return None
 
+    def widen(self, other: "Scaler") -> None:
+        """To serve the other's tensors too."""
+        if self.formats is None or other.formats is not self.formats or other.history.shape != self.history.shape:
+            return self.reset()
+        table, history = other.table.to(self.table.device), other.history.to(self.table.device)
+        amaxes = torch.maximum(self.table[:, AMAX], table[:, AMAX])
+        self.table.copy_(torch.where(table[:, MULTIPLIER, None] < self.table[:, MULTIPLIER, None], table, self.table))
+        self.table[:, AMAX] = amaxes
+        torch.maximum(self.history, history, out=self.history)
+        self.calibrated &= other.calibrated
+        return None
+
     def rewind(self, values: Tensor) -> None:
         """Like `restore`, but it keeps the memory that it has gained since, at which a CUDA graph may point."""
         if self.formats is None:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ._autocast import Settings
 from ._casting import casting_for
 from ._kernels import run_layer
-from ._layer import Layer
+from ._layer import CausalHeads, Layer
 
 _facts_of = operator.attrgetter("shape", "dtype", "device", "layout")
 _changes = 0
@@ -70,7 +70,10 @@ class Shortcut:
             and self._key == self._key_of(x, options)
         )
 
-    def run(self, x: Tensor, training: bool) -> Tensor:
+    def run(self, x: Tensor, training: bool, heads: CausalHeads | None = None) -> Tensor:
+        """`heads` may differ from the first call's in its tensors' values alone."""
+        if heads is not None:
+            self._layer.heads = heads
         scalers = self._layer.scalers
         casting = casting_for(scalers, x.device, training, self._default) if scalers else None
         return run_layer(self._layer, x if x.dtype == self._dtype else x.to(self._dtype), casting)

@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from .._base import STATE_KEY
-from .._convert import is_converted
+from .._convert import fuse_layers, is_converted
 from .._linear import Linear
 
 
@@ -22,6 +22,7 @@ def let_accelerate_keep_parameters(module: Any) -> None:
         for name, parameter in parameters.items():
             path, _, attribute = name.rpartition(".")
             setattr(model.get_submodule(path), attribute, parameter)
+        fuse_layers(model)
 
     module.convert_model = convert
 

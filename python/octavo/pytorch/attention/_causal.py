@@ -12,10 +12,14 @@ from ._masks import Masking
 from ._packing import Offsets
 
 
-def suits_kernels(x: Tensor, dtype: torch.dtype, head_size: int, masking: Masking) -> bool:
+def suits_heads(x: Tensor, dtype: torch.dtype, head_size: int) -> bool:
     """On a GPU, what cuDNN does not take is faster in PyTorch than in the plain kernels."""
     is_fast = head_size <= 256 if x.is_cpu else dtype == torch.bfloat16 and head_size <= 128 and head_size % 8 == 0
-    return is_fast and has_kernels(x, dtype) and masking.band.is_causal and masking.bias_type == "no_bias"
+    return is_fast and has_kernels(x, dtype)
+
+
+def suits_kernels(x: Tensor, dtype: torch.dtype, head_size: int, masking: Masking) -> bool:
+    return suits_heads(x, dtype, head_size) and masking.band.is_causal and masking.bias_type == "no_bias"
 
 
 def shared_offsets(masking: Masking, rows: int, device: torch.device) -> Offsets | None:
@@ -29,11 +33,11 @@ def dense_heads(heads: tuple[int, int, int], masking: Masking, batch: int, lengt
     return CausalHeads(*heads, batch, length, masking.band.left + 1)
 
 
-def packed_heads(heads: tuple[int, int, int], masking: Masking, starts: Tensor, longest: int) -> CausalHeads:
+def packed_heads(heads: tuple[int, int, int], window: int, starts: Tensor, longest: int) -> CausalHeads:
     """cuDNN builds a plan for each count and length, so both are rounded up. The spare documents are empty."""
     count, longest = (1 << (size - 1).bit_length() for size in (len(starts) - 1, longest))
     starts = torch.cat((starts, starts[-1:].expand(count + 1 - len(starts))))
-    return CausalHeads(*heads, count, longest, masking.band.left + 1, starts)
+    return CausalHeads(*heads, count, longest, window, starts)
 
 
 def attend(qkv: Tensor, heads: CausalHeads) -> Tensor:
@@ -45,5 +49,6 @@ def attend_without_padding(qkv: Tensor, heads: tuple[int, int, int], masking: Ma
     """Packs the real tokens of [batch, length, columns]. The rest go last, where the kernels give zeros."""
     order = (~real).flatten().to(torch.uint8).argsort(stable=True)
     starts = F.pad(real.sum(1).cumsum(0), (1, 0)).int()
-    mixed = attend(qkv.flatten(0, 1).index_select(0, order), packed_heads(heads, masking, starts, real.shape[1]))
+    packed = packed_heads(heads, masking.band.left + 1, starts, real.shape[1])
+    mixed = attend(qkv.flatten(0, 1).index_select(0, order), packed)
     return mixed.index_select(0, order.argsort()).view(*real.shape, -1)

@@ -178,7 +178,7 @@ class DotProductAttention(Module):
         if q.shape[:-2] == k.shape[:-2] and self._suits_kernels(q, q.dtype, masking):
             offsets = _causal.shared_offsets(masking, len(q), q.device) if layout == "thd" else None
             if offsets is not None:
-                heads = _causal.packed_heads(self._heads, masking, offsets.starts, offsets.longest)
+                heads = _causal.packed_heads(self._heads, masking.band.left + 1, offsets.starts, offsets.longest)
                 return _causal.attend(_joined(q, k, v), heads)
             if layout == "bshd" and real is None:
                 return _causal.attend(_joined(q, k, v), _causal.dense_heads(self._heads, masking, len(q), q.shape[1]))

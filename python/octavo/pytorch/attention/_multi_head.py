@@ -314,7 +314,7 @@ class MultiheadAttention(Module):
         if self.qkv_format == "thd":
             if (offsets := _causal.shared_offsets(masking, len(x), x.device)) is None:
                 return None
-            heads = _causal.packed_heads(sizes, masking, offsets.starts, offsets.longest)
+            heads = _causal.packed_heads(sizes, masking.band.left + 1, offsets.starts, offsets.longest)
             length = offsets.longest if offsets.known else 0
         elif masking.band.has_padding:
             return None
