@@ -151,7 +151,7 @@ def test_only_stages_whose_inputs_changed_run_again(octavo, project):
         ("steps = 40", 'from = "de"\nto = "en"', "is the reverse"),
         ("steps = 2", 'depends = ["gone.txt"]', "depends is gone.txt, which does not exist"),
         ("device", "devise", "and not devise"),
-        ('model = "tiny"\n', "", "no earlier stage makes one"),
+        ('model = "tiny"', 'command = "eval"', "no earlier stage makes one"),
     ],
 )
 def test_a_faulty_file_is_refused_before_anything_runs(octavo, project, old, new, words):
@@ -294,3 +294,9 @@ def test_a_teacher_with_another_vocabulary_is_refused_before_anything_runs(octav
     assert "another vocabulary" in octavo.refuses("pipeline", "p.toml", cwd=project)
     (project / "p.toml").write_text(SHORT.replace("vocab = 300", 'tokenizer = "teacher"') + stage)
     octavo("pipeline", "p.toml", "--dry-run", cwd=project)
+
+
+def test_a_first_stage_without_a_model_lets_the_data_choose(octavo, project):
+    (project / "short.toml").write_text(SHORT.replace('model = "tiny"\n', ""))
+    assert ran(octavo.json("pipeline", "short.toml", cwd=project)) == ["first", "pairs", "prefer", "measure"]
+    assert ran(octavo.json("pipeline", "short.toml", cwd=project)) == []

@@ -46,8 +46,8 @@ PipelineStage read_stage(const PipelinePlan& plan, const TomlTable& table) {
   const auto earlier = std::find_if(plan.stages.rbegin(), plan.stages.rend(),
                                     [](const PipelineStage& one) { return one.makes_model(); });
   if (earlier != plan.stages.rend()) stage.flags.try_emplace("model", std::vector{"@" + earlier->name});
-  if (!stage.flags.contains("model"))
-    reject("it has no model, and no earlier stage makes one; name one, such as model = \"small\"");
+  if (!stage.flags.contains("model") && stage.command != "train")
+    reject("it has no model, and no earlier stage makes one; name one with model = \"PATH\"");
   return stage;
 }
 

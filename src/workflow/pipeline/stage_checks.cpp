@@ -71,8 +71,10 @@ void check_teacher(const PipelinePlan& plan, const PipelineStage& stage) {
   }
 }
 
-/// The shape that a stage's model has or inherits. Nothing for one that would have to be downloaded.
+/// The shape that a stage's model has or inherits. Nothing for one that would have to be downloaded, or that the data
+/// will choose.
 std::optional<ModelConfig> config_of(const PipelinePlan& plan, const PipelineStage& stage) {
+  if (!stage.flags.contains("model")) return std::nullopt;
   const std::string& model = stage.flags.at("model").front();
   if (const PipelineStage* other = plan.referred_by("model", model)) return config_of(plan, *other);
   if (const Preset* preset = find_preset(model)) return preset->config;
@@ -86,7 +88,7 @@ void check_training(const PipelinePlan& plan, const PipelineStage& stage) {
   TrainFlags command(flags, settings);
   flags.read(plan.flags_of(stage));
   command.finish();
-  check_start(settings, !has_random_weights(stage.flags.at("model").front()));
+  check_start(settings, stage.flags.contains("model") && !has_random_weights(stage.flags.at("model").front()));
   check_naming(settings.data.train, settings.data.rows, settings.data.mix);
   if (const std::optional<ModelConfig> config = config_of(plan, stage)) {
     const ParameterLayout layout(*config);
