@@ -1,6 +1,7 @@
 """Moves amaxes into their histories: forward ones as an autocast ends, and the rest as a backward pass does."""
 
 import collections
+import functools
 import itertools
 import operator
 import threading
@@ -89,16 +90,39 @@ def _share_amaxes(batch: _Batch, group: Any) -> None:
     torch._foreach_copy_(tables, list(joined.split([len(table) for table in tables])))
 
 
+@functools.lru_cache(maxsize=16)
+def _structs_of(facts: tuple[tuple[Any, ...], ...]) -> Any:
+    """A small model's step is bound by Python, and each has the same updates as the last."""
+    structs = [
+        UpdateScales(
+            table + ROW_BYTES * rows.start,
+            history + 4 * rows.start * length,
+            F32,
+            len(rows),
+            length,
+            length,
+            margin,
+            AMAX_RULES[rule],
+        )
+        for table, history, rows, length, margin, rule in facts
+    ]
+    return (UpdateScales * len(structs))(*structs)
+
+
 def _update(batch: _Batch, device: torch.device) -> None:
-    tables, new = [], []
-    for scaler, (rows, recipe, _, _) in batch:
-        history, first = scaler.history, rows.start
-        length, scales = history.shape[1], scaler.table.data_ptr() + ROW_BYTES * first
-        start, rule = history.data_ptr() + 4 * first * length, AMAX_RULES[recipe.amax_compute_algo]
-        tables.append(UpdateScales(scales, start, F32, len(rows), length, length, recipe.margin, rule))
-        if rows not in scaler.calibrated:
-            new.append((scaler, rows))
-    _abi.run("update_scales", device, 0, (UpdateScales * len(tables))(*tables), len(batch))
+    facts = [
+        (
+            one.table.data_ptr(),
+            one.history.data_ptr(),
+            rows,
+            one.history.size(1),
+            recipe.margin,
+            recipe.amax_compute_algo,
+        )
+        for one, (rows, recipe, _, _) in batch
+    ]
+    _abi.run("update_scales", device, 0, _structs_of(tuple(facts)), len(batch))
+    new = [(scaler, due.rows) for scaler, due in batch if due.rows not in scaler.calibrated]
 
     # Asking waits for the device. That ends once every tensor has had an amax that is finite and not zero.
     if new and not _abi.is_capturing(device):
