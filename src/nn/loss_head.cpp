@@ -102,7 +102,7 @@ Tensor logits_of(const LossHead::Lesson& lesson, const Chunk& student) {
 
 int64_t LossHead::chunk_size(int64_t logits) {
   // Each chunk reads and writes the weight's whole gradient, so small ones are slow.
-  constexpr int64_t kMostLogits = int64_t{1} << 29;
+  constexpr int64_t kMostLogits = int64_t{5} << 27;
   return static_cast<int64_t>(std::bit_floor<uint64_t>(std::clamp<int64_t>(kMostLogits / logits, 256, 4096)));
 }
 

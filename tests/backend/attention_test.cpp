@@ -90,6 +90,20 @@ TEST_P(AttentionTest, TakesDocumentsThatFillNoWholeTiles) {
   }
 }
 
+TEST_P(AttentionTest, FollowsScoresThatRiseFarWithinARow) {
+  const AttentionCase c{DType::bf16, {24, 12, 128}, {300, 300, 300}, 900};  // more tiles than multiprocessors
+  Bench bench(backend());
+  Floats values = bench.read(bench.random(c.dtype, c.rows, c.cols()));
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    const bool is_key = i % c.cols() / c.heads.key_cols() == c.heads.queries / c.heads.keys;
+    if (is_key && i / c.cols() % 300 < 100) values[i] *= 8;  // the kernels meet the first keys last
+  }
+  const Tensor qkv = bench.of(c.dtype, c.rows, values);
+  const Tensor grad = random_grad(bench, c);
+  EXPECT_LT(relative_error(attend(bench, c, qkv, grad).out, by_definition(c, bench.read(qkv), bench.read(grad)).out),
+            tolerance_of(c.dtype));
+}
+
 OCTAVO_ON_EACH_DEVICE(AttentionTest);
 
 }  // namespace

@@ -67,7 +67,7 @@ class FusedTest : public OnEachDevice {
          {FusedCase{256, 256, 128, 256}, FusedCase{133, 384, 200, 131}, FusedCase{700, 128, 528, 300},
           FusedCase{2300, 2176, 48, 2300}, FusedCase{40, 256, 64, 40}, FusedCase{140, 192, 32, 140},
           FusedCase{300, 384, 272, 290, 0, true}, FusedCase{2300, 2176, 48, 2300, 16},
-          FusedCase{133, 384, 200, 131, 42, true}, FusedCase{257, 640, 16, 257, 136}}) {
+          FusedCase{133, 384, 200, 131, 42, true}, FusedCase{257, 640, 16, 257, 136}, FusedCase{130, 256, 1600, 129}}) {
       SCOPED_TRACE(::testing::Message() << c.rows << " × " << c.cols << " × " << c.depth << ", rank " << c.rank);
       Bench reference = reference_bench();
       Bench bench(backend());
@@ -159,14 +159,31 @@ TEST_P(FusedTest, NormBackward) {
                       bench.empty(DType::f32, 1, 2 * c.rows),
                       {bench.empty(DType::bf16, c.rows, c.cols)}};
       bench.run(norm);
-      const NormBackward next{.weights = norm.weights,
-                              .x = norm.x,
-                              .statistics = norm.statistics,
-                              .gain_grad = bench.random(DType::f32, 1, c.cols),
-                              .out = norm.out,
-                              .live_rows = live_of(bench, c)};
-      bench.run(GemmThen<NormBackward>{gemm_of(bench, c, c.cols, format), next});
-      return FusedResults{bench.read(next.out.plain), bench.read(next.gain_grad)};
+      NormBackward next{.weights = norm.weights,
+                        .x = norm.x,
+                        .statistics = norm.statistics,
+                        .residual_grad = c.has_bias ? Tensor{} : norm.out.plain,
+                        .gain_grad = bench.random(DType::f32, 1, c.cols),
+                        .out = cast_to(bench, format, c.rows, c.cols),
+                        .forward_out = {.scale = bench.put<Scale>({{.multiplier = 9}})},
+                        .live_rows = live_of(bench, c)};
+      next.out.plain = norm.out.plain;
+      Gemm gemm = gemm_of(bench, c, c.cols, format);
+      const bool is_adapted = c.rank > 0;  // which reads no transposed layout
+      if (is_adapted) {
+        next.forward_out.fp8 = bench.empty(DType::e4m3, c.rows, c.cols);
+        gemm.out = bench.empty(DType::bf16, c.rows, c.cols);
+      } else {
+        next.out.fp8_transposed = bench.empty(format, c.cols, c.rows);
+        next.forward_out.fp8_transposed = bench.empty(DType::e4m3, c.cols, c.rows);
+      }
+      bench.run(GemmThen<NormBackward>{gemm, next});
+      return FusedResults{bench.read(next.out.plain),
+                          bench.read(next.gain_grad),
+                          bench.read_padded(next.out.fp8),
+                          is_adapted ? bench.read(gemm.out) : bench.read_padded(next.out.fp8_transposed),
+                          bench.read_padded(is_adapted ? next.forward_out.fp8 : next.forward_out.fp8_transposed),
+                          {bench.get(next.out.scale).amax}};
     });
   }
 }

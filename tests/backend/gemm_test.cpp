@@ -101,7 +101,7 @@ TEST_P(GemmTest, Fp8OperandsWithScales) {
                          .out = bench.empty(out, m, n),
                          .addend = bench.random(out, m, n),
                          .bias = bench.random(out, 1, n),
-                         .fast_accumulation = true};
+                         .fast_accumulation = k <= 256};  // its error grows with the sum's length
       const Gemm backward{.a = quantized(bench, DType::e5m2, m, k, 9000), .b = forward.b, .out = sum, .addend = sum};
       // Hopper's tensor cores keep about 14 bits of each partial sum.
       const double tolerance = std::max(tolerance_of(out), backend().info().gpu ? 5e-4 : 0);

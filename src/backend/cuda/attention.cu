@@ -4,7 +4,7 @@
 #include "backend/cuda/access.cuh"
 #include "backend/cuda/attention/band_attention.h"
 #include "backend/cuda/attention/plain_attention.h"
-#include "backend/cuda/hopper/attention_backward.h"
+#include "backend/cuda/hopper/attention.h"
 #include "backend/cuda/hopper/fp8_attention/fp8_attention.h"
 #include "backend/cuda/hopper/tiled_attention.h"
 #include "backend/cuda/launch.cuh"
@@ -108,7 +108,8 @@ Tensor log_sums_by_row(const CausalAttention& op, const Queue& queue) {
 void execute(const CausalAttention& op, const Queue& queue) {
   if (suits_fp8_attention(op, queue)) return run_fp8_attention(op, queue);
   if (!takes_cudnn(op, queue)) return run_own(op, op, true, queue);
-  run_cudnn(op, op.documents, queue);
+  const bool takes_hopper = suits_hopper_tiles(op, queue) && op.documents.longest >= 128;
+  takes_hopper ? run_hopper_attention(op, queue) : run_cudnn(op, op.documents, queue);
   zero_tails(op.documents, {op.out}, queue);
 }
 

@@ -1,7 +1,6 @@
 // The transposed layout wants 128 rows at once, and that many whole rows do not fit in a multiprocessor. So where it is
 // wanted, one kernel reduces the rows and a producer writes the tiles.
 
-#include "backend/cuda/norm.h"
 #include "backend/cuda/producer.cuh"
 #include "backend/cuda/row_producers.h"
 
@@ -243,10 +242,6 @@ void execute(const NormBackward& op, const Queue& queue) {
   auto* projections = queue.scratch.vector(DType::f32, 2 * op.x.rows).as<float2>();
   launch(queue, Fast::suits({op.x, op.grad, op.weights.gain}) ? row_projections<Fast> : row_projections<General>,
          blocks_for(op.x.rows, kWarps), op, projections);
-  project_out(op, projections, queue);
-}
-
-void project_out(const NormBackward& op, const float2* projections, const Queue& queue) {
   const bool fast = Fast::suits({op.x, op.grad, op.residual_grad, op.weights.gain, op.weights.bias});
   const Targets<4> targets{{Target::of(op.out, 0, op.x.cols),
                             Target::of(op.forward_out, 0, op.x.cols),

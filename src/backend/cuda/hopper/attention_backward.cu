@@ -1,6 +1,6 @@
 // Attention's backward kernel in BF16, and the passes that come before and after it.
 
-#include "backend/cuda/hopper/attention_backward.h"
+#include "backend/cuda/hopper/attention.h"
 #include "backend/cuda/hopper/bf16_block.cuh"
 
 namespace octavo::cuda {

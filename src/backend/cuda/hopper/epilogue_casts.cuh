@@ -37,6 +37,45 @@ class Caster {
   float amaxes_[2] = {};
 };
 
+/// A half tile of FP8 codes on its way to the transposed layout. Each word holds a quad of rows of one column, and a
+/// quad's words lie where its threads have just read the product, or else in the spare room.
+struct Turning {
+  static constexpr int kUnits = kTile / 4;  ///< of 16 bytes in a quad
+  uint4* units;
+  int pitch;
+
+  /// One of the two that fit in a half of the product.
+  __device__ static Turning within(StagedProduct& product, int half, int which) {
+    return {product.packs[half][0] + which * kUnits, 2 * kUnits};
+  }
+
+  __device__ uint4& at(int quad, int unit) const { return units[quad * pitch + (unit ^ (quad / 4))]; }
+
+  __device__ void put(int quad, int pack, const uint2 (&rows)[kQuad]) const {
+    at(quad, pack) = transpose_bytes(rows[0].x, rows[1].x, rows[2].x, rows[3].x);
+    at(quad, kPacksAcross + pack) = transpose_bytes(rows[0].y, rows[1].y, rows[2].y, rows[3].y);
+  }
+
+  /// A thread takes 16 rows of four columns.
+  __device__ void write(const ByteRows& transposed, int first_row, int first_col) const {
+    const int run = group_thread() % 8;
+    const int row = first_row + 16 * run;
+    if (row >= transposed.stride) return;
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+      const int pack = group_thread() / 8;
+      uint4 quads[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) quads[i] = at(4 * run + i, side * kPacksAcross + pack);
+      const int col = first_col + pack * kPack + 4 * side;
+      transposed.store(col, row, uint4{quads[0].x, quads[1].x, quads[2].x, quads[3].x});
+      transposed.store(col + 1, row, uint4{quads[0].y, quads[1].y, quads[2].y, quads[3].y});
+      transposed.store(col + 2, row, uint4{quads[0].z, quads[1].z, quads[2].z, quads[3].z});
+      transposed.store(col + 3, row, uint4{quads[0].w, quads[1].w, quads[2].w, quads[3].w});
+    }
+  }
+};
+
 __device__ inline Pack scaled_by(Pack values, float factor) {
   for (int i = 0; i < kPack; ++i) values[i] *= factor;
   return values;

@@ -13,6 +13,7 @@
 //   run(place, product)   which may overwrite the product
 //   finish()
 // One that declares `ForServing` gets the product of the codes alone, and its kernel is a dependent launch.
+// One that declares `OfWholeRows` runs on all the tiles of a row at the same time, so they may wait for each other.
 
 #include "backend/cuda/hopper/tile_columns.h"
 #include "backend/cuda/hopper/tile_map.h"
@@ -77,6 +78,11 @@ constexpr int kGroups = 3;
 template <class Epilogue>
 constexpr bool kServes = requires {
   typename Epilogue::ForServing;
+};
+
+template <class Epilogue>
+constexpr bool kTakesWholeRows = requires {
+  typename Epilogue::OfWholeRows;
 };
 
 constexpr int kRankStep = 16;                 ///< that one product takes
@@ -336,6 +342,11 @@ inline bool suits_fused_bf16_gemm(const Gemm& op, const Queue& queue) {
          !op.bias && !op.low_rank && (op.out.cols % kPack == 0 || op.out.stride == padded(op.out.cols));
 }
 
+/// As many pairs of blocks as run at once and take whole rows of tiles.
+inline int pairs_for_whole_rows(const Queue& queue, TileColumns columns) {
+  return queue.gpu.multiprocessors / 2 / columns.tiles * columns.tiles;
+}
+
 template <class Epilogue, DType kFormatOfA = DType::e4m3>
 void launch_fused_gemm(const Queue& queue, const Gemm& op, TileColumns columns,
                        const typename Epilogue::Arguments& arguments) {
@@ -364,8 +375,10 @@ void launch_fused_gemm(const Queue& queue, const Gemm& op, TileColumns columns,
     problem.left = tile_map(left, kTile);
     problem.right = tile_map(right, problem.right_rows);
   }
-  const auto pairs =
-      static_cast<unsigned>(std::min<int64_t>(queue.gpu.multiprocessors / 2, pairs_down * columns.tiles));
+  constexpr bool kWholeRows = fused::kTakesWholeRows<Epilogue>;
+  if (kWholeRows || op.out.cols * depth <= kBandBytes) problem.band = 1;  // then it is `b` that stays in L2
+  const int most_pairs = kWholeRows ? pairs_for_whole_rows(queue, columns) : queue.gpu.multiprocessors / 2;
+  const auto pairs = static_cast<unsigned>(std::min<int64_t>(most_pairs, pairs_down * columns.tiles));
   launch_as(queue,
             {.blocks = 2 * pairs,
              .threads = fused::kGroups * kGroup,

@@ -17,40 +17,6 @@ struct BackwardArguments {
   Tensor sums;  ///< FP32: the columns' sums over each warp's rows of each tile, for the gradient of a bias
 };
 
-/// A half tile of FP8 codes on its way to the transposed layout. Each word holds a quad of rows of one column, and a
-/// quad's words lie where its threads have just read the product, or else in the spare room.
-struct Turning {
-  static constexpr int kUnits = kTile / 4;  ///< of 16 bytes in a quad
-  uint4* units;
-  int pitch;
-
-  __device__ uint4& at(int quad, int unit) const { return units[quad * pitch + (unit ^ (quad / 4))]; }
-
-  __device__ void put(int quad, int pack, const uint2 (&rows)[kQuad]) const {
-    at(quad, pack) = transpose_bytes(rows[0].x, rows[1].x, rows[2].x, rows[3].x);
-    at(quad, kPacksAcross + pack) = transpose_bytes(rows[0].y, rows[1].y, rows[2].y, rows[3].y);
-  }
-
-  /// A thread takes 16 rows of four columns.
-  __device__ void write(const ByteRows& transposed, int first_row, int first_col) const {
-    const int run = group_thread() % 8;
-    const int row = first_row + 16 * run;
-    if (row >= transposed.stride) return;
-#pragma unroll
-    for (int side = 0; side < 2; ++side) {
-      const int pack = group_thread() / 8;
-      uint4 quads[4];
-#pragma unroll
-      for (int i = 0; i < 4; ++i) quads[i] = at(4 * run + i, side * kPacksAcross + pack);
-      const int col = first_col + pack * kPack + 4 * side;
-      transposed.store(col, row, uint4{quads[0].x, quads[1].x, quads[2].x, quads[3].x});
-      transposed.store(col + 1, row, uint4{quads[0].y, quads[1].y, quads[2].y, quads[3].y});
-      transposed.store(col + 2, row, uint4{quads[0].z, quads[1].z, quads[2].z, quads[3].z});
-      transposed.store(col + 3, row, uint4{quads[0].w, quads[1].w, quads[2].w, quads[3].w});
-    }
-  }
-};
-
 /// A thread takes a pack of four rows at each step, and loads those of the next step first, even in the next tile.
 template <ActivationKind kKind, DType kFormat, bool kCastX>
 class Backward {
@@ -77,9 +43,8 @@ class Backward {
     for (int index = 0; index < halves; ++index) {
       const Half half{place.row, 2 * place.across + index};
       const Half next = index + 1 < halves ? Half{half.row, half.across + 1} : upcoming_;
-      uint4* room = product.packs[index][0];
       const Turning turnings[] = {
-          {product.spare, Turning::kUnits}, {room, 2 * Turning::kUnits}, {room + Turning::kUnits, 2 * Turning::kUnits}};
+          {product.spare, Turning::kUnits}, Turning::within(product, index, 0), Turning::within(product, index, 1)};
       Pack sums[kGrads] = {};
 #pragma unroll 1
       for (int pass = 0; pass < kPasses; ++pass) {
