@@ -2,7 +2,8 @@
 
 PYTHONPATH=python python3 bench/frameworks.py accelerate|megatron SHAPE [--seconds 5]
 
-Accelerate trains transformers' model, and Megatron-Core its own GPT with its own optimizer. It prints JSON for each.
+Accelerate trains transformers' model, and Megatron-Core its own GPT with its own optimizer and its fusions of RoPE, the
+MLP and the loss. It prints JSON for each.
 """
 
 import argparse
@@ -72,6 +73,9 @@ def under_megatron(step: Step, fp8: bool) -> Run:
         gated_linear_unit=True,
         activation_func=torch.nn.functional.silu,
         bias_activation_fusion=True,
+        apply_rope_fusion=True,
+        cross_entropy_loss_fusion=True,
+        cross_entropy_fusion_impl="te",
         add_bias_linear=False,
         normalization="RMSNorm",
         hidden_dropout=0,
@@ -81,7 +85,7 @@ def under_megatron(step: Step, fp8: bool) -> Run:
         finalize_model_grads_func=distributed.finalize_model_grads,
         **precision,
     )
-    layer = get_gpt_layer_with_transformer_engine_spec()
+    layer = get_gpt_layer_with_transformer_engine_spec(use_te_op_fuser=True)
     gpt = GPTModel(config, layer, shape.vocabulary, step.length, position_embedding_type="rope").cuda()
     model = distributed.DistributedDataParallel(config, distributed.DistributedDataParallelConfig(), gpt)
     optimizer = get_megatron_optimizer(OptimizerConfig(lr=1e-4, **precision), [model])

@@ -9,7 +9,7 @@ F32, BF16, E4M3, E5M2 = 0, 1, 3, 4
 PADDING = 16
 ANY_ADDRESS = 1 << 20  # for memory that a call will not touch
 
-Kind = enum.IntEnum("Kind", "NORM LINEAR MLP ATTENTION CORE_ATTENTION TRANSFORMER", start=0)
+Kind = enum.IntEnum("Kind", "NORM LINEAR MLP ATTENTION CORE_ATTENTION TRANSFORMER ROPE", start=0)
 Casts = enum.IntEnum("Casts", "NONE TENSORS BLOCKS", start=0)
 Scaling = enum.IntEnum("Scaling", "RECORD FROZEN CALIBRATE CURRENT", start=0)
 Ability = enum.IntEnum("Ability", "KERNELS FP8 BLOCKS", start=0)

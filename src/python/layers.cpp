@@ -54,6 +54,7 @@ class LayerPass {
       case LayerKind::attention: run_attention(); break;
       case LayerKind::core_attention: run_core_attention(); break;
       case LayerKind::transformer: run_transformer(); break;
+      case LayerKind::rope: run_rope(); break;
     }
     if (vector_sums_.dtype != vector_grads_.dtype) context_.run(Cast{vector_sums_, {vector_grads_}});
     return saved_.peak();
@@ -109,6 +110,13 @@ class LayerPass {
     context_.run(CausalAttentionBackward{op, y_grad_, q_grad, k_grad, v_grad});
   }
 
+  void run_rope() {
+    const Rotation rotation{rotary_table(), sequences().positions.within, call_.attention.heads.queries};
+    if (y_grad_) return context_.run(RopeBackward{rotation, y_grad_, x_grad().out});
+    context_.run(Cast{x_, {y_}});
+    context_.run(Rope{rotation, y_});
+  }
+
   Room room() { return {saved_, call_.dtype, call_.rows, call_.for_backward}; }
   Tensor rows_at(void* data, int64_t cols) const { return padded_view(data, call_.dtype, call_.rows, cols); }
   Tensor residual() const { return call_.adds_x ? x_ : Tensor{}; }
@@ -123,9 +131,14 @@ class LayerPass {
     return {{Tensor::dense(call_.attention.positions, DType::i32, 1, call_.rows)}, call_.attention.documents};
   }
 
+  Tensor rotary_table() const {
+    const AttentionViews& views = call_.attention;
+    return Tensor::dense(views.rotary_table, DType::f32, views.rotary_positions, views.heads.size);
+  }
+
   Attention attention() {
     const AttentionViews& views = call_.attention;
-    const Tensor table = Tensor::dense(views.rotary_table, DType::f32, views.rotary_positions, views.heads.size);
+    const Tensor table = rotary_table();
     QueryKeyTransform transform{views.heads, {table}};
     if (views.has_head_norms)
       transform = {views.heads, {table}, QkNorm::before_rope, norm(1, views.heads.size), norm(2, views.heads.size)};

@@ -16,6 +16,7 @@ enum class LayerKind : uint8_t {
   attention,       ///< Attention
   core_attention,  ///< the attention op alone, on rows of queries, keys and values
   transformer,     ///< TransformerLayer
+  rope,            ///< alone, on rows of `heads.queries` heads
 };
 
 enum class Casts : uint8_t { none, tensors, blocks };

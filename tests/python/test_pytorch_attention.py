@@ -185,6 +185,21 @@ def test_rotary_positions_in_each_layout(device, interleaved):
         )
 
 
+@pytest.mark.parametrize("size", [6, 64])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 4e-3)])
+def test_fused_rotary_positions_in_each_layout(device, size, dtype, tolerance):
+    angles = te.RotaryPositionEmbedding(size)(20).to(device)
+    x, grad = (torch.randn(2, 7, 4, size).to(dtype).float() for _ in range(2))
+    expected = turned(x.requires_grad_()[:, :, 1:], torch.arange(7), size)
+    (x_grad,) = torch.autograd.grad(expected, x, grad[:, :, 1:])
+    layouts = {"bshd": lambda t: t, "sbhd": lambda t: t.transpose(0, 1), "thd": lambda t: t.flatten(0, 1)}
+    for name, arranged in layouts.items():
+        heads = arranged(x.to(device, dtype)[:, :, 1:])
+        y = apply_rotary_pos_emb(heads, angles, name, fused=True, cu_seqlens=offsets((7, 7)).to(device))
+        (found,) = torch.autograd.grad(y, x, arranged(grad[:, :, 1:]).to(y))
+        assert_close({"y": y, "grad": found}, {"y": arranged(expected), "grad": x_grad}, tolerance)
+
+
 def test_rotary_positions_are_interpolated_and_offset():
     plain = te.RotaryPositionEmbedding(8)
     stretched = te.RotaryPositionEmbedding(8, seq_len_interpolation_factor=2, pretrained_max_position_embeddings=4)

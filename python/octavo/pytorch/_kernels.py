@@ -83,8 +83,8 @@ class _Plan:
 
         self.operands = Operands(layer, call, casting is not None, needs, self.needs_x_grad, x.dtype)
         self.linears, of_norms = self.operands.linears, self.operands.of_norms
-        self.reads_x = bool(layer.norms) or not self.linears or (casting is None and bool(call.linears[0].weight_grad))
         self.reads_y = layer.kind == Kind.CORE_ATTENTION
+        self.reads_x = bool(layer.norms) or self.reads_y or (casting is None and bool(call.linears[0].weight_grad))
         sizes = [size * needs[2 * at + part] for at, size in enumerate(layer.norm_sizes(cols)) for part in (0, 1)]
         sizes += [one.projection.outputs * one.needs_bias_grad for one in self.linears]
         vectors = [*layer.operands[:of_norms], *(bias for one in layer.projections for bias in one.biases)]

@@ -5,10 +5,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..._arguments import check_choice, check_count, refuse
+from ..._structs import Kind
 from .._abi import never_compiled
 from .._base import Module
 from .._devices import home
-from .._route import check_floats, check_tensor
+from .._kernels import run_layer
+from .._layer import CausalHeads, Layer
+from .._route import check_floats, check_tensor, has_kernels
 from ._packing import Offsets, read_once
 
 __all__ = ["RotaryPositionEmbedding", "apply_rotary_pos_emb"]
@@ -87,7 +90,10 @@ def apply_rotary_pos_emb(
     cp_size: int = 1,
     cp_rank: int = 0,
 ) -> Tensor:
-    """Turns the heads of `t`. `start_positions` has the first position of each sequence."""
+    """Turns the heads of `t`. `start_positions` has the first position of each sequence.
+
+    With `fused`, the kernels turn whole heads that are not interleaved. They have no second derivatives.
+    """
     refuse(cp_size=cp_size)
     check_choice("tensor_format", tensor_format, FORMATS)
     if check_floats("t", t).dim() != len(tensor_format):
@@ -106,6 +112,11 @@ def apply_rotary_pos_emb(
         positions = torch.arange(length, device=t.device)[:, None]
         positions = positions if first is None else positions + first
         positions = positions.t() if tensor_format == "bshd" else positions
+    suits_kernels = fused and first is None and not interleaved and has_kernels(t, t.dtype)
+    if suits_kernels and (table := kernel_table(freqs, t.shape[-1])) is not None:
+        rows = positions.clamp(0, len(table) - 1).int().expand(t.shape[:-2]).contiguous().flatten()
+        heads = CausalHeads(t.shape[-2], 0, t.shape[-1], 0, 0, rotary_table=table, positions=rows)
+        return run_layer(Layer(Kind.ROPE, t.shape[-2] * t.shape[-1], heads=heads), t.flatten(-2)).view(t.shape)
     angles = F.embedding(positions, freqs.flatten(1).float()).unsqueeze(-2)
     size = angles.shape[-1]
     x = t[..., :size].float()
