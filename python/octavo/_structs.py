@@ -61,6 +61,10 @@ class WeightCall(ctypes.Structure):
     )
 
 
+class AdapterViews(ctypes.Structure):
+    _fields_ = _fields((c_int64, "first outputs"), (c_void_p, "a b a_grad b_grad"))
+
+
 class LinearViews(ctypes.Structure):
     _fields_ = _fields(
         (c_int64, "inputs outputs"),
@@ -69,6 +73,10 @@ class LinearViews(ctypes.Structure):
         (c_int64, "bias_grad"),
         (c_uint8, "weight_dtype weight_grad_dtype"),
         (c_bool, "adds_weight_grad saves_transposed"),
+        (c_uint8, "adapter_dtype"),
+        (c_int64, "adapter_rank"),
+        (c_float, "adapter_factor"),
+        (AdapterViews * 3, "adapters"),
     )
 
 

@@ -56,6 +56,7 @@ class LayerPass {
       case LayerKind::transformer: run_transformer(); break;
       case LayerKind::rope: run_rope(); break;
     }
+    for (const Cast& cast : adapter_grads_) context_.run(cast);
     if (vector_sums_.dtype != vector_grads_.dtype) context_.run(Cast{vector_sums_, {vector_grads_}});
     return saved_.peak();
   }
@@ -183,6 +184,44 @@ class LayerPass {
     return layouts;
   }
 
+  Lora lora_of(const LinearViews& views) {
+    const int64_t rank = views.adapter_rank;
+    const int64_t parts = std::ranges::count_if(views.adapters, &AdapterViews::outputs);
+    if (parts == 0) return {};
+    Lora lora{.a = saved_.matrix(call_.dtype, parts * rank, views.inputs),
+              .a_grad = sums_for_backward(parts * rank, views.inputs),
+              .factor = views.adapter_factor,
+              .joined_b = saved_.matrix(call_.dtype, parts * rank, views.outputs)};
+    for (int64_t index = 0; index < parts; ++index) {
+      const AdapterViews& own = views.adapters.at(index);
+      const Lora::Part part{own.first, context_.temporary(own.outputs, rank), sums_for_backward(own.outputs, rank)};
+      const auto like = [&](const Tensor& ours, void* data) {
+        return Tensor::dense(data, views.adapter_dtype, ours.rows, ours.cols);
+      };
+      const auto rows_of = [&](const Tensor& stacked) { return stacked.slice_rows(index * rank, rank); };
+      lora.parts.push_back(part);
+      if (!y_grad_) {
+        context_.run(Cast{like(rows_of(lora.a), own.a), {rows_of(lora.a)}});
+        context_.run(Cast{like(part.b, own.b), {part.b}});
+      } else if (own.a_grad != nullptr) {
+        adapter_grads_.push_back({rows_of(lora.a_grad), {like(rows_of(lora.a), own.a_grad)}});
+        adapter_grads_.push_back({part.b_grad, {like(part.b, own.b_grad)}});
+      }
+    }
+    if (y_grad_) return lora;
+    context_.run(Fill{lora.joined_b});
+    lora.join(context_);
+    return lora;
+  }
+
+  /// FP32 zeros in scratch space, and nothing in the forward pass.
+  Tensor sums_for_backward(int64_t rows, int64_t cols) const {
+    if (!y_grad_) return {};
+    const Tensor sums = context_.scratch.matrix(DType::f32, rows, cols);
+    context_.run(Fill{sums});
+    return sums;
+  }
+
   Linear linear(const LinearViews& views) {
     return {.inputs = views.inputs,
             .outputs = views.outputs,
@@ -195,7 +234,8 @@ class LayerPass {
             .fast_forward = call_.fast_forward,
             .fast_input_grad = call_.fast_input_grad,
             .fast_weight_grad = call_.fast_weight_grad,
-            .replaces_weight_grad = !views.adds_weight_grad};
+            .replaces_weight_grad = !views.adds_weight_grad,
+            .lora = lora_of(views)};
   }
 
   Layouts cast_y_grad(const Linear& last) const {
@@ -207,6 +247,7 @@ class LayerPass {
   const LayerCall& call_;
   Context context_;
   Arena saved_;
+  std::vector<Cast> adapter_grads_;  ///< from their sums to the caller's memory
   Tensor x_ = rows_at(call_.x, call_.x_cols);
   Tensor y_ = rows_at(call_.y, call_.y_cols);
   Tensor y_grad_ = rows_at(call_.y_grad, call_.y_cols);

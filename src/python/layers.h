@@ -43,6 +43,16 @@ struct WeightCall {
 /// Where a gain's or a bias's gradient starts among LayerCall::vector_grads; negative for none.
 using VectorStart = int64_t;
 
+/// LoRA on some of a frozen layer's outputs. Its matrices and their gradients are dense.
+struct AdapterViews {
+  int64_t first = 0;
+  int64_t outputs = 0;  ///< 0 for no adapter
+  void* a = nullptr;    ///< the forward pass keeps what the backward one reads of these two
+  void* b = nullptr;
+  void* a_grad = nullptr;  ///< optional, and written
+  void* b_grad = nullptr;
+};
+
 struct LinearViews {
   int64_t inputs = 0;
   int64_t outputs = 0;
@@ -57,6 +67,10 @@ struct LinearViews {
   DType weight_grad_dtype = DType::bf16;
   bool adds_weight_grad = false;
   bool saves_transposed = false;  ///< the forward pass's cast leaves that layout among what is saved
+  DType adapter_dtype = DType::f32;
+  int64_t adapter_rank = 0;
+  float adapter_factor = 1;
+  std::array<AdapterViews, 3> adapters;
 };
 
 struct NormViews {

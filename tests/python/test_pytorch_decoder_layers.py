@@ -7,8 +7,8 @@ import torch
 import transformers
 
 import octavo.pytorch as te
-from octavo.common.recipe import DelayedScaling, Float8CurrentScaling
-from plain_layers import assert_close, distance
+from octavo.common.recipe import DelayedScaling, Float8BlockScaling, Float8CurrentScaling
+from plain_layers import assert_close, distance, distances
 
 SIZES = {"vocab_size": 51, "hidden_size": 32, "intermediate_size": 128, "num_hidden_layers": 2, "use_cache": False}
 SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 64, "pad_token_id": 0}
@@ -52,8 +52,8 @@ def results(model, length=LENGTH, seed=0, **batch):
     real = batch.get("attention_mask", ids >= 0)
     real = real if real.dim() == 2 else ids >= 0
     out = model(ids, labels=ids.masked_fill(~(real & real.roll(1, 1)), -100), **batch)
-    grads = torch.autograd.grad(out.loss, list(model.parameters()))
-    named = zip(dict(model.named_parameters()), grads, strict=True)
+    trained = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+    named = zip(trained, torch.autograd.grad(out.loss, list(trained.values())), strict=True)
     found = {"logits": out.logits[real], "loss": out.loss, **dict(named)}
     return {name: value for name, value in found.items() if not name.endswith("k_proj.bias")}  # which nearly cancels
 
@@ -138,6 +138,62 @@ def test_so_does_attention_under_any_other_mask(device, linear_calls):
         linear_calls.clear()
         assert_close(results(model, attention_mask=mask), results(stock, attention_mask=mask), tolerance(device))
         assert len(linear_calls) == 8
+
+
+def adapted_pair(device, recipe=None, converts_last=False, **lora):
+    peft = pytest.importorskip("peft")
+    stock, model = pair_of("qwen3", device, recipe=recipe)
+    model = copy.deepcopy(stock).to(model.dtype) if converts_last else model
+    options = {"r": 8, "lora_alpha": 4, "target_modules": "all-linear", "init_lora_weights": False} | lora
+    stock, model = (peft.get_peft_model(one, peft.LoraConfig(**options)) for one in (stock, model))
+    model.load_state_dict(stock.state_dict())
+    if converts_last:
+        te.convert(model)
+    return stock, model
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"converts_last": True}, {"r": 3, "target_modules": ["k_proj", "v_proj", "up_proj"], "use_rslora": True}],
+)
+def test_adapters_run_within_whole_branches(device, options, linear_calls):
+    stock, model = adapted_pair(device, **options)
+    for seed in range(2):
+        assert_close(results(model, seed=seed), results(stock, seed=seed), tolerance(device))
+    ids = PLACES[None].to(device) % 51
+    with_adapters = model(ids).logits
+    with model.disable_adapter(), stock.disable_adapter():
+        assert distance(model(ids).logits, stock(ids).logits) < tolerance(device)
+    model.merge_adapter()
+    assert distance(model(ids).logits, with_adapters) < tolerance(device)
+    assert not linear_calls
+
+
+@pytest.mark.parametrize("recipe", [DelayedScaling(), Float8CurrentScaling(), Float8BlockScaling()])
+@pytest.mark.parametrize("rank", [16, 3])
+def test_adapters_in_fp8_are_as_near_as_module_by_module(fp8_device, recipe, rank):
+    stock, model = adapted_pair(fp8_device, recipe, r=rank)
+    apart, expected = copy.deepcopy(model), results(stock)
+    for name, module in apart.named_modules():
+        if name.endswith(("o_proj", "down_proj")):
+            module.register_forward_hook(lambda *_: None)
+    for _ in range(2):
+        whole, by_module = (sum(distances(results(one), expected).values()) for one in (model, apart))
+        assert 0.1 * by_module < whole < 1.3 * by_module
+
+
+@pytest.mark.parametrize("options", [{"lora_dropout": 0.5}, {"use_dora": True}, {"rank_pattern": {"k_proj": 4}}])
+def test_other_adapters_run_module_by_module(options, linear_calls):
+    stock, model = adapted_pair("cpu", **options)
+    found = [torch.manual_seed(0) and results(one.train()) for one in (model, stock)]
+    assert_close(*found)
+    assert linear_calls
+
+
+def test_a_base_that_trains_beside_its_adapter_gets_its_gradient():
+    stock, model = adapted_pair("cpu")
+    results(model)
+    assert_close(results(model.requires_grad_()), results(stock.requires_grad_()))
 
 
 def test_a_patched_class_is_not_passed_over(monkeypatch):

@@ -77,7 +77,7 @@ def test_the_compiler_agrees():
     for name, parameters in _structs.PARAMETERS.items():
         claims.append(f"sizes(octavo_{name}) == {''.join(str(ctypes.sizeof(kind)) for kind in parameters)}")
     claims.append(f"kPadding == {_structs.PADDING}")
-    assert len(STRUCTS) == 9
+    assert len(STRUCTS) == 10
     assert refused(claims) == []
 
 

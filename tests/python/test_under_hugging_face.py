@@ -37,7 +37,7 @@ def three_runs(_, name, folder):
 # Each of two layers has seven GEMMs, six if its MLP runs whole, and four if its attention does too. The head has one.
 # Under PEFT no gradient passes the first three, which are frozen.
 @pytest.mark.parametrize(
-    ("name", "gemms"), [("accelerate", [13]), ("trainer", [9]), ("lightning", [15]), ("peft", [15, 12])]
+    ("name", "gemms"), [("accelerate", [13]), ("trainer", [9]), ("lightning", [15]), ("peft", [13, 10])]
 )
 def test_an_unchanged_script_trains_in_fp8_and_resumes(in_worker, name, gemms, tmp_path):
     fp32, fp8, resumed = in_worker(three_runs, name, tmp_path)

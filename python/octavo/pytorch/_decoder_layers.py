@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import itertools
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -17,7 +18,8 @@ from ._devices import notice
 from ._layer import CausalHeads, Layer, Norm
 from ._linear import Linear
 from ._losses import causal_lm_loss
-from ._projection import Projection
+from ._peft import adapters_of, base_of
+from ._projection import Adapter, Projection
 from ._route import Route, autocast_dtype, has_kernels
 from ._shortcut import Shortcut, is_bare
 from .attention import _causal, _documents
@@ -37,12 +39,19 @@ def _norm_of(module: Any) -> Norm:
     return Norm("RMSNorm", module.variance_epsilon, module.weight, None, False)
 
 
-def _joined(linears: Sequence[Linear]) -> Projection | None:
+def _joined(linears: Sequence[Linear], adapters: Sequence[Sequence[Adapter]]) -> Projection | None:
+    """`adapters` has those of each layer."""
     parts = [linear._projection(None) for linear in linears]
     if len({(part.scaler, part.inputs, len(part.biases), part.has_main_grad) for part in parts}) > 1:
         return None
     weights, biases = ([one for part in parts for one in getattr(part, name)] for name in ("weights", "biases"))
-    return replace(parts[0], weights=weights, biases=biases)
+    firsts = itertools.accumulate((part.outputs for part in parts), initial=0)
+    placed = [one._replace(first=first) for own, first in zip(adapters, firsts, strict=False) for one in own]
+    if len({(len(one.a), one.a.dtype, one.factor) for one in placed}) > 1:
+        return None
+    if placed and any(weight.requires_grad for weight in weights):
+        return None
+    return replace(parts[0], weights=weights, biases=biases, adapters=placed)
 
 
 class _DecoderLayer(nn.Module):
@@ -134,17 +143,23 @@ class _DecoderLayer(nn.Module):
         """x + the branch, or None if the kernels cannot stand for its modules."""
         if type(x) is not Tensor or calibration() or not all(self._is_stock(norm, "RMSNorm") for norm in norms):
             return None
+        adapters = [adapters_of(linear, *self._linear_kinds) for linear in linears]
+        if None in adapters:
+            return None
+        linears, known = list(map(base_of, linears)), [own or [] for own in adapters]
         dtype, training = autocast_dtype(x) or x.dtype, linears[0].training
         options = (
             [norm.variance_epsilon for norm in norms],
             heads and (heads[:6], [getattr(one, "shape", 0) for one in heads.tensors]),
+            [[(id(one.a), id(one.b), one.factor) for one in own] for own in known],
+            any(known) and [parameter.requires_grad for linear in linears for parameter in linear.parameters()],
         )
         shortcut = self._shortcuts.pop(kind, None)
         if shortcut is not None and shortcut.suits(self, x, options):
             self._shortcuts[kind] = shortcut
             y = shortcut.run(x, training, heads)
         else:
-            layer = self._layer_for(x, dtype, linears, layer_of)
+            layer = self._layer_for(x, dtype, linears, known, layer_of)
             if layer is None:
                 return None
             layer.adds_x, layer.has_head_norms = x.dtype == dtype, len(norms) > 1
@@ -153,15 +168,22 @@ class _DecoderLayer(nn.Module):
             self._shortcuts[kind] = shortcut if shortcut.is_sound else None
         return y if x.dtype == dtype else x + y  # under torch.autocast the residual stream may be FP32
 
-    def _layer_for(self, x: Tensor, dtype: torch.dtype, linears: Sequence[Any], layer_of: _Describe) -> Layer | None:
+    def _layer_for(
+        self,
+        x: Tensor,
+        dtype: torch.dtype,
+        linears: Sequence[Any],
+        adapters: Sequence[Sequence[Adapter]],
+        layer_of: _Describe,
+    ) -> Layer | None:
         if not has_kernels(x, dtype) or not all(is_bare(linear, *self._linear_kinds) for linear in linears):
             return None
         first, *others = [(linear._default, linear.training, linear.weight.dtype) for linear in linears]
         is_split = any(linear.tp_size > 1 or type(linear.weight).__name__ == "DTensor" for linear in linears)
         if is_split or any(other != first for other in others):
             return None
-        entrance, last = _joined(linears[:-1]), linears[-1]._projection(None)
-        if entrance is None or not entrance.inputs == last.outputs == x.shape[-1]:
+        entrance, last = _joined(linears[:-1], adapters[:-1]), _joined(linears[-1:], adapters[-1:])
+        if entrance is None or last is None or not entrance.inputs == last.outputs == x.shape[-1]:
             return None
         return layer_of(entrance, last) if autocast_dtype(x) or x.dtype == last.weights[0].dtype else None
 
@@ -196,7 +218,7 @@ def fuse(modules: Iterable[Any], *linear_kinds: type) -> None:
         if isinstance(module, _DecoderLayer):
             module._linear_kinds, module._shortcuts = linear_kinds, {}
             for owner, names in ((module.self_attn, _QKV), (module.mlp, _GATE_AND_UP)):
-                linears: list[Any] = [getattr(owner, name, None) for name in names]
+                linears: list[Any] = [base_of(getattr(owner, name, None)) for name in names]
                 if all(type(linear) in linear_kinds for linear in linears):
                     for linear in linears[1:]:
                         linear._borrow_scaler(linears[0])

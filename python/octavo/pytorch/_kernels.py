@@ -137,17 +137,18 @@ class _Plan:
         call.y_grad, call.x_grad = y_grad.data_ptr(), address(x_grad)
         vectors = self.vector_grads.new(call, self.device)
 
-        weight_grads, variant = [], [scaling]
+        weight_grads, adapter_grads, variant = [], [], [scaling]
         for linear, views in zip(self.linears, call.linears, strict=False):
             weight_grads.append(linear.point_at_grad(views, self.device))
+            adapter_grads.append(linear.point_at_adapter_grads(views, self.device) if views.adapter_rank else [])
             variant += views.weight_grad_dtype, views.adds_weight_grad
         self._run(self.device, self._measured(call, tuple(variant)), call)
 
         vector_grads = self.vector_grads.results(vectors)
         x_grad = _abi.unpadded(x_grad, call.x_cols) if x_grad is not None and self.gives_x_grad else None
         grads = [None, x_grad, *vector_grads[:of_norms]]
-        for linear, of_bias, of_weight in zip(self.linears, vector_grads[of_norms:], weight_grads, strict=True):
-            grads += linear.grads(of_bias, of_weight)
+        for index, linear in enumerate(self.linears):
+            grads += linear.grads(vector_grads[of_norms + index], weight_grads[index]) + adapter_grads[index]
         if casting is not None:
             casting.end_backward(tables, scaling)
         return tuple(grads)

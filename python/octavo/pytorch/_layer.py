@@ -56,6 +56,7 @@ class Layer:
         self.operands: list[Tensor | None] = [vector for norm in self.norms for vector in (norm.gain, norm.bias)]
         for projection in self.projections:
             self.operands += [*projection.biases, *projection.weights]
+            self.operands += [matrix for adapter in projection.adapters for matrix in (adapter.a, adapter.b)]
         self.scalers = tuple(projection.scaler for projection in self.projections)
 
     def norm_sizes(self, cols: int) -> list[int]:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._structs import LinearViews
+from .._structs import F32, LinearViews
 from . import _abi
 from ._casting import Casting
 from ._projection import Projection, add_to_main_grad, replaces_main_grad
@@ -20,6 +20,8 @@ class LinearPlan:
         middle = first + len(projection.biases)
         self.projection, self.dtype = projection, dtype
         self.biases, self.weights = slice(first, middle), slice(middle, middle + len(projection.weights))
+        self.adapters = slice(self.weights.stop, self.weights.stop + 2 * len(projection.adapters))
+        self.needs_adapter_grads = any(needs[self.adapters])
         self.needs_bias_grad, self.needs_weight_grads = any(needs[self.biases]), needs[self.weights]
         self.grad_dtype = projection.grad_dtype(dtype)
 
@@ -33,6 +35,9 @@ class LinearPlan:
         views.weight_dtype, views.weight_grad_dtype = _abi.DTYPES[self.weight_dtype], _abi.DTYPES[self.grad_dtype]
         views.weight_grad = _abi.ANY_ADDRESS if any(self.needs_weight_grads) else None
         views.saves_transposed = is_fp8 and self.is_kept and not self.keeps_cast
+        for (a, b, factor, first), own in zip(projection.adapters, views.adapters, strict=False):
+            views.adapter_dtype, views.adapter_rank, views.adapter_factor = _abi.DTYPES[a.dtype], len(a), factor
+            own.first, own.outputs = first, len(b)
 
     def forward(
         self, views: LinearViews, casting: Casting | None, operands: Sequence[Any], held: list[Any]
@@ -42,6 +47,10 @@ class LinearPlan:
         if projection.biases:
             held.append(bias := _abi.ready(projection.joined(operands[self.biases]), self.dtype))
             views.bias = bias.data_ptr()
+        if projection.adapters:
+            held += (matrices := [matrix.contiguous() for matrix in operands[self.adapters]])
+            for own, a, b in zip(views.adapters, matrices[::2], matrices[1::2], strict=False):
+                own.a, own.b = a.data_ptr(), b.data_ptr()
         if casting is not None:
             of_input, views.weight_scale = casting.forward_scales(projection.scaler)
             views.input_scale = views.grad_scale = of_input
@@ -87,8 +96,20 @@ class LinearPlan:
         views.weight_grad = grad.data_ptr()
         return grad
 
+    def point_at_adapter_grads(self, views: LinearViews, device: torch.device) -> list[Tensor | None]:
+        """Gives new memory for them."""
+        grads: list[Tensor | None] = []
+        for own in views.adapters[: len(self.projection.adapters)]:
+            shapes = (views.adapter_rank, views.inputs), (own.outputs, views.adapter_rank)
+            dtype = torch.float32 if views.adapter_dtype == F32 else torch.bfloat16
+            grads += (
+                torch.empty(shape, dtype=dtype, device=device) if self.needs_adapter_grads else None for shape in shapes
+            )
+            own.a_grad, own.b_grad = map(_abi.address, grads[-2:])
+        return grads
+
     def grads(self, bias_grad: Tensor | None, grad: Tensor | None) -> list[Tensor | None]:
-        """Of its operands."""
+        """Of its biases and weights."""
         projection = self.projection
         of_biases = [None] * len(projection.biases) if bias_grad is None else projection.parted(bias_grad)
         parts: Sequence[Tensor | None] = [None] * len(projection.weights)

@@ -45,7 +45,7 @@ class Operands:
         for projection, views in zip(layer.projections, call.linears, strict=False):
             self.linears.append(linear := LinearPlan(projection, first, needs, dtype))
             linear.describe(views, is_fp8, needs_x_grad)
-            first = linear.weights.stop
+            first = linear.adapters.stop
         self._keeps_casts = any(linear.keeps_cast for linear in self.linears)
         self._casts_anew = [one.projection.scaler for one in self.linears if is_fp8 and not one.keeps_cast]
         self._last: tuple[object, Forward] | None = None

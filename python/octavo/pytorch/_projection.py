@@ -42,6 +42,15 @@ class CastWeight(NamedTuple):
     offset: int  # of that scale, in bytes
 
 
+class Adapter(NamedTuple):
+    """LoRA beside one of a projection's weights, which are all frozen. Those of one projection are alike."""
+
+    a: Tensor
+    b: Tensor
+    factor: float
+    first: int = 0  # of the outputs
+
+
 @dataclass
 class Projection:
     weights: Sequence[Tensor]  # parts of the outputs
@@ -52,6 +61,7 @@ class Projection:
     is_sharded: bool = False  # FSDP frees the weight between the passes
     is_transposed: bool = False  # stored as [inputs, outputs]
     interleaving: Interleaving | None = None
+    adapters: Sequence[Adapter] = ()
 
     def __post_init__(self) -> None:
         self.inputs = self.weights[0].shape[not self.is_transposed]
