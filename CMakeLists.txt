@@ -16,6 +16,7 @@ endif()
 include(Compilers)
 include(Dependencies)
 include(Embed)
+include(XGrammar)
 include(Layer)
 
 octavo_layer(core PUBLIC fmt::fmt PRIVATE ${CMAKE_DL_LIBS})
@@ -37,7 +38,8 @@ octavo_layer(quant PUBLIC octavo_ops)
 octavo_layer(parallel PUBLIC octavo_ops PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
 octavo_layer(io PUBLIC octavo_core nlohmann_json::nlohmann_json PRIVATE PkgConfig::xxhash CURL::libcurl octavo_z
              octavo_zstd PkgConfig::zip OpenSSL::Crypto)
-octavo_layer(text PUBLIC octavo_io PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc OpenSSL::Crypto OpenMP::OpenMP_CXX)
+octavo_layer(text PUBLIC octavo_io PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc OpenSSL::Crypto OpenMP::OpenMP_CXX
+             octavo_xgrammar)
 octavo_layer(translate PUBLIC octavo_text PRIVATE OpenMP::OpenMP_CXX PkgConfig::utf8proc octavo_cld2
              octavo_cmark-gfm-extensions octavo_cmark-gfm octavo_expat)
 include(Languages)
@@ -45,7 +47,7 @@ octavo_layer(data PUBLIC octavo_translate PRIVATE OpenMP::OpenMP_CXX PkgConfig::
 octavo_layer(nn PUBLIC octavo_quant octavo_parallel)
 octavo_layer(model PUBLIC octavo_nn octavo_data PRIVATE OpenMP::OpenMP_CXX)
 include(Families)
-octavo_layer(infer PUBLIC octavo_model)
+octavo_layer(infer PUBLIC octavo_model PRIVATE PkgConfig::xxhash Threads::Threads)
 octavo_layer(translate/engine PUBLIC octavo_infer)
 octavo_layer(train PUBLIC octavo_translate_engine octavo_backend PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
 target_compile_definitions(octavo_train PUBLIC OCTAVO_VERSION="${PROJECT_VERSION}")

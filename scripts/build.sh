@@ -13,6 +13,8 @@ source scripts/cuda.sh
 source scripts/parquet.sh
 # shellcheck source=scripts/xla.sh
 source scripts/xla.sh
+# shellcheck source=scripts/xgrammar.sh
+source scripts/xgrammar.sh
 
 # cached NAME [DEFAULT] prints a setting of build/.
 cached() {

@@ -53,6 +53,7 @@ install_tools_and_libraries() {
     libtomlplusplus-dev libutf8proc-dev libpcre2-dev libxxhash-dev libopenblas-openmp-dev libcurl4-openssl-dev \
     zlib1g-dev libzstd-dev libexpat1-dev libcsv-dev libevent-dev libicu-dev libssl-dev libhwy-dev libopenmpi-dev \
     openmpi-bin libcld2-dev libzip-dev libcmark-gfm-dev libcmark-gfm-extensions-dev
+  install_xgrammar
 }
 
 install_build_packages() {

@@ -20,14 +20,17 @@ require_python() {
   die "there is no Python 3.11 or later with the module $1"
 }
 
-venv_pip() {
+# run_pip COMMAND ARGUMENT...
+run_pip() {
   if ! "$venv_python" -c 'import pip' 2>/dev/null; then
     require_python ensurepip python3-venv
     "$python" -m venv --clear "${venv_python%/bin/python}"
   fi
-  "$venv_python" -m pip install --quiet --disable-pip-version-check --only-binary :all: "$@" ||
+  "$venv_python" -m pip --quiet --disable-pip-version-check "$@" ||
     die "pip could not install what is needed. Check the network and the free space, and run this again"
 }
+
+venv_pip() { run_pip install --only-binary :all: "$@"; }
 
 # Installs the named tools, or all of requirements-dev.txt, at the versions pinned there.
 install_python_tools() {
