@@ -3,6 +3,7 @@
 // What Model::generate takes and gives.
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <variant>
@@ -32,6 +33,8 @@ struct Chat {
   std::vector<std::string> allowed_tools{};  ///< the names of those that may be called; empty for all
   bool parallel_tool_calls = true;           ///< or else the answer ends at its first call
   bool continue_final_message = false;       ///< the last message goes on, in place of a new one
+  /// Chunks bring the arguments of calls in pieces. A grammar then keeps each call valid once it has opened.
+  bool stream_tool_calls = false;
 };
 
 /// Text or token ids to continue, or a chat to answer.
@@ -40,7 +43,7 @@ using Prompt = std::variant<std::string, std::vector<int32_t>, Chat>;
 struct ToolCall {
   std::string id;
   std::string name;       ///< of one of the chat's tools
-  std::string arguments;  ///< a valid JSON object, which need not fit the tool's schema
+  std::string arguments;  ///< a valid JSON object, which fits the tool's schema if that is `strict`
 };
 
 /// What is new of an output. It lasts as long as the call that gets it.
@@ -49,6 +52,8 @@ struct Chunk {
   std::span<const int32_t> ids;
   std::string_view reasoning{};
   std::span<const ToolCall> tool_calls{};  ///< each comes once, and whole
+  /// With `stream_tool_calls`: before that, the next piece of its `arguments`.
+  std::span<const ToolCall> tool_call_deltas{};
 };
 
 /// The penalties apply first, and then the temperature, `top_k`, `top_p` and `min_p`. Any of these that is left out is
@@ -69,6 +74,15 @@ struct GenerateOptions {
   bool prompt_logprobs = false;
   /// Gets the output as it comes, on the caller's thread. Returning false cancels the rest.
   std::function<bool(const Chunk&)> on_chunk{};
+
+  // At most one of these four constrains the text. An output that `max_tokens` or a stop text ends is only a beginning.
+  bool json_object = false;
+  std::optional<std::string> json_schema{};
+  std::optional<std::string> regex{};  ///< that all of it matches
+  std::optional<std::vector<std::string>> choices{};
+
+  std::map<int32_t, double> logit_bias{};  ///< from −100 to 100, added to the logits of up to 300 ids
+  int64_t min_tokens = 0;                  ///< before an end token
 };
 
 struct Request {

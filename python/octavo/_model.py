@@ -14,7 +14,8 @@ Prompt = str | Sequence[int] | Sequence[Mapping[str, Any]]
 
 
 def _with_calls(fields: dict[str, Any]) -> dict[str, Any]:
-    return fields | {"tool_calls": [ToolCall(**call) for call in fields["tool_calls"]]}
+    names = fields.keys() & {"tool_calls", "tool_call_deltas"}
+    return fields | {name: [ToolCall(**call) for call in fields[name]] for name in names}
 
 
 class Model:

@@ -34,12 +34,19 @@ class GenerateOptions(TypedDict, total=False):
     beams: int
     length_penalty: float | None
     prompt_logprobs: bool
+    json_object: bool
+    json_schema: Mapping[str, Any] | type | str | None
+    regex: str | None
+    choices: Sequence[str] | None
+    logit_bias: Mapping[int, float] | None
+    min_tokens: int
     chat_variables: Mapping[str, Any] | None
     tools: Sequence[Mapping[str, Any]] | None
     tool_choice: Literal["auto", "none", "required"]
     allowed_tools: Sequence[str] | None
     parallel_tool_calls: bool
     continue_final_message: bool
+    stream_tool_calls: bool
     on_chunk: Callable[[Chunk], object] | None
 
 

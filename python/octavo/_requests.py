@@ -66,7 +66,14 @@ def message(value: object) -> dict[str, str]:
 
 
 def take_chat_options(arguments: dict[str, Any]) -> dict[str, Any]:
-    names = ("tools", "tool_choice", "allowed_tools", "parallel_tool_calls", "continue_final_message")
+    names = (
+        "tools",
+        "tool_choice",
+        "allowed_tools",
+        "parallel_tool_calls",
+        "continue_final_message",
+        "stream_tool_calls",
+    )
     variables = as_json_object(arguments.pop("chat_variables", {}))
     return {name: arguments.pop(name) for name in names if name in arguments} | {"variables": variables}
 
@@ -92,6 +99,14 @@ def flag(name: str, value: object) -> list[str]:
     return [os.fspath(value)] if isinstance(value, os.PathLike) else [text(f"the flag {name}", value)]
 
 
+def json_schema(value: Any) -> str:
+    """Of a dict, its JSON, or a Pydantic model."""
+    schema = value.model_json_schema() if hasattr(value, "model_json_schema") else value
+    if isinstance(schema, Mapping):
+        return as_json_object(schema) or "{}"
+    return schema if isinstance(schema, str) else refuse("json_schema", value, "a dict, a str or a Pydantic model")
+
+
 def option(name: str, value: Any, annotation: Any) -> Any:
     if typing.get_origin(annotation) is Literal:
         if text(name, value) not in (choices := typing.get_args(annotation)):
@@ -106,6 +121,14 @@ def option(name: str, value: Any, annotation: Any) -> Any:
         return [text("a tool's name", tool) for tool in items(name, value, "a list of names")]
     if name == "tools":
         return json.dumps(items(name, value, "a list of dicts"), ensure_ascii=False, allow_nan=False)
+    if name == "json_schema":
+        return json_schema(value)
+    if name == "choices":
+        return [text("a choice", choice) for choice in items(name, value, "a list of texts")]
+    if name == "logit_bias":
+        if not isinstance(value, Mapping):
+            refuse(name, value, "a dict")
+        return [[integer("a token id", key, bits=32), real("a bias", bias)] for key, bias in value.items()]
     if name == "glossary":
         if not isinstance(value, Mapping):
             refuse(name, value, "a dict")

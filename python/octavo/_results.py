@@ -21,7 +21,7 @@ class ModelInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class ToolCall:
-    """`arguments` is a valid JSON object, which need not fit the tool's schema."""
+    """`arguments` is a valid JSON object, which fits the tool's schema if that is strict."""
 
     id: str = field(compare=False)
     name: str
@@ -30,13 +30,17 @@ class ToolCall:
 
 @dataclass(frozen=True, kw_only=True)
 class Chunk:
-    """What is new of the output for the prompt at `index`. The text has only whole characters, so it may be empty."""
+    """What is new of the output for the prompt at `index`. The text has only whole characters, so it may be empty.
+
+    Each call comes once and whole. With `stream_tool_calls`, the pieces of its arguments come first, as deltas.
+    """
 
     index: int
     text: str
     ids: list[int]
     reasoning: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
+    tool_call_deltas: list[ToolCall] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,7 +18,18 @@ std::vector<Field> list_of(const std::vector<Token>& tokens, Field Choice::*fiel
   return list;
 }
 
-StartedTurn start_turn(const v1::Chat& asked, const Prompter& prompter) {
+OutputFormat format_of(const v1::GenerateOptions& options) {
+  using enum OutputFormat::Kind;
+  std::vector<OutputFormat> asked;
+  if (options.json_object) asked.push_back({json_object});
+  if (options.json_schema) asked.push_back({json_schema, *options.json_schema});
+  if (options.regex) asked.push_back({regex, *options.regex});
+  if (options.choices) asked.push_back({choice, "", *options.choices});
+  if (asked.size() > 1) reject("json_object, json_schema, regex and choices exclude each other; give only one");
+  return asked.empty() ? OutputFormat() : asked.front();
+}
+
+StartedTurn start_turn(const v1::Chat& asked, OutputFormat format, const Prompter& prompter) {
   Chat chat{.variables = asked.variables};
   for (const auto& [role, content, extras] : asked.messages) chat.messages.push_back({role, content, extras});
   using Ending = TurnOptions::Ending;
@@ -27,17 +38,20 @@ StartedTurn start_turn(const v1::Chat& asked, const Prompter& prompter) {
                                      .choice = static_cast<TurnOptions::Choice>(asked.tool_choice),
                                      .allowed = asked.allowed_tools,
                                      .parallel_calls = asked.parallel_tool_calls,
-                                     .ending = asked.continue_final_message ? Ending::open_message : Ending::new_turn});
+                                     .ending = asked.continue_final_message ? Ending::open_message : Ending::new_turn,
+                                     .format = std::move(format),
+                                     .streams_calls = asked.stream_tool_calls});
 }
 
 TextRequest text_request(const v1::Request& asked, const Prompter& prompter) {
   if (const auto* chat = std::get_if<v1::Chat>(&asked.prompt)) {
-    const StartedTurn turn = start_turn(*chat, prompter);
-    return {prompter.answer(turn.prompt), {prompter.tokenizer(), turn.continued(), asked.options.stop, turn.syntax}};
+    const StartedTurn turn = start_turn(*chat, format_of(asked.options), prompter);
+    return {prompter.answer(turn), {prompter.tokenizer(), turn.continued(), asked.options.stop, turn.syntax}};
   }
   const auto* text = std::get_if<std::string>(&asked.prompt);
-  const Request request = text != nullptr ? prompter.continuation(*text)
-                                          : prompter.continuation(std::get<std::vector<int32_t>>(asked.prompt));
+  Request request = text != nullptr ? prompter.continuation(*text)
+                                    : prompter.continuation(std::get<std::vector<int32_t>>(asked.prompt));
+  request.grammar = grammar_of(format_of(asked.options));
   return {request, {prompter.tokenizer(), request.prompt, asked.options.stop}};
 }
 
@@ -73,15 +87,23 @@ TextRequest start_request(const v1::Request& asked, const Prompter& prompter, co
   for_each_sampling_field(options, [&](const char* name, const auto& value) { decoding[name] = value; });
   generation.apply(decoding, kUsualTemperature, request);
   request.score_prompt = options.prompt_logprobs;
+  request.min_tokens = options.min_tokens;
+  for (const auto& [id, bias] : options.logit_bias) request.biases.push_back({id, static_cast<float>(bias)});
   fit_to_context(request, limits);
   limits.check(request);
+  limits.compile_grammar(request);
+  started.text.expect_at_most(request.max_tokens);
 
   started.on_output = [&on_chunk = options.on_chunk](std::string_view added, const Update& update,
                                                      std::span<const AnswerPart> parts) {
     std::string reasoning;
     std::vector<v1::ToolCall> calls;
     add_parts(parts, reasoning, calls);
-    return !on_chunk || call_back(on_chunk, {added, list_of(update.tokens, &Choice::id), reasoning, calls});
+    std::vector<v1::ToolCall> deltas;
+    for (const AnswerPart& part : parts) {
+      if (part.kind == AnswerPart::Kind::arguments) deltas.push_back({part.id, part.name, part.text});
+    }
+    return !on_chunk || call_back(on_chunk, {added, list_of(update.tokens, &Choice::id), reasoning, calls, deltas});
   };
   return started;
 }

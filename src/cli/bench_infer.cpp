@@ -31,6 +31,9 @@ struct BenchFlags {
     flags.real("seconds", workload.most_seconds, {0, 1e6}, "Time a steady load for at most so long; 0 for no limit");
     flags.integer("beams", workload.beams, {1, kMostBeams}, "Of each request");
     flags.real("temperature", workload.temperature, {0, 1e6}, "0 is greedy");
+    flags.path("schemas", schemas, "A JSON schema on each line, which the requests keep to in turn").placeholder =
+        "FILE";
+    flags.path("tokenizer", tokenizer, "For --schemas under --shape");
     flags.toggle("profile", workload.profile, "Also show the time of each kind of op, which slows the run").is_setting =
         false;
     flags.toggle("sweep", sweep, "Find the highest steady rate under each bound, in FP8 and in BF16").is_setting =
@@ -48,6 +51,8 @@ struct BenchFlags {
   }
 
   std::string shape;
+  std::filesystem::path schemas;
+  std::filesystem::path tokenizer;
   Workload workload;
   std::optional<int64_t> requests;
   std::optional<int64_t> concurrency;
@@ -136,11 +141,13 @@ int bench_infer_command(Arguments arguments) {
                     "octavo bench infer --shape llama-8b --input 128 --output 128");
   BenchFlags options(flags);
   TrainedModel model(flags);
-  EngineSettings settings;
+  EngineSettings settings{.skips_late_masks = true};
   add_engine_flags(flags, settings);
   flags.rivals("shape", "model");
   for (const char* name : {"requests", "concurrency", "profile"}) flags.rivals("sweep", name);
   for (const char* name : {"bounds", "chart"}) flags.needs(name, "sweep");
+  flags.needs("tokenizer", "schemas");
+  flags.rivals("tokenizer", "model");
   if (!flags.parse(arguments)) return 0;
   Workload& workload = options.workload;
   const bool steady = workload.staggered || options.sweep;
@@ -148,6 +155,12 @@ int bench_infer_command(Arguments arguments) {
   if (!steady && flags.given("seconds")) reject("--seconds limits a steady load; add --staggered");
   if (steady && (workload.beams > 1 || workload.output < 2)) {
     reject("a steady load is timed token by token, so it needs one beam and an --output of at least 2");
+  }
+
+  if (flags.given("schemas")) workload.grammars = read_endless_grammars(options.schemas);
+  if (flags.given("schemas") && !flags.given("model")) {
+    flags.require("tokenizer");
+    settings.tokenizer = load_tokenizer(options.tokenizer);
   }
 
   const auto started = std::chrono::steady_clock::now();

@@ -75,7 +75,7 @@ int run(Arguments arguments) {
   flags.text("name", name, "What clients see the model as; by default the last part of --model");
   GenerationConfigFlag generation(flags);
   TrainedModel trained(flags);
-  EngineSettings settings;
+  EngineSettings settings{.skips_late_masks = true};
   add_engine_flags(flags, settings);
   flags.section("DeepL's routes");
   add_beam_flags(flags, search);

@@ -5,6 +5,10 @@
 
 #include "core/error.h"
 #include "core/statistics.h"
+#include "io/file.h"
+#include "text/characters.h"
+#include "text/grammar/grammar.h"
+#include "text/grammar/structure.h"
 
 namespace octavo {
 namespace {
@@ -38,6 +42,7 @@ class Clients {
     const double time = now();
     for (const Update& update : updates) {
       if (update.finish == Finish::not_finite) fail("the model's output is not finite, so its time would mean nothing");
+      check_finish(update.finish);
       Open& request = open_.at(update.id);
       if (request.first == 0) {
         ++started_;
@@ -97,6 +102,7 @@ class Clients {
                     .max_tokens = workload_.output - progress,
                     .sampling = {.temperature = static_cast<float>(workload_.temperature), .seed = key},
                     .beams = workload_.beams};
+    if (!workload_.grammars.empty()) request.grammar = workload_.grammars[sent_ % workload_.grammars.size()];
     uint64_t counter = 0;
     for (int32_t& id : request.prompt)
       id = static_cast<int32_t>(random_bits(key, counter++) % engine_.limits().vocabulary);
@@ -126,7 +132,20 @@ class Clients {
 
 }  // namespace
 
+std::vector<std::shared_ptr<const Grammar>> read_endless_grammars(const std::filesystem::path& file) {
+  const std::string text = read_file(file);
+  std::vector<std::shared_ptr<const Grammar>> grammars;
+  for (std::string_view rest = trim(text); !rest.empty();) {
+    const structure::Part one = structure::of({OutputFormat::Kind::json_schema, std::string(take_until(rest, '\n'))});
+    grammars.push_back(std::make_shared<Grammar>(GrammarSpec{
+        .structure = structure::any_number_of(structure::in_turn({one, structure::text("\n")})), .is_open = true}));
+  }
+  if (grammars.empty()) reject("{} is empty; give it a JSON schema on each line", file.string());
+  return grammars;
+}
+
 ServingResult benchmark_serving(Engine& engine, Backend& backend, const Workload& workload) {
+  for (const auto& grammar : workload.grammars) grammar->compile(*engine.limits().grammars);
   Clients clients(engine, workload);
   if (workload.staggered) {
     while (!clients.are_running()) clients.take(engine.step());

@@ -18,6 +18,7 @@ struct Workload {
   int64_t beams = 1;
   double temperature = 0;
   bool profile = false;
+  std::vector<std::shared_ptr<const Grammar>> grammars;  ///< which the requests take in turn
 };
 
 /// A time that nothing measured is NaN.
@@ -33,6 +34,9 @@ struct ServingResult {
   int64_t preemptions = 0;
   std::vector<KindOfWork> profile;  ///< of some steps, with no ceilings yet
 };
+
+/// Of a file with a JSON schema on each line. An output fits its schema again and again, and so never has to end.
+std::vector<std::shared_ptr<const Grammar>> read_endless_grammars(const std::filesystem::path& file);
 
 /// Leaves the engine idle.
 ServingResult benchmark_serving(Engine& engine, Backend& backend, const Workload& workload);

@@ -2,12 +2,16 @@
 
 #include "core/error.h"
 #include "infer/draft.h"
+#include "infer/mask_makers.h"
 #include "infer/placed_model.h"
 #include "infer/schedule/scheduler.h"
 #include "parallel/watchdog.h"
+#include "text/grammar/grammar.h"
 
 namespace octavo {
 namespace {
+
+using Clock = std::chrono::steady_clock;
 
 std::optional<ModelSource> open_draft(const ModelSource& model, Numerics numerics, const EngineSettings& settings,
                                       const DeviceInfo& device, const Ranks& all) {
@@ -29,6 +33,15 @@ std::optional<ModelSource> open_draft(const ModelSource& model, Numerics numeric
   return draft;
 }
 
+std::shared_ptr<const GrammarCompiler> grammar_compiler(const ModelSource& model, const EngineSettings& settings) {
+  const auto load = [model, given = settings.tokenizer] {
+    const std::optional<Tokenizer> tokenizer = given ? given : model.tokenizer();
+    if (!tokenizer) reject("a format needs a tokenizer, and the model has none");
+    return *tokenizer;
+  };
+  return std::make_shared<GrammarCompiler>(load, model.config.vocabulary);
+}
+
 /// What an engine runs.
 struct Sources {
   ModelSource model;
@@ -48,6 +61,7 @@ struct Sources {
     const int64_t page_bytes = KvCache::page_bytes(model.cached_config(), shape.cache, shape.requests) +
                                (draft ? KvCache::page_bytes(draft->cached_config(), shape.cache, shape.requests) : 0);
     shape.fit_cache(page_bytes, settings, device, room);
+    shape.requests.grammars = grammar_compiler(model, settings);
     return shape;
   }
 
@@ -78,7 +92,9 @@ struct Engine::State {
         memory(sources.committed_memory(backend, shape)),
         model(backend, sources.model, shape, memory),
         source(sources.model),
-        share_prefixes(settings.share_prefixes) {
+        share_prefixes(settings.share_prefixes),
+        // The ranks that split a model must decide alike.
+        skips_late_masks(settings.skips_late_masks && sources.model.mesh.shape.tensor == 1) {
     if (sources.draft) draft.emplace(backend, *sources.draft, shape.of_draft(), memory).load(*sources.draft);
     model.load(sources.model);
   }
@@ -91,7 +107,29 @@ struct Engine::State {
   std::optional<PlacedModel> draft;
   ModelSource source;
   bool share_prefixes;
+  bool skips_late_masks;
   std::unique_ptr<Scheduler> scheduler = new_scheduler();
+  MaskMakers masks;
+  std::optional<StepPlan> awaiting_masks;  ///< launched, up to its samples
+  Clock::time_point masks_started;
+  Clock::time_point last_result;
+  Clock::duration last_step{};
+
+  void start_masks(const StepPlan& plan) {
+    masks_started = Clock::now();
+    masks.start(plan);
+  }
+
+  /// Masks are late when the layers of their step would be about to finish.
+  void finish_steered() {
+    if (!awaiting_masks) return;
+    using namespace std::chrono_literals;
+    const auto deadline = masks_started + std::clamp<Clock::duration>(last_step * 3 / 4, 1ms, 50ms);
+    StepPlan plan = *std::exchange(awaiting_masks, {});
+    for (const int32_t late : masks.finish(plan.steered, skips_late_masks ? std::optional(deadline) : std::nullopt))
+      scheduler->postpone(late);
+    model.runner().finish_steered(plan.steered);
+  }
 
   std::unique_ptr<Scheduler> new_scheduler() const {
     return std::make_unique<Scheduler>(shape.requests, shape.steps, share_prefixes);
@@ -131,21 +169,40 @@ EngineLoad Engine::load() const { return state_->scheduler->load(); }
 
 std::vector<Update> Engine::step() {
   Watchdog::note_progress();
-  Runner& runner = state_->model.runner();
+  State& state = *state_;
+  Runner& runner = state.model.runner();
+  state.finish_steered();
   const bool has_earlier = runner.under_way() > 0;
-  StepPlan plan = state_->scheduler->plan();
-  if (!plan.empty()) {
-    if (std::optional<PlacedModel>& draft = state_->draft) propose(draft->runner(), runner.vocabulary(), plan);
-    runner.launch(plan);
+  StepPlan plan = state.scheduler->plan();
+  if (plan.empty() && !has_earlier) {
+    std::this_thread::sleep_for(std::chrono::microseconds(100));  // every job waits for its mask
+    return {};
   }
-  if (!has_earlier && (state_->overlaps_steps || plan.empty())) return {};
+  const bool is_steered = !plan.steered.empty();
+  if (!plan.empty()) {
+    if (state.draft) propose(state.draft->runner(), runner.vocabulary(), plan);
+    if (is_steered && !has_earlier) state.start_masks(plan);
+    runner.launch(plan);
+    if (is_steered) state.awaiting_masks = plan;
+  }
+  if (!has_earlier) {
+    if (state.overlaps_steps) return {};
+    state.finish_steered();
+  }
   StepChoices result = runner.collect();
-  if (state_->draft) result.tokens = plan.tokens;
-  return state_->scheduler->absorb(result);
+  const Clock::time_point now = Clock::now();
+  state.last_step = now - std::exchange(state.last_result, now);
+  if (state.draft) result.tokens = plan.tokens;
+  std::vector<Update> updates = state.scheduler->absorb(result);
+  if (is_steered && has_earlier) state.start_masks(plan);
+  return updates;
 }
 
 std::vector<Update> Engine::run(std::vector<Request> requests) {
-  for (const Request& request : requests) limits().check(request);
+  for (const Request& request : requests) {
+    limits().check(request);
+    limits().compile_grammar(request);
+  }
   std::vector<Update> outputs(requests.size());
   std::unordered_map<RequestId, size_t> places;
   for (size_t place = 0; place < requests.size(); ++place) places.emplace(add(std::move(requests[place])), place);

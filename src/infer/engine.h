@@ -21,6 +21,10 @@ struct EngineSettings {
   std::filesystem::path draft;  ///< optional: a small model that proposes tokens
   int64_t draft_tokens = 3;     ///< that it proposes at once
   SuppressedTokens suppressed;
+  /// A request whose mask is late sits a step out, so that it holds up no other. Which steps run then depends on
+  /// timing.
+  bool skips_late_masks = false;
+  std::optional<Tokenizer> tokenizer;  ///< for the grammars of a model that has none
 };
 
 /// A model that is being trained on the same device.

@@ -10,9 +10,7 @@ namespace {
 
 /// Returns whether the request wants more.
 bool absorb(Update update, TextRequest& request, Generation& result) {
-  if (update.finish == Finish::not_finite) {
-    fail("the model's output is not finite; its weights are damaged, or its training diverged");
-  }
+  check_finish(update.finish);
   const std::string added = request.text.add(update);
   const std::vector<AnswerPart>& parts = request.text.parts();
   const bool goes_on = update.tokens.empty() || request.on_output(added, update, parts);
@@ -31,6 +29,7 @@ void fit_to_context(Request& request, const RequestLimits& limits) {
   const int64_t room = limits.room_after(std::ssize(request.prompt), request.beams);
   if (room < 1 || request.max_tokens <= room) return;
   warn("the context leaves room for {} after the prompt", format_count(room, "token"));
+  if (request.min_tokens <= request.max_tokens) request.min_tokens = std::min(request.min_tokens, room);
   request.max_tokens = room;
 }
 

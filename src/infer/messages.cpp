@@ -4,14 +4,22 @@
 #include <tuple>
 
 #include "core/error.h"
+#include "text/grammar/grammar.h"
 
 namespace octavo {
 namespace {
 
 // A structured binding stops compiling when its type gains a field, so that none can be left behind.
 auto members(Request& request) {
-  auto& [prompt, most, ends, sampling, beams, penalty, alternatives, scores, suppresses, sender] = request;
-  return std::tie(prompt, most, ends, sampling, beams, penalty, alternatives, scores, suppresses, sender);
+  auto& [prompt, most, ends, sampling, beams, penalty, alternatives, scores, suppresses, sender, biases, least,
+         grammar] = request;
+  return std::tie(prompt, most, ends, sampling, beams, penalty, alternatives, scores, suppresses, sender, biases, least,
+                  grammar);
+}
+
+auto members(GrammarSpec& spec) {
+  auto& [structure, markup_tokens, is_open] = spec;
+  return std::tie(structure, markup_tokens, is_open);
 }
 
 auto members(Update& update) {
@@ -32,6 +40,10 @@ template <class T, class Bytes>
 void walk_bytes(T& value, const Bytes& bytes) {
   if constexpr (std::is_trivially_copyable_v<T>) {
     bytes(&value, sizeof(T));
+  } else if constexpr (std::is_same_v<T, std::shared_ptr<const Grammar>>) {  // each rank compiles its own
+    GrammarSpec spec = value ? value->spec() : GrammarSpec();
+    walk_bytes(spec, bytes);
+    if (!value && !spec.structure.empty()) value = std::make_shared<Grammar>(std::move(spec));
   } else if constexpr (requires { value.resize(0); }) {
     size_t size = value.size();
     bytes(&size, sizeof(size));

@@ -3,10 +3,16 @@
 #include <algorithm>
 
 namespace octavo {
+namespace {
 
-OutputText::OutputText(const Tokenizer& tokenizer, std::span<const int32_t> continued, std::vector<std::string> stops,
-                       AnswerSyntax syntax)
-    : tokenizer_(tokenizer), decoder_(tokenizer), stream_(std::move(stops)), reader_(std::move(syntax)) {
+constexpr int64_t kUsualCallTokens = 64;
+
+}  // namespace
+
+OutputText::OutputText(const Tokenizer& tokenizer, std::span<const int32_t> continued,
+                       const std::vector<std::string>& stops, AnswerSyntax syntax)
+    : tokenizer_(tokenizer), decoder_(tokenizer), stream_(stops), reader_(std::move(syntax)) {
+  if (!stops.empty()) reader_.stop_streaming_calls();  // one could end a call halfway
   decoder_.skip(continued);
 }
 
@@ -20,6 +26,7 @@ std::string OutputText::add(Update& update) {
   while (taken < update.tokens.size() && !stopped()) {
     const int32_t id = update.tokens[taken++].id;
     if (update.finish == Finish::end_token && taken == update.tokens.size()) break;
+    if (--tokens_left_ < kUsualCallTokens) reader_.stop_streaming_calls();
     const bool is_markup = std::ranges::count(reader_.syntax().markup_tokens, id) > 0;
     const bool was_reasoning = reader_.is_reasoning();
     read(stream_.add(is_markup ? tokenizer_.token_text(id) : decoder_.add({&id, 1})), false);

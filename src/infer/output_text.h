@@ -12,8 +12,11 @@ class OutputText {
  public:
   /// `continued` is the prompt if the output goes on from its text, and so keeps a leading space. It is empty for an
   /// answer, which is a text of its own.
-  OutputText(const Tokenizer& tokenizer, std::span<const int32_t> continued, std::vector<std::string> stops,
+  OutputText(const Tokenizer& tokenizer, std::span<const int32_t> continued, const std::vector<std::string>& stops,
              AnswerSyntax syntax = {});
+
+  /// Holds back the calls that open so near this many tokens that they may well be cut short.
+  void expect_at_most(int64_t tokens) { tokens_left_ = tokens; }
 
   /// Returns the content that can no longer change. Tokens after a stop are removed from the update.
   std::string add(Update& update);
@@ -33,6 +36,7 @@ class OutputText {
   AnswerReader reader_;
   std::vector<AnswerPart> parts_;
   int64_t reasoning_tokens_ = 0;
+  int64_t tokens_left_ = INT64_MAX;
 };
 
 }  // namespace octavo

@@ -43,6 +43,12 @@ Request Prompter::answer(const Chat& chat) const {
   return answer(chat_->encode_prompt(chat));
 }
 
+Request Prompter::answer(const StartedTurn& turn) const {
+  Request request = answer(turn.prompt);
+  request.grammar = turn.grammar;
+  return request;
+}
+
 const Assistant& Prompter::assistant() const {
   if (!assistant_) throw InputError(why_no_chat_);
   return *assistant_;

@@ -7,6 +7,7 @@
 namespace octavo {
 
 class Assistant;
+struct StartedTurn;
 
 /// Starts requests from text: it sets their prompts and end tokens. Safe to share between threads.
 class Prompter {
@@ -23,6 +24,7 @@ class Prompter {
   Request answer(const Chat& chat) const;
   /// For a prompt that a chat template has already rendered.
   Request answer(std::vector<int32_t> ids) const;
+  Request answer(const StartedTurn& turn) const;
   /// For turns with tools or reasoning. Refuses a model with no chat template.
   const Assistant& assistant() const;
 

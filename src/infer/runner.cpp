@@ -52,7 +52,8 @@ Runner::Runner(Backend& backend, const Model& model, const KvCache& cache, const
       input_(arena.bytes(input_bytes_)),
       chosen_(static_cast<Choice*>(arena.bytes(largest_.samples * (1 + kMostCandidates) * int64_t{sizeof(Choice)}))),
       alternatives_(chosen_ + largest_.samples),
-      suppressed_(suppressed) {
+      suppressed_(suppressed),
+      steering_(arena, limits, largest_.samples, vocabulary()) {
   if (arena.dry()) return;
   for (Staging& staging : stagings_) {
     staging.memory =
@@ -71,13 +72,14 @@ void Runner::plan() const {
   forward({block, {kPadding, kPadding, kPadding, 0, 1, largest_.about_longest, 1}, cache_.groups, 1, 0});
 }
 
-void Runner::forward(const StepInput& input) const {
+/// Each part places the same tensors in scratch space, and so finds there what the one before it left.
+void Runner::forward(const StepInput& input, Part part) const {
   const Decoder& decoder = model_.decoder();
   const Context context = model_.context(backend_, Scaling::frozen).with_whole_rows();
   const Arena::Scope scope(context.scratch);
   const Decoder::Activations activations =
       decoder.plan(context.scratch, context.dtype, input.tokens.cols, {Recompute::no_backward}, true);
-  context.run(PlaceTokens{input.tokens, input.slots, chosen_, cache_.contents});
+  if (part != Part::rest) context.run(PlaceTokens{input.tokens, input.slots, chosen_, cache_.contents});
   const DecoderInput read{.tokens = local_ids(context, input.tokens, vocabulary()),
                           .positions = input.positions,
                           .learned_positions = decoder.positions.table
@@ -86,7 +88,7 @@ void Runner::forward(const StepInput& input) const {
                           .caches = cache_.layers,
                           .paged = input.rows};
   const bool is_one_piece = input.few_rows > 0 && context.tensor_ranks() == nullptr;
-  if (!is_one_piece) decoder.mix(context, read, activations);
+  if (!is_one_piece && part != Part::rest) decoder.mix(context, read, activations);
   const int64_t chunk = samples_in_chunk(vocabulary(), backend_.info().gpu);
   for (int64_t first = 0; first < input.sample_rows.cols; first += chunk) {
     const Arena::Scope chunk_scope(context.scratch);
@@ -95,26 +97,30 @@ void Runner::forward(const StepInput& input) const {
     const auto predict = [&] {
       decoder.predict(context, activations, input.sample_rows.slice_cols(first, logits.rows), logits);
     };
-    if (is_one_piece) {
+    const bool has_logits = part == Part::rest && first == 0;
+    if (is_one_piece && !has_logits) {
       backend_.run_decoding_step(input.few_rows, context.scratch, [&] {
         decoder.mix(context, read, activations);
         predict();
       });
-    } else {
+    } else if (!has_logits) {
       predict();
     }
-    context.run(Sample{logits, input.samples + first, input.page_lists, cache_.contents, chosen_ + first, alternatives_,
-                       suppressed_});
+    if (part == Part::before_samples) return;
+    Sample op{logits,          input.samples + first, input.page_lists, cache_.contents,
+              chosen_ + first, alternatives_,         suppressed_};
+    if (part == Part::rest) steering_.steer(op, first);
+    context.run(op);
   }
 }
 
-void Runner::forward_or_replay(const StepShape& shape, const StepInput& input) {
+void Runner::forward_or_replay(const StepShape& shape, const StepInput& input, Part part) {
   if (!backend_.info().gpu || backend_.is_watched() || shape.tiles > 0 || shape.rows > kMostRowsInGraph) {
-    return forward(input);
+    return forward(input, part);
   }
-  const auto [graph, is_new] = graphs_.try_emplace(shape);
-  if (is_new) return forward(input);  // which builds the plans that a recording cannot
-  if (!graph->second) graph->second = backend_.record([this, input] { forward(input); });
+  const auto [graph, is_new] = graphs_.try_emplace({shape, part});
+  if (is_new) return forward(input, part);  // which builds the plans that a recording cannot
+  if (!graph->second) graph->second = backend_.record([this, input, part] { forward(input, part); });
   graph->second();
 }
 
@@ -138,10 +144,22 @@ void Runner::launch(const StepPlan& plan) {
     context.run(CopyPages{cache_.contents, cache_.contents.rows, 1, input.copies, std::ssize(plan.copies)});
     context.run(CopyPages{cache_.frames, cache_.frame_count, 2 * heads.keys, input.copies + first, copies - first});
   }
-  forward_or_replay(shape, input);
+  forward_or_replay(shape, input, plan.steered.empty() ? Part::whole : Part::before_samples);
 
   const auto* chosen = reinterpret_cast<Choice*>(static_cast<std::byte*>(staging.memory.get()) + input_bytes_);
   staging.result = {std::span(chosen, plan.samples.size()), std::span(chosen + plan.samples.size(), plan.alternatives)};
+  if (plan.steered.empty()) return fetch_choices(staging);
+  unfinished_ = std::move(input);
+  staging.done = backend_.mark();  // for an engine that ends before the rest is queued
+}
+
+void Runner::finish_steered(std::span<const SteeredSample> steered) {
+  steering_.upload(backend_, steered, unfinished_.value().sample_rows.cols);
+  forward(*std::exchange(unfinished_, {}), Part::rest);
+  fetch_choices(stagings_.at((launched_ - 1) % 2));
+}
+
+void Runner::fetch_choices(Staging& staging) {
   const auto download = [&](const Choice* from, std::span<const Choice> to) {
     const auto bytes = static_cast<int64_t>(to.size_bytes());
     if (bytes > 0) backend_.copy(bytes_at(from, bytes), bytes_at(to.data(), bytes));

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "infer/kv_cache.h"
+#include "infer/steering_input.h"
 #include "infer/step_input.h"
 #include "model/model.h"
 
@@ -22,7 +23,10 @@ class Runner {
   int64_t most_tokens() const { return limits_.tokens; }
   int64_t vocabulary() const { return model_.config().vocabulary; }
 
+  /// A step with steered samples stops before its first sample. Nothing else may use the scratch space until
+  /// `finish_steered` has queued the rest, so their masks can be made while the layers run.
   void launch(const StepPlan& plan);
+  void finish_steered(std::span<const SteeredSample> steered);
   int64_t under_way() const { return launched_ - collected_; }
   /// Waits for the earliest step under way. Its result lasts until the next launch.
   StepChoices collect();
@@ -35,8 +39,11 @@ class Runner {
     StepChoices result;
   };
 
-  void forward(const StepInput& input) const;
-  void forward_or_replay(const StepShape& shape, const StepInput& input);
+  enum class Part : uint8_t { whole, before_samples, rest };
+
+  void forward(const StepInput& input, Part part = Part::whole) const;
+  void forward_or_replay(const StepShape& shape, const StepInput& input, Part part);
+  void fetch_choices(Staging& staging);
 
   Backend& backend_;
   const Model& model_;
@@ -48,8 +55,10 @@ class Runner {
   Choice* chosen_;
   Choice* alternatives_;
   const int32_t* suppressed_;
+  SteeringInput steering_;
+  std::optional<StepInput> unfinished_;
   std::array<Staging, 2> stagings_;
-  std::map<StepShape, Backend::Work> graphs_;  ///< empty for a shape that has run only once
+  std::map<std::pair<StepShape, Part>, Backend::Work> graphs_;  ///< empty for a shape that has run only once
   int64_t launched_ = 0;
   int64_t collected_ = 0;
 };

@@ -72,6 +72,9 @@ void Sample::check() const {
   check_contents(contract, contents);
   contract.require(params != nullptr && page_lists != nullptr && chosen != nullptr && alternatives != nullptr,
                    "a pointer is absent");
+  if (steering == nullptr) return;
+  contract.require(masks && masks.dtype == DType::i32 && masks.cols == mask_words(logits.cols) && biases != nullptr,
+                   "steering needs masks with a bit for each logit, and biases");
 }
 
 void PlaceTokens::check() const {

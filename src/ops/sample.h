@@ -30,6 +30,20 @@ struct SampleParams {
   }
 };
 
+struct LogitBias {
+  int32_t id = 0;
+  float value = 0;
+};
+
+/// What else bears on one row's choice. Like the penalties, it changes no log-probability and no alternative.
+struct Steering {
+  int32_t mask = -1;  ///< its row of the op's masks; −1 for none
+  int32_t first_bias = 0;
+  int32_t biases = 0;  ///< of distinct ids, added after the penalties
+};
+
+constexpr int64_t mask_words(int64_t vocabulary) { return ceil_div(vocabulary, 32); }
+
 /// Chooses a token for each row. If the row's logits hold NaN or +∞, the choice is a valid id with NaN beside it.
 struct Sample {
   Tensor logits;  ///< FP32; those of suppressed ids are overwritten
@@ -39,6 +53,10 @@ struct Sample {
   Choice* chosen = nullptr;
   Choice* alternatives = nullptr;       ///< each row's likeliest tokens, in order, from its `first_alternative`
   const int32_t* suppressed = nullptr;  ///< an id past the logits is skipped, since a draft model may have fewer
+  const Steering* steering = nullptr;   ///< optional: of each row
+  /// int32 [any, mask_words]. Bit `id % 32` of word `id / 32` says whether the id may be chosen. If none may, any is.
+  Tensor masks;
+  const LogitBias* biases = nullptr;
 
   void check() const;
 };

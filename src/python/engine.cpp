@@ -70,7 +70,8 @@ json generate_each(v1::Model& model, const json& arguments, OctavoCaller& caller
                         {"text", chunk.text},
                         {"ids", chunk.ids},
                         {"reasoning", chunk.reasoning},
-                        {"tool_calls", as_json(chunk.tool_calls)}};
+                        {"tool_calls", as_json(chunk.tool_calls)},
+                        {"tool_call_deltas", as_json(chunk.tool_call_deltas)}};
       return caller.on_chunk(fields.dump().c_str()) != 0;
     };
     requests.push_back({read_prompt(prompt), options});

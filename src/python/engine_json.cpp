@@ -24,9 +24,9 @@ void read_option(const json& given, const char* name, Field& field) {
   if (given.contains(name)) given.at(name).get_to(field);
 }
 
-template <class Number>
-void read_option(const json& given, const char* name, std::optional<Number>& field) {
-  if (given.contains(name)) field = given.at(name).get<Number>();
+template <class Value>
+void read_option(const json& given, const char* name, std::optional<Value>& field) {
+  if (given.contains(name)) field = given.at(name).get<Value>();
 }
 
 /// Python has checked that it is one of the names.
@@ -59,6 +59,12 @@ v1::GenerateOptions read_generate_options(const json& given) {
   read_option(given, "beams", options.beams);
   read_option(given, "length_penalty", options.length_penalty);
   read_option(given, "prompt_logprobs", options.prompt_logprobs);
+  read_option(given, "json_object", options.json_object);
+  read_option(given, "json_schema", options.json_schema);
+  read_option(given, "regex", options.regex);
+  read_option(given, "choices", options.choices);
+  read_option(given, "logit_bias", options.logit_bias);
+  read_option(given, "min_tokens", options.min_tokens);
   return options;
 }
 
@@ -91,6 +97,7 @@ v1::Prompt read_prompt(const json& given) {
   read_option(given, "allowed_tools", chat.allowed_tools);
   read_option(given, "parallel_tool_calls", chat.parallel_tool_calls);
   read_option(given, "continue_final_message", chat.continue_final_message);
+  read_option(given, "stream_tool_calls", chat.stream_tool_calls);
   for (const json& message : given.at("messages")) {
     chat.messages.push_back({message.at("role"), message.at("content"), message.at("extras")});
   }

@@ -35,7 +35,8 @@ Dispatcher::Dispatcher(EventLoop& loop, EngineDriver& driver, const RequestLimit
       admission_(most_waiting),
       load_{.pages = limits.cache_pages},
       for_small_bodies_(share_of_cores(2, 4)),
-      for_large_bodies_(share_of_cores(4, 4)) {}
+      for_large_bodies_(share_of_cores(4, 4)),
+      for_grammars_(std::max(share_of_cores(4, 8), 2U)) {}
 
 EngineLoad Dispatcher::load() const {
   EngineLoad load = load_;
@@ -54,28 +55,46 @@ void Dispatcher::accept(const std::shared_ptr<Exchange>& exchange, const Client&
   require_room(id, unread, load().waiting);
   exchange->watch_client();
   Workers& workers = unread.bytes < kLargeBody ? for_small_bodies_ : for_large_bodies_;
-  workers.add(id, [this, exchange, id, unread, body = exchange->take_body(), prepare = std::move(prepare)] {
+  const auto read = [this, body = std::make_shared<std::string>(exchange->take_body()), prepare = std::move(prepare)] {
+    Work work = prepare(*body);
+    for (const Request& request : work.requests) limits_.check(request);
+    return work;
+  };
+  run_on(workers, exchange, id, unread, read, [this, exchange, id, unread](Work work) {
+    if (std::ranges::none_of(work.requests, [](const Request& one) { return one.grammar != nullptr; }))
+      return start(exchange, std::move(work));
+    const auto compile = [this, read_work = std::make_shared<Work>(std::move(work))] {
+      for (const Request& request : read_work->requests) limits_.compile_grammar(request);
+      return std::move(*read_work);
+    };
+    run_on(for_grammars_, exchange, id, unread, compile,
+           [this, exchange](Work ready) { start(exchange, std::move(ready)); });
+  });
+}
+
+void Dispatcher::run_on(Workers& workers, const std::shared_ptr<Exchange>& exchange, uint64_t client,
+                        const Admission::Held& held, std::function<Work()> stage, std::function<void(Work)> then) {
+  workers.add(client, [this, exchange, client, held, stage = std::move(stage), then = std::move(then)] {
     Work work;
     std::exception_ptr refusal;
     try {
-      work = prepare(body);
-      for (const Request& request : work.requests) limits_.check(request);
+      work = stage();
     } catch (const std::exception&) {
       refusal = std::current_exception();
     }
-    loop_.post([this, exchange, id, unread, refusal, work = std::move(work)]() mutable {
+    loop_.post([this, exchange, client, held, refusal, then, work = std::move(work)]() mutable {
       --preparing_;
-      admission_.remove(id, unread);
+      admission_.remove(client, held);
       try {
         if (refusal) std::rethrow_exception(refusal);
-        if (!exchange->is_over()) start(exchange, std::move(work));
+        if (!exchange->is_over()) then(std::move(work));
       } catch (const std::exception& error) {
         send_error(*exchange, error);
       }
     });
   });
   ++preparing_;
-  admission_.add(id, unread);
+  admission_.add(client, held);
 }
 
 void Dispatcher::answer_on_worker(const std::shared_ptr<Exchange>& exchange, const Client& client,
@@ -131,9 +150,7 @@ void Dispatcher::advance(Sequence& sequence, Update update, Clock::time_point no
   const RequestId id = update.id;
   const Finish finish = update.finish;
   try {
-    if (finish == Finish::not_finite) {
-      fail("the model's output is not finite; its weights are damaged, or its training diverged");
-    }
+    check_finish(finish);
     if (!call->answer->add(exchange, sequence.index, std::move(update))) return;
     if (std::optional<Request> again = call->answer->take_retry()) return retry(id, std::move(*again));
     if (finish == Finish::not_yet) driver_.cancel(id);

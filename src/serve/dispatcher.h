@@ -49,6 +49,9 @@ class Dispatcher {
   };
 
   void require_room(uint64_t client, const Admission::Held& call, int64_t waiting) const;
+  /// Runs one stage of a request's preparation. `then` gets what it gives, on the event loop.
+  void run_on(Workers& workers, const std::shared_ptr<Exchange>& exchange, uint64_t client, const Admission::Held& held,
+              std::function<Work()> stage, std::function<void(Work)> then);
   void start(const std::shared_ptr<Exchange>& exchange, Work work);
   void advance(Sequence& sequence, Update update, Clock::time_point now);
   void retry(RequestId id, Request request);
@@ -68,6 +71,7 @@ class Dispatcher {
   std::unordered_map<RequestId, Sequence> sequences_;
   Workers for_small_bodies_;
   Workers for_large_bodies_;  ///< apart, so that a short prompt never waits behind them
+  Workers for_grammars_;      ///< likewise
 };
 
 }  // namespace octavo::serve

@@ -107,6 +107,14 @@ std::vector<std::pair<std::string, std::string>> Field::texts_by_key() const {
   return texts;
 }
 
+std::vector<std::pair<std::string, Field>> Field::members(size_t most) const {
+  if (!value_->is_object()) refuse("must be a JSON object");
+  if (value_->size() > most) refuse(fmt::format("has more than {} keys", most));
+  std::vector<std::pair<std::string, Field>> all;
+  for (const auto& item : value_->items()) all.emplace_back(item.key(), Field(item.value(), name_ + '.' + item.key()));
+  return all;
+}
+
 std::string Field::object_json() const {
   if (!value_->is_object()) refuse("must be a JSON object");
   return value_->dump();

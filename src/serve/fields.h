@@ -36,6 +36,8 @@ class Field {
   std::string word() const;
   /// An object's keys and strings.
   std::vector<std::pair<std::string, std::string>> texts_by_key() const;
+  /// An object's keys and values.
+  std::vector<std::pair<std::string, Field>> members(size_t most) const;
   /// The JSON of an object.
   std::string object_json() const;
   /// The JSON of anything, with no character that could end a line.

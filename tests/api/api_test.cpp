@@ -122,6 +122,14 @@ TEST_P(Api, GeneratesFromTextIdsOrAChat) {
   EXPECT_THAT(warnings_, Contains(HasSubstr("the context leaves room for")));
 }
 
+TEST_P(Api, AFormatOverridesWhatTheModelWouldSay) {
+  EXPECT_EQ(model().generate(kPrompt, {.temperature = 0, .choices = {{" Rotes Haus.", " Blau."}}}).text,
+            " Rotes Haus.");
+  EXPECT_THAT(model().generate(kPrompt, {.regex = "[0-9]{3}"}).text, ::testing::MatchesRegex("[0-9]{3}"));
+  EXPECT_THAT(model().generate(kPrompt, {.json_schema = R"({"const": [1]})"}).text, ::testing::EndsWith("[1]"));
+  EXPECT_THAT(refusal([&] { model().generate(kPrompt, {.json_schema = R"({"not": {}})"}); }), HasSubstr("#/not"));
+}
+
 TEST_P(Api, EachOptionDoesWhatItsFlagDoesAloneAndInABatch) {
   const std::vector<std::pair<std::string, GenerateOptions>> cases{
       {"--temperature 9", {.temperature = 9}},

@@ -12,7 +12,7 @@ SUFFIXES = {".h", ".cpp", ".cu", ".cuh"}
 # Each may include from itself and from those before it. `backend` is the code that picks a back end.
 LAYERS = [
     *("core", "ops", "backend/cpu", "backend/cuda", "backend", "quant", "parallel", "io", "io/hub"),
-    *("text", "text/tokenizer", "text/jinja", "text/chat", "translate", "data"),
+    *("text", "text/tokenizer", "text/jinja", "text/grammar", "text/chat", "translate", "data"),
     *("nn", "model/arch", "model", "model/hf", "infer/schedule", "infer", "translate/engine"),
     *("train/step", "train", "options", "api", "python", "compare", "serve", "workflow", "cli"),
 ]

@@ -287,7 +287,6 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
     [
         (chat, {"tools": [TOOL]}, "no place for tools"),
         (chat, {"tool_choice": "required"}, "there are no tools"),
-        (chat, {"response_format": {"type": "json_object"}}, "response_format is not implemented"),
         (chat, {"reasoning_effort": "low"}, "reasoning_effort is not implemented"),
         (chat, {"top_logprobs": 2}, "needs logprobs"),
         (chat, {"messages": []}, "messages is empty"),
@@ -305,9 +304,8 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
         (chat, {"chat_template_kwargs": {"add_generation_prompt": False}}, "cannot be set"),
         (chat, {"chat_template_kwargs": []}, "must be a JSON object"),
         (chat, {"chat_template_kwargs": {"a": "b" * 70_000}}, "over 64"),
-        (complete, {"logit_bias": {"5": 9}}, "logit_bias is not implemented"),
         (complete, {"stop_token_ids": [340]}, "340 is not among"),
-        (complete, {"min_tokens": 3}, "min_tokens is not"),
+        (complete, {"use_beam_search": True}, "use_beam_search is not"),
         (chat, {"continue_final_message": True, "add_generation_prompt": True}, "choose one"),
         (complete, {"suffix": "end"}, "suffix is not implemented"),
         (complete, {"best_of": 2}, "best_of is not implemented"),

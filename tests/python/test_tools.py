@@ -65,6 +65,10 @@ def calls_in(result):
     return [(call.function.name, call.function.arguments) for call in result.choices[0].message.tool_calls or []]
 
 
+def strict_tool(schema):
+    return {"type": "function", "function": {"name": "tide", "parameters": schema, "strict": True}}
+
+
 def test_a_whole_tool_loop(chat, prompt_of):
     first = chat(LOOP[:1])
     message = first.choices[0].message
@@ -89,10 +93,61 @@ def test_the_choice_of_tools(chat, prompt_of):
     assert (calls_in(none), none.usage.prompt_tokens) == ([], len(prompt_of(LOOP[:1], None)))
 
 
-def test_a_garbled_or_unfinished_call_is_text(chat):
-    garbled = chat([user("Mumble")])
+def test_a_garbled_call_is_text(server):
+    garbled = server.openai.chat.completions.create(messages=[user("Mumble")], **CHAT)
     assert (calls_in(garbled), garbled.choices[0].message.content) == ([], GARBLED)
     assert garbled.choices[0].finish_reason == "stop"
+
+
+def streamed_calls(server, **body):
+    """The deltas of each choice's calls, for the choices that finish."""
+    chunks = events(server.send("/v1/chat/completions", CHAT | {"stream": True} | body).text)
+    choices = [chunk["choices"][0] for chunk in chunks]
+    finished = {choice["index"] for choice in choices if choice["finish_reason"] == "tool_calls"}
+    calls = {}
+    for choice in (choice for choice in choices if choice["index"] in finished):
+        for delta in choice["delta"].get("tool_calls", []):
+            calls.setdefault((choice["index"], delta["index"]), []).append(delta)
+    return list(calls.values())
+
+
+def joined(deltas):
+    return "".join(delta["function"]["arguments"] for delta in deltas)
+
+
+def test_arguments_stream_in_pieces(server):
+    tide, moon = streamed_calls(server, messages=LOOP[:1])
+    assert [(deltas[0]["function"]["name"], joined(deltas)) for deltas in (tide, moon)] == CALLS
+    assert len(tide) > 3
+    assert ["id" in delta for delta in tide] == [True] + [False] * (len(tide) - 1)
+    with server.openai.responses.stream(input="Sail?", **RESPONSE) as stream:
+        assert sum(event.type == "response.function_call_arguments.delta" for event in stream) == len(tide + moon)
+    assert [len(deltas) for deltas in streamed_calls(server, messages=LOOP[:1], stop=["never"])] == [1, 1]
+
+
+def test_a_streamed_call_cannot_be_garbled(server):
+    calls = streamed_calls(server, messages=[user("Mumble")], n=64, temperature=1, seed=0)
+    assert len(calls) > 8
+    assert all(isinstance(json.loads(joined(deltas)), dict) for deltas in calls)
+
+
+def test_strict_and_forced_calls_keep_to_the_schema(chat):
+    """The model has seen no such prompt, and at this temperature writes little of sense."""
+    schema = {"type": "object", "properties": {"day": {"enum": [4, 5]}}, "required": ["day"]}
+    tools, wild = [strict_tool(schema)], {"temperature": 3, "n": 16, "seed": 0}
+    for choice in chat([user("Hi")], tools=tools, tool_choice="required", parallel_tool_calls=False, **wild).choices:
+        (call,) = choice.message.tool_calls
+        assert json.loads(call.function.arguments) in ({"day": 4}, {"day": 5})
+
+
+def test_a_format_follows_reasoning_and_leaves_room_for_calls(chat):
+    options = {"extra_body": {"guided_choice": ["Aye", "Nay"]}}
+    first = chat(LOOP[:1], **options)
+    assert (calls_in(first), first.choices[0].message.reasoning_content) == (CALLS, "Ask both.")
+    assert chat([user("Hi")], **options).choices[0].message.content == "Aye"
+
+
+def test_an_unfinished_call_is_text(chat):
     cut = chat(LOOP[:1], max_tokens=chat(LOOP[:1]).usage.completion_tokens - 5)
     assert (calls_in(cut), cut.choices[0].finish_reason) == (CALLS[:1], "length")
     assert cut.choices[0].message.content.startswith('<|call|>{"name": "moon"')
@@ -169,7 +224,8 @@ def test_answers_fit_the_specification(server, shared_data):
 @pytest.mark.parametrize(
     ("route", "change", "words"),
     [
-        ("chat/completions", {"tools": [{"type": "function", "function": {"name": "f", "strict": True}}]}, "strict"),
+        ("chat/completions", {"tools": [strict_tool({"type": "array"})]}, 'need the "type" "object"'),
+        ("chat/completions", {"tools": [strict_tool({"not": {}})]}, "in the parameters of tide, #/not"),
         ("chat/completions", {"tools": [{"type": "function", "function": {"name": '"'}}]}, "tools[0] needs"),
         ("chat/completions", {"tools": [{"type": "custom"}]}, "tools[0].type must be function"),
         ("chat/completions", {"tools": TOOLS * 2}, "two tools are named tide"),
@@ -181,7 +237,7 @@ def test_answers_fit_the_specification(server, shared_data):
         ("responses", {"tools": [{"type": "function", "name": "f", "parameters": []}]}, "must be a JSON object"),
         ("responses", {"tools": [{"type": "web_search"}]}, "must be function"),
         ("responses", {"previous_response_id": "resp_1"}, "needs stored state"),
-        ("responses", {"text": {"format": {"type": "json_object"}}}, "text.format is not implemented"),
+        ("responses", {"text": {"format": {"type": "json_schema"}}}, "text.format.schema is missing"),
         ("responses", {"input": [{"type": "item_reference", "id": "a"}]}, "input[0].type must be"),
         ("responses", {"input": [user([{"type": "input_image"}])]}, "must be input_text"),
         ("responses", {"input": []}, "input is empty"),
@@ -203,6 +259,11 @@ def test_a_tool_loop_in_python(trained, prompt_of):
         assert "".join(chunk.reasoning for chunk in chunks) == first.reasoning
         second = model.generate([LOOP[0], first.message, *LOOP[2:-1]], **options)
         assert (second.text, second.prompt_ids) == ("Yes, at six.", prompt_of(LOOP[:-1]))
+
+        pieces = []
+        assert model.generate(LOOP[:1], on_chunk=pieces.append, stream_tool_calls=True, **options) == first
+        deltas = [delta.arguments for chunk in pieces for delta in chunk.tool_call_deltas if delta.name == "tide"]
+        assert (len(deltas) > 3, "".join(deltas)) == (True, CALLS[0][1])
 
         forced = model.generate([user("Hi")], tool_choice="required", allowed_tools=["tide"], **options)
         assert forced.tool_calls == first.tool_calls[:1]

@@ -136,6 +136,40 @@ TEST_F(Turns, ARequiredCallIsBegunInThePrompt) {
   EXPECT_EQ(read(start(kNamedCalls, options), "{}"), "<<tide{}>>");
 }
 
+TEST_F(Turns, AGrammarVouchesForStrictCallsInEachSyntax) {
+  const GrammarCompiler compiler([&] { return tokenizer; }, tokenizer.size());
+  const auto allows = [&](const StartedTurn& turn, const std::string& text) {
+    turn.grammar->compile(compiler);
+    GrammarMatcher matcher(*turn.grammar, {*tokenizer.end_token()});
+    std::vector<uint32_t> mask((tokenizer.size() + 31) / 32);
+    return std::ranges::all_of(tokenizer.encode(text), [&](int32_t id) { return matcher.accept(id); }) &&
+           matcher.fill_mask(mask) && (mask[*tokenizer.end_token() / 32] >> *tokenizer.end_token() % 32 & 1) != 0;
+  };
+  TurnOptions options{.tools = R"([{"function": {"name": "moon"}}, {"function": {"name": "tide", "strict": true,
+                                  "parameters": {"properties": {"day": {"type": "integer"}}}}}])"};
+  for (const auto& [calls, before, after] : std::vector<std::array<std::string, 3>>{
+           {kTaggedCalls, "<tool_call>\n{\"name\": \"tide\", \"arguments\": ", "}\n</tool_call>"},
+           {kListedCalls, R"([TOOL_CALLS] [{"name": "tide", "arguments": )", R"(, "id": "abcdefghi"}])"},
+           {kNamedCalls, "[TOOL_CALLS]tide[ARGS]", ""},
+           {kNamedCallsWithIds, "[TOOL_CALLS]tide[CALL_ID]a1[ARGS]", ""},
+           {kFencedCalls, "<calls><call>tide\n```json\n", "\n```</call></calls>"},
+           {kBareCall, R"({"name": "tide", "parameters": )", "}"}}) {
+    for (const auto choice : {TurnOptions::Choice::automatic, TurnOptions::Choice::required}) {
+      options.choice = choice;
+      const StartedTurn turn = start(calls, options);
+      const std::string own = before.substr(turn.syntax.begun.size());
+      EXPECT_TRUE(allows(turn, own + R"({"day": 3})" + after)) << before;
+      EXPECT_EQ(read(turn, own + R"({"day": 3})" + after), R"(<<tide{"day": 3}>>)");
+      EXPECT_FALSE(allows(turn, own + R"({"day": "3"})" + after)) << before;
+      EXPECT_EQ(allows(turn, "tide"), choice == TurnOptions::Choice::automatic);
+    }
+  }
+  // No trigger comes before these arguments, so nothing has checked them.
+  options.choice = TurnOptions::Choice::automatic;
+  const std::string unchecked = R"(<tool_call>{"arguments": {"day": "3"}, "name": "tide"}</tool_call>)";
+  EXPECT_EQ(read(start(kTaggedCalls, options), unchecked), unchecked);
+}
+
 TEST_F(Turns, ATemplateThatOnlyDescribesCallsGetsThemAsContent) {
   const Chat chat{
       {{"assistant", "So", R"({"tool_calls": [{"function": {"name": "tide", "arguments": "{\"a\": 1}"}}]})"}}};
@@ -149,8 +183,8 @@ TEST_F(Turns, ToolsThatCannotWorkAreRefused) {
   EXPECT_THROW(start(""), InputError);
   EXPECT_THROW(start("{% for c in calls %}{{ c.function.name }}(key={{ c.function.arguments.key }}){% endfor %}"),
                InputError);
-  for (const char* tools :
-       {"{}", "[", "[1]", R"([{"function": {"name": "a b"}}])", R"([{"function": {"name": "a", "strict": true}}])"}) {
+  for (const char* tools : {"{}", "[", "[1]", R"([{"function": {"name": "a b"}}])",
+                            R"([{"function": {"name": "a", "strict": true, "parameters": 1}}])"}) {
     EXPECT_THROW(start(kTaggedCalls, {.tools = tools}), InputError) << tools;
   }
 }

@@ -36,6 +36,15 @@ void penalize(const Sample& op, const SampleParams& params, Row logits) {
   for (const auto& [id, count] : counts) logits[id] = params.sampling.penalize(logits[id], count);
 }
 
+void steer(const Sample& op, const Steering& steering, Row logits) {
+  for (const auto& [id, value] : std::span(op.biases + steering.first_bias, steering.biases)) logits[id] += value;
+  if (steering.mask < 0) return;
+  const auto* words = static_cast<const uint32_t*>(op.masks.at(steering.mask));
+  for (size_t id = 0; id < logits.size(); ++id) {
+    if ((words[id / 32] >> id % 32 & 1) == 0) logits[id] = -INFINITY;
+  }
+}
+
 /// The lowest logit that top_k and top_p keep.
 float lowest_kept(Logits logits, const Sampling& sampling) {
   if (sampling.top_k == 0 && sampling.top_p >= 1) return -INFINITY;
@@ -57,7 +66,7 @@ float lowest_kept(Logits logits, const Sampling& sampling) {
 
 int32_t choose(Logits logits, const SampleParams& params) {
   auto chosen = static_cast<int32_t>(std::ranges::max_element(logits) - logits.begin());
-  if (params.sampling.temperature == 0) return chosen;
+  if (params.sampling.temperature == 0 || logits[chosen] == -INFINITY) return chosen;
   const float highest = logits[chosen];
   const float lowest = lowest_kept(logits, params.sampling);
   const float least_log_weight = std::log(params.sampling.min_p);
@@ -95,6 +104,7 @@ void execute(const Sample& op) {
     if (id < 0) {
       std::vector<float> adjusted(logits.begin(), logits.end());
       if (params.sampling.has_penalties()) penalize(op, params, adjusted);
+      if (op.steering != nullptr) steer(op, op.steering[row], adjusted);
       id = choose(adjusted, params);
     }
     op.chosen[row] = {id, logits[id] - log_sum};

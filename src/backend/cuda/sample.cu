@@ -82,11 +82,13 @@ struct Team {
   }
 };
 
-template <class Team>
+/// With `kMasked`, those that a mask rules out read as −∞, which spares writing the row again.
+template <class Team, bool kMasked = false>
 struct Logits {
   static constexpr int kLoads = 4;
   const float* values;
   int size;
+  const uint32_t* mask = nullptr;
 
   /// Calls `visit(values, id_at)` on this thread's, sixteen at a time and in the order of their ids. Past the end is
   /// −∞.
@@ -97,8 +99,14 @@ struct Logits {
       float run[4 * kLoads];
 #pragma unroll
       for (int i = 0; i < 4 * kLoads; i += 4) {
-        const float4 four = *reinterpret_cast<const float4*>(values + (id_at(i) < size ? id_at(i) : first));
+        const int id = id_at(i) < size ? id_at(i) : first;
+        const float4 four = *reinterpret_cast<const float4*>(values + id);
         run[i] = four.x, run[i + 1] = four.y, run[i + 2] = four.z, run[i + 3] = four.w;
+        if constexpr (kMasked) {
+          const uint32_t bits = mask[id / 32] >> id % 32;
+#pragma unroll
+          for (int j = 0; j < 4; ++j) run[i + j] = (bits >> j & 1) != 0 ? run[i + j] : -INFINITY;
+        }
       }
 #pragma unroll
       for (int i = 0; i < 4 * kLoads; ++i) run[i] = id_at(i) < size ? run[i] : -INFINITY;
@@ -121,7 +129,8 @@ struct Summary {
   Candidate best;
   float log_sum;
 
-  __device__ explicit Summary(const Logits<Team>& logits) {
+  template <bool kMasked>
+  __device__ explicit Summary(const Logits<Team, kMasked>& logits) {
     float highest = -FLT_MAX;
     int id = 4 * Team::thread() < logits.size ? 4 * Team::thread() : INT32_MAX;
     float total = 0;
@@ -183,8 +192,8 @@ __device__ Logits<Team> penalized(const Sample& op, const SampleParams& params, 
 }
 
 /// Finds it a byte at a time. Each thread's best is one value, so the least of those bounds it and spares most atomics.
-template <class Team>
-__device__ float kth_largest(const Logits<Team>& logits, Candidate own, int k) {
+template <class Team, bool kMasked>
+__device__ float kth_largest(const Logits<Team, kMasked>& logits, Candidate own, int k) {
   __shared__ int counts[256];
   __shared__ int2 found;  // the byte, and how many lie above it
   const uint32_t bound = k <= Team::kSize ? Team::reduce(static_cast<uint32_t>(own.bits >> 32),
@@ -218,8 +227,8 @@ __device__ float kth_largest(const Logits<Team>& logits, Candidate own, int k) {
   return value_of(known);
 }
 
-template <class Team>
-__device__ int choose(const Logits<Team>& logits, const Summary<Team>& summary, const SampleParams& params) {
+template <class Team, bool kMasked>
+__device__ int choose(const Logits<Team, kMasked>& logits, const Summary<Team>& summary, const SampleParams& params) {
   if (params.sampling.temperature == 0) return summary.best.id();
   const float highest = summary.best.value();
   const auto log_weight = [highest, inverse = 1.0F / params.sampling.temperature](float value) {
@@ -249,14 +258,42 @@ __device__ int choose(const Logits<Team>& logits, const Summary<Team>& summary, 
   }
 }
 
+/// `logits` may lie in `room` already.
 template <class Team>
+__device__ Logits<Team> biased(const Sample& op, const Steering& steering, const Logits<Team>& logits, float* room) {
+  if (logits.values != room) {
+    for (int id = Team::thread(); id < logits.size; id += Team::kSize) room[id] = logits.values[id];
+    Team::sync();
+  }
+  for (int index = Team::thread(); index < steering.biases; index += Team::kSize) {
+    const LogitBias bias = op.biases[steering.first_bias + index];
+    room[bias.id] += bias.value;
+  }
+  Team::sync();
+  return {room, logits.size};
+}
+
+template <class Team>
+__device__ int choose_steered(const Sample& op, const SampleParams& params, const Steering& steering,
+                              Logits<Team> logits, float* room) {
+  const auto among = [&](const auto& adjusted) {
+    const Summary<Team> summary(adjusted);
+    return is_finite(summary.log_sum) ? choose(adjusted, summary, params) : summary.best.id();
+  };
+  if (params.sampling.has_penalties()) logits = penalized(op, params, logits, room);
+  if (steering.biases > 0) logits = biased(op, steering, logits, room);
+  if (steering.mask < 0) return among(logits);
+  return among(Logits<Team, true>{logits.values, logits.size, address<uint32_t>(op.masks, steering.mask)});
+}
+
+template <class Team, bool kSteered>
 __global__ void __launch_bounds__(kBlockThreads) sample_rows(const __grid_constant__ Sample op, const Tensor room) {
   const int64_t row = blockIdx.x / (Team::kSize / kBlockThreads);
   follow_earlier_kernel();
   const SampleParams params = op.params[row];
   if (params.table < 0) return;
   const Logits<Team> logits{address<float>(op.logits, row), static_cast<int>(op.logits.cols)};
-  Summary summary(logits);
+  Summary<Team> summary(logits);
   const float log_sum = summary.log_sum;
   if (!is_finite(log_sum)) {
     if (Team::thread() == 0) op.chosen[row] = {0, NAN};
@@ -267,15 +304,19 @@ __global__ void __launch_bounds__(kBlockThreads) sample_rows(const __grid_consta
       if (const int id = op.suppressed[index]; id < logits.size) *address<float>(op.logits, row, id) = -INFINITY;
     }
     Team::sync();
-    summary = Summary(logits);
+    summary = Summary<Team>(logits);
     summary.log_sum = log_sum;
   }
   write_likeliest(logits, summary, params.alternatives, op.alternatives + params.first_alternative);
   int id = params.forced;
+  if constexpr (kSteered) {
+    if (const Steering steering = op.steering[row]; id < 0 && (steering.mask >= 0 || steering.biases > 0))
+      id = choose_steered(op, params, steering, logits, address<float>(room, row));
+  }
   if (id < 0) {
     const Logits<Team> adjusted =
         params.sampling.has_penalties() ? penalized(op, params, logits, address<float>(room, row)) : logits;
-    if (params.sampling.has_penalties()) summary = Summary(adjusted);
+    if (params.sampling.has_penalties()) summary = Summary<Team>(adjusted);
     id = is_finite(summary.log_sum) ? choose(adjusted, summary, params) : summary.best.id();
   }
   if (Team::thread() == 0) op.chosen[row] = {id, logits.values[id] - log_sum};
@@ -287,12 +328,14 @@ void execute(const Sample& op, const Queue& queue) {
   const bool shares = queue.gpu.hopper && op.logits.rows * kClusterBlocks <= queue.gpu.multiprocessors &&
                       op.logits.cols >= 2 * Team<kClusterBlocks>::kSize;
   const unsigned blocks = shares ? kClusterBlocks : 1;
+  const auto plain = shares ? sample_rows<Team<kClusterBlocks>, false> : sample_rows<Team<1>, false>;
+  const auto steered = shares ? sample_rows<Team<kClusterBlocks>, true> : sample_rows<Team<1>, true>;
   launch_as(queue,
             {.blocks = static_cast<unsigned>(op.logits.rows) * blocks,
              .threads = kBlockThreads,
              .cluster = blocks,
              .follows = true},
-            shares ? sample_rows<Team<kClusterBlocks>> : sample_rows<Team<1>>, op,
+            op.steering != nullptr ? steered : plain, op,
             queue.scratch.matrix(DType::f32, op.logits.rows, op.logits.cols));
 }
 

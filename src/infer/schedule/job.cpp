@@ -16,6 +16,18 @@ SampleParams params_of(const Request& request) {
           .alternatives = static_cast<int32_t>(request.alternatives)};
 }
 
+/// The bias on the end tokens is finite, so that one is still chosen where a grammar allows nothing else.
+std::vector<LogitBias> biases_against_ending(const Request& request, int64_t vocabulary) {
+  constexpr float kNever = -1e30F;
+  if (request.min_tokens == 0) return {};
+  std::vector<LogitBias> biases = request.biases;
+  for (const int32_t id : request.end_tokens) {
+    std::erase_if(biases, [&](const LogitBias& bias) { return bias.id == id; });
+    if (id < vocabulary) biases.push_back({id, kNever});
+  }
+  return biases;
+}
+
 }  // namespace
 
 Job::Job(RequestId id, Request request, PagePool& pool, const RequestLimits& limits)
@@ -23,6 +35,8 @@ Job::Job(RequestId id, Request request, PagePool& pool, const RequestLimits& lim
       request_(std::move(request)),
       params_(params_of(request_)),
       suppressed_(request_.suppresses ? limits.suppressed : SuppressedCounts()),
+      early_biases_(biases_against_ending(request_, limits.vocabulary)),
+      guide_(request_.grammar ? std::make_shared<Guide>(request_, limits) : nullptr),
       limits_(limits),
       least_length_(prompt_length()),
       scored_(request_.score_prompt ? 0 : prompt_length() - 1) {
@@ -54,7 +68,7 @@ int64_t Job::frames_held() const {
 int64_t Job::unread_of(const Sequence& sequence) const {
   const bool has_all = sequence.length() - prompt_length() == most_tokens();
   const bool awaits_switch = has_yet_to_switch_rope() && sequence.length() > limits_.rope.original_context;
-  return has_all || awaits_switch ? 0 : sequence.length() - sequence.cached();
+  return has_all || awaits_switch || awaits_mask_ ? 0 : sequence.length() - sequence.cached();
 }
 
 int64_t Job::unread() const {
@@ -94,8 +108,8 @@ void Job::choose_counts(int64_t room, int64_t draft_tokens) {
   }
   for (Sequence& sequence : sequences_) sequence.slide_window();
   if (has_yet_to_switch_rope()) room = std::min(room, limits_.rope.original_context - first.length());
-  const bool drafts =
-      !search_ && counts_[0] == 1 && first.cached() >= prompt_length() && first.cached() + 1 == first.length();
+  const bool drafts = !search_ && !is_postponed_ && counts_[0] == 1 && first.cached() >= prompt_length() &&
+                      first.cached() + 1 == first.length();
   draft_tokens_ = drafts ? std::min({draft_tokens, room, prompt_length() + most_tokens() - first.length() - 1}) : 0;
   counts_[0] += draft_tokens_;
 }
@@ -164,8 +178,13 @@ void Job::add_samples(StepPlan& plan, std::vector<PendingSample>& pending, int32
         static_cast<int32_t>(std::min<int64_t>(sample.alternatives, limits_.vocabulary - sample.suppressed));
     sample.first_alternative = std::exchange(plan.alternatives, plan.alternatives + sample.alternatives);
     plan.sample_tokens.push_back(span.first + sample.length - 1 - span.position);
+    const auto drafted = static_cast<int32_t>(length - (sequence.cached() - draft_tokens_));
+    const std::vector<LogitBias>& biases =
+        length - prompt_length() < request_.min_tokens ? early_biases_ : request_.biases;
+    if (forced < 0 && (guide_ || !biases.empty()))
+      plan.steered.push_back({static_cast<int32_t>(plan.samples.size()) - 1, biases, guide_, drafted});
     pending.push_back({epoch_, index, sample.first_alternative, sample.alternatives, forced >= 0,
-                       has_draft_token ? plan.sample_tokens.back() + 1 : -1});
+                       has_draft_token ? plan.sample_tokens.back() + 1 : -1, drafted});
   };
   const int64_t end = std::min(sequence.cached(), prompt_length() - 1);
   for (int64_t position = std::max<int64_t>(span.position, scored_); position < end; ++position) {
@@ -191,6 +210,8 @@ bool Job::absorb(const PendingSample& pending, Choice chosen, const StepChoices&
   } else if (pending.scores_prompt) {
     update.prompt_tokens.push_back({chosen, {alternatives.begin(), alternatives.end()}});
     ++scored_;
+  } else if (guide_ && !guide_->mask(pending.drafted).allows_any) {
+    update.finish = Finish::dead_end;
   } else {
     absorb_token({chosen, {alternatives.begin(), alternatives.end()}}, update);
   }
@@ -212,6 +233,8 @@ void Job::absorb_token(Token token, Update& update) {
   Sequence& sequence = sequences_.front();
   sequence.tokens.push_back(token.id);
   --sequence.unknown;
+  if (guide_) guide_->add_output(token.id);
+  is_postponed_ = false;
   if (std::ssize(sequence.tokens) - prompt_length() == most_tokens()) update.finish = Finish::length;
   if (request_.max_tokens == 0) return;
   if (std::ranges::find(request_.end_tokens, token.id) != request_.end_tokens.end()) update.finish = Finish::end_token;
@@ -230,7 +253,23 @@ void Job::advance_beams(Update& update) {
   sequences_ = std::move(next);
 }
 
+bool Job::postpone(PendingSample& pending) {
+  const bool counts = !is_over() && std::exchange(pending.epoch, -1) == epoch_;
+  if (!counts || std::exchange(awaits_mask_, true)) return false;
+  is_postponed_ = true;
+  sequences_.front().rewind(std::ssize(sequences_.front().tokens) - 1);
+  return true;
+}
+
+bool Job::awaits_mask() { return awaits_mask_ = awaits_mask_ && !is_over() && guide_->is_busy(); }
+
+void Job::end() {
+  sequences_.clear();
+  if (guide_) guide_->close();
+}
+
 void Job::pause() {
+  awaits_mask_ = false;
   ++epoch_;
   if (search_) search_->forget_offers();
   for (Sequence& sequence : sequences_) sequence.drop_pages();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "infer/schedule/beam_search.h"
+#include "infer/schedule/guide.h"
 #include "infer/schedule/sequence.h"
 #include "infer/schedule/step_plan.h"
 #include "infer/schedule/turns.h"
@@ -18,6 +19,7 @@ class Job {
     int32_t alternatives;
     bool scores_prompt;
     int32_t draft_token;  ///< where in the plan's tokens the draft token at this sample lies; −1 for none
+    int32_t drafted;      ///< draft tokens before it
   };
 
   /// Keeps references to `pool` and `limits`.
@@ -60,9 +62,14 @@ class Job {
   /// Takes the result of one sample, and adds to `update` what it settles. Returns whether that confirms a draft token.
   bool absorb(const PendingSample& pending, Choice chosen, const StepChoices& result, Update& update);
 
+  /// Takes back a sample whose mask is late, and reads no token until `awaits_mask` has found it there. Returns whether
+  /// that is new.
+  bool postpone(PendingSample& pending);
+  bool awaits_mask();
+
   /// Gives up its pages, and any samples under way. It can go on later, and samples the same again.
   void pause();
-  void end() { sequences_.clear(); }
+  void end();
 
  private:
   /// Where prefixes are shared: among the sequences of its sender's scope whose keys turn alike.
@@ -80,6 +87,10 @@ class Job {
   Request request_;
   SampleParams params_;  ///< what all its samples have in common
   SuppressedCounts suppressed_;
+  std::vector<LogitBias> early_biases_;  ///< in place of the request's, until `min_tokens` are made
+  std::shared_ptr<Guide> guide_;         ///< null without a grammar
+  bool awaits_mask_ = false;
+  bool is_postponed_ = false;  ///< so its next sample has a mask already, and takes no draft tokens
   const RequestLimits& limits_;
   int64_t least_length_;  ///< see Span
   std::vector<Sequence> sequences_;

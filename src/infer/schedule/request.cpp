@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <atomic>
+#include <set>
 
 #include "core/error.h"
 #include "core/log.h"
 #include "ops/paged.h"
+#include "text/grammar/grammar.h"
 
 namespace octavo {
 namespace {
@@ -21,7 +23,40 @@ void check_beams(const Request& request, int64_t most) {
   }
 }
 
+void check_steering(const Request& request, int64_t vocabulary) {
+  require_within("the number of ids in logit_bias", static_cast<double>(request.biases.size()), 0, kMostBiases);
+  std::set<int32_t> ids;
+  for (const auto& [id, value] : request.biases) {
+    require_within("an id in logit_bias", id, 0, static_cast<double>(vocabulary - 1));
+    require_within("a value in logit_bias", value, -kLargestBias, kLargestBias);
+    if (!ids.insert(id).second) reject("logit_bias has the id {} twice", id);
+  }
+  if (request.min_tokens != 0) {
+    require_within("min_tokens", static_cast<double>(request.min_tokens), 0, static_cast<double>(request.max_tokens));
+    require_within("the number of end tokens", static_cast<double>(request.end_tokens.size()), 0, kMostEndTokens);
+  }
+  if (request.beams > 1 && (request.grammar || request.min_tokens > 0 || !request.biases.empty())) {
+    reject(
+        "beam search takes no format, strict or required tools, logit_bias or min_tokens; leave those out, or use one "
+        "beam");
+  }
+  const bool can_end = std::ranges::any_of(request.end_tokens, [&](int32_t id) { return id < vocabulary; });
+  if (request.grammar && !request.grammar->spec().is_open && !can_end)
+    reject("a format needs an end token, and the model has none; give its config an eos_token_id");
+}
+
 }  // namespace
+
+void check_finish(Finish finish) {
+  if (finish == Finish::not_finite) {
+    fail("the model's output is not finite; its weights are damaged, or its training diverged");
+  }
+  if (finish == Finish::dead_end) reject("the model has no token with which the output could keep to its format");
+}
+
+void RequestLimits::compile_grammar(const Request& request) const {
+  if (request.grammar) request.grammar->compile(*grammars);
+}
 
 void require_within(std::string_view name, double value, double lowest, double highest) {
   if (value >= lowest && value <= highest) return;
@@ -79,6 +114,7 @@ void RequestLimits::check(const Request& request) const {
   if (request.max_tokens < (request.score_prompt ? 0 : 1)) {
     reject("max_tokens is {}, and must be at least 1", request.max_tokens);
   }
+  check_steering(request, vocabulary);
 
   const int64_t room = room_after(length, request.beams);
   if (request.max_tokens <= room) return;

@@ -3,6 +3,7 @@
 // What the engine is asked, and what it answers. Both are in token ids.
 
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "infer/schedule/cache_groups.h"
@@ -10,9 +11,16 @@
 
 namespace octavo {
 
+class Grammar;
+class GrammarCompiler;
+
 constexpr int64_t kMostBeams = 16;
 constexpr int64_t kMostAlternatives = 20;
 constexpr double kMostLengthPenalty = 10;
+constexpr int64_t kMostBiases = 300;
+constexpr double kLargestBias = 100;
+/// Of those that `min_tokens` holds off.
+constexpr int64_t kMostEndTokens = 300;
 
 /// Who asks. A server's clients take turns, and so do a client's users and a user's calls. Requests with equal senders
 /// start in order.
@@ -34,6 +42,9 @@ struct Request {
   bool score_prompt = false;
   bool suppresses = false;  ///< the engine's SuppressedTokens
   Sender sender;
+  std::vector<LogitBias> biases;           ///< of distinct ids
+  int64_t min_tokens = 0;                  ///< before an end token, unless the grammar allows nothing else
+  std::shared_ptr<const Grammar> grammar;  ///< optional
 };
 
 struct Token : Choice {
@@ -45,6 +56,7 @@ enum class Finish : uint8_t {
   end_token,   ///< which is the last of the tokens
   length,      ///< `max_tokens` were made
   not_finite,  ///< the model gave NaN or infinity
+  dead_end,    ///< the grammar allows no token that the model may choose
 };
 
 using RequestId = uint64_t;
@@ -63,6 +75,9 @@ struct Update {
   /// Adds a later update of the same request.
   void append(Update later);
 };
+
+/// Throws if the request has ended in a failure.
+void check_finish(Finish finish);
 
 /// How many of a list's first ids are never chosen.
 struct SuppressedCounts {
@@ -96,6 +111,7 @@ struct RequestLimits {
   SuppressedCounts suppressed;
   CacheGroups groups;
   LengthDependence rope;
+  std::shared_ptr<const GrammarCompiler> grammars;
 
   int64_t frames() const { return cache_pages * groups.count(); }
   /// How many pages there are, since those that a window has passed need fewer frames.
@@ -109,6 +125,8 @@ struct RequestLimits {
   int64_t room_after(int64_t prompt_tokens, int64_t beams = 1) const;
   /// Throws an InputError that names the field, and no flag.
   void check(const Request& request) const;
+  /// The same for its grammar, if it has one. That may take a while, so the engine's thread should not.
+  void compile_grammar(const Request& request) const;
 };
 
 }  // namespace octavo

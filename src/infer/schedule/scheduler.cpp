@@ -8,9 +8,6 @@
 namespace octavo {
 namespace {
 
-/// Further rows are no longer nearly free, so with more requests each gets fewer draft tokens.
-constexpr int64_t kMostRowsWithDrafts = 256;
-
 /// GEMMs fill their tiles at multiples of this, and up to it they take little longer than reading their weights.
 constexpr int64_t kRowsInTiles = 256;
 /// With fewer rows that decode, a prompt's first token matters more than the step's efficiency.
@@ -76,6 +73,7 @@ void Scheduler::forget_ended() {
 StepPlan Scheduler::plan() {
   forget_ended();
   ++plans_;
+  std::erase_if(awaiting_masks_, [](const std::shared_ptr<Job>& job) { return !job->awaits_mask(); });
   Step step = open_step();
   read_prompts(step, true);
   start_waiting(step);
@@ -211,6 +209,12 @@ void Scheduler::preempt(Step& step, const std::shared_ptr<Job>& job) {
   job->pause();
   turns_.pause(job);
   ++totals_.preemptions;
+}
+
+void Scheduler::postpone(int32_t sample) {
+  PendingStep& latest = unanswered_.back();
+  const std::shared_ptr<Job>& job = latest.jobs.at(sample);
+  if (job->postpone(latest.samples[sample])) awaiting_masks_.push_back(job);
 }
 
 std::vector<Update> Scheduler::absorb(const StepChoices& result) {

@@ -28,6 +28,9 @@ class Scheduler {
   /// Empty if nothing can run until a result comes. At most one earlier plan may lack its result, and with draft tokens
   /// none.
   StepPlan plan();
+  /// Ignores a sample of the latest plan, whose mask is late, and plans it again once that is there. All earlier plans
+  /// must have their results.
+  void postpone(int32_t sample);
   /// Takes the result of the earliest plan that was not empty and has had none.
   std::vector<Update> absorb(const StepChoices& result);
 
@@ -64,6 +67,7 @@ class Scheduler {
   Turns turns_;
   std::vector<std::shared_ptr<Job>> running_;  ///< in the order of their starts
   int64_t ended_ = 0;                          ///< of those
+  std::vector<std::shared_ptr<Job>> awaiting_masks_;
   std::deque<PendingStep> unanswered_;
   int64_t plans_ = 0;
   EngineLoad totals_;

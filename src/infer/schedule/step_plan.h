@@ -2,6 +2,7 @@
 
 // What passes between the scheduler and whatever runs the model.
 
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -10,8 +11,12 @@
 
 namespace octavo {
 
+class Guide;
+
 constexpr int64_t kMostCandidates = 32;  ///< alternatives of one sample
 constexpr int64_t kMostDraftTokens = 7;
+/// Further rows are no longer nearly free, so with more requests each gets fewer draft tokens.
+constexpr int64_t kMostRowsWithDrafts = 256;
 
 /// The most that one step holds.
 struct StepLimits {
@@ -43,6 +48,14 @@ struct Span {
   }
 };
 
+/// A sample with biases or a grammar.
+struct SteeredSample {
+  int32_t sample = 0;
+  std::span<const LogitBias> biases;  ///< which last until the step has its result
+  std::shared_ptr<Guide> guide;       ///< null without a grammar
+  int32_t drafted = 0;                ///< its span's draft tokens before it
+};
+
 /// One forward pass.
 struct StepPlan {
   std::vector<PageCopy> copies;        ///< which come first
@@ -53,6 +66,7 @@ struct StepPlan {
   std::vector<SampleParams> samples;
   std::vector<int32_t> sample_tokens;  ///< for each sample, the token after which it chooses
   int32_t alternatives = 0;            ///< of all samples
+  std::vector<SteeredSample> steered;  ///< in the order of the samples
 
   bool empty() const { return tokens.empty(); }
 };

@@ -39,7 +39,8 @@ std::string read_tool(const Field& field, std::string_view written, ToolForm for
       inside += R"(,"parameters":)";
       inside += json_member(form == ToolForm::flat ? written : json_member(written, "function"), "parameters");
     }
-    for (const std::string_view key : {"strict", "defer_loading"}) function.only_neutral(key, {"false"});
+    if (function.flag("strict")) inside += R"(,"strict":true)";
+    function.only_neutral("defer_loading", {"false"});
   });
   return fmt::format(R"({{"type":"function","function":{{{}}}}})", inside);
 }

@@ -21,9 +21,16 @@ std::string opening_of(const CompletionOptions& options, std::string_view model)
 void add_reasoning_and_calls(Completion& choice, bool streams) {
   for (const AnswerPart& part : choice.output.parts()) {
     if (part.kind == AnswerPart::Kind::reasoning) choice.unsent_reasoning += part.text;
-    if (part.kind != AnswerPart::Kind::call) continue;
+    if (part.id.empty()) continue;
+    if (part.id == choice.last_call_id) {  // whose first piece had the name
+      if (part.kind == AnswerPart::Kind::call) continue;
+      add_item(choice.unsent_calls, fmt::format(R"({{"index":{},"function":{{"arguments":{}}}}})", choice.calls - 1,
+                                                json_string(part.text)));
+      continue;
+    }
     const std::string index = streams ? fmt::format(R"("index":{},)", choice.calls) : "";
     add_item(choice.unsent_calls, '{' + index + call_fields(part.id, part.name, part.text) + '}');
+    choice.last_call_id = part.id;
     ++choice.calls;
   }
 }

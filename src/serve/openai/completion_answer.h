@@ -15,6 +15,7 @@ struct Completion {
   std::string unsent_reasoning;
   std::string unsent_calls;  ///< the inside of a list
   int64_t calls = 0;
+  std::string last_call_id;
   std::string_view finish_reason = "null";
   bool has_begun = false;
   int64_t cached_tokens = 0;

@@ -20,21 +20,30 @@ struct StartedPrompt {
   OutputText output;
 };
 
-StartedPrompt tokenized(const Prompter& prompter, const Prompt& prompt, const std::vector<std::string>& stops) {
+StartedPrompt tokenized(const Prompter& prompter, const Prompt& prompt, const CompletionOptions& options,
+                        const std::shared_ptr<const Grammar>& grammar) {
   if (const auto* chat = std::get_if<ChatPrompt>(&prompt)) {
     const StartedTurn turn = start_turn(prompter, *chat);
-    return {prompter.answer(turn.prompt), {prompter.tokenizer(), turn.continued(), stops, turn.syntax}};
+    return {prompter.answer(turn), {prompter.tokenizer(), turn.continued(), options.stops, turn.syntax}};
   }
   const auto* text = std::get_if<std::string>(&prompt);
-  const Request request =
+  Request request =
       text != nullptr ? prompter.continuation(*text) : prompter.continuation(std::get<std::vector<int32_t>>(prompt));
-  return {request, {prompter.tokenizer(), request.prompt, stops}};
+  request.grammar = grammar;
+  return {request, {prompter.tokenizer(), request.prompt, options.stops}};
 }
 
 void apply_options(const ServedModel& model, const CompletionOptions& options, Request& request) {
   const int64_t room = std::max<int64_t>(1, model.limits.room_after(std::ssize(request.prompt)));
-  request.max_tokens = options.max_tokens.value_or(options.is_chat ? room : std::min(room, kUsualCompletionTokens));
-  if (options.ignore_eos) request.end_tokens.clear();
+  const int64_t usual = std::max(kUsualCompletionTokens, options.min_tokens);
+  request.max_tokens = options.max_tokens.value_or(options.is_chat ? room : std::min(room, usual));
+  request.biases = options.biases;
+  request.min_tokens = options.min_tokens;
+  if (options.ignore_eos && request.grammar && !request.grammar->spec().is_open) {
+    request.min_tokens = request.max_tokens;  // it still has to end where its format does
+  } else if (options.ignore_eos) {
+    request.end_tokens.clear();
+  }
   for (const int32_t id : options.stop_tokens) {
     if (id >= model.limits.vocabulary) {
       reject("stop_token_ids: {} is not among the model's ids, 0 to {}", id, model.limits.vocabulary - 1);
@@ -94,11 +103,17 @@ Work prepare_completion(const ServedModel& model, CompletionRequest request, con
   Work work{.sender = client.sender(options.user, options.cache_scope)};
   std::vector<Completion> choices;
   Allowance allowance;
-  for (const Prompt& prompt : request.prompts) {
-    StartedPrompt started = tokenized(model.prompter, prompt, options.stops);
+  const std::shared_ptr<const Grammar> grammar = options.is_chat ? nullptr : grammar_of(options.format);
+  for (Prompt& prompt : request.prompts) {
+    if (auto* chat = std::get_if<ChatPrompt>(&prompt)) {
+      chat->turn.format = options.format;
+      chat->turn.streams_calls = options.stream;
+    }
+    StartedPrompt started = tokenized(model.prompter, prompt, options, grammar);
     Request& first = started.request;
     apply_options(model, options, first);
     allowance.spend(first, options);
+    started.output.expect_at_most(first.max_tokens);
     choices.insert(choices.end(), options.choices,
                    completion_for(model.prompter.tokenizer(), prompt, started, options));
     work.requests.insert(work.requests.end(), options.choices, first);

@@ -1,6 +1,7 @@
 #include "serve/openai/openai_request.h"
 
 #include <atomic>
+#include <charconv>
 #include <random>
 
 #include "core/log.h"
@@ -8,6 +9,7 @@
 #include "serve/client.h"
 #include "serve/fields.h"
 #include "serve/limits.h"
+#include "serve/openai/format_fields.h"
 
 namespace octavo::serve {
 namespace {
@@ -44,6 +46,16 @@ std::vector<std::string> read_stops(const Field& field) {
   return stops;
 }
 
+std::vector<LogitBias> read_biases(const Field& field) {
+  std::vector<LogitBias> biases;
+  for (const auto& [key, value] : field.members(kMostBiases)) {
+    LogitBias& bias = biases.emplace_back(LogitBias{.value = static_cast<float>(value.real())});
+    const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), bias.id);
+    if (error != std::errc() || end != key.data() + key.size()) value.refuse("must have a token id as its key");
+  }
+  return biases;
+}
+
 bool read_stream_usage(const Field& field) {
   Fields fields(field);
   const bool usage = fields.flag("include_usage");
@@ -53,13 +65,14 @@ bool read_stream_usage(const Field& field) {
   return usage;
 }
 
-CompletionOptions read_shared_options(Fields& fields, int64_t fewest_tokens) {
+CompletionOptions read_shared_options(Fields& fields, std::string_view body, int64_t fewest_tokens) {
   CompletionOptions options = read_output_options(fields);
   if (const auto choices = fields.take("n")) options.choices = choices->integer(1, kMostChoices);
   for (const std::string_view key : {"max_tokens", "max_completion_tokens"}) {
     if (const auto most = fields.take(key)) options.max_tokens = most->integer(fewest_tokens, INT32_MAX);
   }
-  fields.only_neutral("response_format", {R"({"type":"text"})"});
+  options.format =
+      read_format(fields, body, fields.take("response_format"), json_member(body, "response_format"), ToolForm::nested);
   fields.only_neutral("best_of", {std::to_string(options.choices)});
   return options;
 }
@@ -106,7 +119,8 @@ CompletionOptions read_output_options(Fields& fields) {
     }
   }
   if (const auto stream = fields.take("stream_options")) options.stream_usage = read_stream_usage(*stream);
-  fields.only_neutral("logit_bias", {"{}"});
+  if (const auto biases = fields.take("logit_bias")) options.biases = read_biases(*biases);
+  if (const auto least = fields.take("min_tokens")) options.min_tokens = least->integer(0, INT32_MAX);
   fields.ignore({"metadata", "store", "service_tier", "prompt_cache_retention", "prompt_cache_options"});
   return options;
 }
@@ -115,7 +129,7 @@ CompletionRequest read_completion(std::string_view json) {
   const Body body(json);
   Fields fields = body.fields();
   const bool echo = fields.flag("echo");
-  CompletionOptions options = read_shared_options(fields, echo ? 0 : 1);
+  CompletionOptions options = read_shared_options(fields, json, echo ? 0 : 1);
   options.echo = echo;
   if (const auto count = fields.take("logprobs")) options.alternatives = count->integer(0, kMostAlternatives);
   std::vector<Prompt> prompts = read_prompts(fields.require("prompt"), options.choices);
@@ -127,7 +141,7 @@ CompletionRequest read_completion(std::string_view json) {
 CompletionRequest read_chat_completion(std::string_view json) {
   const Body body(json);
   Fields fields = body.fields();
-  CompletionRequest request{.options = read_shared_options(fields, 1)};
+  CompletionRequest request{.options = read_shared_options(fields, json, 1)};
   request.options.is_chat = true;
   const std::optional<Field> top = fields.take("top_logprobs");
   const int64_t alternatives = top ? top->integer(0, kMostAlternatives) : 0;

@@ -18,6 +18,9 @@ struct CompletionOptions {
   bool ignore_eos = false;
   std::vector<std::string> stops;
   std::vector<int32_t> stop_tokens;
+  std::vector<LogitBias> biases;
+  int64_t min_tokens = 0;
+  OutputFormat format;
   std::optional<int64_t> alternatives;  ///< set if log-probabilities are wanted
   bool echo = false;
   bool stream = false;

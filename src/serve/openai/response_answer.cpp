@@ -36,7 +36,7 @@ ResponseAnswer::ResponseAnswer(const CompletionOptions& options, std::string_vie
     : output_(std::move(output)),
       streams_(options.stream),
       constants_(fmt::format(R"("id":"resp_{:016x}","object":"response","created_at":{},"model":{},"error":null,)"
-                             R"("store":false,"text":{{"format":{{"type":"text"}}}},"temperature":{},"top_p":{},{})",
+                             R"("store":false,"temperature":{},"top_p":{},{})",
                              fresh_bits(), std::time(nullptr), json_string(model), request.sampling.temperature,
                              request.sampling.top_p, options.response_settings)),
       prompt_tokens_(std::ssize(request.prompt)) {}
@@ -58,9 +58,11 @@ bool ResponseAnswer::add(Exchange& exchange, size_t /*index*/, Update update) {
   cached_tokens_ = update.cached_tokens;
   output_tokens_ += std::ssize(update.tokens);
   for (const AnswerPart& part : output_.parts()) {
-    if (item_ && item_->kind != part.kind) close_item(exchange, "completed");
-    if (!item_) open_item(exchange, part);
-    extend_item(exchange, part.text);
+    const PartKind kind = part.kind == PartKind::arguments ? PartKind::call : part.kind;
+    const bool has_streamed = part.kind == PartKind::call && item_ && item_->id == part.id;
+    if (item_ && item_->kind != kind) close_item(exchange, "completed");
+    if (!item_) open_item(exchange, {kind, "", part.name, part.id});
+    if (!has_streamed) extend_item(exchange, part.text);
     if (part.kind == PartKind::call) close_item(exchange, "completed");
   }
   is_cut_short_ = update.finish == Finish::length && !output_.stopped();

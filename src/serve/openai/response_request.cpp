@@ -2,6 +2,7 @@
 
 #include "serve/json_text.h"
 #include "serve/limits.h"
+#include "serve/openai/format_fields.h"
 #include "serve/openai/openai_request.h"
 
 namespace octavo::serve {
@@ -65,16 +66,20 @@ std::vector<SentMessage> read_input(Fields& fields) {
   return messages;
 }
 
+std::optional<Field> take_text_format(Fields& fields) {
+  const std::optional<Field> field = fields.take("text");
+  if (!field) return {};
+  Fields text(*field);
+  std::optional<Field> format = text.take("format");
+  text.only_neutral("verbosity", {"medium"});
+  text.refuse_rest();
+  return format;
+}
+
 void refuse_response_features(Fields& fields) {
   for (const std::string_view key : {"previous_response_id", "conversation", "prompt"}) {
     if (const auto stored = fields.take(key))
       stored->refuse("needs stored state, and there is none; send all as input");
-  }
-  if (const auto field = fields.take("text")) {
-    Fields text(*field);
-    text.only_neutral("format", {R"({"type":"text"})"});
-    text.only_neutral("verbosity", {"medium"});
-    text.refuse_rest();
   }
   if (const auto field = fields.take("reasoning")) {
     Fields reasoning(*field);
@@ -101,15 +106,17 @@ std::string repeated_settings(Fields& fields) {
   if (const std::optional<Field> list = fields.take("tools")) {
     for (const Field& item : list->list(kMostTools)) {
       Fields tool(item);
-      add_item(tools, fmt::format(R"({{"type":"function",{},{},{},"strict":false}})", json_of(tool, "name", ""),
-                                  json_of(tool, "description", "null"), json_of(tool, "parameters", "null")));
+      add_item(tools, fmt::format(R"({{"type":"function",{},{},{},{}}})", json_of(tool, "name", ""),
+                                  json_of(tool, "description", "null"), json_of(tool, "parameters", "null"),
+                                  json_of(tool, "strict", "false")));
     }
   }
   if (const auto metadata = fields.take("metadata")) metadata->texts_by_key();
-  return fmt::format(R"({},{},{},{},{},"tools":[{}])", json_of(fields, "instructions", "null"),
+  const std::optional<Field> format = take_text_format(fields);
+  return fmt::format(R"({},{},{},{},{},"tools":[{}],"text":{{"format":{}}})", json_of(fields, "instructions", "null"),
                      json_of(fields, "max_output_tokens", "null"), json_of(fields, "metadata", "{}"),
-                     json_of(fields, "parallel_tool_calls", "true"), json_of(fields, "tool_choice", R"("auto")"),
-                     tools);
+                     json_of(fields, "parallel_tool_calls", "true"), json_of(fields, "tool_choice", R"("auto")"), tools,
+                     format ? format->ascii_json() : R"({"type":"text"})");
 }
 
 }  // namespace
@@ -121,6 +128,9 @@ CompletionRequest read_response(std::string_view json) {
   request.options.is_chat = true;
   if (const auto most = fields.take("max_output_tokens")) request.options.max_tokens = most->integer(1, INT32_MAX);
   refuse_response_features(fields);
+  const std::optional<Field> format = take_text_format(fields);
+  request.options.format =
+      read_format(fields, json, format, format ? json_member(json_member(json, "text"), "format") : "", ToolForm::flat);
   request.prompts.emplace_back(read_turn(fields, json, read_input(fields), ToolForm::flat));
   request.options.response_settings = repeated_settings(fields);
   fields.refuse_rest();

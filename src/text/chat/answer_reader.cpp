@@ -9,6 +9,7 @@
 
 #include "core/error.h"
 #include "io/json.h"
+#include "text/characters.h"
 
 namespace octavo {
 namespace {
@@ -196,7 +197,7 @@ bool AnswerReader::read_content() {
 }
 
 bool AnswerReader::begin_call(size_t markup, size_t earlier_closing) {
-  call_ = {.earlier_closing = earlier_closing, .begin = markup};
+  call_ = {.earlier_closing = earlier_closing, .begin = markup, .id = fresh_call_id()};
   phase_ = Phase::call_head;
   return true;
 }
@@ -223,22 +224,65 @@ bool AnswerReader::read_call_head() {
   call_.end = head.at();
   call_.begin = head.at() - 1;
   call_.nesting.take('{');
+  if (calls.arguments_key.empty()) look_for_trigger();
   phase_ = Phase::call_body;
   return true;
 }
 
-bool AnswerReader::read_call_body() {
+void AnswerReader::look_for_trigger() {
+  call_.has_looked = true;
+  const bool is_bare = syntax_.calls.arguments_key.empty();
+  const std::string_view before = unread().substr(0, call_.end - 1);
+  const auto found = std::ranges::find_if(syntax_.triggers, [&](const CallTrigger& trigger) {
+    if (is_bare) return trigger.name == call_.name && before.find(trigger.text) != std::string_view::npos;
+    return trim(before.substr(call_.begin)) == trigger.text;
+  });
+  if (found == syntax_.triggers.end()) return;
+  call_.name = found->name;
+  call_.arguments = before.size();
+  if (syntax_.streams_calls) call_.streamed = call_.arguments;
+}
+
+void AnswerReader::scan_call_body() {
   const std::string_view text = unread();
-  while (call_.end < text.size() && call_.nesting.depth() > 0) call_.nesting.take(text[call_.end++]);
-  if (call_.nesting.depth() > 0) return is_last_ && give_up_call(call_.end);
-  const std::string_view json = text.substr(call_.begin, call_.end - call_.begin);
+  const int64_t depth_of_arguments = syntax_.calls.arguments_key.empty() ? 1 : 2;
+  while (call_.end < text.size() && call_.nesting.depth() > 0) {
+    call_.nesting.take(text[call_.end++]);
+    if (!call_.has_looked && call_.nesting.depth() == depth_of_arguments) look_for_trigger();
+    if (call_.arguments > 0 && call_.arguments_end == 0 && call_.nesting.depth() < depth_of_arguments)
+      call_.arguments_end = call_.end;
+  }
+  const size_t end = call_.arguments_end > 0 ? call_.arguments_end : call_.end;
+  if (call_.streamed == 0 || call_.streamed == end) return;
+  const size_t sent = std::exchange(call_.streamed, end);
+  parts_.push_back({Kind::arguments, std::string(text.substr(sent, end - sent)), call_.name, call_.id});
+}
+
+std::optional<AnswerPart> AnswerReader::unvouched_call() const {
+  const std::string_view json = unread().substr(call_.begin, call_.end - call_.begin);
   std::optional<AnswerPart> call = syntax_.calls.arguments_key.empty()
                                        ? AnswerPart{Kind::call, std::string(json), call_.name}
                                        : call_in_object(json, syntax_.calls.arguments_key);
-  if (!call || std::ranges::count(syntax_.tools, call->name) == 0 || !valid_object(call->text)) {
-    return give_up_call(call_.end);
+  const bool counts = call && std::ranges::count(syntax_.tools, call->name) > 0 &&
+                      std::ranges::count(syntax_.strict_tools, call->name) == 0 && valid_object(call->text);
+  return counts ? call : std::nullopt;
+}
+
+bool AnswerReader::read_call_body() {
+  scan_call_body();
+  if (call_.nesting.depth() > 0) {
+    if (!is_last_) return false;
+    if (call_.streamed == 0) return give_up_call(call_.end);
+    if (call_.arguments_end == 0) {  // what has been sent cannot become content
+      read_ += call_.end;
+      return false;
+    }
   }
-  call->id = fresh_call_id();
+  const std::string_view vouched = unread().substr(call_.arguments, call_.arguments_end - call_.arguments);
+  std::optional<AnswerPart> call =
+      vouched.empty() ? unvouched_call() : AnswerPart{Kind::call, std::string(vouched), call_.name};
+  if (!call) return give_up_call(call_.end);
+  call->id = call_.id;
   parts_.push_back(*std::move(call));
   read_ += call_.end;
   if (!has_content_) blank_.clear();

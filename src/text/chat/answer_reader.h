@@ -3,6 +3,7 @@
 // Divides what the assistant writes into reasoning, content and tool calls.
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,6 +33,12 @@ struct ReasoningTags {
   std::string closing;
 };
 
+/// After this text, a grammar makes sure that a call of the tool is valid.
+struct CallTrigger {
+  std::string text;
+  std::string name;
+};
+
 /// What one answer may hold.
 struct AnswerSyntax {
   enum class Start : uint8_t { answer, reasoning, content };
@@ -43,10 +50,19 @@ struct AnswerSyntax {
   Start start = Start::answer;         ///< what the prompt has left open
   std::string begun;                   ///< the start of a call, with which the prompt ends
   std::vector<int32_t> markup_tokens;  ///< the special tokens in the markup, whose text the reader needs
+  std::vector<CallTrigger> triggers;
+  std::vector<std::string> strict_tools;  ///< whose calls count only after a trigger
+  bool streams_calls = false;             ///< those that follow one
 };
 
 struct AnswerPart {
-  enum class Kind : uint8_t { reasoning, content, call };
+  enum class Kind : uint8_t {
+    reasoning,
+    content,
+    call,
+    arguments,  ///< a piece of those of a call with this name and id, which follows whole unless the answer is cut
+                ///< short
+  };
 
   Kind kind = Kind::content;
   std::string text;  ///< of a call: its arguments, a valid JSON object
@@ -54,8 +70,9 @@ struct AnswerPart {
   std::string id;
 };
 
-/// The parts, joined, do not depend on how the text is cut. A call is held back until it is whole, since only then is
-/// it known not to be garbled. One that is, or that names no tool, comes as content.
+/// The parts, joined, do not depend on how the text is cut. Unless a grammar vouches for it, a call is held back
+/// until it is whole, since only then is it known not to be garbled. One that is, or that names no tool, comes as
+/// content.
 class AnswerReader {
  public:
   /// By default, all is content.
@@ -65,6 +82,8 @@ class AnswerReader {
   std::vector<AnswerPart> add(std::string_view text, bool is_last);
 
   const AnswerSyntax& syntax() const { return syntax_; }
+  /// From the next call on.
+  void stop_streaming_calls() { syntax_.streams_calls = false; }
   bool is_reasoning() const { return phase_ == Phase::reasoning; }
   /// It has the one call that was allowed.
   bool is_done() const { return phase_ == Phase::done; }
@@ -81,6 +100,10 @@ class AnswerReader {
   bool read_after_call();
   bool begin_call(size_t markup, size_t earlier_closing);
   bool give_up_call(size_t length);
+  /// Call it with the brace that `call_.end` has just passed, which may open the arguments.
+  void look_for_trigger();
+  void scan_call_body();
+  std::optional<AnswerPart> unvouched_call() const;
 
   std::string_view unread() const { return std::string_view(held_).substr(read_); }
   /// Moves the first unread bytes to the parts.
@@ -104,6 +127,11 @@ class AnswerReader {
     size_t end = 0;              ///< of what `nesting` has taken
     std::string name;
     JsonNesting nesting;
+    bool has_looked = false;   ///< for a trigger
+    size_t arguments = 0;      ///< where they begin, if they follow one
+    size_t arguments_end = 0;  ///< once they are whole
+    size_t streamed = 0;       ///< the end of what has been sent of them; 0 if they do not stream
+    std::string id;
   };
   OpenCall call_;
 };

@@ -6,8 +6,10 @@
 #include <set>
 
 #include "core/error.h"
+#include "core/log.h"
 #include "io/json.h"
 #include "text/characters.h"
+#include "text/grammar/schema.h"
 #include "text/jinja/strings.h"
 
 namespace octavo {
@@ -35,12 +37,30 @@ std::vector<std::string> tool_names(std::string_view tools) {
       reject("tools[{}] needs a function with a name of 1 to {} letters, digits, '_', '-' or '.'", names.size(),
              kLongestToolName);
     }
-    if (const nlohmann::json& function = tool.at("function"); function.value("strict", nlohmann::json()) == true) {
-      reject("tools[{}] is strict, which is not implemented; leave that out, and check the arguments", names.size());
-    }
     if (!names.insert(name).second) reject("two tools are named {}; give each its own name", name);
   }
   return {names.begin(), names.end()};
+}
+
+/// `tools` has been checked. The schemas are taken as written, so that arguments come in the order of their keys.
+std::map<std::string, std::string> strict_schemas(std::string_view tools, std::span<const std::string> allowed) {
+  constexpr size_t kMostBytes = 4 * kMostSchemaBytes;
+  std::map<std::string, std::string> schemas;
+  size_t bytes = 0;
+  StateBudget budget;
+  for (const std::string_view tool : json_slices(tools)) {
+    const std::string_view function = json_member(tool, "function");
+    const std::string name = nlohmann::json::parse(json_member(function, "name"));
+    if (json_member(function, "strict") != "true" || std::ranges::count(allowed, name) == 0) continue;
+    std::string_view parameters = json_member(function, "parameters");
+    if (parameters.empty() || parameters == "null") parameters = R"({"type":"object","properties":{}})";
+    const std::string& schema = schemas[name] = enforceable_schema(parameters, "the parameters of " + name, budget);
+    if (!schema.starts_with('{') || json_member(schema, "type") != R"("object")")
+      reject(R"(the parameters of {} are strict, and so need the "type" "object")", name);
+    if ((bytes += schema.size()) > kMostBytes)
+      reject("the strict tools' parameters are over {}; offer fewer", format_bytes(kMostBytes));
+  }
+  return schemas;
 }
 
 /// Both are JSON. What is wrong with the variables is found when they are read.
@@ -116,7 +136,7 @@ TracedText Assistant::render(const Chat& chat, Ending ending) const {
   return text.part(bytes.substr(end).starts_with(kMark) ? kept : jinja::strip(kept, jinja::Ends::right));
 }
 
-void Assistant::offer_tools(Chat& chat, const TurnOptions& options, AnswerSyntax& syntax) const {
+CallRules Assistant::offer_tools(Chat& chat, const TurnOptions& options, AnswerSyntax& syntax) const {
   const std::vector<std::string> names = tool_names(options.tools);
   for (const std::string& name : options.allowed) {
     if (!std::ranges::binary_search(names, name)) reject("tool_choice names {}, which is not among the tools", name);
@@ -125,29 +145,36 @@ void Assistant::offer_tools(Chat& chat, const TurnOptions& options, AnswerSyntax
     if (names.empty()) reject("tool_choice asks for a call, and there are no tools; give some");
     if (options.ending != Ending::new_turn) reject("tool_choice can ask for a call only in a new turn; make it auto");
   }
-  if (names.empty() || options.choice == Choice::none) return;
+  if (names.empty() || options.choice == Choice::none) return {};
   const TemplateCalls& calls = require_calls();
   chat.variables = with_tools(chat.variables, options.tools);
   syntax.calls = calls.syntax;
-  syntax.tools = options.allowed.empty() ? names : options.allowed;
+  syntax.tools = names;
+  std::erase_if(syntax.tools, [&](const std::string& name) {
+    return !options.allowed.empty() && std::ranges::count(options.allowed, name) == 0;
+  });
   syntax.ends_at_call = !options.parallel_calls || !calls.takes_several;
   syntax.markup_tokens.insert(syntax.markup_tokens.end(), call_tokens_.begin(), call_tokens_.end());
-  if (options.choice != Choice::required) return;
-  syntax.begun = calls.start_of_call(syntax.tools.size() == 1 ? syntax.tools.front() : "");
+  const bool is_required = options.choice == Choice::required;
+  if (is_required) syntax.begun = calls.start_of_call(syntax.tools.size() == 1 ? syntax.tools.front() : "");
+  return {&calls, strict_schemas(options.tools, syntax.tools), is_required, options.streams_calls};
 }
 
 StartedTurn Assistant::start(Chat chat, const TurnOptions& options) const {
   if (chat.messages.empty()) reject("the chat has no messages; give it one to answer");
   AnswerSyntax syntax{.reasoning = reasoning_, .markup_tokens = reasoning_tokens_};
-  offer_tools(chat, options, syntax);
+  const CallRules rules = offer_tools(chat, options, syntax);
   if (calls_ && !calls_->writes_calls) move_calls_to_content(chat, *calls_);
   TracedText prompt = render(chat, options.ending);
 
   const bool continues = options.ending == Ending::open_message && !chat.messages.back().content.empty();
+  if (continues && options.format) reject("a message that goes on cannot have a format; start a new one");
   if (continues) {
     syntax.start = start_after(chat.messages.back().content, reasoning_);
   } else if (ends_in_tag(prompt, reasoning_.opening)) {
     syntax.start = Start::reasoning;
+  } else if (options.format && ends_in_tag(prompt, reasoning_.closing)) {
+    syntax.start = Start::content;
   }
   if (options.choice == Choice::required) {
     if (syntax.start == Start::reasoning) {
@@ -158,8 +185,10 @@ StartedTurn Assistant::start(Chat chat, const TurnOptions& options) const {
     prompt.append(syntax.begun);
     syntax.start = Start::content;
   }
-  const bool continues_text = continues || !syntax.begun.empty();
-  return {renderer_.tokenizer().encode_traced(prompt), std::move(syntax), continues_text};
+  // A grammar counts a leading space, so the text must keep it.
+  const bool continues_text = continues || !syntax.begun.empty() || options.format;
+  std::shared_ptr<const Grammar> grammar = answer_grammar(options.format, rules, syntax);
+  return {renderer_.tokenizer().encode_traced(prompt), std::move(syntax), continues_text, std::move(grammar)};
 }
 
 }  // namespace octavo

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "text/chat/call_syntax.h"
+#include "text/chat/answer_grammar.h"
 
 namespace octavo {
 
@@ -18,12 +18,15 @@ struct TurnOptions {
   std::vector<std::string> allowed;  ///< the names of the tools that may be called; empty for all
   bool parallel_calls = true;
   Ending ending = Ending::new_turn;
+  OutputFormat format;         ///< of the content
+  bool streams_calls = false;  ///< their arguments come in pieces
 };
 
 struct StartedTurn {
   std::vector<int32_t> prompt;
   AnswerSyntax syntax;
-  bool continues_text = false;  ///< the output goes on from the prompt's text, and so keeps a leading space
+  bool continues_text = false;             ///< the output goes on from the prompt's text, and so keeps a leading space
+  std::shared_ptr<const Grammar> grammar;  ///< null if the answer is free
 
   std::span<const int32_t> continued() const { return std::span(prompt).first(continues_text ? prompt.size() : 0); }
 };
@@ -40,7 +43,7 @@ class Assistant {
 
  private:
   TracedText render(const Chat& chat, TurnOptions::Ending ending) const;
-  void offer_tools(Chat& chat, const TurnOptions& options, AnswerSyntax& syntax) const;
+  CallRules offer_tools(Chat& chat, const TurnOptions& options, AnswerSyntax& syntax) const;
 
   ChatRenderer renderer_;
   ReasoningTags reasoning_;

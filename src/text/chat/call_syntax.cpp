@@ -81,13 +81,14 @@ std::string take_sample_call(std::string_view& text, CallSyntax& syntax) {
 
 }  // namespace
 
+std::string TemplateCalls::head_of_call(std::string_view name) const {
+  if (syntax.arguments_key.empty()) return std::string(name) + syntax.after_name;
+  return fmt::format(R"({{"name": "{}", "{}":)", name, syntax.arguments_key);
+}
+
 std::string TemplateCalls::start_of_call(std::string_view name) const {
-  std::string text = syntax.opening;
-  if (!syntax.arguments_key.empty()) text += R"({"name": ")";
-  if (!name.empty()) {
-    text += name;
-    text += syntax.arguments_key.empty() ? syntax.after_name : fmt::format(R"(", "{}":)", syntax.arguments_key);
-  }
+  const std::string before_name = syntax.arguments_key.empty() ? "" : R"({"name": ")";
+  const std::string text = syntax.opening + (name.empty() ? before_name : head_of_call(name));
   return text.substr(0, text.find_last_not_of(' ') + 1);  // a space belongs to the token after it
 }
 

@@ -13,6 +13,8 @@ struct TemplateCalls {
   bool takes_several = true;    ///< in one turn
   bool writes_calls = true;     ///< or else it only describes them, and earlier calls go in a message's content
 
+  /// From the end of the opening to the arguments, or to an id before them.
+  std::string head_of_call(std::string_view name) const;
   /// Up to where the model goes on: its choice of a tool or, with a `name`, the arguments.
   std::string start_of_call(std::string_view name) const;
   /// As in content. `calls` is a valid JSON list in OpenAI's form.
