@@ -1,6 +1,7 @@
 """Times the engine with a feature on every request, as a share of its plain rate. It needs no weights.
 
 python3 bench/serving_features.py schemas --tokenizer FOLDER
+python3 bench/serving_features.py adapters
 
 FOLDER has Qwen3's tokenizer.json. Further flags go to both runs of `octavo bench infer`.
 """
@@ -10,8 +11,11 @@ import json
 import tempfile
 from pathlib import Path
 
+from model_shapes import Shape
 from program import add_program_option, run
 from seeded_schemas import seeded_schema
+
+QWEN3_8B = Shape("qwen3", 36, 4096, 32, 8, 128, 12_288, 151_936)
 
 
 def compare(program: Path, shared: list[object], feature: list[object], what: str) -> None:
@@ -23,17 +27,24 @@ def compare(program: Path, shared: list[object], feature: list[object], what: st
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("feature", choices=["schemas"])
+    parser.add_argument("feature", choices=["schemas", "adapters"])
     parser.add_argument("--tokenizer", type=Path)
     add_program_option(parser)
     options, more = parser.parse_known_args()
 
+    load: list[object] = ["--requests", 8192, "--concurrency", 2048]
+    if options.feature == "adapters":
+        compare(options.program, ["--shape", "llama-8b", *load, *more], ["--adapters", 64], "64 adapters of rank 16")
+        return
+    if options.tokenizer is None:
+        parser.error("schemas needs --tokenizer")
     with tempfile.TemporaryDirectory() as scratch:
         schemas = Path(scratch) / "schemas.jsonl"
         schemas.write_text("".join(json.dumps(seeded_schema(seed)) + "\n" for seed in range(200)))
-        shared: list[object] = ["--shape", "qwen3-8b", "--temperature", 1, "--requests", 8192, "--concurrency", 2048]
-        feature: list[object] = ["--schemas", schemas, "--tokenizer", options.tokenizer]
-        compare(options.program, [*shared, *more], feature, "200 schemas")
+        config = Path(scratch) / "config.json"
+        config.write_text(json.dumps(QWEN3_8B.config()))
+        shared = ["--shape", config, "--temperature", 1, *load, *more]
+        compare(options.program, shared, ["--schemas", schemas, "--tokenizer", options.tokenizer], "200 schemas")
 
 
 if __name__ == "__main__":

@@ -16,6 +16,10 @@ struct LoadOptions {
   std::optional<int64_t> cache_tokens{};   ///< by default up to most of a GPU's free memory
   std::optional<int64_t> max_sequences{};  ///< that run at once; each beam is one
   Flags flags{};  ///< `generation-config`, and those under "FP8" and "Engine" in `generate --help`
+  /// LoRA adapters over the model, by name. The requests of one batch may each choose another.
+  std::map<std::string, std::filesystem::path> adapters{};
+  std::optional<int64_t> max_adapters{};  ///< held at once; by default those above. More make room for `load_adapter`
+  std::optional<int64_t> max_adapter_rank{};  ///< by default the highest above, and at least 64 with such room
 };
 
 struct ModelInfo {
@@ -43,6 +47,10 @@ class Model {
   std::vector<int32_t> tokenize(std::string_view text) const;
   /// Special tokens give no text.
   std::string detokenize(std::span<const int32_t> ids) const;
+
+  /// Into the room that `max_adapters` left. An adapter of this name is replaced, which needs that room too.
+  void load_adapter(const std::string& name, const std::filesystem::path& folder);
+  void unload_adapter(const std::string& name);
 
   Completion generate(const Prompt& prompt, const GenerateOptions& options = {});
   /// In order. None runs if one is refused.

@@ -49,6 +49,7 @@ struct TranslateOptions {
 
   std::map<std::string, std::string> glossary{};  ///< from each term to its translation
   int64_t alternatives = 0;                       ///< up to 8
+  std::string adapter{};                          ///< one of the model's, by name; empty for none
 };
 
 struct TranslatedSentence {

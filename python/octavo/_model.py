@@ -7,6 +7,7 @@ from typing import Any, Self, Unpack
 
 from . import _requests
 from ._engine import Engine
+from ._native import InputError
 from ._options import GenerateOptions, LoadOptions, TranslateOptions
 from ._results import Chunk, Completion, ModelInfo, ToolCall, TranslatedSentence, Translation, TranslationError
 
@@ -28,8 +29,9 @@ class Model:
     def __init__(self, name: str | os.PathLike[str], **options: Unpack[LoadOptions]) -> None:
         """Loads a Hugging Face folder or hub name, a run folder, a checkpoint or an adapter.
 
-        The options are device, precision, cache_precision, context, cache_tokens, max_sequences, flags and on_log. The
-        last gets each line of the model's log with its level, in place of standard error, as Logger.log would.
+        The options are device, precision, cache_precision, context, cache_tokens, max_sequences, adapters,
+        max_adapters, max_adapter_rank, flags and on_log. The last gets each line of the model's log with its level, in
+        place of standard error, as Logger.log would.
         """
         path = os.fsencode(name)
         if b"\0" in path:
@@ -52,6 +54,14 @@ class Model:
         """Special tokens give no text."""
         return str(self._engine.call("detokenize", _requests.token_ids(ids)))
 
+    def load_adapter(self, name: str, folder: str | os.PathLike[str]) -> None:
+        """Adds a LoRA adapter, in the room that max_adapters left. The option `adapter` then chooses it."""
+        self._engine.run("load_adapter", {"name": _requests.text("name", name), "folder": os.fspath(folder)})
+
+    def unload_adapter(self, name: str) -> None:
+        """Frees its room for another."""
+        self._engine.run("unload_adapter", {"name": _requests.text("name", name)})
+
     def generate(self, prompt: Prompt, **options: Unpack[GenerateOptions]) -> Completion:
         """Continues a text or token ids, or answers a list of messages.
 
@@ -64,13 +74,20 @@ class Model:
         return self.generate_batch([prompt], **options)[0]
 
     def generate_batch(self, prompts: Iterable[Prompt], **options: Unpack[GenerateOptions]) -> list[Completion]:
-        """Runs the prompts together, each with the next seed. None runs if one is refused."""
+        """Runs the prompts together, each with the next seed. None runs if one is refused.
+
+        `adapter` may be a list, with a name or None for each prompt.
+        """
         arguments = _requests.options(options, GenerateOptions)
         if options.get("seed", 0) is None:
             arguments["seed"] = secrets.randbits(64)
         chat_options, on_chunk = _requests.take_chat_options(arguments), arguments.pop("on_chunk", None)
         listed = _requests.items("prompts", prompts, "a list of prompts")
         arguments["prompts"] = [_requests.prompt(prompt, chat_options) for prompt in listed]
+        adapter = arguments.pop("adapter", "")
+        arguments["adapters"] = [adapter] * len(listed) if isinstance(adapter, str) else adapter
+        if len(arguments["adapters"]) != len(listed):
+            raise InputError(f"there are {len(listed)} prompts and {len(adapter)} adapters; give one for each")
         goes_on = None if on_chunk is None else lambda chunk: on_chunk(Chunk(**_with_calls(chunk))) is not False
         return [Completion(**_with_calls(fields)) for fields in self._engine.run("generate", arguments, goes_on)]
 

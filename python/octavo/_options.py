@@ -16,6 +16,9 @@ class LoadOptions(TypedDict, total=False):
     context: int | None
     cache_tokens: int | None
     max_sequences: int | None
+    adapters: Mapping[str, str | os.PathLike[str]] | None
+    max_adapters: int | None
+    max_adapter_rank: int | None
     flags: Mapping[str, FlagValue] | None
     on_log: Callable[[int, str], object] | None
 
@@ -40,6 +43,7 @@ class GenerateOptions(TypedDict, total=False):
     choices: Sequence[str] | None
     logit_bias: Mapping[int, float] | None
     min_tokens: int
+    adapter: str | Sequence[str | None] | None
     chat_variables: Mapping[str, Any] | None
     tools: Sequence[Mapping[str, Any]] | None
     tool_choice: Literal["auto", "none", "required"]
@@ -63,6 +67,7 @@ class TranslateOptions(TypedDict, total=False):
     formality: Literal["default", "more", "less"]
     context: str
     glossary: Mapping[str, str]
+    adapter: str | None
     alternatives: int
     beams: int
     length_penalty: float

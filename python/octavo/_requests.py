@@ -129,6 +129,12 @@ def option(name: str, value: Any, annotation: Any) -> Any:
         if not isinstance(value, Mapping):
             refuse(name, value, "a dict")
         return [[integer("a token id", key, bits=32), real("a bias", bias)] for key, bias in value.items()]
+    if name == "adapter" and not isinstance(value, str) and annotation != str | None:
+        return ["" if one is None else text("an adapter's name", one) for one in items(name, value, "a str or a list")]
+    if name == "adapters":
+        if not isinstance(value, Mapping):
+            refuse(name, value, "a dict")
+        return {text("an adapter's name", key): text("a folder", os.fspath(path)) for key, path in value.items()}
     if name == "glossary":
         if not isinstance(value, Mapping):
             refuse(name, value, "a dict")

@@ -8,6 +8,7 @@
 #include "api/boundary.h"
 #include "api/requests.h"
 #include "core/error.h"
+#include "infer/adapters/adapter_weights.h"
 #include "options/engine_flags.h"
 #include "options/shared_flags.h"
 #include "options/translator_flags.h"
@@ -29,6 +30,13 @@ struct LoadFlags {
     flags.give(engine.cache_tokens, options.cache_tokens);
     flags.give(engine.sequences, options.max_sequences);
     flags.read(api::to_private(options.flags));
+    for (const auto& [key, value] :
+         {std::pair{"max_adapters", options.max_adapters}, {"max_adapter_rank", options.max_adapter_rank}})
+      require_within(key, static_cast<double>(value.value_or(1)), 1, 4096);
+    std::vector<std::filesystem::path> folders;
+    for (const auto& [key, path] : options.adapters) folders.push_back(adapters[key] = locate_adapter(path));
+    engine.adapters = room_for_adapters(folders, options.max_adapters > std::ssize(folders), options.max_adapters,
+                                        options.max_adapter_rank);
   }
 
   octavo::Flags flags{{"generate"}};
@@ -36,6 +44,7 @@ struct LoadFlags {
   GenerationConfigFlag generation{flags};
   TranslatorFlags translator{flags};
   EngineSettings engine;
+  std::map<std::string, std::filesystem::path> adapters;
 };
 
 /// Names the item of a batch that is refused.
@@ -71,24 +80,45 @@ std::vector<Translation> unless_failed(std::vector<Translation> translations) {
 class [[gnu::visibility("hidden")]] Model::State {
  public:
   explicit State(LoadFlags && load)
-      : folder_(load.model.open_folder()),
-        prompter_(folder_),
+      : base_(load.model.open_folder()),
         translator_flags_(load.translator),
-        generation_(load.generation.open(folder_, load.engine)),
+        generation_(load.generation.open(base_.folder, load.engine)),
         backend_(load.model.open_device()),
-        engine_(*backend_, folder_, load.model.numerics_for(*backend_, folder_), load.engine),
+        engine_(*backend_, base_.folder, load.model.numerics_for(*backend_, base_.folder), load.engine),
+        slots_(load.engine.adapters.slots),
         info_{.device = backend_->info().name,
               .precision = api::to_public(load.model.precision().compute),
               .context = engine_.limits().context,
               .vocabulary = engine_.limits().vocabulary,
-              .can_chat = prompter_.has_chat()} {
-    if (translator_flags_.are_given()) translator();
-    if (!folder_.config().translation) return;
-    for (const auto& [from, to] : folder_.config().translation->pairs) info_.language_pairs.push_back({from, to});
+              .can_chat = base_.prompter.has_chat()} {
+    for (const auto& [name, folder] : load.adapters) load_adapter(name, folder);
+    if (translator_flags_.are_given()) translator("");
+    if (!base_.folder.config().translation) return;
+    for (const auto& [from, to] : base_.folder.config().translation->pairs) info_.language_pairs.push_back({from, to});
   }
 
   const ModelInfo& info() const { return info_; }
-  const Tokenizer& tokenizer() const { return prompter_.tokenizer(); }
+  const Tokenizer& tokenizer() const { return base_.prompter.tokenizer(); }
+
+  void load_adapter(const std::string& name, const std::filesystem::path& folder) {
+    const Turn turn(*this);
+    if (name.empty()) reject("the adapter's name is empty; give it one");
+    const auto refuse_room = [] { reject("there is no room for another adapter; unload one, or raise max_adapters"); };
+    if (engine_.limits().adapters.slots == 0) refuse_room();
+    ModelFolder adapted = base_.folder.with_adapter(locate_adapter(folder));
+    const auto weights =
+        std::make_shared<AdapterWeights>(read_adapter_weights(base_.folder, adapted, engine_.limits().adapters));
+    Prompter prompter = base_.prompter.for_adapter(adapted);
+    std::shared_ptr<const AdapterChoice> choice = slots_.assign(*weights);
+    if (!choice) refuse_room();
+    engine_.load_adapter(weights);
+    adapters_.insert_or_assign(name, Variant(std::move(adapted), std::move(prompter), std::move(choice)));
+  }
+
+  void unload_adapter(const std::string& name) {
+    const Turn turn(*this);
+    if (adapters_.erase(name) == 0) refuse_adapter(name);
+  }
 
   std::vector<Completion> generate(std::span<const Request> requests) {
     const Turn turn(*this);
@@ -96,7 +126,9 @@ class [[gnu::visibility("hidden")]] Model::State {
     std::vector<Completion> completions(requests.size());
     for (size_t index = 0; index < requests.size(); ++index) {
       for_item("request", index, requests.size(), [&] {
-        started.push_back(api::start_request(requests[index], prompter_, generation_, engine_.limits()));
+        const Variant& own = variant(requests[index].options.adapter);
+        started.push_back(api::start_request(requests[index], own.prompter, generation_, engine_.limits()));
+        started.back().request.adapter = *own.choice;
       });
       completions[index].prompt_ids = started.back().request.prompt;
     }
@@ -111,8 +143,8 @@ class [[gnu::visibility("hidden")]] Model::State {
   template <class Text>
   std::vector<Translation> translate(std::span<const Text> texts, const TranslateOptions& asked) {
     const Turn turn(*this);
-    const octavo::TranslateOptions options = api::to_private(asked, translator());
-    TranslationQueue queue(engine_, translator());
+    const octavo::TranslateOptions options = api::to_private(asked, translator(asked.adapter));
+    TranslationQueue queue(engine_, translator(asked.adapter), *variant(asked.adapter).choice);
     std::vector<Translation> translations;
     for (size_t next = 0; translations.size() < texts.size();) {
       for (; next < texts.size() && queue.wants_more(); ++next) {
@@ -128,23 +160,50 @@ class [[gnu::visibility("hidden")]] Model::State {
   Translation translate_file(const std::filesystem::path& document, const std::filesystem::path& out,
                              const TranslateOptions& asked) {
     const Turn turn(*this);
-    const octavo::TranslateOptions options = api::to_private(asked, translator());
+    const octavo::TranslateOptions options = api::to_private(asked, translator(asked.adapter));
     DocumentFiles files(document, out, {options.pair.to, "", options.tags});
-    TranslationQueue queue(engine_, translator());
-    Translated done = octavo::translate_document(queue, translator().plan(std::move(files.content), options), [&] {
-      if (asked.on_step) api::as_the_caller(asked.on_step);
-    });
+    TranslationQueue queue(engine_, translator(asked.adapter), *variant(asked.adapter).choice);
+    Translated done =
+        octavo::translate_document(queue, translator(asked.adapter).plan(std::move(files.content), options), [&] {
+          if (asked.on_step) api::as_the_caller(asked.on_step);
+        });
     files.out.write_whole(std::exchange(done.text, {}));
     done.alternatives.clear();
     return api::to_public(std::move(done));
   }
 
  private:
-  const Translator& translator() {
-    if (!translator_)
-      translator_.emplace(folder_, engine_.limits(), tokenizer(), translator_flags_.require(folder_),
-                          translator_flags_.read_memory());
-    return *translator_;
+  /// The base, or the base under one adapter.
+  struct Variant {
+    explicit Variant(ModelFolder base)
+        : folder(std::move(base)), prompter(folder), choice(std::make_shared<AdapterChoice>()) {}
+    Variant(ModelFolder adapted, Prompter own, std::shared_ptr<const AdapterChoice> slot)
+        : folder(std::move(adapted)), prompter(std::move(own)), choice(std::move(slot)) {}
+
+    ModelFolder folder;
+    Prompter prompter;
+    std::shared_ptr<const AdapterChoice> choice;
+    std::unique_ptr<Translator> translator;
+  };
+
+  [[noreturn]] static void refuse_adapter(const std::string& name) {
+    reject("there is no adapter {}; load it first", name);
+  }
+
+  Variant& variant(const std::string& adapter) {
+    if (adapter.empty()) return base_;
+    if (!adapters_.contains(adapter)) refuse_adapter(adapter);
+    return adapters_.at(adapter);
+  }
+
+  const Translator& translator(const std::string& adapter) {
+    Variant& own = variant(adapter);
+    if (!own.translator) {
+      own.translator =
+          std::make_unique<Translator>(own.folder, engine_.limits(), own.prompter.tokenizer(),
+                                       translator_flags_.require(own.folder), translator_flags_.read_memory());
+    }
+    return *own.translator;
   }
 
   /// Holds the engine for one call.
@@ -168,15 +227,15 @@ class [[gnu::visibility("hidden")]] Model::State {
     State& state_;
   };
 
-  ModelFolder folder_;
-  Prompter prompter_;
+  Variant base_;
   TranslatorFlags translator_flags_;
   GenerationConfig generation_;
   bool has_announced_ = false;
   std::unique_ptr<Backend> backend_;
   Engine engine_;
+  AdapterSlotPool slots_;
+  std::map<std::string, Variant> adapters_;
   ModelInfo info_;
-  std::optional<Translator> translator_;
   std::mutex mutex_;
   std::atomic<std::thread::id> user_;
 };
@@ -203,6 +262,14 @@ std::vector<int32_t> Model::tokenize(std::string_view text) const {
 
 std::string Model::detokenize(std::span<const int32_t> ids) const {
   return api::guarded([&] { return replace_invalid_utf8(state().tokenizer().decode(ids)); });
+}
+
+void Model::load_adapter(const std::string& name, const std::filesystem::path& folder) {
+  api::guarded([&] { state().load_adapter(name, folder); });
+}
+
+void Model::unload_adapter(const std::string& name) {
+  api::guarded([&] { state().unload_adapter(name); });
 }
 
 Completion Model::generate(const Prompt& prompt, const GenerateOptions& options) {

@@ -7,6 +7,7 @@
 #include "cli/output.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "infer/adapters/adapter_weights.h"
 #include "infer/sweep.h"
 #include "io/file.h"
 #include "model/arch/presets.h"
@@ -34,6 +35,8 @@ struct BenchFlags {
     flags.path("schemas", schemas, "A JSON schema on each line, which the requests keep to in turn").placeholder =
         "FILE";
     flags.path("tokenizer", tokenizer, "For --schemas under --shape");
+    flags.integer("adapters", adapters.slots, {0, 4096}, "Random LoRA adapters, which the requests take in turn");
+    flags.integer("adapter-rank", adapters.rank, {1, 4096}, "Of each of those");
     flags.toggle("profile", workload.profile, "Also show the time of each kind of op, which slows the run").is_setting =
         false;
     flags.toggle("sweep", sweep, "Find the highest steady rate under each bound, in FP8 and in BF16").is_setting =
@@ -53,6 +56,7 @@ struct BenchFlags {
   std::string shape;
   std::filesystem::path schemas;
   std::filesystem::path tokenizer;
+  AdapterLimits adapters{.rank = 16};
   Workload workload;
   std::optional<int64_t> requests;
   std::optional<int64_t> concurrency;
@@ -70,6 +74,9 @@ struct Subject {
     auto engine = folder ? std::make_unique<Engine>(backend, *folder, numerics, settings)
                          : std::make_unique<Engine>(backend, config, numerics, settings);
     note("Cache: {}.", engine->describe());
+    if (settings.adapters.slots == 0) return engine;
+    const auto weights = std::make_shared<AdapterWeights>(random_adapter_weights(config, engine->limits().adapters));
+    for (; weights->slot < settings.adapters.slots; ++weights->slot) engine->load_adapter(weights);
     return engine;
   }
 };
@@ -146,6 +153,7 @@ int bench_infer_command(Arguments arguments) {
   flags.rivals("shape", "model");
   for (const char* name : {"requests", "concurrency", "profile"}) flags.rivals("sweep", name);
   for (const char* name : {"bounds", "chart"}) flags.needs(name, "sweep");
+  flags.needs("adapter-rank", "adapters");
   flags.needs("tokenizer", "schemas");
   flags.rivals("tokenizer", "model");
   if (!flags.parse(arguments)) return 0;
@@ -162,6 +170,11 @@ int bench_infer_command(Arguments arguments) {
     flags.require("tokenizer");
     settings.tokenizer = load_tokenizer(options.tokenizer);
   }
+
+  settings.adapters = options.adapters;
+  for (int32_t slot = 0; slot < settings.adapters.slots; ++slot)
+    workload.adapters.push_back(
+        {slot, static_cast<int32_t>(round_up(settings.adapters.rank, kRankStep)), static_cast<uint64_t>(slot)});
 
   const auto started = std::chrono::steady_clock::now();
   Subject subject{flags.given("model") ? std::optional(model.open_folder()) : std::nullopt};

@@ -2,6 +2,7 @@
 #include <csignal>
 #include <ctime>
 
+#include "cli/adapter_flags.h"
 #include "cli/api_key.h"
 #include "cli/commands.h"
 #include "cli/launcher.h"
@@ -77,6 +78,7 @@ int run(Arguments arguments) {
   TrainedModel trained(flags);
   EngineSettings settings{.skips_late_masks = true};
   add_engine_flags(flags, settings);
+  AdapterFlags adapters(flags);
   flags.section("DeepL's routes");
   add_beam_flags(flags, search);
   TranslatorFlags translator(flags);
@@ -92,6 +94,9 @@ int run(Arguments arguments) {
   }
   flags.require("model");
   check_beams(search, settings);
+  const serve::AdapterSettings adapter_settings =
+      world().leads() ? adapters.settings(server.keys) : serve::AdapterSettings();
+  settings.adapters = world().made_by_leader_first([&] { return adapters.limits(); });
 
   std::optional<serve::Listener> listener = open_listener(server);
   if (listener && flags.given("access-log")) server.log = std::make_shared<serve::AccessLog>(access_log);
@@ -100,8 +105,8 @@ int run(Arguments arguments) {
   server.state = flags.given("state") ? (server.state / "").parent_path() : serve::default_state_folder();
   const std::optional<Translation> translation =
       translator.are_given() ? translator.require(folder) : translator.find(folder);
-  TranslationMemory memory = translator.read_memory();
-  if (search.beams > 1 && !translation) {
+  const TranslationMemory memory = translator.read_memory();
+  if (search.beams > 1 && !translation && settings.adapters.slots == 0) {
     reject("--beams is for translations, and the model is no translator; leave it out");
   }
   serve::ServedModel model{.name = name.empty() ? usual_name(trained.path()) : name,
@@ -117,14 +122,22 @@ int run(Arguments arguments) {
   const Mesh mesh = mesh_for(folder.config(), layout, *backend);
   Engine engine(*backend, folder, trained.numerics_for(*backend, folder), settings, mesh);
   model.limits = engine.limits();
-  try {
-    if (translation)
-      model.translator.emplace(folder, model.limits, folder.tokenizer(), *translation, std::move(memory));
-  } catch (const InputError& error) {
-    if (translator.are_given() || !translation.value().pairs.empty()) throw;
-    note("DeepL's routes are off: {}", error.what());  // the chat template may still serve chats
-  }
+  const auto make_translator = [&, limits = engine.limits()](const ModelFolder& own, const Tokenizer& tokenizer) {
+    const std::optional<Translation> way = translator.find(own);
+    std::shared_ptr<const Translator> made;
+    try {
+      if (way) made = std::make_shared<Translator>(own, limits, tokenizer, *way, memory);
+    } catch (const InputError& error) {
+      if (translator.are_given() || !way.value().pairs.empty()) throw;
+      note("DeepL's routes are off: {}", error.what());  // the chat template may still serve chats
+    }
+    return made;
+  };
+  model.translator = make_translator(folder, model.prompter.tokenizer());
   pool_engines(engine, mesh, [&](RequestRunner& all) {
+    serve::ModelCatalog models(model, folder, make_translator, adapter_settings);
+    for (const auto& [own_name, path] : adapters.locate())
+      models.load(own_name, path, false, [&](auto weights) { all.serve({.adapters = {std::move(weights)}}); });
     note("Cache: {}", all.describe());
     Request usual;
     model.generation.apply({}, serve::kProtocolTemperature, usual);
@@ -133,7 +146,7 @@ int run(Arguments arguments) {
     const std::string ready = flags.json()
                                   ? json_line({{"url", url}, {"port", listener->port()}, {"model", model.name}})
                                   : fmt::format("Serving {} at {}\n", model.name, url);
-    serve::run_server(all, model, std::move(*listener), server, [&] { print(ready); });
+    serve::run_server(all, models, std::move(*listener), server, [&] { print(ready); });
   });
   return 0;
 }

@@ -103,6 +103,7 @@ class Clients {
                     .sampling = {.temperature = static_cast<float>(workload_.temperature), .seed = key},
                     .beams = workload_.beams};
     if (!workload_.grammars.empty()) request.grammar = workload_.grammars[sent_ % workload_.grammars.size()];
+    if (!workload_.adapters.empty()) request.adapter = workload_.adapters[sent_ % workload_.adapters.size()];
     uint64_t counter = 0;
     for (int32_t& id : request.prompt)
       id = static_cast<int32_t>(random_bits(key, counter++) % engine_.limits().vocabulary);

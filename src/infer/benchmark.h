@@ -19,6 +19,7 @@ struct Workload {
   double temperature = 0;
   bool profile = false;
   std::vector<std::shared_ptr<const Grammar>> grammars;  ///< which the requests take in turn
+  std::vector<AdapterChoice> adapters;                   ///< likewise
 };
 
 /// A time that nothing measured is NaN.

@@ -162,6 +162,7 @@ void Engine::refresh() {
 
 const RequestLimits& Engine::limits() const { return state_->shape.requests; }
 std::string Engine::describe() const { return state_->shape.describe(); }
+void Engine::load_adapter(std::shared_ptr<const AdapterWeights> weights) { state_->model.load_adapter(*weights); }
 void Engine::add_as(RequestId id, Request request) { state_->scheduler->add(id, std::move(request)); }
 void Engine::cancel(RequestId id) { state_->scheduler->cancel(id); }
 bool Engine::idle() const { return !state_->scheduler->has_jobs() && state_->model.runner().under_way() == 0; }

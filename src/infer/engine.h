@@ -25,6 +25,7 @@ struct EngineSettings {
   /// timing.
   bool skips_late_masks = false;
   std::optional<Tokenizer> tokenizer;  ///< for the grammars of a model that has none
+  AdapterLimits adapters;              ///< less their type
 };
 
 /// A model that is being trained on the same device.
@@ -56,6 +57,7 @@ class Engine final : public RequestRunner {
 
   const RequestLimits& limits() const override;
   std::string describe() const override;
+  void load_adapter(std::shared_ptr<const AdapterWeights> weights) override;
   void add_as(RequestId id, Request request) override;
   void cancel(RequestId id) override;
   std::vector<Update> step() override;

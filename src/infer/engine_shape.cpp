@@ -58,6 +58,8 @@ EngineShape EngineShape::choose(const ModelConfig& config, const Numerics& numer
                     {.tokens = std::min(tokens, sequences * context),
                      .sequences = sequences,
                      .draft_tokens = settings.draft.empty() ? 0 : settings.draft_tokens}};
+  shape.requests.adapters = {settings.adapters.slots, settings.adapters.rank, numerics.activations};
+  shape.steps.adapter_slots = settings.adapters.slots;
   shape.suppressed = settings.suppressed.ids;
   shape.requests.suppressed = settings.suppressed.counts();
   set_pages(shape, settings.cache_tokens ? pages_for(*settings.cache_tokens) : sequences * pages_for(context));
@@ -82,6 +84,7 @@ void EngineShape::fit_cache(int64_t page_bytes, const EngineSettings& settings, 
 EngineShape EngineShape::of_draft() const {
   EngineShape shape = *this;
   shape.steps.tokens += steps.sequences;
+  shape.steps.adapter_slots = 0;
   return shape;
 }
 

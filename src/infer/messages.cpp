@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "core/error.h"
+#include "infer/adapters/adapter_weights.h"
 #include "text/grammar/grammar.h"
 
 namespace octavo {
@@ -11,10 +12,10 @@ namespace {
 
 // A structured binding stops compiling when its type gains a field, so that none can be left behind.
 auto members(Request& request) {
-  auto& [prompt, most, ends, sampling, beams, penalty, alternatives, scores, suppresses, sender, biases, least,
-         grammar] = request;
+  auto& [prompt, most, ends, sampling, beams, penalty, alternatives, scores, suppresses, sender, biases, least, grammar,
+         adapter] = request;
   return std::tie(prompt, most, ends, sampling, beams, penalty, alternatives, scores, suppresses, sender, biases, least,
-                  grammar);
+                  grammar, adapter);
 }
 
 auto members(GrammarSpec& spec) {
@@ -29,7 +30,9 @@ auto members(Update& update) {
 
 auto members(Token& token) { return std::tie(static_cast<Choice&>(token), token.alternatives); }
 auto members(std::pair<RequestId, Request>& added) { return std::tie(added.first, added.second); }
-auto members(Orders& orders) { return std::tie(orders.added, orders.cancelled, orders.stop); }
+auto members(Orders& orders) { return std::tie(orders.added, orders.cancelled, orders.stop, orders.adapters); }
+auto members(AdapterWeights::Factors& factors) { return std::tie(factors.name, factors.a, factors.b); }
+auto members(AdapterWeights& weights) { return std::tie(weights.slot, weights.rank, weights.parts); }
 
 auto members(ReplicaReport& report) {
   return std::tie(report.replica, report.orders_seen, report.idle, report.step.updates, report.step.load);
@@ -44,11 +47,18 @@ void walk_bytes(T& value, const Bytes& bytes) {
     GrammarSpec spec = value ? value->spec() : GrammarSpec();
     walk_bytes(spec, bytes);
     if (!value && !spec.structure.empty()) value = std::make_shared<Grammar>(std::move(spec));
+  } else if constexpr (std::is_same_v<T, std::shared_ptr<const AdapterWeights>>) {
+    if (!value) value = std::make_shared<AdapterWeights>();
+    walk_bytes(const_cast<AdapterWeights&>(*value), bytes);
   } else if constexpr (requires { value.resize(0); }) {
     size_t size = value.size();
     bytes(&size, sizeof(size));
     if (size != value.size()) value.resize(size);
-    for (auto& element : value) walk_bytes(element, bytes);
+    if constexpr (std::is_same_v<T, std::string>) {
+      bytes(value.data(), size);
+    } else {
+      for (auto& element : value) walk_bytes(element, bytes);
+    }
   } else {
     std::apply([&](auto&... member) { (walk_bytes(member, bytes), ...); }, members(value));
   }

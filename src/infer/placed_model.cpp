@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "infer/adapters/adapter_weights.h"
 #include "infer/calibration.h"
 #include "model/hf/stored_codes.h"
 
@@ -12,6 +13,7 @@ ModelOptions options_for(const ModelSource& source, const EngineShape& shape, co
   ModelOptions options{source.config, source.numerics,
                        std::max(shape.requests.context, calibration_length(source.config))};
   options.mesh = &mesh;
+  options.adapter_slots = {shape.steps.adapter_slots, shape.requests.adapters.rank};
   if (!source.live) return options;
   if (const std::optional<LoraLayout>& lora = source.live->model->lora()) options.lora = lora->settings();
   options.temperature = source.live->temperature;
@@ -84,6 +86,10 @@ void PlacedModel::load(const ModelSource& source) const {
     model_.randomize(backend_, 0);
   }
   refresh(source);
+}
+
+void PlacedModel::load_adapter(const AdapterWeights& weights) const {
+  write_adapter(model_.context(backend_, Scaling::frozen), model_, weights);
 }
 
 void PlacedModel::copy_weights(const Model& trained) const {

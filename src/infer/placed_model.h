@@ -36,6 +36,8 @@ class PlacedModel {
   /// The same, for those alone that training changes.
   void refresh(const ModelSource& source) const;
 
+  void load_adapter(const AdapterWeights& weights) const;
+
   Runner& runner() { return runner_; }
 
  private:

@@ -15,8 +15,10 @@ void add_new(std::vector<int32_t>& ids, std::optional<int32_t> id) {
 
 }  // namespace
 
-Prompter::Prompter(const ModelFolder& folder)
-    : tokenizer_(folder.tokenizer()),
+Prompter::Prompter(const ModelFolder& folder) : Prompter(folder, folder.tokenizer()) {}
+
+Prompter::Prompter(const ModelFolder& folder, Tokenizer tokenizer)
+    : tokenizer_(std::move(tokenizer)),
       why_no_chat_("the model has no chat template; use its instruct version, or give it a chat_template.jinja") {
   for (const int32_t id : folder.config().end_tokens) add_new(end_tokens_, id);
   add_new(end_tokens_, tokenizer_.end_token());
@@ -28,6 +30,18 @@ Prompter::Prompter(const ModelFolder& folder)
   } catch (const InputError& error) {  // plain prompts still work
     why_no_chat_ = error.what();
   }
+}
+
+Prompter Prompter::for_adapter(const ModelFolder& adapted) const {
+  if (!holds_tokenizer(adapted.path())) return {adapted, tokenizer_};
+  const Tokenizer own = adapted.tokenizer();
+  if (const std::optional<int32_t> id = own.first_difference(tokenizer_))
+    reject("{} has another tokenizer than the model: they differ at id {}; serve it over its own base",
+           adapted.path().string(), *id);
+  // A tokenizer is large, and most adapters have a mere copy.
+  const bool is_copy =
+      own.chat_fingerprint() == tokenizer_.chat_fingerprint() && own.end_token() == tokenizer_.end_token();
+  return {adapted, is_copy ? tokenizer_ : own};
 }
 
 Request Prompter::continuation(std::string_view text) const { return continuation(encode_prompt(tokenizer_, text)); }

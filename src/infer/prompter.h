@@ -14,6 +14,9 @@ class Prompter {
  public:
   explicit Prompter(const ModelFolder& folder);
 
+  /// For an adapter over its model, which may have a chat template or end tokens of its own. Refuses other ids.
+  Prompter for_adapter(const ModelFolder& adapted) const;
+
   const Tokenizer& tokenizer() const { return tokenizer_; }
   bool has_chat() const { return chat_.has_value(); }
 
@@ -29,6 +32,8 @@ class Prompter {
   const Assistant& assistant() const;
 
  private:
+  Prompter(const ModelFolder& folder, Tokenizer tokenizer);
+
   Tokenizer tokenizer_;
   std::vector<int32_t> end_tokens_;
   std::optional<ChatTemplate> chat_;

@@ -43,6 +43,7 @@ void work_for_leader(Replica& replica, int64_t index, const Ranks& mail) {
         Orders more = read_orders(*message);
         std::ranges::move(more.added, std::back_inserter(orders.added));
         std::ranges::copy(more.cancelled, std::back_inserter(orders.cancelled));
+        std::ranges::move(more.adapters, std::back_inserter(orders.adapters));
         orders.stop = more.stop;
       }
       if (!replica.idle() || !orders.empty()) break;
@@ -63,6 +64,10 @@ class ReplicaPool final : public RequestRunner {
 
   std::string describe() const override {
     return engine_.describe() + (engines() > 1 ? fmt::format("; in each of {} replicas", engines()) : "");
+  }
+
+  void load_adapter(std::shared_ptr<const AdapterWeights> weights) override {
+    for (Account& account : accounts_) account.pending.adapters.push_back(weights);
   }
 
   void add_as(RequestId id, Request request) override {

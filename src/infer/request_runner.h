@@ -7,13 +7,16 @@
 
 namespace octavo {
 
+struct AdapterWeights;
+
 /// What another thread or rank wants of an engine.
 struct Orders {
   std::vector<std::pair<RequestId, Request>> added;
   std::vector<RequestId> cancelled;
   bool stop = false;
+  std::vector<std::shared_ptr<const AdapterWeights>> adapters;  ///< to load first
 
-  bool empty() const { return added.empty() && cancelled.empty() && !stop; }
+  bool empty() const { return added.empty() && cancelled.empty() && adapters.empty() && !stop; }
 };
 
 struct StepReport {
@@ -31,6 +34,9 @@ class RequestRunner {
   virtual int64_t engines() const { return 1; }
   /// "1,024 tokens in FP8; ...": the cache and the limits.
   virtual std::string describe() const = 0;
+
+  /// Replaces what their slot holds. Any request that used that must be cancelled before the next step.
+  virtual void load_adapter(std::shared_ptr<const AdapterWeights> weights) = 0;
 
   /// Checks the request and queues it. Those of one sender start in the order of their ids.
   virtual void add_as(RequestId id, Request request) = 0;
@@ -51,6 +57,7 @@ class RequestRunner {
 
   /// Carries out the orders, and runs a step if there is work.
   StepReport serve(Orders orders) {
+    for (auto& weights : orders.adapters) load_adapter(std::move(weights));
     for (auto& [id, request] : orders.added) add_as(id, std::move(request));
     for (const RequestId id : orders.cancelled) cancel(id);
     return {idle() ? std::vector<Update>() : step(), load()};

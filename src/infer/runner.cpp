@@ -48,7 +48,7 @@ Runner::Runner(Backend& backend, const Model& model, const KvCache& cache, const
       cache_(cache),
       limits_(limits),
       largest_(StepShape::largest(limits, heads_of(model), backend.info().gpu)),
-      input_bytes_(bytes_of_input(largest_, limits, cache.groups)),
+      input_bytes_(bytes_of_input(with_adapters(largest_), limits, cache.groups)),
       input_(arena.bytes(input_bytes_)),
       chosen_(static_cast<Choice*>(arena.bytes(largest_.samples * (1 + kMostCandidates) * int64_t{sizeof(Choice)}))),
       alternatives_(chosen_ + largest_.samples),
@@ -61,11 +61,20 @@ Runner::Runner(Backend& backend, const Model& model, const KvCache& cache, const
   }
 }
 
+StepShape Runner::with_adapters(StepShape shape) const {
+  shape.adapter_slots = limits_.adapter_slots;
+  shape.sample_chunk = samples_in_chunk(vocabulary(), backend_.info().gpu);
+  shape.few_rows = 0;  // the persistent kernel adds none
+  return shape;
+}
+
 void Runner::plan() const {
   // Fewer rows may take other kernels.
   for (int64_t rows = largest_.rows; rows > 0; rows /= 2) {
     Arena block;
-    forward({block, {rows, rows, rows, 1, rows, largest_.about_longest}, cache_.groups, 1, 0});
+    const StepShape shape{rows, rows, rows, 1, rows, largest_.about_longest};
+    forward({block, shape, cache_.groups, 1, 0});
+    if (limits_.adapter_slots > 0) forward({block, with_adapters(shape), cache_.groups, 1, 0});
   }
   if (!backend_.info().gpu) return;
   Arena block;
@@ -88,14 +97,15 @@ void Runner::forward(const StepInput& input, Part part) const {
                           .caches = cache_.layers,
                           .paged = input.rows};
   const bool is_one_piece = input.few_rows > 0 && context.tensor_ranks() == nullptr;
-  if (!is_one_piece && part != Part::rest) decoder.mix(context, read, activations);
+  if (!is_one_piece && part != Part::rest) decoder.mix(context.with_adapters(input.row_adapters()), read, activations);
   const int64_t chunk = samples_in_chunk(vocabulary(), backend_.info().gpu);
   for (int64_t first = 0; first < input.sample_rows.cols; first += chunk) {
     const Arena::Scope chunk_scope(context.scratch);
     const Tensor logits =
         context.scratch.matrix(DType::f32, std::min(chunk, input.sample_rows.cols - first), vocabulary());
     const auto predict = [&] {
-      decoder.predict(context, activations, input.sample_rows.slice_cols(first, logits.rows), logits);
+      decoder.predict(context.with_adapters(input.sample_adapters(first)), activations,
+                      input.sample_rows.slice_cols(first, logits.rows), logits);
     };
     const bool has_logits = part == Part::rest && first == 0;
     if (is_one_piece && !has_logits) {
@@ -126,7 +136,9 @@ void Runner::forward_or_replay(const StepShape& shape, const StepInput& input, P
 
 void Runner::launch(const StepPlan& plan) {
   const Heads heads = heads_of(model_);
-  const StepShape shape = StepShape::of(plan, heads, backend_.info().gpu);
+  StepShape shape = StepShape::of(plan, heads, backend_.info().gpu);
+  const auto has_adapter = [](const Span& span) { return span.adapter_slot >= 0; };
+  if (limits_.adapter_slots > 0 && std::ranges::any_of(plan.spans, has_adapter)) shape = with_adapters(shape);
   Staging& staging = stagings_.at(launched_++ % 2);
   const int64_t copies = std::ssize(plan.copies) + std::ssize(plan.frame_copies);
   Arena host(staging.memory.get(), input_bytes_);

@@ -41,6 +41,7 @@ class Runner {
 
   enum class Part : uint8_t { whole, before_samples, rest };
 
+  StepShape with_adapters(StepShape shape) const;
   void forward(const StepInput& input, Part part = Part::whole) const;
   void forward_or_replay(const StepShape& shape, const StepInput& input, Part part);
   void fetch_choices(Staging& staging);

@@ -65,7 +65,14 @@ StepInput::StepInput(Arena& block, const StepShape& shape, const CacheGroups& ca
       groups(cache_groups),
       sample_rows(place_ids(block, shape.samples)),
       samples(place<SampleParams>(block, shape.samples)),
-      few_rows(shape.few_rows) {
+      few_rows(shape.few_rows),
+      adapter_slots_(shape.adapter_slots),
+      sample_chunk_(shape.sample_chunk) {
+  if (adapter_slots_ > 0) {
+    const int64_t of_samples = ceil_div(shape.samples, sample_chunk_) *
+                               most_adapter_tiles(std::min(shape.samples, sample_chunk_), adapter_slots_);
+    adapter_tiles_ = place<AdapterTile>(block, row_adapters().count + of_samples);
+  }
   for (int64_t group = 0; group < groups.count(); ++group) {
     rows.push_back({.positions = positions.within,
                     .slots = groups.windowed > 0 ? place_ids(block, shape.rows) : slots,
@@ -79,6 +86,28 @@ StepInput::StepInput(Arena& block, const StepShape& shape, const CacheGroups& ca
   page_lists = place<int32_t>(block, listed_pages);
   copies = place<PageCopy>(block, copy_count);
   for (PagedRows& own : rows) own.page_lists = page_lists;
+}
+
+AdapterTiles StepInput::sample_adapters(int64_t first) const {
+  if (adapter_slots_ == 0) return {};
+  return {
+      adapter_tiles_ + row_adapters().count + first / sample_chunk_ * most_adapter_tiles(sample_chunk_, adapter_slots_),
+      most_adapter_tiles(std::min(sample_chunk_, sample_rows.cols - first), adapter_slots_)};
+}
+
+void StepInput::fill_adapters(const StepPlan& plan, std::span<const int32_t> row_of) const {
+  const auto group = [](std::span<const RowAdapter> adapters, AdapterTiles place) {
+    group_rows(adapters, std::span(const_cast<AdapterTile*>(place.all), place.count));
+  };
+  std::vector<RowAdapter> of_rows(tokens.cols);
+  for (const Span& span : plan.spans)
+    std::fill_n(&of_rows[row_of[span.first]], span.count, RowAdapter{span.adapter_slot, span.adapter_rank});
+  group(of_rows, row_adapters());
+  std::vector<RowAdapter> of_samples(sample_rows.cols);
+  std::ranges::transform(plan.sample_tokens, of_samples.begin(), [&](int32_t token) { return of_rows[row_of[token]]; });
+  for (int64_t first = 0; first < sample_rows.cols; first += sample_chunk_)
+    group(std::span(of_samples).subspan(first, std::min(sample_chunk_, sample_rows.cols - first)),
+          sample_adapters(first));
 }
 
 void StepInput::fill_group(const StepPlan& plan, int64_t group, std::span<const int32_t> row_of,
@@ -120,6 +149,7 @@ void StepInput::fill(const StepPlan& plan, const Heads& heads) const {
   }
   for (int64_t group = 0; group < groups.count(); ++group)
     fill_group(plan, group, row_of, static_cast<int32_t>(rows_in_tile(heads)));
+  if (adapter_slots_ > 0) fill_adapters(plan, row_of);
 
   std::fill(std::ranges::copy(plan.samples, samples).out, samples + sample_rows.cols, SampleParams{});
   std::ranges::transform(plan.sample_tokens, sample_rows.as<int32_t>(), [&](int32_t token) { return row_of[token]; });

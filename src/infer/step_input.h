@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/arena.h"
+#include "infer/adapters/adapter_tiles.h"
 #include "infer/schedule/step_plan.h"
 #include "nn/query_key_transform.h"
 
@@ -14,7 +15,9 @@ struct StepShape {
   int64_t tiles = 0;
   int64_t about_singles = 0;
   int64_t about_longest = 0;
-  int64_t few_rows = 0;  ///< in a small step of singles: the rows and the samples after so many are all padding
+  int64_t few_rows = 0;       ///< in a small step of singles: the rows and the samples after so many are all padding
+  int64_t adapter_slots = 0;  ///< the engine's, if any row has an adapter
+  int64_t sample_chunk = 0;   ///< with those: the samples that the last layer takes at once
 
   /// With `rounded`, rows and samples are padded to one of few sizes, each of which costs a GPU its own plans.
   static StepShape of(const StepPlan& plan, const Heads& heads, bool rounded);
@@ -33,6 +36,10 @@ struct StepInput {
   /// For a block in host memory.
   void fill(const StepPlan& plan, const Heads& heads) const;
 
+  AdapterTiles row_adapters() const { return {adapter_tiles_, most_adapter_tiles(tokens.cols, adapter_slots_)}; }
+  /// Of the chunk that starts at this sample.
+  AdapterTiles sample_adapters(int64_t first) const;
+
   Tensor tokens;
   Positions positions;
   Tensor slots;  ///< in the sequences' pages; −1 for padding
@@ -47,6 +54,11 @@ struct StepInput {
 
  private:
   void fill_group(const StepPlan& plan, int64_t group, std::span<const int32_t> row_of, int32_t tile_rows) const;
+  void fill_adapters(const StepPlan& plan, std::span<const int32_t> row_of) const;
+
+  int64_t adapter_slots_;
+  int64_t sample_chunk_;
+  AdapterTile* adapter_tiles_ = nullptr;  ///< of the rows, and then of each chunk of samples
 };
 
 /// Sets the counts of keys, which only a profile reads.

@@ -161,6 +161,19 @@ class Model::Builder {
     return labelled(uses_blocks() ? Quantizer{.blocks = Blocks::strips} : model_.scales_.add(name, format), name);
   }
 
+  AdapterBank adapter_bank(const Parameter& own) {
+    const auto [slots, highest_rank] = model_.options_.adapter_slots;
+    const std::vector<StoredWeight> parts = split_parts(own.parts, model_.mesh().shape.tensor);
+    const int64_t rank = round_up(highest_rank, kRankStep);
+    Arena& arena = model_.memory_[Use::weights];
+    AdapterBank bank{.a = arena.matrix(numerics_.activations, slots * std::ssize(parts) * rank, own.cols),
+                     .b = arena.matrix(numerics_.activations, slots * own.rows, rank),
+                     .parts = std::ssize(parts)};
+    if (bank.parts > 1) bank.second = parts[1].first;
+    if (bank.parts > 2) bank.third = parts[2].first;
+    return model_.adapter_banks_[own.name] = bank;
+  }
+
   Linear linear(const std::string& module, const std::string& weight, bool has_bias) {
     const Storage storage = storage_of(weight);
     Linear linear{.inputs = storage.own.cols,
@@ -171,6 +184,7 @@ class Model::Builder {
                   .fast_forward = numerics_.as_stored,
                   .settled_weight = !is_training()};
     if (has_bias) add_bias(linear, module);
+    if (model_.options_.adapter_slots.count > 0 && storage.own.layer) linear.adapters = adapter_bank(storage.own);
     if (model_.lora_) {
       const Lora adapter = model_.lora_->wire(weight, model_.cast_adapters_, model_.grads_);
       linear.lora = split_adapter(adapter, placement_, model_.layout_.at(weight), rank());

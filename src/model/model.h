@@ -12,6 +12,12 @@
 
 namespace octavo {
 
+/// Room for adapters that the rows of one batch choose among.
+struct AdapterSlots {
+  int64_t count = 0;
+  int64_t rank = 0;  ///< the highest
+};
+
 struct ModelOptions {
   ModelConfig config;
   Numerics numerics;
@@ -22,6 +28,7 @@ struct ModelOptions {
   double temperature = 1;            ///< divides the logits
   const Mesh* mesh = &Mesh::alone();
   bool tracks_scores = false;  ///< see `score_peaks`
+  AdapterSlots adapter_slots;
 };
 
 /// Places a model's weights, gradients and scales in memory, and wires a Decoder to them.
@@ -38,6 +45,8 @@ class Model {
   /// Of the model itself, without adapters.
   const ParameterLayout& layout() const { return layout_; }
   const std::optional<LoraLayout>& lora() const { return lora_; }
+  /// This rank's share of each, by the name of its weight.
+  const std::map<std::string, AdapterBank>& adapter_banks() const { return adapter_banks_; }
   const ScaleTable& scales() const { return scales_; }
   /// Of the tensors that are cast to FP8, by their labels.
   const std::vector<std::string>& cast_names() const { return cast_names_; }
@@ -108,6 +117,7 @@ class Model {
   std::vector<std::pair<Rotary, RotaryTables>> rotary_tables_;
   std::vector<std::pair<Tensor, WeightCast>> casts_;
   std::vector<Lora> adapters_;
+  std::map<std::string, AdapterBank> adapter_banks_;
   std::vector<SplitBias> split_biases_;
   Decoder decoder_;
 };

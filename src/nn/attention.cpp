@@ -36,15 +36,25 @@ void project(const Context& context, const Attention& layer, const Attention::Sa
   const QueryKeyTransform& transform = layer.transform;
   const Rotation rotation = transform.rotation(context, sequences.positions);
   CacheWrite write{.heads = transform.heads, .cache = sequences.cache, .rows = sequences.paged};
+  const bool adapts_rows = layer.qkv.linear.adapts_rows(context);
   if (writes_cache_at_once(transform, rotation, sequences)) {
     write.query_norm = transform.query_norm.weights;
     write.key_norm = transform.key_norm.weights;
     write.rotary_table = rotation.table;
     write.query_table = transform.rope.query_table;
     write.rows.positions = rotation.positions;
-    return context.run(GemmThen<CacheWrite>{layer.qkv.product(context, saved.projection, saved.turned.out), write});
+    if (!adapts_rows)
+      return context.run(GemmThen<CacheWrite>{layer.qkv.product(context, saved.projection, saved.turned.out), write});
+    layer.qkv.forward(context, saved.projection, saved.turned.out);
+    set_input(write, saved.turned.out);
+    return context.run(write);
   }
-  transform.forward(context, saved.turned, rotation, layer.qkv.product(context, saved.projection, saved.qkv));
+  if (adapts_rows) {
+    layer.qkv.forward(context, saved.projection, saved.qkv);
+    transform.forward(context, saved.turned, rotation, saved.qkv);
+  } else {
+    transform.forward(context, saved.turned, rotation, layer.qkv.product(context, saved.projection, saved.qkv));
+  }
   if (!sequences.cache.pages) return;
   set_input(write, saved.turned.out);
   write.v = values_of(transform.heads, saved.qkv);

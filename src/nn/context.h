@@ -43,6 +43,7 @@ struct Context {
   const Group* tensor_parallel =
       nullptr;             ///< in place of `sequence_parallel`, where each of those ranks has all the rows
   bool ends_step = false;  ///< the backward pass is the step's last
+  AdapterTiles adapters;   ///< in inference, where rows have adapters of their own
 
   void run(const Op& op) const { backend.run(op, scratch); }
   void run(const FusedOp& op) const { backend.run(op, scratch); }
@@ -83,6 +84,11 @@ struct Context {
     Context context = *this;
     context.live_rows = count;
     context.own_live_rows = own_count;
+    return context;
+  }
+  Context with_adapters(AdapterTiles tiles) const {
+    Context context = *this;
+    context.adapters = tiles;
     return context;
   }
   /// For casts whose results those ranks will gather.

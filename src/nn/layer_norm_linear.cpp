@@ -14,7 +14,7 @@ Layouts LayerNormLinear::normalize(const Context& context, const Saved& saved) c
 
 void LayerNormLinear::forward(const Context& context, const Saved& saved, const Tensor& y) const {
   const Arena::Scope scope(context.scratch);
-  context.run(product(context, saved, y));
+  linear.forward(context, normalize(context, saved), y, {}, saved.narrow);
 }
 
 void LayerNormLinear::backward(const Context& context, const Saved& saved, const Layouts& y_grad,

@@ -3,15 +3,27 @@
 namespace octavo {
 namespace {
 
+/// The adapters' kernel activates too, which spares writing the GEMM's output a second time.
+void activate_adapted(const Context& context, const LayerNormMLP& mlp, const LayerNormMLP::Saved& saved,
+                      const Layouts& out) {
+  const Linear& up = mlp.up.linear;
+  const Layouts x = mlp.up.normalize(context, saved.up);
+  const Tensor preactivation = context.temporary(x.plain.rows, up.outputs);
+  context.run(up.product(context, x, preactivation));
+  context.run(AddAdapters{up.adapters, context.adapters, x.plain, preactivation, out.plain, mlp.activation});
+  if (out.fp8) context.produce(Cast{out.plain, out.without_plain()});
+}
+
 void activate(const Context& context, const LayerNormMLP& mlp, const LayerNormMLP::Saved& saved, const Layouts& out) {
   const Arena::Scope scope(context.scratch);
   const int64_t rows = context.all_rows(saved.up.norm.x.rows);
   const Linear& up = mlp.up.linear;
+  if (up.adapts_rows(context) && is_gated(mlp.activation)) return activate_adapted(context, mlp, saved, out);
   Activation op{.kind = mlp.activation,
                 .x = saved.preactivation.plain,
                 .out = out,
                 .cast_x = saved.preactivation.without_plain()};
-  if (mlp.fused) {
+  if (mlp.fused && !up.adapts_rows(context)) {
     const Tensor preactivation = op.x ? op.x : context.passing(rows, up.outputs);
     return context.produce(mlp.up.product(context, saved.up, preactivation), op);
   }

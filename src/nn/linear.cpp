@@ -86,7 +86,7 @@ Layouts Linear::keep_cast_input(Arena& arena, int64_t rows) const {
 
 Layouts Linear::forward_input(const Context& context, int64_t rows, const Tensor& plain) const {
   Layouts x = input_quantizer.place(context.scratch, rows, inputs, {.rowwise = true});
-  x.plain = !plain && reads_plain() ? context.temporary(rows, inputs) : plain;
+  x.plain = !plain && (reads_plain() || adapts_rows(context)) ? context.temporary(rows, inputs) : plain;
   return x;
 }
 
@@ -127,6 +127,7 @@ void Linear::forward(const Context& context, const Layouts& x, const Tensor& y, 
   Gemm op = product(context, x, y, narrow);
   op.addend = addend;
   context.run(op);
+  if (adapts_rows(context)) context.run(AddAdapters{adapters, context.adapters, x.plain, y});
 }
 
 void Linear::backward(const Context& context, const Layouts& y_grad, const Layouts& kept_x, const Tensor& narrow,

@@ -27,10 +27,14 @@ struct Linear {
   float factor = 1;                   ///< on the product
   float grad_factor = 1;              ///< the part of it that `backward` applies; the gradient of y has the rest
   Lora lora;
+  AdapterBank adapters;  ///< that rows choose among, where the Context has tiles
 
   bool fp8() const { return static_cast<bool>(input_quantizer); }
   /// Whether it or its adapter needs x and the gradient of y in the type of the activations.
   bool reads_plain() const { return !fp8() || (lora && !(input_quantizer.blocks == Blocks::none && lora.suits_fp8())); }
+
+  /// Whether some rows add an adapter, which no op that is fused to the GEMM would see.
+  bool adapts_rows(const Context& context) const { return adapters && context.adapters; }
 
   /// The same layer without FP8, for `forward` alone. Its weight may lie in scratch space. Without `stored_weight` it
   /// keeps the rounding of its cast.
@@ -56,7 +60,7 @@ struct Linear {
   void forward(const Context& context, const Layouts& x, const Tensor& y, const Tensor& addend = {},
                const Tensor& narrow = {}) const;
 
-  /// Runs all of `forward` but its last GEMM, and returns that. It may take scratch space.
+  /// Runs all of `forward` but its last GEMM, and returns that. It may take scratch space. Not with `adapts_rows`.
   Gemm product(const Context& context, const Layouts& x, const Tensor& y, const Tensor& narrow = {}) const;
 
   /// Takes the gradient of x, in scratch space, and must write the layouts of x that were not kept.

@@ -111,8 +111,15 @@ void QueryKeyTransform::forward(const Context& context, const Saved& saved, cons
     return context.run(GemmThen<NormedRope>{projection, normed_rope(*this, rotation, {}, saved.out)});
   }
   context.run(projection);
+  forward(context, saved, rotation, projection.out);
+}
+
+void QueryKeyTransform::forward(const Context& context, const Saved& saved, const Rotation& rotation,
+                                const Tensor& qkv) const {
+  if (is_one_producer(rotation))
+    return context.run(norm == QkNorm::none ? Op(Rope{rotation, qkv}) : normed_rope(*this, rotation, qkv, saved.out));
   if (!rotation.table && norm == QkNorm::none) return;
-  for (const HeadGroup& group : groups_of(*this, rotation)) normalize_and_turn(context, group, saved, projection.out);
+  for (const HeadGroup& group : groups_of(*this, rotation)) normalize_and_turn(context, group, saved, qkv);
 }
 
 void QueryKeyTransform::backward(const Context& context, const Saved& saved, const Rotation& rotation,

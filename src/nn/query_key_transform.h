@@ -52,6 +52,8 @@ struct QueryKeyTransform {
   Saved plan(const Room& room, const Tensor& qkv) const;
   /// Runs the GEMM that gives the input too, in the same kernel where that can be.
   void forward(const Context& context, const Saved& saved, const Rotation& rotation, const Gemm& projection) const;
+  /// The same on an input that is there already.
+  void forward(const Context& context, const Saved& saved, const Rotation& rotation, const Tensor& qkv) const;
   /// `grad` is that of the output. Unless `is_one_producer`, it must be `qkv_grad.plain`.
   void backward(const Context& context, const Saved& saved, const Rotation& rotation, const Tensor& qkv,
                 const Tensor& grad, const Layouts& qkv_grad) const;

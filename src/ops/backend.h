@@ -10,6 +10,7 @@
 #include "core/arena.h"
 #include "core/buffer.h"
 #include "ops/activation.h"
+#include "ops/adapters.h"
 #include "ops/attention.h"
 #include "ops/cast.h"
 #include "ops/channel.h"
@@ -37,7 +38,7 @@ using Op = std::variant<Cast, Transpose, Gather, ScatterAdd, Fill, Gemm, Norm, N
                         DecideStep, AdamW, CacheWrite, PagedAttention, CopyPages, Sample, PlaceTokens, Divergence,
                         DivergenceBackward, Dropout, CountCodes, RowErrors, Widen, MergeLosses, LocalIds,
                         UpdateManyScales, SoftCap, FillRotation, ScaleRows, CrossEntropyWithGrad, DownProjections,
-                        OuterProducts, MuonMomentum, Orthogonalize, MuonUpdate, ClipScores>;
+                        OuterProducts, MuonMomentum, Orthogonalize, MuonUpdate, ClipScores, AddAdapters>;
 
 /// What bounds the speed of an op.
 enum class Limit : uint8_t { fp8_products, bf16_products, fp32_products, memory };

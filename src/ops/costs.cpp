@@ -124,6 +124,7 @@ Cost cost(const PagedAttention& op) {
   const int64_t bytes = op.rows.keys_of_singles * op.cache.pages.row_bytes() / kPageSize;
   return {"attention in decoding", Limit::memory, static_cast<double>(bytes)};
 }
+Cost cost(const AddAdapters& op) { return moving("adapters", op.x, op.y, op.activated ? op.activated : op.y); }
 Cost cost(const Sample& op) { return moving("sampling", op.logits); }
 Cost cost(const CountCodes& op) { return moving("health", op.x); }
 Cost cost(const RowErrors& op) { return moving("health", op.x, op.reference); }

@@ -77,6 +77,19 @@ void Sample::check() const {
                    "steering needs masks with a bit for each logit, and biases");
 }
 
+void AddAdapters::check() const {
+  const Contract contract("add_adapters");
+  contract.plain("x", x);
+  contract.plain("y", y, x.rows, y.cols);
+  const int64_t slots = bank.b.rows / y.cols;
+  contract.plain("b", bank.b, slots * y.cols, round_up(bank.b.cols, kRankStep));
+  contract.plain("a", bank.a, bank.first_of_a(slots, 0), x.cols);
+  contract.optional("activated", activated, y.rows, y.cols / 2);
+  contract.require(!activated || (is_gated(activation) && y.cols % 2 == 0), "the activation must be gated");
+  contract.require(bank.part_of(y.cols - 1) + 1 == bank.parts, "the parts must divide the outputs");
+  contract.require(tiles && tiles.all != nullptr, "there are no tiles");
+}
+
 void PlaceTokens::check() const {
   const Contract contract("place_tokens");
   contract.vector("tokens", tokens, DType::i32, tokens.cols);

@@ -74,6 +74,7 @@ json generate_each(v1::Model& model, const json& arguments, OctavoCaller& caller
                         {"tool_call_deltas", as_json(chunk.tool_call_deltas)}};
       return caller.on_chunk(fields.dump().c_str()) != 0;
     };
+    options.adapter = arguments.at("adapters").at(requests.size());
     requests.push_back({read_prompt(prompt), options});
     ++options.seed;
   }
@@ -103,6 +104,12 @@ json run_method(OctavoEngine& engine, std::string_view method, const json& argum
   const std::shared_ptr<v1::Model> model = engine.model();
   if (method == "generate") return generate_each(*model, arguments, caller);
   if (method == "translate") return translate_texts(*model, arguments, caller);
+  if (method == "load_adapter" || method == "unload_adapter") {
+    const std::string name = arguments.at("name");
+    method == "load_adapter" ? model->load_adapter(name, arguments.at("folder").get<std::string>())
+                             : model->unload_adapter(name);
+    return nullptr;
+  }
   if (method == "tokenize") return model->tokenize(arguments.get<std::string>());
   if (method == "detokenize") return model->detokenize(arguments.get<std::vector<int32_t>>());
   fail("the engine has no method {}", method);

@@ -47,6 +47,9 @@ v1::LoadOptions read_load_options(const json& given) {
   read_option(given, "cache_tokens", options.cache_tokens);
   read_option(given, "max_sequences", options.max_sequences);
   read_option(given, "flags", options.flags);
+  read_option(given, "adapters", options.adapters);
+  read_option(given, "max_adapters", options.max_adapters);
+  read_option(given, "max_adapter_rank", options.max_adapter_rank);
   return options;
 }
 
@@ -82,6 +85,7 @@ v1::TranslateOptions read_translate_options(const json& given) {
   read_option(given, "formality", options.formality, kFormalityNames);
   read_option(given, "context", options.context);
   read_option(given, "glossary", options.glossary);
+  read_option(given, "adapter", options.adapter);
   read_option(given, "alternatives", options.alternatives);
   read_option(given, "beams", options.beams);
   read_option(given, "length_penalty", options.length_penalty);

@@ -8,6 +8,7 @@
 namespace octavo::serve {
 
 class Exchange;
+struct ServedModel;
 
 /// Writes what the engine makes for one HTTP request, in that request's protocol.
 class Answer {
@@ -33,7 +34,8 @@ struct Reply {
 struct Work {
   std::vector<Request> requests;
   std::shared_ptr<Answer> answer;
-  Sender sender;  ///< of all the requests; the dispatcher numbers the call
+  Sender sender;                             ///< of all the requests; the dispatcher numbers the call
+  std::shared_ptr<const ServedModel> model;  ///< likewise; the dispatcher gives them its adapter
 };
 
 }  // namespace octavo::serve

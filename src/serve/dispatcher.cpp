@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "serve/errors.h"
+#include "serve/served_model.h"
 
 namespace octavo::serve {
 namespace {
@@ -38,6 +39,11 @@ Dispatcher::Dispatcher(EventLoop& loop, EngineDriver& driver, const RequestLimit
       for_large_bodies_(share_of_cores(4, 4)),
       for_grammars_(std::max(share_of_cores(4, 8), 2U)) {}
 
+void Dispatcher::Call::stamp(Request& request) const {
+  request.sender = sender;
+  if (model->adapter) request.adapter = *model->adapter;
+}
+
 EngineLoad Dispatcher::load() const {
   EngineLoad load = load_;
   load.waiting = preparing_ + std::max<int64_t>(0, std::ssize(sequences_) - load.running);
@@ -49,12 +55,13 @@ void Dispatcher::require_room(uint64_t client, const Admission::Held& call, int6
   admission_.check(client, call, waiting);
 }
 
-void Dispatcher::accept(const std::shared_ptr<Exchange>& exchange, const Client& client, Prepare prepare) {
+void Dispatcher::accept(const std::shared_ptr<Exchange>& exchange, const Client& client, Prepare prepare,
+                        bool is_slow) {
   const Admission::Held unread{.calls = 1, .sequences = 1, .bytes = static_cast<int64_t>(exchange->body_size())};
   const uint64_t id = client.id();
   require_room(id, unread, load().waiting);
   exchange->watch_client();
-  Workers& workers = unread.bytes < kLargeBody ? for_small_bodies_ : for_large_bodies_;
+  Workers& workers = unread.bytes < kLargeBody && !is_slow ? for_small_bodies_ : for_large_bodies_;
   const auto read = [this, body = std::make_shared<std::string>(exchange->take_body()), prepare = std::move(prepare)] {
     Work work = prepare(*body);
     for (const Request& request : work.requests) limits_.check(request);
@@ -98,10 +105,13 @@ void Dispatcher::run_on(Workers& workers, const std::shared_ptr<Exchange>& excha
 }
 
 void Dispatcher::answer_on_worker(const std::shared_ptr<Exchange>& exchange, const Client& client,
-                                  std::function<Reply(std::string_view)> answer) {
-  accept(exchange, client, [answer = std::move(answer)](std::string_view body) {
-    return Work{.answer = std::make_shared<ReadyAnswer>(answer(body))};
-  });
+                                  std::function<Reply(std::string_view)> answer, bool is_slow) {
+  accept(
+      exchange, client,
+      [answer = std::move(answer)](std::string_view body) {
+        return Work{.answer = std::make_shared<ReadyAnswer>(answer(body))};
+      },
+      is_slow);
 }
 
 void Dispatcher::start(const std::shared_ptr<Exchange>& exchange, Work work) {
@@ -114,11 +124,12 @@ void Dispatcher::start(const std::shared_ptr<Exchange>& exchange, Work work) {
     return;
   }
   work.sender.call = ++calls_;
+  const auto call = std::make_shared<Call>(
+      Call{exchange, std::move(work.answer), work.sender, std::move(work.model), {}, held.sequences});
   for (Request& request : work.requests) {
-    request.sender = work.sender;
+    call->stamp(request);
     exchange->account.prompt_tokens += std::ssize(request.prompt);
   }
-  const auto call = std::make_shared<Call>(Call{exchange, std::move(work.answer), work.sender, {}, held.sequences});
   call->ids = driver_.submit(std::move(work.requests));
   for (size_t index = 0; index < call->ids.size(); ++index) {
     sequences_.emplace(call->ids[index], Sequence{call, index});
@@ -164,7 +175,7 @@ void Dispatcher::advance(Sequence& sequence, Update update, Clock::time_point no
 void Dispatcher::retry(RequestId id, Request request) {
   auto entry = sequences_.extract(id);
   Call& call = *entry.mapped().call;
-  request.sender = call.sender;
+  call.stamp(request);
   entry.key() = call.ids[entry.mapped().index] = driver_.submit({std::move(request)}).front();
   sequences_.insert(std::move(entry));
 }

@@ -22,11 +22,13 @@ class Dispatcher {
   Dispatcher(EventLoop& loop, EngineDriver& driver, const RequestLimits& limits, Metrics& metrics,
              int64_t most_waiting);
 
-  /// Refuses it if the queue has no room for it.
-  void accept(const std::shared_ptr<Exchange>& exchange, const Client& client, Prepare prepare);
+  /// Refuses it if the queue has no room for it. `is_slow` work waits with the large bodies.
+  void accept(const std::shared_ptr<Exchange>& exchange, const Client& client, Prepare prepare, bool is_slow = false);
   /// The same for work that would hold up the event loop, and needs no engine.
   void answer_on_worker(const std::shared_ptr<Exchange>& exchange, const Client& client,
-                        std::function<Reply(std::string_view body)> answer);
+                        std::function<Reply(std::string_view body)> answer, bool is_slow = false);
+  /// For any thread.
+  void load_adapter(std::shared_ptr<const AdapterWeights> weights) { driver_.load_adapter(std::move(weights)); }
   void deliver(StepReport report);
   /// The engine has failed, so every request does, now and later.
   void fail_all(const std::string& cause);
@@ -39,8 +41,11 @@ class Dispatcher {
     std::shared_ptr<Exchange> exchange;
     std::shared_ptr<Answer> answer;
     Sender sender;
+    std::shared_ptr<const ServedModel> model;
     std::vector<RequestId> ids;  ///< the latest of each request
     int64_t unfinished = 0;
+
+    void stamp(Request& request) const;
   };
   struct Sequence {
     std::shared_ptr<Call> call;

@@ -13,6 +13,12 @@ std::vector<RequestId> EngineDriver::submit(std::vector<Request> requests) {
   return ids;
 }
 
+void EngineDriver::load_adapter(std::shared_ptr<const AdapterWeights> weights) {
+  const std::lock_guard lock(mutex_);
+  inbox_.adapters.push_back(std::move(weights));
+  changed_.notify_one();
+}
+
 void EngineDriver::cancel(RequestId id) {
   const std::lock_guard lock(mutex_);
   inbox_.cancelled.push_back(id);

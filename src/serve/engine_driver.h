@@ -15,6 +15,7 @@ class EngineDriver {
 
   /// The requests have been checked.
   std::vector<RequestId> submit(std::vector<Request> requests);
+  void load_adapter(std::shared_ptr<const AdapterWeights> weights);
   void cancel(RequestId id);
   void stop();
 

@@ -27,11 +27,15 @@ std::string_view openai_type(int status) {
   return status >= 500 ? "server_error" : "invalid_request_error";
 }
 
+std::string_view openai_code(const HttpError& error) {
+  if (error.status == 404 && error.parameter == "model") return R"("model_not_found")";
+  return error.status == 401 ? R"("invalid_api_key")" : "null";
+}
+
 std::string openai_error(const HttpError& error) {
   return fmt::format(R"({{"message":{},"type":"{}","param":{},"code":{}}})", json_string(shortened(error.what())),
                      openai_type(error.status),
-                     error.parameter.empty() ? "null" : json_string(shortened(error.parameter)),
-                     error.status == 401 ? R"("invalid_api_key")" : "null");
+                     error.parameter.empty() ? "null" : json_string(shortened(error.parameter)), openai_code(error));
 }
 
 std::string openai_body(const HttpError& error) { return R"({"error":)" + openai_error(error) + '}'; }

@@ -8,6 +8,7 @@
 #include "serve/dispatcher.h"
 #include "serve/errors.h"
 #include "serve/http/form.h"
+#include "serve/json_text.h"
 #include "serve/limits.h"
 #include "serve/openai/openai.h"
 #include "text/characters.h"
@@ -20,35 +21,52 @@ using Shared = const std::shared_ptr<Exchange>&;
 constexpr std::string_view kModelPrefix = "/v1/models/";
 
 void list_models(const Services& services, Shared exchange, const Client& /*client*/) {
-  exchange->reply(fmt::format(R"({{"object":"list","data":[{}]}})", model_entry(services.model)));
+  std::string entries;
+  for (const ModelCatalog::Model& model : services.models.all())
+    add_item(entries, model_entry(*model, services.models.base()));
+  exchange->reply(fmt::format(R"({{"object":"list","data":[{}]}})", entries));
 }
 
 void show_model(const Services& services, Shared exchange, const Client& /*client*/) {
   const std::string name = percent_decoded(exchange->path().substr(kModelPrefix.size()));
-  if (name != services.model.name) {
-    throw HttpError(404, fmt::format("the only model here is {}", services.model.name), "model");
-  }
-  exchange->reply(model_entry(services.model));
+  const ModelCatalog::Model model = services.models.find(name);
+  if (!model) ModelCatalog::refuse_unknown(name);
+  exchange->reply(model_entry(*model, services.models.base()));
+}
+
+void add_adapter(const Services& services, Shared exchange, const Client& client) {
+  services.models.require_admin(client);
+  const auto load = [&services](std::string_view body) {
+    return load_adapter(services.models, body,
+                        [&](auto weights) { services.dispatcher.load_adapter(std::move(weights)); });
+  };
+  services.dispatcher.answer_on_worker(exchange, client, load, true);
+}
+
+void remove_adapter(const Services& services, Shared exchange, const Client& client) {
+  services.models.require_admin(client);
+  services.dispatcher.answer_on_worker(
+      exchange, client, [&models = services.models](std::string_view body) { return unload_adapter(models, body); });
 }
 
 template <CompletionRequest (*read)(std::string_view)>
 void complete(const Services& services, Shared exchange, const Client& client) {
-  services.dispatcher.accept(exchange, client, [&model = services.model, client](std::string_view body) {
-    return prepare_completion(model, read(body), client);
+  services.dispatcher.accept(exchange, client, [&models = services.models, client](std::string_view body) {
+    return prepare_completion(models, read(body), client);
   });
 }
 
-template <Reply (*answer)(const ServedModel&, std::string_view)>
+template <Reply (*answer)(const ModelCatalog&, std::string_view)>
 void without_engine(const Services& services, Shared exchange, const Client& client) {
   services.dispatcher.answer_on_worker(
-      exchange, client, [&model = services.model](std::string_view body) { return answer(model, body); });
+      exchange, client, [&models = services.models](std::string_view body) { return answer(models, body); });
 }
 
 /// Without its body. An id is the path's third part.
 DeeplCall deepl_call(const Services& services, const Exchange& exchange, const Client& client) {
   std::string_view path = exchange.path();
   for (int part = 0; part < 3; ++part) take_until(path, '/');
-  return {services.model,
+  return {services.models.default_of(client),
           services.deepl,
           services.metrics,
           client,
@@ -84,7 +102,7 @@ void show_health(const Services& /*services*/, Shared exchange, const Client& /*
   exchange->reply(R"({"status":"ok"})");
 }
 void show_page_facts(const Services& services, Shared exchange, const Client& /*client*/) {
-  exchange->reply(page_facts(services.model));
+  exchange->reply(page_facts(services.models.base()));
 }
 void show_page_file(const Services& /*services*/, Shared exchange, const Client& /*client*/) {
   send_page_file(*exchange);
@@ -118,6 +136,8 @@ constexpr std::array kRoutes{
     Route{"/detokenize", "POST", without_engine<detokenize>},
     Route{"/v1/models", "GET, HEAD", list_models},
     Route{"/v1/models/*", "GET, HEAD", show_model},
+    Route{"/v1/load_lora_adapter", "POST", add_adapter},
+    Route{"/v1/unload_lora_adapter", "POST", remove_adapter},
     Route{"/v2/translate", "POST", deepl<prepare_translation>, true, kMostTranslationBytes},
     Route{"/v2/document", "POST", deepl<prepare_document>, true, kMostUploadBytes},
     Route{"/v2/document/{id}", "GET, HEAD, POST", deepl<document_status>},

@@ -8,13 +8,14 @@ namespace octavo::serve {
 class Access;
 class Dispatcher;
 class Exchange;
+class ModelCatalog;
 struct DeeplState;
 struct Metrics;
 struct ServedModel;
 
 /// What a route may use.
 struct Services {
-  const ServedModel& model;
+  ModelCatalog& models;
   const Access& access;
   Dispatcher& dispatcher;
   Metrics& metrics;

@@ -16,12 +16,12 @@ constexpr std::chrono::milliseconds kEcho(100);
 
 class Server {
  public:
-  Server(RequestRunner& engine, const ServedModel& model, Listener& listener, const ServerSettings& settings)
+  Server(RequestRunner& engine, ModelCatalog& models, Listener& listener, const ServerSettings& settings)
       : access_(settings.keys, listener.is_loopback(), settings.host, settings.shares_across_clients),
         deepl_(settings.state),
         driver_(engine),
-        dispatcher_(loop_, driver_, model.limits, metrics_, settings.most_waiting),
-        services_{model, access_, dispatcher_, metrics_, deepl_},
+        dispatcher_(loop_, driver_, models.base().limits, metrics_, settings.most_waiting),
+        services_{models, access_, dispatcher_, metrics_, deepl_},
         http_(loop_, listener.listen(), std::chrono::seconds(settings.timeout),
               {.answer = [this](const std::shared_ptr<Exchange>& exchange) { route(services_, exchange); },
                .count =
@@ -88,10 +88,10 @@ class Server {
 
 }  // namespace
 
-void run_server(RequestRunner& engine, const ServedModel& model, Listener listener, const ServerSettings& settings,
+void run_server(RequestRunner& engine, ModelCatalog& models, Listener listener, const ServerSettings& settings,
                 const std::function<void()>& on_ready) {
   raise_file_limit();
-  Server server(engine, model, listener, settings);
+  Server server(engine, models, listener, settings);
   on_ready();
   server.run();
 }

@@ -6,7 +6,7 @@
 #include "serve/access.h"
 #include "serve/access_log.h"
 #include "serve/http/listener.h"
-#include "serve/served_model.h"
+#include "serve/model_catalog.h"
 
 namespace octavo::serve {
 
@@ -23,7 +23,7 @@ struct ServerSettings {
 
 /// Serves until SIGINT, SIGTERM or SIGUSR1, and then until the last answer is written. The engine stays on the calling
 /// thread, which is the one that has its device.
-void run_server(RequestRunner& engine, const ServedModel& model, Listener listener, const ServerSettings& settings,
+void run_server(RequestRunner& engine, ModelCatalog& models, Listener listener, const ServerSettings& settings,
                 const std::function<void()>& on_ready);
 
 }  // namespace octavo::serve

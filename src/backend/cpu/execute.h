@@ -51,5 +51,6 @@ void execute(const LocalIds& op);
 void execute(const CountCodes& op);
 void execute(const RowErrors& op);
 void execute(const Widen& op);
+void execute(const AddAdapters& op);
 
 }  // namespace octavo::cpu

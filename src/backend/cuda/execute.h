@@ -73,6 +73,7 @@ void execute(const LocalIds& op, const Queue& queue);
 void execute(const CountCodes& op, const Queue& queue);
 void execute(const RowErrors& op, const Queue& queue);
 void execute(const Widen& op, const Queue& queue);
+void execute(const AddAdapters& op, const Queue& queue);
 
 bool execute_as_one(const GemmThen<Activation>& op, const Queue& queue);
 bool execute_as_one(const GemmThen<ActivationBackward>& op, const Queue& queue);

@@ -47,8 +47,10 @@ Job::Job(RequestId id, Request request, PagePool& pool, const RequestLimits& lim
 }
 
 uint64_t Job::cache_scope() const {
-  if (least_length_ <= limits_.rope.original_context) return request_.sender.cache_scope;
-  return random_bits(request_.sender.cache_scope, limits_.rope.switches ? 0 : least_length_);
+  uint64_t scope = request_.sender.cache_scope;
+  if (request_.adapter.slot >= 0) scope = random_bits(random_bits(~uint64_t{0}, request_.adapter.id), scope);
+  if (least_length_ <= limits_.rope.original_context) return scope;
+  return random_bits(scope, limits_.rope.switches ? 0 : least_length_);
 }
 
 int64_t Job::frames_held() const {
@@ -151,7 +153,9 @@ void Job::add_to(StepPlan& plan, std::vector<PendingSample>& pending, bool publi
               .draft_tokens = static_cast<int32_t>(draft_tokens_),
               .first_sample = static_cast<int32_t>(plan.samples.size()),
               .unread = sequence.draft_is_behind ? sequence.tokens[first - 1] : -1,
-              .least_length = static_cast<int32_t>(least_length_)};
+              .least_length = static_cast<int32_t>(least_length_),
+              .adapter_slot = request_.adapter.slot,
+              .adapter_rank = request_.adapter.rank};
     sequence.draft_is_behind = draft_tokens_ > 0;
     sequence.extend(counts_[index], plan, span);
     plan.spans.push_back(span);

@@ -72,7 +72,8 @@ class Job {
   void end();
 
  private:
-  /// Where prefixes are shared: among the sequences of its sender's scope whose keys turn alike.
+  /// Where prefixes are shared: among the sequences of its sender's scope that have its adapter, and whose keys turn
+  /// alike.
   uint64_t cache_scope() const;
   bool has_yet_to_switch_rope() const {
     return limits_.rope.switches && least_length_ <= limits_.rope.original_context;

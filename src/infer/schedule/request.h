@@ -31,6 +31,20 @@ struct Sender {
   uint64_t cache_scope = 0;  ///< prefixes are shared only within one
 };
 
+/// One of the adapters that an engine holds.
+struct AdapterChoice {
+  int32_t slot = -1;  ///< −1 for the base alone
+  int32_t rank = 0;   ///< padded
+  uint64_t id = 0;    ///< which no other adapter has had, in this slot or another
+};
+
+/// The room for those.
+struct AdapterLimits {
+  int64_t slots = 0;
+  int64_t rank = 0;  ///< the highest
+  DType dtype = DType::bf16;
+};
+
 struct Request {
   std::vector<int32_t> prompt;
   int64_t max_tokens = 0;           ///< may be 0 with `score_prompt`
@@ -45,6 +59,7 @@ struct Request {
   std::vector<LogitBias> biases;           ///< of distinct ids
   int64_t min_tokens = 0;                  ///< before an end token, unless the grammar allows nothing else
   std::shared_ptr<const Grammar> grammar;  ///< optional
+  AdapterChoice adapter;
 };
 
 struct Token : Choice {
@@ -112,6 +127,7 @@ struct RequestLimits {
   CacheGroups groups;
   LengthDependence rope;
   std::shared_ptr<const GrammarCompiler> grammars;
+  AdapterLimits adapters;
 
   int64_t frames() const { return cache_pages * groups.count(); }
   /// How many pages there are, since those that a window has passed need fewer frames.

@@ -24,6 +24,7 @@ struct StepLimits {
   int64_t sequences = 0;     ///< no more than `tokens`
   int64_t listed_pages = 0;  ///< over all its sequences, which may share them
   int64_t draft_tokens = 0;  ///< of a draft model, in one span
+  int64_t adapter_slots = 0;
 };
 
 /// Tokens that continue one sequence.
@@ -39,6 +40,8 @@ struct Span {
   int32_t least_length = 0;    ///< that RoPE takes the sequence to have
   int32_t pages = 0;           ///< in that list
   int32_t first_windowed = 0;  ///< the page at which a windowed group's list starts
+  int32_t adapter_slot = -1;
+  int32_t adapter_rank = 0;
 
   /// Where a group's frames would start in StepPlan::page_lists, if its list began at the sequence's first page.
   int32_t table_of(int64_t group, const CacheGroups& groups) const {

@@ -25,10 +25,6 @@ constexpr size_t kMostAdapters = 16;
 
 bool is_adapter(const fs::path& folder) { return fs::exists(folder / kAdapterConfig) && !has_weight_files(folder); }
 
-bool holds_tokenizer(const fs::path& folder) {
-  return fs::exists(folder / "tokenizer.json") || has_vocab_files(folder);
-}
-
 /// Calls `open` on the name of an adapter's base, and makes its refusal say where that name is from.
 template <class Open>
 auto open_base(const Adapter& adapter, Open open) {
@@ -93,6 +89,10 @@ nlohmann::json sampling_keys_in(const fs::path& config_file) {
 }
 
 }  // namespace
+
+bool holds_tokenizer(const fs::path& folder) {
+  return fs::exists(folder / "tokenizer.json") || has_vocab_files(folder);
+}
 
 fs::path ModelFolder::locate(const fs::path& name, TokenizerUse use) {
   if (fs::exists(name / "run.toml")) {
@@ -179,6 +179,17 @@ ModelFolder ModelFolder::without_adapter() const {
   base.folders_.erase(base.folders_.begin());
   base.weights_.adapters.erase(base.weights_.adapters.begin());
   return base;
+}
+
+ModelFolder ModelFolder::with_adapter(const fs::path& folder) const {
+  if (!fs::exists(folder / kAdapterConfig))
+    reject("{} has no {}; name an adapter's folder", folder.string(), kAdapterConfig);
+  ModelFolder adapted = *this;
+  adapted.folders_.insert(adapted.folders_.begin(), folder);
+  adapted.weights_.adapters.insert(adapted.weights_.adapters.begin(), open_adapter(folder))->base = path().string();
+  if (fs::exists(folder / kMergedConfig)) adapted.config_ = read_config(adapted.config_file_ = folder / kMergedConfig);
+  adapted.read_generation_settings();
+  return adapted;
 }
 
 WeightFiles ModelFolder::open_weights() const {

@@ -39,6 +39,9 @@ class ModelFolder {
   /// Of an adapter: the weights that it lies over, under its own config.
   ModelFolder without_adapter() const;
 
+  /// These weights under the adapter in `folder`, whatever base that names.
+  ModelFolder with_adapter(const std::filesystem::path& folder) const;
+
   /// Refuses an adapter whose base is no longer the one that it was trained over.
   WeightFiles open_weights() const;
   void load_weights(Backend& backend, const Model& model) const;
@@ -56,6 +59,8 @@ class ModelFolder {
   std::string generation_settings_ = "{}";
   WeightSource weights_;
 };
+
+bool holds_tokenizer(const std::filesystem::path& folder);
 
 /// `name` is a tokenizer.json, a folder with one, a run folder or a hub model.
 Tokenizer load_tokenizer(const std::filesystem::path& name);

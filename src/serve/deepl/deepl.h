@@ -22,7 +22,7 @@ struct DeeplState {
 
 /// Parameters may come as JSON or as a form, and in the query too.
 struct DeeplCall {
-  const ServedModel& model;
+  std::shared_ptr<const ServedModel> model;  ///< the key's default
   DeeplState& state;
   Metrics& metrics;
   Client client;

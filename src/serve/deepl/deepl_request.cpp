@@ -71,11 +71,11 @@ std::shared_ptr<const content::Glossary> read_glossary(const DeeplCall& call, Fi
 }  // namespace
 
 const Translator& DeeplCall::translator() const {
-  if (model.translator) return *model.translator;
+  if (model->translator) return *model->translator;
   reject(
       "{} is not trained to translate, and has no chat template; use the routes under /v1, or start the server with "
       "--translation-template",
-      model.name);
+      model->name);
 }
 
 std::unique_ptr<Body> read_body(const DeeplCall& call) {
@@ -96,7 +96,7 @@ TranslateOptions read_options(const DeeplCall& call, Fields& fields) {
   const Field target = fields.require("target_lang");
   if (target.text().empty()) target.refuse("is empty; /v2/languages lists the codes");
   const std::optional<Field> source = fields.take("source_lang");
-  TranslateOptions options = call.model.search;
+  TranslateOptions options = call.model->search;
   options.pair = resolve_languages(call.translator().translation(), {source ? source->text() : "", target.text()});
   options.formality = read_formality(fields, call.translator(), options.pair);
   options.glossary = read_glossary(call, fields, options.pair);

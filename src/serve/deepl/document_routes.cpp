@@ -82,7 +82,7 @@ Work prepare_document(const DeeplCall& call) {
   for (const TranslationPlan::Sentence& sentence : plan.sentences)
     characters += jinja::count_characters(sentence.segment.text());
   const auto answer = std::make_shared<DocumentAnswer>(call, characters);
-  Work work{.answer = answer, .sender = call.client.sender()};
+  Work work{.answer = answer, .sender = call.client.sender(), .model = call.model};
   answer->add_plan(std::move(plan), work);
   return work;
 }

@@ -87,7 +87,7 @@ Work prepare_translation(const DeeplCall& call) {
   call.translator().check(options);
 
   const auto answer = std::make_shared<TextAnswer>(call);
-  Work work{.answer = answer, .sender = call.client.sender()};
+  Work work{.answer = answer, .sender = call.client.sender(), .model = call.model};
   int64_t tokens = 0;
   for (const Field& text : texts) {
     answer->count_text(text.text());

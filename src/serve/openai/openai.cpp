@@ -98,9 +98,10 @@ StartedTurn start_turn(const Prompter& prompter, const ChatPrompt& prompt) {
   return prompter.assistant().start(prompt.chat, prompt.turn);
 }
 
-Work prepare_completion(const ServedModel& model, CompletionRequest request, const Client& client) {
+Work prepare_completion(const ModelCatalog& models, CompletionRequest request, const Client& client) {
   const CompletionOptions& options = request.options;
-  Work work{.sender = client.sender(options.user, options.cache_scope)};
+  Work work{.sender = client.sender(options.user, options.cache_scope), .model = models.named(options.model)};
+  const ServedModel& model = *work.model;
   std::vector<Completion> choices;
   Allowance allowance;
   const std::shared_ptr<const Grammar> grammar = options.is_chat ? nullptr : grammar_of(options.format);
@@ -132,9 +133,10 @@ Work prepare_completion(const ServedModel& model, CompletionRequest request, con
   return work;
 }
 
-std::string model_entry(const ServedModel& model) {
-  return fmt::format(R"({{"id":{},"object":"model","created":{},"owned_by":"octavo","max_model_len":{}}})",
-                     json_string(model.name), model.loaded, model.limits.context);
+std::string model_entry(const ServedModel& model, const ServedModel& base) {
+  return fmt::format(R"({{"id":{},"object":"model","created":{},"owned_by":"octavo","max_model_len":{}{}}})",
+                     json_string(model.name), model.loaded, model.limits.context,
+                     model.adapter ? R"(,"parent":)" + json_string(base.name) : "");
 }
 
 }  // namespace octavo::serve

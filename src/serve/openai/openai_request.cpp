@@ -105,13 +105,18 @@ void refuse_chat_features(Fields& fields) {
 
 }  // namespace
 
+std::string read_model_name(Fields& fields) {
+  const std::optional<Field> model = fields.take("model");
+  return model ? model->text() : "";
+}
+
 CompletionOptions read_output_options(Fields& fields) {
   CompletionOptions options{
       .decoding = read_sampling(fields), .ignore_eos = fields.flag("ignore_eos"), .stream = fields.flag("stream")};
   const std::optional<Field> seed = fields.take("seed");
   options.seed = seed ? seed->bits() : fresh_bits();
   read_scope(fields, options);
-  if (const auto model = fields.take("model")) model->text();
+  options.model = read_model_name(fields);
   if (const auto stops = fields.take("stop")) options.stops = read_stops(*stops);
   if (const auto ids = fields.take("stop_token_ids")) {
     for (const Field& id : ids->list(kMostStopTokens)) {

@@ -10,6 +10,7 @@
 namespace octavo::serve {
 
 struct CompletionOptions {
+  std::string model;
   bool is_chat = false;
   int64_t choices = 1;  ///< for each prompt
   std::optional<int64_t> max_tokens;
@@ -41,6 +42,8 @@ CompletionRequest read_completion(std::string_view json);
 CompletionRequest read_chat_completion(std::string_view json);
 CompletionRequest read_response(std::string_view json);
 
+/// Empty if there is none.
+std::string read_model_name(Fields& fields);
 /// Those that all three routes take.
 CompletionOptions read_output_options(Fields& fields);
 

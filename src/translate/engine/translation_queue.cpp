@@ -37,6 +37,7 @@ Orders TranslationQueue::next_orders() {
   for (; !waiting_.empty() && running_.size() < most_running(); waiting_.pop_front()) {
     const Place place = waiting_.front();
     orders.added.emplace_back(new_request_id(), place.text->plan.pieces[place.piece].request);
+    orders.added.back().second.adapter = adapter_;
     running_.emplace(orders.added.back().first, place);
   }
   return orders;

@@ -14,8 +14,9 @@ namespace octavo {
 /// Takes texts through an engine that nothing else is using, and gives their translations in the same order.
 class TranslationQueue {
  public:
-  /// Keeps references to both.
-  TranslationQueue(RequestRunner& engine, const Translator& translator) : engine_(engine), translator_(translator) {}
+  /// Keeps references to the first two.
+  TranslationQueue(RequestRunner& engine, const Translator& translator, AdapterChoice adapter = {})
+      : engine_(engine), translator_(translator), adapter_(adapter) {}
   TranslationQueue(const TranslationQueue&) = delete;
   TranslationQueue& operator=(const TranslationQueue&) = delete;
   /// Cancels what is left.
@@ -55,6 +56,7 @@ class TranslationQueue {
 
   RequestRunner& engine_;
   const Translator& translator_;
+  AdapterChoice adapter_;
   std::deque<Text> texts_;
   std::deque<Place> waiting_;
   std::unordered_map<RequestId, Place> running_;
