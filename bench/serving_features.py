@@ -2,6 +2,7 @@
 
 python3 bench/serving_features.py schemas --tokenizer FOLDER
 python3 bench/serving_features.py adapters
+python3 bench/serving_features.py ngram
 
 FOLDER has Qwen3's tokenizer.json. Further flags go to both runs of `octavo bench infer`.
 """
@@ -27,7 +28,7 @@ def compare(program: Path, shared: list[object], feature: list[object], what: st
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("feature", choices=["schemas", "adapters"])
+    parser.add_argument("feature", choices=["schemas", "adapters", "ngram"])
     parser.add_argument("--tokenizer", type=Path)
     add_program_option(parser)
     options, more = parser.parse_known_args()
@@ -35,6 +36,11 @@ def main() -> None:
     load: list[object] = ["--requests", 8192, "--concurrency", 2048]
     if options.feature == "adapters":
         compare(options.program, ["--shape", "llama-8b", *load, *more], ["--adapters", 64], "64 adapters of rank 16")
+        return
+    if options.feature == "ngram":  # at this temperature the tokens are random, so no n-gram is right
+        for clients in (1, 16, 128):
+            own = ["--shape", "llama-8b", "--temperature", 100, "--concurrency", clients, "--requests", 8 * clients]
+            compare(options.program, [*own, *more], ["--draft", "ngram"], f"n-grams at their worst, {clients} at once")
         return
     if options.tokenizer is None:
         parser.error("schemas needs --tokenizer")

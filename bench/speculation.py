@@ -1,11 +1,12 @@
-"""Trains a large and a small translator, and times the large one for a single client, alone and with the small one.
+"""Times a large translator for a single client: alone, with a draft head, with a small translator and with n-grams.
 
 python3 bench/speculation.py FOLDER [--keep RUNS]
 
-FOLDER is as for translation_quality.py.
+FOLDER is as for translation_quality.py. All three models are trained first.
 """
 
 import argparse
+import itertools
 import json
 import re
 import tempfile
@@ -18,6 +19,7 @@ from translation_quality import DATA, MODEL, files_of
 
 LARGE = {"hidden_size": 1536, "intermediate_size": 4096, "num_hidden_layers": 24, "num_attention_heads": 12}
 SMALL = {"num_hidden_layers": 2}
+DRAFTS = ["head", "small", "ngram"]
 
 
 def train(options: argparse.Namespace, shape: dict[str, int], rate: float, epochs: float, out: Path) -> Path:
@@ -29,6 +31,23 @@ def train(options: argparse.Namespace, shape: dict[str, int], rate: float, epoch
         result = run(options.program, "train", "--model", config, *data, *schedule, "--out", out)
         print(f"{out.name}: loss {result['loss']:.3f}", flush=True)
     return out
+
+
+def distil_head(options: argparse.Namespace, teacher: Path, out: Path) -> Path:
+    if not (out / "model").exists():
+        schedule = [*PLAIN_ADAMW, "--lr", 1e-3, "--warmup", 100, "--epochs", options.head_epochs, "--batch", 64]
+        data = files_of(options.folder, "train")
+        result = run(
+            options.program, "train", "--model", "draft-head", "--teacher", teacher, *data, *schedule, "--out", out
+        )
+        print(f"{out.name}: loss {result['loss']:.3f}", flush=True)
+    return out
+
+
+def draft_for(options: argparse.Namespace, name: str, runs: Path) -> Path | str:
+    if name == "head":
+        return distil_head(options, runs / "large", runs / name)
+    return train(options, SMALL, 2e-3, 2, runs / name) if name == "small" else name
 
 
 def fetch(url: str, body: object = None) -> str:
@@ -53,6 +72,8 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--sentences", type=int, default=300)
     parser.add_argument("--draft-tokens", type=int, nargs="+", default=[3])
+    parser.add_argument("--drafts", nargs="+", choices=DRAFTS, default=DRAFTS)
+    parser.add_argument("--head-epochs", type=float, default=2)
     parser.add_argument("--keep", type=Path, help="a folder for the runs; those that it has are not trained again")
     add_program_option(parser)
     options = parser.parse_args()
@@ -60,15 +81,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         runs = options.keep or Path(scratch)
         runs.mkdir(parents=True, exist_ok=True)
-        large, small = train(options, LARGE, 4e-4, 1, runs / "large"), train(options, SMALL, 2e-3, 2, runs / "small")
+        large = train(options, LARGE, 4e-4, 1, runs / "large")
         expected, alone, _ = measure(options, "--model", large)
         print(f"alone: {alone * 1e3:.2f} ms a sentence", flush=True)
-        for tokens in options.draft_tokens:
-            answers, seconds, counts = measure(options, "--model", large, "--draft", small, "--draft-tokens", tokens)
+        for name, tokens in itertools.product(options.drafts, options.draft_tokens):
+            draft = draft_for(options, name, runs)
+            answers, seconds, counts = measure(options, "--model", large, "--draft", draft, "--draft-tokens", tokens)
             same = sum(answer == own for answer, own in zip(answers, expected, strict=True))
             print(
-                f"{tokens} draft tokens a step: {seconds * 1e3:.2f} ms, {alone / seconds:.2f} times as fast; "
-                f"{int(counts['accepted_tokens']) / int(counts['proposed_tokens']):.0%} accepted; "
+                f"{name}, {tokens} draft tokens a step: {seconds * 1e3:.2f} ms, {alone / seconds:.2f} times as fast; "
+                f"{int(counts['accepted_tokens']) / max(int(counts['proposed_tokens']), 1):.0%} accepted; "
                 f"{same} of {len(answers)} translations are the same",
                 flush=True,
             )

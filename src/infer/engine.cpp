@@ -1,10 +1,11 @@
 #include "infer/engine.h"
 
 #include "core/error.h"
-#include "infer/draft.h"
+#include "infer/draft/draft.h"
 #include "infer/mask_makers.h"
 #include "infer/placed_model.h"
 #include "infer/schedule/scheduler.h"
+#include "model/arch/draft_head.h"
 #include "parallel/watchdog.h"
 #include "text/grammar/grammar.h"
 
@@ -15,10 +16,12 @@ using Clock = std::chrono::steady_clock;
 
 std::optional<ModelSource> open_draft(const ModelSource& model, Numerics numerics, const EngineSettings& settings,
                                       const DeviceInfo& device, const Ranks& all) {
+  refuse_draft_head(model.config, "the model");
   if (settings.draft.empty()) return {};
   if (settings.draft_tokens < 1 || settings.draft_tokens > kMostDraftTokens) {
-    reject("a draft model proposes from 1 to {} tokens at once, not {}", kMostDraftTokens, settings.draft_tokens);
+    reject("a draft proposes from 1 to {} tokens at once, not {}", kMostDraftTokens, settings.draft_tokens);
   }
+  if (settings.drafts_ngrams()) return {};
   numerics.in_bf16 = {};
   ModelSource draft(all.made_by_leader_first([&] { return ModelFolder(settings.draft); }), numerics, device,
                     model.mesh);
@@ -30,6 +33,7 @@ std::optional<ModelSource> open_draft(const ModelSource& model, Numerics numeric
   if (settings.context.value_or(model.config.context) - 1 > draft.config.most_positions()) {
     reject("the draft model has learned only {} positions; lower --context", draft.config.context);
   }
+  if (draft.config.is_draft_head()) check_draft_head(draft.config, model.config);
   return draft;
 }
 
@@ -47,26 +51,41 @@ struct Sources {
   ModelSource model;
   std::optional<ModelSource> draft;
 
+  EngineShape first_shape(const EngineSettings& settings, const DeviceInfo& device) const {
+    EngineShape shape = EngineShape::choose(model.config, model.numerics, settings, device);
+    if (draft) shape.kept_layers = draft->config.read_layers;
+    return shape;
+  }
+
+  EngineShape shape_of_draft(const EngineShape& shape) const {
+    return shape.of_draft(draft.value().config, draft->numerics.activations);
+  }
+
   Memory plan_memory(Backend& backend, const EngineShape& shape) const {
     Memory memory;
-    const PlacedModel dry(backend, model, shape, memory);
-    if (draft) PlacedModel(backend, *draft, shape.of_draft(), memory).plan(*draft);
+    PlacedModel dry(backend, model, shape, memory);
+    if (draft) {
+      PlacedModel dry_draft(backend, *draft, shape_of_draft(shape), memory);
+      dry_draft.plan(*draft);
+      if (draft->config.is_draft_head()) dry_draft.runner().read_states(dry.runner(), Runner::States::even_step);
+    }
     dry.plan(model);
     return memory;
   }
 
   /// `room` is what the cache may take. With none, it is the smallest that works.
   EngineShape shape_within(int64_t room, const EngineSettings& settings, const DeviceInfo& device) const {
-    EngineShape shape = EngineShape::choose(model.config, model.numerics, settings, device);
-    const int64_t page_bytes = KvCache::page_bytes(model.cached_config(), shape.cache, shape.requests) +
-                               (draft ? KvCache::page_bytes(draft->cached_config(), shape.cache, shape.requests) : 0);
+    EngineShape shape = first_shape(settings, device);
+    const int64_t page_bytes =
+        KvCache::page_bytes(model.cached_config(), shape.cache, shape.requests) +
+        (draft ? KvCache::page_bytes(draft->cached_config(), shape_of_draft(shape).cache, shape.requests) : 0);
     shape.fit_cache(page_bytes, settings, device, room);
     shape.requests.grammars = grammar_compiler(model, settings);
     return shape;
   }
 
   EngineShape fitted_shape(Backend& backend, const EngineSettings& settings, const Ranks& all) const {
-    EngineShape cacheless = EngineShape::choose(model.config, model.numerics, settings, backend.info());
+    EngineShape cacheless = first_shape(settings, backend.info());
     cacheless.requests.cache_pages = 1;
     return shape_within(-all.largest(-plan_memory(backend, cacheless).room_left(backend)), settings, backend.info());
   }
@@ -87,7 +106,7 @@ struct Engine::State {
       : State(backend, {main, open_draft(main, numerics, settings, backend.info(), all)}, settings, all) {}
 
   State(Backend& backend, const Sources& sources, const EngineSettings& settings, const Ranks& all)
-      : overlaps_steps(backend.info().gpu && !sources.draft),
+      : overlaps_steps(settings.overlaps_steps.value_or(backend.info().gpu)),
         shape(sources.fitted_shape(backend, settings, all)),
         memory(sources.committed_memory(backend, shape)),
         model(backend, sources.model, shape, memory),
@@ -95,16 +114,19 @@ struct Engine::State {
         share_prefixes(settings.share_prefixes),
         // The ranks that split a model must decide alike.
         skips_late_masks(settings.skips_late_masks && sources.model.mesh.shape.tensor == 1) {
-    if (sources.draft) draft.emplace(backend, *sources.draft, shape.of_draft(), memory).load(*sources.draft);
+    if (sources.draft) {
+      draft_model.emplace(backend, *sources.draft, sources.shape_of_draft(shape), memory).load(*sources.draft);
+      draft.emplace(draft_model->runner(), model.runner());
+    }
     model.load(sources.model);
   }
 
-  /// A CPU would gain nothing from a step that may prove needless, and what follows draft tokens depends on their fate.
   bool overlaps_steps;
   EngineShape shape;
   Memory memory;
   PlacedModel model;
-  std::optional<PlacedModel> draft;
+  std::optional<PlacedModel> draft_model;
+  std::optional<Draft> draft;
   ModelSource source;
   bool share_prefixes;
   bool skips_late_masks;
@@ -174,26 +196,29 @@ std::vector<Update> Engine::step() {
   Runner& runner = state.model.runner();
   state.finish_steered();
   const bool has_earlier = runner.under_way() > 0;
-  StepPlan plan = state.scheduler->plan();
+  // What follows draft tokens depends on their fate, so such a step has no other under way beside it.
+  const bool drafts = state.scheduler->drafts_would_pay();
+  StepPlan plan = drafts && has_earlier ? StepPlan() : state.scheduler->plan(drafts);
   if (plan.empty() && !has_earlier) {
     std::this_thread::sleep_for(std::chrono::microseconds(100));  // every job waits for its mask
     return {};
   }
   const bool is_steered = !plan.steered.empty();
   if (!plan.empty()) {
-    if (state.draft) propose(state.draft->runner(), runner.vocabulary(), plan);
+    if (drafts && state.draft) state.draft->propose(plan);
     if (is_steered && !has_earlier) state.start_masks(plan);
     runner.launch(plan);
     if (is_steered) state.awaiting_masks = plan;
   }
   if (!has_earlier) {
-    if (state.overlaps_steps) return {};
+    if (state.overlaps_steps && !drafts) return {};
     state.finish_steered();
+    if (drafts && state.draft) state.draft->follow(plan);
   }
   StepChoices result = runner.collect();
   const Clock::time_point now = Clock::now();
   state.last_step = now - std::exchange(state.last_result, now);
-  if (state.draft) result.tokens = plan.tokens;
+  if (drafts) result.tokens = plan.tokens;
   std::vector<Update> updates = state.scheduler->absorb(result);
   if (is_steered && has_earlier) state.start_masks(plan);
   return updates;

@@ -18,7 +18,7 @@ struct EngineSettings {
   std::optional<int64_t> sequences;    ///< that run at once; each beam is one
   std::optional<int64_t> step_tokens;  ///< that one forward pass reads
   bool share_prefixes = true;
-  std::filesystem::path draft;  ///< optional: a small model that proposes tokens
+  std::filesystem::path draft;  ///< optional: a small model or a draft head that proposes tokens, or `ngram`
   int64_t draft_tokens = 3;     ///< that it proposes at once
   SuppressedTokens suppressed;
   /// A request whose mask is late sits a step out, so that it holds up no other. Which steps run then depends on
@@ -26,6 +26,11 @@ struct EngineSettings {
   bool skips_late_masks = false;
   std::optional<Tokenizer> tokenizer;  ///< for the grammars of a model that has none
   AdapterLimits adapters;              ///< less their type
+  /// Queues a step before the last one's result is known. By default only a GPU does: a CPU would gain nothing.
+  std::optional<bool> overlaps_steps;
+
+  bool drafts_ngrams() const { return draft == "ngram"; }
+  bool has_draft_model() const { return !draft.empty() && !drafts_ngrams(); }
 };
 
 /// A model that is being trained on the same device.

@@ -53,12 +53,13 @@ EngineShape EngineShape::choose(const ModelConfig& config, const Numerics& numer
                     {.vocabulary = config.vocabulary,
                      .context = context,
                      .sequences = sequences,
-                     .groups = choose_cache_groups(config, context, !settings.draft.empty()),
+                     .groups = choose_cache_groups(config, context, settings.has_draft_model()),
                      .rope = length_dependence(config)},
                     {.tokens = std::min(tokens, sequences * context),
                      .sequences = sequences,
                      .draft_tokens = settings.draft.empty() ? 0 : settings.draft_tokens}};
   shape.requests.adapters = {settings.adapters.slots, settings.adapters.rank, numerics.activations};
+  shape.steps.drafts_ngrams = settings.drafts_ngrams();
   shape.steps.adapter_slots = settings.adapters.slots;
   shape.suppressed = settings.suppressed.ids;
   shape.requests.suppressed = settings.suppressed.counts();
@@ -81,8 +82,10 @@ void EngineShape::fit_cache(int64_t page_bytes, const EngineSettings& settings, 
   set_pages(*this, fitted.cache_pages);
 }
 
-EngineShape EngineShape::of_draft() const {
+EngineShape EngineShape::of_draft(const ModelConfig& draft, DType activations) const {
   EngineShape shape = *this;
+  shape.kept_layers.clear();
+  if (draft.is_draft_head()) shape.cache = activations;  // calibration has no hidden states to give it
   shape.steps.tokens += steps.sequences;
   shape.steps.adapter_slots = 0;
   return shape;

@@ -11,6 +11,7 @@ struct EngineShape {
   RequestLimits requests;
   StepLimits steps;
   std::vector<int32_t> suppressed;
+  std::vector<size_t> kept_layers;  ///< whose inputs a draft head reads
 
   /// With the cache as large as it is worth making.
   static EngineShape choose(const ModelConfig& config, const Numerics& numerics, const EngineSettings& settings,
@@ -20,7 +21,7 @@ struct EngineShape {
   void fit_cache(int64_t page_bytes, const EngineSettings& settings, const DeviceInfo& device, int64_t room);
 
   /// Of the draft model, which may have one more token of each sequence to read.
-  EngineShape of_draft() const;
+  EngineShape of_draft(const ModelConfig& draft, DType activations) const;
 
   /// "FP8, 1,024 tokens; ..."
   std::string describe() const;

@@ -60,7 +60,7 @@ PlacedModel::PlacedModel(Backend& backend, const ModelSource& source, const Engi
       cache_(memory[Use::cache], cached_, shape.cache, shape.requests),
       suppressed_(shape.suppressed),
       placed_suppressed_(memory[Use::activations].vector(DType::i32, std::ssize(suppressed_)).as<int32_t>()),
-      runner_(backend, model_, cache_, shape.steps, memory[Use::activations], placed_suppressed_) {}
+      runner_(backend, model_, cache_, shape.steps, memory[Use::activations], placed_suppressed_, shape.kept_layers) {}
 
 PlacedModel::~PlacedModel() {
   try {

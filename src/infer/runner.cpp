@@ -13,7 +13,8 @@ Heads heads_of(const Model& model) {
 /// Larger steps take longer than the host needs to queue them.
 constexpr int64_t kMostRowsInGraph = 512;
 
-int64_t bytes_of_input(const StepShape& shape, const StepLimits& limits, const CacheGroups& groups) {
+int64_t bytes_of_input(StepShape shape, const StepLimits& limits, const CacheGroups& groups) {
+  shape.has_states = true;
   Arena dry;
   const StepInput input(dry, shape, groups, limits.listed_pages * groups.lists(), limits.sequences * groups.lists());
   return dry.peak();
@@ -42,7 +43,7 @@ Tensor local_ids(const Context& context, const Tensor& ids, int64_t rows) {
 }  // namespace
 
 Runner::Runner(Backend& backend, const Model& model, const KvCache& cache, const StepLimits& limits, Arena& arena,
-               const int32_t* suppressed)
+               const int32_t* suppressed, std::vector<size_t> kept_layers)
     : backend_(backend),
       model_(model),
       cache_(cache),
@@ -53,7 +54,12 @@ Runner::Runner(Backend& backend, const Model& model, const KvCache& cache, const
       chosen_(static_cast<Choice*>(arena.bytes(largest_.samples * (1 + kMostCandidates) * int64_t{sizeof(Choice)}))),
       alternatives_(chosen_ + largest_.samples),
       suppressed_(suppressed),
-      steering_(arena, limits, largest_.samples, vocabulary()) {
+      steering_(arena, limits, largest_.samples, vocabulary()),
+      kept_({arena, model.numerics().activations, largest_.rows}, model.config().hidden_size, std::move(kept_layers)),
+      states_(model.config().is_draft_head()
+                  ? arena.matrix(model.numerics().activations, 3 * largest_.rows, model.config().hidden_size)
+                  : Tensor{}),
+      latest_rows_(largest_.rows) {
   if (arena.dry()) return;
   for (Staging& staging : stagings_) {
     staging.memory =
@@ -81,13 +87,34 @@ void Runner::plan() const {
   forward({block, {kPadding, kPadding, kPadding, 0, 1, largest_.about_longest, 1}, cache_.groups, 1, 0});
 }
 
+void Runner::read_states(const Runner& model, States part) const {
+  const Context context = model_.context(backend_, Scaling::frozen).with_whole_rows();
+  const Arena::Scope scope(context.scratch);
+  const Room room{context.scratch, context.dtype, model.latest_rows_, false};
+  const StateReaders& readers = model_.decoder().states;
+  readers.forward(context, readers.plan_model(room, model.kept_.places),
+                  states_.slice_rows(first_row_of(part), room.rows));
+}
+
+void Runner::predict(const Context& context, const Decoder::Activations& activations, const Tensor& rows, int64_t first,
+                     const Tensor& logits) const {
+  const Decoder& decoder = model_.decoder();
+  if (!is_draft_head()) return decoder.predict(context, activations, rows, logits);
+  const Arena::Scope scope(context.scratch);
+  const Room room{context.scratch, context.dtype, rows.cols, false};
+  const Tensor last_states = room.matrix(states_.cols);
+  decoder.predict(context, activations, rows, logits, last_states);
+  decoder.states.forward(context, decoder.states.plan_own(room, last_states),
+                         states_.slice_rows(first_row_of(States::own) + first, rows.cols));
+}
+
 /// Each part places the same tensors in scratch space, and so finds there what the one before it left.
 void Runner::forward(const StepInput& input, Part part) const {
   const Decoder& decoder = model_.decoder();
   const Context context = model_.context(backend_, Scaling::frozen).with_whole_rows();
   const Arena::Scope scope(context.scratch);
   const Decoder::Activations activations =
-      decoder.plan(context.scratch, context.dtype, input.tokens.cols, {Recompute::no_backward}, true);
+      decoder.plan(context.scratch, context.dtype, input.tokens.cols, {Recompute::no_backward}, true, kept_);
   if (part != Part::rest) context.run(PlaceTokens{input.tokens, input.slots, chosen_, cache_.contents});
   const DecoderInput read{.tokens = local_ids(context, input.tokens, vocabulary()),
                           .positions = input.positions,
@@ -95,26 +122,27 @@ void Runner::forward(const StepInput& input, Part part) const {
                                                    ? local_ids(context, input.positions.within, model_.config().context)
                                                    : Tensor{},
                           .caches = cache_.layers,
-                          .paged = input.rows};
-  const bool is_one_piece = input.few_rows > 0 && context.tensor_ranks() == nullptr;
+                          .paged = input.rows,
+                          .states = {input.state_rows ? states_ : Tensor{}, input.state_rows}};
+  const bool is_one_piece = input.few_rows > 0 && context.tensor_ranks() == nullptr && !is_draft_head();
   if (!is_one_piece && part != Part::rest) decoder.mix(context.with_adapters(input.row_adapters()), read, activations);
   const int64_t chunk = samples_in_chunk(vocabulary(), backend_.info().gpu);
   for (int64_t first = 0; first < input.sample_rows.cols; first += chunk) {
     const Arena::Scope chunk_scope(context.scratch);
     const Tensor logits =
         context.scratch.matrix(DType::f32, std::min(chunk, input.sample_rows.cols - first), vocabulary());
-    const auto predict = [&] {
-      decoder.predict(context.with_adapters(input.sample_adapters(first)), activations,
-                      input.sample_rows.slice_cols(first, logits.rows), logits);
+    const auto find_logits = [&] {
+      predict(context.with_adapters(input.sample_adapters(first)), activations,
+              input.sample_rows.slice_cols(first, logits.rows), first, logits);
     };
     const bool has_logits = part == Part::rest && first == 0;
     if (is_one_piece && !has_logits) {
       backend_.run_decoding_step(input.few_rows, context.scratch, [&] {
         decoder.mix(context, read, activations);
-        predict();
+        find_logits();
       });
     } else if (!has_logits) {
-      predict();
+      find_logits();
     }
     if (part == Part::before_samples) return;
     Sample op{logits,          input.samples + first, input.page_lists, cache_.contents,
@@ -144,7 +172,8 @@ void Runner::launch(const StepPlan& plan) {
   Arena host(staging.memory.get(), input_bytes_);
   Arena device(input_, input_bytes_);
   const CacheGroups& groups = cache_.groups;
-  StepInput(host, shape, groups, std::ssize(plan.page_lists), copies).fill(plan, heads);
+  latest_rows_ = shape.rows;
+  rows_of_tokens_ = StepInput(host, shape, groups, std::ssize(plan.page_lists), copies).fill(plan, heads);
   StepInput input(device, shape, groups, std::ssize(plan.page_lists), copies);
   for (int64_t group = 0; backend_.is_watched() && group < groups.count(); ++group)
     count_keys(plan, group < groups.full ? 0 : groups.window, input.rows[group]);

@@ -13,9 +13,10 @@ namespace octavo {
 /// Runs planned steps on a device. One may be queued while the one before it runs.
 class Runner {
  public:
-  /// Keeps references to `backend`, `model` and `cache`. `suppressed` is that of Sample.
+  /// Keeps references to `backend`, `model` and `cache`. `suppressed` is that of Sample. The inputs of
+  /// `kept_layers` outlast each step, for a draft head.
   Runner(Backend& backend, const Model& model, const KvCache& cache, const StepLimits& limits, Arena& arena,
-         const int32_t* suppressed = nullptr);
+         const int32_t* suppressed = nullptr, std::vector<size_t> kept_layers = {});
 
   /// On dry memory: enters in the plan the scratch space of any step.
   void plan() const;
@@ -31,6 +32,16 @@ class Runner {
   /// Waits for the earliest step under way. Its result lasts until the next launch.
   StepChoices collect();
 
+  /// Of the latest step: each token's row.
+  const std::vector<int32_t>& rows_of_tokens() const { return rows_of_tokens_; }
+
+  // A draft head's table of states has two parts for the model's steps, and then one for its own latest samples.
+  enum class States : uint8_t { even_step, odd_step, own };
+  bool is_draft_head() const { return static_cast<bool>(states_); }
+  int32_t first_row_of(States part) const { return static_cast<int32_t>(static_cast<int64_t>(part) * largest_.rows); }
+  /// Projects what the model has kept of its latest step. On dry memory that is its largest.
+  void read_states(const Runner& model, States part) const;
+
  private:
   /// The host's side of one step.
   struct Staging {
@@ -43,6 +54,8 @@ class Runner {
 
   StepShape with_adapters(StepShape shape) const;
   void forward(const StepInput& input, Part part = Part::whole) const;
+  void predict(const Context& context, const Decoder::Activations& activations, const Tensor& rows, int64_t first,
+               const Tensor& logits) const;
   void forward_or_replay(const StepShape& shape, const StepInput& input, Part part);
   void fetch_choices(Staging& staging);
 
@@ -57,6 +70,10 @@ class Runner {
   Choice* alternatives_;
   const int32_t* suppressed_;
   SteeringInput steering_;
+  KeptInputs kept_;
+  Tensor states_;
+  std::vector<int32_t> rows_of_tokens_;
+  int64_t latest_rows_;
   std::optional<StepInput> unfinished_;
   std::array<Staging, 2> stagings_;
   std::map<std::pair<StepShape, Part>, Backend::Work> graphs_;  ///< empty for a shape that has run only once

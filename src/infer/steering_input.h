@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
 #include "infer/schedule/guide.h"
 #include "infer/schedule/step_plan.h"

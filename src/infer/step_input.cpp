@@ -26,16 +26,17 @@ Tensor place_ids(Arena& block, int64_t count) {
   return Tensor::dense(place<int32_t>(block, count), DType::i32, 1, count);
 }
 
+}  // namespace
+
 int32_t slot_in(const StepPlan& plan, int32_t table, int32_t position) {
   return static_cast<int32_t>(plan.page_lists[table + position / kPageSize] * kPageSize + position % kPageSize);
 }
-
-}  // namespace
 
 StepShape StepShape::of(const StepPlan& plan, const Heads& heads, bool rounded) {
   StepShape shape{std::ssize(plan.tokens), std::ssize(plan.samples)};
   if (rounded) shape = {rounded_up(shape.rows), rounded_up(shape.samples)};
   shape.singles = shape.rows;
+  shape.has_states = !plan.state_rows.empty();
   for (const Span& span : plan.spans) {
     if (is_tiled(span)) {
       shape.singles -= span.count;
@@ -68,6 +69,7 @@ StepInput::StepInput(Arena& block, const StepShape& shape, const CacheGroups& ca
       few_rows(shape.few_rows),
       adapter_slots_(shape.adapter_slots),
       sample_chunk_(shape.sample_chunk) {
+  if (shape.has_states) state_rows = place_ids(block, shape.rows);
   if (adapter_slots_ > 0) {
     const int64_t of_samples = ceil_div(shape.samples, sample_chunk_) *
                                most_adapter_tiles(std::min(shape.samples, sample_chunk_), adapter_slots_);
@@ -129,7 +131,7 @@ void StepInput::fill_group(const StepPlan& plan, int64_t group, std::span<const 
   std::sort(tiles[group], tile, [](const QueryTile& a, const QueryTile& b) { return a.position > b.position; });
 }
 
-void StepInput::fill(const StepPlan& plan, const Heads& heads) const {
+std::vector<int32_t> StepInput::fill(const StepPlan& plan, const Heads& heads) const {
   for (const Tensor& ids : {tokens, positions.within, positions.lengths}) std::fill_n(ids.as<int32_t>(), ids.cols, 0);
   for (const Tensor& ids : {slots, sample_rows}) std::fill_n(ids.as<int32_t>(), ids.cols, -1);
 
@@ -149,12 +151,16 @@ void StepInput::fill(const StepPlan& plan, const Heads& heads) const {
   }
   for (int64_t group = 0; group < groups.count(); ++group)
     fill_group(plan, group, row_of, static_cast<int32_t>(rows_in_tile(heads)));
+  if (state_rows) std::fill_n(state_rows.as<int32_t>(), state_rows.cols, -1);
+  for (size_t token = 0; token < plan.state_rows.size(); ++token)
+    state_rows.as<int32_t>()[row_of[token]] = plan.state_rows[token];
   if (adapter_slots_ > 0) fill_adapters(plan, row_of);
 
   std::fill(std::ranges::copy(plan.samples, samples).out, samples + sample_rows.cols, SampleParams{});
   std::ranges::transform(plan.sample_tokens, sample_rows.as<int32_t>(), [&](int32_t token) { return row_of[token]; });
   std::ranges::copy(plan.page_lists, page_lists);
   std::ranges::copy(plan.frame_copies, std::ranges::copy(plan.copies, copies).out);
+  return row_of;
 }
 
 void count_keys(const StepPlan& plan, int64_t window, PagedRows& rows) {

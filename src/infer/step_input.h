@@ -16,6 +16,7 @@ struct StepShape {
   int64_t about_singles = 0;
   int64_t about_longest = 0;
   int64_t few_rows = 0;       ///< in a small step of singles: the rows and the samples after so many are all padding
+  bool has_states = false;    ///< of a draft head
   int64_t adapter_slots = 0;  ///< the engine's, if any row has an adapter
   int64_t sample_chunk = 0;   ///< with those: the samples that the last layer takes at once
 
@@ -33,8 +34,8 @@ struct StepInput {
   StepInput(Arena& block, const StepShape& shape, const CacheGroups& cache_groups, int64_t listed_pages,
             int64_t copy_count);
 
-  /// For a block in host memory.
-  void fill(const StepPlan& plan, const Heads& heads) const;
+  /// For a block in host memory. Returns the row of each of the plan's tokens.
+  std::vector<int32_t> fill(const StepPlan& plan, const Heads& heads) const;
 
   AdapterTiles row_adapters() const { return {adapter_tiles_, most_adapter_tiles(tokens.cols, adapter_slots_)}; }
   /// Of the chunk that starts at this sample.
@@ -50,6 +51,7 @@ struct StepInput {
   std::vector<QueryTile*> tiles;  ///< of those
   int32_t* page_lists = nullptr;
   PageCopy* copies = nullptr;  ///< of pages, and then of frames
+  Tensor state_rows;           ///< with `has_states`
   int64_t few_rows;            ///< see StepShape
 
  private:
@@ -60,6 +62,8 @@ struct StepInput {
   int64_t sample_chunk_;
   AdapterTile* adapter_tiles_ = nullptr;  ///< of the rows, and then of each chunk of samples
 };
+
+int32_t slot_in(const StepPlan& plan, int32_t table, int32_t position);
 
 /// Sets the counts of keys, which only a profile reads.
 void count_keys(const StepPlan& plan, int64_t window, PagedRows& rows);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "model/arch/draft_head.h"
 #include "model/arch/linear_names.h"
 #include "model/arch/tensor_names.h"
 #include "model/model.h"
@@ -17,7 +18,8 @@ Tensor folded(const Tensor& flat) {
 
 /// A linear layer has up to three, the head's included, and a block one more for its activation's input.
 int64_t most_scales(const ModelConfig& config, const ParameterLayout& layout) {
-  return 3 * (std::ranges::count(layout.all(), Parameter::Role::linear, &Parameter::role) + 1) +
+  const int64_t readers = config.is_draft_head() ? std::ssize(config.read_layers) + 1 : 0;
+  return 3 * (std::ranges::count(layout.all(), Parameter::Role::linear, &Parameter::role) + 1 + readers) +
          std::ssize(config.layers);
 }
 
@@ -40,6 +42,8 @@ class Model::Builder {
     if (config_.learned_positions) decoder.positions = embedding("positions");
     decoder.tokens = embedding("embedding");
     decoder.embedding_factor = static_cast<float>(config_.embedding_multiplier / config_.residual_multiplier);
+    for (size_t index = 0; config_.is_draft_head() && index <= config_.read_layers.size(); ++index)
+      decoder.states.readers.push_back(state_reader(kStateReaders.at(index)));
     for (size_t index = 0; index < config_.layers.size(); ++index) decoder.layers.push_back(layer(index));
     decoder.final_norm = stream_norm("final_norm", config_.final_norm);
     decoder.head = {head(), static_cast<float>(config_.logit_cap / model_.options_.temperature)};
@@ -213,6 +217,13 @@ class Model::Builder {
     head.factor = static_cast<float>(1 / (model_.options_.temperature * config_.logit_divisor));
     head.grad_factor = static_cast<float>(1 / config_.logit_divisor);
     return head;
+  }
+
+  /// The factor keeps what it adds as small as an embedding, which it would otherwise drown.
+  LayerNormLinear state_reader(const StateReaderNames& names) {
+    LayerNormLinear reader{norm(std::string(names.norm), config_.final_norm), linear(std::string(names.linear), false)};
+    reader.linear.factor = reader.linear.grad_factor = 1 / std::sqrt(static_cast<float>(config_.hidden_size));
+    return reader;
   }
 
   LayerNorm norm(const std::string& module, const NormSpec& spec) const {

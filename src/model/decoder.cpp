@@ -34,10 +34,13 @@ Sequences sequences_of(const DecoderInput& input, size_t layer) {
 void embed(const Context& context, const Decoder& decoder, const DecoderInput& input, const Tensor& x) {
   const Arena::Scope scope(context.scratch);
   const Tensor found = context.sequence_parallel != nullptr ? context.temporary(input.tokens.cols, x.cols) : x;
+  // Ranks that split the table sum what they find, so only one adds the states.
+  const bool adds_states =
+      input.states.table && (context.tensor_parallel == nullptr || context.tensor_parallel->rank() == 0);
   context.produce(Gather{decoder.tokens.table,
                          input.tokens,
-                         decoder.positions.table,
-                         input.learned_positions,
+                         adds_states ? input.states.table : decoder.positions.table,
+                         adds_states ? input.states.rows : input.learned_positions,
                          {found},
                          nullptr,
                          decoder.embedding_factor});
@@ -58,8 +61,8 @@ void run_early_layers(const Context& context, const Decoder& decoder, const Deco
 
 }  // namespace
 
-Decoder::Activations Decoder::plan(Arena& arena, DType dtype, int64_t rows, RecomputePlan recompute,
-                                   bool whole_rows) const {
+Decoder::Activations Decoder::plan(Arena& arena, DType dtype, int64_t rows, RecomputePlan recompute, bool whole_rows,
+                                   const KeptInputs& kept_inputs) const {
   const Recompute kind = recompute.kind;
   const int64_t hidden_size = tokens.table.cols;
   const Room room{arena, dtype, rows, kind != Recompute::no_backward};
@@ -69,6 +72,8 @@ Decoder::Activations Decoder::plan(Arena& arena, DType dtype, int64_t rows, Reco
   std::vector<Tensor> streams{new_stream()};  // each layer's input, and then the last one's output
   for (size_t i = 0; i < layers.size(); ++i)
     streams.push_back(kind == Recompute::no_backward ? streams[0] : new_stream());
+  for (size_t i = 0; i < kept_inputs.layers.size(); ++i)
+    streams.at(kept_inputs.layers[i]) = kept_inputs.places[i].slice_rows(0, streams.front().rows);
 
   Activations activations{.recompute = recompute,
                           .layers = std::vector<TransformerLayer::Saved>(layers.size()),
@@ -105,11 +110,11 @@ void Decoder::mix(const Context& context, const DecoderInput& input, const Activ
   layers.back().mix(context, activations.layers.back(), sequences_of(input, layers.size() - 1));
 }
 
-void Decoder::predict(const Context& context, const Activations& activations, const Tensor& rows,
-                      const Tensor& logits) const {
+void Decoder::predict(const Context& context, const Activations& activations, const Tensor& rows, const Tensor& logits,
+                      const Tensor& last_states) const {
   const Arena::Scope scope(context.scratch);
   const Room room{context.scratch, context.dtype, rows.cols, false};
-  const Tensor stream = room.matrix(tokens.table.cols);
+  const Tensor stream = last_states ? last_states : room.matrix(tokens.table.cols);
   layers.back().finish(context, activations.layers.back(), rows, stream);
   const LayerNormLinear normed_head{final_norm, head.linear};
   fill_by_shares(context, logits,
@@ -139,6 +144,7 @@ void Decoder::backward(const Context& context, const DecoderInput& input, const 
   if (tokens.grad) context.run(ScatterAdd{grad, input.tokens, input.by_token, tokens.grad, embedding_factor});
   if (positions.grad)
     context.run(ScatterAdd{grad, input.learned_positions, input.by_position, positions.grad, embedding_factor});
+  if (input.states.take_grad) input.states.take_grad(space.plain);
   if (hooks != nullptr) hooks->after_backward(context);
 }
 

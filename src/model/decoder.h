@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "nn/loss_head.h"
+#include "nn/state_readers.h"
 #include "nn/transformer_layer.h"
 
 namespace octavo {
@@ -30,6 +31,24 @@ struct CachedLayer {
   size_t group = 0;
 };
 
+/// What a draft head adds to its embeddings.
+struct AddedStates {
+  Tensor table;                                  ///< that its StateReaders have written
+  Tensor rows;                                   ///< int32: each token's row there, or −1
+  std::function<void(const Tensor&)> take_grad;  ///< backward only: gets the gradient of the embeddings
+};
+
+/// Where the inputs of some layers are to lie, so that a draft head can read them after the pass.
+struct KeptInputs {
+  KeptInputs() = default;
+  KeptInputs(const Room& room, int64_t hidden_size, std::vector<size_t> of_layers) : layers(std::move(of_layers)) {
+    while (places.size() < layers.size()) places.push_back(room.matrix(hidden_size));
+  }
+
+  std::vector<size_t> layers;
+  std::vector<Tensor> places;
+};
+
 /// One micro-batch as the decoder reads it. Each tensor is int32 [1, rows].
 struct DecoderInput {
   Tensor tokens;  ///< within this rank's share of the table, and negative outside it
@@ -41,6 +60,7 @@ struct DecoderInput {
   std::span<const CachedLayer> caches;  ///< each layer's, in place of `documents`
   std::span<const PagedRows> paged;     ///< for each group of layers
   Mask dropout;                         ///< of what each attention and MLP adds to the stream
+  AddedStates states;
 };
 
 struct Embedding {
@@ -64,6 +84,7 @@ struct Decoder {
   Embedding tokens;
   Embedding positions;  ///< absent with rotary positions
   float embedding_factor = 1;
+  StateReaders states;  ///< of a draft head alone
   std::vector<TransformerLayer> layers;
   LayerNorm final_norm;
   LossHead head;
@@ -79,15 +100,17 @@ struct Decoder {
   };
 
   /// `whole_rows` is as in the Context.
-  Activations plan(Arena& arena, DType dtype, int64_t rows, RecomputePlan recompute, bool whole_rows = false) const;
+  Activations plan(Arena& arena, DType dtype, int64_t rows, RecomputePlan recompute, bool whole_rows = false,
+                   const KeptInputs& kept_inputs = {}) const;
 
   /// From the tokens to `activations.hidden`.
   void forward(const Context& context, const DecoderInput& input, const Activations& activations) const;
 
   /// The part of that which every row needs, because later rows attend to it: through the last layer's `mix`.
   void mix(const Context& context, const DecoderInput& input, const Activations& activations) const;
-  /// After `mix`: the logits of the rows with these ids.
-  void predict(const Context& context, const Activations& activations, const Tensor& rows, const Tensor& logits) const;
+  /// After `mix`: the logits of the rows with these ids. `last_states`, if given, gets the last layer's output.
+  void predict(const Context& context, const Activations& activations, const Tensor& rows, const Tensor& logits,
+               const Tensor& last_states = {}) const;
 
   /// From `activations.hidden_grad` to the gradients of the parameters, which it adds to.
   void backward(const Context& context, const DecoderInput& input, const Activations& activations) const;

@@ -93,8 +93,8 @@ class Backend {
   void run(const FusedOp& op, Arena& scratch);
 
   /// Queues the ops of `step`, which a GPU may run as one kernel. Only their first `rows` rows count, and of what they
-  /// write only the KV cache and the last op's output need reach memory. `step` queues nothing but ops, and may be
-  /// called twice.
+  /// write only the KV cache, the residual stream and the last op's output need reach memory. `step` queues nothing but
+  /// ops, and may be called twice.
   virtual void run_decoding_step(int64_t /*rows*/, Arena& /*scratch*/, const Work& step) { step(); }
 
   /// Calls `watcher` after queueing each op, until it is given an empty one.

@@ -17,8 +17,10 @@ void add_engine_flags(Flags& flags, EngineSettings& settings) {
   flags.integer("step-tokens", settings.step_tokens, {16, 65536}, "The most tokens in one forward pass");
   flags.choice("share-prefixes", settings.share_prefixes, {{"on", true}, {"off", false}},
                "Let prompts that start alike share their cache pages");
-  flags.path("draft", settings.draft, "A small model with the same tokenizer, for speculative decoding").placeholder =
-      "MODEL";
+  flags
+      .path("draft", settings.draft,
+            "For speculative decoding: ngram, a draft head, or a small model with the same tokenizer")
+      .placeholder = "ngram|MODEL";
   flags.integer("draft-tokens", settings.draft_tokens, {1, kMostDraftTokens},
                 "Draft tokens that it proposes in a step");
   flags.needs("draft-tokens", "draft");

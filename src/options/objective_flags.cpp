@@ -2,6 +2,7 @@
 
 #include "infer/schedule/request.h"
 #include "options/shared_flags.h"
+#include "train/start_draft_head.h"
 
 namespace octavo {
 namespace {
@@ -68,7 +69,12 @@ void add_objective_flags(Flags& flags, ObjectiveSettings& settings) {
 }
 
 void finish_objective(Flags& flags, TrainSettings& settings) {
-  const ObjectiveSettings& objective = settings.objective;
+  ObjectiveSettings& objective = settings.objective;
+  if (settings.model == kNewDraftHead) {
+    if (!flags.given("objective")) objective.kind = distill;
+    if (!objective.has_soft_targets() || !flags.given("teacher"))
+      reject("a draft head is distilled from the model that it will draft for; name that with --teacher");
+  }
   for (const auto& [names, owners, is_off] : owned_flags(objective)) {
     if (std::ranges::find(owners, objective.kind) != owners.end()) continue;
     for (const char* name : names) {

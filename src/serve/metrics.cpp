@@ -50,7 +50,7 @@ std::string Metrics::text(const EngineLoad& load) const {
   text += scalar("translation_failures_total", translation_failures, "Sentences that failed in that search too.");
   text += scalar("steps_total", load.steps, "Forward passes.");
   text += scalar("preemptions_total", load.preemptions, "Times that a request gave up its pages to others.");
-  text += scalar("proposed_tokens_total", load.proposed_tokens, "Tokens that the draft model proposed.");
+  text += scalar("proposed_tokens_total", load.proposed_tokens, "Draft tokens that were proposed.");
   text += scalar("accepted_tokens_total", load.accepted_tokens, "Draft tokens that were accepted.");
   text += scalar("requests_waiting", load.waiting, "Choices and sentences in the queue.");
   text += scalar("requests_running", load.running, "Choices and sentences in the batch.");

@@ -6,6 +6,7 @@
 #include "train/job.h"
 #include "train/model_choice.h"
 #include "train/sensitivity/sensitive_layers.h"
+#include "train/start_draft_head.h"
 
 namespace octavo {
 namespace {
@@ -32,6 +33,7 @@ struct Preparation {
       world().patiently([&] { settings.model = preset_for(inputs->amount(), backend->info().gpu).name; });
       note("Taking the preset {} for this much data; --model chooses another.", settings.model);
     }
+    if (settings.model == kNewDraftHead) world().leader_first([&] { choose_draft_head(settings); });
     if (checkpoint) keep_earlier_choices(settings, *checkpoint);
     world().leader_first([&] {  // which downloads
       initial.emplace(settings, checkpoint);
@@ -39,7 +41,8 @@ struct Preparation {
     });
     if (!backend) backend = settings.step.open_backend();
     settings.step.resolve(backend->info());
-    if (const std::optional<ModelFolder>& weights = initial.value().weights(); weights && !checkpoint && !is_dry)
+    if (const std::optional<ModelFolder>& weights = initial.value().weights();
+        weights && !checkpoint && !is_dry && !weights->config().is_draft_head())
       spare_sensitive_layers(*backend, *weights, true, settings.step.precision);
     mesh = Mesh::connect(settings.step.layout.shape(), *backend);
     if (mesh.shape.size() > 1) note("Ranks: {}.", mesh.shape.describe());

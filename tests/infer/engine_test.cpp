@@ -1,12 +1,18 @@
 #include "infer/engine.h"
 
+#include <gmock/gmock.h>
+
 #include <cmath>
 #include <cstdlib>
 #include <iostream>
 #include <numbers>
 
 #include "core/error.h"
+#include "infer/adapters/adapter_weights.h"
 #include "support/on_each_device.h"
+#include "text/grammar/grammar.h"
+#include "text/grammar/structure.h"
+#include "text/tokenizer/bpe_trainer.h"
 
 namespace octavo::testing {
 namespace {
@@ -63,6 +69,42 @@ TEST_P(EngineTest, ARequestGivesTheSameAloneInABatchAfterPreemptionAndOnACachedP
   }
   EXPECT_EQ(roomy.run({requests[0]})[0].cached_tokens, 64);
   EXPECT_GT(tight.load().preemptions, 0);
+}
+
+TEST_P(EngineTest, OverlappedStepsGiveTheSameUnderGrammarsAdaptersAndDrafts) {
+  const Tokenizer tokenizer = train_bpe(std::vector<std::string>{"tide and moon, tide and moon"}, 270);
+  const auto outputs = [&](EngineSettings settings) {
+    settings.sequences = 6;
+    settings.tokenizer = tokenizer;
+    settings.adapters = {1, 16};
+    Engine engine(backend(), kConfig, kExact, settings);
+    engine.load_adapter(std::make_shared<AdapterWeights>(random_adapter_weights(kConfig, engine.limits().adapters)));
+    const RequestId first = new_request_id() + 1;
+    std::vector<Update> all(12);
+    // The grammars are not compiled yet, so their first masks are late.
+    for (uint64_t index = 0; index < all.size() || !engine.idle(); ++index) {
+      Request request{random_ids(index, 16), 70, {*tokenizer.end_token()}, {.temperature = 1, .seed = index}};
+      const std::array patterns{R"([a-f]{9}(tide){12}\d{3})", R"(.{20}(moon)+)"};
+      if (index % 3 < 2)
+        request.grammar = std::make_shared<Grammar>(GrammarSpec{structure::pattern(patterns.at(index % 3))});
+      if (index % 3 == 2) request.biases = {{70, 8}, {71, 6}};
+      if (index % 2 == 0) request.adapter = {0, 16, 1};
+      request.min_tokens = static_cast<int64_t>(5 * index);
+      if (index < all.size()) engine.add(request);
+      for (Update& update : engine.step()) all.at(update.id - first).append(std::move(update));
+    }
+    EXPECT_EQ(engine.load().used_pages, 0);
+    EXPECT_EQ(engine.load().accepted_tokens > 0, settings.drafts_ngrams());
+    std::vector<std::vector<int32_t>> ids(all.size());
+    std::ranges::transform(all, ids.begin(), ids_of);
+    return ids;
+  };
+  const std::vector<std::vector<int32_t>> expected = outputs({.overlaps_steps = false});
+  EXPECT_THAT(tokenizer.decode(expected[0]), ::testing::MatchesRegex("[a-f]{9}(tide){12}[0-9]{3}"));
+  EXPECT_EQ(outputs({.overlaps_steps = true}), expected);
+  EXPECT_EQ(outputs({.cache_tokens = 160, .skips_late_masks = true, .overlaps_steps = true}), expected);
+  EXPECT_EQ(outputs({.draft = "ngram", .overlaps_steps = true}), expected);
+  EXPECT_EQ(outputs({.draft = "ngram", .skips_late_masks = true, .overlaps_steps = true}), expected);
 }
 
 TEST_P(EngineTest, NarrowFormatsStayNearFp32AndIgnoreTheirNeighbours) {

@@ -4,6 +4,10 @@
 
 #include <map>
 
+#include "text/grammar/grammar.h"
+#include "text/grammar/structure.h"
+#include "text/tokenizer/bpe_trainer.h"
+
 namespace octavo {
 namespace {
 
@@ -66,8 +70,6 @@ class FakeDevice {
 
 /// Drafts as the device would, but for every fifth place or so.
 void fill_draft_tokens(const FakeDevice& device, StepPlan& plan) {
-  for (const Span& span : plan.spans)
-    std::fill_n(&plan.tokens[span.first + span.count - 1] + 1 - span.draft_tokens, span.draft_tokens, 0);
   for (int32_t index = 0; index < kMostDraftTokens; ++index) {
     if (std::ranges::none_of(plan.spans, [&](const Span& span) { return span.draft_tokens > index; })) return;
     const FakeDevice::Result result = FakeDevice(device).run(plan);
@@ -218,6 +220,53 @@ TEST_P(EachModel, RandomArrivalsAndCancellationsChangeNoResultAndLeaveEveryPageF
 INSTANTIATE_TEST_SUITE_P(Scheduler, EachModel,
                          ::testing::Values(FakeModel{}, FakeModel{.groups = {1, 2, 20}},
                                            FakeModel{.groups = {0, 1, 150}}, FakeModel{.rope = {60, true}}));
+
+TEST(Scheduler, ARequestWhoseMaskIsLateSitsOutWhileTheOthersGoOn) {
+  const auto load = [] { return train_bpe(std::vector<std::string>{"a"}, 257); };
+  const RequestLimits limits{.vocabulary = 257,
+                             .context = 99,
+                             .cache_pages = 9,
+                             .sequences = 2,
+                             .grammars = std::make_shared<GrammarCompiler>(load, 257)};
+  Scheduler scheduler(limits, {99, 2, 99}, true);
+  const auto grammar = std::make_shared<Grammar>(GrammarSpec{structure::pattern("a+")});
+  scheduler.add(1, {.prompt = std::vector<int32_t>(16, 3), .max_tokens = 9, .end_tokens = {0}, .grammar = grammar});
+  scheduler.add(2, {.prompt = {4}, .max_tokens = 9});
+  const std::vector<Choice> chosen(2, {5});
+  const auto updated = [&] {
+    std::vector<RequestId> ids;
+    for (const Update& update : scheduler.absorb({chosen})) ids.push_back(update.id);
+    return ids;
+  };
+
+  const SteeredSample steered = scheduler.plan().steered.at(0);
+  ASSERT_TRUE(steered.guide->ask({}));
+  scheduler.postpone(steered.sample);
+  EXPECT_THAT(updated(), ::testing::ElementsAre(2));
+  EXPECT_EQ(scheduler.plan().spans.size(), 1);
+  EXPECT_THAT(updated(), ::testing::ElementsAre(2));
+
+  steered.guide->make_masks();
+  const StepPlan again = scheduler.plan();
+  EXPECT_EQ(std::pair(again.spans.at(0).position, again.spans.at(0).count), std::pair(15, 1));
+  EXPECT_FALSE(steered.guide->ask({}));
+  EXPECT_THAT(updated(), ::testing::ElementsAre(1, 2));
+}
+
+TEST(NgramIndex, TheLongestMatchWinsAndThenTheLatest) {
+  using ::testing::ElementsAre;
+  NgramIndex index;
+  std::vector<int32_t> tokens{1, 2, 3, 4, 9, 2, 3, 5, 1, 2};
+  EXPECT_THAT(index.continuation(tokens, 3), ElementsAre(3, 4, 9));
+  tokens.push_back(3);
+  EXPECT_THAT(index.continuation(tokens, 1), ElementsAre(4));
+  tokens.insert(tokens.end(), {6, 7, 3});
+  EXPECT_THAT(index.continuation(tokens, 1), ElementsAre());
+  tokens.insert(tokens.end(), {2, 3});
+  EXPECT_THAT(index.continuation(tokens, 1), ElementsAre(6));
+  tokens.insert(tokens.end(), 100, 8);  // past the size of its table
+  EXPECT_THAT(index.continuation(tokens, 3), ElementsAre(8, 8, 8));
+}
 
 TEST(Scheduler, AWindowedLayerHoldsOnlyItsWindow) {
   const FakeModel model{.groups = {1, 5, 32}};

@@ -36,27 +36,53 @@ def draft(model, tmp_path_factory):
     return folder
 
 
-def answers(server):
+def answers(server, **more):
     def ask(seed, way):
-        body = {"prompt": PROMPT * (1 + seed % 3), "max_tokens": 30 + seed, "seed": seed} | way
+        body = {"prompt": PROMPT * (1 + seed % 3), "max_tokens": 30 + seed, "seed": seed} | way | more
         return server.json("/v1/completions", body)["choices"]
 
     with ThreadPoolExecutor(8) as clients:
         return [choice for choices in clients.map(ask, range(24), WAYS_TO_DECODE * 4) for choice in choices]
 
 
+def check_same_answers(server, expected, **more):
+    for choice, alone in zip(answers(server, **more), expected, strict=True):
+        assert (choice["text"], choice["finish_reason"]) == (alone["text"], alone["finish_reason"])
+        if alone["logprobs"]:
+            scores, own = (one["logprobs"]["token_logprobs"][1:] for one in (choice, alone))
+            assert scores == pytest.approx(own, abs=1e-4)
+    assert 0 < server.metric("accepted_tokens_total") < server.metric("proposed_tokens_total")
+    server.wait_until_idle()
+
+
 @pytest.mark.parametrize("flags", [[], ["--draft-tokens", 1], ["--draft-tokens", 6, "--cache-tokens", 256]])
-def test_a_draft_leaves_every_output_as_it_is(octavo, device, model, draft, flags):
+@pytest.mark.parametrize("is_ngram", [False, True], ids=["model", "ngram"])
+def test_a_draft_leaves_every_output_as_it_is(octavo, device, model, draft, flags, is_ngram):
+    more = {"logit_bias": {70: 7, 71: 6.5}} if is_ngram else {}  # so that the outputs repeat themselves
     with Server(octavo, model, "--precision", "fp32", device=device) as server:
-        expected = answers(server)
-    with Server(octavo, model, "--precision", "fp32", "--draft", draft, *flags, device=device) as server:
-        for choice, alone in zip(answers(server), expected, strict=True):
-            assert (choice["text"], choice["finish_reason"]) == (alone["text"], alone["finish_reason"])
-            if alone["logprobs"]:
-                scores, own = (one["logprobs"]["token_logprobs"][1:] for one in (choice, alone))
-                assert scores == pytest.approx(own, abs=1e-4)
-        assert 0 < server.metric("accepted_tokens_total") < server.metric("proposed_tokens_total")
-        server.wait_until_idle()
+        expected = answers(server, **more)
+    flags = ["--precision", "fp32", "--draft", "ngram" if is_ngram else draft, *flags]
+    with Server(octavo, model, *flags, device=device) as server:
+        check_same_answers(server, expected, **more)
+
+
+def test_ngrams_are_used_only_while_they_are_right(octavo, device, model):
+    body = {"prompt": PROMPT, "max_tokens": 150, "ignore_eos": True, "seed": 1}
+    with Server(octavo, model, "--precision", "fp32", "--draft", "ngram", device=device) as server:
+        server.json("/v1/completions", body | {"temperature": 100})
+        assert (server.metric("proposed_tokens_total"), server.metric("steps_total")) == (0, 150)
+        text = server.json("/v1/completions", body | {"guided_regex": "(abcde){20}[a-z]{50}", "temperature": 100})
+        assert text["choices"][0]["text"].startswith("abcde" * 20)
+        accepted = server.metric("accepted_tokens_total")
+        assert accepted > 60
+        assert server.metric("proposed_tokens_total") - accepted < 25
+
+
+def test_a_draft_model_that_is_wrong_is_dropped(octavo, device, model, tmp_path):
+    save_random_model(llama(32, 2, 1, 64, 0, max_position_embeddings=200), tmp_path)
+    with Server(octavo, model, "--precision", "fp32", "--draft", tmp_path, device=device) as server:
+        server.json("/v1/completions", {"prompt": PROMPT, "max_tokens": 150, "ignore_eos": True, "temperature": 0})
+        assert 0 < server.metric("proposed_tokens_total") < 75
 
 
 def test_a_model_accepts_all_of_its_own_draws(octavo, device, model):

@@ -17,7 +17,7 @@ struct EngineLoad {
   int64_t cached_tokens = 0;  ///< of those
   int64_t output_tokens = 0;
   int64_t preemptions = 0;
-  int64_t proposed_tokens = 0;  ///< by the draft model
+  int64_t proposed_tokens = 0;  ///< as draft tokens
   int64_t accepted_tokens = 0;  ///< of those
 
   EngineLoad& operator+=(const EngineLoad& other) {

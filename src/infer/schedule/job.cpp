@@ -30,8 +30,9 @@ std::vector<LogitBias> biases_against_ending(const Request& request, int64_t voc
 
 }  // namespace
 
-Job::Job(RequestId id, Request request, PagePool& pool, const RequestLimits& limits)
-    : id_(id),
+Job::Job(RequestId id, Request request, PagePool& pool, const RequestLimits& limits, DraftSource drafts)
+    : drafter(request.beams == 1 ? drafts : DraftSource::none),
+      id_(id),
       request_(std::move(request)),
       params_(params_of(request_)),
       suppressed_(request_.suppresses ? limits.suppressed : SuppressedCounts()),
@@ -112,8 +113,9 @@ void Job::choose_counts(int64_t room, int64_t draft_tokens) {
   if (has_yet_to_switch_rope()) room = std::min(room, limits_.rope.original_context - first.length());
   const bool drafts = !search_ && !is_postponed_ && counts_[0] == 1 && first.cached() >= prompt_length() &&
                       first.cached() + 1 == first.length();
-  draft_tokens_ = drafts ? std::min({draft_tokens, room, prompt_length() + most_tokens() - first.length() - 1}) : 0;
-  counts_[0] += draft_tokens_;
+  const int64_t most = std::min({draft_tokens, room, prompt_length() + most_tokens() - first.length() - 1});
+  draft_tokens_ = drafter.propose(first.tokens, drafts ? most : 0);
+  counts_[0] += std::ssize(draft_tokens_);
 }
 
 int64_t Job::pages_needed() const {
@@ -150,18 +152,20 @@ void Job::add_to(StepPlan& plan, std::vector<PendingSample>& pending, bool publi
     Span span{.first = static_cast<int32_t>(plan.tokens.size()),
               .count = static_cast<int32_t>(counts_[index]),
               .position = static_cast<int32_t>(first),
-              .draft_tokens = static_cast<int32_t>(draft_tokens_),
+              .draft_tokens = static_cast<int32_t>(draft_tokens_.size()),
               .first_sample = static_cast<int32_t>(plan.samples.size()),
               .unread = sequence.draft_is_behind ? sequence.tokens[first - 1] : -1,
               .least_length = static_cast<int32_t>(least_length_),
               .adapter_slot = request_.adapter.slot,
-              .adapter_rank = request_.adapter.rank};
-    sequence.draft_is_behind = draft_tokens_ > 0;
+              .adapter_rank = request_.adapter.rank,
+              .has_draft_model = drafter.uses_model()};
+    sequence.draft_is_behind = !draft_tokens_.empty();
     sequence.extend(counts_[index], plan, span);
     plan.spans.push_back(span);
     for (int64_t position = first; position < sequence.cached(); ++position) {
       plan.tokens.push_back(position < std::ssize(sequence.tokens) ? sequence.tokens[position] : ~sequence.last_sample);
     }
+    std::ranges::copy(draft_tokens_, plan.tokens.end() - std::ssize(draft_tokens_));
     // A layer writes all its rows before it attends, so even this step may read the new pages.
     if (publish) sequence.publish();
     add_samples(plan, pending, index);
@@ -182,7 +186,7 @@ void Job::add_samples(StepPlan& plan, std::vector<PendingSample>& pending, int32
         static_cast<int32_t>(std::min<int64_t>(sample.alternatives, limits_.vocabulary - sample.suppressed));
     sample.first_alternative = std::exchange(plan.alternatives, plan.alternatives + sample.alternatives);
     plan.sample_tokens.push_back(span.first + sample.length - 1 - span.position);
-    const auto drafted = static_cast<int32_t>(length - (sequence.cached() - draft_tokens_));
+    const auto drafted = static_cast<int32_t>(length - (sequence.cached() - std::ssize(draft_tokens_)));
     const std::vector<LogitBias>& biases =
         length - prompt_length() < request_.min_tokens ? early_biases_ : request_.biases;
     if (forced < 0 && (guide_ || !biases.empty()))
@@ -195,7 +199,7 @@ void Job::add_samples(StepPlan& plan, std::vector<PendingSample>& pending, int32
     add(position + 1, request_.prompt[position + 1], false);
   }
   if (sequence.cached() < sequence.length()) return;
-  for (int64_t draft_token = 0; draft_token < draft_tokens_; ++draft_token, ++sequence.unknown)
+  for (int64_t draft_token = 0; draft_token < std::ssize(draft_tokens_); ++draft_token, ++sequence.unknown)
     add(sequence.length(), -1, true);
   add(sequence.length(), -1, false);
   if (search_) return;  // beams wait for the host's choice
@@ -217,6 +221,8 @@ bool Job::absorb(const PendingSample& pending, Choice chosen, const StepChoices&
   } else if (guide_ && !guide_->mask(pending.drafted).allows_any) {
     update.finish = Finish::dead_end;
   } else {
+    drafter.observe(sequences_.front().tokens, chosen.id,
+                    pending.draft_token >= 0 ? result.tokens[pending.draft_token] : -1);
     absorb_token({chosen, {alternatives.begin(), alternatives.end()}}, update);
   }
   const bool confirms = pending.draft_token >= 0 && result.tokens[pending.draft_token] == chosen.id;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "infer/schedule/beam_search.h"
+#include "infer/schedule/drafter.h"
 #include "infer/schedule/guide.h"
 #include "infer/schedule/sequence.h"
 #include "infer/schedule/step_plan.h"
@@ -23,11 +24,12 @@ class Job {
   };
 
   /// Keeps references to `pool` and `limits`.
-  Job(RequestId id, Request request, PagePool& pool, const RequestLimits& limits);
+  Job(RequestId id, Request request, PagePool& pool, const RequestLimits& limits, DraftSource drafts);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
 
   Standing standing;
+  Drafter drafter;
 
   RequestId id() const { return id_; }
   const Request& request() const { return request_; }
@@ -97,7 +99,7 @@ class Job {
   std::vector<Sequence> sequences_;
   std::optional<BeamSearch> search_;
   std::vector<int64_t> counts_;
-  int64_t draft_tokens_ = 0;  ///< among those
+  std::vector<int32_t> draft_tokens_;  ///< among those
   int64_t epoch_ = 0;
   int64_t scored_;  ///< tokens of the prompt, after the first, that need no more scoring
   std::optional<int64_t> cached_tokens_;

@@ -8,6 +8,9 @@
 namespace octavo {
 namespace {
 
+/// A step with draft tokens has more rows, and cannot be queued while the one before it runs.
+constexpr double kLeastMeanHitRate = 0.25;
+
 /// GEMMs fill their tiles at multiples of this, and up to it they take little longer than reading their weights.
 constexpr int64_t kRowsInTiles = 256;
 /// With fewer rows that decode, a prompt's first token matters more than the step's efficiency.
@@ -25,6 +28,7 @@ int64_t step_size(int64_t decoding, int64_t backlog, int64_t most) {
 
 /// The one that is being planned.
 struct Scheduler::Step {
+  bool with_drafts = false;
   StepPlan plan;
   PendingStep pending;
   int64_t most_tokens = 0;
@@ -52,7 +56,9 @@ Scheduler::Scheduler(const RequestLimits& requests, const StepLimits& steps, boo
 
 void Scheduler::add(RequestId id, Request request) {
   requests_.check(request);
-  turns_.add(jobs_[id] = std::make_shared<Job>(id, std::move(request), pool_, requests_));
+  const DraftSource source = steps_.drafts_ngrams ? DraftSource::ngram : DraftSource::model;
+  turns_.add(jobs_[id] = std::make_shared<Job>(id, std::move(request), pool_, requests_,
+                                               steps_.draft_tokens > 0 ? source : DraftSource::none));
 }
 
 void Scheduler::cancel(RequestId id) {
@@ -70,11 +76,11 @@ void Scheduler::forget_ended() {
 }
 
 /// A job that is in the plan cannot give up its pages, so those that decode, which are the usual victims, come last.
-StepPlan Scheduler::plan() {
+StepPlan Scheduler::plan(bool with_drafts) {
   forget_ended();
   ++plans_;
   std::erase_if(awaiting_masks_, [](const std::shared_ptr<Job>& job) { return !job->awaits_mask(); });
-  Step step = open_step();
+  Step step = open_step(with_drafts);
   read_prompts(step, true);
   start_waiting(step);
   if (!step.readers.empty()) {
@@ -88,10 +94,26 @@ StepPlan Scheduler::plan() {
   return std::move(step.plan);
 }
 
-Scheduler::Step Scheduler::open_step() const {
-  Step step;
-  const int64_t rows_each = std::min(kMostRowsWithDrafts, steps_.tokens) / std::max<int64_t>(std::ssize(running_), 1);
-  step.draft_tokens = std::clamp<int64_t>(rows_each - 1, 0, steps_.draft_tokens);
+int64_t Scheduler::draft_tokens_each() const {
+  const int64_t running = std::max<int64_t>(std::ssize(running_) - ended_, 1);
+  return std::clamp<int64_t>(std::min(kMostRowsWithDrafts, steps_.tokens) / running - 1, 0, steps_.draft_tokens);
+}
+
+bool Scheduler::drafts_would_pay() const {
+  if (draft_tokens_each() == 0) return false;
+  if (!steps_.drafts_ngrams) {
+    return turns_.waiting() > 0 ||
+           std::ranges::any_of(running_, [](const auto& job) { return !job->is_over() && job->drafter.uses_model(); });
+  }
+  double hits = 0;
+  for (const std::shared_ptr<Job>& job : running_)
+    hits += job->is_over() ? 0 : job->drafter.hit_rate() - kLeastMeanHitRate;
+  return hits > 0;
+}
+
+Scheduler::Step Scheduler::open_step(bool with_drafts) const {
+  Step step{.with_drafts = with_drafts};
+  step.draft_tokens = with_drafts ? draft_tokens_each() : 0;
   int64_t decoding = 0;
   int64_t backlog = turns_.waiting_tokens();
   for (const std::shared_ptr<Job>& job : running_) {
@@ -187,6 +209,7 @@ bool Scheduler::try_run(Step& step, const std::shared_ptr<Job>& job, int64_t tok
   if (step.in_lists + job->pages_listed() > steps_.listed_pages) return false;
   if (job->pages_needed() * requests_.groups.count() > pool_.available()) return false;
   step.in_lists += job->pages_listed();
+  if (!step.with_drafts) job->drafter.drop_model();
   job->add_to(step.plan, step.pending.samples, share_prefixes_);
   job->standing.last_plan = plans_;
   step.pending.jobs.resize(step.pending.samples.size(), job);

@@ -25,9 +25,11 @@ class Scheduler {
   void add(RequestId id, Request request);
   void cancel(RequestId id);
 
-  /// Empty if nothing can run until a result comes. At most one earlier plan may lack its result, and with draft tokens
-  /// none.
-  StepPlan plan();
+  /// Empty if nothing can run until a result comes. At most one earlier plan may lack its result, and `with_drafts`
+  /// none. A draft model reads only plans with drafts, and is dropped by the jobs of any other.
+  StepPlan plan(bool with_drafts = true);
+  /// Whether draft tokens are likely to gain more than waiting for each step's result loses.
+  bool drafts_would_pay() const;
   /// Ignores a sample of the latest plan, whose mask is late, and plans it again once that is there. All earlier plans
   /// must have their results.
   void postpone(int32_t sample);
@@ -45,7 +47,8 @@ class Scheduler {
   };
   struct Step;
 
-  Step open_step() const;
+  int64_t draft_tokens_each() const;
+  Step open_step(bool with_drafts) const;
   void read_prompts(Step& step, bool only_short);
   void start_waiting(Step& step);
   /// Takes the places of those who owe them, until the job fits. Returns whether it does.

@@ -18,13 +18,16 @@ constexpr int64_t kMostDraftTokens = 7;
 /// Further rows are no longer nearly free, so with more requests each gets fewer draft tokens.
 constexpr int64_t kMostRowsWithDrafts = 256;
 
+enum class DraftSource : uint8_t { none, model, ngram };
+
 /// The most that one step holds.
 struct StepLimits {
   int64_t tokens = 0;
   int64_t sequences = 0;     ///< no more than `tokens`
   int64_t listed_pages = 0;  ///< over all its sequences, which may share them
-  int64_t draft_tokens = 0;  ///< of a draft model, in one span
+  int64_t draft_tokens = 0;  ///< in one span
   int64_t adapter_slots = 0;
+  bool drafts_ngrams = false;  ///< or else a model drafts
 };
 
 /// Tokens that continue one sequence.
@@ -33,7 +36,7 @@ struct Span {
   int32_t count = 0;
   int32_t position = 0;
   int32_t table = 0;  ///< where the sequence's pages start in StepPlan::page_lists
-  /// Its last so many tokens are for a draft model to fill in, and each has a sample before it.
+  /// Its last so many tokens are draft tokens, each with a sample before it. A draft model has yet to fill them in.
   int32_t draft_tokens = 0;
   int32_t first_sample = 0;
   int32_t unread = -1;         ///< the token before it, if the draft model has yet to read that
@@ -42,6 +45,7 @@ struct Span {
   int32_t first_windowed = 0;  ///< the page at which a windowed group's list starts
   int32_t adapter_slot = -1;
   int32_t adapter_rank = 0;
+  bool has_draft_model = false;  ///< which must read it too
 
   /// Where a group's frames would start in StepPlan::page_lists, if its list began at the sequence's first page.
   int32_t table_of(int64_t group, const CacheGroups& groups) const {
@@ -70,6 +74,7 @@ struct StepPlan {
   std::vector<int32_t> sample_tokens;  ///< for each sample, the token after which it chooses
   int32_t alternatives = 0;            ///< of all samples
   std::vector<SteeredSample> steered;  ///< in the order of the samples
+  std::vector<int32_t> state_rows;     ///< for a draft head: each token's row among its states, or −1
 
   bool empty() const { return tokens.empty(); }
 };

@@ -25,6 +25,8 @@ struct ModelConfig {
   double residual_multiplier = 1;  ///< on what each sublayer adds to the residual stream
   double logit_divisor = 1;
   double logit_cap = 0;  ///< a soft cap, after that
+  /// Of a draft head alone: the layers of the model that it drafts for whose inputs it reads, in rising order.
+  std::vector<size_t> read_layers;
 
   double initial_deviation = 0.02;
   bool has_vision_tower = false;  ///< in its folder, which Octavo leaves out
@@ -42,6 +44,8 @@ struct ModelConfig {
 
   /// The length of rows where the user names none: as in training, or else the context up to `limit`.
   int64_t usual_length(int64_t limit) const { return trained_length > 0 ? trained_length : std::min(context, limit); }
+
+  bool is_draft_head() const { return !read_layers.empty(); }
 
   /// The longest sequence that it can take at all.
   int64_t most_positions() const { return learned_positions ? context : INT64_MAX; }

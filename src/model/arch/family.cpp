@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "io/json.h"
+#include "model/arch/draft_head.h"
 #include "model/arch/vision_wrapper.h"
 
 namespace octavo {
@@ -99,7 +100,9 @@ ModelConfig read_config(const std::filesystem::path& file) {
   const Family* family = find_family(fields.text("model_type"));
   if (family == nullptr) {
     std::string known;
-    for (const Family& one : all_families()) known += fmt::format("\"{}\", ", one.model_type);
+    for (const Family& one : all_families()) {
+      if (one.model_type != kDraftHeadType) known += fmt::format("\"{}\", ", one.model_type);
+    }
     fields.refuse("model_type", fmt::format("Octavo implements only {}and no mixture of experts", known));
   }
 

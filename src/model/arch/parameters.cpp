@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "model/arch/draft_head.h"
 #include "model/arch/tensor_names.h"
 
 namespace octavo {
@@ -18,6 +19,11 @@ class Declarer {
   void table(std::string_view name, int64_t ids, int64_t size) {
     const ModuleSpec module{name, size, {ids}, false, SplitAxis::outputs};
     add(module, {.name = std::string(name), .role = Role::table, .rows = ids, .cols = size}, ".weight");
+  }
+
+  /// It is part of the embedding, and so is sharded and optimized as a table is.
+  void state_projection(std::string_view name, int64_t size) {
+    add({name, size, {size}}, {std::string(name) + ".weight", Role::table, size, size}, ".weight");
   }
 
   void module(const ModuleSpec& module, std::optional<size_t> layer = {}) {
@@ -83,6 +89,10 @@ ParameterLayout::ParameterLayout(const ModelConfig& config) {
   Declarer declare(family_of(config).names, *this);
   declare.table("embedding", config.vocabulary, config.hidden_size);
   if (config.learned_positions) declare.table("positions", config.context, config.hidden_size);
+  for (size_t index = 0; config.is_draft_head() && index <= config.read_layers.size(); ++index) {
+    declare.module(config.final_norm.module(kStateReaders.at(index).norm, config.hidden_size));
+    declare.state_projection(kStateReaders.at(index).linear, config.hidden_size);
+  }
   for (size_t layer = 0; layer < config.layers.size(); ++layer) {
     for (const ModuleSpec& module : config.layers[layer].modules(config.hidden_size)) declare.module(module, layer);
   }

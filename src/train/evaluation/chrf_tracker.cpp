@@ -22,6 +22,7 @@ ChrfTracker::ChrfTracker(const Trainer& trainer, const TrainingJob& job, const I
   const Mesh& mesh = trainer.model().mesh();
   const auto translates = [](const InputReport& input) { return !input.directions.empty(); };
   is_on_ = job.valid && !job.items && mesh.shape.tensor == 1 && std::ranges::all_of(job.valid->inputs, translates);
+  is_on_ = is_on_ && !job.config.is_draft_head();
   if (!is_on_) return;
   const std::vector<MarkedIds> all = job.valid->loader.first_documents(kSentences);
   const auto [first, count] = mesh.data.ranks().share_of(std::ssize(all));

@@ -1,5 +1,7 @@
 #include "train/objectives/objective.h"
 
+#include "train/start_draft_head.h"
+
 namespace octavo {
 namespace {
 
@@ -14,6 +16,12 @@ class NextTokens final : public Objective {
   }
 
   void start(const SavedScales& scales) override {
+    if (parts_.job.config.is_draft_head() && !parts_.initial.weights() && parts_.job.state.step == 0) {
+      const Trainer& trainer = parts_.trainer;
+      const Model& teacher = trainer.teacher().value().model();
+      teacher.cast_weights(teacher.context(trainer.backend(), Scaling::current));  // which fills its gains
+      start_from_teacher(trainer.backend(), trainer.model(), teacher);
+    }
     const std::vector<Batch> batches = batches_of(parts_.job.state.step + 1);
     parts_.trainer.start(batches.empty() ? Batch::filler() : batches.front(), scales);
   }

@@ -4,6 +4,7 @@
 #include "data/cache/token_cache.h"
 #include "data/files/file_search.h"
 #include "data/tokenized.h"
+#include "infer/engine.h"
 #include "io/checksum.h"
 #include "io/file.h"
 #include "text/utf8.h"

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "core/error.h"
+#include "train/step/draft_states.h"
 
 namespace octavo {
 namespace {
@@ -37,6 +38,7 @@ DeviceBatch::DeviceBatch(Arena& arena, const BatchShape& shape, const ModelConfi
       sequence_parallel_(sequence_parallel),
       vocabulary_(config.vocabulary),
       learned_positions_(config.learned_positions ? config.context : 0),
+      is_draft_head_(config.is_draft_head()),
       words_(arena.vector(DType::i32, offset_of(Section::starts) + shape.documents + 3)) {
   if (shape.tokens > kMostTokens) {
     reject("a micro-batch of {} tokens is too large for memory (the limit is {}); lower --batch or --seq", shape.tokens,
@@ -113,6 +115,8 @@ int64_t DeviceBatch::pack(const Batch& batch, float weight_scale, std::span<int3
     section(Section::weights)[count] = static_cast<int32_t>(bits_of(batch.weights[row] * weight_scale));
     ++count;
   }
+  if (is_draft_head_)
+    DraftStates::choose_rows(batch.tokens, section(Section::positions), batch.weights, section(Section::state_rows));
   if (is_split()) make_ids_local(out);
   sort_rows(section(Section::tokens), section(Section::by_token));
   if (learned_positions_ > 0)
@@ -128,7 +132,8 @@ DecoderInput DeviceBatch::input(float dropout) const {
           .documents = {shape_.documents, shape_.longest, shape_.equal_rows ? nullptr : starts},
           .by_token = view_of(Section::by_token),
           .by_position = view_of(Section::by_position),
-          .dropout = {dropout, static_cast<const uint32_t*>(words_.at(0, words_.cols - 1))}};
+          .dropout = {dropout, static_cast<const uint32_t*>(words_.at(0, words_.cols - 1))},
+          .states = {.rows = is_draft_head_ ? view_of(Section::state_rows) : Tensor{}}};
 }
 
 Predictions DeviceBatch::predictions() const {

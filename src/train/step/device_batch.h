@@ -40,7 +40,8 @@ class DeviceBatch {
     weights,
     learned_positions,
     owners,
-    starts
+    starts,
+    state_rows = by_position  ///< of a draft head, which has no learned positions
   };
 
   bool is_split() const { return sequence_parallel_.size() > 1; }
@@ -53,6 +54,7 @@ class DeviceBatch {
   Ranks sequence_parallel_;
   int64_t vocabulary_;
   int64_t learned_positions_;  ///< 0 with rotary ones
+  bool is_draft_head_;
   Tensor words_;
 };
 

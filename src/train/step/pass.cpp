@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "model/arch/draft_head.h"
 #include "ops/transfer.h"
 #include "parallel/watchdog.h"
 
@@ -28,7 +29,13 @@ Pass::Pass(const Model& model, const BatchShape& shape, RecomputePlan recompute,
       batch_(memory[Use::activations], shape_, model.config(), mesh_.tensor.ranks()),
       total_(memory[Use::activations].vector(DType::f32, 1).as<float>()),
       losses_(memory[Use::activations].vector(DType::f32, shape_.tokens)),
-      activations_(decoder_.plan(memory[Use::activations], model.numerics().activations, shape_.tokens, recompute)) {}
+      activations_(decoder_.plan(memory[Use::activations], model.numerics().activations, shape_.tokens, recompute)) {
+  if (aids.teacher == nullptr) refuse_draft_head(model.config(), "the model");
+  if (!model.config().is_draft_head()) return;
+  check_draft_head(model.config(), aids.teacher->model().config());
+  draft_states_.emplace(decoder_, Room{memory[Use::activations], model.numerics().activations, shape_.tokens},
+                        aids.teacher->kept().places);
+}
 
 std::vector<HeadChunk> Pass::chunks_for(int64_t predictions) const {
   const int64_t end = std::min(round_up(std::max<int64_t>(predictions, 1), chunk_unit_), shape_.tokens);
@@ -54,8 +61,10 @@ std::vector<HeadChunk> Pass::chunks_of_each_size() const {
 }
 
 void Pass::forward(const Context& context, bool gradients) const {
-  if (aids_.teacher != nullptr && gradients) aids_.teacher->forward(context.backend, batch_.input());
-  decoder_.forward(batch_.narrow(context), batch_.input(gradients ? aids_.dropout : 0), activations_);
+  if (aids_.teacher != nullptr && (gradients || draft_states_)) aids_.teacher->forward(context.backend, batch_.input());
+  const DecoderInput input = batch_.input(gradients ? aids_.dropout : 0);
+  if (draft_states_) return draft_states_->forward(batch_.narrow(context), input, activations_);
+  decoder_.forward(batch_.narrow(context), input, activations_);
 }
 
 void Pass::score(const Context& context, HeadChunk chunk) const {
@@ -77,6 +86,7 @@ void Pass::head(const Context& context, HeadChunk chunk, float* loss, bool gradi
 }
 
 void Pass::backward(const Context& context) const {
+  if (draft_states_) return draft_states_->backward(batch_.narrow(context), batch_.input(aids_.dropout), activations_);
   decoder_.backward(batch_.narrow(context), batch_.input(aids_.dropout), activations_);
 }
 

@@ -2,6 +2,7 @@
 
 #include "model/health.h"
 #include "train/step/device_batch.h"
+#include "train/step/draft_states.h"
 #include "train/step/teacher.h"
 
 namespace octavo {
@@ -82,6 +83,7 @@ class Pass {
   float* total_;
   Tensor losses_;
   Decoder::Activations activations_;
+  std::optional<DraftStates> draft_states_;  ///< of a draft head, which cannot run without its teacher
 };
 
 /// Runs each layer that has FP8 again on the input that it had in the pass's last micro-batch, as it is and in BF16.

@@ -55,7 +55,7 @@ Trainer::Placed::Placed(const TrainerOptions& options, Memory& memory)
             memory),
       optimizer(model, options.adam, options.muon, memory),
       teacher(options.teacher ? std::optional<Teacher>(std::in_place, *options.teacher, options.shape.tokens,
-                                                       options.shape.longest, memory)
+                                                       options.shape.longest, memory, options.config.read_layers)
                               : std::nullopt),
       passes(model, options.shape, options.takes_logprob_gradients, options.recompute, memory,
              {teacher ? &*teacher : nullptr, static_cast<float>(options.dropout),

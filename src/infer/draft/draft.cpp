@@ -1,0 +1,106 @@
+#include "infer/draft/draft.h"
+
+namespace octavo {
+namespace {
+
+int32_t within(int32_t id, int64_t vocabulary) { return id < vocabulary ? id : 0; }
+
+/// Makes the pass choose a span's next draft token after its own last token.
+void add_sample(StepPlan& pass, const StepPlan& plan, const Span& span, int32_t index) {
+  SampleParams& sample = pass.samples.emplace_back(plan.samples[span.first_sample + index]);
+  sample.alternatives = 0;
+  pass.sample_tokens.push_back(static_cast<int32_t>(pass.tokens.size()) - 1);
+}
+
+/// Of the same sequence, at the end of the pass.
+void add_span(StepPlan& pass, Span span, int32_t position, int32_t count) {
+  span.first = static_cast<int32_t>(pass.tokens.size());
+  span.count = count;
+  span.position = position;
+  span.draft_tokens = 0;
+  pass.spans.push_back(span);
+}
+
+/// With the plan's pages, and no tokens yet.
+StepPlan pass_over(const StepPlan& plan) {
+  return {.copies = plan.copies, .frame_copies = plan.frame_copies, .page_lists = plan.page_lists};
+}
+
+}  // namespace
+
+int32_t Draft::state_before(const StepPlan& plan, const Span& span) const {
+  const auto found =
+      span.position > 0 ? state_rows_.find(slot_in(plan, span.table, span.position - 1)) : state_rows_.end();
+  return found == state_rows_.end() ? -1 : found->second;
+}
+
+/// Reads the tokens that are known.
+StepPlan Draft::first_pass(const StepPlan& plan) const {
+  StepPlan pass = pass_over(plan);
+  const bool is_head = draft_.is_draft_head();
+  for (const Span& span : plan.spans) {
+    if (!span.has_draft_model || (is_head && span.draft_tokens == 0)) continue;
+    const int32_t behind = span.unread >= 0 && !is_head ? 1 : 0;
+    const int32_t known = span.count - span.draft_tokens;
+    add_span(pass, span, span.position - behind, behind + known);
+    if (behind > 0) pass.tokens.push_back(within(span.unread, draft_.vocabulary()));
+    for (int32_t i = 0; i < known; ++i) pass.tokens.push_back(within(plan.tokens[span.first + i], draft_.vocabulary()));
+    if (is_head) pass.state_rows.push_back(state_before(plan, span));
+    if (span.draft_tokens > 0) add_sample(pass, plan, span, 0);
+  }
+  return pass;
+}
+
+/// Reads what the pass before it chose.
+StepPlan Draft::later_pass(const StepPlan& plan, int32_t index) const {
+  StepPlan pass;
+  int32_t earlier_samples = 0;
+  for (const Span& span : plan.spans) {
+    if (span.draft_tokens > index) {
+      add_span(pass, span, span.position + index, 1);
+      pass.tokens.push_back(~earlier_samples);
+      if (draft_.is_draft_head()) pass.state_rows.push_back(draft_.first_row_of(Runner::States::own) + earlier_samples);
+      add_sample(pass, plan, span, index);
+    }
+    if (span.draft_tokens >= index) ++earlier_samples;
+  }
+  if (!pass.empty()) pass.page_lists = plan.page_lists;
+  return pass;
+}
+
+void Draft::propose(StepPlan& plan) {
+  while (draft_.under_way() > 0) draft_.collect();  // what `follow` queued
+  if (const StepPlan first = first_pass(plan); !first.empty()) draft_.launch(first);
+  for (int32_t index = 0; draft_.under_way() > 0; ++index) {
+    if (const StepPlan next = later_pass(plan, index + 1); !next.empty()) draft_.launch(next);
+    auto chosen = draft_.collect().chosen.begin();
+    for (const Span& span : plan.spans) {
+      if (span.draft_tokens > index) plan.tokens[span.first + 1 + index] = within(chosen++->id, model_.vocabulary());
+    }
+  }
+}
+
+void Draft::follow(const StepPlan& plan) {
+  if (!draft_.is_draft_head()) return;
+  using enum Runner::States;
+  latest_ = latest_ == even_step ? odd_step : even_step;
+  StepPlan pass = pass_over(plan);
+  std::unordered_map<int32_t, int32_t> state_rows;
+  for (const Span& span : plan.spans) {
+    if (!span.has_draft_model) continue;
+    add_span(pass, span, span.position, span.count);
+    int32_t state = state_before(plan, span);
+    for (int32_t i = 0; i < span.count; ++i) {
+      pass.tokens.push_back(within(plan.tokens[span.first + i], draft_.vocabulary()));
+      pass.state_rows.push_back(state);
+      state = draft_.first_row_of(latest_) + model_.rows_of_tokens()[span.first + i];
+      if (i + span.draft_tokens + 1 >= span.count) state_rows[slot_in(plan, span.table, span.position + i)] = state;
+    }
+  }
+  state_rows_ = std::move(state_rows);
+  if (pass.empty()) return;
+  draft_.read_states(model_, latest_);
+  draft_.launch(pass);
+}
+
+}  // namespace octavo
