@@ -219,10 +219,10 @@ class Model::Builder {
     return head;
   }
 
-  /// The factor keeps what it adds as small as an embedding, which it would otherwise drown.
+  /// Without the factor, each step would move what it adds far more than the embedding, and drown that.
   LayerNormLinear state_reader(const StateReaderNames& names) {
     LayerNormLinear reader{norm(std::string(names.norm), config_.final_norm), linear(std::string(names.linear), false)};
-    reader.linear.factor = reader.linear.grad_factor = 1 / std::sqrt(static_cast<float>(config_.hidden_size));
+    reader.linear.factor = reader.linear.grad_factor = 0.25F / std::sqrt(static_cast<float>(config_.hidden_size));
     return reader;
   }
 

@@ -37,7 +37,7 @@ class Head(LlamaForCausalLM):
 
     def project(self, name, states):
         normed = self.get_submodule(f"{name}_norm")(states)
-        return self.get_submodule(f"{name}_projection")(normed) / states.shape[-1] ** 0.5
+        return self.get_submodule(f"{name}_projection")(normed) / (4 * states.shape[-1] ** 0.5)
 
     def read_model(self, teacher, ids):
         """What each of the model's rows gives the token after it."""
