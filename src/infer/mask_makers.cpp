@@ -3,6 +3,14 @@
 #include <algorithm>
 
 namespace octavo {
+namespace {
+
+unsigned mask_threads() {
+  static const unsigned count = std::clamp(std::thread::hardware_concurrency() * 3 / 4, 2U, 16U);
+  return count;
+}
+
+}  // namespace
 
 void MaskMakers::start(const StepPlan& plan) {
   still_busy_.clear();
@@ -19,15 +27,13 @@ void MaskMakers::start(const StepPlan& plan) {
       tasks.push_back({guide, step_ + 1});
     }
   }
-  // With two at least, one slow grammar does not hold up the others.
-  const unsigned threads = std::clamp(std::thread::hardware_concurrency() * 3 / 4, 2U, 16U);
-  while (!tasks.empty() && threads_.size() < threads)
+  while (!tasks.empty() && threads_.size() < mask_threads())
     threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
   {
     const std::lock_guard lock(mutex_);
     ++step_;
     unfinished_ = std::ssize(tasks);
-    std::ranges::move(tasks, std::back_inserter(tasks_));
+    for (Task& task : tasks) (task.guide->is_slow() ? slow_tasks_ : tasks_).push_back(std::move(task));
   }
   for (size_t woken = 0; woken < std::min(tasks.size(), threads_.size()); ++woken) added_.notify_one();
 }
@@ -55,13 +61,18 @@ std::vector<int32_t> MaskMakers::finish(std::vector<SteeredSample>& steered, std
 
 void MaskMakers::work(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  while (added_.wait(lock, stop, [this] { return !tasks_.empty(); }) && !stop.stop_requested()) {
-    Task task = std::move(tasks_.front());
-    tasks_.pop_front();
+  const auto has_slow_task = [this] { return !slow_tasks_.empty() && slow_running_ < mask_threads() / 2; };
+  while (added_.wait(lock, stop, [&] { return !tasks_.empty() || has_slow_task(); }) && !stop.stop_requested()) {
+    const unsigned slow = has_slow_task() ? 1 : 0;
+    std::deque<Task>& queue = slow > 0 ? slow_tasks_ : tasks_;
+    Task task = std::move(queue.front());
+    queue.pop_front();
+    slow_running_ += slow;
     lock.unlock();
     task.guide->make_masks();
     task.guide.reset();
     lock.lock();
+    slow_running_ -= slow;
     if (task.step == step_ && --unfinished_ == 0) finished_.notify_one();
   }
 }

@@ -35,6 +35,8 @@ class MaskMakers {
   std::condition_variable_any added_;
   std::condition_variable finished_;
   std::deque<Task> tasks_;
+  std::deque<Task> slow_tasks_;  ///< which get half of the threads at most, and so hold up no others
+  unsigned slow_running_ = 0;
   int64_t step_ = 0;
   int64_t unfinished_ = 0;  ///< of that step
   std::vector<std::jthread> threads_;

@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <chrono>
 #include <utility>
 
 #include "core/log.h"
@@ -33,6 +34,7 @@ void Guide::fill(Mask& mask) {
 }
 
 void Guide::make_masks() {
+  const auto start = std::chrono::steady_clock::now();
   masks_.resize(std::max(masks_.size(), draft_tokens_.size() + 1));
   for (Mask& mask : masks_) {
     mask.words.resize(words_);
@@ -54,6 +56,7 @@ void Guide::make_masks() {
     warn("a grammar failed: {}", error.what());
     masks_.front().allows_any = false;
   }
+  is_slow_ = std::chrono::steady_clock::now() - start > std::chrono::milliseconds(50);
   is_busy_.store(false, std::memory_order_release);
 }
 

@@ -36,6 +36,9 @@ class Guide {
   void make_masks();
   bool is_busy() const { return is_busy_.load(std::memory_order_acquire); }
 
+  /// Whether its last masks took far longer than a step should wait.
+  bool is_slow() const { return is_slow_; }
+
   /// The one after so many draft tokens.
   const Mask& mask(int64_t drafted) const { return masks_.at(drafted); }
 
@@ -55,6 +58,7 @@ class Guide {
   std::vector<int32_t> to_accept_;
   std::vector<int32_t> draft_tokens_;
   std::vector<Mask> masks_;
+  bool is_slow_ = false;
 };
 
 }  // namespace octavo
