@@ -34,6 +34,7 @@ struct LoadFlags {
          {std::pair{"max_adapters", options.max_adapters}, {"max_adapter_rank", options.max_adapter_rank}})
       require_within(key, static_cast<double>(value.value_or(1)), 1, 4096);
     std::vector<std::filesystem::path> folders;
+    folders.reserve(options.adapters.size());
     for (const auto& [key, path] : options.adapters) folders.push_back(adapters[key] = locate_adapter(path));
     engine.adapters = room_for_adapters(folders, options.max_adapters > std::ssize(folders), options.max_adapters,
                                         options.max_adapter_rank);

@@ -37,12 +37,26 @@ struct BenchFlags {
     flags.path("tokenizer", tokenizer, "For --schemas under --shape");
     flags.integer("adapters", adapters.slots, {0, 4096}, "Random LoRA adapters, which the requests take in turn");
     flags.integer("adapter-rank", adapters.rank, {1, 4096}, "Of each of those");
+    flags.needs("adapter-rank", "adapters");
+    flags.needs("tokenizer", "schemas");
     flags.toggle("profile", workload.profile, "Also show the time of each kind of op, which slows the run").is_setting =
         false;
     flags.toggle("sweep", sweep, "Find the highest steady rate under each bound, in FP8 and in BF16").is_setting =
         false;
     flags.reals("bounds", bounds_ms, {1e-3, 1e6}, "For --sweep, in ms a token").is_setting = false;
     flags.path("chart", chart, "Where --sweep draws its SVG").is_setting = false;
+  }
+
+  void add_features(const Flags& flags, EngineSettings& settings) {
+    if (flags.given("schemas")) workload.grammars = read_endless_grammars(schemas);
+    if (flags.given("schemas") && !flags.given("model")) {
+      flags.require("tokenizer");
+      settings.tokenizer = load_tokenizer(tokenizer);
+    }
+    settings.adapters = adapters;
+    const auto rank = static_cast<int32_t>(round_up(adapters.rank, kRankStep));
+    for (int32_t slot = 0; slot < adapters.slots; ++slot)
+      workload.adapters.push_back({slot, rank, static_cast<uint64_t>(slot)});
   }
 
   void choose_sizes(const RequestLimits& limits) {
@@ -153,8 +167,6 @@ int bench_infer_command(Arguments arguments) {
   flags.rivals("shape", "model");
   for (const char* name : {"requests", "concurrency", "profile"}) flags.rivals("sweep", name);
   for (const char* name : {"bounds", "chart"}) flags.needs(name, "sweep");
-  flags.needs("adapter-rank", "adapters");
-  flags.needs("tokenizer", "schemas");
   flags.rivals("tokenizer", "model");
   if (!flags.parse(arguments)) return 0;
   Workload& workload = options.workload;
@@ -165,17 +177,7 @@ int bench_infer_command(Arguments arguments) {
     reject("a steady load is timed token by token, so it needs one beam and an --output of at least 2");
   }
 
-  if (flags.given("schemas")) workload.grammars = read_endless_grammars(options.schemas);
-  if (flags.given("schemas") && !flags.given("model")) {
-    flags.require("tokenizer");
-    settings.tokenizer = load_tokenizer(options.tokenizer);
-  }
-
-  settings.adapters = options.adapters;
-  for (int32_t slot = 0; slot < settings.adapters.slots; ++slot)
-    workload.adapters.push_back(
-        {slot, static_cast<int32_t>(round_up(settings.adapters.rank, kRankStep)), static_cast<uint64_t>(slot)});
-
+  options.add_features(flags, settings);
   const auto started = std::chrono::steady_clock::now();
   Subject subject{flags.given("model") ? std::optional(model.open_folder()) : std::nullopt};
   subject.config = subject.folder ? subject.folder->config() : read_shape(options.shape);

@@ -62,6 +62,30 @@ std::optional<serve::Listener> open_listener(const serve::ServerSettings& server
   return listener;
 }
 
+/// Keeps a reference to `flags`.
+serve::ModelCatalog::MakeTranslator translator_maker(const TranslatorFlags& flags, const RequestLimits& limits,
+                                                     TranslationMemory memory) {
+  return [&flags, limits, memory = std::make_shared<const TranslationMemory>(std::move(memory))](
+             const ModelFolder& folder, const Tokenizer& tokenizer) {
+    const std::optional<Translation> translation = flags.find(folder);
+    std::shared_ptr<const Translator> made;
+    try {
+      if (translation) made = std::make_shared<Translator>(folder, limits, tokenizer, *translation, *memory);
+    } catch (const InputError& error) {
+      if (flags.are_given() || !translation.value().pairs.empty()) throw;
+      note("DeepL's routes are off: {}", error.what());  // the chat template may still serve chats
+    }
+    return made;
+  };
+}
+
+void announce_ready_model(const RequestRunner& engines, const serve::ServedModel& model) {
+  note("Cache: {}", engines.describe());
+  Request usual;
+  model.generation.apply({}, serve::kProtocolTemperature, usual);
+  model.generation.announce(usual);
+}
+
 int run(Arguments arguments) {
   serve::ServerSettings server;
   std::string name;
@@ -105,7 +129,7 @@ int run(Arguments arguments) {
   server.state = flags.given("state") ? (server.state / "").parent_path() : serve::default_state_folder();
   const std::optional<Translation> translation =
       translator.are_given() ? translator.require(folder) : translator.find(folder);
-  const TranslationMemory memory = translator.read_memory();
+  TranslationMemory memory = translator.read_memory();
   if (search.beams > 1 && !translation && settings.adapters.slots == 0) {
     reject("--beams is for translations, and the model is no translator; leave it out");
   }
@@ -122,26 +146,13 @@ int run(Arguments arguments) {
   const Mesh mesh = mesh_for(folder.config(), layout, *backend);
   Engine engine(*backend, folder, trained.numerics_for(*backend, folder), settings, mesh);
   model.limits = engine.limits();
-  const auto make_translator = [&, limits = engine.limits()](const ModelFolder& own, const Tokenizer& tokenizer) {
-    const std::optional<Translation> way = translator.find(own);
-    std::shared_ptr<const Translator> made;
-    try {
-      if (way) made = std::make_shared<Translator>(own, limits, tokenizer, *way, memory);
-    } catch (const InputError& error) {
-      if (translator.are_given() || !way.value().pairs.empty()) throw;
-      note("DeepL's routes are off: {}", error.what());  // the chat template may still serve chats
-    }
-    return made;
-  };
+  const auto make_translator = translator_maker(translator, model.limits, std::move(memory));
   model.translator = make_translator(folder, model.prompter.tokenizer());
   pool_engines(engine, mesh, [&](RequestRunner& all) {
     serve::ModelCatalog models(model, folder, make_translator, adapter_settings);
     for (const auto& [own_name, path] : adapters.locate())
       models.load(own_name, path, false, [&](auto weights) { all.serve({.adapters = {std::move(weights)}}); });
-    note("Cache: {}", all.describe());
-    Request usual;
-    model.generation.apply({}, serve::kProtocolTemperature, usual);
-    model.generation.announce(usual);
+    announce_ready_model(all, model);
     const std::string url = listener.value().url();
     const std::string ready = flags.json()
                                   ? json_line({{"url", url}, {"port", listener->port()}, {"model", model.name}})

@@ -47,8 +47,11 @@ ModelCatalog::Model ModelCatalog::named(const std::string& name) const {
   refuse_unknown(name);
 }
 
-void ModelCatalog::refuse_unknown(const std::string& name) {
-  throw HttpError(404, fmt::format("there is no model {}; /v1/models lists those that are served", name), "model");
+void ModelCatalog::refuse_unknown(const std::string& name) const {
+  throw HttpError(404,
+                  fmt::format("there is no model {}; this server has {}, and /v1/models lists any adapters of it", name,
+                              base_->name),
+                  "model");
 }
 
 ModelCatalog::Model ModelCatalog::default_of(const Client& client) const {

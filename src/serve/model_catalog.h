@@ -34,7 +34,7 @@ class ModelCatalog {
   Model find(const std::string& name) const;
   /// For a request's `model`, which may be empty. Until there has been an adapter, any name means the base.
   Model named(const std::string& name) const;
-  [[noreturn]] static void refuse_unknown(const std::string& name);
+  [[noreturn]] void refuse_unknown(const std::string& name) const;
   Model default_of(const Client& client) const;
 
   Model load(const std::string& name, const std::filesystem::path& folder, bool replaces, const Upload& upload);

@@ -30,7 +30,7 @@ void list_models(const Services& services, Shared exchange, const Client& /*clie
 void show_model(const Services& services, Shared exchange, const Client& /*client*/) {
   const std::string name = percent_decoded(exchange->path().substr(kModelPrefix.size()));
   const ModelCatalog::Model model = services.models.find(name);
-  if (!model) ModelCatalog::refuse_unknown(name);
+  if (!model) services.models.refuse_unknown(name);
   exchange->reply(model_entry(*model, services.models.base()));
 }
 

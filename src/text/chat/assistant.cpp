@@ -57,8 +57,8 @@ std::map<std::string, std::string> strict_schemas(std::string_view tools, std::s
     const std::string& schema = schemas[name] = enforceable_schema(parameters, "the parameters of " + name, budget);
     if (!schema.starts_with('{') || json_member(schema, "type") != R"("object")")
       reject(R"(the parameters of {} are strict, and so need the "type" "object")", name);
-    if ((bytes += schema.size()) > kMostBytes)
-      reject("the strict tools' parameters are over {}; offer fewer", format_bytes(kMostBytes));
+    bytes += schema.size();
+    if (bytes > kMostBytes) reject("the strict tools' parameters are over {}; offer fewer", format_bytes(kMostBytes));
   }
   return schemas;
 }

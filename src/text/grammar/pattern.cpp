@@ -179,7 +179,8 @@ class PatternRewriter {
     const bool starts_with_caret = set[0].first == '^';
     out_ += '[';
     for (auto [low, high] : set) {
-      if (starts_with_caret && low == '^' && ++low > high) continue;
+      if (starts_with_caret && low == '^') ++low;
+      if (low > high) continue;
       out_ += low == high ? spelt(low) : spelt(low) + '-' + spelt(high);
     }
     out_ += starts_with_caret ? "^]" : "]";
@@ -197,8 +198,8 @@ class PatternRewriter {
 }  // namespace
 
 void StateBudget::spend(int64_t states, std::string_view what) {
-  if ((left_ -= states) < 0)
-    reject("{} makes too large a grammar; lower its counts, or leave some constraints out", what);
+  left_ -= states;
+  if (left_ < 0) reject("{} makes too large a grammar; lower its counts, or leave some constraints out", what);
 }
 
 std::string enforceable_pattern(std::string_view pattern, std::string_view what, PatternUse use, StateBudget& budget) {

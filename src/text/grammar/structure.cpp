@@ -28,7 +28,8 @@ Part choice_among(const std::vector<std::string>& choices) {
   size_t bytes = 0;
   for (const std::string& choice : choices) {
     if (choice.empty()) reject("a choice is empty; leave it out");
-    if ((bytes += choice.size()) > kMostSchemaBytes) reject("the choices are over {}", format_bytes(kMostSchemaBytes));
+    bytes += choice.size();
+    if (bytes > kMostSchemaBytes) reject("the choices are over {}", format_bytes(kMostSchemaBytes));
     parts.push_back(text(choice));
   }
   return one_of(parts);
