@@ -16,6 +16,9 @@ class LoadOptions(TypedDict, total=False):
     context: int | None
     cache_tokens: int | None
     max_sequences: int | None
+    adapters: Mapping[str, str | os.PathLike[str]] | None
+    max_adapters: int | None
+    max_adapter_rank: int | None
     flags: Mapping[str, FlagValue] | None
     on_log: Callable[[int, str], object] | None
 
@@ -34,12 +37,20 @@ class GenerateOptions(TypedDict, total=False):
     beams: int
     length_penalty: float | None
     prompt_logprobs: bool
+    json_object: bool
+    json_schema: Mapping[str, Any] | type | str | None
+    regex: str | None
+    choices: Sequence[str] | None
+    logit_bias: Mapping[int, float] | None
+    min_tokens: int
+    adapter: str | Sequence[str | None] | None
     chat_variables: Mapping[str, Any] | None
     tools: Sequence[Mapping[str, Any]] | None
     tool_choice: Literal["auto", "none", "required"]
     allowed_tools: Sequence[str] | None
     parallel_tool_calls: bool
     continue_final_message: bool
+    stream_tool_calls: bool
     on_chunk: Callable[[Chunk], object] | None
 
 
@@ -56,6 +67,7 @@ class TranslateOptions(TypedDict, total=False):
     formality: Literal["default", "more", "less"]
     context: str
     glossary: Mapping[str, str]
+    adapter: str | None
     alternatives: int
     beams: int
     length_penalty: float

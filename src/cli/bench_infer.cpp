@@ -7,6 +7,7 @@
 #include "cli/output.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "infer/adapters/adapter_weights.h"
 #include "infer/sweep.h"
 #include "io/file.h"
 #include "model/arch/presets.h"
@@ -31,12 +32,31 @@ struct BenchFlags {
     flags.real("seconds", workload.most_seconds, {0, 1e6}, "Time a steady load for at most so long; 0 for no limit");
     flags.integer("beams", workload.beams, {1, kMostBeams}, "Of each request");
     flags.real("temperature", workload.temperature, {0, 1e6}, "0 is greedy");
+    flags.path("schemas", schemas, "A JSON schema on each line, which the requests keep to in turn").placeholder =
+        "FILE";
+    flags.path("tokenizer", tokenizer, "For --schemas under --shape");
+    flags.integer("adapters", adapters.slots, {0, 4096}, "Random LoRA adapters, which the requests take in turn");
+    flags.integer("adapter-rank", adapters.rank, {1, 4096}, "Of each of those");
+    flags.needs("adapter-rank", "adapters");
+    flags.needs("tokenizer", "schemas");
     flags.toggle("profile", workload.profile, "Also show the time of each kind of op, which slows the run").is_setting =
         false;
     flags.toggle("sweep", sweep, "Find the highest steady rate under each bound, in FP8 and in BF16").is_setting =
         false;
     flags.reals("bounds", bounds_ms, {1e-3, 1e6}, "For --sweep, in ms a token").is_setting = false;
     flags.path("chart", chart, "Where --sweep draws its SVG").is_setting = false;
+  }
+
+  void add_features(const Flags& flags, EngineSettings& settings) {
+    if (flags.given("schemas")) workload.grammars = read_endless_grammars(schemas);
+    if (flags.given("schemas") && !flags.given("model")) {
+      flags.require("tokenizer");
+      settings.tokenizer = load_tokenizer(tokenizer);
+    }
+    settings.adapters = adapters;
+    const auto rank = static_cast<int32_t>(round_up(adapters.rank, kRankStep));
+    for (int32_t slot = 0; slot < adapters.slots; ++slot)
+      workload.adapters.push_back({slot, rank, static_cast<uint64_t>(slot)});
   }
 
   void choose_sizes(const RequestLimits& limits) {
@@ -48,6 +68,9 @@ struct BenchFlags {
   }
 
   std::string shape;
+  std::filesystem::path schemas;
+  std::filesystem::path tokenizer;
+  AdapterLimits adapters{.rank = 16};
   Workload workload;
   std::optional<int64_t> requests;
   std::optional<int64_t> concurrency;
@@ -65,6 +88,9 @@ struct Subject {
     auto engine = folder ? std::make_unique<Engine>(backend, *folder, numerics, settings)
                          : std::make_unique<Engine>(backend, config, numerics, settings);
     note("Cache: {}.", engine->describe());
+    if (settings.adapters.slots == 0) return engine;
+    const auto weights = std::make_shared<AdapterWeights>(random_adapter_weights(config, engine->limits().adapters));
+    for (; weights->slot < settings.adapters.slots; ++weights->slot) engine->load_adapter(weights);
     return engine;
   }
 };
@@ -136,11 +162,12 @@ int bench_infer_command(Arguments arguments) {
                     "octavo bench infer --shape llama-8b --input 128 --output 128");
   BenchFlags options(flags);
   TrainedModel model(flags);
-  EngineSettings settings;
+  EngineSettings settings{.skips_late_masks = true};
   add_engine_flags(flags, settings);
   flags.rivals("shape", "model");
   for (const char* name : {"requests", "concurrency", "profile"}) flags.rivals("sweep", name);
   for (const char* name : {"bounds", "chart"}) flags.needs(name, "sweep");
+  flags.rivals("tokenizer", "model");
   if (!flags.parse(arguments)) return 0;
   Workload& workload = options.workload;
   const bool steady = workload.staggered || options.sweep;
@@ -150,6 +177,7 @@ int bench_infer_command(Arguments arguments) {
     reject("a steady load is timed token by token, so it needs one beam and an --output of at least 2");
   }
 
+  options.add_features(flags, settings);
   const auto started = std::chrono::steady_clock::now();
   Subject subject{flags.given("model") ? std::optional(model.open_folder()) : std::nullopt};
   subject.config = subject.folder ? subject.folder->config() : read_shape(options.shape);

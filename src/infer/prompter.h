@@ -7,11 +7,15 @@
 namespace octavo {
 
 class Assistant;
+struct StartedTurn;
 
 /// Starts requests from text: it sets their prompts and end tokens. Safe to share between threads.
 class Prompter {
  public:
   explicit Prompter(const ModelFolder& folder);
+
+  /// For an adapter over its model, which may have a chat template or end tokens of its own. Refuses other ids.
+  Prompter for_adapter(const ModelFolder& adapted) const;
 
   const Tokenizer& tokenizer() const { return tokenizer_; }
   bool has_chat() const { return chat_.has_value(); }
@@ -23,10 +27,13 @@ class Prompter {
   Request answer(const Chat& chat) const;
   /// For a prompt that a chat template has already rendered.
   Request answer(std::vector<int32_t> ids) const;
+  Request answer(const StartedTurn& turn) const;
   /// For turns with tools or reasoning. Refuses a model with no chat template.
   const Assistant& assistant() const;
 
  private:
+  Prompter(const ModelFolder& folder, Tokenizer tokenizer);
+
   Tokenizer tokenizer_;
   std::vector<int32_t> end_tokens_;
   std::optional<ChatTemplate> chat_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "model/arch/draft_head.h"
 #include "model/arch/linear_names.h"
 #include "model/arch/tensor_names.h"
 #include "model/model.h"
@@ -17,7 +18,8 @@ Tensor folded(const Tensor& flat) {
 
 /// A linear layer has up to three, the head's included, and a block one more for its activation's input.
 int64_t most_scales(const ModelConfig& config, const ParameterLayout& layout) {
-  return 3 * (std::ranges::count(layout.all(), Parameter::Role::linear, &Parameter::role) + 1) +
+  const int64_t readers = config.is_draft_head() ? std::ssize(config.read_layers) + 1 : 0;
+  return 3 * (std::ranges::count(layout.all(), Parameter::Role::linear, &Parameter::role) + 1 + readers) +
          std::ssize(config.layers);
 }
 
@@ -40,6 +42,8 @@ class Model::Builder {
     if (config_.learned_positions) decoder.positions = embedding("positions");
     decoder.tokens = embedding("embedding");
     decoder.embedding_factor = static_cast<float>(config_.embedding_multiplier / config_.residual_multiplier);
+    for (size_t index = 0; config_.is_draft_head() && index <= config_.read_layers.size(); ++index)
+      decoder.states.readers.push_back(state_reader(kStateReaders.at(index)));
     for (size_t index = 0; index < config_.layers.size(); ++index) decoder.layers.push_back(layer(index));
     decoder.final_norm = stream_norm("final_norm", config_.final_norm);
     decoder.head = {head(), static_cast<float>(config_.logit_cap / model_.options_.temperature)};
@@ -161,6 +165,19 @@ class Model::Builder {
     return labelled(uses_blocks() ? Quantizer{.blocks = Blocks::strips} : model_.scales_.add(name, format), name);
   }
 
+  AdapterBank adapter_bank(const Parameter& own) {
+    const auto [slots, highest_rank] = model_.options_.adapter_slots;
+    const std::vector<StoredWeight> parts = split_parts(own.parts, model_.mesh().shape.tensor);
+    const int64_t rank = round_up(highest_rank, kRankStep);
+    Arena& arena = model_.memory_[Use::weights];
+    AdapterBank bank{.a = arena.matrix(numerics_.activations, slots * std::ssize(parts) * rank, own.cols),
+                     .b = arena.matrix(numerics_.activations, slots * own.rows, rank),
+                     .parts = std::ssize(parts)};
+    if (bank.parts > 1) bank.second = parts[1].first;
+    if (bank.parts > 2) bank.third = parts[2].first;
+    return model_.adapter_banks_[own.name] = bank;
+  }
+
   Linear linear(const std::string& module, const std::string& weight, bool has_bias) {
     const Storage storage = storage_of(weight);
     Linear linear{.inputs = storage.own.cols,
@@ -171,6 +188,7 @@ class Model::Builder {
                   .fast_forward = numerics_.as_stored,
                   .settled_weight = !is_training()};
     if (has_bias) add_bias(linear, module);
+    if (model_.options_.adapter_slots.count > 0 && storage.own.layer) linear.adapters = adapter_bank(storage.own);
     if (model_.lora_) {
       const Lora adapter = model_.lora_->wire(weight, model_.cast_adapters_, model_.grads_);
       linear.lora = split_adapter(adapter, placement_, model_.layout_.at(weight), rank());
@@ -199,6 +217,13 @@ class Model::Builder {
     head.factor = static_cast<float>(1 / (model_.options_.temperature * config_.logit_divisor));
     head.grad_factor = static_cast<float>(1 / config_.logit_divisor);
     return head;
+  }
+
+  /// Without the factor, each step would move what it adds far more than the embedding, and drown that.
+  LayerNormLinear state_reader(const StateReaderNames& names) {
+    LayerNormLinear reader{norm(std::string(names.norm), config_.final_norm), linear(std::string(names.linear), false)};
+    reader.linear.factor = reader.linear.grad_factor = 0.25F / std::sqrt(static_cast<float>(config_.hidden_size));
+    return reader;
   }
 
   LayerNorm norm(const std::string& module, const NormSpec& spec) const {

@@ -22,11 +22,13 @@ class Dispatcher {
   Dispatcher(EventLoop& loop, EngineDriver& driver, const RequestLimits& limits, Metrics& metrics,
              int64_t most_waiting);
 
-  /// Refuses it if the queue has no room for it.
-  void accept(const std::shared_ptr<Exchange>& exchange, const Client& client, Prepare prepare);
+  /// Refuses it if the queue has no room for it. `is_slow` work waits with the large bodies.
+  void accept(const std::shared_ptr<Exchange>& exchange, const Client& client, Prepare prepare, bool is_slow = false);
   /// The same for work that would hold up the event loop, and needs no engine.
   void answer_on_worker(const std::shared_ptr<Exchange>& exchange, const Client& client,
-                        std::function<Reply(std::string_view body)> answer);
+                        std::function<Reply(std::string_view body)> answer, bool is_slow = false);
+  /// For any thread.
+  void load_adapter(std::shared_ptr<const AdapterWeights> weights) { driver_.load_adapter(std::move(weights)); }
   void deliver(StepReport report);
   /// The engine has failed, so every request does, now and later.
   void fail_all(const std::string& cause);
@@ -39,8 +41,11 @@ class Dispatcher {
     std::shared_ptr<Exchange> exchange;
     std::shared_ptr<Answer> answer;
     Sender sender;
+    std::shared_ptr<const ServedModel> model;
     std::vector<RequestId> ids;  ///< the latest of each request
     int64_t unfinished = 0;
+
+    void stamp(Request& request) const;
   };
   struct Sequence {
     std::shared_ptr<Call> call;
@@ -49,6 +54,9 @@ class Dispatcher {
   };
 
   void require_room(uint64_t client, const Admission::Held& call, int64_t waiting) const;
+  /// Runs one stage of a request's preparation. `then` gets what it gives, on the event loop.
+  void run_on(Workers& workers, const std::shared_ptr<Exchange>& exchange, uint64_t client, const Admission::Held& held,
+              std::function<Work()> stage, std::function<void(Work)> then);
   void start(const std::shared_ptr<Exchange>& exchange, Work work);
   void advance(Sequence& sequence, Update update, Clock::time_point now);
   void retry(RequestId id, Request request);
@@ -68,6 +76,7 @@ class Dispatcher {
   std::unordered_map<RequestId, Sequence> sequences_;
   Workers for_small_bodies_;
   Workers for_large_bodies_;  ///< apart, so that a short prompt never waits behind them
+  Workers for_grammars_;      ///< likewise
 };
 
 }  // namespace octavo::serve

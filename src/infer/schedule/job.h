@@ -1,6 +1,8 @@
 #pragma once
 
 #include "infer/schedule/beam_search.h"
+#include "infer/schedule/drafter.h"
+#include "infer/schedule/guide.h"
 #include "infer/schedule/sequence.h"
 #include "infer/schedule/step_plan.h"
 #include "infer/schedule/turns.h"
@@ -18,14 +20,16 @@ class Job {
     int32_t alternatives;
     bool scores_prompt;
     int32_t draft_token;  ///< where in the plan's tokens the draft token at this sample lies; −1 for none
+    int32_t drafted;      ///< draft tokens before it
   };
 
   /// Keeps references to `pool` and `limits`.
-  Job(RequestId id, Request request, PagePool& pool, const RequestLimits& limits);
+  Job(RequestId id, Request request, PagePool& pool, const RequestLimits& limits, DraftSource drafts);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
 
   Standing standing;
+  Drafter drafter;
 
   RequestId id() const { return id_; }
   const Request& request() const { return request_; }
@@ -60,12 +64,18 @@ class Job {
   /// Takes the result of one sample, and adds to `update` what it settles. Returns whether that confirms a draft token.
   bool absorb(const PendingSample& pending, Choice chosen, const StepChoices& result, Update& update);
 
+  /// Takes back a sample whose mask is late, and reads no token until `awaits_mask` has found it there. Returns whether
+  /// that is new.
+  bool postpone(PendingSample& pending);
+  bool awaits_mask();
+
   /// Gives up its pages, and any samples under way. It can go on later, and samples the same again.
   void pause();
-  void end() { sequences_.clear(); }
+  void end();
 
  private:
-  /// Where prefixes are shared: among the sequences of its sender's scope whose keys turn alike.
+  /// Where prefixes are shared: among the sequences of its sender's scope that have its adapter, and whose keys turn
+  /// alike.
   uint64_t cache_scope() const;
   bool has_yet_to_switch_rope() const {
     return limits_.rope.switches && least_length_ <= limits_.rope.original_context;
@@ -80,12 +90,16 @@ class Job {
   Request request_;
   SampleParams params_;  ///< what all its samples have in common
   SuppressedCounts suppressed_;
+  std::vector<LogitBias> early_biases_;  ///< in place of the request's, until `min_tokens` are made
+  std::shared_ptr<Guide> guide_;         ///< null without a grammar
+  bool awaits_mask_ = false;
+  bool is_postponed_ = false;  ///< so its next sample has a mask already, and takes no draft tokens
   const RequestLimits& limits_;
   int64_t least_length_;  ///< see Span
   std::vector<Sequence> sequences_;
   std::optional<BeamSearch> search_;
   std::vector<int64_t> counts_;
-  int64_t draft_tokens_ = 0;  ///< among those
+  std::vector<int32_t> draft_tokens_;  ///< among those
   int64_t epoch_ = 0;
   int64_t scored_;  ///< tokens of the prompt, after the first, that need no more scoring
   std::optional<int64_t> cached_tokens_;

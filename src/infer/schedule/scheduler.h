@@ -25,9 +25,14 @@ class Scheduler {
   void add(RequestId id, Request request);
   void cancel(RequestId id);
 
-  /// Empty if nothing can run until a result comes. At most one earlier plan may lack its result, and with draft tokens
-  /// none.
-  StepPlan plan();
+  /// Empty if nothing can run until a result comes. At most one earlier plan may lack its result, and `with_drafts`
+  /// none. A draft model reads only plans with drafts, and is dropped by the jobs of any other.
+  StepPlan plan(bool with_drafts = true);
+  /// Whether draft tokens are likely to gain more than waiting for each step's result loses.
+  bool drafts_would_pay() const;
+  /// Ignores a sample of the latest plan, whose mask is late, and plans it again once that is there. All earlier plans
+  /// must have their results.
+  void postpone(int32_t sample);
   /// Takes the result of the earliest plan that was not empty and has had none.
   std::vector<Update> absorb(const StepChoices& result);
 
@@ -42,7 +47,8 @@ class Scheduler {
   };
   struct Step;
 
-  Step open_step() const;
+  int64_t draft_tokens_each() const;
+  Step open_step(bool with_drafts) const;
   void read_prompts(Step& step, bool only_short);
   void start_waiting(Step& step);
   /// Takes the places of those who owe them, until the job fits. Returns whether it does.
@@ -64,6 +70,7 @@ class Scheduler {
   Turns turns_;
   std::vector<std::shared_ptr<Job>> running_;  ///< in the order of their starts
   int64_t ended_ = 0;                          ///< of those
+  std::vector<std::shared_ptr<Job>> awaiting_masks_;
   std::deque<PendingStep> unanswered_;
   int64_t plans_ = 0;
   EngineLoad totals_;

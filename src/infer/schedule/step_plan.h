@@ -2,6 +2,7 @@
 
 // What passes between the scheduler and whatever runs the model.
 
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -10,15 +11,23 @@
 
 namespace octavo {
 
+class Guide;
+
 constexpr int64_t kMostCandidates = 32;  ///< alternatives of one sample
 constexpr int64_t kMostDraftTokens = 7;
+/// Further rows are no longer nearly free, so with more requests each gets fewer draft tokens.
+constexpr int64_t kMostRowsWithDrafts = 256;
+
+enum class DraftSource : uint8_t { none, model, ngram };
 
 /// The most that one step holds.
 struct StepLimits {
   int64_t tokens = 0;
   int64_t sequences = 0;     ///< no more than `tokens`
   int64_t listed_pages = 0;  ///< over all its sequences, which may share them
-  int64_t draft_tokens = 0;  ///< of a draft model, in one span
+  int64_t draft_tokens = 0;  ///< in one span
+  int64_t adapter_slots = 0;
+  bool drafts_ngrams = false;  ///< or else a model drafts
 };
 
 /// Tokens that continue one sequence.
@@ -27,13 +36,16 @@ struct Span {
   int32_t count = 0;
   int32_t position = 0;
   int32_t table = 0;  ///< where the sequence's pages start in StepPlan::page_lists
-  /// Its last so many tokens are for a draft model to fill in, and each has a sample before it.
+  /// Its last so many tokens are draft tokens, each with a sample before it. A draft model has yet to fill them in.
   int32_t draft_tokens = 0;
   int32_t first_sample = 0;
   int32_t unread = -1;         ///< the token before it, if the draft model has yet to read that
   int32_t least_length = 0;    ///< that RoPE takes the sequence to have
   int32_t pages = 0;           ///< in that list
   int32_t first_windowed = 0;  ///< the page at which a windowed group's list starts
+  int32_t adapter_slot = -1;
+  int32_t adapter_rank = 0;
+  bool has_draft_model = false;  ///< which must read it too
 
   /// Where a group's frames would start in StepPlan::page_lists, if its list began at the sequence's first page.
   int32_t table_of(int64_t group, const CacheGroups& groups) const {
@@ -41,6 +53,14 @@ struct Span {
     const int64_t shortened = std::max<int64_t>(group + 1 - groups.full, 0);
     return static_cast<int32_t>(table + (group + 1) * pages - shortened * first_windowed);
   }
+};
+
+/// A sample with biases or a grammar.
+struct SteeredSample {
+  int32_t sample = 0;
+  std::span<const LogitBias> biases;  ///< which last until the step has its result
+  std::shared_ptr<Guide> guide;       ///< null without a grammar
+  int32_t drafted = 0;                ///< its span's draft tokens before it
 };
 
 /// One forward pass.
@@ -53,6 +73,8 @@ struct StepPlan {
   std::vector<SampleParams> samples;
   std::vector<int32_t> sample_tokens;  ///< for each sample, the token after which it chooses
   int32_t alternatives = 0;            ///< of all samples
+  std::vector<SteeredSample> steered;  ///< in the order of the samples
+  std::vector<int32_t> state_rows;     ///< for a draft head: each token's row among its states, or −1
 
   bool empty() const { return tokens.empty(); }
 };

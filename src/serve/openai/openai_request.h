@@ -10,6 +10,7 @@
 namespace octavo::serve {
 
 struct CompletionOptions {
+  std::string model;
   bool is_chat = false;
   int64_t choices = 1;  ///< for each prompt
   std::optional<int64_t> max_tokens;
@@ -18,6 +19,9 @@ struct CompletionOptions {
   bool ignore_eos = false;
   std::vector<std::string> stops;
   std::vector<int32_t> stop_tokens;
+  std::vector<LogitBias> biases;
+  int64_t min_tokens = 0;
+  OutputFormat format;
   std::optional<int64_t> alternatives;  ///< set if log-probabilities are wanted
   bool echo = false;
   bool stream = false;
@@ -38,6 +42,8 @@ CompletionRequest read_completion(std::string_view json);
 CompletionRequest read_chat_completion(std::string_view json);
 CompletionRequest read_response(std::string_view json);
 
+/// Empty if there is none.
+std::string read_model_name(Fields& fields);
 /// Those that all three routes take.
 CompletionOptions read_output_options(Fields& fields);
 
