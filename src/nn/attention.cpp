@@ -122,9 +122,10 @@ void Attention::backward(const Context& context, const Saved& saved, const Seque
   const Tensor grad = context.temporary(rows, saved.qkv.cols);
   Layouts mixed = saved.cast_mixed;
   mixed.plain = saved.mixed;
-  out.backward(context, y_grad, mixed, saved.narrow, [&](const Tensor& mixed_grad, const Layouts& /*nothing*/) {
-    context.run(CausalAttentionBackward{packed(*this, saved, sequences.documents), mixed_grad, queries_of(heads, grad),
-                                        keys_of(heads, grad), values_of(heads, grad), qkv.linear.fp8(), peaks});
+  out.backward_fused(context, y_grad, mixed, saved.narrow, [&](const Gemm& mixed_grad, const Layouts& /*nothing*/) {
+    const auto [q_grad, k_grad, v_grad] = heads_in(grad, heads);
+    context.run(GemmThen<CausalAttentionBackward>{
+        mixed_grad, {packed(*this, saved, sequences.documents), {}, q_grad, k_grad, v_grad, qkv.linear.fp8(), peaks}});
   });
 
   const Rotation rotation = transform.rotation(context, sequences.positions);

@@ -63,6 +63,12 @@ Cost cost(const GemmThen<CacheWrite>& op) { return multiplying("GEMM with cache 
 Cost cost(const CausalAttention& op) { return attending("attention", op, 2); }
 Cost cost(const CausalAttentionBackward& op) { return attending("attention backward", op.forward, 5); }
 
+Cost cost(const GemmThen<CausalAttentionBackward>& op) {
+  Cost both = attending("GEMM, attention backward", op.next.forward, 5);
+  both.amount += cost(op.gemm).amount / 2;  // FP8 has twice the rate
+  return both;
+}
+
 Cost cost(const Cast& op) { return moving("cast", op.x, op.out); }
 Cost cost(const Transpose& op) { return moving("transpose", op.x, op.out); }
 Cost cost(const ScaleRows& op) { return moving("loss backward", op.x, op.x); }

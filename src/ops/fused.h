@@ -21,6 +21,7 @@ struct GemmThen {
 inline void set_input(Activation& op, const Tensor& product) { op.x = product; }
 inline void set_input(ActivationBackward& op, const Tensor& product) { op.grad = product; }
 inline void set_input(NormBackward& op, const Tensor& product) { op.grad = product; }
+inline void set_input(CausalAttentionBackward& op, const Tensor& product) { op.grad = product; }
 inline void set_input(Rope& op, const Tensor& product) { op.x = product; }
 inline void set_input(NormedRope& op, const Tensor& product) { op.x = product; }
 inline void set_input(CrossEntropy& op, const Tensor& product) { op.logits = product; }
@@ -33,8 +34,8 @@ inline void set_input(CacheWrite& op, const Tensor& product) {
   op.v = product.slice_cols(op.q.cols + op.k.cols, op.heads.key_cols());
 }
 
-using FusedOp =
-    std::variant<GemmThen<Activation>, GemmThen<ActivationBackward>, GemmThen<NormBackward>, GemmThen<Rope>,
-                 GemmThen<NormedRope>, GemmThen<CrossEntropy>, GemmThen<CrossEntropyWithGrad>, GemmThen<CacheWrite>>;
+using FusedOp = std::variant<GemmThen<Activation>, GemmThen<ActivationBackward>, GemmThen<NormBackward>,
+                             GemmThen<CausalAttentionBackward>, GemmThen<Rope>, GemmThen<NormedRope>,
+                             GemmThen<CrossEntropy>, GemmThen<CrossEntropyWithGrad>, GemmThen<CacheWrite>>;
 
 }  // namespace octavo

@@ -1,6 +1,7 @@
 #include "train/settings.h"
 
 #include "core/error.h"
+#include "core/log.h"
 #include "parallel/world.h"
 #include "train/defaults.h"
 

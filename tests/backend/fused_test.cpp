@@ -1,6 +1,6 @@
 // A GEMM and the op after it, against the two in turn on the CPU back end.
 
-#include "backend/bench.h"
+#include "backend/attention_check.h"
 
 namespace octavo::testing {
 namespace {
@@ -184,6 +184,32 @@ TEST_P(FusedTest, NormBackward) {
                           is_adapted ? bench.read(gemm.out) : bench.read_padded(next.out.fp8_transposed),
                           bench.read_padded(is_adapted ? next.forward_out.fp8 : next.forward_out.fp8_transposed),
                           {bench.get(next.out.scale).amax}};
+    });
+  }
+}
+
+TEST_P(FusedTest, AttentionBackward) {
+  for (const auto& [size, is_packed] : {std::pair<int64_t, bool>{128, false}, {64, false}, {128, true}, {64, true}}) {
+    check(2 * tolerance_of(DType::bf16), [&, size = size, is_packed = is_packed](Bench& bench, const FusedCase& c) {
+      const Heads heads{std::min<int64_t>(c.cols / size, 5), 1, size};
+      const auto live = static_cast<int32_t>(c.live);
+      const Documents documents =
+          is_packed ? Documents{3, live - 7, bench.put<int32_t>({0, 7, live, live})} : Documents{1, c.rows};
+      const Tensor qkv = bench.random(DType::bf16, c.rows, heads.query_cols() + 2 * size);
+      const Tensor qkv_grad = bench.empty(DType::bf16, c.rows, qkv.cols);
+      const auto [q, k, v] = split(heads, qkv);
+      const auto [q_grad, k_grad, v_grad] = split(heads, qkv_grad);
+      const CausalAttention forward{heads,
+                                    documents,
+                                    q,
+                                    k,
+                                    v,
+                                    bench.empty(DType::bf16, c.rows, q.cols),
+                                    bench.empty(DType::f32, 1, c.rows * heads.queries)};
+      bench.run(forward);
+      bench.run(GemmThen<CausalAttentionBackward>{gemm_of(bench, c, q.cols, is_packed ? DType::e5m2 : DType::e4m3),
+                                                  {forward, {}, q_grad, k_grad, v_grad, true}});
+      return FusedResults{bench.read(q_grad), bench.read(k_grad), bench.read(v_grad)};
     });
   }
 }

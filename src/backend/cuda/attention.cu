@@ -103,6 +103,15 @@ Tensor log_sums_by_row(const CausalAttention& op, const Queue& queue) {
   return by_row;
 }
 
+void find_peaks(const CausalAttentionBackward& op, const Queue& queue) {
+  if (!op.peaks) return;
+  const CausalAttention& forward = op.forward;
+  const bool by_document =
+      forward.documents.starts == nullptr && (suits_fp8_attention(forward, queue) || takes_cudnn(forward, queue));
+  const dim3 grid(blocks_for(forward.q.rows, 2 * kThreads), static_cast<unsigned>(forward.heads.queries));
+  launch(queue, raise_peaks, grid, forward, by_document, op.peaks);
+}
+
 }  // namespace
 
 void execute(const CausalAttention& op, const Queue& queue) {
@@ -116,12 +125,7 @@ void execute(const CausalAttention& op, const Queue& queue) {
 void execute(const CausalAttentionBackward& op, const Queue& queue) {
   const CausalAttention& forward = op.forward;
   const bool is_aligned = Fast::suits({op.grad, op.q_grad, op.k_grad, op.v_grad});
-  if (op.peaks) {
-    const bool by_document =
-        forward.documents.starts == nullptr && (suits_fp8_attention(forward, queue) || takes_cudnn(forward, queue));
-    const dim3 grid(blocks_for(forward.q.rows, 2 * kThreads), static_cast<unsigned>(forward.heads.queries));
-    launch(queue, raise_peaks, grid, forward, by_document, op.peaks);
-  }
+  find_peaks(op, queue);
   CausalAttentionBackward own = op;
   if (suits_fp8_attention(forward, queue)) {
     if (is_aligned) return run_fp8_attention(op, queue);
@@ -138,6 +142,20 @@ void execute(const CausalAttentionBackward& op, const Queue& queue) {
     if (forward.documents.starts == nullptr) own.forward.log_sums = log_sums_by_row(forward, queue);
   }
   run_own(own, forward, is_aligned, queue);
+}
+
+bool execute_as_one(const GemmThen<CausalAttentionBackward>& both, const Queue& queue) {
+  auto [gemm, op] = both;
+  if (suits_fp8_attention(op.forward, queue) || !takes_cudnn(op.forward, queue) || !suits_hopper_attention(op, queue) ||
+      !suits_gemm_with_pulls(gemm, op, queue)) {
+    return false;
+  }
+  if (!gemm.out) gemm.out = queue.scratch.matrix(gemm.out.dtype, gemm.out.rows, gemm.out.cols);
+  op.grad = gemm.out;
+  find_peaks(op, queue);
+  run_hopper_attention(op, queue, run_gemm_with_pulls(gemm, op, queue));
+  zero_tails(op.forward.documents, {op.q_grad, op.k_grad, op.v_grad}, queue);
+  return true;
 }
 
 }  // namespace octavo::cuda

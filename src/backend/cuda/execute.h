@@ -78,6 +78,7 @@ void execute(const AddAdapters& op, const Queue& queue);
 bool execute_as_one(const GemmThen<Activation>& op, const Queue& queue);
 bool execute_as_one(const GemmThen<ActivationBackward>& op, const Queue& queue);
 bool execute_as_one(const GemmThen<NormBackward>& op, const Queue& queue);
+bool execute_as_one(const GemmThen<CausalAttentionBackward>& op, const Queue& queue);
 bool execute_as_one(const GemmThen<Rope>& op, const Queue& queue);
 bool execute_as_one(const GemmThen<NormedRope>& op, const Queue& queue);
 bool execute_as_one(const GemmThen<CrossEntropy>& op, const Queue& queue);

@@ -75,14 +75,15 @@ void SimulatedGpu::execute(const Op& op, Arena& scratch) {
 }
 
 bool SimulatedGpu::execute_as_one(const FusedOp& op, Arena& /*scratch*/) {
-  const bool fuses = !real_ && std::visit(
-                                   [](const auto& fused) {
-                                     if constexpr (requires { fused.next.kind; }) {
-                                       if (!is_gated(fused.next.kind)) return false;
-                                     }
-                                     return has_one_scale(fused.gemm);
-                                   },
-                                   op);
+  const bool fuses = !real_ && !std::holds_alternative<GemmThen<CausalAttentionBackward>>(op) &&
+                     std::visit(
+                         [](const auto& fused) {
+                           if constexpr (requires { fused.next.kind; }) {
+                             if (!is_gated(fused.next.kind)) return false;
+                           }
+                           return has_one_scale(fused.gemm);
+                         },
+                         op);
   if (fuses) seconds_ += seconds_for(cost_of(op));
   return fuses;
 }

@@ -81,13 +81,23 @@ __global__ void finish_query_sums(const Tensor q_grad, const __grid_constant__ T
   }
 }
 
-/// A query's gradient is rounded once for each tile of keys. Up to 32 times, that errs far less than the cast to FP8.
-bool sums_in_place(const CausalAttentionBackward& op) {
-  return op.feeds_fp8 && op.forward.documents.longest <= 32 * kKeys;
+/// In place of `start_query_sums`, where a GEMM has done the rest of its work. A thread takes one query of one head.
+__global__ void gather_statistics(const Tensor log_sums, const Tensor pulls, const __grid_constant__ Task task,
+                                  int tiles, QueryStatistics* statistics) {
+  const auto index = static_cast<int>(global_thread() / kQueries);
+  if (index >= tiles) return;
+  const int head = index % task.heads;
+  const int query = threadIdx.x % kQueries;
+  const TiledDocument document = task.tiles.document_of(index / task.heads);
+  if (document.begin == document.end) return;
+  const int row = max(document.top_of(index / task.heads) + query, document.begin);
+  statistics[index].log_sums[place_for_lanes(query)] =
+      element<float>(log_sums, task.tiles.log_sum_place(document, row, head, task.heads)) * kLog2E;
+  statistics[index].pulls[place_for_lanes(query)] = *address<float>(pulls, head, row);
 }
 
 template <int kSize>
-void run(const CausalAttentionBackward& op, const Queue& queue) {
+void run(const CausalAttentionBackward& op, const Queue& queue, const Tensor& pulls) {
   const CausalAttention& forward = op.forward;
   const Task task = task_of(op, DocumentTiles::plan(forward, Padding::before, queue));
   const auto tiles = static_cast<unsigned>(task.tiles.query_tiles() * task.heads);
@@ -102,7 +112,12 @@ void run(const CausalAttentionBackward& op, const Queue& queue) {
          tile_map(op.grad, kQueries), sums, task, statistics, forward.heads.softmax_scale()},
         queue);
   };
-  launch(queue, start_query_sums<kSize>, tiles, op, task, statistics, wide);
+  if (pulls) {
+    launch(queue, gather_statistics, blocks_for(int64_t{tiles} * kQueries), forward.log_sums, pulls, task,
+           static_cast<int>(tiles), statistics);
+  } else {
+    launch(queue, start_query_sums<kSize>, tiles, op, task, statistics, wide);
+  }
   if (sums_in_place(op)) return sum_into(SumsInPlace<kSize>::of(op.q_grad));
   sum_into(wide);
   launch(queue, finish_query_sums<kSize>, tiles, op.q_grad, task, wide);
@@ -127,8 +142,8 @@ bool suits_hopper_attention(const CausalAttentionBackward& op, const Queue& queu
   return suits_hopper_tiles(forward, queue) && pads_little && Fast::suits({op.grad, op.q_grad, op.k_grad, op.v_grad});
 }
 
-void run_hopper_attention(const CausalAttentionBackward& op, const Queue& queue) {
-  op.forward.heads.size == 64 ? run<64>(op, queue) : run<128>(op, queue);
+void run_hopper_attention(const CausalAttentionBackward& op, const Queue& queue, const Tensor& pulls) {
+  op.forward.heads.size == 64 ? run<64>(op, queue, pulls) : run<128>(op, queue, pulls);
 }
 
 }  // namespace octavo::cuda
