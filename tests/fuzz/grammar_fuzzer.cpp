@@ -7,6 +7,19 @@
 #include "text/tokenizer/bpe_trainer.h"
 
 namespace octavo::testing {
+namespace {
+
+bool is_json(const std::string& text) {
+  try {
+    return !nlohmann::json::parse(text).is_discarded();
+  } catch (const nlohmann::json::out_of_range&) {
+    return true;  // JSON itself sets no bound on a number
+  } catch (const nlohmann::json::parse_error&) {
+    return false;
+  }
+}
+
+}  // namespace
 
 /// Takes a schema or else a pattern, and writes a random output under it.
 void fuzz(std::string_view input) {
@@ -26,7 +39,7 @@ void fuzz(std::string_view input) {
     for (int32_t id = 0; id <= end; ++id) {
       if ((mask[id / 32] >> id % 32 & 1) != 0) allowed.push_back(id);
     }
-    if (is_schema && allowed.back() == end && !nlohmann::json::accept(text)) fail("{} may end, and is no JSON", text);
+    if (is_schema && allowed.back() == end && !is_json(text)) fail("{} may end, and is no JSON", text);
     const int32_t id = allowed[random_bits(input.size(), step) % allowed.size()];
     if (id == end) return;
     if (!matcher.accept(id)) fail("a token that the mask allows is refused after {}", text);
