@@ -55,6 +55,7 @@ enum class Blocks : uint8_t {
   squares,         ///< each 128 × 128; the scales are [blocks down, blocks across]
   spread_squares,  ///< squares with their scales laid out as for strips, so that a square may start at any row
   rows,            ///< each row; the scales are [1, rows]
+  experts,         ///< each matrix of a stack, which only a grouped GEMM reads; the scales are [1, experts]
 };
 
 /// A GEMM operand: the real values are `values` × `scales`.

@@ -16,6 +16,7 @@
 #include "ops/channel.h"
 #include "ops/divergence.h"
 #include "ops/dropout.h"
+#include "ops/experts.h"
 #include "ops/fused.h"
 #include "ops/gemm.h"
 #include "ops/inspection.h"
@@ -32,13 +33,15 @@
 namespace octavo {
 
 /// An op is a struct of views. Each back end has an `execute` overload for each, or does not compile.
-using Op = std::variant<Cast, Transpose, Gather, ScatterAdd, Fill, Gemm, Norm, NormBackward, Activation,
-                        ActivationBackward, Rope, RopeBackward, NormedRope, NormedRopeBackward, CausalAttention,
-                        CausalAttentionBackward, CrossEntropy, CrossEntropyBackward, Dot, FitScale, UpdateScales,
-                        DecideStep, AdamW, CacheWrite, PagedAttention, CopyPages, Sample, PlaceTokens, Divergence,
-                        DivergenceBackward, Dropout, CountCodes, RowErrors, Widen, MergeLosses, LocalIds,
-                        UpdateManyScales, SoftCap, FillRotation, ScaleRows, CrossEntropyWithGrad, DownProjections,
-                        OuterProducts, MuonMomentum, Orthogonalize, MuonUpdate, ClipScores, AddAdapters>;
+using Op =
+    std::variant<Cast, Transpose, Gather, ScatterAdd, Fill, Gemm, Norm, NormBackward, Activation, ActivationBackward,
+                 Rope, RopeBackward, NormedRope, NormedRopeBackward, CausalAttention, CausalAttentionBackward,
+                 CrossEntropy, CrossEntropyBackward, Dot, FitScale, UpdateScales, DecideStep, AdamW, CacheWrite,
+                 PagedAttention, CopyPages, Sample, PlaceTokens, Divergence, DivergenceBackward, Dropout, CountCodes,
+                 RowErrors, Widen, MergeLosses, LocalIds, UpdateManyScales, SoftCap, FillRotation, ScaleRows,
+                 CrossEntropyWithGrad, DownProjections, OuterProducts, MuonMomentum, Orthogonalize, MuonUpdate,
+                 ClipScores, AddAdapters, Route, SortByExpert, Dispatch, Combine, GroupedGemm, ChoiceGrads,
+                 RouteBackward, BalanceBias, CastExperts>;
 
 /// What bounds the speed of an op.
 enum class Limit : uint8_t { fp8_products, bf16_products, fp32_products, memory };

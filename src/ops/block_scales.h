@@ -17,6 +17,15 @@ inline Tensor place_block_scales(Arena& arena, Blocks blocks, int64_t rows, int6
   return scales;
 }
 
+/// What the FP8 value at this place is multiplied by. `expert` counts only under Blocks::experts.
+OCTAVO_PORTABLE float scale_of_value(const ScaledTensor& matrix, int64_t row, int64_t col, int64_t expert = 0) {
+  const auto* scales = static_cast<const float*>(matrix.scales.data);
+  if (matrix.blocks == Blocks::none) return scales[0];
+  if (matrix.blocks == Blocks::experts) return scales[expert];
+  if (matrix.blocks == Blocks::squares) return scales[row / kBlockSize * matrix.scales.stride + col / kBlockSize];
+  return scales[(matrix.blocks == Blocks::rows ? 0 : col / kBlockSize) * matrix.scales.stride + row];
+}
+
 struct BlockScale {
   float multiplier;
   float inverse;

@@ -68,6 +68,7 @@ class Contract {
     shaped("the block scales", scales, scales.dtype == DType::f32, "fp32", usual.rows,
            sliced ? scales.cols : usual.cols);
     require(matrix.values.dtype == DType::e4m3, "blocks must be E4M3");
+    require(matrix.blocks != Blocks::experts, "it takes no scales by expert");
   }
 
   void scales_of_operand(const ScaledTensor& operand) const {

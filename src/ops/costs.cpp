@@ -131,6 +131,21 @@ Cost cost(const PagedAttention& op) {
   return {"attention in decoding", Limit::memory, static_cast<double>(bytes)};
 }
 Cost cost(const AddAdapters& op) { return moving("adapters", op.x, op.y, op.activated ? op.activated : op.y); }
+Cost cost(const GroupedGemm& op) {
+  const GroupedGemm::Part all = op.part(0, 0, op.routing.experts.cols);  // as if one expert had every choice
+  return {"grouped GEMM", limit_of(op.whole.a.values.dtype),
+          2 * static_cast<double>(all.rows * all.depth) * static_cast<double>(op.whole.out.cols)};
+}
+Cost cost(const Route& op) { return moving("routing", op.logits); }
+Cost cost(const SortByExpert& op) {
+  return moving("routing", op.routing.experts, op.routing.slots, op.routing.choices);
+}
+Cost cost(const ChoiceGrads& op) { return moving("routing", op.x, op.grad); }
+Cost cost(const RouteBackward& op) { return moving("routing", op.logits, op.out); }
+Cost cost(const BalanceBias& /*op*/) { return moving("other"); }
+Cost cost(const Dispatch& op) { return moving("dispatch and combine", op.x, op.out); }
+Cost cost(const Combine& op) { return moving("dispatch and combine", op.x, op.addend, op.out); }
+Cost cost(const CastExperts& op) { return moving("cast", op.x, op.out); }
 Cost cost(const Sample& op) { return moving("sampling", op.logits); }
 Cost cost(const CountCodes& op) { return moving("health", op.x); }
 Cost cost(const RowErrors& op) { return moving("health", op.x, op.reference); }

@@ -52,5 +52,14 @@ void execute(const CountCodes& op);
 void execute(const RowErrors& op);
 void execute(const Widen& op);
 void execute(const AddAdapters& op);
+void execute(const Route& op);
+void execute(const SortByExpert& op);
+void execute(const Dispatch& op);
+void execute(const Combine& op);
+void execute(const GroupedGemm& op, Arena& scratch);
+void execute(const ChoiceGrads& op);
+void execute(const RouteBackward& op);
+void execute(const BalanceBias& op);
+void execute(const CastExperts& op);
 
 }  // namespace octavo::cpu

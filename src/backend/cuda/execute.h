@@ -74,6 +74,15 @@ void execute(const CountCodes& op, const Queue& queue);
 void execute(const RowErrors& op, const Queue& queue);
 void execute(const Widen& op, const Queue& queue);
 void execute(const AddAdapters& op, const Queue& queue);
+void execute(const Route& op, const Queue& queue);
+void execute(const SortByExpert& op, const Queue& queue);
+void execute(const Dispatch& op, const Queue& queue);
+void execute(const Combine& op, const Queue& queue);
+void execute(const GroupedGemm& op, const Queue& queue);
+void execute(const ChoiceGrads& op, const Queue& queue);
+void execute(const RouteBackward& op, const Queue& queue);
+void execute(const BalanceBias& op, const Queue& queue);
+void execute(const CastExperts& op, const Queue& queue);
 
 bool execute_as_one(const GemmThen<Activation>& op, const Queue& queue);
 bool execute_as_one(const GemmThen<ActivationBackward>& op, const Queue& queue);

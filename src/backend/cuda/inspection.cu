@@ -1,5 +1,6 @@
 #include "backend/cuda/codes.cuh"
 #include "backend/cuda/launch.cuh"
+#include "ops/block_scales.h"
 
 namespace octavo::cuda {
 namespace {
@@ -45,17 +46,11 @@ __global__ void row_errors(const __grid_constant__ RowErrors op) {
   if (threadIdx.x == 0) element<float>(op.errors, blockIdx.x) = row_error(difference, size);
 }
 
-__device__ float scale_at(const ScaledTensor& x, int64_t row, int64_t col) {
-  if (x.blocks == Blocks::none) return element<float>(x.scales, 0);
-  if (x.blocks == Blocks::squares) return *address<float>(x.scales, row / kBlockSize, col / kBlockSize);
-  return *address<float>(x.scales, x.blocks == Blocks::rows ? 0 : col / kBlockSize, row);
-}
-
 /// A block for each row.
 __global__ void widen(const __grid_constant__ Widen op) {
   for (int64_t col = threadIdx.x * kPack; col < op.out.cols; col += kThreads * kPack) {
     General::store(op.out, blockIdx.x, col,
-                   decode(load_codes<General>(op.x.values, blockIdx.x, col), scale_at(op.x, blockIdx.x, col)));
+                   decode(load_codes<General>(op.x.values, blockIdx.x, col), scale_of_value(op.x, blockIdx.x, col)));
   }
 }
 

@@ -1,0 +1,131 @@
+#pragma once
+
+// The router's arithmetic for one token, which both back ends compile.
+
+#include "ops/experts.h"
+
+namespace octavo {
+
+/// A token's scores, before any division by their sum.
+class TokenScores {
+ public:
+  OCTAVO_PORTABLE TokenScores(const Tensor& logits, int64_t token, RouterScores kind)
+      : logits_(static_cast<const float*>(logits.data) + token * logits.stride),
+        count_(logits.cols),
+        is_softmax_(kind == RouterScores::softmax),
+        largest_(logits_[0]) {
+    for (int64_t expert = 1; expert < count_; ++expert) largest_ = fmaxf(largest_, logits_[expert]);
+  }
+
+  OCTAVO_PORTABLE float operator[](int64_t expert) const {
+    return is_softmax_ ? expf(logits_[expert] - largest_) : sigmoid(logits_[expert]);
+  }
+  /// Of the score's logarithm, in the logit.
+  OCTAVO_PORTABLE float slope(int64_t expert) const { return is_softmax_ ? 1 : sigmoid(-logits_[expert]); }
+  /// What the choice goes by. NaN comes last, so that even a broken row gets experts that exist.
+  OCTAVO_PORTABLE float merit(int64_t expert, const float* bias) const {
+    return fmaxf(bias != nullptr ? (*this)[expert] + bias[expert] : logits_[expert], -INFINITY);
+  }
+
+  OCTAVO_PORTABLE float sum() const {
+    float total = kLeastSum;
+    for (int64_t expert = 0; expert < count_; ++expert) total += (*this)[expert];
+    return total;
+  }
+
+  /// What the scores of the `chosen` experts are divided by.
+  OCTAVO_PORTABLE float divisor(const RouterRule& rule, const int32_t* chosen) const {
+    if (!rule.renormalizes) return is_softmax_ ? sum() : 1;
+    float total = kLeastSum;
+    for (int64_t k = 0; k < rule.top_k; ++k) total += (*this)[chosen[k]];
+    return total;
+  }
+
+ private:
+  static constexpr float kLeastSum = 1e-20F;  ///< sigmoids may all be zero
+
+  const float* logits_;
+  int64_t count_;
+  bool is_softmax_;
+  float largest_;
+};
+
+OCTAVO_PORTABLE void route_token(const Route& op, int64_t token) {
+  const RouterRule& rule = op.out.rule;
+  int32_t* chosen = static_cast<int32_t*>(op.out.experts.data) + token * rule.top_k;
+  float* weights = static_cast<float*>(op.out.weights.data) + token * rule.top_k;
+  if (op.live_rows != nullptr && token >= *op.live_rows) {
+    for (int64_t k = 0; k < rule.top_k; ++k) {
+      chosen[k] = -1;
+      weights[k] = 0;
+    }
+    return;
+  }
+  const TokenScores scores(op.logits, token, rule.scores);
+  int32_t last = -1;
+  float last_merit = INFINITY;
+  for (int64_t k = 0; k < rule.top_k; ++k) {  // each takes the best of those that rank behind the last
+    int32_t best = -1;
+    float best_merit = 0;
+    for (int32_t expert = 0; expert < rule.experts; ++expert) {
+      const float merit = scores.merit(expert, static_cast<const float*>(op.bias.data));
+      const bool is_left = merit < last_merit || (merit == last_merit && expert > last);
+      if (!is_left || (best >= 0 && merit <= best_merit)) continue;
+      best = expert;
+      best_merit = merit;
+    }
+    chosen[k] = last = best;
+    last_merit = best_merit;
+  }
+  const float divisor = scores.divisor(rule, chosen);
+  for (int64_t k = 0; k < rule.top_k; ++k) weights[k] = rule.factor * (scores[chosen[k]] / divisor);
+}
+
+/// Calls `store(expert, gradient)` for each of a token's logits.
+template <class Store>
+OCTAVO_PORTABLE void route_token_backward(const RouteBackward& op, int64_t token, const Store& store) {
+  const RouterRule& rule = op.routing.rule;
+  const int32_t* chosen = static_cast<const int32_t*>(op.routing.experts.data) + token * rule.top_k;
+  if (chosen[0] < 0) {
+    for (int64_t expert = 0; expert < rule.experts; ++expert) store(expert, 0.0F);
+    return;
+  }
+  const float* grads = static_cast<const float*>(op.choice_grads.data) + token * rule.top_k;
+  const auto* counts = static_cast<const int32_t*>(op.routing.counts.data);
+  const TokenScores scores(op.logits, token, rule.scores);
+  const float divisor = scores.divisor(rule, chosen);
+  float all_grads = 0;
+  for (int64_t k = 0; k < rule.top_k; ++k) all_grads += grads[k];
+
+  const float sum = scores.sum();
+  int64_t choices = 0;
+  float expected_count = 0;  // under this token's shares
+  for (int64_t expert = 0; expert < rule.experts; ++expert) {
+    choices += counts[expert];
+    expected_count += scores[expert] / sum * static_cast<float>(counts[expert]);
+  }
+  const float tokens = static_cast<float>(choices) / static_cast<float>(rule.top_k);
+  const float balance = op.balance * static_cast<float>(rule.experts) / (tokens * tokens);
+
+  for (int64_t expert = 0; expert < rule.experts; ++expert) {
+    float grad = balance * (scores[expert] / sum) * (static_cast<float>(counts[expert]) - expected_count);
+    bool is_in_divisor = !rule.renormalizes && rule.scores == RouterScores::softmax;
+    for (int64_t k = 0; k < rule.top_k; ++k) {
+      if (chosen[k] != expert) continue;
+      grad += grads[k];
+      is_in_divisor = is_in_divisor || rule.renormalizes;
+    }
+    if (is_in_divisor) grad -= all_grads * (scores[expert] / divisor);
+    store(expert, grad * scores.slope(expert));
+  }
+}
+
+OCTAVO_PORTABLE void balance_expert(const BalanceBias& op, int64_t expert) {
+  if (op.control->skipped != 0) return;
+  const auto* loads = static_cast<const float*>(op.loads.data);
+  double excess = 0;  // over the mean, times the number of experts
+  for (int64_t other = 0; other < op.loads.cols; ++other) excess += static_cast<double>(loads[expert] - loads[other]);
+  if (excess != 0) static_cast<float*>(op.bias.data)[expert] += excess > 0 ? -op.rate : op.rate;
+}
+
+}  // namespace octavo

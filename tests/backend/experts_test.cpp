@@ -1,0 +1,321 @@
+#include <numeric>
+
+#include "backend/bench.h"
+#include "ops/block_scales.h"
+
+namespace octavo::testing {
+namespace {
+
+class ExpertsTest : public OnEachDevice {};
+
+using Ids = std::vector<int32_t>;
+
+enum class Skew : uint8_t { none, all_to_the_same, broken };
+
+struct RoutedBatch {
+  RouterRule rule{7, 3};
+  int64_t tokens = 301;
+  int32_t live = 290;
+  int64_t unit = 16;
+  Skew skew = Skew::none;
+  bool has_bias = false;
+};
+
+std::vector<RoutedBatch> routed_batches() {
+  return {{},
+          {.rule = {130, 8, RouterScores::softmax, false}, .tokens = 3, .live = 3, .unit = 1},
+          {.rule = {5, 5, RouterScores::sigmoid, false, 2}, .tokens = 33, .live = 33, .unit = 1},
+          {.rule = {9, 2, RouterScores::sigmoid, true, 2.5}, .tokens = 70, .live = 61, .unit = 128, .has_bias = true},
+          {.tokens = 131, .live = 131, .skew = Skew::all_to_the_same},
+          {.tokens = 20, .live = 0}};
+}
+
+Ids ids_in(const Bench& bench, const Tensor& ids) { return bench.backend().download(ids.as<int32_t>(), ids.cols); }
+
+/// Routes and sorts.
+Route route_on(Bench& bench, const RoutedBatch& batch) {
+  const int64_t experts = batch.rule.experts;
+  const int64_t choices = batch.tokens * batch.rule.top_k;
+  Floats logits = bench.read(bench.random(DType::f32, batch.tokens, experts));
+  for (int64_t index = 0; index < std::ssize(logits); ++index) {
+    if (batch.skew == Skew::all_to_the_same) logits[index] = index % experts < 2 ? -1 : 0;
+    if (batch.skew == Skew::broken && index % 5 > 0) logits[index] = std::array{NAN, INFINITY, -INFINITY}.at(index % 3);
+  }
+  const auto ids = [&](int64_t count) { return bench.ids(Ids(count, INT32_MAX)); };
+  const Route op{bench.of(DType::f32, batch.tokens, logits),
+                 batch.has_bias ? bench.random(DType::f32, 1, experts) : Tensor{},
+                 {batch.rule, batch.unit, ids(choices), bench.empty(DType::f32, 1, choices), ids(choices),
+                  ids(Routing::most_slots(batch.rule, batch.tokens, batch.unit)), ids(experts), ids(experts + 1)},
+                 bench.put(Ids{batch.live})};
+  bench.run(op);
+  bench.run(SortByExpert{op.out});
+  return op;
+}
+
+TEST_P(ExpertsTest, ATokenTakesItsBestExpertsAndTheBiasOnlyChooses) {
+  for (const RoutedBatch& batch : routed_batches()) {
+    Bench bench(backend());
+    const Route op = route_on(bench, batch);
+    const RouterRule& rule = batch.rule;
+    const Floats logits = bench.read(op.logits);
+    const Floats bias = op.bias ? bench.read(op.bias) : Floats(rule.experts);
+    const bool is_softmax = rule.scores == RouterScores::softmax;
+    Ids experts(op.out.experts.cols, -1);
+    Floats weights(experts.size());
+    for (int64_t token = 0; token < batch.live; ++token) {
+      const auto score = [&](int32_t expert) {
+        const double power = std::exp(double{logits[token * rule.experts + expert]});
+        return is_softmax ? power : power / (1 + power);
+      };
+      Ids order(rule.experts);
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::stable_sort(order, std::greater(), [&](int32_t expert) { return score(expert) + bias[expert]; });
+      double sum = 0;
+      for (int64_t k = 0; k < (rule.renormalizes ? rule.top_k : rule.experts); ++k) sum += score(order[k]);
+      if (!rule.renormalizes && !is_softmax) sum = 1;
+      for (int64_t k = 0; k < rule.top_k; ++k) {
+        experts[token * rule.top_k + k] = order[k];
+        weights[token * rule.top_k + k] = static_cast<float>(rule.factor * score(order[k]) / sum);
+      }
+    }
+    EXPECT_EQ(ids_in(bench, op.out.experts), experts);
+    EXPECT_LT(relative_error(bench.read(op.out.weights), weights), 1e-5);
+  }
+}
+
+TEST_P(ExpertsTest, EveryChoiceGetsASlotOfItsExpertEvenFromBrokenLogits) {
+  std::vector<RoutedBatch> batches = routed_batches();
+  batches.push_back({.skew = Skew::broken});
+  for (const RoutedBatch& batch : batches) {
+    Bench bench(backend());
+    const Routing routing = route_on(bench, batch).out;
+    const Ids experts = ids_in(bench, routing.experts);
+    Ids choices;
+    Ids slots(experts.size(), -1);
+    Ids counts;
+    Ids offsets{0};
+    for (int32_t expert = 0; expert < batch.rule.experts; ++expert) {
+      for (int32_t choice = 0; choice < std::ssize(experts); ++choice) {
+        if (experts[choice] != expert) continue;
+        slots[choice] = static_cast<int32_t>(choices.size());
+        choices.push_back(choice);
+      }
+      counts.push_back(static_cast<int32_t>(choices.size()) - offsets.back());
+      choices.resize(round_up(std::ssize(choices), batch.unit), -1);
+      offsets.push_back(static_cast<int32_t>(choices.size()));
+    }
+    ASSERT_LE(std::ssize(choices), routing.choices.cols);
+    choices.resize(routing.choices.cols, -1);
+    EXPECT_EQ(std::accumulate(counts.begin(), counts.end(), 0), batch.live * batch.rule.top_k);
+    EXPECT_LE(std::ranges::max(counts), batch.live);
+    EXPECT_EQ(ids_in(bench, routing.counts), counts);
+    EXPECT_EQ(ids_in(bench, routing.offsets), offsets);
+    EXPECT_EQ(ids_in(bench, routing.choices), choices);
+    EXPECT_EQ(ids_in(bench, routing.slots), slots);
+  }
+}
+
+TEST_P(ExpertsTest, DispatchAndCombineGiveEachTokenBackTimesItsWeights) {
+  for (const RoutedBatch& batch : routed_batches()) {
+    for (const auto& [dtype, cols] : {std::pair{DType::bf16, 264}, {DType::bf16, 37}, {DType::f32, 67}}) {
+      for (const bool weighs_first : {false, true}) {
+        Bench bench(backend());
+        const Routing routing = route_on(bench, batch).out;
+        const Tensor x = bench.random(dtype, batch.tokens, cols);
+        const Tensor sorted = bench.empty(dtype, routing.choices.cols, cols);
+        const Tensor out = bench.random(dtype, batch.tokens, cols);
+        Floats expected = bench.read(out);
+        bench.run(Dispatch{x, routing, weighs_first, {sorted}, routing.live_slots()});
+        bench.run(Combine{sorted, routing, !weighs_first, out, out});
+        const Floats values = bench.read(x);
+        const Floats weights = bench.read(routing.weights);
+        for (int64_t index = 0; index < std::ssize(values); ++index) {
+          for (int64_t k = 0; k < batch.rule.top_k; ++k)
+            expected[index] += weights[index / cols * batch.rule.top_k + k] * values[index];
+        }
+        EXPECT_LT(relative_error(bench.read(out), expected), tolerance_of(dtype));
+        const Floats rows = bench.read(sorted);
+        EXPECT_EQ(std::ssize(rows) - std::ranges::count(rows, 0.0F), batch.live * batch.rule.top_k * cols);
+      }
+    }
+  }
+}
+
+/// A matrix as a grouped GEMM takes it, and the values that it stands for.
+struct GroupedOperand {
+  ScaledTensor matrix;
+  bool transposed = false;
+  Floats values;
+};
+
+/// A stack's experts lie down its rows if `across` is false, and else across its columns.
+GroupedOperand grouped_operand(Bench& bench, DType dtype, Blocks blocks, std::array<int64_t, 2> shape, bool transposed,
+                               int64_t experts = 1, bool across = false) {
+  const auto [rows, cols] = shape;
+  GroupedOperand operand{.transposed = transposed && !is_fp8(dtype), .values = Floats(rows * cols)};
+  ScaledTensor& matrix = operand.matrix;
+  matrix.values = operand.transposed ? bench.random(dtype, cols, rows) : bench.random(dtype, rows, cols);
+  Floats scales{1};
+  if (is_fp8(dtype)) {
+    matrix.blocks = blocks;
+    matrix.scales = blocks == Blocks::none || blocks == Blocks::experts
+                        ? Tensor::dense(nullptr, DType::f32, 1, blocks == Blocks::none ? 1 : experts)
+                        : block_scales_at(nullptr, blocks, rows, cols);
+    scales = bench.read(bench.random(DType::f32, 1, matrix.scales.rows * matrix.scales.stride));
+    matrix.scales.data = bench.put(scales);
+  }
+  const Floats stored = bench.read(matrix.values);
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t col = 0; col < cols; ++col) {
+      int64_t scale = 0;
+      if (matrix.blocks == Blocks::experts) scale = across ? col * experts / cols : row * experts / rows;
+      if (matrix.blocks == Blocks::rows) scale = row;
+      if (matrix.blocks == Blocks::strips) scale = col / kBlockSize * matrix.scales.stride + row;
+      if (matrix.blocks == Blocks::squares) scale = row / kBlockSize * matrix.scales.stride + col / kBlockSize;
+      operand.values[row * cols + col] =
+          stored[operand.transposed ? col * rows + row : row * cols + col] * scales[scale];
+    }
+  }
+  return operand;
+}
+
+struct GroupedTypes {
+  DType a;
+  DType b;
+  Blocks of_slots = Blocks::none;
+  Blocks of_stack = Blocks::none;
+};
+
+void check_grouped_gemm(Bench& bench, const Routing& routing, GroupedPass pass, const GroupedTypes& types) {
+  constexpr int64_t kWide = 133;
+  constexpr int64_t kNarrow = 21;
+  const int64_t experts = routing.rule.experts;
+  const int64_t slots = routing.choices.cols;
+  const bool sums_slots = pass == GroupedPass::weight_grad;
+  const bool is_forward = pass == GroupedPass::forward;
+  const int64_t cols = is_forward ? kNarrow : kWide;
+  const int64_t depth = sums_slots ? slots : is_forward ? kWide : kNarrow;
+  const int64_t b_cols = pass == GroupedPass::input_grad ? experts * depth : depth;
+  const GroupedOperand a =
+      grouped_operand(bench, types.a, types.of_slots, {sums_slots ? kNarrow : slots, depth}, sums_slots);
+  const GroupedOperand b =
+      grouped_operand(bench, types.b, sums_slots ? types.of_slots : types.of_stack,
+                      {is_forward ? experts * cols : cols, b_cols}, !is_forward, experts, !is_forward);
+  const DType out_type = types.a == DType::f32 ? DType::f32 : DType::bf16;
+  const Tensor out = bench.random(out_type, sums_slots ? experts * kNarrow : slots, cols);
+  const bool adds = sums_slots && types.a != DType::f32;
+  Floats expected = bench.read(out);
+  bench.run(GroupedGemm{
+      {a.matrix, b.matrix, a.transposed, b.transposed, out, adds ? out : Tensor{}, {}, false, 0.5}, pass, routing});
+
+  const Ids offsets = ids_in(bench, routing.offsets);
+  if (!adds) std::fill_n(expected.begin(), (sums_slots ? out.rows : offsets.back()) * cols, 0.0F);
+  for (int64_t expert = 0; expert < experts; ++expert) {
+    for (int64_t slot = offsets[expert]; slot < offsets[expert + 1]; ++slot) {
+      for (int64_t output = 0; output < kNarrow; ++output) {
+        const int64_t stacked = expert * kNarrow + output;
+        for (int64_t input = 0; input < kWide; ++input) {
+          if (sums_slots) {
+            expected[stacked * kWide + input] += a.values[output * slots + slot] * b.values[input * slots + slot] / 2;
+          } else if (is_forward) {
+            expected[slot * kNarrow + output] += a.values[slot * kWide + input] * b.values[stacked * kWide + input] / 2;
+          } else {
+            expected[slot * kWide + input] +=
+                a.values[slot * kNarrow + output] * b.values[input * b_cols + stacked] / 2;
+          }
+        }
+      }
+    }
+  }
+  EXPECT_LT(relative_error(bench.read(out), expected), tolerance_of(out_type))
+      << name_of(types.a) << ", pass " << static_cast<int>(pass) << ", " << experts << " experts";
+}
+
+TEST_P(ExpertsTest, AGroupedGemmIsEachExpertsOwnProductInEveryPass) {
+  for (const RoutedBatch& batch : routed_batches()) {
+    for (const GroupedTypes& types : {GroupedTypes{DType::f32, DType::f32},
+                                      {DType::bf16, DType::bf16},
+                                      {DType::e5m2, DType::e4m3, Blocks::none, Blocks::experts},
+                                      {DType::e4m3, DType::e4m3, Blocks::rows, Blocks::experts},
+                                      {DType::e4m3, DType::e4m3, Blocks::strips, Blocks::squares}}) {
+      Bench bench(backend());
+      const Routing routing = route_on(bench, batch).out;
+      for (const GroupedPass pass : {GroupedPass::forward, GroupedPass::input_grad, GroupedPass::weight_grad})
+        check_grouped_gemm(bench, routing, pass, types);
+    }
+  }
+}
+
+TEST_P(ExpertsTest, EachExpertIsCastByItsOwnAmax) {
+  constexpr int64_t kRows = 37;
+  constexpr int64_t kCols = 300;
+  const Floats sizes{1, 1e-6F, 0, 300};
+  Bench bench(backend());
+  Floats values = bench.read(bench.random(DType::f32, kRows * 4, kCols));
+  for (size_t index = 0; index < values.size(); ++index) values[index] *= sizes[index / (kRows * kCols)];
+  const CastExperts op{bench.of(DType::bf16, kRows * 4, values),
+                       {.fp8 = bench.empty(DType::e4m3, kRows * 4, kCols),
+                        .fp8_transposed = bench.empty(DType::e4m3, kCols, kRows * 4),
+                        .blocks = Blocks::experts,
+                        .block_scales = bench.empty(DType::f32, 1, 4)}};
+  bench.run(op);
+  const Floats scales = bench.read(op.out.block_scales);
+  for (int64_t expert = 0; expert < 4; ++expert) {
+    Floats codes = bench.read(op.out.fp8.slice_rows(expert * kRows, kRows));
+    EXPECT_EQ(std::abs(std::ranges::max(codes, {}, [](float code) { return std::abs(code); })), expert == 2 ? 0 : 448);
+    for (float& code : codes) code *= scales[expert];
+    // Three bits of mantissa cost a normal sample 2.7%.
+    EXPECT_LT(relative_error(codes, bench.read(op.x.slice_rows(expert * kRows, kRows))), 0.03);
+  }
+  const Tensor turned = bench.empty(DType::e4m3, kCols, kRows * 4);
+  bench.run(Transpose{op.out.fp8, turned});
+  EXPECT_EQ(bench.read(op.out.fp8_transposed), bench.read(turned));
+}
+
+TEST_P(ExpertsTest, TheBiasMovesAgainstTheLoadUnlessTheStepIsSkipped) {
+  for (const int32_t skipped : {0, 1}) {
+    Bench bench(backend());
+    const BalanceBias op{bench.of(DType::f32, 1, {0, 4, 9, 3}), 0.25,
+                         bench.put(std::vector<StepControl>{{.skipped = skipped}}),
+                         bench.of(DType::f32, 1, {1, 1, 1, -1})};
+    bench.run(op);
+    EXPECT_EQ(bench.read(op.bias), skipped != 0 ? (Floats{1, 1, 1, -1}) : (Floats{1.25, 1, 0.75, -0.75}));
+  }
+}
+
+/// The choices' gradients, the logits' and the loads.
+std::array<Floats, 3> router_gradients(Bench bench, const RoutedBatch& batch, DType dtype) {
+  const Route route = route_on(bench, batch);
+  const Routing& routing = route.out;
+  const ChoiceGrads choices{ActivationKind::swiglu, bench.random(dtype, routing.choices.cols, 2 * 45),
+                            bench.random(dtype, routing.choices.cols, 45), routing,
+                            bench.empty(DType::f32, 1, routing.experts.cols)};
+  const RouteBackward op{route.logits,
+                         routing,
+                         choices.out,
+                         500,
+                         bench.empty(dtype, batch.tokens, batch.rule.experts),
+                         bench.random(DType::f32, 1, batch.rule.experts)};
+  bench.run(choices);
+  bench.run(op);
+  return {bench.read(choices.out), bench.read(op.out), bench.read(op.loads)};
+}
+
+// tests/python/test_experts.py holds the CPU's to transformers.
+TEST_P(ExpertsTest, TheRoutersGradientIsThatOfTheReference) {
+  if (is_reference()) GTEST_SKIP() << "this is the reference";
+  for (const RoutedBatch& batch : routed_batches()) {
+    for (const DType dtype : {DType::f32, DType::bf16}) {
+      const auto actual = router_gradients(Bench(backend()), batch, dtype);
+      const auto expected = router_gradients(reference_bench(), batch, dtype);
+      EXPECT_LT(relative_error(actual[0], expected[0]), tolerance_of(DType::f32));
+      EXPECT_LT(relative_error(actual[1], expected[1]), tolerance_of(dtype));
+      EXPECT_EQ(actual[2], expected[2]);
+    }
+  }
+}
+
+OCTAVO_ON_EACH_DEVICE(ExpertsTest);
+
+}  // namespace
+}  // namespace octavo::testing
