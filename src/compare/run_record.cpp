@@ -56,6 +56,18 @@ void read_health(RunRecord& run) {
   run.lasting.tensors.merge(worst.tensors);
 }
 
+void read_expert_loads(RunRecord& run) {
+  json last;
+  read_log(RunFolder::experts_in(run.folder), [&](const json& line) {
+    if (line["step"] <= run.steps) last = line.value("loads", json());
+    return true;
+  });
+  for (const auto& layer : last.items()) {
+    for (const json& load : layer.value())
+      run.expert_loads[std::strtoll(layer.key().c_str(), nullptr, 10)].push_back(number_of(load));
+  }
+}
+
 }  // namespace
 
 double harm_of(const TensorHealth& tensor) {
@@ -96,6 +108,7 @@ RunRecord RunRecord::read(const fs::path& folder) {
   if (fs::exists(RunFolder::settings_in(folder))) run.settings = read_file(RunFolder::settings_in(folder));
   read_metrics(run);
   read_health(run);
+  read_expert_loads(run);
   return run;
 }
 

@@ -50,6 +50,7 @@ struct RunRecord {
   /// Each layer and tensor at its second worst, since one bad step is not a lasting fault. At its worst, if that is
   /// all.
   HealthTable lasting;
+  std::map<int64_t, std::vector<double>> expert_loads;  ///< by the layer, from the last line of experts.jsonl
 
   const Series& figure(const std::string& name) const;
   /// From the last event that has this key, or else null.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/error.h"
 #include "model/arch/draft_head.h"
 #include "model/arch/linear_names.h"
 #include "model/arch/tensor_names.h"
@@ -64,8 +65,8 @@ class Model::Builder {
     const Parameter own = placement_.split(model_.layout_.at(name), rank());
     const Bf16Layers& in_bf16 = numerics_.in_bf16;
     const auto index = static_cast<int64_t>(own.layer.value_or(0));
-    const bool is_kept_out =
-        index < in_bf16.first || index >= std::ssize(config_.layers) - in_bf16.last || is_picked(own, in_bf16.names);
+    const bool is_kept_out = own.in_mixture == MixturePart::router || index < in_bf16.first ||
+                             index >= std::ssize(config_.layers) - in_bf16.last || is_picked(own, in_bf16.names);
     return {.own = own,
             .fp8 = own.layer ? numerics_.fp8_blocks && !is_kept_out : numerics_.fp8_head,
             .sharded = placement_.is_sharded(own),
@@ -122,14 +123,17 @@ class Model::Builder {
                                 .by_rows = numerics_.by_rows,
                                 .parts = parts,
                                 .for_backward = is_training(),
-                                .one_layout = storage.one_layout};
-    if (!is_frozen()) {
+                                .one_layout = storage.one_layout,
+                                .experts = uses_blocks() ? 0 : own.experts};
+    if (!is_frozen() && request.experts == 0) {
       const Quantizer scaled = quantizer(module + ".weight", DType::e4m3);
       request.scale = scaled.scale;
       request.label = scaled.label;
     }
     ZeroBuckets& buckets = model_.zero_buckets_;
-    if (storage.sharded && uses_blocks()) return buckets.cast_when_gathered(own, stored(own.name), request);
+    // A shard may end inside a block, or inside an expert.
+    if (storage.sharded && (uses_blocks() || own.experts > 0))
+      return buckets.cast_when_gathered(own, stored(own.name), request);
 
     const Parameter& shard = held(own.name);
     request.rows = shard.rows;
@@ -181,12 +185,13 @@ class Model::Builder {
   Linear linear(const std::string& module, const std::string& weight, bool has_bias) {
     const Storage storage = storage_of(weight);
     Linear linear{.inputs = storage.own.cols,
-                  .outputs = storage.own.rows,
+                  .outputs = storage.own.rows / std::max<int64_t>(storage.own.experts, 1),
                   .weight = storage.fp8 ? fp8_weight(module, storage) : Layouts{plain_weight(storage)},
                   .stored_weight = is_frozen() || storage.sharded ? Tensor{} : stored(weight),
                   .weight_grad = matrix_grad(storage.own),
                   .fast_forward = numerics_.as_stored,
-                  .settled_weight = !is_training()};
+                  .settled_weight = !is_training(),
+                  .experts = storage.own.experts};
     if (has_bias) add_bias(linear, module);
     if (model_.options_.adapter_slots.count > 0 && storage.own.layer) linear.adapters = adapter_bank(storage.own);
     if (model_.lora_) {
@@ -271,19 +276,41 @@ class Model::Builder {
                       model_.score_peaks(index).slice_cols(rank() * heads.queries, heads.queries)}};
   }
 
-  FeedForward sublayer(size_t index, const LayerSpec& layer, const MlpSpec& spec) {
-    const std::string prefix = layer_prefix(index);
-    LayerNormMLP mlp{{pre_norm(prefix + "mlp_norm", layer), linear(prefix + "up", spec.bias)},
-                     spec.activation,
-                     linear(prefix + "down", spec.bias)};
+  LayerNormMLP mlp(const std::string& prefix, const LayerNorm& before, const MlpSpec& spec) {
+    LayerNormMLP mlp{{before, linear(prefix + "up", spec.bias)}, spec.activation, linear(prefix + "down", spec.bias)};
     const Linear& up = mlp.up.linear;
     mlp.fused = !is_training();
-    if (!is_training() || !up.fp8() || !mlp.down.fp8()) return {mlp};
+    if (!is_training() || !up.fp8() || !mlp.down.fp8()) return mlp;
     mlp.fused = !uses_blocks();
     const std::string preactivation = prefix + "up.output";
     if (numerics_.fp8_swiglu_inputs && is_gated(mlp.activation))
       mlp.preactivation_quantizer = labelled(model_.scales_.add(preactivation, DType::e4m3), preactivation);
-    return {mlp};
+    return mlp;
+  }
+
+  FeedForward sublayer(size_t index, const LayerSpec& layer, const MlpSpec& spec) {
+    const std::string prefix = layer_prefix(index);
+    return {mlp(prefix, pre_norm(prefix + "mlp_norm", layer), spec)};
+  }
+
+  FeedForward sublayer(size_t index, const LayerSpec& layer, const MixtureSpec& spec) {
+    const std::string prefix = layer_prefix(index);
+    Mixture mixture{.norm = pre_norm(prefix + "mlp_norm", layer),
+                    .rule = spec.router,
+                    .router = linear(prefix + "router", false),
+                    .activation = spec.expert.activation};
+    if (spec.has_choice_bias) {
+      const FlatParameters in_fp32{.vectors = is_frozen() ? model_.frozen_->vectors() : model_.weights_.vectors};
+      mixture.choice_bias = in_fp32.of(held(prefix + "choice_bias"));
+    }
+    if (spec.shared_experts > 0) mixture.shared = mlp(prefix + "shared.", {}, spec.expert);
+    mixture.up = linear(prefix + "experts.up", false);
+    mixture.down = linear(prefix + "experts.down", false);
+    if (const Tensor& loads = model_.expert_loads_) {
+      mixture.loads = loads.slice_rows(mixtures_++, 1);
+      mixture.balance = static_cast<float>(model_.options_.balance_loss / static_cast<double>(loads.rows));
+    }
+    return {mixture};
   }
 
   TransformerLayer layer(size_t index) {
@@ -302,6 +329,7 @@ class Model::Builder {
   const ModelConfig& config_;
   const Numerics& numerics_;
   const Placement& placement_;
+  int64_t mixtures_ = 0;  ///< wired so far
 };
 
 Model::Model(const ModelOptions& options, Memory& memory)
@@ -322,6 +350,18 @@ Model::Model(const ModelOptions& options, Memory& memory)
     int64_t heads = 0;
     for (const LayerSpec& layer : config().layers) heads = std::max(heads, layer.attention().heads.queries);
     score_peaks_ = memory[Use::gradients].matrix(DType::f32, std::ssize(config().layers), heads);
+  }
+  if (const MixtureSpec* mixture = config().mixture()) {
+    if (options.adapter_slots.count > 0) {
+      reject(
+          "a mixture of experts cannot be served with adapters beside it yet; serve each adapter as a model of its "
+          "own");
+    }
+    const auto is_sparse = [](const LayerSpec& layer) { return layer.mixture() != nullptr; };
+    if (options.training) {
+      expert_loads_ = memory[Use::gradients].matrix(DType::f32, std::ranges::count_if(config().layers, is_sparse),
+                                                    mixture->router.experts);
+    }
   }
   Builder(*this).build();
 }

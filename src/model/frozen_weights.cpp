@@ -13,7 +13,8 @@ Tensor FrozenWeights::plain(const Parameter& matrix) {
 
 Layouts FrozenWeights::fp8(const Parameter& matrix, WeightCast::Request request, bool blocks) {
   request.one_layout = true;
-  if (!blocks && !request.by_rows) request.scale = static_cast<Scale*>(arena_.bytes(sizeof(Scale)));
+  if (!blocks && !request.by_rows && request.experts == 0)
+    request.scale = static_cast<Scale*>(arena_.bytes(sizeof(Scale)));
   return (casts_[matrix.name] = WeightCast::to_fp8(arena_, request)).out;
 }
 

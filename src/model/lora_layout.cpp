@@ -1,5 +1,6 @@
 #include "model/lora_layout.h"
 
+#include "core/error.h"
 #include "core/random.h"
 #include "model/arch/vision_wrapper.h"
 
@@ -22,6 +23,10 @@ LoraLayout::LoraLayout(const ParameterLayout& base, const LoraSettings& settings
       if (!settings.targets.empty() && !is_picked(part, settings.targets)) {
         passed_over_.insert(kind_of(part));
         continue;
+      }
+      if (weight.in_mixture != MixturePart::none) {
+        reject("LoRA cannot adapt a mixture's router or experts yet, such as {}; pass --lora-targets self_attn",
+               module_of(part));
       }
       targets_[weight.name].push_back(part);
       parameters_.add({b_of(part), Parameter::Role::adapter, part.count > 0 ? part.count : weight.rows, rank});

@@ -101,6 +101,7 @@ void Model::clear_grads(const Context& context) const {
   context.run(Fill{grads_.matrices});
   if (grads_.vectors) context.run(Fill{grads_.vectors});
   if (score_peaks_) context.run(Fill{score_peaks_});
+  if (expert_loads_) context.run(Fill{expert_loads_});
 }
 
 Tensor Model::whole_weight(Arena& scratch, const Parameter& parameter) const {

@@ -29,6 +29,7 @@ struct ModelOptions {
   const Mesh* mesh = &Mesh::alone();
   bool tracks_scores = false;  ///< see `score_peaks`
   AdapterSlots adapter_slots;
+  double balance_loss = 0;  ///< the weight of the routers' mean auxiliary loss in each backward pass
 };
 
 /// Places a model's weights, gradients and scales in memory, and wires a Decoder to them.
@@ -64,6 +65,10 @@ class Model {
   Tensor score_peaks(size_t layer) const;
   /// Those of all layers.
   const Tensor& score_peaks() const { return score_peaks_; }
+
+  /// FP32 [mixtures, experts]: how often each was chosen in this rank's backward passes, since they were last cleared.
+  /// Absent in a dense model, and outside training.
+  const Tensor& expert_loads() const { return expert_loads_; }
 
   /// The ranks that together hold each trained matrix once.
   const Group& holders() const;
@@ -112,6 +117,7 @@ class Model {
   FlatParameters cast_vectors_;   ///< gains and biases in the type of the activations
   FlatParameters cast_adapters_;  ///< likewise
   Tensor score_peaks_;            ///< [layers, the most query heads]
+  Tensor expert_loads_;
   ScaleTable scales_;
   std::vector<std::string> cast_names_;
   std::vector<std::pair<Rotary, RotaryTables>> rotary_tables_;

@@ -27,6 +27,13 @@ void cast_by_parts(const Context& context, const WeightCast& cast, const Tensor&
 
 WeightCast WeightCast::to_fp8(Arena& arena, const Request& request) {
   if (request.by_rows) return {Quantizer{.blocks = Blocks::rows}.place(arena, request.rows, request.cols, {true})};
+  if (request.experts > 0) {
+    Layouts out{.fp8 = arena.matrix(DType::e4m3, request.rows, request.cols), .blocks = Blocks::experts};
+    out.block_scales = out.transposed_block_scales = arena.vector(DType::f32, request.experts);
+    if (request.for_backward && !request.one_layout)
+      out.fp8_transposed = arena.matrix(DType::e4m3, request.cols, request.rows);
+    return {out};
+  }
   const bool blocks = request.scale == nullptr;
   const auto starts_inside_a_square = [](const StoredWeight& part) { return part.first % kBlockSize != 0; };
   WeightCast cast;
@@ -50,6 +57,7 @@ WeightCast WeightCast::to_fp8(Arena& arena, const Request& request) {
 }
 
 void WeightCast::run(const Context& context, const Tensor& weight) const {
+  if (out.blocks == Blocks::experts) return context.run(CastExperts{weight, out});
   if (!part_starts.empty()) return cast_by_parts(context, *this, weight);
   const Arena::Scope scope(context.scratch);
   Layouts written = out;

@@ -16,6 +16,7 @@ struct WeightCast {
     std::span<const StoredWeight> parts;
     bool for_backward = false;
     bool one_layout = false;  ///< where that is exact, backward is to transpose the rowwise one
+    int64_t experts = 0;      ///< if not 0, each of so many stacked matrices gets a scale, in place of `scale`
   };
 
   /// Places the FP8 layouts.

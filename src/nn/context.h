@@ -41,9 +41,10 @@ struct Context {
   const int32_t* own_live_rows = nullptr;  ///< `live_rows` within that share
   const Group* scale_sharers = nullptr;    ///< agree on an amax before a scale is fitted to it
   const Group* tensor_parallel =
-      nullptr;             ///< in place of `sequence_parallel`, where each of those ranks has all the rows
-  bool ends_step = false;  ///< the backward pass is the step's last
-  AdapterTiles adapters;   ///< in inference, where rows have adapters of their own
+      nullptr;                       ///< in place of `sequence_parallel`, where each of those ranks has all the rows
+  bool ends_step = false;            ///< the backward pass is the step's last
+  AdapterTiles adapters;             ///< in inference, where rows have adapters of their own
+  const Routing* routing = nullptr;  ///< where the rows are the slots of a mixture of experts
 
   void run(const Op& op) const { backend.run(op, scratch); }
   void run(const FusedOp& op) const { backend.run(op, scratch); }
@@ -89,6 +90,12 @@ struct Context {
   Context with_adapters(AdapterTiles tiles) const {
     Context context = *this;
     context.adapters = tiles;
+    return context;
+  }
+  /// Keeps a reference to it.
+  Context on_slots(const Routing& of_tokens) const {
+    Context context = with_live_rows(of_tokens.live_slots());
+    context.routing = &of_tokens;
     return context;
   }
   /// For casts whose results those ranks will gather.

@@ -1,5 +1,7 @@
 #include "nn/linear.h"
 
+#include <algorithm>
+
 namespace octavo {
 namespace {
 
@@ -20,12 +22,25 @@ LowRank adapter_input_grad(const Context& context, const Linear& linear, const L
   return linear.lora ? linear.lora.input_grad(context, for_adapter(linear, y_grad)) : LowRank{};
 }
 
+void multiply(const Context& context, const Linear& linear, const Gemm& op, GroupedPass pass) {
+  linear.experts > 0 ? context.run(GroupedGemm{op, pass, *context.routing}) : context.run(op);
+}
+
+void widen(const Context& context, const ScaledTensor& weight, const Tensor& out) {
+  if (weight.blocks != Blocks::experts) return context.run(Widen{weight, out});
+  const int64_t rows = out.rows / weight.scales.cols;
+  for (int64_t expert = 0; expert < weight.scales.cols; ++expert) {
+    context.run(Widen{{weight.values.slice_rows(expert * rows, rows), weight.scales.slice_cols(expert, 1)},
+                      out.slice_rows(expert * rows, rows)});
+  }
+}
+
 /// May leave the transposed weight in scratch space.
 Gemm input_grad(const Context& context, const Linear& linear, const Layouts& y_grad, const Tensor& x_grad,
                 const LowRank& adapter = {}) {
   Layouts weight = linear.weight;
   if (linear.fp8() && !weight.fp8_transposed) {
-    weight.fp8_transposed = context.scratch.matrix(weight.fp8.dtype, linear.inputs, linear.outputs);
+    weight.fp8_transposed = context.scratch.matrix(weight.fp8.dtype, linear.inputs, weight.fp8.rows);
     context.run(Transpose{weight.fp8, weight.fp8_transposed});
   }
   return {.a = as_is(linear, y_grad),
@@ -39,14 +54,15 @@ Gemm input_grad(const Context& context, const Linear& linear, const Layouts& y_g
 
 void add_weight_grad(const Context& context, const Linear& linear, const Layouts& y_grad, const Layouts& x) {
   if (!linear.weight_grad) return;
-  context.run(Gemm{.a = transposed(linear, y_grad),
-                   .b = transposed(linear, x),
-                   .a_transposed = !linear.fp8(),
-                   .b_transposed = !linear.fp8(),
-                   .out = linear.weight_grad,
-                   .addend = linear.replaces_weight_grad ? Tensor{} : linear.weight_grad,
-                   .fast_accumulation = linear.fast_weight_grad,
-                   .factor = linear.grad_factor});
+  const Gemm op{.a = transposed(linear, y_grad),
+                .b = transposed(linear, x),
+                .a_transposed = !linear.fp8(),
+                .b_transposed = !linear.fp8(),
+                .out = linear.weight_grad,
+                .addend = linear.replaces_weight_grad ? Tensor{} : linear.weight_grad,
+                .fast_accumulation = linear.fast_weight_grad,
+                .factor = linear.grad_factor};
+  multiply(context, linear, op, GroupedPass::weight_grad);
 }
 
 /// Scratch space for the layouts of x that the gradients of the weights need, and that were not kept.
@@ -72,11 +88,16 @@ void add_grads(const Context& context, const Linear& linear, const Layouts& y_gr
 
 Linear Linear::in_plain(const Context& context) const {
   if (!fp8()) return *this;
-  Linear plain{
-      .inputs = inputs, .outputs = outputs, .weight = {stored_weight}, .bias = bias, .factor = factor, .lora = lora};
+  Linear plain{.inputs = inputs,
+               .outputs = outputs,
+               .weight = {stored_weight},
+               .bias = bias,
+               .factor = factor,
+               .lora = lora,
+               .experts = experts};
   if (stored_weight && stored_weight.dtype == context.dtype) return plain;
-  plain.weight.plain = context.temporary(outputs, inputs);
-  context.run(stored_weight ? Op(Cast{stored_weight, plain.weight}) : Widen{weight.scaled(), plain.weight.plain});
+  plain.weight.plain = context.temporary(outputs * std::max<int64_t>(experts, 1), inputs);
+  stored_weight ? context.run(Cast{stored_weight, plain.weight}) : widen(context, weight.scaled(), plain.weight.plain);
   return plain;
 }
 
@@ -126,7 +147,7 @@ void Linear::forward(const Context& context, const Layouts& x, const Tensor& y, 
   const Arena::Scope scope(context.scratch);
   Gemm op = product(context, x, y, narrow);
   op.addend = addend;
-  context.run(op);
+  multiply(context, *this, op, GroupedPass::forward);
   if (adapts_rows(context)) context.run(AddAdapters{adapters, context.adapters, x.plain, y});
 }
 
@@ -138,7 +159,7 @@ void Linear::backward(const Context& context, const Layouts& y_grad, const Layou
   const LowRank adapter = adapter_input_grad(context, *this, y_grad);
   {
     const Arena::Scope transposed_weight(context.scratch);
-    context.run(input_grad(context, *this, y_grad, x_grad, adapter));
+    multiply(context, *this, input_grad(context, *this, y_grad, x_grad, adapter), GroupedPass::input_grad);
   }
   const Layouts again = missing_input(context, *this, rows, kept_x);
   producer(x_grad, again);
@@ -148,7 +169,7 @@ void Linear::backward(const Context& context, const Layouts& y_grad, const Layou
 void Linear::backward_into(const Context& context, const Layouts& y_grad, const Layouts& x,
                            const Tensor& x_grad) const {
   const Arena::Scope scope(context.scratch);
-  if (x_grad) context.run(input_grad(context, *this, y_grad, x_grad));
+  if (x_grad) multiply(context, *this, input_grad(context, *this, y_grad, x_grad), GroupedPass::input_grad);
   add_weight_grad(context, *this, y_grad, x);
 }
 

@@ -28,6 +28,9 @@ struct Linear {
   float grad_factor = 1;              ///< the part of it that `backward` applies; the gradient of y has the rest
   Lora lora;
   AdapterBank adapters;  ///< that rows choose among, where the Context has tiles
+  /// If not 0, the weight is a stack of so many matrices, and the Context's routing says which one each row takes. Such
+  /// a layer has no bias and no adapter, and none of its GEMMs can be fused.
+  int64_t experts = 0;
 
   bool fp8() const { return static_cast<bool>(input_quantizer); }
   /// Whether it or its adapter needs x and the gradient of y in the type of the activations.

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "nn/attention.h"
-#include "nn/layer_norm_mlp.h"
+#include "nn/mixture.h"
 #include "nn/sublayer.h"
 
 namespace octavo {
@@ -9,7 +9,7 @@ namespace octavo {
 /// What lets a token see the others. Besides a sublayer's methods, each kind has `mix` and `finish`.
 using Mixer = Sublayer<Attention>;
 /// What works on each token alone.
-using FeedForward = Sublayer<LayerNormMLP>;
+using FeedForward = Sublayer<LayerNormMLP, Mixture>;
 
 /// A mixer and a feed-forward. Each one's last GEMM adds its output to the residual stream, unless a norm, dropout or
 /// the sum over ranks that split the layer comes between. Such ranks' stream has only their own rows.

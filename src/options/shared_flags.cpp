@@ -64,6 +64,11 @@ void add_optimizer_flags(Flags& flags, StepSettings& step) {
   flags.real("weight-decay", step.adam.weight_decay, {0, 100},
              "Of matrices alone; by default it follows the kind of run and the repeats of the data");
   flags.real("clip", step.adam.clip, {0, 1e30}, "The largest gradient norm; 0 for no limit");
+  flags.real(
+      "balance-loss", step.balance_loss, {0, 100},
+      "The weight of a mixture's auxiliary loss; 0.01 by default from random weights, if its routers have no bias");
+  flags.real("balance-rate", step.balance_rate, {0, 1},
+             "What a step moves a router's bias by, against the load; 0.001 by default from random weights");
 }
 
 void add_memory_flags(Flags& flags, StepSettings& step) {

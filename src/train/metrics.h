@@ -10,7 +10,7 @@
 
 namespace octavo {
 
-/// metrics.jsonl, health.jsonl, and the same figures for TensorBoard.
+/// metrics.jsonl, health.jsonl, experts.jsonl, and the same figures for TensorBoard.
 class MetricsLog {
  public:
   /// Cuts off the lines past `last_step`, which the run will now write again.
@@ -29,6 +29,7 @@ class MetricsLog {
   std::filesystem::path path_;
   AppendFile file_;
   std::filesystem::path health_;
+  std::filesystem::path experts_;
   std::filesystem::path tensorboard_;
   std::optional<EventFile> events_;  ///< from the first step on
 };

@@ -24,8 +24,8 @@ FileLock lock_folder(const fs::path& path) {
 
 /// The first thing in the folder that a run would write, or nothing.
 std::string first_used_name(const fs::path& folder) {
-  for (const char* name :
-       {"run.toml", "metrics.jsonl", "health.jsonl", "events.jsonl", "model", "adapter", "checkpoints"}) {
+  for (const char* name : {"run.toml", "metrics.jsonl", "health.jsonl", "experts.jsonl", "events.jsonl", "model",
+                           "adapter", "checkpoints"}) {
     if (fs::exists(folder / name)) return name;
   }
   return {};

@@ -12,6 +12,7 @@ class RunFolder {
   static std::filesystem::path settings_in(const std::filesystem::path& folder) { return folder / "run.toml"; }
   static std::filesystem::path metrics_in(const std::filesystem::path& folder) { return folder / "metrics.jsonl"; }
   static std::filesystem::path health_in(const std::filesystem::path& folder) { return folder / "health.jsonl"; }
+  static std::filesystem::path experts_in(const std::filesystem::path& folder) { return folder / "experts.jsonl"; }
   static std::filesystem::path events_in(const std::filesystem::path& folder) { return folder / "events.jsonl"; }
 
   /// Gives nothing where there is no folder yet, and refuses a path where none could be made.
@@ -25,6 +26,7 @@ class RunFolder {
   std::filesystem::path adapter() const { return path_ / "adapter"; }
   std::filesystem::path metrics() const { return metrics_in(path_); }
   std::filesystem::path health() const { return health_in(path_); }
+  std::filesystem::path experts() const { return experts_in(path_); }
   std::filesystem::path tensorboard() const { return path_ / "tensorboard"; }
 
   /// The newest whole checkpoint. With none, it refuses to let a fresh start replace a model or another program's

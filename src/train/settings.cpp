@@ -53,6 +53,7 @@ void StepSettings::divide_global_batch(int64_t readers) {
 }
 
 std::string StepSettings::choose_optimizer(const ModelConfig& config, bool has_weights) {
+  choose_balancing(config, has_weights);
   OptimizerChoice choice{optimizer == OptimizerKind::muon};
   if (optimizer == OptimizerKind::automatic) {
     if (has_weights || lora_rank) {
@@ -67,6 +68,23 @@ std::string StepSettings::choose_optimizer(const ModelConfig& config, bool has_w
   // A trained model's large scores may be what it has learned.
   if (choice.is_muon) score_limit = score_limit.value_or(has_weights ? 0 : kScoreLimit);
   return choice.reason;
+}
+
+void StepSettings::choose_balancing(const ModelConfig& config, bool has_weights) {
+  const MixtureSpec* mixture = config.mixture();
+  if (mixture == nullptr) {
+    if (balance_loss.value_or(0) > 0 || balance_rate.value_or(0) > 0)
+      reject("--balance-loss and --balance-rate need a mixture of experts, and this model is dense; leave them out");
+    return;
+  }
+  if (balance_rate.value_or(0) > 0 && (!mixture->has_choice_bias || lora_rank)) {
+    reject("--balance-rate moves the routers' bias, which {}; use --balance-loss",
+           lora_rank ? "is frozen under --lora-rank" : fmt::format("a {} model does not have", config.family));
+  }
+  // A trained router is balanced for its own data, and forcing that on a narrow set would undo what it has learned.
+  const bool is_left_open = !has_weights && !lora_rank && !balance_loss && !balance_rate;
+  balance_loss = balance_loss.value_or(is_left_open && !mixture->has_choice_bias ? 0.01 : 0);
+  balance_rate = balance_rate.value_or(is_left_open && mixture->has_choice_bias ? 0.001 : 0);
 }
 
 Numerics StepSettings::teacher_numerics() const {
@@ -87,7 +105,8 @@ TrainerOptions StepSettings::trainer_options(const ModelConfig& config, const Me
           .weight_layouts = weight_layouts,
           .mesh = &mesh,
           .muon = optimizer == OptimizerKind::muon ? std::optional(MuonSettings{muon_momentum, score_limit.value_or(0)})
-                                                   : std::nullopt};
+                                                   : std::nullopt,
+          .balancing = {balance_loss.value_or(0), balance_rate.value_or(0)}};
 }
 
 }  // namespace octavo

@@ -50,6 +50,8 @@ struct StepSettings {
   std::optional<int64_t> lora_rank;  ///< without it, every parameter is trained
   std::optional<double> lora_alpha;
   std::vector<std::string> lora_targets;
+  std::optional<double> balance_loss;
+  std::optional<double> balance_rate;
 
   std::unique_ptr<Backend> open_backend() const;
   /// Settles the precisions for a device, and LoRA's settings.
@@ -64,8 +66,11 @@ struct StepSettings {
     return global_batch.value_or(batch.value() * accumulate.value() * layout.shape().data);
   }
 
-  /// Once the sizes are set. Returns why, where the choice was Octavo's.
+  /// Once the sizes are set. It calls `choose_balancing` too. Returns why, where the choice was Octavo's.
   std::string choose_optimizer(const ModelConfig& config, bool has_weights);
+
+  /// Settles how a mixture's experts are balanced, and refuses what the model cannot do.
+  void choose_balancing(const ModelConfig& config, bool has_weights);
 
   /// After those.
   TrainerOptions trainer_options(const ModelConfig& config, const Mesh& mesh) const;

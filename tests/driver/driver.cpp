@@ -68,7 +68,8 @@ TrainerOptions options_of(const json& job, const ModelConfig& config) {
           .recompute = {job.value("recompute", false) ? Recompute::layer : Recompute::none},
           .adam = {.beta1 = job["beta1"], .epsilon = job["epsilon"], .clip = job["clip"]},
           .lora = lora,
-          .dropout = job.value("dropout", 0.0)};
+          .dropout = job.value("dropout", 0.0),
+          .balancing = {job.value("balance_loss", 0.0)}};
 }
 
 /// With β₁ = 0 and no clipping, the first moments are the last step's gradients.

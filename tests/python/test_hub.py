@@ -315,7 +315,7 @@ def index_of(shard):
     ("changes", "words"),
     [
         ({WEIGHTS: None, "pytorch_model.bin": b"?"}, [NAME, "pytorch_model.bin", "save_pretrained"]),
-        ({"config.json": b'{"model_type": "mixtral"}'}, ["config.json", "mixtral"]),
+        ({"config.json": b'{"model_type": "mamba"}'}, ["config.json", "mamba"]),
         ({"hf_quant_config.json": b'{"quantization": {"quant_algo": "NVFP4"}}'}, ["NVFP4"]),
         ({"config.json": None}, [NAME, "has no config.json"]),
         (index_of("gone.safetensors"), [NAME, "has no gone.safetensors"]),

@@ -145,6 +145,7 @@ PUBLISHED = [
     "Meta-Llama-3.1-8B",
     "Llama-3.1-70B-Instruct-FP8",
     "Mistral-7B-Instruct-v0.3",
+    "Mixtral-8x7B-v0.1",
     "Qwen2.5-7B-Instruct",
     "Qwen3-0.6B",
     "Qwen3-0.6B-Base",
@@ -160,11 +161,6 @@ def test_published_configs_have_transformers_parameter_counts(octavo, shared_dat
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder))
     assert octavo.json("info", "--model", folder)["model"]["parameters"] == model.num_parameters()
-
-
-def test_a_mixture_of_experts_is_refused(octavo, shared_data):
-    message = octavo.refuses("info", "--model", shared_data("models") / "Mixtral-8x7B-v0.1")
-    assert all(word in message for word in ["config.json", '"mixtral"', '"llama"']), message
 
 
 def edit_config(folder, **changes):
@@ -198,7 +194,7 @@ LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" 
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [
-        (lambda folder: edit_config(folder, model_type="mixtral"), ["model_type", "mixtral"]),
+        (lambda folder: edit_config(folder, model_type="mamba"), ["model_type", "mamba", '"llama"']),
         (lambda folder: edit_config(folder, hidden_act="relu"), ["hidden_act", "relu"]),
         (lambda folder: edit_config(folder, rope_scaling={"rope_type": "spiral"}), ["rope_type", "spiral"]),
         (lambda folder: edit_config(folder, hidden_size="wide"), ["hidden_size", "whole number"]),

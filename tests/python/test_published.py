@@ -10,6 +10,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from model_tools import PROMPT, generate, largest_error
 
+GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
+
 
 @pytest.fixture(scope="module")
 def sample(shared_data, tmp_path_factory):
@@ -32,7 +34,7 @@ def perplexity_of_gpt2(octavo, hub_model, sample):
     return measure
 
 
-@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", GRANITE])
 def test_log_probabilities_match_transformers(octavo, device, hub_model, name):
     result = generate(octavo, hub_model(name), "--device", device)
     assert result["prompt_ids"] == AutoTokenizer.from_pretrained(name)(PROMPT).input_ids

@@ -123,12 +123,27 @@ ordered_json charts_of(std::span<const Side* const> sides) {
   add("valid_chrf", "Validation chrF", "Greedy, on the first validation sentences.", finite_mean_of);
   add("lr", "Learning rate", "", finite_mean_of);
   add("grad_norm", "Gradient norm", "The largest at each point, so that no spike is lost.", finite_most);
+  add("max_expert_load", "Busiest expert", "Its load over the mean, in the worst layer.", finite_mean_of);
   const bool on_gpu = sides.back()->entries.front().run.value().last("gpu") == true;
   add("tokens_per_second", "Tokens a second", on_gpu ? "" : "On a CPU, where FP8 is emulated.",
       [](std::span<const double> values) {
         return median_of({values.begin(), values.end()});
       });
   return charts;
+}
+
+ordered_json expert_loads_of(const Side& side) {
+  ordered_json map;
+  for (const auto& [layer, loads] : side.entries.front().run.value().expert_loads) {
+    map["name"] = side.name;
+    map["layers"].push_back(layer_prefix(layer) + "mlp");
+    const double mean = finite_mean_of(loads);
+    for (size_t expert = 0; expert < loads.size(); ++expert) {
+      map["experts"][expert] = expert;
+      map["loads"][expert].push_back(with_digits(loads[expert] / mean, kDigits));
+    }
+  }
+  return map;
 }
 
 ordered_json health_of(const Side& side) {

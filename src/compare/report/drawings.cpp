@@ -173,7 +173,7 @@ Html draw_chart(const json& chart, const std::vector<std::string>& sides) {
 Html draw_heat_map(const json& health, const HeatMap& map) {
   constexpr double kNames = 124;
   const std::vector<std::string> layers = health.at("layers");
-  const Values steps = values_in(health.at("steps"));
+  const Values steps = values_in(health.at(map.columns));
   const double row_height = std::clamp(300 / static_cast<double>(layers.size() + 1), 3.0, 18.0);
   const double column_width = (kRight - kNames) / static_cast<double>(steps.size());
   const double bottom = kTop + row_height * static_cast<double>(layers.size());
@@ -203,7 +203,7 @@ Html draw_heat_map(const json& health, const HeatMap& map) {
     legend += element("i", {}, {{"class", "heat"}, {"style", fmt::format("background:{}", kHeat.at(heat))}});
   }
   return figure_of(map.title, element("span", legend + fmt::format(" ≥{:g}%", 100 * map.strong)),
-                   labels + text_at(kNames - 30, bottom + 16, "step", "end"), bottom + 24, "");
+                   labels + text_at(kNames - 30, bottom + 16, map.column_name, "end"), bottom + 24, "");
 }
 
 }  // namespace octavo

@@ -144,6 +144,16 @@ Html health(const json& report) {
          all;
 }
 
+Html experts(const json& report) {
+  Html all;
+  for (const json& side : report.value("experts", json::array())) {
+    if (report.at("sides").size() > 1) all += element("h3", text_of(side.at("name")));
+    all += pair_of(
+        draw_heat_map(side, {"loads", "Load over the layer's mean, as last logged", 0.25, 4, "experts", "expert"}));
+  }
+  return all;
+}
+
 Html results(const json& report) {
   const json& runs = report.at("runs");
   const bool has_runs = runs.at(0).contains("steps");
@@ -226,8 +236,8 @@ std::string page_of(const json& report) {
       element("style", Html::trusted(kPageFiles[0].second));
   const Html body = header(report) + section("Criteria", criteria(report)) + section("The guard", events(report)) +
                     section("Curves", charts(report)) + section("FP8 health", health(report)) +
-                    section("Results, speed and memory", results(report)) + section("Outputs", outputs(report)) +
-                    section("Versions and settings", settings(report));
+                    section("Experts", experts(report)) + section("Results, speed and memory", results(report)) +
+                    section("Outputs", outputs(report)) + section("Versions and settings", settings(report));
   return "<!doctype html>\n" +
          element("html", element("head", head) + element("body", element("main", body)), {{"lang", "en"}}).markup() +
          "\n";

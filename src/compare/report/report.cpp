@@ -88,6 +88,8 @@ void add_evidence(ordered_json& report, std::span<const Side* const> sides) {
     for (const Entry& entry : side->entries) report["runs"].push_back(to_json(*side, entry));
     if (ordered_json health = has_runs ? health_of(*side) : ordered_json(); !health.is_null())
       report["health"].push_back(std::move(health));
+    if (ordered_json loads = has_runs ? expert_loads_of(*side) : ordered_json(); !loads.is_null())
+      report["experts"].push_back(std::move(loads));
   }
   if (has_runs) report["charts"] = charts_of(sides);
   report["outputs"] = outputs_of(sides);

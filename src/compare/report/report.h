@@ -22,5 +22,7 @@ nlohmann::ordered_json charts_of(std::span<const Side* const> sides);
 
 /// The worst of all its runs. Null if they have no health figures.
 nlohmann::ordered_json health_of(const Side& side);
+/// Each expert's load over its layer's mean, in the first run. Null for a dense model.
+nlohmann::ordered_json expert_loads_of(const Side& side);
 
 }  // namespace octavo

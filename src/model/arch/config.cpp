@@ -18,7 +18,7 @@ struct TokenFlops {
     head = per_weight * static_cast<double>(config.hidden_size * config.vocabulary);
     for (const LayerSpec& layer : config.layers) {
       for (const ModuleSpec& module : layer.modules(config.hidden_size)) {
-        layers += per_weight * static_cast<double>(module.inputs * module.all_outputs());
+        layers += per_weight * static_cast<double>(module.inputs * module.all_outputs() * module.active_copies);
       }
       per_key[layer.attention().window] += 12.0 * static_cast<double>(layer.attention().heads.query_cols());
     }
@@ -44,11 +44,22 @@ double ModelConfig::training_flops(const Batch& batch, bool frozen) const {
   return flops - token.head * static_cast<double>(std::count(batch.weights.begin(), batch.weights.end(), 0.0F));
 }
 
+const MixtureSpec* ModelConfig::mixture() const {
+  for (const LayerSpec& layer : layers) {
+    if (layer.mixture() != nullptr) return layer.mixture();
+  }
+  return nullptr;
+}
+
 std::string ModelConfig::describe() const {
+  const MixtureSpec* sparse = mixture();
+  const std::string mlp = sparse != nullptr
+                              ? fmt::format("{} of {} experts of {}", sparse->router.top_k, sparse->router.experts,
+                                            format_count(sparse->expert.intermediate_size))
+                              : "MLP " + format_count(layers.front().mlp().intermediate_size);
   const Heads& heads = layers.front().attention().heads;
-  return fmt::format("{} style, {} layers, hidden size {}, {} heads ({} for keys), MLP {}, vocabulary {}{}", family,
-                     layers.size(), format_count(hidden_size), heads.queries, heads.keys,
-                     format_count(layers.front().mlp().intermediate_size), format_count(vocabulary),
+  return fmt::format("{} style, {} layers, hidden size {}, {} heads ({} for keys), {}, vocabulary {}{}", family,
+                     layers.size(), format_count(hidden_size), heads.queries, heads.keys, mlp, format_count(vocabulary),
                      tied_embeddings ? ", tied" : "");
 }
 

@@ -45,6 +45,9 @@ struct ModelConfig {
   /// The length of rows where the user names none: as in training, or else the context up to `limit`.
   int64_t usual_length(int64_t limit) const { return trained_length > 0 ? trained_length : std::min(context, limit); }
 
+  /// That of the first layer with one, since all are alike. Null in a dense model.
+  const MixtureSpec* mixture() const;
+
   bool is_draft_head() const { return !read_layers.empty(); }
 
   /// The longest sequence that it can take at all.

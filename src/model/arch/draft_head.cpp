@@ -10,13 +10,14 @@ ModelConfig draft_head_for(const ModelConfig& model) {
   const LayerSpec& layer = model.layers.back();
   const size_t last = model.layers.size() - 1;
   const std::set<size_t> read{std::min<size_t>(2, last / 4), (last + 1) / 2, last};
-  UniformConfig head{.model = {.family = std::string(kDraftHeadType),
-                               .vocabulary = model.vocabulary,
-                               .hidden_size = model.hidden_size,
-                               .context = model.context,
-                               .read_layers = {read.begin(), read.end()}},
-                     .layers = 1,
-                     .mlp = {layer.mlp().intermediate_size}};
+  UniformConfig head{
+      .model = {.family = std::string(kDraftHeadType),
+                .vocabulary = model.vocabulary,
+                .hidden_size = model.hidden_size,
+                .context = model.context,
+                .read_layers = {read.begin(), read.end()}},
+      .layers = 1,
+      .mlp = {layer.mlp().intermediate_size * (layer.mixture() != nullptr ? layer.mixture()->router.top_k : 1)}};
   head.attention.heads = layer.attention().heads;
   head.attention.heads.size = round_up(head.attention.heads.size, 2);  // for RoPE
   head.attention.rope.emplace();

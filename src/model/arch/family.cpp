@@ -101,9 +101,9 @@ ModelConfig read_config(const std::filesystem::path& file) {
   if (family == nullptr) {
     std::string known;
     for (const Family& one : all_families()) {
-      if (one.model_type != kDraftHeadType) known += fmt::format("\"{}\", ", one.model_type);
+      if (one.model_type != kDraftHeadType) known += fmt::format("{}\"{}\"", known.empty() ? "" : ", ", one.model_type);
     }
-    fields.refuse("model_type", fmt::format("Octavo implements only {}and no mixture of experts", known));
+    fields.refuse("model_type", fmt::format("Octavo implements only {}", known));
   }
 
   ModelConfig config = family->read(fields);

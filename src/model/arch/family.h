@@ -19,14 +19,17 @@ constexpr int64_t kLongestContext = int64_t{1} << 24;
 /// What a family's files call each module.
 struct WeightNames {
   struct Module {
-    std::string_view name;                 ///< as in a ModuleSpec
-    std::vector<std::string_view> stored;  ///< one, or one for each of the matrices that it fuses
+    std::string_view name;  ///< as in a ModuleSpec
+    /// One, or one for each of the matrices that it fuses. An expert's number goes in place of "{}". Without that, all
+    /// experts are one tensor of three dimensions.
+    std::vector<std::string_view> stored;
   };
 
-  std::string_view optional_prefix;  ///< that a file may leave off
-  std::string_view layer_prefix;     ///< before a layer's number
-  std::vector<Module> modules;       ///< the fingerprints that adapters keep of their base depend on this order
-  bool transposed = false;           ///< a layer's matrices are stored as [inputs, outputs]
+  std::string_view optional_prefix;   ///< that a file may leave off
+  std::string_view layer_prefix;      ///< before a layer's number
+  std::vector<Module> modules;        ///< the fingerprints that adapters keep of their base depend on this order
+  bool transposed = false;            ///< a layer's matrices are stored as [inputs, outputs]
+  bool has_prediction_layer = false;  ///< files may hold one more layer, for multi-token prediction, which is left out
 };
 
 /// A family of published models. Each file of families/ defines one, in a function that has the file's name.

@@ -34,6 +34,30 @@ std::string MlpSpec::why_not_split(int64_t ranks) const {
   return intermediate_size % ranks != 0 ? fmt::format("its MLP of {}", intermediate_size) : "";
 }
 
+std::vector<ModuleSpec> MixtureSpec::modules(const NormSpec& /*norm*/, int64_t hidden_size) const {
+  std::vector<ModuleSpec> all{
+      {.name = "router", .inputs = hidden_size, .outputs = {router.experts}, .in_mixture = MixturePart::router}};
+  if (has_choice_bias)
+    all.push_back({.name = "choice_bias", .outputs = {router.experts}, .in_mixture = MixturePart::choice_bias});
+  const auto add_mlp = [&](ModuleSpec module, std::string_view up, std::string_view down, int64_t size) {
+    module.name = up;
+    module.inputs = hidden_size;
+    module.outputs = {size, size};
+    all.push_back(module);
+    module.name = down;
+    module.inputs = size;
+    module.outputs = {hidden_size};
+    all.push_back(module);
+  };
+  add_mlp({.in_mixture = MixturePart::experts, .copies = router.experts, .active_copies = router.top_k}, "experts.up",
+          "experts.down", expert.intermediate_size);
+  if (shared_experts > 0) {
+    add_mlp({.in_mixture = MixturePart::shared_expert}, "shared.up", "shared.down",
+            shared_experts * expert.intermediate_size);
+  }
+  return all;
+}
+
 std::vector<ModuleSpec> LayerSpec::modules(int64_t hidden_size) const {
   std::vector<ModuleSpec> all;
   const auto add = [&](const char* pre_norm, const auto& sublayer, const char* post_norm) {

@@ -20,7 +20,10 @@ enum class SplitAxis : uint8_t {
   inputs,   ///< row-parallel: each rank gives a partial sum of all outputs
 };
 
-/// A norm or a linear layer. It has a weight, and perhaps a bias.
+/// What a module is to a mixture of experts.
+enum class MixturePart : uint8_t { none, router, choice_bias, experts, shared_expert };
+
+/// A norm, a linear layer or a router's bias. It has a weight, and perhaps a bias.
 struct ModuleSpec {
   std::string_view name;
   int64_t inputs = 0;            ///< 0 for a norm
@@ -28,6 +31,9 @@ struct ModuleSpec {
   bool bias = false;
   SplitAxis split = SplitAxis::none;
   bool zero_centred = false;  ///< see NormSpec
+  MixturePart in_mixture = MixturePart::none;
+  int64_t copies = 1;         ///< one for each expert, which are stacked
+  int64_t active_copies = 1;  ///< that a token goes through
 
   bool is_linear() const { return inputs > 0; }
   int64_t all_outputs() const;
@@ -68,13 +74,24 @@ struct MlpSpec {
   std::string why_not_split(int64_t ranks) const;
 };
 
+/// A mixture of experts (MoE).
+struct MixtureSpec {
+  RouterRule router;
+  MlpSpec expert;  ///< gated, and without a bias
+  bool has_choice_bias = false;
+  int64_t shared_experts = 0;  ///< that every token goes through, as one MLP of so many times the size
+
+  std::vector<ModuleSpec> modules(const NormSpec& norm, int64_t hidden_size) const;
+  static std::string why_not_split(int64_t ranks) { return ranks > 1 ? "its experts, which cannot be split yet" : ""; }
+};
+
 /// Where a layer's norms stand: on each sublayer's input, on its output, or on both.
 enum class NormPlacement : uint8_t { pre, post, both };
 
 struct LayerSpec {
   NormSpec norm;
   std::variant<AttentionSpec> mixer;
-  std::variant<MlpSpec> feed_forward;
+  std::variant<MlpSpec, MixtureSpec> feed_forward;
   NormPlacement placement = NormPlacement::pre;
 
   bool has_pre_norms() const { return placement != NormPlacement::post; }
@@ -86,7 +103,10 @@ struct LayerSpec {
 
   const AttentionSpec& attention() const { return std::get<AttentionSpec>(mixer); }
   AttentionSpec& attention() { return std::get<AttentionSpec>(mixer); }
-  const MlpSpec& mlp() const { return std::get<MlpSpec>(feed_forward); }
+  /// Null in a dense layer.
+  const MixtureSpec* mixture() const { return std::get_if<MixtureSpec>(&feed_forward); }
+  /// In a mixture, one expert.
+  const MlpSpec& mlp() const { return mixture() != nullptr ? mixture()->expert : std::get<MlpSpec>(feed_forward); }
 };
 
 }  // namespace octavo

@@ -101,6 +101,20 @@ void write_llama_biases(const UniformConfig& config, nlohmann::json& out) {
   out.update({{"attention_bias", config.attention.qkv_bias}, {"mlp_bias", config.mlp.bias}});
 }
 
+void read_granite_factors(const ConfigFields& fields, UniformConfig& config) {
+  config.model.embedding_multiplier = fields.positive("embedding_multiplier", 1);
+  config.model.residual_multiplier = fields.positive("residual_multiplier", 1);
+  config.model.logit_divisor = fields.positive("logits_scaling", 1);
+  config.attention.scale = fields.positive("attention_multiplier", 1);
+}
+
+void write_granite_factors(const ModelConfig& config, nlohmann::json& out) {
+  out.update({{"embedding_multiplier", config.embedding_multiplier},
+              {"residual_multiplier", config.residual_multiplier},
+              {"logits_scaling", config.logit_divisor},
+              {"attention_multiplier", config.layers.front().attention().scale.value()}});
+}
+
 WeightNames llama_weight_names(const std::vector<WeightNames::Module>& changes) {
   WeightNames names{.optional_prefix = "model.",
                     .layer_prefix = "model.layers.",

@@ -49,6 +49,10 @@ void write_optional_windows(const ModelConfig& config, nlohmann::json& out);
 void read_llama_biases(const ConfigFields& fields, UniformConfig& config);
 void write_llama_biases(const UniformConfig& config, nlohmann::json& out);
 
+/// Granite's four multipliers.
+void read_granite_factors(const ConfigFields& fields, UniformConfig& config);
+void write_granite_factors(const ModelConfig& config, nlohmann::json& out);
+
 /// `changes` replace the modules of their names, or else come last.
 WeightNames llama_weight_names(const std::vector<WeightNames::Module>& changes = {});
 

@@ -28,7 +28,8 @@ class Declarer {
 
   void module(const ModuleSpec& module, std::optional<size_t> layer = {}) {
     const std::string name = (layer ? layer_prefix(*layer) : "").append(module.name);
-    const int64_t outputs = module.all_outputs();
+    const int64_t outputs = module.all_outputs() * module.copies;
+    if (module.in_mixture == MixturePart::choice_bias) return add(module, {name, Role::bias, 1, outputs, layer}, "");
     const Role linear = layer ? Role::linear : Role::head;
     add(module,
         module.is_linear() ? Parameter{name + ".weight", linear, outputs, module.inputs, layer}
@@ -53,20 +54,28 @@ class Declarer {
     const auto entry = std::ranges::find(names_.modules, module.name, &WeightNames::Module::name);
     if (entry == names_.modules.end()) fail("the model's family has no name for its {}", module.name);
     const std::string prefix = parameter.layer ? fmt::format("{}{}.", names_.layer_prefix, *parameter.layer) : "";
-    const bool is_fused = entry->stored.size() > 1;
+    parameter.in_mixture = module.in_mixture;
+    if (module.in_mixture == MixturePart::experts) parameter.experts = module.copies;
+    const bool is_by_expert = entry->stored.front().find("{}") != std::string_view::npos;
+    const bool has_parts = entry->stored.size() > 1 || is_by_expert;
     int64_t first = 0;
-    for (size_t part = 0; part < entry->stored.size(); ++part) {
-      parameter.parts.push_back({fmt::format("{}{}{}", prefix, entry->stored[part], suffix), parameter.name, first,
-                                 is_fused ? module.outputs.at(part) : 0,
-                                 names_.transposed && parameter.role == Role::linear});
-      stored_.emplace_back(Place{parameter.layer, entry - names_.modules.begin(), first}, parameter.parts.back());
-      first += module.outputs[part];
+    for (int64_t expert = 0; expert < (is_by_expert ? module.copies : 1); ++expert) {
+      for (size_t part = 0; part < entry->stored.size(); ++part) {
+        const std::string stored = fmt::format(fmt::runtime(entry->stored[part]), expert);
+        parameter.parts.push_back({fmt::format("{}{}{}", prefix, stored, suffix), parameter.name, first,
+                                   has_parts ? module.outputs.at(part) : 0,
+                                   names_.transposed && parameter.role == Role::linear,
+                                   is_by_expert ? 0 : parameter.experts});
+        stored_.emplace_back(Place{parameter.layer, entry - names_.modules.begin(), first}, parameter.parts.back());
+        first += module.outputs[part];
+      }
     }
     parameter.module = module.name;
     if (parameter.role == Role::gain && !module.zero_centred) parameter.initial_mean = 1;
     if (parameter.is_matrix()) {
       parameter.split = module.split;
-      parameter.fused = module.outputs;
+      for (int64_t copy = 0; copy < module.copies; ++copy)
+        parameter.fused.insert(parameter.fused.end(), module.outputs.begin(), module.outputs.end());
     }
     layout_.add(std::move(parameter));
   }

@@ -14,6 +14,7 @@ struct StoredWeight {
   int64_t first = 0;        ///< of the parameter's outputs, where several stored tensors fuse into one
   int64_t count = 0;        ///< 0 for all
   bool transposed = false;  ///< stored as [inputs, outputs]
+  int64_t stacked = 0;      ///< if not 0, stored as [so many experts, outputs, inputs]
 };
 
 /// All that sharding, ZeRO, LoRA, loading and export need to know of a parameter. Its name is only a key.
@@ -37,6 +38,8 @@ struct Parameter {
   std::vector<int64_t> fused;       ///< the rows of each matrix that it joins
   std::vector<StoredWeight> parts;  ///< in the order of its outputs
   float initial_mean = 0;
+  MixturePart in_mixture = MixturePart::none;
+  int64_t experts = 0;  ///< if not 0, it is a stack of so many matrices
 
   int64_t offset = 0;     ///< within its flat buffer
   int64_t first_row = 0;  ///< where this is only a window on the parameter

@@ -110,6 +110,10 @@ void export_weights(const WeightFiles& weights, ExportFormat format, const fs::p
 
 void check_export_format(const ModelConfig& config, ExportFormat format, std::string_view name) {
   if (!is_fp8(format)) return;
+  if (config.mixture() != nullptr)
+    reject(
+        "{} is a mixture of experts, which has no FP8 export yet; use --format bf16, which Octavo itself runs in FP8",
+        name);
   const ParameterLayout layout(config);
   for (const StoredWeight& weight : layout.stored()) {
     if (weight.transposed) {

@@ -1,5 +1,6 @@
 #include "model/hf/export_shard.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "core/convert.h"
@@ -14,8 +15,13 @@ using Write = std::function<void(std::span<const std::byte>)>;
 
 bool is_quantized(const Entry& entry, ExportFormat format) { return entry.in_block && is_fp8(format); }
 
+DType plain_type_of(const Entry& entry, ExportFormat format) {
+  return entry.needs_fp32 ? DType::f32 : plain_type(format);
+}
+
 TensorInfo weight_info(const Entry& entry, ExportFormat format) {
-  return {entry.weight.name, is_quantized(entry, format) ? DType::e4m3 : plain_type(format), entry.matrix.tensor.shape};
+  return {entry.weight.name, is_quantized(entry, format) ? DType::e4m3 : plain_type_of(entry, format),
+          entry.matrix.tensor.shape};
 }
 
 /// A loader keeps `weight_scale` in the model's type, so a wider one would be rounded behind our back.
@@ -112,6 +118,7 @@ std::vector<TensorInfo> write_shard(const Shard& shard, ExportFormat format, con
   Shard plain;
   for (const Entry* entry : shard) (is_quantized(*entry, format) ? quantized : plain).push_back(entry);
   // Wide types first, so that every tensor lies aligned.
+  std::ranges::stable_partition(plain, &Entry::needs_fp32);
   std::vector<TensorInfo> tensors;
   for (const Entry* entry : quantized) tensors.push_back(scale_info(*entry, format));
   for (const Entry* entry : plain) tensors.push_back(weight_info(*entry, format));
@@ -126,7 +133,7 @@ std::vector<TensorInfo> write_shard(const Shard& shard, ExportFormat format, con
   for (const Entry* entry : quantized) {
     write_scales(scales.emplace_back(choose_scales(entry->matrix, format)), scale_info(*entry, format), write);
   }
-  for (const Entry* entry : plain) write_plain(entry->matrix, plain_type(format), write);
+  for (const Entry* entry : plain) write_plain(entry->matrix, plain_type_of(*entry, format), write);
   for (size_t i = 0; i < quantized.size(); ++i) write_fp8(quantized[i]->matrix, scales[i], write);
   writer.finish();
   return tensors;

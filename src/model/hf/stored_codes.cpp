@@ -29,7 +29,8 @@ void gather_scales(const WeightFiles::Entry& entry, const Layouts& to, std::span
 }  // namespace
 
 bool load_stored_codes(Backend& backend, const WeightFiles& files, const Parameter& matrix, const Layouts& to) {
-  if (to.blocks == Blocks::none || to.fp8_transposed || to.transposed_block_scales) return false;
+  if (to.blocks == Blocks::none || to.blocks == Blocks::experts || to.fp8_transposed || to.transposed_block_scales)
+    return false;
   std::vector<const WeightFiles::Entry*> parts;
   for (const WeightFiles::Entry& entry : files.entries()) {
     if (entry.weight.parameter == matrix.name) parts.push_back(&entry);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <numeric>
 
 #include "model/hf/block_scales.h"
 #include "model/hf/low_rank.h"
@@ -10,14 +11,17 @@ namespace octavo {
 /// Calls `visit(first_row, rows)` for each piece of a matrix.
 void for_each_piece(int64_t rows, int64_t cols, const std::function<void(int64_t, int64_t)>& visit);
 
-/// A tensor of a model's files, with all that makes its real values. A vector is one row.
+/// A tensor of a model's files, with all that makes its real values. A vector is one row, and a
+/// stack of matrices has all their rows.
 struct StoredMatrix {
   FileTensor tensor;
   std::optional<BlockScales> scales;
   std::vector<LowRankChange> changes;
   std::vector<FileTensor> averaged_with;  ///< of its shape, and not FP8
 
-  int64_t rows() const { return tensor.shape.size() == 1 ? 1 : tensor.shape[0]; }
+  int64_t rows() const {
+    return std::accumulate(tensor.shape.begin(), tensor.shape.end() - 1, int64_t{1}, std::multiplies());
+  }
   int64_t cols() const { return tensor.shape.back(); }
 
   /// Whether the stored bytes are the real values, as `dtype`.

@@ -13,6 +13,7 @@ namespace {
 
 std::vector<int64_t> stored_shape(const StoredWeight& weight, const Parameter& parameter) {
   if (!parameter.is_matrix()) return {weight.count > 0 ? weight.count : parameter.cols};
+  if (weight.stacked > 0) return {weight.stacked, parameter.rows / weight.stacked, parameter.cols};
   const int64_t outputs = weight.count > 0 ? weight.count : parameter.rows;
   return weight.transposed ? std::vector{parameter.cols, outputs} : std::vector{outputs, parameter.cols};
 }
@@ -170,8 +171,10 @@ bool is_ignorable(std::string_view name) {
          name.ends_with("._extra_state");
 }
 
-void refuse_unused(const TensorFiles& files, const std::optional<Quantization>& quantization) {
+void refuse_unused(const TensorFiles& files, const std::optional<Quantization>& quantization,
+                   std::string_view left_out_prefix = {}) {
   for (const auto& [name, tensor] : files.left()) {
+    if (!left_out_prefix.empty() && name.starts_with(left_out_prefix)) continue;
     if (is_ignorable(name) || (quantization && is_cache_scale(*quantization, name))) continue;
     const bool is_scale = name.ends_with("_scale") || name.ends_with("_scale_inv");
     tensor.refuse(fmt::format("{}; use the config that belongs to these weights",
@@ -192,14 +195,16 @@ WeightFiles::WeightFiles(const ModelConfig& config, const WeightSource& source) 
     if (config.tied_embeddings && parameter.name == "embedding") take_tied_head(tensors_, matrix.tensor);
     const bool in_block = parameter.role == Parameter::Role::linear;
     for (AdapterFile& adapter : adapters_) {
-      if (!in_block && parameter.role != Parameter::Role::head) break;
+      if ((!in_block && parameter.role != Parameter::Role::head) || weight.stacked > 0) break;
       std::optional<LowRankChange> change =
           adapter.take(weight, wanted.shape[weight.transposed ? 1 : 0], parameter.cols);
       if (change) matrix.changes.push_back(std::move(*change));
     }
-    entries_.push_back({weight, std::move(matrix), in_block});
+    entries_.push_back({weight, std::move(matrix), in_block, parameter.in_mixture == MixturePart::choice_bias});
   }
-  refuse_unused(tensors_, source.quantization);
+  const WeightNames& names = family_of(config).names;
+  refuse_unused(tensors_, source.quantization,
+                names.has_prediction_layer ? fmt::format("{}{}.", names.layer_prefix, config.layers.size()) : "");
   for (const AdapterFile& adapter : adapters_) adapter.finish();
 }
 

@@ -24,7 +24,8 @@ class WeightFiles {
   struct Entry {
     StoredWeight weight;
     StoredMatrix matrix;
-    bool in_block;  ///< the weight of a linear layer within a transformer layer
+    bool in_block;            ///< the weight of a linear layer within a transformer layer
+    bool needs_fp32 = false;  ///< a router's bias, whose small differences decide
   };
 
   /// Checks every name, shape and scale. The files must hold every tensor of the model, and nothing else that matters.

@@ -3,9 +3,10 @@
 namespace octavo {
 
 Optimizer::Optimizer(const Model& model, const AdamSettings& settings, const std::optional<MuonSettings>& muon,
-                     Memory& memory)
+                     Memory& memory, double bias_rate)
     : model_(model),
       settings_(settings),
+      bias_rate_(static_cast<float>(bias_rate)),
       muon_(muon ? std::optional<Muon>(std::in_place, model, *muon) : std::nullopt),
       moments_(Moments::place(model, memory[Use::optimizer], muon.has_value())),
       updates_(memory[Use::optimizer].vector(DType::i32, 1).as<int32_t>()),
@@ -33,9 +34,21 @@ void Optimizer::step(const Context& context) const {
         AdamW{undecayed, control_, weights.vectors, grads.vectors, moments_.first.vectors, moments_.second.vectors});
   }
   if (muon_) muon_->clip_scores(context, control_);
+  if (model_.expert_loads()) balance_experts(context);
 
   if (scales.size() > 0) context.run(scales.update());  // under current scaling, this only clears the amaxes
   model_.cast_weights(context);
+}
+
+void Optimizer::balance_experts(const Context& context) const {
+  const Tensor& loads = model_.expert_loads();
+  model_.mesh().data.run(context.scratch, {Collective::Kind::all_reduce, loads});
+  if (bias_rate_ == 0) return;
+  int64_t row = 0;
+  for (const Parameter& bias : model_.held_layout().all()) {
+    if (bias.in_mixture == MixturePart::choice_bias)
+      context.run(BalanceBias{loads.slice_rows(row++, 1), bias_rate_, control_, model_.weights().of(bias)});
+  }
 }
 
 void Optimizer::update_matrices(const Context& context) const {

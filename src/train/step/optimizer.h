@@ -9,7 +9,8 @@ namespace octavo {
 class Optimizer {
  public:
   /// Keeps a reference to `model`. With `muon`, AdamW trains only the tables, the head and the vectors.
-  Optimizer(const Model& model, const AdamSettings& settings, const std::optional<MuonSettings>& muon, Memory& memory);
+  Optimizer(const Model& model, const AdamSettings& settings, const std::optional<MuonSettings>& muon, Memory& memory,
+            double bias_rate = 0);
 
   const Moments& moments() const { return moments_; }
   /// On the device: how many steps were not skipped.
@@ -21,9 +22,12 @@ class Optimizer {
 
  private:
   void update_matrices(const Context& context) const;
+  /// Sums the loads over the ranks, and moves the routers' biases against them.
+  void balance_experts(const Context& context) const;
 
   const Model& model_;
   AdamSettings settings_;
+  float bias_rate_;  ///< see BalanceBias
   std::optional<Muon> muon_;
   Moments moments_;
   int32_t* updates_;

@@ -49,11 +49,19 @@ Batch first_tokens_of(Batch batch, int64_t most) {
 }  // namespace
 
 Trainer::Placed::Placed(const TrainerOptions& options, Memory& memory)
-    : model({options.config, options.numerics, options.shape.longest, true, options.lora,
-             options.weight_layouts == WeightLayouts::one, options.temperature, options.mesh,
-             options.muon && options.muon->score_limit > 0},
+    : model({options.config,
+             options.numerics,
+             options.shape.longest,
+             true,
+             options.lora,
+             options.weight_layouts == WeightLayouts::one,
+             options.temperature,
+             options.mesh,
+             options.muon && options.muon->score_limit > 0,
+             {},
+             options.balancing.loss / static_cast<double>(options.accumulate * options.mesh->shape.data)},
             memory),
-      optimizer(model, options.adam, options.muon, memory),
+      optimizer(model, options.adam, options.muon, memory, options.balancing.bias_rate),
       teacher(options.teacher ? std::optional<Teacher>(std::in_place, *options.teacher, options.shape.tokens,
                                                        options.shape.longest, memory, options.config.read_layers)
                               : std::nullopt),
@@ -119,6 +127,8 @@ Trainer::Trainer(Backend& backend, const TrainerOptions& options)
   staged_batches_ = backend.allocate_staging(slots * options.accumulate * pass().batch().words().row_bytes());
   staged_controls_ = backend.allocate_staging(slots * int64_t{sizeof(StepControl)});
   staged_scales_ = backend.allocate_staging(slots * (model().scales().size() + 1) * int64_t{sizeof(Scale)});
+  if (const Tensor& loads = model().expert_loads())
+    staged_loads_ = backend.allocate_staging(slots * loads.rows * loads.row_bytes());
 }
 
 Trainer::~Trainer() {
@@ -199,6 +209,16 @@ std::span<const Scale> Trainer::fetch_scales(int64_t slot) {
   const std::span staged(static_cast<Scale*>(staged_scales_.get()) + slot * table.size(), table.size());
   const Tensor floats = table.as_floats();
   if (!staged.empty()) backend_.copy(floats, Tensor::dense(staged.data(), floats.dtype, 1, floats.cols));
+  return staged;
+}
+
+Tensor Trainer::fetch_loads(int64_t slot) {
+  const Tensor& loads = model().expert_loads();
+  if (!loads) return {};
+  const Tensor staged =
+      Tensor::dense(static_cast<float*>(staged_loads_.get()) + slot * loads.size(), DType::f32, loads.rows, loads.cols);
+  backend_.copy(loads, staged);
+  model().step_context(backend_).run(Fill{loads});
   return staged;
 }
 
@@ -305,7 +325,7 @@ void Trainer::submit(int64_t step, double learning_rate, std::span<const Batch> 
   backend_.copy(words_of(control), words_of(optimizer().control()));
   const std::span<const Scale> scales = Submission(*this, slot, result, batches, logprob_gradient).run();
   backend_.copy(words_of(optimizer().control()), words_of(control));
-  queue_.push_back({result, control, scales, backend_.mark()});
+  queue_.push_back({result, control, scales, fetch_loads(slot), backend_.mark()});
 }
 
 StepResult Trainer::collect() {
@@ -321,6 +341,11 @@ StepResult Trainer::collect() {
     const float factor = scale.amax * scale.multiplier / scale.largest;
     if (!(factor < Overshoot::kLeast))
       oldest.result.overshoots.push_back({shown_name(model().scales().name_at(index)), factor});
+  }
+  for (size_t layer = 0; layer < options_.config.layers.size(); ++layer) {
+    if (options_.config.layers[layer].mixture() == nullptr) continue;
+    const auto* loads = static_cast<const float*>(oldest.loads.at(std::ssize(oldest.result.expert_loads)));
+    oldest.result.expert_loads[layer].assign(loads, loads + oldest.loads.cols);
   }
   last_done_ = std::move(oldest.done);
   return oldest.result;

@@ -9,6 +9,12 @@
 
 namespace octavo {
 
+/// How a mixture's experts are kept evenly loaded.
+struct Balancing {
+  double loss = 0;       ///< the weight of the auxiliary loss
+  double bias_rate = 0;  ///< what a step moves each router's bias by
+};
+
 /// How many layouts of each FP8 weight are kept. The results are the same.
 enum class WeightLayouts : uint8_t { automatic, one, two };
 
@@ -31,6 +37,7 @@ struct TrainerOptions {
   const Mesh* mesh = &Mesh::alone();
   std::optional<MuonSettings> muon;                           ///< without it, AdamW trains everything
   std::function<Memory(Backend&, const Model&)> plan_engine;  ///< of one that will sample the model
+  Balancing balancing;
 };
 
 /// Turns the log-probabilities of a micro-batch's predictions into the gradient of the step's loss in each, in place.
@@ -57,7 +64,8 @@ struct StepResult {
   double seconds = 0;  ///< since the step before it ended, or since it was submitted if the device was idle
   Figures figures;
   std::vector<Overshoot> overshoots;
-  std::optional<Health> health;  ///< of its first micro-batch, if it was inspected
+  std::optional<Health> health;                         ///< of its first micro-batch, if it was inspected
+  std::map<size_t, std::vector<int64_t>> expert_loads;  ///< the tokens that chose each, by the layer
 };
 
 /// Runs optimizer steps. The host prepares one step while the device runs the one before, and waits within one only
@@ -132,6 +140,7 @@ class Trainer {
     StepResult result;
     const StepControl* control;     ///< in staging memory
     std::span<const Scale> scales;  ///< likewise, before their update
+    Tensor loads;                   ///< likewise
     std::unique_ptr<Event> done;
   };
 
@@ -139,6 +148,8 @@ class Trainer {
   void time_each_size(const Batch& sample, double weight);
   void agree_on_scales() const;
   std::span<const Scale> fetch_scales(int64_t slot);
+  /// After the update. Clears them for the next step.
+  Tensor fetch_loads(int64_t slot);
   /// Stages the batch, and returns how many of its predictions count.
   int64_t send(const Pass& pass, const Batch& batch, float weight_scale, int64_t slot, uint64_t dropout_key = 0);
 
@@ -153,6 +164,7 @@ class Trainer {
   Buffer staged_batches_{nullptr, nullptr};
   Buffer staged_controls_{nullptr, nullptr};
   Buffer staged_scales_{nullptr, nullptr};
+  Buffer staged_loads_{nullptr, nullptr};
   std::deque<Queued> queue_;
   std::unique_ptr<Event> last_done_;
   int64_t submitted_ = 0;

@@ -1,0 +1,417 @@
+"""Mixtures of experts through the whole product, against transformers."""
+
+import copy
+import functools
+import json
+import shutil
+
+import pytest
+import torch
+import torch.nn.functional as F
+from peft import PeftModel
+from safetensors.torch import save_file
+from transformers import AutoModelForCausalLM, GraniteMoeConfig, HYV3Config, MixtralConfig, Qwen3MoeConfig
+from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_func
+
+from emulation import E4M3, E5M2, BlockProduct, exact_product, gated
+from model_tools import (
+    block_amaxes,
+    byte_tokenizer,
+    edit_json,
+    edit_tensors,
+    read_tensors,
+    relative_error,
+    spread_blocks,
+)
+from octavo import Model
+from ranks import layout
+from runs import curve, health, metrics, read_log, weights
+from steps import PACKED, ROWS, assert_some_seed_is_exact, backward, by_transformers, errors, make_job, run_ours
+from styles import MULTIPLIERS, NO_TOKENS, llama, new_model
+from tuning import write_rows
+
+
+def mixture(family, hidden_size=48, mlp=40, **more):
+    return llama(hidden_size, 4, 2, mlp, 257, family, **NO_TOKENS, **more)
+
+
+HY = {"head_dim": 16, "moe_intermediate_size": 24, "num_experts": 7, "num_experts_per_tok": 3, "num_shared_experts": 2}
+MIXTURES = {
+    "qwen3": mixture(
+        Qwen3MoeConfig, moe_intermediate_size=32, num_experts=8, num_experts_per_tok=2, norm_topk_prob=True
+    ),
+    # It has more experts than a batch has choices, does not renormalize, and ends in a dense layer.
+    "qwen3-odd": mixture(
+        Qwen3MoeConfig, 40, moe_intermediate_size=11, num_experts=67, num_experts_per_tok=2, mlp_only_layers=[1]
+    ),
+    "mixtral": mixture(MixtralConfig, num_local_experts=4, sliding_window=7),
+    "granite": mixture(GraniteMoeConfig, mlp=21, num_local_experts=5, tie_word_embeddings=True, **MULTIPLIERS),
+    "hy": mixture(HYV3Config, **HY),
+}
+# Each expert is whole blocks of 128.
+WIDE = mixture(Qwen3MoeConfig, 128, moe_intermediate_size=128, num_experts=4, num_experts_per_tok=2)
+ONE_BATCH = ROWS[0], [[13, 13]]
+PROMPT = "The old heron painted forty kettles."
+IDS = torch.randint(256, (4, 24), generator=torch.Generator().manual_seed(0))
+BIAS = "model.layers.1.mlp.expert_bias"
+
+each_mixture = pytest.mark.parametrize("family", MIXTURES)
+
+
+def random_mixture(config, seed=0):
+    torch.manual_seed(seed)
+    model = new_model(copy.deepcopy(config), 0.12)
+    model.set_experts_implementation("eager")  # the others take no odd sizes
+    for name, buffer in model.named_buffers():
+        if name.endswith("e_score_correction_bias"):
+            buffer.normal_(0, 0.2)
+    return model
+
+
+def load(folder):
+    options = {"dtype": torch.float32, "experts_implementation": "eager", "output_loading_info": True}
+    model, report = AutoModelForCausalLM.from_pretrained(folder, **options)
+    assert not any(report.values())
+    return model.eval()
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    @functools.cache
+    def save(family):
+        folder = tmp_path_factory.mktemp(family)
+        random_mixture((MIXTURES | {"wide": WIDE})[family]).save_pretrained(folder)
+        byte_tokenizer().save_pretrained(folder)
+        return folder
+
+    return save
+
+
+@pytest.fixture
+def ours(driver, tmp_path):
+    """Runs a job. transformers reads the gradients as a model, since it holds experts otherwise than it saves them."""
+
+    def run(model, job, device):
+        model.save_pretrained(tmp_path / "model")
+        result = run_ours(driver, tmp_path, job, device)
+        save_file(result["moments"], tmp_path / "model/model.safetensors", {"format": "pt"})
+        return result | {
+            "moments": {name: w.detach().clone() for name, w in load(tmp_path / "model").named_parameters()}
+        }
+
+    return run
+
+
+@pytest.fixture
+def train(octavo, tmp_path):
+    """Every step is on all of IDS."""
+    rows = write_rows(tmp_path / "ids.jsonl", [{"input_ids": row} for row in IDS.tolist()])
+
+    def run(model, out, *flags, runner=octavo):
+        job = ["--data", rows, "--seq", 23, "--global-batch", 4, "--warmup", 0, "--lr", 1e-3, "--schedule", "constant"]
+        done = runner("train", "--model", model, *job, *flags, "--out", tmp_path / out)
+        return tmp_path / out if runner is octavo else done
+
+    return run
+
+
+@torch.no_grad()
+def log_probabilities(model, ids):
+    ids = torch.tensor(ids)
+    return -F.cross_entropy(model(ids[None]).logits[0, :-1], ids[1:], reduction="none")
+
+
+def losses(run):
+    return [line["loss"] for line in metrics(run)]
+
+
+def served(folder, **options):
+    with Model(folder, **options) as model:
+        return model.generate(PROMPT, max_tokens=1, prompt_logprobs=True)
+
+
+def assert_is_served_as(folder, device, reference):
+    done = served(folder, device=device, precision="fp32")
+    assert done.prompt_logprobs == pytest.approx(log_probabilities(reference, done.prompt_ids).tolist(), abs=2e-4)
+
+
+def assert_matches(result, loss, grads):
+    assert result["losses"][0] == pytest.approx(loss, abs=1e-5)
+    assert {name: error for name, error in errors(result["moments"], grads).items() if not error < 2e-5} == {}
+
+
+@each_mixture
+def test_a_batch_of_requests_matches_transformers(saved, device, family):
+    with Model(saved(family), device=device, precision="fp32") as model:
+        batch = model.generate_batch([PROMPT, "Zoë", PROMPT[5:]], max_tokens=10, temperature=1, prompt_logprobs=True)
+    reference = load(saved(family))
+    for done in batch:
+        expected = log_probabilities(reference, done.prompt_ids + done.ids).tolist()
+        assert done.prompt_logprobs + done.logprobs == pytest.approx(expected, abs=2e-4)
+
+
+def test_in_fp8_a_request_does_not_depend_on_its_neighbours(saved):
+    settings = {"max_tokens": 10, "temperature": 0}
+    with Model(saved("hy"), device="cpu", precision="fp8") as model:
+        alone = model.generate("Zoë", **settings)
+        among = model.generate_batch([PROMPT, "Zoë", PROMPT[5:]], **settings)[1]
+    assert (among.ids, among.logprobs) == (alone.ids, pytest.approx(alone.logprobs, abs=0.02))
+
+
+@each_mixture
+@pytest.mark.parametrize(("rows", "recompute"), [(ROWS, False), (PACKED, True)], ids=["rows", "packed-recomputed"])
+def test_gradients_match_transformers(ours, device, family, rows, recompute):
+    model = random_mixture(MIXTURES[family])
+    job = make_job(model, rows, recompute=recompute)
+    assert_matches(ours(model, job, device), *by_transformers(model, job["steps"][0]))
+
+
+def test_experts_may_get_every_token_or_none(ours, device):
+    model = random_mixture(MIXTURES["hy"])
+    model.model.layers[1].mlp.e_score_correction_bias[[0, 3, 6]] = 9
+    job = make_job(model, PACKED)
+    result = ours(model, job, device)
+    assert_matches(result, *by_transformers(model, job["steps"][0]))
+    in_fp8 = ours(model, job | {"fp8_blocks": True, "steps": job["steps"] * 3}, device)
+    assert in_fp8["grad_norms"] == pytest.approx(result["grad_norms"] * 3, rel=0.1)
+    for grads in (result["moments"], in_fp8["moments"]):
+        used = grads["model.layers.1.mlp.experts.down_proj"].flatten(1).any(1)
+        assert used.nonzero().flatten().tolist() == [0, 3, 6]
+
+
+def loss_sum_at_once(model, batch):
+    tokens, targets, shares = (torch.tensor(batch[key]) for key in ("tokens", "targets", "weights"))
+    logits = model(tokens.view(len(batch["lengths"]), -1)).logits
+    return F.cross_entropy(logits.flatten(0, 1), targets, reduction="none") @ shares
+
+
+def watch_routers(model):
+    """The list that each router then adds its logits and its choices to."""
+    seen = []
+    for name, module in model.named_modules():
+        if name.endswith("mlp.gate"):
+            module.register_forward_hook(lambda _module, _inputs, out: seen.append((out[0], out[2])))
+    return seen
+
+
+@pytest.mark.parametrize("family", ["mixtral", "hy"])
+def test_the_auxiliary_loss_is_the_mean_of_each_layers_own(ours, device, family):
+    model = random_mixture(MIXTURES[family])
+    job = make_job(model, (ROWS[0], [[13, 13], [13]]), balance_loss=0.7)
+    result = ours(model, job, device)
+    seen = watch_routers(model)
+
+    def of_layer(logits, chosen):
+        tokens, experts = logits.shape
+        if family == "mixtral":
+            return load_balancing_loss_func((logits,), experts, chosen.shape[1])
+        shares = F.normalize(logits.sigmoid(), p=1).mean(0)
+        return experts * shares @ (chosen.flatten().bincount(minlength=experts) / tokens)
+
+    def loss_sum(batch):
+        seen.clear()
+        usual = loss_sum_at_once(model, batch)
+        auxiliary = 0.7 * torch.stack([of_layer(*layer) for layer in seen]).mean() / 2
+        return usual + (auxiliary - auxiliary.detach()) * sum(sum(one["weights"]) for one in job["steps"][0])
+
+    assert_matches(result, *backward(model, job["steps"][0], loss_sum))
+
+
+def rounded(x, dtype, dims=None):
+    multiplier = torch.finfo(dtype).max / x.abs().amax(dims, keepdim=True)
+    return (x * multiplier).to(dtype).float() / multiplier
+
+
+class GroupedProduct(torch.autograd.Function):
+    """With one scale for all the rows, and one for each expert's weight."""
+
+    @staticmethod
+    def forward(context, x, stack, experts):
+        context.kept = rounded(x, E4M3), rounded(stack, E4M3, (1, 2)), experts
+        return torch.einsum("ti,toi->to", context.kept[0], context.kept[1][experts])
+
+    @staticmethod
+    def backward(context, grad):
+        x, stack, experts = context.kept
+        grad = rounded(grad, E5M2)
+        stack_grad = torch.zeros_like(stack).index_add(0, experts, grad[:, :, None] * x[:, None])
+        return torch.einsum("to,toi->ti", grad, stack[experts]), stack_grad, None
+
+
+def in_blocks(x, stack, experts):
+    out = x.new_zeros(len(x), stack.shape[1])
+    for expert in experts.unique():
+        out[experts == expert] = BlockProduct.apply(x[experts == expert], stack[expert], None, exact_product)
+    return out
+
+
+def emulated_experts(module, product, x, chosen, shares):
+    experts, shares = chosen.flatten(), shares.reshape(-1, 1)
+    activated = gated(F.silu, product(x.repeat_interleave(chosen.shape[1], 0), module.gate_up_proj, experts))
+    # A weight's gradient is taken before the last GEMM, so that the experts' outputs need not be kept.
+    out = product(activated * (shares / shares.detach()), module.down_proj, experts) * shares.detach()
+    return out.unflatten(0, chosen.shape).sum(1)
+
+
+@pytest.mark.parametrize("recipe", ["delayed", "current", "block"])
+def test_fp8_experts_match_an_emulation(ours, fp8_device, recipe):
+    def attempt(seed):
+        model = random_mixture(WIDE if recipe == "block" else MIXTURES["granite"], seed)
+        job = make_job(model, ONE_BATCH, seed=seed, fp8_blocks=True, recipe=recipe, in_bf16={"names": ["self_attn"]})
+        result, exact = ours(model, job, fp8_device), by_transformers(model, job["steps"][0])[1]
+        product = in_blocks if recipe == "block" else GroupedProduct.apply
+        for name, module in model.named_modules():
+            if name.endswith(".experts"):
+                module.forward = functools.partial(emulated_experts, module, product)
+        return result, backward(model, job["steps"][0], functools.partial(loss_sum_at_once, model)), exact
+
+    assert_some_seed_is_exact(attempt)
+
+
+@each_mixture
+def test_a_fine_tune_and_an_export_load_in_transformers(octavo, saved, train, tmp_path, device, family):
+    base = load(saved(family))
+    octavo("export", "--model", saved(family), "--out", tmp_path / "export")
+    torch.testing.assert_close(load(tmp_path / "export").state_dict(), base.state_dict(), rtol=0, atol=0)
+    run = train(saved(family), "run", "--steps", 2, "--precision", "fp32", "--device", device)
+    tuned = load(run / "model")
+    assert_is_served_as(run, device, tuned)
+    assert metrics(run)[0]["loss"] == pytest.approx(base(IDS, labels=IDS).loss.item(), abs=1e-4)
+    assert tuned(IDS, labels=IDS).loss < metrics(run)[1]["loss"] < metrics(run)[0]["loss"]
+    torch.testing.assert_close(dict(tuned.named_buffers()), dict(base.named_buffers()), rtol=0, atol=0)
+
+
+def test_lora_adapts_attention_beside_frozen_experts(saved, train, device):
+    flags = ["--steps", 2, "--lora-rank", 4, "--lora-targets", "self_attn", "--device", device]
+    run = train(saved("hy"), "run", *flags, "--precision", "fp32")
+    assert_is_served_as(run, device, PeftModel.from_pretrained(load(saved("hy")), run / "adapter"))
+    in_fp8 = train(saved("hy"), "fp8", *flags)
+    for key, tolerance in (("loss", 0.01), ("grad_norm", 0.15)):
+        assert [line[key] for line in metrics(in_fp8)] == pytest.approx([one[key] for one in metrics(run)], tolerance)
+
+
+def test_muon_orthogonalizes_each_expert_alone(saved, train, device):
+    flags = ["--steps", 1, "--optimizer", "muon", "--weight-decay", 0, "--precision", "fp32", "--device", device]
+    after, model = load(train(saved("granite"), "run", *flags) / "model"), load(saved("granite"))
+    model(IDS, labels=IDS).loss.backward()
+    stack, moved = (one.model.layers[0].block_sparse_moe.experts.down_proj for one in (model, after))
+    for expert, start in enumerate(stack.detach()):
+        alone = start.clone()
+        alone.grad = stack.grad[expert]
+        torch.optim.Muon([alone], 1e-3, 0, adjust_lr_fn="match_rms_adamw").step()
+        assert relative_error(moved[expert] - start, alone - start) < 0.05
+
+
+def test_the_loads_are_logged_and_move_the_bias(octavo, saved, train, tmp_path, device):
+    run = train(saved("hy"), "run", "--steps", 1, "--balance-rate", 0.25, "--precision", "fp32", "--device", device)
+    model = load(saved("hy"))
+    seen = watch_routers(model)
+    model(IDS[:, :-1])
+    loads = seen[0][1].flatten().bincount(minlength=7).float()
+    assert read_log(run / "experts.jsonl") == [{"step": 1, "loads": {"1": loads.tolist()}}]
+    assert metrics(run)[0]["max_expert_load"] == pytest.approx((loads.max() / loads.mean()).item())
+    moved = read_tensors(run / "model")[BIAS] - read_tensors(saved("hy"))[BIAS]
+    torch.testing.assert_close(moved, 0.25 * (loads.mean() - loads).sign())
+    drawn = octavo.json("report", run, "--out", tmp_path / "report.html")["experts"][0]["loads"]
+    assert [column[0] for column in drawn] == pytest.approx((loads / loads.mean()).tolist(), rel=1e-4)
+    assert "<h2>Experts</h2>" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(("family", "setting"), [("mixtral", "balance-loss = 0.01"), ("hy", "balance-rate = 0.001")])
+def test_a_run_from_random_weights_is_balanced_and_resumes_bit_for_bit(saved, train, fp8_device, family, setting):
+    model = saved(family) / "config.json"
+    flags = ["--tokenizer", saved(family), "--steps", 4, "--deterministic", "--device", fp8_device]
+    whole = train(model, "whole", *flags)
+    assert setting in (whole / "run.toml").read_text()
+    assert 0 < health(whole)[0]["layers"]["layers.1.mlp"] < 0.2
+    train(model, "parts", *flags, "--stop-at", 2)
+    parts = train(model, "parts", *flags, "--resume")
+    assert (curve(parts), weights(parts)) == (curve(whole), weights(whole))
+
+
+def test_data_parallel_ranks_follow_one_rank(saved, train):
+    flags = ["--steps", 3, "--balance-rate", 0.01, "--precision", "fp32", "--device", "cpu"]
+    one = train(saved("hy"), "one", *flags)
+    for zero in (0, 3):
+        two = train(saved("hy"), f"zero-{zero}", *flags, *layout(2, zero=zero))
+        assert losses(two) == pytest.approx(losses(one), abs=1e-4)
+        assert read_log(two / "experts.jsonl") == read_log(one / "experts.jsonl")
+        assert torch.equal(read_tensors(two / "model")[BIAS], read_tensors(one / "model")[BIAS])
+
+
+def test_in_fp8_a_shard_may_end_inside_an_expert(saved, train):
+    flags = ["--steps", 3, "--precision", "fp8", "--device", "cpu"]
+    whole, *sharded = (train(saved("hy"), f"zero-{zero}", *flags, *layout(2, zero=zero)) for zero in (0, 1, 3))
+    for run in sharded:
+        assert losses(run) == pytest.approx(losses(whole), abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["blocks", "rows"])
+def test_an_fp8_checkpoint_loads(saved, tmp_path, fp8_device, kind):
+    plain, fp8 = (shutil.copytree(saved("wide"), tmp_path / name) for name in ("plain", "fp8"))
+    stored, values = {}, {}
+    for name, weight in read_tensors(plain).items():
+        if name.endswith("_proj.weight"):
+            scales = (block_amaxes(weight) if kind == "blocks" else weight.abs().amax(1, keepdim=True)) / 448
+            spread = spread_blocks(scales, weight) if kind == "blocks" else scales
+            stored |= {
+                name: (weight / spread).to(E4M3),
+                name + ("_scale_inv" if kind == "blocks" else "_scale"): scales,
+            }
+            values[name] = stored[name].float() * spread
+    edit_tensors(plain / "model.safetensors", values)
+    edit_tensors(fp8 / "model.safetensors", stored)
+    method = (
+        {"quant_method": "fp8", "weight_block_size": [128, 128]} if kind == "blocks" else {"quant_method": "fbgemm_fp8"}
+    )
+    edit_json(fp8 / "config.json", quantization_config=method)
+    assert_is_served_as(fp8, fp8_device, load(plain))
+    # Its codes are used as they are, so it loses no more than a cast of the same values.
+    found = [served(folder, device=fp8_device, precision="fp8") for folder in (fp8, plain)]
+    exact = log_probabilities(load(plain), found[0].prompt_ids)
+    stored_error, cast_error = ((torch.tensor(done.prompt_logprobs) - exact).abs().median() for done in found)
+    assert stored_error < 1.5 * cast_error < 0.5
+
+
+def test_a_layer_for_multi_token_prediction_is_left_out(saved, tmp_path):
+    folder = shutil.copytree(saved("hy"), tmp_path / "model")
+    edit_tensors(folder / "model.safetensors", {"model.layers.2.eh_proj.weight": torch.ones(48, 96)})
+    assert_is_served_as(folder, "cpu", load(saved("hy")))
+
+
+@pytest.mark.parametrize(
+    ("family", "flags", "words"),
+    [
+        ("mixtral", ["--lora-rank", 4], "--lora-targets self_attn"),
+        ("mixtral", ["--balance-rate", 0.1], "--balance-loss"),
+        ("hy", layout(tensor=2), "--tensor-parallel 1"),
+    ],
+)
+def test_training_refuses_what_a_mixture_cannot_do(octavo, saved, train, family, flags, words):
+    assert words in train(saved(family), "run", "--steps", 1, "--device", "cpu", *flags, runner=octavo.refuses)
+
+
+def test_an_fp8_export_and_adapters_in_serving_are_refused(octavo, saved, train, tmp_path):
+    assert "--format bf16" in octavo.refuses(
+        "export", "--model", saved("hy"), "--format", "fp8", "--out", tmp_path / "x"
+    )
+    run = train(saved("hy"), "run", "--steps", 1, "--lora-rank", 4, "--lora-targets", "self_attn", "--device", "cpu")
+    serve = ["serve", "--model", saved("hy"), "--adapter", f"own={run / 'adapter'}", "--port", 0]
+    assert "a model of its own" in octavo.refuses(*serve)
+
+
+@pytest.mark.parametrize(
+    ("family", "changes"),
+    [
+        ("mixtral", {"num_experts_per_tok": 5}),
+        ("mixtral", {"router_jitter_noise": 0.1}),
+        ("mixtral", {"num_experts": 3}),
+        ("hy", {"mlp_layer_types": ["sparse"]}),
+        ("hy", {"mlp_bias": True}),
+    ],
+    ids=json.dumps,
+)
+def test_a_bad_config_is_refused_by_its_key(octavo, saved, tmp_path, family, changes):
+    folder = shutil.copytree(saved(family), tmp_path / "model")
+    edit_json(folder / "config.json", **changes)
+    assert next(iter(changes)) in octavo.refuses("info", "--model", folder)
