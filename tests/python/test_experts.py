@@ -3,7 +3,9 @@
 import copy
 import functools
 import json
+import math
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -21,8 +23,10 @@ from model_tools import (
     edit_tensors,
     read_tensors,
     relative_error,
+    save_random_model,
     spread_blocks,
 )
+from objectives import flags_for
 from octavo import Model
 from ranks import layout
 from runs import curve, health, metrics, read_log, weights
@@ -300,6 +304,27 @@ def test_muon_orthogonalizes_each_expert_alone(saved, train, device):
         alone.grad = stack.grad[expert]
         torch.optim.Muon([alone], 1e-3, 0, adjust_lr_fn="match_rms_adamw").step()
         assert relative_error(moved[expert] - start, alone - start) < 0.05
+
+
+def test_a_mixture_teaches_a_dense_student(saved, train, tmp_path, device):
+    student = save_random_model(llama(32, 2, 1, 48, 257), tmp_path / "student")
+    flags = ["--objective", "distill", "--teacher", saved("hy"), "--precision", "fp32", "--device", device]
+    run = train(tmp_path / "student", "run", "--steps", 1, *flags)
+    taught, own = (model(IDS[:, :-1]).logits.flatten(0, 1).log_softmax(-1) for model in (load(saved("hy")), student))
+    expected = F.kl_div(own, taught, reduction="batchmean", log_target=True)
+    assert losses(run) == pytest.approx([expected.item()], abs=1e-4)
+
+
+def test_dpo_and_grpo_train_a_mixture(octavo, saved, tmp_path, device):
+    base = SimpleNamespace(folder=saved("qwen3"))
+    flags = ["--steps", 3, "--lr", 1e-3, "--warmup", 0, "--precision", "fp32", "--device", device]
+    octavo(*flags_for("dpo", base, base, tmp_path), *flags, "--out", tmp_path / "dpo")
+    first, second, third = losses(tmp_path / "dpo")
+    assert third < second < first == pytest.approx(math.log(2), abs=1e-4)
+    octavo(*flags_for("grpo", base, base, tmp_path), *flags, "--reward", "chrf", "--out", tmp_path / "grpo")
+    # The engine samples from the weights that the trainer has, at every step.
+    assert all(line["logprob_gap"] < 1e-4 for line in metrics(tmp_path / "grpo"))
+    assert metrics(tmp_path / "grpo")[0]["grad_norm"] > 0
 
 
 def test_the_loads_are_logged_and_move_the_bias(octavo, saved, train, tmp_path, device):

@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from model_tools import PROMPT, generate, largest_error
 
+SMOL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 
 
@@ -48,9 +49,13 @@ def test_fp8_costs_gpt2_the_perplexity_that_the_docs_say(fp8_device, perplexity_
     assert perplexity_of_gpt2(fp8_device, "--recipe", recipe, *flags) == pytest.approx(bf16, rel=most)
 
 
-@pytest.mark.parametrize(("flags", "most"), [([], 0.01), (["--all-fp8"], 0.02)], ids=["default", "all-fp8"])
-def test_served_in_fp8_a_model_keeps_its_perplexity(octavo, fp8_device, hub_model, sample, flags, most):
-    model = hub_model("HuggingFaceTB/SmolLM2-360M-Instruct")
+@pytest.mark.parametrize(
+    ("name", "flags", "most"),
+    [(SMOL, [], 0.01), (SMOL, ["--all-fp8"], 0.02), (GRANITE, [], 0.01)],
+    ids=["default", "all-fp8", "mixture"],
+)
+def test_served_in_fp8_a_model_keeps_its_perplexity(octavo, fp8_device, hub_model, sample, name, flags, most):
+    model = hub_model(name)
     prompt = "\n\n".join(file.read_text(encoding="utf-8")[:2500] for file in sorted(sample.iterdir()))
 
     def perplexity(*flags):

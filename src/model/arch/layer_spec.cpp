@@ -49,12 +49,12 @@ std::vector<ModuleSpec> MixtureSpec::modules(const NormSpec& /*norm*/, int64_t h
     module.outputs = {hidden_size};
     all.push_back(module);
   };
-  add_mlp({.in_mixture = MixturePart::experts, .copies = router.experts, .active_copies = router.top_k}, "experts.up",
-          "experts.down", expert.intermediate_size);
   if (shared_experts > 0) {
     add_mlp({.in_mixture = MixturePart::shared_expert}, "shared.up", "shared.down",
             shared_experts * expert.intermediate_size);
   }
+  add_mlp({.in_mixture = MixturePart::experts, .copies = router.experts, .active_copies = router.top_k}, "experts.up",
+          "experts.down", expert.intermediate_size);
   return all;
 }
 

@@ -13,9 +13,16 @@ constexpr int64_t kMeasuredTokens = 512;
 class Probe final : public Backend {
  public:
   /// Keeps a reference to `real`.
-  Probe(Backend& real, const ParameterLayout& layout, int64_t rows, Arena& arena) : real_(real) {
-    for (const Parameter& matrix : layout.all()) {
-      if (matrix.role == Parameter::Role::linear) layers_.push_back({arena.matrix(DType::bf16, rows, matrix.rows)});
+  Probe(Backend& real, const Model& model, int64_t rows, Arena& arena) : real_(real), tokens_(rows) {
+    for (const Parameter& matrix : model.layout().all()) {
+      if (matrix.role != Parameter::Role::linear) continue;
+      Tensor& error = layers_.emplace_back().error;
+      if (matrix.experts > 0) {
+        const int64_t slots = Routing::most_slots(model.config().mixture()->router, rows, kPadding);
+        error = arena.matrix(DType::bf16, slots, matrix.rows / matrix.experts);
+      } else if (matrix.in_mixture != MixturePart::router) {
+        error = arena.matrix(DType::bf16, rows, matrix.rows);
+      }
     }
   }
 
@@ -38,33 +45,37 @@ class Probe final : public Backend {
 
  private:
   struct Layer {
-    Tensor error;  ///< of its output
+    Tensor error;  ///< of its output; absent for a router, which is never in FP8
     const void* weight = nullptr;
     double cost = 0;
   };
 
   void execute(const Op& op, Arena& scratch) override {
-    if (const auto* gemm = std::get_if<Gemm>(&op); gemm != nullptr && !gemm->a_transposed) {
+    const auto* grouped = std::get_if<GroupedGemm>(&op);
+    const Gemm* gemm = grouped != nullptr ? &grouped->whole : std::get_if<Gemm>(&op);
+    if (gemm != nullptr && !gemm->a_transposed) {
       // The layers run in the order of their parameters, and the head after them.
       const auto layer = std::ranges::find(layers_, gemm->b_transposed ? gemm->b.values.data : nullptr, &Layer::weight);
       const Arena::Scope scope(scratch);
-      if (layer != layers_.end())
-        gemm->b_transposed ? weigh(*layer, gemm->a.values, scratch) : round(*layer, *gemm, scratch);
+      if (layer != layers_.end()) layer->weight = gemm->b.values.data;
+      if (layer != layers_.end() && layer->error)
+        gemm->b_transposed ? weigh(*layer, gemm->a.values, scratch) : round(*layer, *gemm, grouped, scratch);
     }
     real_.run(op, scratch);
   }
 
-  void round(Layer& layer, const Gemm& gemm, Arena& scratch) {
+  void round(const Layer& layer, const Gemm& gemm, const GroupedGemm* grouped, Arena& scratch) {
     const auto in_fp8 = [&](const Tensor& values) {
       const Layouts cast = Quantizer{.blocks = Blocks::rows}.place(scratch, values.rows, values.cols, {true});
       real_.run(Cast{values, cast}, scratch);
       return cast.scaled();
     };
-    layer.weight = gemm.b.values.data;
+    const auto multiply = [&](const Gemm& op) {
+      real_.run(grouped != nullptr ? Op(GroupedGemm{op, grouped->pass, grouped->routing}) : Op(op), scratch);
+    };
     const Tensor negated = scratch.matrix(layer.error.dtype, layer.error.rows, layer.error.cols);
-    real_.run(Gemm{.a = gemm.a, .b = gemm.b, .out = negated, .factor = -1}, scratch);
-    real_.run(Gemm{.a = in_fp8(gemm.a.values), .b = in_fp8(gemm.b.values), .out = layer.error, .addend = negated},
-              scratch);
+    multiply({.a = gemm.a, .b = gemm.b, .out = negated, .factor = -1});
+    multiply({.a = in_fp8(gemm.a.values), .b = in_fp8(gemm.b.values), .out = layer.error, .addend = negated});
   }
 
   void weigh(Layer& layer, const Tensor& grad, Arena& scratch) {
@@ -81,10 +92,11 @@ class Probe final : public Backend {
     if (scratch.dry()) return;
     const std::vector<float> values = read_floats(real_, products);
     for (int64_t row = 0; row < rows; ++row)
-      layer.cost += std::pow(values[row * kRows + row % kRows], 2) / static_cast<double>(2 * rows);
+      layer.cost += std::pow(values[row * kRows + row % kRows], 2) / static_cast<double>(2 * tokens_);
   }
 
   Backend& real_;
+  int64_t tokens_;
   std::vector<Layer> layers_;
 };
 
@@ -99,7 +111,7 @@ struct Measurement {
   Measurement(Backend& backend, const ModelConfig& config, int64_t rows, Memory& memory)
       : model(frozen_with_gradients(config, rows), memory),
         pass(model, BatchShape::rows(1, rows), {}, memory),
-        probe(backend, model.layout(), rows, memory[Use::activations]),
+        probe(backend, model, rows, memory[Use::activations]),
         loss(memory[Use::activations].vector(DType::f32, 1).as<float>()) {}
 
   void run() {

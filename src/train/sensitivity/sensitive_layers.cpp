@@ -67,7 +67,7 @@ void spare_sensitive_layers(Backend& backend, const ModelFolder& folder, bool fo
   const ParameterLayout layout(folder.config());
   const auto is_quantized = [](const WeightFiles::Entry& entry) { return entry.matrix.scales.has_value(); };
   if (precision.compute != Precision::fp8 || precision.all_fp8 || kept.first + kept.last > 0 || !kept.names.empty() ||
-      layout.linear_size() < kFewestWeights || !folder.has_tokenizer() || folder.config().mixture() != nullptr ||
+      layout.linear_size() < kFewestWeights || !folder.has_tokenizer() ||
       std::ranges::any_of(folder.open_weights().entries(), is_quantized))
     return;
   std::vector<Parameter> linears = layout.all();
@@ -86,6 +86,7 @@ void spare_sensitive_layers(Backend& backend, const ModelFolder& folder, bool fo
   int64_t weights = 0;
   for (const size_t index : order) {
     if (left <= kHarmlessCost || weights + size_of(linears[index]) > most) continue;
+    if (linears[index].in_mixture == MixturePart::router) continue;
     left -= costs[index];
     weights += size_of(linears[index]);
     kept.names.push_back(module_of(linears[index].parts.front()));
