@@ -72,8 +72,8 @@ def random_mixture(config, seed=0):
     return model
 
 
-def load(folder):
-    options = {"dtype": torch.float32, "experts_implementation": "eager", "output_loading_info": True}
+def load(folder, dtype=torch.float32):
+    options = {"dtype": dtype, "experts_implementation": "eager", "output_loading_info": True}
     model, report = AutoModelForCausalLM.from_pretrained(folder, **options)
     assert not any(report.values())
     return model.eval()
@@ -398,6 +398,22 @@ def test_an_fp8_checkpoint_loads(saved, tmp_path, fp8_device, kind):
     assert stored_error < 1.5 * cast_error < 0.5
 
 
+@pytest.mark.parametrize("kind", ["fp8", "fp8-block"])
+@pytest.mark.parametrize("config", [Qwen3MoeConfig, MixtralConfig, HYV3Config], ids=lambda config: config.model_type)
+def test_an_fp8_export_loads_in_transformers_with_its_routers_unchanged(octavo, tmp_path, config, kind):
+    sizes = {"head_dim": 64, "moe_intermediate_size": 128, "num_local_experts": 3, "num_experts_per_tok": 2}
+    model = random_mixture(mixture(config, 128, 128, **sizes))
+    model.save_pretrained(tmp_path / "model")
+    octavo("export", "--model", tmp_path / "model", "--format", kind, "--out", tmp_path / "fp8")
+    exported = load(tmp_path / "fp8", torch.bfloat16)
+    assert exported(IDS).logits.isfinite().all()
+    found = exported.state_dict()
+    for name, weight in model.state_dict().items():
+        # Three bits of mantissa cost a normal sample 2.7%.
+        most = 0.03 if "_proj" in name else 0
+        assert relative_error(found[name].float(), weight) <= most, name
+
+
 def test_a_layer_for_multi_token_prediction_is_left_out(saved, tmp_path):
     folder = shutil.copytree(saved("hy"), tmp_path / "model")
     edit_tensors(folder / "model.safetensors", {"model.layers.2.eh_proj.weight": torch.ones(48, 96)})
@@ -416,9 +432,9 @@ def test_training_refuses_what_a_mixture_cannot_do(octavo, saved, train, family,
     assert words in train(saved(family), "run", "--steps", 1, "--device", "cpu", *flags, runner=octavo.refuses)
 
 
-def test_an_fp8_export_and_adapters_in_serving_are_refused(octavo, saved, train, tmp_path):
+def test_granites_fp8_export_and_adapters_in_serving_are_refused(octavo, saved, train, tmp_path):
     assert "--format bf16" in octavo.refuses(
-        "export", "--model", saved("hy"), "--format", "fp8", "--out", tmp_path / "x"
+        "export", "--model", saved("granite"), "--format", "fp8", "--out", tmp_path / "x"
     )
     run = train(saved("hy"), "run", "--steps", 1, "--lora-rank", 4, "--lora-targets", "self_attn", "--device", "cpu")
     serve = ["serve", "--model", saved("hy"), "--adapter", f"own={run / 'adapter'}", "--port", 0]

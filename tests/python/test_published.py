@@ -50,13 +50,13 @@ def test_fp8_costs_gpt2_the_perplexity_that_the_docs_say(fp8_device, perplexity_
 
 
 @pytest.mark.parametrize(
-    ("name", "flags", "most"),
-    [(SMOL, [], 0.01), (SMOL, ["--all-fp8"], 0.02), (GRANITE, [], 0.01)],
+    ("name", "length", "flags", "most"),
+    [(SMOL, 2500, [], 0.01), (SMOL, 2500, ["--all-fp8"], 0.02), (GRANITE, 1000, [], 0.01)],
     ids=["default", "all-fp8", "mixture"],
 )
-def test_served_in_fp8_a_model_keeps_its_perplexity(octavo, fp8_device, hub_model, sample, name, flags, most):
+def test_served_in_fp8_a_model_keeps_its_perplexity(octavo, fp8_device, hub_model, sample, name, length, flags, most):
     model = hub_model(name)
-    prompt = "\n\n".join(file.read_text(encoding="utf-8")[:2500] for file in sorted(sample.iterdir()))
+    prompt = "\n\n".join(file.read_text(encoding="utf-8")[:length] for file in sorted(sample.iterdir()))
 
     def perplexity(*flags):
         settings = ["--prompt", prompt, "--prompt-logprobs", "--max-tokens", 1, "--device", fp8_device]

@@ -9,6 +9,7 @@
 #include "core/log.h"
 #include "io/file.h"
 #include "io/json.h"
+#include "model/arch/linear_names.h"
 #include "model/arch/vision_wrapper.h"
 #include "model/hf/weight_index.h"
 
@@ -37,13 +38,18 @@ void warn_of_ragged_blocks(const WeightFiles& weights) {
   }
 }
 
-json quantization_config(ExportFormat format) {
+json quantization_config(const ModelConfig& config, ExportFormat format) {
+  json unquantized{"lm_head"};
+  const ParameterLayout layout(config);
+  for (const Parameter& parameter : layout.all()) {
+    if (parameter.in_mixture == MixturePart::router) unquantized.push_back(module_of(parameter.parts.front()));
+  }
   if (format == ExportFormat::fp8_block) {
     return {{"quant_method", "fp8"},
             {"fmt", "e4m3"},
             {"activation_scheme", "dynamic"},
             {"weight_block_size", {kExportBlock, kExportBlock}},
-            {"modules_to_not_convert", {"lm_head"}}};
+            {"modules_to_not_convert", unquantized}};
   }
   const auto scheme = [](const char* strategy, bool dynamic) {
     return json{{"type", "float"}, {"num_bits", 8}, {"symmetric", true}, {"strategy", strategy}, {"dynamic", dynamic}};
@@ -54,7 +60,7 @@ json quantization_config(ExportFormat format) {
           {"format", "float-quantized"},
           {"quantization_status", "compressed"},
           {"config_groups", {{"group_0", group}}},
-          {"ignore", {"lm_head"}}};
+          {"ignore", unquantized}};
 }
 
 /// The source's own, with the keys that either version of transformers would miss.
@@ -68,7 +74,7 @@ std::string exported_config(const ModelFolder& source, ExportFormat format) {
   }
   const json known = json::parse(config_json(source.config(), plain_type(format)));
   config.insert(known.begin(), known.end());
-  if (is_fp8(format)) config["quantization_config"] = quantization_config(format);
+  if (is_fp8(format)) config["quantization_config"] = quantization_config(source.config(), format);
   return config.dump(2) + "\n";
 }
 
@@ -110,12 +116,14 @@ void export_weights(const WeightFiles& weights, ExportFormat format, const fs::p
 
 void check_export_format(const ModelConfig& config, ExportFormat format, std::string_view name) {
   if (!is_fp8(format)) return;
-  if (config.mixture() != nullptr)
-    reject(
-        "{} is a mixture of experts, which has no FP8 export yet; use --format bf16, which Octavo itself runs in FP8",
-        name);
   const ParameterLayout layout(config);
   for (const StoredWeight& weight : layout.stored()) {
+    if (weight.stacked > 0) {
+      reject(
+          "{} is a {} model, whose experts are stored as one tensor, which has no FP8 format; use --format bf16, which "
+          "Octavo itself runs in FP8",
+          name, config.family);
+    }
     if (weight.transposed) {
       reject(
           "{} is a {} model, whose Conv1D layers transformers would load from FP8 without their scales; use --format "

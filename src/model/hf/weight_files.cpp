@@ -200,7 +200,8 @@ WeightFiles::WeightFiles(const ModelConfig& config, const WeightSource& source) 
           adapter.take(weight, wanted.shape[weight.transposed ? 1 : 0], parameter.cols);
       if (change) matrix.changes.push_back(std::move(*change));
     }
-    entries_.push_back({weight, std::move(matrix), in_block, parameter.in_mixture == MixturePart::choice_bias});
+    entries_.push_back({weight, std::move(matrix), in_block && parameter.in_mixture != MixturePart::router,
+                        parameter.in_mixture == MixturePart::choice_bias});
   }
   const WeightNames& names = family_of(config).names;
   refuse_unused(tensors_, source.quantization,

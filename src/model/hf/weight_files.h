@@ -24,7 +24,7 @@ class WeightFiles {
   struct Entry {
     StoredWeight weight;
     StoredMatrix matrix;
-    bool in_block;            ///< the weight of a linear layer within a transformer layer
+    bool in_block;            ///< the weight of a linear layer within a transformer layer, and no router
     bool needs_fp32 = false;  ///< a router's bias, whose small differences decide
   };
 
