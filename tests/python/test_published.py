@@ -10,6 +10,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from model_tools import PROMPT, generate, largest_error
 
+SMOL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
+
 
 @pytest.fixture(scope="module")
 def sample(shared_data, tmp_path_factory):
@@ -32,7 +35,7 @@ def perplexity_of_gpt2(octavo, hub_model, sample):
     return measure
 
 
-@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", GRANITE])
 def test_log_probabilities_match_transformers(octavo, device, hub_model, name):
     result = generate(octavo, hub_model(name), "--device", device)
     assert result["prompt_ids"] == AutoTokenizer.from_pretrained(name)(PROMPT).input_ids
@@ -46,10 +49,14 @@ def test_fp8_costs_gpt2_the_perplexity_that_the_docs_say(fp8_device, perplexity_
     assert perplexity_of_gpt2(fp8_device, "--recipe", recipe, *flags) == pytest.approx(bf16, rel=most)
 
 
-@pytest.mark.parametrize(("flags", "most"), [([], 0.01), (["--all-fp8"], 0.02)], ids=["default", "all-fp8"])
-def test_served_in_fp8_a_model_keeps_its_perplexity(octavo, fp8_device, hub_model, sample, flags, most):
-    model = hub_model("HuggingFaceTB/SmolLM2-360M-Instruct")
-    prompt = "\n\n".join(file.read_text(encoding="utf-8")[:2500] for file in sorted(sample.iterdir()))
+@pytest.mark.parametrize(
+    ("name", "length", "flags", "most"),
+    [(SMOL, 2500, [], 0.01), (SMOL, 2500, ["--all-fp8"], 0.02), (GRANITE, 1000, [], 0.01)],
+    ids=["default", "all-fp8", "mixture"],
+)
+def test_served_in_fp8_a_model_keeps_its_perplexity(octavo, fp8_device, hub_model, sample, name, length, flags, most):
+    model = hub_model(name)
+    prompt = "\n\n".join(file.read_text(encoding="utf-8")[:length] for file in sorted(sample.iterdir()))
 
     def perplexity(*flags):
         settings = ["--prompt", prompt, "--prompt-logprobs", "--max-tokens", 1, "--device", fp8_device]

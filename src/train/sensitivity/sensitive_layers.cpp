@@ -86,6 +86,7 @@ void spare_sensitive_layers(Backend& backend, const ModelFolder& folder, bool fo
   int64_t weights = 0;
   for (const size_t index : order) {
     if (left <= kHarmlessCost || weights + size_of(linears[index]) > most) continue;
+    if (linears[index].in_mixture == MixturePart::router) continue;
     left -= costs[index];
     weights += size_of(linears[index]);
     kept.names.push_back(module_of(linears[index].parts.front()));
