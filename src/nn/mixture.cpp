@@ -62,7 +62,7 @@ void Mixture::forward(const Context& context, const Saved& saved, const Tensor& 
   const Routing& routing = saved.routing;
   norm.forward(context, saved.norm, {saved.normalized});
   router.forward(context, {saved.normalized}, saved.logits);
-  context.run(Route{saved.logits, choice_bias, routing, context.live_rows});
+  context.run(RouteTokens{saved.logits, choice_bias, routing, context.live_rows});
   context.run(SortByExpert{routing});
   if (shared) shared->forward(context, saved.shared, y, residual);
 

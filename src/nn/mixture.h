@@ -12,7 +12,7 @@ struct Mixture {
   LayerNorm norm;
   RouterRule rule;
   Linear router;       ///< never in FP8
-  Tensor choice_bias;  ///< see Route::bias
+  Tensor choice_bias;  ///< see RouteTokens::bias
   Linear up;           ///< grouped
   ActivationKind activation = ActivationKind::swiglu;
   Linear down;                         ///< grouped

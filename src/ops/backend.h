@@ -40,7 +40,7 @@ using Op =
                  PagedAttention, CopyPages, Sample, PlaceTokens, Divergence, DivergenceBackward, Dropout, CountCodes,
                  RowErrors, Widen, MergeLosses, LocalIds, UpdateManyScales, SoftCap, FillRotation, ScaleRows,
                  CrossEntropyWithGrad, DownProjections, OuterProducts, MuonMomentum, Orthogonalize, MuonUpdate,
-                 ClipScores, AddAdapters, Route, SortByExpert, Dispatch, Combine, GroupedGemm, ChoiceGrads,
+                 ClipScores, AddAdapters, RouteTokens, SortByExpert, Dispatch, Combine, GroupedGemm, ChoiceGrads,
                  RouteBackward, BalanceBias, CastExperts>;
 
 /// What bounds the speed of an op.

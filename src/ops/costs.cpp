@@ -136,7 +136,7 @@ Cost cost(const GroupedGemm& op) {
   return {"grouped GEMM", limit_of(op.whole.a.values.dtype),
           2 * static_cast<double>(all.rows * all.depth) * static_cast<double>(op.whole.out.cols)};
 }
-Cost cost(const Route& op) { return moving("routing", op.logits); }
+Cost cost(const RouteTokens& op) { return moving("routing", op.logits); }
 Cost cost(const SortByExpert& op) {
   return moving("routing", op.routing.experts, op.routing.slots, op.routing.choices);
 }

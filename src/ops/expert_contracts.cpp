@@ -26,8 +26,8 @@ void check_logits(const Contract& contract, const Tensor& logits, const Routing&
 
 }  // namespace
 
-void Route::check() const {
-  const Contract contract("route");
+void RouteTokens::check() const {
+  const Contract contract("route_tokens");
   check_logits(contract, logits, out);
   if (bias) contract.vector("bias", bias, DType::f32, out.rule.experts);
   contract.require(!bias || out.rule.scores == RouterScores::sigmoid, "a bias needs sigmoid scores");

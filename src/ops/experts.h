@@ -42,7 +42,7 @@ struct Routing {
 };
 
 /// Writes `out.experts` and `out.weights`: each token's best experts in falling order, the first among equals.
-struct Route {
+struct RouteTokens {
   Tensor logits;  ///< FP32 [tokens, experts]
   Tensor bias;    ///< optional FP32 [1, experts]: added to sigmoid scores to choose by, and no part of the weights
   Routing out;

@@ -50,7 +50,7 @@ class TokenScores {
   float largest_;
 };
 
-OCTAVO_PORTABLE void route_token(const Route& op, int64_t token) {
+OCTAVO_PORTABLE void route_token(const RouteTokens& op, int64_t token) {
   const RouterRule& rule = op.out.rule;
   int32_t* chosen = static_cast<int32_t*>(op.out.experts.data) + token * rule.top_k;
   float* weights = static_cast<float*>(op.out.weights.data) + token * rule.top_k;

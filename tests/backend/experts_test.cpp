@@ -33,7 +33,7 @@ std::vector<RoutedBatch> routed_batches() {
 Ids ids_in(const Bench& bench, const Tensor& ids) { return bench.backend().download(ids.as<int32_t>(), ids.cols); }
 
 /// Routes and sorts.
-Route route_on(Bench& bench, const RoutedBatch& batch) {
+RouteTokens route_on(Bench& bench, const RoutedBatch& batch) {
   const int64_t experts = batch.rule.experts;
   const int64_t choices = batch.tokens * batch.rule.top_k;
   Floats logits = bench.read(bench.random(DType::f32, batch.tokens, experts));
@@ -42,11 +42,11 @@ Route route_on(Bench& bench, const RoutedBatch& batch) {
     if (batch.skew == Skew::broken && index % 5 > 0) logits[index] = std::array{NAN, INFINITY, -INFINITY}.at(index % 3);
   }
   const auto ids = [&](int64_t count) { return bench.ids(Ids(count, INT32_MAX)); };
-  const Route op{bench.of(DType::f32, batch.tokens, logits),
-                 batch.has_bias ? bench.random(DType::f32, 1, experts) : Tensor{},
-                 {batch.rule, batch.unit, ids(choices), bench.empty(DType::f32, 1, choices), ids(choices),
-                  ids(Routing::most_slots(batch.rule, batch.tokens, batch.unit)), ids(experts), ids(experts + 1)},
-                 bench.put(Ids{batch.live})};
+  const RouteTokens op{bench.of(DType::f32, batch.tokens, logits),
+                       batch.has_bias ? bench.random(DType::f32, 1, experts) : Tensor{},
+                       {batch.rule, batch.unit, ids(choices), bench.empty(DType::f32, 1, choices), ids(choices),
+                        ids(Routing::most_slots(batch.rule, batch.tokens, batch.unit)), ids(experts), ids(experts + 1)},
+                       bench.put(Ids{batch.live})};
   bench.run(op);
   bench.run(SortByExpert{op.out});
   return op;
@@ -55,7 +55,7 @@ Route route_on(Bench& bench, const RoutedBatch& batch) {
 TEST_P(ExpertsTest, ATokenTakesItsBestExpertsAndTheBiasOnlyChooses) {
   for (const RoutedBatch& batch : routed_batches()) {
     Bench bench(backend());
-    const Route op = route_on(bench, batch);
+    const RouteTokens op = route_on(bench, batch);
     const RouterRule& rule = batch.rule;
     const Floats logits = bench.read(op.logits);
     const Floats bias = op.bias ? bench.read(op.bias) : Floats(rule.experts);
@@ -285,7 +285,7 @@ TEST_P(ExpertsTest, TheBiasMovesAgainstTheLoadUnlessTheStepIsSkipped) {
 
 /// The choices' gradients, the logits' and the loads.
 std::array<Floats, 3> router_gradients(Bench bench, const RoutedBatch& batch, DType dtype) {
-  const Route route = route_on(bench, batch);
+  const RouteTokens route = route_on(bench, batch);
   const Routing& routing = route.out;
   const ChoiceGrads choices{ActivationKind::swiglu, bench.random(dtype, routing.choices.cols, 2 * 45),
                             bench.random(dtype, routing.choices.cols, 45), routing,

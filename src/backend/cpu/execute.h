@@ -52,7 +52,7 @@ void execute(const CountCodes& op);
 void execute(const RowErrors& op);
 void execute(const Widen& op);
 void execute(const AddAdapters& op);
-void execute(const Route& op);
+void execute(const RouteTokens& op);
 void execute(const SortByExpert& op);
 void execute(const Dispatch& op);
 void execute(const Combine& op);

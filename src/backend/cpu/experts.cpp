@@ -44,7 +44,7 @@ void multiply_part(const GroupedGemm& op, int64_t expert, const GroupedGemm::Par
 
 }  // namespace
 
-void execute(const Route& op) {
+void execute(const RouteTokens& op) {
   for_each_row(op.logits.rows, 0, [&](int64_t token, Row /*spare*/) { route_token(op, token); });
 }
 

@@ -74,7 +74,7 @@ void execute(const CountCodes& op, const Queue& queue);
 void execute(const RowErrors& op, const Queue& queue);
 void execute(const Widen& op, const Queue& queue);
 void execute(const AddAdapters& op, const Queue& queue);
-void execute(const Route& op, const Queue& queue);
+void execute(const RouteTokens& op, const Queue& queue);
 void execute(const SortByExpert& op, const Queue& queue);
 void execute(const Dispatch& op, const Queue& queue);
 void execute(const Combine& op, const Queue& queue);

@@ -7,7 +7,7 @@
 namespace octavo::cuda {
 namespace {
 
-__global__ void route(const __grid_constant__ Route op) {
+__global__ void route(const __grid_constant__ RouteTokens op) {
   if (global_thread() < op.logits.rows) route_token(op, global_thread());
 }
 
@@ -98,7 +98,7 @@ __global__ void choice_grads(const __grid_constant__ ChoiceGrads op) {
 
 }  // namespace
 
-void execute(const Route& op, const Queue& queue) { launch(queue, route, blocks_for(op.logits.rows), op); }
+void execute(const RouteTokens& op, const Queue& queue) { launch(queue, route, blocks_for(op.logits.rows), op); }
 
 void execute(const SortByExpert& op, const Queue& queue) {
   const auto experts = static_cast<unsigned>(op.routing.rule.experts);

@@ -1,0 +1,98 @@
+"""Small random mixtures of experts, and their experts in FP8 in plain PyTorch."""
+
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from transformers import AutoModelForCausalLM, GraniteMoeConfig, HYV3Config, MixtralConfig, Qwen3MoeConfig
+
+from emulation import E4M3, E5M2, BlockProduct, exact_product, gated
+from steps import ROWS
+from styles import MULTIPLIERS, NO_TOKENS, llama, new_model
+
+
+def mixture(family, hidden_size=48, mlp=40, **more):
+    return llama(hidden_size, 4, 2, mlp, 257, family, **NO_TOKENS, **more)
+
+
+HY = {"head_dim": 16, "moe_intermediate_size": 24, "num_experts": 7, "num_experts_per_tok": 3, "num_shared_experts": 2}
+MIXTURES = {
+    "qwen3": mixture(
+        Qwen3MoeConfig, moe_intermediate_size=32, num_experts=8, num_experts_per_tok=2, norm_topk_prob=True
+    ),
+    # It has more experts than a batch has choices, does not renormalize, and ends in a dense layer.
+    "qwen3-odd": mixture(
+        Qwen3MoeConfig, 40, moe_intermediate_size=11, num_experts=67, num_experts_per_tok=2, mlp_only_layers=[1]
+    ),
+    "mixtral": mixture(MixtralConfig, num_local_experts=4, sliding_window=7),
+    "granite": mixture(GraniteMoeConfig, mlp=21, num_local_experts=5, tie_word_embeddings=True, **MULTIPLIERS),
+    "hy": mixture(HYV3Config, **HY),
+}
+# Each expert is whole blocks of 128.
+WIDE = mixture(Qwen3MoeConfig, 128, moe_intermediate_size=128, num_experts=4, num_experts_per_tok=2)
+ONE_BATCH = ROWS[0], [[13, 13]]
+PROMPT = "The old heron painted forty kettles."
+IDS = torch.randint(256, (4, 24), generator=torch.Generator().manual_seed(0))
+BIAS = "model.layers.1.mlp.expert_bias"
+
+each_mixture = pytest.mark.parametrize("family", MIXTURES)
+
+
+def random_mixture(config, seed=0):
+    torch.manual_seed(seed)
+    model = new_model(copy.deepcopy(config), 0.12)
+    model.set_experts_implementation("eager")  # the others take no odd sizes
+    for name, buffer in model.named_buffers():
+        if name.endswith("e_score_correction_bias"):
+            buffer.normal_(0, 0.2)
+    return model
+
+
+def load(folder, dtype=torch.float32):
+    options = {"dtype": dtype, "experts_implementation": "eager", "output_loading_info": True}
+    model, report = AutoModelForCausalLM.from_pretrained(folder, **options)
+    assert not any(report.values())
+    return model.eval()
+
+
+def loss_sum_at_once(model, batch):
+    tokens, targets, shares = (torch.tensor(batch[key]) for key in ("tokens", "targets", "weights"))
+    logits = model(tokens.view(len(batch["lengths"]), -1)).logits
+    return F.cross_entropy(logits.flatten(0, 1), targets, reduction="none") @ shares
+
+
+def rounded(x, dtype, dims=None):
+    multiplier = torch.finfo(dtype).max / x.abs().amax(dims, keepdim=True)
+    return (x * multiplier).to(dtype).float() / multiplier
+
+
+class GroupedProduct(torch.autograd.Function):
+    """With one scale for all the rows, and one for each expert's weight."""
+
+    @staticmethod
+    def forward(context, x, stack, experts):
+        context.kept = rounded(x, E4M3), rounded(stack, E4M3, (1, 2)), experts
+        return torch.einsum("ti,toi->to", context.kept[0], context.kept[1][experts])
+
+    @staticmethod
+    def backward(context, grad):
+        x, stack, experts = context.kept
+        grad = rounded(grad, E5M2)
+        stack_grad = torch.zeros_like(stack).index_add(0, experts, grad[:, :, None] * x[:, None])
+        return torch.einsum("to,toi->ti", grad, stack[experts]), stack_grad, None
+
+
+def in_blocks(x, stack, experts):
+    out = x.new_zeros(len(x), stack.shape[1])
+    for expert in experts.unique():
+        out[experts == expert] = BlockProduct.apply(x[experts == expert], stack[expert], None, exact_product)
+    return out
+
+
+def emulated_experts(module, product, x, chosen, shares):
+    experts, shares = chosen.flatten(), shares.reshape(-1, 1)
+    activated = gated(F.silu, product(x.repeat_interleave(chosen.shape[1], 0), module.gate_up_proj, experts))
+    # A weight's gradient is taken before the last GEMM, so that the experts' outputs need not be kept.
+    out = product(activated * (shares / shares.detach()), module.down_proj, experts) * shares.detach()
+    return out.unflatten(0, chosen.shape).sum(1)
