@@ -110,7 +110,7 @@ class LayerCall(ctypes.Structure):
         (AttentionViews, "attention"),
         (c_int32, "margin"),
         (c_uint8, "kind dtype activation casts scaling grad_format vector_grads_dtype"),
-        (c_bool, "fast_forward fast_input_grad fast_weight_grad for_backward adds_x"),
+        (c_bool, "fast_forward fast_input_grad fast_weight_grad for_backward adds_x saves_scales"),
     )
 
 

@@ -36,12 +36,12 @@ namespace octavo {
 using Op =
     std::variant<Cast, Transpose, Gather, ScatterAdd, Fill, Gemm, Norm, NormBackward, Activation, ActivationBackward,
                  Rope, RopeBackward, NormedRope, NormedRopeBackward, CausalAttention, CausalAttentionBackward,
-                 CrossEntropy, CrossEntropyBackward, Dot, FitScale, UpdateScales, DecideStep, AdamW, CacheWrite,
-                 PagedAttention, CopyPages, Sample, PlaceTokens, Divergence, DivergenceBackward, Dropout, CountCodes,
-                 RowErrors, Widen, MergeLosses, LocalIds, UpdateManyScales, SoftCap, FillRotation, ScaleRows,
-                 CrossEntropyWithGrad, DownProjections, OuterProducts, MuonMomentum, Orthogonalize, MuonUpdate,
-                 ClipScores, AddAdapters, RouteTokens, SortByExpert, Dispatch, Combine, GroupedGemm, ChoiceGrads,
-                 RouteBackward, BalanceBias, CastExperts>;
+                 CrossEntropy, CrossEntropyBackward, Dot, FitScale, CopyScales, UpdateScales, DecideStep, AdamW,
+                 CacheWrite, PagedAttention, CopyPages, Sample, PlaceTokens, Divergence, DivergenceBackward, Dropout,
+                 CountCodes, RowErrors, Widen, MergeLosses, LocalIds, UpdateManyScales, SoftCap, FillRotation,
+                 ScaleRows, CrossEntropyWithGrad, DownProjections, OuterProducts, MuonMomentum, Orthogonalize,
+                 MuonUpdate, ClipScores, AddAdapters, RouteTokens, SortByExpert, Dispatch, Combine, GroupedGemm,
+                 ChoiceGrads, RouteBackward, BalanceBias, CastExperts>;
 
 /// What bounds the speed of an op.
 enum class Limit : uint8_t { fp8_products, bf16_products, fp32_products, memory };

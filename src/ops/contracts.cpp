@@ -282,6 +282,8 @@ void UpdateManyScales::check() const {
   for (const UpdateScales& table : tables) table.check();
 }
 
+void CopyScales::check() const { Contract("copy_scales").require(to != nullptr, "it needs room for the scales"); }
+
 void DecideStep::check() const {
   Contract("decide_step").require(control != nullptr && updates != nullptr, "the step's state is absent");
 }

@@ -156,6 +156,7 @@ Cost cost(const LocalIds& /*op*/) { return moving("other"); }
 Cost cost(const FitScale& /*op*/) { return moving("other"); }
 Cost cost(const UpdateScales& /*op*/) { return moving("other"); }
 Cost cost(const UpdateManyScales& /*op*/) { return moving("other"); }
+Cost cost(const CopyScales& /*op*/) { return moving("other"); }
 Cost cost(const DecideStep& /*op*/) { return moving("other"); }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cfloat>
 #include <cmath>
 #include <span>
@@ -39,6 +40,16 @@ struct UpdateScales {
 /// The same for tables that lie apart, as those of PyTorch's layers do.
 struct UpdateManyScales {
   std::span<const UpdateScales> tables;  ///< on the host
+
+  void check() const;
+};
+
+/// Keeps scales that lie apart, for a pass that comes after their next update.
+struct CopyScales {
+  static constexpr size_t kMost = 8;
+
+  std::array<const Scale*, kMost> from{};  ///< each is optional
+  Scale* to = nullptr;                     ///< kMost of them
 
   void check() const;
 };

@@ -46,6 +46,7 @@ class LayerPass {
 
   /// Gives the bytes that are kept for the backward pass.
   int64_t run() {
+    if (call_.saves_scales) y_grad_ ? take_saved_scales() : save_scales();
     if (vector_sums_) context_.run(Fill{vector_sums_});
     switch (call_.kind) {
       case LayerKind::norm: run_norm(); break;
@@ -62,6 +63,28 @@ class LayerPass {
   }
 
  private:
+  Scale* room_for_scales() { return static_cast<Scale*>(saved_.bytes(CopyScales::kMost * sizeof(Scale))); }
+
+  void save_scales() {
+    CopyScales op{.to = room_for_scales()};
+    for (size_t index = 0; index < call_.linears.size(); ++index) {
+      const LinearViews& views = call_.linears[index];
+      op.from.at(2 * index) = views.input_scale;
+      if (views.weight != nullptr) op.from.at(2 * index + 1) = views.cast.scale;
+    }
+    context_.run(op);
+  }
+
+  void take_saved_scales() {
+    Scale* saved = room_for_scales();
+    for (LinearViews& views : call_.linears) {
+      for (Scale** scale : {&views.input_scale, &views.cast.scale}) {
+        if (*scale == nullptr) *scale = saved;
+        ++saved;
+      }
+    }
+  }
+
   void run_norm() {
     const LayerNorm::Saved saved = LayerNorm::plan(room(), x_);
     const LayerNorm layer = norm(0, call_.x_cols);
@@ -244,7 +267,7 @@ class LayerPass {
     return grad;
   }
 
-  const LayerCall& call_;
+  LayerCall call_;
   Context context_;
   Arena saved_;
   std::vector<Cast> adapter_grads_;  ///< from their sums to the caller's memory

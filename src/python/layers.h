@@ -122,6 +122,8 @@ struct LayerCall {
   bool fast_weight_grad = false;
   bool for_backward = false;
   bool adds_x = false;  ///< to y; for an MLP or attention with a norm. A transformer layer always does
+  /// The forward pass saves the scales that it casts by. They stand in for any that the backward pass is not given.
+  bool saves_scales = false;
 };
 
 /// The cross-entropy of each row of dense logits or, with `logits_grad`, its gradient.

@@ -51,6 +51,18 @@ TEST_P(ScalingTest, IsCappedAtTheLargestFloat) {
   EXPECT_EQ(multipliers(DType::e5m2, 0, AmaxRule::max, {1e-36F}), Floats{FLT_MAX});
 }
 
+TEST_P(ScalingTest, CopiesOnlyTheScalesThatAreGiven) {
+  Bench bench(backend());
+  const Scale* from = bench.put(std::vector<Scale>{{.inverse = 2}, {.inverse = 3}});
+  CopyScales op{.to = bench.put(std::vector<Scale>(CopyScales::kMost, {.inverse = 7}))};
+  op.from.front() = from + 1;
+  op.from.back() = from;
+  bench.run(op);
+  Floats inverses;
+  for (size_t index = 0; index < CopyScales::kMost; ++index) inverses.push_back(bench.get(op.to + index).inverse);
+  EXPECT_EQ(inverses, (Floats{3, 7, 7, 7, 7, 7, 7, 2}));
+}
+
 TEST_P(ScalingTest, UpdatesManyTablesWithLongHistories) {
   Bench bench(backend());
   std::vector<UpdateScales> tables;

@@ -3,6 +3,7 @@
 import copy
 import enum
 import functools
+import operator
 import warnings
 from dataclasses import dataclass, fields
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -189,9 +190,17 @@ class Float8BlockScaling(Recipe):
             raise ValueError("block scales need use_split_accumulator=True in all three GEMMs")
 
 
+_last_checked: Recipe = DelayedScaling()
+
+
 def checked(recipe: Recipe) -> Recipe:
-    """A copy, which later changes to the recipe leave alone."""
+    """A copy, which later changes to the recipe leave alone. The same one serves again while there are none."""
+    global _last_checked
+    last = _last_checked
+    if type(recipe) is type(last) and all(map(operator.is_, vars(recipe).values(), vars(last).values())):
+        return last
     if not isinstance(recipe, DelayedScaling | Float8CurrentScaling | Float8BlockScaling):
         raise TypeError(f"the recipe is {recipe!r}; use one from octavo.common.recipe")
     recipe.__post_init__()
-    return copy.copy(recipe)
+    last = _last_checked = copy.copy(recipe)
+    return last

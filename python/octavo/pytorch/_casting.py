@@ -15,7 +15,7 @@ from ._autocast import Settings, current_settings
 from ._calls import surroundings
 from ._devices import announce, notice
 from ._passes import expects_backward, is_hidden_from_autograd, is_in_backward, may_be_in_checkpoint
-from ._scaler import BACKWARD, FORWARD, GRAD, INPUT, ROW_BYTES, WEIGHT, Scaler, fresh_table
+from ._scaler import BACKWARD, FORWARD, GRAD, INPUT, ROW_BYTES, WEIGHT, Scaler, fresh_table, shared_by
 
 
 @dataclass(slots=True)
@@ -25,15 +25,13 @@ class Casting:
     scalers: Sequence[Scaler]
     scaling: int  # of the forward pass
     trains: bool  # its amaxes go to the histories
-    tables: Tensor | None  # a copy of each scaler's table, which outlasts an update; None under block scales
+    tables: Tensor | None = None  # a copy of each scaler's table, which outlasts an update
+    casts: int = Casts.TENSORS
+    saves_scales: bool = False  # the kernels keep those of the forward pass, so the backward one needs no `tables`
     is_replay: bool = False
     expects_backward: bool = field(default_factory=expects_backward)
     # Where the scale of each weight lies that was cast for several micro-batches: tables, and an offset in bytes.
     weight_scales: dict[Scaler, tuple[Tensor, int]] = field(default_factory=dict)
-
-    @property
-    def casts(self) -> int:
-        return Casts.BLOCKS if self.tables is None else Casts.TENSORS
 
     @property
     def margin(self) -> int:
@@ -51,50 +49,67 @@ class Casting:
             not recipe.fp8_gemm_fprop.use_split_accumulator,
             not recipe.fp8_gemm_dgrad.use_split_accumulator,
             not recipe.fp8_gemm_wgrad.use_split_accumulator,
+            self.saves_scales,
         )
 
     def describe(self, call: LayerCall) -> None:
         call.casts, call.scaling, call.margin, call.grad_format = self.mode[:4]
-        call.fast_forward, call.fast_input_grad, call.fast_weight_grad = self.mode[4:]
+        call.fast_forward, call.fast_input_grad, call.fast_weight_grad, call.saves_scales = self.mode[4:]
 
     def offset_of(self, scaler: Scaler, row: int) -> int:
         return ROW_BYTES * (3 * self.scalers.index(scaler) + row)
 
-    def forward_tables(self) -> list[int]:
+    def copy_tables(self) -> None:
+        if self.tables is None and self.casts == Casts.TENSORS:
+            self.tables = torch.cat([scaler.table for scaler in self.scalers])
+
+    def forward_tables(self) -> tuple[int, ...]:
         """The addresses that `forward_scales` depends on."""
         if self.scaling == Scaling.RECORD:
-            return [scaler.table.data_ptr() for scaler in self.scalers]
-        return [] if self.tables is None else [self.tables.data_ptr()]
+            return shared_by(self.scalers).addresses
+        return () if self.tables is None else (self.tables.data_ptr(),)
 
     def forward_scales(self, scaler: Scaler) -> tuple[int | None, int | None]:
         """Of the input and the weight."""
-        if self.tables is None:
+        if self.scaling == Scaling.RECORD:
+            start = scaler.table.data_ptr()
+        elif self.tables is not None:
+            start = self.tables.data_ptr() + self.offset_of(scaler, INPUT)
+        else:
             return None, None
-        is_live = self.scaling == Scaling.RECORD
-        start = scaler.table.data_ptr() if is_live else self.tables.data_ptr() + self.offset_of(scaler, INPUT)
         return start, start + ROW_BYTES * WEIGHT
 
     def end_forward(self) -> None:
         if not self.is_replay:
             self._end(FORWARD, self.scaling, self.tables)
 
-    def backward_scaling(self) -> int:
-        """Another recipe or a loaded state may have come between the two passes."""
-        scaling = Scaling.RECORD
-        for scaler in self.scalers:
-            if not self.trains or scaler.formats is not self.recipe.fp8_format:
-                return Scaling.CURRENT
-            if BACKWARD not in scaler.calibrated:
-                scaling = Scaling.CALIBRATE
-        return scaling
+    def start_backward(self, call: LayerCall, tables: Tensor | None, scalers: Sequence[Scaler]) -> Tensor | None:
+        """Points the call at the scales that it lacks, and gives the tables for `end_backward`.
 
-    def backward_scales(self, tables: Tensor | None, scaler: Scaler, scaling: int) -> tuple[int | None, ...]:
-        """Of the input, the weight and the gradient."""
+        Another recipe or a loaded state may have come between the two passes.
+        """
+        form, calibrated, _ = shared_by(self.scalers)
+        formats = self.recipe.fp8_format
+        suits = form[0] is formats if form else all(scaler.formats is formats for scaler in self.scalers)
+        if self.trains and suits:
+            scaling = call.scaling = Scaling.RECORD if BACKWARD in calibrated else Scaling.CALIBRATE
+        else:
+            scaling = call.scaling = Scaling.CURRENT
+        if scaling == Scaling.RECORD:
+            for address, views in zip(shared_by(scalers).addresses, call.linears, strict=False):
+                views.grad_scale = address + ROW_BYTES * GRAD
+            if self.saves_scales:
+                return None
+        elif self.saves_scales:
+            tables = _fresh_tables(formats, len(self.scalers), self.scalers[0].table.device).clone()
         if tables is None:
-            return None, None, None
-        copied = tables.data_ptr() + self.offset_of(scaler, INPUT)
-        of_grad = scaler.table.data_ptr() if scaling == Scaling.RECORD else copied
-        return copied, copied + ROW_BYTES * WEIGHT, of_grad + ROW_BYTES * GRAD
+            return None
+        for scaler, views in zip(scalers, call.linears, strict=False):
+            copied = tables.data_ptr() + self.offset_of(scaler, INPUT)
+            views.grad_scale = views.grad_scale or copied + ROW_BYTES * GRAD
+            if not self.saves_scales:
+                views.input_scale, views.weight_scale = copied, views.weight_scale or copied + ROW_BYTES * WEIGHT
+        return tables
 
     def end_backward(self, tables: Tensor | None, scaling: int) -> None:
         if scaling != Scaling.CURRENT:
@@ -131,24 +146,32 @@ def _recipe_on(device: torch.device, recipe: Recipe | None) -> Recipe | None:
     return recipe
 
 
-def _plan(scalers: Sequence[Scaler], device: torch.device, settings: Settings, trains: bool) -> Casting | None:
+def _is_ready(scalers: Sequence[Scaler], device: torch.device, recipe: DelayedScaling, trains: bool) -> bool:
+    """Suits them to the call, and says whether their forward scales are calibrated."""
+    form, calibrated, _ = shared_by(scalers)
+    if form == (recipe.fp8_format, recipe.amax_history_len, device):
+        return FORWARD in calibrated
+    for scaler in scalers:
+        scaler.suit(recipe, device) if trains else scaler.move_to(device)
+    return all(FORWARD in scaler.calibrated and scaler.formats is recipe.fp8_format for scaler in scalers)
+
+
+def _plan(
+    scalers: Sequence[Scaler], device: torch.device, settings: Settings, trains: bool, may_repeat: bool = True
+) -> Casting | None:
     recipe = _recipe_on(device, settings.recipe)
     if recipe is None:
         return None
     if isinstance(recipe, Float8BlockScaling):
-        return Casting(recipe, None, scalers, Scaling.CURRENT, False, None)
+        return Casting(recipe, None, scalers, Scaling.CURRENT, False, casts=Casts.BLOCKS)
     if not isinstance(recipe, DelayedScaling):
         trains = False
-    else:
-        is_calibrated = True
-        for scaler in scalers:
-            scaler.suit(recipe, device) if trains else scaler.move_to(device)
-            is_calibrated &= FORWARD in scaler.calibrated and scaler.formats is recipe.fp8_format
-        if is_calibrated:
-            tables = torch.cat([scaler.table for scaler in scalers])
-            return Casting(
-                recipe, settings.group, scalers, Scaling.RECORD if trains else Scaling.FROZEN, trains, tables
-            )
+    elif _is_ready(scalers, device, recipe, trains):
+        if trains and not may_repeat:
+            return Casting(recipe, settings.group, scalers, Scaling.RECORD, trains, saves_scales=True)
+        casting = Casting(recipe, settings.group, scalers, Scaling.RECORD if trains else Scaling.FROZEN, trains)
+        casting.copy_tables()
+        return casting
     tables = _fresh_tables(recipe.fp8_format, len(scalers), device).clone()
     return Casting(recipe, settings.group, scalers, Scaling.CALIBRATE if trains else Scaling.CURRENT, trains, tables)
 
@@ -216,7 +239,7 @@ def casting_for(scalers: Sequence[Scaler], device: torch.device, training: bool,
     if not in_backward:
         _updates.forget_backward()
         if not may_be_in_checkpoint():
-            return _plan(scalers, device, settings, training and torch.is_grad_enabled())
+            return _plan(scalers, device, settings, training and torch.is_grad_enabled(), may_repeat=False)
     # Inference mode looks like an autograd function, and to search the stack would slow all inference.
     if torch.is_inference_mode_enabled():
         return _off_tape(scalers, device, settings, trains=False)

@@ -83,6 +83,7 @@ class _Plan:
 
         self.operands = Operands(layer, call, casting is not None, needs, self.needs_x_grad, x.dtype)
         self.linears, of_norms = self.operands.linears, self.operands.of_norms
+        self._scalers = layer.scalers
         self.reads_y = layer.kind == Kind.CORE_ATTENTION
         self.reads_x = bool(layer.norms) or self.reads_y or (casting is None and bool(call.linears[0].weight_grad))
         sizes = [size * needs[2 * at + part] for at, size in enumerate(layer.norm_sizes(cols)) for part in (0, 1)]
@@ -129,7 +130,9 @@ class _Plan:
         casting, places, layouts = context.notes
         if layouts_of([x, *kept]) != layouts:
             raise RuntimeError("a parameter's dtype, shape or device has changed since this layer's forward pass")
-        call, _held = self.operands.for_backward(casting, tables, kept, places)
+        call, _held = self.operands.for_backward(casting, kept, places)
+        if casting is not None:
+            tables = casting.start_backward(call, tables, self._scalers)
         scaling, of_norms = call.scaling, self.operands.of_norms
         y_grad = _abi.ready(y_grad, self.dtype)
         x_grad = _abi.matrix(self.rows, call.x_cols, self.dtype, self.device) if self.needs_x_grad else None

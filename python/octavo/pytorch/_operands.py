@@ -1,5 +1,6 @@
 """Points a layer's call at its parameters and scales."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from ._norm_plan import NormPlan
 
 _Tensors = Sequence[Tensor | None]
 _Part = tuple[slice, int]  # of a projection's tensors among those kept, and its scale's offset
+_cast_weight_of = operator.attrgetter("cast_weight")
 
 
 def layouts_of(tensors: Sequence[Tensor | None]) -> list[tuple[Any, ...]]:
@@ -52,7 +54,7 @@ class Operands:
 
     def for_forward(self, casting: Casting | None, operands: _Tensors, documents: _Tensors) -> Forward:
         """The last result serves again while nothing has moved, unless it points at a copy of a parameter."""
-        for scaler in self._casts_anew:
+        for scaler in filter(_cast_weight_of, self._casts_anew):
             scaler.cast_weight = None
         given = [operand for operand in operands if operand is not None]
         key = casting and casting.forward_tables(), *map(Tensor.data_ptr, given), *map(Tensor.is_contiguous, given)
@@ -65,18 +67,14 @@ class Operands:
         return forward
 
     def for_backward(
-        self, casting: Casting | None, tables: Tensor | None, kept: Sequence[Tensor | None], places: Sequence[_Part]
+        self, casting: Casting | None, kept: Sequence[Tensor | None], places: Sequence[_Part]
     ) -> tuple[LayerCall, list[object]]:
-        """Also gives what the call reads, for the caller to hold."""
+        """With no scales but those of weights that are cast already. Also gives what it reads, to be held."""
         held = []
         call = self._new_call(kept[self.of_norms : self.of_norms + self._of_documents])
-        scaling = call.scaling = call.scaling if casting is None else casting.backward_scaling()
         for norm, views in zip(self._norms, call.norms, strict=False):
             norm.backward(views, kept)
         for linear, views, (place, offset) in zip(self.linears, call.linears, places, strict=False):
-            if casting is not None:
-                scales = casting.backward_scales(tables, linear.projection.scaler, scaling)
-                views.input_scale, views.weight_scale, views.grad_scale = scales
             held.append(linear.point_at_weight(views, kept[place], offset, casting))
         return call, held
 

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .._structs import PADDING, Scaling, WeightCall
+from .._structs import PADDING, Casts, Scaling, WeightCall
 from . import _abi
 from ._casting import Casting
 from ._float8 import LARGEST, Float8Tensor, dequantized
@@ -96,7 +96,7 @@ class Projection:
     def own_cast(self, casting: Casting | None, weights: Sequence[Tensor]) -> tuple[Tensor, Tensor] | None:
         """The codes and the scale of a weight in FP8, where the GEMMs can read them. Otherwise they cast its values."""
         weight = weights[0]
-        if casting is None or casting.tables is None or len(weights) > 1 or not isinstance(weight, Float8Tensor):
+        if casting is None or casting.casts == Casts.BLOCKS or len(weights) > 1 or not isinstance(weight, Float8Tensor):
             return None
         if weight.codes.has_blocks or not weight.is_whole:
             return None
@@ -109,6 +109,7 @@ class Projection:
 
     def kept_cast(self, casting: Casting, weights: Sequence[Tensor]) -> CastWeight:
         """Micro-batches after the first reuse its cast while the weight is unchanged."""
+        casting.copy_tables()
         versions = [(weight.data_ptr(), 0 if weight.is_inference() else weight._version) for weight in weights]
         is_capturing = _abi.is_capturing(weights[0].device)
         key = (casting.recipe, self.interleaving, versions, casting.expects_backward, is_capturing)

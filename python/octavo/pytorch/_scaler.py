@@ -3,7 +3,7 @@
 import itertools
 import struct
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,6 +22,9 @@ _MARK, _VERSION = b"OCTAVOSC", 1
 # The stored size does not depend on the recipe, since torch.distributed.checkpoint loads in place.
 _STORED_HISTORY = 1024
 _numbers = itertools.count()
+# What has been worked out from scalers, by their ids, since a small model's step is bound by Python. It holds none of
+# them, and is emptied when any is made or changed.
+known: dict[Any, Any] = {}
 
 
 def fresh_table(formats: Format, device: torch.device) -> Tensor:
@@ -41,7 +44,16 @@ class Scaler:
     def reset(self) -> None:
         self.formats: Format | None = None
         self.table = self.history = torch.empty(0, device="cpu")
-        self.calibrated: set[range] = set()  # the directions whose tensors all have a history
+        self.calibrated: frozenset[range] = frozenset()  # the directions whose tensors all have a history
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self.__dict__[name] = value
+        if name != "cast_weight":
+            known.clear()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        known.clear()
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"cast_weight": None}
@@ -56,7 +68,8 @@ class Scaler:
         if self.formats is None:
             self.history = torch.zeros(3, recipe.amax_history_len, dtype=torch.float32, device=device)
         if self.formats is not recipe.fp8_format:
-            self.formats, self.table, self.calibrated = recipe.fp8_format, fresh_table(recipe.fp8_format, device), set()
+            self.formats, self.table = recipe.fp8_format, fresh_table(recipe.fp8_format, device)
+            self.calibrated = frozenset()
         self.move_to(device)
         if change := recipe.amax_history_len - self.history.shape[1]:
             self.history = torch.nn.functional.pad(self.history, (0, change)).contiguous()
@@ -96,7 +109,8 @@ class Scaler:
             self.history.copy_(history)
         else:
             self.table, self.history = table.contiguous(), history.contiguous()
-        self.formats, self.calibrated = formats, {rows for rows in (FORWARD, BACKWARD) if values[rows.start, 4]}
+        self.formats = formats
+        self.calibrated = frozenset(rows for rows in (FORWARD, BACKWARD) if values[rows.start, 4])
         return None
 
     def widen(self, other: "Scaler") -> None:
@@ -120,7 +134,25 @@ class Scaler:
             return
         self.table.copy_(fresh_table(self.formats, self.table.device))
         self.history.zero_()
-        self.calibrated = set()
+        self.calibrated = frozenset()
+
+
+class Shared(NamedTuple):
+    """What holds for all the scalers of one call."""
+
+    form: tuple[Format | None, int, torch.device] | None  # the formats, the history's length and the device, if alike
+    calibrated: frozenset[range]
+    addresses: tuple[int, ...]  # of their tables
+
+
+def shared_by(scalers: Sequence[Scaler]) -> Shared:
+    shared: Shared | None = known.get(key := tuple(map(id, scalers)))
+    if shared is None:
+        form, *others = {(scaler.formats, scaler.history.shape[-1], scaler.table.device) for scaler in scalers}
+        calibrated = frozenset((FORWARD, BACKWARD)).intersection(*(scaler.calibrated for scaler in scalers))
+        addresses = tuple(scaler.table.data_ptr() for scaler in scalers)
+        shared = known[key] = Shared(None if others else form, calibrated, addresses)
+    return shared
 
 
 def stored_state(scalers: Sequence[Scaler]) -> Tensor:

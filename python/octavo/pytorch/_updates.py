@@ -1,9 +1,7 @@
 """Moves amaxes into their histories: forward ones as an autocast ends, and the rest as a backward pass does."""
 
 import collections
-import functools
 import itertools
-import operator
 import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,7 +12,7 @@ import torch.distributed as dist
 from .._structs import AMAX_RULES, F32, UpdateScales
 from ..common.recipe import DelayedScaling
 from . import _abi
-from ._scaler import AMAX, BACKWARD, FORWARD, ROW_BYTES, Scaler
+from ._scaler import AMAX, BACKWARD, FORWARD, ROW_BYTES, Scaler, known
 
 
 class _Due(NamedTuple):
@@ -26,9 +24,8 @@ class _Due(NamedTuple):
 
 _Batch = list[tuple[Scaler, _Due]]
 _is_capturing = torch.cuda.is_current_stream_capturing
-_number_of = operator.attrgetter("number")
 _lock = threading.Lock()
-_due: dict[range, dict[Scaler, _Due]] = {FORWARD: {}, BACKWARD: {}}
+_due: dict[range, dict[tuple[Scaler, ...], _Due]] = {FORWARD: {}, BACKWARD: {}}
 _awaits_backward = False
 
 
@@ -36,7 +33,7 @@ def add(scalers: Sequence[Scaler], rows: range, recipe: DelayedScaling, group: A
     """They are on one device."""
     due = _Due(rows, recipe, group, scalers[0].table.is_cuda and _is_capturing())
     with _lock:
-        _due[rows].update(dict.fromkeys(scalers, due))
+        _due[rows][tuple(scalers)] = due
 
 
 def after_backward() -> None:
@@ -66,19 +63,32 @@ def _end_backward() -> None:
 
 
 def run(*, forward_only: bool) -> None:
-    batches: dict[tuple[torch.device, Any, bool], _Batch] = collections.defaultdict(list)
+    taken: list[tuple[tuple[Scaler, ...], _Due]] = []
     with _lock:
         for waiting in [_due[FORWARD]] if forward_only else _due.values():
-            for scaler in sorted(waiting, key=_number_of):
-                if waiting[scaler].captured and not _is_capturing():
-                    continue
-                due = waiting.pop(scaler)
-                if scaler.formats is not None:
-                    batches[scaler.table.device, due.group, due.recipe.reduce_amax].append((scaler, due))
+            ready = [scalers for scalers, due in waiting.items() if not due.captured or _is_capturing()]
+            taken += [(scalers, waiting.pop(scalers)) for scalers in ready]
+    is_alone = not (dist.is_available() and dist.is_initialized())
+    key = tuple([(due.rows, due.recipe.margin, due.recipe.amax_compute_algo, *map(id, one)) for one, due in taken])
+    if is_alone and (launch := known.get(key)):
+        _abi.run("update_scales", *launch)
+        return
+    batches = _in_batches(taken)
     for (device, group, is_shared), batch in batches.items():
-        if is_shared and dist.is_available() and dist.is_initialized() and dist.get_world_size(group) > 1:
+        if is_shared and not is_alone and dist.get_world_size(group) > 1:
             _share_amaxes(batch, group)
-        _update(batch, device)
+        _abi.run("update_scales", *(launch := (device, 0, _structs_of(batch), len(batch))))
+        if not _note_calibrated(batch, device) and len(batches) == 1:
+            known[key] = launch
+
+
+def _in_batches(taken: list[tuple[tuple[Scaler, ...], _Due]]) -> dict[tuple[torch.device, Any, bool], _Batch]:
+    """Each in the order that all ranks have. A scaler may have been in calls with several others."""
+    dues = {(scaler, due.rows): due for scalers, due in taken for scaler in scalers if scaler.formats is not None}
+    batches = collections.defaultdict(list)
+    for (scaler, _), due in sorted(dues.items(), key=lambda item: (item[1].rows.start, item[0][0].number)):
+        batches[scaler.table.device, due.group, due.recipe.reduce_amax].append((scaler, due))
+    return batches
 
 
 def _share_amaxes(batch: _Batch, group: Any) -> None:
@@ -90,42 +100,29 @@ def _share_amaxes(batch: _Batch, group: Any) -> None:
     torch._foreach_copy_(tables, list(joined.split([len(table) for table in tables])))
 
 
-@functools.lru_cache(maxsize=16)
-def _structs_of(facts: tuple[tuple[Any, ...], ...]) -> Any:
-    """A small model's step is bound by Python, and each has the same updates as the last."""
+def _structs_of(batch: _Batch) -> Any:
     structs = [
         UpdateScales(
-            table + ROW_BYTES * rows.start,
-            history + 4 * rows.start * length,
+            scaler.table.data_ptr() + ROW_BYTES * rows.start,
+            scaler.history.data_ptr() + 4 * rows.start * scaler.history.size(1),
             F32,
             len(rows),
-            length,
-            length,
-            margin,
-            AMAX_RULES[rule],
+            scaler.history.size(1),
+            scaler.history.size(1),
+            recipe.margin,
+            AMAX_RULES[recipe.amax_compute_algo],
         )
-        for table, history, rows, length, margin, rule in facts
+        for scaler, (rows, recipe, _, _) in batch
     ]
     return (UpdateScales * len(structs))(*structs)
 
 
-def _update(batch: _Batch, device: torch.device) -> None:
-    facts = [
-        (
-            one.table.data_ptr(),
-            one.history.data_ptr(),
-            rows,
-            one.history.size(1),
-            recipe.margin,
-            recipe.amax_compute_algo,
-        )
-        for one, (rows, recipe, _, _) in batch
-    ]
-    _abi.run("update_scales", device, 0, _structs_of(tuple(facts)), len(batch))
+def _note_calibrated(batch: _Batch, device: torch.device) -> bool:
+    """Says whether any was not yet."""
     new = [(scaler, due.rows) for scaler, due in batch if due.rows not in scaler.calibrated]
-
     # Asking waits for the device. That ends once every tensor has had an amax that is finite and not zero.
     if new and not _abi.is_capturing(device):
         ready = torch.stack([scaler.has_history(rows) for scaler, rows in new]).tolist()
         for scaler, rows in itertools.compress(new, ready):
-            scaler.calibrated.add(rows)
+            scaler.calibrated |= {rows}
+    return bool(new)

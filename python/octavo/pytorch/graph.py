@@ -78,7 +78,7 @@ def _leaving_no_trace(calls: Iterable[_Call]) -> Iterator[None]:
         tensor.detach().copy_(values)
 
 
-def _replaying(call: _Call, calibrated: list[set[range]]) -> Callable[..., Any]:
+def _replaying(call: _Call, calibrated: list[frozenset[range]]) -> Callable[..., Any]:
     """A graph has the kernels for scales that are calibrated, so the passes before that run eagerly."""
     target, was_training = call.target, getattr(call.target, "training", None)
 
@@ -147,7 +147,7 @@ def make_graphed_callables(
     with _leaving_no_trace(calls):
         for call in calls:
             call.warm_up()
-        calibrated = [[set(scaler.calibrated) for scaler in call.scalers] for call in calls]
+        calibrated = [[scaler.calibrated for scaler in call.scalers] for call in calls]
         if all(sample.is_cuda for call in calls for sample in call.samples):
             tensors = tuple(call.samples for call in calls)
             torch.cuda.make_graphed_callables(tuple(calls), tensors, num_warmup_iters, allow_unused_input, pool)

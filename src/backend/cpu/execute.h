@@ -36,6 +36,7 @@ void execute(const Dot& op);
 void execute(const FitScale& op);
 void execute(const UpdateScales& op);
 void execute(const UpdateManyScales& op);
+void execute(const CopyScales& op);
 void execute(const DecideStep& op);
 void execute(const AdamW& op);
 void execute(const MuonMomentum& op);

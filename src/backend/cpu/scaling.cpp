@@ -23,4 +23,10 @@ void execute(const UpdateManyScales& op) {
   for (const UpdateScales& table : op.tables) execute(table);
 }
 
+void execute(const CopyScales& op) {
+  for (size_t index = 0; index < op.from.size(); ++index) {
+    if (op.from[index] != nullptr) op.to[index] = *op.from[index];
+  }
+}
+
 }  // namespace octavo::cpu

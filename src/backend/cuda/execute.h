@@ -58,6 +58,7 @@ void execute(const Dot& op, const Queue& queue);
 void execute(const FitScale& op, const Queue& queue);
 void execute(const UpdateScales& op, const Queue& queue);
 void execute(const UpdateManyScales& op, const Queue& queue);
+void execute(const CopyScales& op, const Queue& queue);
 void execute(const DecideStep& op, const Queue& queue);
 void execute(const AdamW& op, const Queue& queue);
 void execute(const MuonMomentum& op, const Queue& queue);

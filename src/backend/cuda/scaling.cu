@@ -7,6 +7,10 @@ __global__ void fit(const FitScale op) {
   if (threadIdx.x == 0) fit_scale(op);
 }
 
+__global__ void copy(const __grid_constant__ CopyScales op) {
+  if (threadIdx.x < op.from.size() && op.from[threadIdx.x] != nullptr) op.to[threadIdx.x] = *op.from[threadIdx.x];
+}
+
 /// As many as a kernel's arguments hold.
 constexpr size_t kTablesInLaunch = 64;
 
@@ -44,6 +48,8 @@ __global__ void update(const __grid_constant__ Tables tables) {
 }  // namespace
 
 void execute(const FitScale& op, const Queue& queue) { launch(queue, fit, 1, op); }
+
+void execute(const CopyScales& op, const Queue& queue) { launch(queue, copy, 1, op); }
 
 void execute(const UpdateScales& op, const Queue& queue) { execute(UpdateManyScales{{&op, 1}}, queue); }
 
