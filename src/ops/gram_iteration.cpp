@@ -27,7 +27,7 @@ std::span<const int> GramBatch::runs() const {
   return kSingle;
 }
 
-int64_t GramBatch::strip_rows() const { return std::max<int64_t>(round_up(side() / 4, 256), 512); }
+int64_t GramBatch::strip_rows() const { return std::max<int64_t>(round_up(side() / 8, 256), 512); }
 
 double GramBatch::flops() const {
   const int64_t n = side();
