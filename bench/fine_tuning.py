@@ -26,10 +26,9 @@ def compare(options: argparse.Namespace, scratch: Path) -> None:
     print(f"plain text, delayed: {plain['tokens_per_second']:,.0f} tokens/s on {plain['device']}")
     pairs = options.pairs
     tune = ["train", "--model", base, *SHAPE, "--source", pairs / "train.en", "--target", pairs / "train.de"]
-    tune += ["--head-precision", "fp8"]  # as in pre-training, so that the speeds compare
     tune += ["--valid-source", pairs / "dev.en", "--valid-target", pairs / "dev.de"]
     means: list[float] = []
-    for name, flags in VARIANTS.items():
+    for name, flags in ((name, VARIANTS[name]) for name in options.variants):
         seeds = range(options.seeds)
         runs = [run(options.program, *tune, *flags, "--seed", n, "--out", scratch / f"{name}-{n}") for n in seeds]
         means.append(statistics.mean(result["valid_loss"] for result in runs))
@@ -45,6 +44,7 @@ def main() -> None:
     parser.add_argument("text", type=Path)
     parser.add_argument("pairs", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     add_program_option(parser)
     with tempfile.TemporaryDirectory() as scratch:
         compare(parser.parse_args(), Path(scratch))

@@ -29,6 +29,8 @@ VARIANTS = {
     "fast-off": "--precision fp8 --fast-accumulation off",
     "bf16-swiglu": "--precision fp8 --swiglu-precision bf16",
     "bf16-head": "--precision fp8 --head-precision bf16",
+    "fp8-head": "--precision fp8 --head-precision fp8",
+    "e4m3": "--precision fp8 --fp8-format e4m3",
     "fp8-attention": "--precision fp8 --attention-precision fp8",
     "bf16-attention": "--precision fp8 --attention-precision bf16",
     "careful": "--precision fp8 --fast-accumulation off --swiglu-precision bf16 --head-precision bf16",

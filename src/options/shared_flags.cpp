@@ -28,7 +28,7 @@ void add_fp8_flags(Flags& flags, PrecisionSettings& precision) {
       .placeholder = "NAME";
   flags.toggle("all-fp8", precision.all_fp8, "Keep no layer of a trained model in BF16 for what FP8 costs it");
   add_precision(flags, "head-precision", precision.head, {Precision::fp8, Precision::bf16},
-                "Of the output head under FP8; auto is FP8 in training from random weights, else BF16");
+                "Of the output head under FP8; auto is FP8 to pre-train a model wider than 512, else BF16");
 }
 
 bool tunes_fp8(const Flags& flags) {

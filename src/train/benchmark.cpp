@@ -6,6 +6,7 @@
 #include "core/log.h"
 #include "model/arch/presets.h"
 #include "model/hf/shape.h"
+#include "train/defaults.h"
 #include "train/evaluation/evaluate.h"
 
 namespace octavo {
@@ -92,6 +93,8 @@ BenchmarkResult time_steps(Backend& backend, BenchmarkSettings& settings, const 
 
 ModelConfig resolve_shape(const std::string& shape, StepSettings& step) {
   ModelConfig config = read_shape(shape);
+  Precision& head = step.precision.head;
+  if (head == Precision::automatic && has_bf16_head(config, false)) head = Precision::bf16;
   if (const Preset* preset = find_preset(shape)) {
     step.default_sizes(preset->rows, preset->sequence, preset->accumulate);
     config.context = std::max(config.context, step.sequence.value());

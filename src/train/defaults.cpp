@@ -108,6 +108,12 @@ Regularization regularization_for(const DataAmount& data, const ModelConfig& con
           .weight_decay = with_two_digits(std::clamp(capacity / (rates.peak * memory), usual_decay, 2.0))};
 }
 
+bool has_bf16_head(const ModelConfig& config, bool has_weights) {
+  // A trained head's logits are sharp, and FP8 would cost them about as much as all the layers together. A narrow head
+  // gains no time by it: casting the logits' gradient takes about as long as the products save.
+  return has_weights || config.hidden_size <= 512;
+}
+
 OptimizerChoice optimizer_for(const ModelConfig& config, int64_t row_length, int64_t rows_per_step) {
   // Published: Muon's lead over a tuned AdamW shrinks from 1.4× at 0.1 billion parameters to 1.1× at 1.2 billion.
   const double lead = std::lerp(1.4, 1.1, std::clamp(std::log(parameters_of(config) / 1e8) / std::log(12.0), 0.0, 1.0));

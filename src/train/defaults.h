@@ -59,6 +59,9 @@ struct Regularization {
 Regularization regularization_for(const DataAmount& data, const ModelConfig& config, double epochs,
                                   const RateSchedule& rates);
 
+/// Whether the output head stays out of FP8.
+bool has_bf16_head(const ModelConfig& config, bool has_weights);
+
 struct OptimizerChoice {
   bool is_muon = false;
   std::string reason;

@@ -8,6 +8,7 @@
 #include "model/hf/continued_adapter.h"
 #include "model/hf/hub_model.h"
 #include "text/tokenizer/bpe_trainer.h"
+#include "train/defaults.h"
 #include "train/evaluation/evaluate.h"
 #include "train/run_folder.h"
 
@@ -71,9 +72,8 @@ InitialModel::InitialModel(TrainSettings& settings, const ResumePoint& checkpoin
   ModelConfig heads_alone = config_;  // the vocabulary may still be the tokenizer's to decide
   heads_alone.vocabulary = kLargestVocabulary;
   Placement::check(heads_alone, step.layout.shape());
-  // A trained head's logits are sharp, and FP8 would cost them about as much as all the layers together.
   Precision& head = settings.step.precision.head;
-  if (weights_ && head == Precision::automatic) head = Precision::bf16;
+  if (head == Precision::automatic && has_bf16_head(config_, weights_.has_value())) head = Precision::bf16;
   // A trained model has learned its scores without the rounding, and so has a run whose settings do not name it.
   Precision& attention = settings.step.precision.attention;
   if ((weights_ || checkpoint) && attention == Precision::automatic) attention = Precision::bf16;

@@ -218,8 +218,8 @@ def test_each_kind_of_start_has_its_defaults(octavo, bases, corpus, data, traine
     assert octavo.json(*flags, "--data", data, "--weight-decay", 0.5)["weight_decay"] == 0.5
 
 
-def test_only_a_head_that_starts_from_random_weights_is_fp8(octavo, bases, data):
-    for model, head in (("tiny", "FP8 head"), (bases["bytes"].folder, "BF16 head")):
+def test_only_a_wide_head_that_starts_from_random_weights_is_fp8(octavo, bases, data):
+    for model, head in (("medium", "FP8 head"), ("small", "BF16 head"), (bases["bytes"].folder, "BF16 head")):
         assert head in octavo("train", "--model", model, "--data", data, "--device", "cpu", "--dry-run").stderr
 
 

@@ -90,7 +90,7 @@ def test_run_toml_repeats_the_run_from_anywhere(octavo, small_run, corpus, tmp_p
         ["--margin", 12],
         ["--recipe", "current"],
         ["--fp8-format", "e4m3"],
-        ["--head-precision", "bf16"],
+        ["--head-precision", "fp8"],
         ["--clip", 0],
         ["--weight-decay", 0],
         ["--beta2", 0.5],
