@@ -120,7 +120,32 @@ class LossCall(ctypes.Structure):
     )
 
 
+class GroupedCall(ctypes.Structure):
+    _fields_ = _fields(
+        (c_int64, "rows experts inputs outputs"),
+        (c_void_p, "row_experts x y y_grad x_grad weight weight_grad cast_weight"),
+        (c_int64, "cast_bytes"),
+        (c_void_p, "saved"),
+        (c_int64, "saved_bytes"),
+        (c_void_p, "input_scale grad_scale"),
+        (c_int32, "margin"),
+        (c_uint8, "dtype weight_dtype weight_grad_dtype casts scaling grad_format"),
+        (c_bool, "fast_forward fast_input_grad fast_weight_grad"),
+    )
+
+
+class PermuteCall(ctypes.Structure):
+    _fields_ = _fields(
+        (c_int64, "tokens top_k rows cols"),
+        (c_void_p, "slots choices weights x out"),
+        (c_uint8, "dtype"),
+        (c_bool, "combines"),
+    )
+
+
 PARAMETERS: dict[str, tuple[type, ...]] = {
+    "grouped_linear": (ctypes.POINTER(Place), ctypes.POINTER(GroupedCall)),
+    "permute": (ctypes.POINTER(Place), ctypes.POINTER(PermuteCall)),
     "cross_entropy": (ctypes.POINTER(Place), ctypes.POINTER(LossCall)),
     "require": (c_int64, c_uint8),
     "update_scales": (ctypes.POINTER(Place), ctypes.POINTER(UpdateScales), c_int64),

@@ -26,6 +26,7 @@ nlohmann::ordered_json to_json(const BenchmarkResult& result, const Flags& flags
       {"device", result.device.name},
       {"parameters", result.parameters},
       {"loss", result.loss}};
+  if (result.max_expert_load) json["max_expert_load"] = *result.max_expert_load;
   add_settings_and_profile(json, flags, result.profile);
   return json;
 }
@@ -44,6 +45,8 @@ int bench_train_command(Arguments arguments) {
   flags.real("seconds", settings.seconds, {0, 1e6}, "Or else about how long to time").is_setting = false;
   flags.toggle("profile", settings.profile, "Also show the time of each kind of op, beside its ceiling").is_setting =
       false;
+  flags.choice("routing", settings.skews_routing, {{"random", false}, {"skewed", true}},
+               "Of a mixture; skewed routers give a few experts most of the tokens");
   add_step_flags(flags, settings.step);
   flags.rivals("steps", "seconds");
   flags.rivals("shape", "model");
@@ -66,6 +69,8 @@ int bench_train_command(Arguments arguments) {
                     step.batch.value(), step.sequence.value(), result.step_seconds * 1e3,
                     format_count(std::llround(result.tokens_per_second)), describe_speed(result.flops, result.device),
                     format_bytes(result.peak_bytes)));
+  if (result.max_expert_load)
+    print(fmt::format("The busiest expert had {:.1f} times the mean load.\n", *result.max_expert_load));
   if (settings.profile) print(profile_table(result.profile, "one step, op by op"));
   return 0;
 }

@@ -30,6 +30,7 @@ std::string command_for(const Forecast& layout, const Flags& flags, const Cluste
   const StepSettings& step = layout.step;
   if (is_local && cluster.gpus > 1) line += fmt::format(" --gpus {}", cluster.gpus);
   if (layout.shape.tensor > 1) line += fmt::format(" --tensor-parallel {}", layout.shape.tensor);
+  if (layout.shape.experts > 1) line += fmt::format(" --expert-parallel {}", layout.shape.experts);
   if (layout.shape.shards(Zero::optimizer)) line += fmt::format(" --zero {}", static_cast<int>(layout.shape.zero));
   line += fmt::format(" --seq {} --batch {} --global-batch {}", step.sequence.value(), step.batch.value(),
                       step.global_batch.value());
@@ -37,7 +38,8 @@ std::string command_for(const Forecast& layout, const Flags& flags, const Cluste
   for (const auto& [name, values] : flags.given_values()) {
     if (is_one_of(name, kClusterFlags) ||
         is_one_of(name,
-                  " gpus tensor-parallel zero seq batch accumulate global-batch recompute recompute-mlp json config "))
+                  " gpus tensor-parallel expert-parallel zero seq batch accumulate global-batch recompute "
+                  "recompute-mlp json config "))
       continue;
     const bool is_toggle = name == "deterministic";
     line += " --" + name;
@@ -57,6 +59,7 @@ nlohmann::ordered_json to_json(const Forecast& layout, const std::string& comman
   const StepSettings& step = layout.step;
   return {{"data_parallel", layout.shape.data},
           {"tensor_parallel", layout.shape.tensor},
+          {"expert_parallel", layout.shape.experts},
           {"zero", static_cast<int>(layout.shape.zero)},
           {"seq", step.sequence.value()},
           {"batch", step.batch.value()},
@@ -105,6 +108,7 @@ int plan_command(Arguments arguments) {
   const LayoutSettings asked = std::exchange(request.step.layout, {});
   request.cluster.gpus = asked.ranks.value_or(1);
   if (flags.given("tensor-parallel")) request.tensor = asked.tensor;
+  if (flags.given("expert-parallel")) request.experts = asked.experts;
   if (flags.given("zero")) request.zero = asked.zero;
 
   const auto [config, layouts] = forecast_layouts(request);

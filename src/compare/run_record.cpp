@@ -1,6 +1,7 @@
 #include "compare/run_record.h"
 
 #include "core/statistics.h"
+#include "io/json.h"
 #include "io/json_lines.h"
 #include "train/event_log.h"
 #include "train/metrics.h"
@@ -59,6 +60,7 @@ void read_health(RunRecord& run) {
 void read_expert_loads(RunRecord& run) {
   json last;
   read_log(RunFolder::experts_in(run.folder), [&](const json& line) {
+    refuse_newer_format(line, kExpertsLogVersion, RunFolder::experts_in(run.folder));
     if (line["step"] <= run.steps) last = line.value("loads", json());
     return true;
   });

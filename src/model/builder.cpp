@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/error.h"
 #include "model/arch/draft_head.h"
 #include "model/arch/linear_names.h"
 #include "model/arch/tensor_names.h"
@@ -70,7 +69,7 @@ class Model::Builder {
     return {.own = own,
             .fp8 = own.layer ? numerics_.fp8_blocks && !is_kept_out : numerics_.fp8_head,
             .sharded = placement_.is_sharded(own),
-            .one_layout = model_.options_.one_layout || model_.zero_buckets_.passes_through(own)};
+            .one_layout = model_.options_.one_layout || buckets_of(own).passes_through(own)};
   }
 
   bool is_frozen() const { return model_.frozen_.has_value(); }
@@ -78,6 +77,7 @@ class Model::Builder {
   bool uses_blocks() const { return model_.uses(RecipeKind::block); }
   int64_t rank() const { return model_.mesh().tensor.rank(); }
   Arena& casts() const { return model_.memory_[Use::cast_weights]; }
+  ZeroBuckets& buckets_of(const Parameter& own) const { return model_.zero_buckets_.of(own); }
   const Parameter& held(const std::string& name) const { return model_.held_.at(name); }
   Tensor vector(const std::string& name) const { return model_.cast_vectors_.of(held(name)); }
   Tensor grad_of(const std::string& name) const { return is_frozen() ? Tensor{} : model_.grads_.of(held(name)); }
@@ -95,11 +95,11 @@ class Model::Builder {
   }
 
   Tensor matrix_grad(const Parameter& own) {
-    return is_frozen() ? Tensor{} : model_.zero_buckets_.grad(own, grad_of(own.name));
+    return is_frozen() ? Tensor{} : buckets_of(own).grad(own, grad_of(own.name));
   }
 
   Tensor whole(const Storage& storage, const Tensor& shard) {
-    return storage.sharded ? model_.zero_buckets_.gathered(storage.own, shard) : shard;
+    return storage.sharded ? buckets_of(storage.own).gathered(storage.own, shard) : shard;
   }
 
   Embedding embedding(const std::string& name) {
@@ -130,7 +130,7 @@ class Model::Builder {
       request.scale = scaled.scale;
       request.label = scaled.label;
     }
-    ZeroBuckets& buckets = model_.zero_buckets_;
+    ZeroBuckets& buckets = buckets_of(own);
     // A shard may end inside a block, or inside an expert.
     if (storage.sharded && (uses_blocks() || own.experts > 0))
       return buckets.cast_when_gathered(own, stored(own.name), request);
@@ -174,10 +174,11 @@ class Model::Builder {
     const std::vector<StoredWeight> parts = split_parts(own.parts, model_.mesh().shape.tensor);
     const int64_t rank = round_up(highest_rank, kRankStep);
     Arena& arena = model_.memory_[Use::weights];
-    AdapterBank bank{.a = arena.matrix(numerics_.activations, slots * std::ssize(parts) * rank, own.cols),
+    const int64_t matrices = own.experts > 0 ? std::ssize(own.fused) : std::ssize(parts);  // see TileSlots
+    AdapterBank bank{.a = arena.matrix(numerics_.activations, slots * matrices * rank, own.cols),
                      .b = arena.matrix(numerics_.activations, slots * own.rows, rank),
-                     .parts = std::ssize(parts)};
-    if (bank.parts > 1) bank.second = parts[1].first;
+                     .parts = matrices / std::max<int64_t>(own.experts, 1)};
+    if (bank.parts > 1) bank.second = own.experts > 0 ? own.fused.front() : parts[1].first;
     if (bank.parts > 2) bank.third = parts[2].first;
     return model_.adapter_banks_[own.name] = bank;
   }
@@ -193,11 +194,12 @@ class Model::Builder {
                   .settled_weight = !is_training(),
                   .experts = storage.own.experts};
     if (has_bias) add_bias(linear, module);
-    if (model_.options_.adapter_slots.count > 0 && storage.own.layer) linear.adapters = adapter_bank(storage.own);
+    if (model_.options_.adapter_slots.count > 0 && storage.own.layer && storage.own.in_mixture != MixturePart::router)
+      linear.adapters = adapter_bank(storage.own);
     if (model_.lora_) {
       const Lora adapter = model_.lora_->wire(weight, model_.cast_adapters_, model_.grads_);
-      linear.lora = split_adapter(adapter, placement_, model_.layout_.at(weight), rank());
-      if (linear.lora) {
+      linear.lora = split_adapter(adapter, placement_, model_.layout_.at(weight), model_.mesh().seat());
+      if (linear.lora && linear.experts == 0) {
         linear.lora.joined_b = casts().matrix(numerics_.activations, linear.lora.a.rows, linear.outputs);
         model_.adapters_.push_back(linear.lora);
       }
@@ -303,9 +305,12 @@ class Model::Builder {
       const FlatParameters in_fp32{.vectors = is_frozen() ? model_.frozen_->vectors() : model_.weights_.vectors};
       mixture.choice_bias = in_fp32.of(held(prefix + "choice_bias"));
     }
-    if (spec.shared_experts > 0) mixture.shared = mlp(prefix + "shared.", {}, spec.expert);
-    mixture.up = linear(prefix + "experts.up", false);
-    mixture.down = linear(prefix + "experts.down", false);
+    if (spec.shared_experts > 0) mixture.shared = mlp(prefix + "shared.", {.is_identity = true}, spec.expert);
+    const LayerNormMLP experts = mlp(prefix + "experts.", {}, spec.expert);
+    mixture.up = experts.up.linear;
+    mixture.down = experts.down;
+    mixture.preactivation_quantizer = experts.preactivation_quantizer;
+    if (model_.mesh().shape.experts > 1) mixture.exchange.ranks = &model_.mesh().experts;
     if (const Tensor& loads = model_.expert_loads_) {
       mixture.loads = loads.slice_rows(mixtures_++, 1);
       mixture.balance = static_cast<float>(model_.options_.balance_loss / static_cast<double>(loads.rows));
@@ -352,11 +357,6 @@ Model::Model(const ModelOptions& options, Memory& memory)
     score_peaks_ = memory[Use::gradients].matrix(DType::f32, std::ssize(config().layers), heads);
   }
   if (const MixtureSpec* mixture = config().mixture()) {
-    if (options.adapter_slots.count > 0) {
-      reject(
-          "a mixture of experts cannot be served with adapters beside it yet; serve each adapter as a model of its "
-          "own");
-    }
     const auto is_sparse = [](const LayerSpec& layer) { return layer.mixture() != nullptr; };
     if (options.training) {
       expert_loads_ = memory[Use::gradients].matrix(DType::f32, std::ranges::count_if(config().layers, is_sparse),

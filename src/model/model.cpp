@@ -18,6 +18,18 @@ const Group& Model::holders() const {
   return mesh().shape.shards(Zero::optimizer) ? mesh().all : mesh().tensor;
 }
 
+std::vector<std::pair<int64_t, int64_t>> Model::matrix_runs(bool of_split_experts) const {
+  std::vector<std::pair<int64_t, int64_t>> runs;
+  bool is_in_run = false;
+  for (const Parameter& held : held_layout().all()) {
+    if (!held.is_matrix() || is_in_run == (placement_.splits_experts(held) == of_split_experts)) continue;
+    is_in_run = !is_in_run;
+    if (is_in_run) runs.emplace_back(held.offset, 0);
+    runs.back().second = (is_in_run ? weights_.matrices.cols : held.offset) - runs.back().first;
+  }
+  return runs;
+}
+
 Tensor Model::score_peaks(size_t layer) const {
   const AttentionSpec& spec = config().layers.at(layer).attention();
   if (spec.qk_norm != QkNorm::none || spec.cap > 0) return {};
@@ -54,21 +66,27 @@ void Model::set_weights(Backend& backend, const ParameterSource& source, const C
   }
   const bool is_whole = mesh().shape.tensor == 1 && !mesh().shape.shards(Zero::weights);
   frozen_->set(context(backend, Scaling::current).sharing_scales(is_whole ? nullptr : &mesh().all), by_windows,
-               is_whole ? codes : CodeSource());
+               is_whole && mesh().shape.experts == 1 ? codes : CodeSource());
 }
 
-void Model::randomize(Backend& backend, uint64_t seed) const {
+void Model::randomize(Backend& backend, uint64_t seed, bool skews_routing) const {
   Arena& scratch = memory_[Use::scratch];
   set_weights(backend, [&](const Parameter& part, const Tensor& to) {
     const Parameter& whole = layout_.at(part.name);
     const uint64_t key = random_bits(random_key(seed, RandomUse::weights), &whole - layout_.all().data());
     const Arena::Scope scope(scratch);
     const Tensor rows = part.cols == whole.cols ? to : scratch.matrix(to.dtype, part.rows, whole.cols);
-    backend.run(Fill{.out = rows,
-                     .mean = part.initial_mean,
-                     .deviation = part.is_matrix() ? static_cast<float>(config().initial_deviation) : 0.0F,
-                     .key = key_after(key, part.first_row * whole.cols)},
-                scratch);
+    const auto fill = [&](int64_t first, int64_t count, double deviation) {
+      backend.run(Fill{.out = rows.slice_rows(first, count),
+                       .mean = part.initial_mean,
+                       .deviation = static_cast<float>(deviation),
+                       .key = key_after(key, (part.first_row + first) * whole.cols)},
+                  scratch);
+    };
+    fill(0, rows.rows, part.is_matrix() ? config().initial_deviation : 0);
+    // An expert whose logit varies more is among the best more often.
+    for (int64_t row = 0; skews_routing && part.in_mixture == MixturePart::router && row < rows.rows; ++row)
+      fill(row, 1, 4 * config().initial_deviation / std::sqrt(part.first_row + row + 1));
     if (rows.data != to.data) backend.run(Cast{rows.slice_cols(part.first_col, part.cols), {to}}, scratch);
   });
 }
@@ -83,7 +101,7 @@ void Model::cast_weights(const Context& context) const {
   for (const auto& [from, cast] : casts_) cast.run(of_shards, from);
   for (const Lora& adapter : adapters_) adapter.join(context);
   for (const SplitBias& bias : split_biases_) bias.refresh(context);
-  zero_buckets_.gather_kept_weights(context);
+  for (const ZeroBuckets& buckets : zero_buckets_.all()) buckets.gather_kept_weights(context);
 }
 
 void Model::share_amaxes(const Context& context) const {
@@ -92,7 +110,7 @@ void Model::share_amaxes(const Context& context) const {
 
 void Model::finish_grads(const Context& context) const {
   for (const SplitBias& bias : split_biases_) bias.hand_in_grad(context);
-  zero_buckets_.clear_grads(context);
+  for (const ZeroBuckets& buckets : zero_buckets_.all()) buckets.clear_grads(context);
   mesh().all.run(context.scratch, {Collective::Kind::all_reduce, lora_ ? grads_.matrices : grads_.vectors});
 }
 
@@ -105,11 +123,16 @@ void Model::clear_grads(const Context& context) const {
 }
 
 Tensor Model::whole_weight(Arena& scratch, const Parameter& parameter) const {
+  const auto gathered = [&](const Group& ranks, const Tensor& own, int64_t rows) {
+    const Tensor all = scratch.matrix(own.dtype, own.rows * ranks.size(), own.cols);
+    ranks.run(scratch, {Collective::Kind::all_gather, all, own});
+    return all.slice_rows(0, rows);
+  };
   const Tensor held = weights_.of(held_layout().at(parameter.name));
-  if (!placement_.is_sharded(parameter)) return held;
-  const Tensor whole = scratch.matrix(held.dtype, held.rows * mesh().shape.data, held.cols);
-  mesh().data.run(scratch, {Collective::Kind::all_gather, whole, held});
-  return whole.slice_rows(0, parameter.rows);
+  const bool is_sharded = placement_.is_sharded(parameter);
+  if (!placement_.splits_experts(parameter)) return is_sharded ? gathered(mesh().data, held, parameter.rows) : held;
+  const int64_t share = parameter.rows / mesh().shape.experts;
+  return gathered(mesh().experts, is_sharded ? gathered(mesh().same_experts, held, share) : held, parameter.rows);
 }
 
 }  // namespace octavo

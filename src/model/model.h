@@ -70,8 +70,13 @@ class Model {
   /// Absent in a dense model, and outside training.
   const Tensor& expert_loads() const { return expert_loads_; }
 
-  /// The ranks that together hold each trained matrix once.
+  /// The ranks that together hold each trained matrix once, but for experts that ranks share out.
   const Group& holders() const;
+  /// Whether every rank has every trained parameter whole.
+  bool has_all_it_trains() const { return holders().size() == 1 && (lora_ || mesh().shape.experts == 1); }
+  /// The parts of the trained matrices' flat buffer, as (first, count), that are experts which ranks share out, or else
+  /// those that are not.
+  std::vector<std::pair<int64_t, int64_t>> matrix_runs(bool of_split_experts) const;
 
   Context context(Backend& backend, Scaling scaling) const;
   /// For a training step, and for validation between steps, under the model's recipe.
@@ -85,7 +90,8 @@ class Model {
 
   /// Sets the parameters of `layout`, one at a time. `source` is asked for the windows that this rank holds.
   void set_weights(Backend& backend, const ParameterSource& source, const CodeSource& codes = {}) const;
-  void randomize(Backend& backend, uint64_t seed) const;
+  /// With `skews_routing`, routers favour their first experts.
+  void randomize(Backend& backend, uint64_t seed, bool skews_routing = false) const;
   /// Gives any adapters their first values.
   void start_adapters(Backend& backend, uint64_t seed) const;
 
@@ -96,7 +102,7 @@ class Model {
   /// After a step's last backward pass: sums over the ranks the small gradients, which that has left.
   void finish_grads(const Context& context) const;
   void clear_grads(const Context& context) const;
-  /// A trained parameter in its stored type. Shards are gathered in scratch space; split layers are not.
+  /// A trained parameter in its stored type. Shards and experts are gathered in scratch space; split layers are not.
   Tensor whole_weight(Arena& scratch, const Parameter& parameter) const;
 
  private:
@@ -109,7 +115,7 @@ class Model {
   ParameterLayout layout_;
   Placement placement_;
   ParameterLayout held_;
-  ZeroBuckets zero_buckets_;
+  ModelBuckets zero_buckets_;
   std::optional<LoraLayout> lora_;
   std::optional<FrozenWeights> frozen_;  ///< unless all the parameters are trained
   FlatParameters weights_;

@@ -16,8 +16,9 @@ struct Window {
   Tensor in_held(const Tensor& held) const { return held.slice_rows(held_row, part.rows); }
 };
 
-/// Which part of each parameter a rank has. Tensor-parallel ranks split a matrix by heads, MLP units or ids, and under
-/// ZeRO the data-parallel ranks then shard its rows. Vectors and adapters are whole on every rank.
+/// Which part of each parameter a rank has. Tensor-parallel ranks split a matrix by heads, MLP units or ids, and
+/// expert-parallel ones a stack by its experts. Under ZeRO the ranks that have the same part then shard its rows.
+/// Vectors and adapters are whole on every rank.
 class Placement {
  public:
   /// Frozen weights are sharded only where they are gathered in turn.
@@ -27,6 +28,8 @@ class Placement {
   static void check(const ModelConfig& config, const MeshShape& shape);
   /// Empty if so many ranks can split the layers.
   static std::string why_not_split(const ModelConfig& config, int64_t ranks);
+  /// Whether so many ranks can share out the experts.
+  static bool divides_experts(const ModelConfig& config, int64_t ranks);
 
   const MeshShape& shape() const { return shape_; }
   Heads own_heads(const Heads& all) const { return {all.queries / shape_.tensor, all.keys / shape_.tensor, all.size}; }
@@ -36,7 +39,10 @@ class Placement {
   /// Whether each rank takes a share of its inputs, and so gives only a part of every output's sum.
   bool splits_inputs(const Parameter& matrix) const { return shape_.tensor > 1 && matrix.split == SplitAxis::inputs; }
   bool splits_outputs(const Parameter& matrix) const { return shape_.tensor > 1 && matrix.split == SplitAxis::outputs; }
+  bool splits_experts(const Parameter& matrix) const { return shape_.experts > 1 && matrix.experts > 0; }
   bool is_sharded(const Parameter& parameter) const;
+  /// Whether the rank at `other` is one of those that, with the one at `seat`, hold it once between them.
+  bool holds_with(const Parameter& parameter, Seat seat, Seat other) const;
 
   /// With the shape that a rank's layer sees.
   Parameter split(Parameter whole, int64_t tensor_rank) const;
@@ -45,6 +51,10 @@ class Placement {
   std::vector<Window> windows(const Parameter& whole, Seat seat) const;
 
  private:
+  /// The neighbouring data-parallel ranks that have other parts of it, before any sharding.
+  int64_t sharers_of(const Parameter& matrix) const { return splits_experts(matrix) ? shape_.experts : 1; }
+  int64_t held_rows_of(const Parameter& own) const;
+
   MeshShape shape_;
   bool frozen_;
 };

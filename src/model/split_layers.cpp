@@ -1,15 +1,28 @@
 #include "model/split_layers.h"
 
 namespace octavo {
+namespace {
 
-Lora split_adapter(Lora whole, const Placement& placement, const Parameter& matrix, int64_t tensor_rank) {
-  const Parameter own = placement.split(matrix, tensor_rank);
+Lora share_of_experts(Lora whole, int64_t rank, int64_t ranks) {
+  Lora::Part& part = whole.parts.front();
+  for (Tensor* stack : {&whole.a, &whole.a_grad, &part.b, &part.b_grad})
+    *stack = stack->slice_rows(rank * stack->rows / ranks, stack->rows / ranks);
+  whole.experts /= ranks;
+  return whole;
+}
+
+}  // namespace
+
+Lora split_adapter(Lora whole, const Placement& placement, const Parameter& matrix, Seat seat) {
+  const int64_t sharers = placement.shape().experts;
+  if (whole.experts > 0) return share_of_experts(std::move(whole), seat.data % sharers, sharers);
+  const Parameter own = placement.split(matrix, seat.tensor);
   whole.a = whole.a.slice_cols(own.first_col, own.cols);
   whole.a_grad = whole.a_grad.slice_cols(own.first_col, own.cols);
   for (const Lora::Part& part : std::exchange(whole.parts, {})) {
     int64_t start = 0;
     bool has_piece = false;
-    for (const auto& [first, count] : placement.outputs_of(matrix, tensor_rank)) {
+    for (const auto& [first, count] : placement.outputs_of(matrix, seat.tensor)) {
       const int64_t from = std::max(first, part.first);
       const int64_t rows = std::min(first + count, part.first + part.b.rows) - from;
       if (rows > 0) {

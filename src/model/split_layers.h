@@ -8,7 +8,7 @@
 
 namespace octavo {
 
-Lora split_adapter(Lora whole, const Placement& placement, const Parameter& matrix, int64_t tensor_rank);
+Lora split_adapter(Lora whole, const Placement& placement, const Parameter& matrix, Seat seat);
 
 /// As they lie in one rank's share of the matrix.
 std::vector<StoredWeight> split_parts(std::span<const StoredWeight> parts, int64_t ranks);

@@ -4,8 +4,8 @@
 
 namespace octavo {
 
-ZeroBuckets::ZeroBuckets(const Mesh& mesh, Memory& memory, int64_t layers)
-    : mesh_(mesh), memory_(memory), buckets_(layers + 2, {.is_layer = true}) {
+ZeroBuckets::ZeroBuckets(Mesh mesh, Memory& memory, int64_t layers)
+    : mesh_(std::move(mesh)), memory_(memory), buckets_(layers + 2, {.is_layer = true}) {
   buckets_.front().is_layer = buckets_.back().is_layer = false;
 }
 
@@ -120,6 +120,23 @@ void ZeroBuckets::after_backward(const Context& context) const {
   start_sums(context, buckets_[1]);
   start_sums(context, buckets_[0]);
   mesh_.data.join(context.scratch);
+}
+
+ModelBuckets::ModelBuckets(const Mesh& mesh, Memory& memory, int64_t layers) {
+  all_.emplace_back(mesh, memory, layers);
+  if (mesh.shape.experts > 1) all_.emplace_back(mesh.of_experts(), memory, layers);
+}
+
+void ModelBuckets::before_forward(const Context& context, size_t layer) const {
+  for (const ZeroBuckets& buckets : all_) buckets.before_forward(context, layer);
+}
+
+void ModelBuckets::before_backward(const Context& context, size_t layer) const {
+  for (const ZeroBuckets& buckets : all_) buckets.before_backward(context, layer);
+}
+
+void ModelBuckets::after_backward(const Context& context) const {
+  for (const ZeroBuckets& buckets : all_) buckets.after_backward(context);
 }
 
 }  // namespace octavo

@@ -15,8 +15,8 @@ namespace octavo {
 /// whole only while its layer runs lies in one of two buffers, which the layers take in turn.
 class ZeroBuckets final : public LayerHooks {
  public:
-  /// Keeps references to both.
-  ZeroBuckets(const Mesh& mesh, Memory& memory, int64_t layers);
+  /// Keeps a reference to `memory`.
+  ZeroBuckets(Mesh mesh, Memory& memory, int64_t layers);
 
   /// Whether it is gathered for each pass, and not once a step.
   bool passes_through(const Parameter& matrix) const;
@@ -57,11 +57,27 @@ class ZeroBuckets final : public LayerHooks {
   Tensor gather_into(const Tensor& whole, const Parameter& matrix, const Tensor& shard);
   void start_sums(const Context& context, const Bucket& bucket) const;
 
-  const Mesh& mesh_;
+  Mesh mesh_;
   Memory& memory_;
   std::vector<Bucket> buckets_;
   std::map<std::tuple<Use, std::string, DType>, Tensor> rooms_;
   std::map<std::string, WeightCast> casts_;
+};
+
+/// All of a model's buckets. Under expert parallelism the experts' travel among fewer ranks than the rest.
+class ModelBuckets final : public LayerHooks {
+ public:
+  ModelBuckets(const Mesh& mesh, Memory& memory, int64_t layers);
+
+  ZeroBuckets& of(const Parameter& matrix) { return matrix.experts > 0 ? all_.back() : all_.front(); }
+  const std::vector<ZeroBuckets>& all() const { return all_; }
+
+  void before_forward(const Context& context, size_t layer) const override;
+  void before_backward(const Context& context, size_t layer) const override;
+  void after_backward(const Context& context) const override;
+
+ private:
+  std::vector<ZeroBuckets> all_;
 };
 
 }  // namespace octavo

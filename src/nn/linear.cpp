@@ -23,7 +23,11 @@ LowRank adapter_input_grad(const Context& context, const Linear& linear, const L
 }
 
 void multiply(const Context& context, const Linear& linear, const Gemm& op, GroupedPass pass) {
-  linear.experts > 0 ? context.run(GroupedGemm{op, pass, *context.routing}) : context.run(op);
+  if (linear.experts == 0) return context.run(op);
+  if (!op.low_rank) return context.run(GroupedGemm{op, pass, *context.routing});
+  std::array<Gemm, 2> both = op.with_low_rank_apart();
+  both[1].b_transposed = pass == GroupedPass::input_grad;
+  for (const Gemm& one : both) context.run(GroupedGemm{one, pass, *context.routing});
 }
 
 void widen(const Context& context, const ScaledTensor& weight, const Tensor& out) {
@@ -136,8 +140,8 @@ Gemm Linear::product(const Context& context, const Layouts& x, const Tensor& y, 
           .factor = factor,
           .settled_b = settled_weight};
   if (lora) {
-    op.low_rank =
-        lora.output(context, for_adapter(*this, x), narrow ? narrow : context.temporary(op.a.values.rows, lora.a.rows));
+    op.low_rank = lora.output(context, for_adapter(*this, x),
+                              narrow ? narrow : context.temporary(op.a.values.rows, lora.narrow_cols()));
   }
   return op;
 }

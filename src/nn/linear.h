@@ -29,12 +29,16 @@ struct Linear {
   Lora lora;
   AdapterBank adapters;  ///< that rows choose among, where the Context has tiles
   /// If not 0, the weight is a stack of so many matrices, and the Context's routing says which one each row takes. Such
-  /// a layer has no bias and no adapter, and none of its GEMMs can be fused.
+  /// a layer has no bias, and none of its GEMMs can be fused.
   int64_t experts = 0;
 
   bool fp8() const { return static_cast<bool>(input_quantizer); }
   /// Whether it or its adapter needs x and the gradient of y in the type of the activations.
   bool reads_plain() const { return !fp8() || (lora && !(input_quantizer.blocks == Blocks::none && lora.suits_fp8())); }
+
+  /// Of a stack that trains. The sum of a weight's gradient runs over an expert's slots, so they must start where an
+  /// FP8 operand may, and share no block's scale with another expert's.
+  int64_t slot_unit() const { return input_quantizer.blocks == Blocks::strips ? kBlockSize : kPadding; }
 
   /// Whether some rows add an adapter, which no op that is fused to the GEMM would see.
   bool adapts_rows(const Context& context) const { return adapters && context.adapters; }
@@ -49,7 +53,9 @@ struct Linear {
   /// Where to keep the FP8 layout that `backward` reads, of an input that nothing writes again.
   Layouts keep_cast_input(Arena& arena, int64_t rows) const;
   /// Where to keep the adapter's view of the input; see Lora::output. A forward pass without it takes scratch space.
-  Tensor keep_narrow(const Room& room) const { return lora && room.for_backward ? room.matrix(lora.a.rows) : Tensor{}; }
+  Tensor keep_narrow(const Room& room) const {
+    return lora && room.for_backward ? room.matrix(lora.narrow_cols()) : Tensor{};
+  }
 
   /// `plain`, and scratch space for the other layouts that `forward` reads.
   Layouts forward_input(const Context& context, int64_t rows, const Tensor& plain) const;

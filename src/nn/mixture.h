@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "nn/expert_exchange.h"
 #include "nn/layer_norm_mlp.h"
 
 namespace octavo {
@@ -16,17 +17,21 @@ struct Mixture {
   Linear up;           ///< grouped
   ActivationKind activation = ActivationKind::swiglu;
   Linear down;                         ///< grouped
-  std::optional<LayerNormMLP> shared;  ///< without a norm
+  std::optional<LayerNormMLP> shared;  ///< its norm is the identity
   float balance = 0;                   ///< see RouteBackward
   Tensor loads;                        ///< likewise
+  ExpertExchange exchange;             ///< where it has ranks, `up` and `down` are this one's experts
+  Quantizer preactivation_quantizer;   ///< as in LayerNormMLP
 
-  /// Of the matrices that have a row for each slot, only the activation's input is kept.
+  /// Of the matrices that have a row for each slot, only the activation's input and the adapters' narrow ones are kept.
   struct Saved {
     LayerNorm::Saved norm;
-    Tensor normalized;
     Tensor logits;
-    Routing routing;
-    Tensor preactivation;  ///< absent where no backward pass follows
+    Routing routing;        ///< of this rank's tokens, among all the experts
+    Routing served;         ///< of the exchange's tokens, among this rank's experts. For one rank it is the same
+    Layouts preactivation;  ///< absent where no backward pass follows
+    Tensor up_narrow;
+    Tensor down_narrow;
     LayerNormMLP::Saved shared;
   };
 
@@ -41,5 +46,8 @@ struct Mixture {
   bool has_fp8() const { return up.fp8() || down.fp8() || (shared && shared->has_fp8()); }
   Mixture in_plain(const Context& context) const;
 };
+
+/// Room for so many tokens of each of the `ranks`, and for one's share of the experts.
+Routing place_routing(Arena& arena, RouterRule rule, int64_t tokens, int64_t unit, int64_t ranks = 1);
 
 }  // namespace octavo

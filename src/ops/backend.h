@@ -41,7 +41,7 @@ using Op =
                  RowErrors, Widen, MergeLosses, LocalIds, UpdateManyScales, SoftCap, FillRotation, ScaleRows,
                  CrossEntropyWithGrad, DownProjections, OuterProducts, MuonMomentum, Orthogonalize, MuonUpdate,
                  ClipScores, AddAdapters, RouteTokens, SortByExpert, Dispatch, Combine, GroupedGemm, ChoiceGrads,
-                 RouteBackward, BalanceBias, CastExperts>;
+                 RouteBackward, BalanceBias, TileSlots, CastExperts>;
 
 /// What bounds the speed of an op.
 enum class Limit : uint8_t { fp8_products, bf16_products, fp32_products, memory };

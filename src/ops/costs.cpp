@@ -132,7 +132,8 @@ Cost cost(const PagedAttention& op) {
 }
 Cost cost(const AddAdapters& op) { return moving("adapters", op.x, op.y, op.activated ? op.activated : op.y); }
 Cost cost(const GroupedGemm& op) {
-  const GroupedGemm::Part all = op.part(0, 0, op.routing.experts.cols);  // as if one expert had every choice
+  // As if one expert had all of this rank's even share of the choices.
+  const GroupedGemm::Part all = op.part(0, 0, op.routing.experts.cols / op.routing.ranks);
   return {"grouped GEMM", limit_of(op.whole.a.values.dtype),
           2 * static_cast<double>(all.rows * all.depth) * static_cast<double>(op.whole.out.cols)};
 }
@@ -142,6 +143,7 @@ Cost cost(const SortByExpert& op) {
 }
 Cost cost(const ChoiceGrads& op) { return moving("routing", op.x, op.grad); }
 Cost cost(const RouteBackward& op) { return moving("routing", op.logits, op.out); }
+Cost cost(const TileSlots& op) { return moving("adapters", op.routing.experts, op.routing.slots); }
 Cost cost(const BalanceBias& /*op*/) { return moving("other"); }
 Cost cost(const Dispatch& op) { return moving("dispatch and combine", op.x, op.out); }
 Cost cost(const Combine& op) { return moving("dispatch and combine", op.x, op.addend, op.out); }

@@ -3,16 +3,22 @@
 namespace octavo {
 namespace {
 
+void check_places(const Contract& contract, const Routing& routing, bool weighted) {
+  contract.require(routing.rule.top_k > 0, "a token must have a choice");
+  const int64_t choices = routing.tokens() * routing.rule.top_k;
+  if (weighted) contract.vector("weights", routing.weights, DType::f32, choices);
+  contract.vector("slots", routing.slots, DType::i32, choices);
+  contract.vector("choices", routing.choices, DType::i32, routing.choices.cols);
+}
+
 void check_routing(const Contract& contract, const Routing& routing) {
   const RouterRule& rule = routing.rule;
-  contract.require(rule.top_k > 0 && rule.top_k <= rule.experts && routing.unit > 0,
+  check_places(contract, routing, true);
+  contract.require(rule.top_k <= rule.experts * routing.ranks && routing.unit > 0,
                    "a token must choose from one to all of the experts");
-  const int64_t choices = routing.tokens() * rule.top_k;
   const int64_t slots = Routing::most_slots(rule, routing.tokens(), routing.unit);
   contract.require(slots <= INT32_MAX, "there are too many slots");
-  contract.vector("experts", routing.experts, DType::i32, choices);
-  contract.vector("weights", routing.weights, DType::f32, choices);
-  contract.vector("slots", routing.slots, DType::i32, choices);
+  contract.vector("experts", routing.experts, DType::i32, routing.slots.cols);
   contract.vector("choices", routing.choices, DType::i32, slots);
   contract.vector("counts", routing.counts, DType::i32, rule.experts);
   contract.vector("offsets", routing.offsets, DType::i32, rule.experts + 1);
@@ -20,6 +26,7 @@ void check_routing(const Contract& contract, const Routing& routing) {
 
 void check_logits(const Contract& contract, const Tensor& logits, const Routing& routing) {
   check_routing(contract, routing);
+  contract.require(routing.ranks == 1, "the router sees all the experts");
   contract.plain("logits", logits, routing.tokens(), routing.rule.experts);
   contract.require(logits.dtype == DType::f32, "the logits must be FP32");
 }
@@ -37,14 +44,14 @@ void SortByExpert::check() const { check_routing(Contract("sort_by_expert"), rou
 
 void Dispatch::check() const {
   const Contract contract("dispatch");
-  check_routing(contract, routing);
+  check_places(contract, routing, weighted);
   contract.plain("x", x, routing.tokens(), x.cols);
   contract.layouts(out, routing.choices.cols, x.cols);
 }
 
 void Combine::check() const {
   const Contract contract("combine");
-  check_routing(contract, routing);
+  check_places(contract, routing, weighted);
   contract.plain("x", x, routing.choices.cols, x.cols);
   contract.optional("addend", addend, routing.tokens(), x.cols);
   contract.plain("out", out, routing.tokens(), x.cols);
@@ -85,8 +92,16 @@ void ChoiceGrads::check() const {
   check_routing(contract, routing);
   contract.require(is_gated(kind), "the activation must be gated");
   contract.plain("grad", grad, routing.choices.cols, grad.cols);
-  contract.plain("x", x, grad.rows, 2 * grad.cols);
+  x_scale != nullptr ? contract.fp8("x", x, grad.rows, 2 * grad.cols)
+                     : contract.plain("x", x, grad.rows, 2 * grad.cols);
+  contract.require(x.dtype != DType::e5m2, "x in FP8 must be E4M3");
   contract.vector("out", out, DType::f32, routing.experts.cols);
+}
+
+void TileSlots::check() const {
+  const Contract contract("tile_slots");
+  check_routing(contract, routing);
+  contract.require(of_tokens && of_tokens.all != nullptr && out != nullptr, "there are no tiles");
 }
 
 void RouteBackward::check() const {

@@ -4,6 +4,7 @@
 // slots, which are the rows of the experts' GEMMs. No size depends on the routing, which only the device knows.
 
 #include "ops/activation.h"
+#include "ops/adapters.h"
 #include "ops/gemm.h"
 #include "ops/optimizer.h"
 
@@ -30,13 +31,16 @@ struct Routing {
   Tensor choices;    ///< in each slot; −1 in an empty one
   Tensor counts;     ///< of each expert's choices
   Tensor offsets;    ///< each expert's first slot, and then the end of the last one's
+  /// That share out the experts. If several do, `rule.experts` are this rank's alone, which may be fewer than `top_k`,
+  /// and a choice of another rank's expert is −1.
+  int64_t ranks = 1;
 
-  /// Enough for any routing.
+  /// Enough for any routing. A token chooses an expert once at most.
   static int64_t most_slots(const RouterRule& rule, int64_t tokens, int64_t unit) {
-    const int64_t all = tokens * rule.top_k;
+    const int64_t all = tokens * (rule.top_k < rule.experts ? rule.top_k : rule.experts);
     return round_up(all + (all < rule.experts ? all : rule.experts) * (unit - 1), unit);
   }
-  OCTAVO_PORTABLE int64_t tokens() const { return experts.cols / rule.top_k; }
+  OCTAVO_PORTABLE int64_t tokens() const { return slots.cols / rule.top_k; }
   /// On the device: the `live_rows` of a matrix that has a row for each slot.
   const int32_t* live_slots() const { return offsets.as<int32_t>() + rule.experts; }
 };
@@ -58,7 +62,8 @@ struct SortByExpert {
   void check() const;
 };
 
-/// out[slot] = x[the slot's token], times the choice's weight if `weighted`. An empty slot gets zeros.
+/// out[slot] = x[the slot's token], times the choice's weight if `weighted`. An empty slot gets zeros. Of the routing,
+/// this and Combine read only `top_k`, the weights, the slots and the choices, and take any number of slots.
 struct Dispatch {
   Tensor x;
   Routing routing;
@@ -122,7 +127,19 @@ struct ChoiceGrads {
   Tensor x;
   Tensor grad;
   Routing routing;
-  Tensor out;  ///< FP32 [1, choices]
+  Tensor out;                      ///< FP32 [1, choices]
+  const Scale* x_scale = nullptr;  ///< given if x is the E4M3 of `Activation::cast_x`
+
+  void check() const;
+};
+
+/// Turns the adapter tiles of the tokens into those of their slots, for a bank that has each expert's part of an
+/// adapter as an adapter of its own. The rows of a tile that chose the same expert stay together, in the first such
+/// choice's tile, and the other choices get empty ones.
+struct TileSlots {
+  AdapterTiles of_tokens;
+  Routing routing;
+  AdapterTile* out = nullptr;  ///< one for each choice
 
   void check() const;
 };

@@ -120,6 +120,27 @@ OCTAVO_PORTABLE void route_token_backward(const RouteBackward& op, int64_t token
   }
 }
 
+/// `index` counts through the tokens' tiles, their rows and each row's choices.
+OCTAVO_PORTABLE void tile_choice(const TileSlots& op, int64_t index) {
+  const RouterRule& rule = op.routing.rule;
+  const AdapterTile& tile = op.of_tokens.all[index / rule.top_k / kAdapterTileRows];
+  const int64_t own_line = index / rule.top_k % kAdapterTileRows;
+  if (own_line >= tile.count) return;
+  const auto* experts = static_cast<const int32_t*>(op.routing.experts.data);
+  const int64_t own = tile.rows[own_line] * rule.top_k + index % rule.top_k;
+  AdapterTile& out = op.out[own] = {};
+  if (tile.rank == 0 || experts[own] < 0) return;
+  for (int64_t line = 0; line < tile.count; ++line) {
+    for (int64_t choice = tile.rows[line] * rule.top_k; choice < (tile.rows[line] + 1) * rule.top_k; ++choice) {
+      if (experts[choice] != experts[own]) continue;
+      if (line < own_line) return;
+      out.rows[out.count++] = static_cast<const int32_t*>(op.routing.slots.data)[choice];
+    }
+  }
+  out.slot = static_cast<int32_t>(tile.slot * rule.experts + experts[own]);
+  out.rank = tile.rank;
+}
+
 OCTAVO_PORTABLE void balance_expert(const BalanceBias& op, int64_t expert) {
   if (op.control->skipped != 0) return;
   const auto* loads = static_cast<const float*>(op.loads.data);

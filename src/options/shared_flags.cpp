@@ -79,7 +79,7 @@ void add_memory_flags(Flags& flags, StepSettings& step) {
                 "Of AdamW's moments; auto is as --optimizer-precision");
   flags.choice("weight-layouts", step.weight_layouts,
                {{"auto", WeightLayouts::automatic}, {"one", WeightLayouts::one}, {"two", WeightLayouts::two}},
-               "FP8 copies of each weight; auto is two where they fit");
+               "FP8 copies of each weight; auto is two where they fit, and one for a mixture");
   flags.toggle("recompute", step.recompute, "Keep only each layer's input, and compute the rest again");
   flags.toggle("recompute-mlp", step.recompute_mlp, "Compute only the MLP's activations again");
   flags.integer("recompute-layers", step.recompute_layers, {0, kMostLayers},
@@ -137,6 +137,10 @@ void add_step_flags(Flags& flags, StepSettings& step) {
   add_optimizer_flags(flags, step);
   add_memory_flags(flags, step);
   add_layout_flags(flags, step.layout);
+  flags
+      .integer("expert-parallel", step.layout.experts, {1, kMostRanks},
+               "Data-parallel ranks that share out a mixture's experts")
+      .is_setting = false;
   flags
       .integer("zero", step.layout.zero, {0, 3},
                "Shard the optimizer (1), the gradients too (2), or the weights too (3)")

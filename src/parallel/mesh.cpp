@@ -30,7 +30,8 @@ Transfer transfer_of(std::span<const Collective> collectives, int64_t ranks, Tra
 }  // namespace
 
 std::string MeshShape::describe() const {
-  return fmt::format("{} data × {} tensor{}", data, tensor,
+  return fmt::format("{} data × {} tensor{}{}", data, tensor,
+                     experts > 1 ? fmt::format(", experts over {}", experts) : "",
                      shards(Zero::optimizer) ? fmt::format(", ZeRO {}", static_cast<int>(zero)) : "");
 }
 
@@ -72,7 +73,12 @@ Mesh Mesh::connect(const MeshShape& shape, Backend& backend) {
   const auto those = [&](int64_t size, int64_t colour) {
     return size == ranks.size() ? all : size == 1 ? Group() : Group(ranks.split(colour), backend);
   };
-  return {shape, all, those(shape.data, seat.tensor), those(shape.tensor, seat.data)};
+  Mesh mesh{shape, all, those(shape.data, seat.tensor), those(shape.tensor, seat.data)};
+  if (shape.experts == 1) return mesh;
+  // Always a communicator of its own, or the tokens would queue behind the gradients that travel beside the pass.
+  mesh.experts = Group(ranks.split(seat.data / shape.experts), backend);
+  mesh.same_experts = those(shape.data / shape.experts, seat.data % shape.experts);
+  return mesh;
 }
 
 const Mesh& Mesh::alone() {

@@ -14,17 +14,21 @@ struct Seat {
   int64_t tensor = 0;
 };
 
-/// Ranks that split the same layers are neighbours, and so share a machine where they can.
+/// Ranks that split the same layers, or share out the same experts, are neighbours, and so share a machine where they
+/// can.
 struct MeshShape {
   int64_t data = 1;
   int64_t tensor = 1;
   Zero zero = Zero::none;
+  int64_t experts = 1;  ///< each run of so many data-parallel ranks shares out a mixture's experts
 
   int64_t size() const { return data * tensor; }
   bool shards(Zero stage) const { return data > 1 && zero >= stage; }
   Seat seat_of(int64_t rank) const { return {rank / tensor, rank % tensor}; }
   int64_t rank_at(Seat seat) const { return seat.data * tensor + seat.tensor; }
-  /// "4 data × 2 tensor, ZeRO 1"
+  /// The ranks that have the same experts, as a mesh of their own.
+  MeshShape of_experts() const { return {data / experts, tensor, zero}; }
+  /// "4 data × 2 tensor, ZeRO 1", or "4 data × 1 tensor, experts over 2"
   std::string describe() const;
 };
 
@@ -69,8 +73,10 @@ class Group {
 struct Mesh {
   MeshShape shape;
   Group all;
-  Group data;    ///< hold the same part of the layers, and read other rows
-  Group tensor;  ///< read the same rows
+  Group data;          ///< hold the same part of the layers, and read other rows
+  Group tensor;        ///< read the same rows
+  Group experts;       ///< have every expert once between them, and run each other's tokens through them
+  Group same_experts;  ///< what `data` is to the experts' matrices, where `experts` are several
 
   /// Of the whole world. It must end before `backend`.
   static Mesh connect(const MeshShape& shape, Backend& backend);
@@ -78,6 +84,9 @@ struct Mesh {
 
   /// This rank's copy of the model, as a mesh of its own.
   Mesh replica() const { return {{.tensor = shape.tensor}, tensor, {}, tensor}; }
+
+  /// The ranks that have this one's experts, likewise.
+  Mesh of_experts() const { return {shape.of_experts(), same_experts, same_experts}; }
 
   Seat seat() const { return {data.rank(), tensor.rank()}; }
 };

@@ -6,15 +6,6 @@
 namespace octavo::python {
 namespace {
 
-Tensor padded_view(void* data, DType dtype, int64_t rows, int64_t cols) {
-  return data != nullptr ? Tensor{data, dtype, rows, cols, padded(cols)} : Tensor{};
-}
-
-Quantizer quantizer_of(Casts casts, DType format, Scale* scale, Blocks blocks) {
-  if (casts == Casts::none) return {};
-  return casts == Casts::blocks ? Quantizer{.blocks = blocks} : Quantizer{format, scale};
-}
-
 int64_t bytes_of_layout(Casts casts, int64_t outputs, int64_t inputs) {
   Scale any;
   const Quantizer quantizer = quantizer_of(casts, DType::e4m3, &any, Blocks::squares);

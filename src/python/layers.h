@@ -6,6 +6,7 @@
 
 #include "nn/context.h"
 #include "python/device.h"
+#include "quant/quantizer.h"
 
 namespace octavo::python {
 
@@ -20,6 +21,16 @@ enum class LayerKind : uint8_t {
 };
 
 enum class Casts : uint8_t { none, tensors, blocks };
+
+/// Absent without `data`.
+inline Tensor padded_view(void* data, DType dtype, int64_t rows, int64_t cols) {
+  return data != nullptr ? Tensor{data, dtype, rows, cols, padded(cols)} : Tensor{};
+}
+
+inline Quantizer quantizer_of(Casts casts, DType format, Scale* scale, Blocks blocks) {
+  if (casts == Casts::none) return {};
+  return casts == Casts::blocks ? Quantizer{.blocks = blocks} : Quantizer{format, scale};
+}
 
 /// A weight in FP8. Each layout has memory of its own, so that the caller can drop one.
 struct CastWeight {

@@ -62,7 +62,7 @@ BenchmarkResult time_steps(Backend& backend, BenchmarkSettings& settings, const 
   Trainer trainer(backend, options);
   note("Model: {}.", config.describe());
   note("Memory plan: {}.", trainer.memory().describe());
-  trainer.model().randomize(backend, options.seed);
+  trainer.model().randomize(backend, options.seed, settings.skews_routing);
   trainer.start(random_batches(options, 0).front(), {});
 
   const StepResult warm = run_steps(trainer, options, 1, kWarmUpSteps);
@@ -85,7 +85,8 @@ BenchmarkResult time_steps(Backend& backend, BenchmarkSettings& settings, const 
           .peak_bytes = std::max(backend.used_memory(), trainer.memory().total()),
           .planned_bytes = trainer.memory().total(),
           .loss = last.loss,
-          .profile = settings.profile ? profile_step(trainer, options, last.step + 1) : std::vector<KindOfWork>{}};
+          .profile = settings.profile ? profile_step(trainer, options, last.step + 1) : std::vector<KindOfWork>{},
+          .max_expert_load = last.max_expert_load()};
 }
 
 }  // namespace
@@ -104,6 +105,8 @@ ModelConfig resolve_shape(const std::string& shape, StepSettings& step) {
 
 BenchmarkResult benchmark_training(BenchmarkSettings& settings) {
   const ModelConfig config = resolve_shape(settings.shape, settings.step);
+  if (settings.skews_routing && config.mixture() == nullptr)
+    reject("--routing skewed needs a mixture of experts, and {} is dense; leave it out", settings.shape);
   const std::unique_ptr<Backend> backend = settings.step.open_backend();
   settings.step.resolve(backend->info());
   if (const std::string reason = settings.step.choose_optimizer(config, false); !reason.empty())

@@ -11,6 +11,7 @@ struct BenchmarkSettings {
   std::optional<int64_t> steps;  ///< to time; without it, as many as fill `seconds`
   double seconds = 5;
   bool profile = false;
+  bool skews_routing = false;  ///< see Model::randomize
 };
 
 struct BenchmarkResult {
@@ -21,8 +22,9 @@ struct BenchmarkResult {
   double flops = 0;  ///< a second
   int64_t peak_bytes = 0;
   int64_t planned_bytes = 0;
-  double loss = 0;                  ///< of the last step
-  std::vector<KindOfWork> profile;  ///< of one more step
+  double loss = 0;                        ///< of the last step
+  std::vector<KindOfWork> profile;        ///< of one more step
+  std::optional<double> max_expert_load;  ///< of the last step, in a mixture
 };
 
 /// Reads a preset or a config, and gives `step` the sizes that it leaves out.

@@ -170,7 +170,10 @@ void InitialModel::take_adapter(const ResumePoint& checkpoint) {
   };
   if (!own || !is_as_asked()) {
     if (!step.lora_rank && !own)
-      return note("{} adapts the head, which LoRA here cannot, so the whole merged model is trained.", settings_.model);
+      return note(
+          "{} adapts the head, a router or the experts in a way that LoRA here cannot, so the whole merged model is "
+          "trained.",
+          settings_.model);
     if (checkpoint) return;
     warn(
         "the adapter {} has other settings, so a new one is trained over it, which PEFT cannot load; leave out the "

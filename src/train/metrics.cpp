@@ -2,8 +2,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include <numeric>
-
 #include "io/json_lines.h"
 
 namespace octavo {
@@ -14,19 +12,9 @@ constexpr int kHealthDigits = 4;
 constexpr int64_t kLoadsEvery = 50;
 
 std::string loads_line(const StepResult& step) {
-  nlohmann::ordered_json line{{"step", step.step}};
+  nlohmann::ordered_json line{{"format_version", kExpertsLogVersion}, {"step", step.step}};
   for (const auto& [layer, loads] : step.expert_loads) line["loads"][std::to_string(layer)] = loads;
   return line.dump() + "\n";
-}
-
-/// The busiest expert's load over the mean, in the worst layer.
-double most_load(const StepResult& step) {
-  double most = 0;
-  for (const auto& [layer, loads] : step.expert_loads) {
-    const double all = std::max(std::accumulate(loads.begin(), loads.end(), 0.0), 1.0);
-    most = std::max(most, static_cast<double>(std::ranges::max(loads) * std::ssize(loads)) / all);
-  }
-  return most;
 }
 
 std::string health_line(int64_t step, const Health& health) {
@@ -60,8 +48,8 @@ void MetricsLog::add(const StepResult& step, double flops, const std::optional<E
                   {"grad_norm", step.grad_norm},
                   {"tokens_per_second", static_cast<double>(step.tokens) / step.seconds},
                   {"tflops", flops / step.seconds / 1e12}};
-  if (!step.expert_loads.empty()) {
-    figures.emplace_back("max_expert_load", most_load(step));
+  if (const std::optional<double> most = step.max_expert_load()) {
+    figures.emplace_back("max_expert_load", *most);
     if (step.step == 1 || step.step % kLoadsEvery == 0) AppendFile(experts_).append(loads_line(step));
   }
   figures.insert(figures.end(), step.figures.begin(), step.figures.end());

@@ -10,6 +10,9 @@
 
 namespace octavo {
 
+/// Of each line of experts.jsonl.
+constexpr int64_t kExpertsLogVersion = 1;
+
 /// metrics.jsonl, health.jsonl, experts.jsonl, and the same figures for TensorBoard.
 class MetricsLog {
  public:

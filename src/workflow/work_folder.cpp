@@ -19,7 +19,8 @@ using nlohmann::json;
 
 /// A change to one of these leaves a finished result as it is.
 constexpr std::string_view kIncidentalFlags =
-    " device cache keep save-every save-minutes reward-timeout health-every gpus tensor-parallel zero hang-seconds ";
+    " device cache keep save-every save-minutes reward-timeout health-every gpus tensor-parallel zero hang-seconds "
+    "expert-parallel ";
 
 FileLock lock(const fs::path& out, const std::string& command) {
   require_creatable_folder(out, "--out");

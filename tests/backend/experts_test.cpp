@@ -1,3 +1,4 @@
+#include <map>
 #include <numeric>
 
 #include "backend/bench.h"
@@ -280,6 +281,75 @@ TEST_P(ExpertsTest, TheBiasMovesAgainstTheLoadUnlessTheStepIsSkipped) {
                          bench.of(DType::f32, 1, {1, 1, 1, -1})};
     bench.run(op);
     EXPECT_EQ(bench.read(op.bias), skipped != 0 ? (Floats{1, 1, 1, -1}) : (Floats{1.25, 1, 0.75, -0.75}));
+  }
+}
+
+TEST_P(ExpertsTest, AChoicesGradientFromFp8IsThatOfTheValuesThatItStandsFor) {
+  Bench bench(backend());
+  const Routing routing = route_on(bench, {}).out;
+  const int64_t slots = routing.choices.cols;
+  const Tensor codes = bench.random(DType::e4m3, slots, 2 * 45);
+  Floats values = bench.read(codes);
+  for (float& value : values) value *= 0.75F;
+  ChoiceGrads op{ActivationKind::swiglu, bench.of(DType::f32, slots, values), bench.random(DType::bf16, slots, 45),
+                 routing, bench.empty(DType::f32, 1, routing.experts.cols)};
+  bench.run(op);
+  const Floats expected = bench.read(op.out);
+  op.x = codes;
+  op.x_scale = bench.put(std::vector<Scale>{{.inverse = 0.75}});
+  op.out = bench.empty(DType::f32, 1, routing.experts.cols);
+  bench.run(op);
+  EXPECT_LT(relative_error(bench.read(op.out), expected), tolerance_of(DType::f32));
+}
+
+TEST_P(ExpertsTest, ARanksShareOfTheExpertsHasRoomForEveryTokenOrNone) {
+  for (const int32_t first : {0, 2, 6}) {
+    Bench bench(backend());
+    const Routing all =
+        route_on(bench, {.rule = {8, 3}, .tokens = 131, .live = 131, .skew = Skew::all_to_the_same}).out;
+    Routing own = all;  // every token has chosen 2, 3 and 4
+    own.rule.experts = 2;
+    own.ranks = 4;
+    own.experts = bench.ids(Ids(all.experts.cols));
+    own.choices = bench.ids(Ids(Routing::most_slots(own.rule, 131, own.unit)));
+    own.counts.cols = 2;
+    own.offsets.cols = 3;
+    bench.run(LocalIds{all.experts, first, 2, own.experts});
+    bench.run(SortByExpert{own});
+    EXPECT_EQ(ids_in(bench, own.offsets), first == 2 ? (Ids{0, 144, 288}) : Ids(3));
+    EXPECT_EQ(std::ranges::count(ids_in(bench, own.slots), -1), first == 2 ? 131 : 3 * 131);
+    for (const GroupedPass pass : {GroupedPass::forward, GroupedPass::input_grad, GroupedPass::weight_grad})
+      check_grouped_gemm(bench, own, pass, {DType::e5m2, DType::e4m3, Blocks::none, Blocks::experts});
+  }
+}
+
+TEST_P(ExpertsTest, EachAdaptedSlotIsInOneTileOfItsAdapterAndExpert) {
+  const std::vector<AdapterTile> of_tokens{{2, 48, 16, {22, 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 1, 3, 5, 7}},
+                                           {0, 0, 3, {9, 13, 11}},
+                                           {1, 16, 4, {21, 15, 17, 19}},
+                                           {}};
+  for (const Skew skew : {Skew::none, Skew::all_to_the_same}) {
+    Bench bench(backend());
+    const Routing routing = route_on(bench, {.tokens = 23, .live = 22, .unit = 1, .skew = skew}).out;
+    const TileSlots op{{bench.put(of_tokens), std::ssize(of_tokens)},
+                       routing,
+                       bench.put(std::vector<AdapterTile>(routing.experts.cols, {9, 9, 9}))};
+    bench.run(op);
+    const Ids experts = ids_in(bench, routing.experts);
+    const Ids slots = ids_in(bench, routing.slots);
+    std::map<std::pair<int32_t, int32_t>, Ids> expected;
+    for (const AdapterTile& tile : of_tokens) {
+      for (const int32_t row : std::span(tile.rows).first(tile.rank > 0 ? tile.count : 0)) {
+        for (int32_t choice = 3 * row; choice < 3 * row + 3 && experts[choice] >= 0; ++choice)
+          expected[{7 * tile.slot + experts[choice], tile.rank}].push_back(slots[choice]);
+      }
+    }
+    std::map<std::pair<int32_t, int32_t>, Ids> found;
+    for (const AdapterTile& tile : backend().download(op.out, routing.experts.cols)) {
+      if (tile.rank == 0) continue;
+      EXPECT_TRUE(found.try_emplace({tile.slot, tile.rank}, tile.rows, tile.rows + tile.count).second);
+    }
+    EXPECT_EQ(found, expected);
   }
 }
 

@@ -1,6 +1,7 @@
 """Small random mixtures of experts, and their experts in FP8 in plain PyTorch."""
 
 import copy
+import functools
 
 import pytest
 import torch
@@ -8,8 +9,12 @@ import torch.nn.functional as F
 from transformers import AutoModelForCausalLM, GraniteMoeConfig, HYV3Config, MixtralConfig, Qwen3MoeConfig
 
 from emulation import E4M3, E5M2, BlockProduct, exact_product, gated
+from model_tools import byte_tokenizer
+from octavo import Model
+from runs import metrics
 from steps import ROWS
 from styles import MULTIPLIERS, NO_TOKENS, llama, new_model
+from tuning import write_rows
 
 
 def mixture(family, hidden_size=48, mlp=40, **more):
@@ -54,6 +59,49 @@ def load(folder, dtype=torch.float32):
     model, report = AutoModelForCausalLM.from_pretrained(folder, **options)
     assert not any(report.values())
     return model.eval()
+
+
+def saved_fixture(tmp_path_factory):
+    @functools.cache
+    def save(family):
+        folder = tmp_path_factory.mktemp(family)
+        random_mixture((MIXTURES | {"wide": WIDE})[family]).save_pretrained(folder)
+        byte_tokenizer().save_pretrained(folder)
+        return folder
+
+    return save
+
+
+def train_fixture(octavo, tmp_path):
+    """Every step is on all of IDS."""
+    rows = write_rows(tmp_path / "ids.jsonl", [{"input_ids": row} for row in IDS.tolist()])
+
+    def run(model, out, *flags, runner=octavo):
+        job = ["--data", rows, "--seq", 23, "--global-batch", 4, "--warmup", 0, "--lr", 1e-3, "--schedule", "constant"]
+        done = runner("train", "--model", model, *job, *flags, "--out", tmp_path / out)
+        return tmp_path / out if runner is octavo else done
+
+    return run
+
+
+@torch.no_grad()
+def log_probabilities(model, ids):
+    ids = torch.tensor(ids)
+    return -F.cross_entropy(model(ids[None]).logits[0, :-1], ids[1:], reduction="none")
+
+
+def losses(run):
+    return [line["loss"] for line in metrics(run)]
+
+
+def served(folder, **options):
+    with Model(folder, **options) as model:
+        return model.generate(PROMPT, max_tokens=1, prompt_logprobs=True)
+
+
+def assert_is_served_as(folder, device, reference):
+    done = served(folder, device=device, precision="fp32")
+    assert done.prompt_logprobs == pytest.approx(log_probabilities(reference, done.prompt_ids).tolist(), abs=2e-4)
 
 
 def loss_sum_at_once(model, batch):

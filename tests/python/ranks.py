@@ -6,25 +6,33 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
-from transformers import AutoModelForCausalLM, Qwen3Config
+from transformers import AutoModelForCausalLM, HYV3Config, Qwen3Config
 
 from objectives import TEXT
-from styles import gpt2, llama
+from styles import NO_TOKENS, gpt2, llama
 from tuning import make_tokenizer
 
 os.environ.update(OCTAVO_SHARE_GPU="1", OMPI_MCA_orte_execute_quiet="1")
 
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+HEADS = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
+EXPERTS = {"num_experts": 8, "num_experts_per_tok": 3, "moe_intermediate_size": 21}
 # No vocabulary divides evenly.
 SPLITTABLE = {
     "llama": llama(64, 8, 4, 96, 341, attention_bias=True, mlp_bias=True, max_position_embeddings=256),
     "qwen3": llama(48, 4, 2, 64, 343, Qwen3Config, head_dim=32, tie_word_embeddings=True, max_position_embeddings=256),
     "gpt2": gpt2(64, 2, 128, 341),
+    # A dense layer and two mixtures. Each of four ranks has fewer experts than a token chooses.
+    "mixture": HYV3Config(
+        hidden_size=40, num_hidden_layers=3, intermediate_size=48, vocab_size=341, **HEADS, **EXPERTS, **NO_TOKENS
+    ),
 }
 
 
-def layout(data=1, tensor=1, zero=0):
-    return ["--gpus", data * tensor, "--tensor-parallel", tensor, *(["--zero", zero] if zero else [])]
+def layout(data=1, tensor=1, zero=0, experts=1):
+    """`experts` are among the data-parallel ranks."""
+    split = ["--expert-parallel", experts] if experts > 1 else ["--tensor-parallel", tensor]
+    return ["--gpus", data * tensor, *split, *(["--zero", zero] if zero else [])]
 
 
 def splittable_model(style, folder, seed=0):

@@ -4,14 +4,14 @@ import functools
 import json
 import math
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
 import torch.nn.functional as F
-from peft import PeftModel
 from safetensors.torch import save_file
-from transformers import HYV3Config, MixtralConfig, Qwen3MoeConfig
+from transformers import AutoModelForCausalLM, HYV3Config, MixtralConfig, Qwen3MoeConfig
 from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_func
 
 from emulation import E4M3
@@ -23,13 +23,19 @@ from mixtures import (
     PROMPT,
     WIDE,
     GroupedProduct,
+    assert_is_served_as,
     each_mixture,
     emulated_experts,
     in_blocks,
     load,
+    log_probabilities,
     loss_sum_at_once,
+    losses,
     mixture,
     random_mixture,
+    saved_fixture,
+    served,
+    train_fixture,
 )
 from model_tools import (
     block_amaxes,
@@ -44,22 +50,12 @@ from model_tools import (
 from objectives import flags_for
 from octavo import Model
 from ranks import layout
-from runs import curve, health, metrics, read_log, weights
+from runs import alarms, curve, health, metrics, read_log, weights
 from steps import PACKED, ROWS, assert_some_seed_is_exact, backward, by_transformers, errors, make_job, run_ours
 from styles import llama
-from tuning import write_rows
 
-
-@pytest.fixture(scope="module")
-def saved(tmp_path_factory):
-    @functools.cache
-    def save(family):
-        folder = tmp_path_factory.mktemp(family)
-        random_mixture((MIXTURES | {"wide": WIDE})[family]).save_pretrained(folder)
-        byte_tokenizer().save_pretrained(folder)
-        return folder
-
-    return save
+saved = pytest.fixture(saved_fixture, scope="module")
+train = pytest.fixture(train_fixture)
 
 
 @pytest.fixture
@@ -75,39 +71,6 @@ def ours(driver, tmp_path):
         }
 
     return run
-
-
-@pytest.fixture
-def train(octavo, tmp_path):
-    """Every step is on all of IDS."""
-    rows = write_rows(tmp_path / "ids.jsonl", [{"input_ids": row} for row in IDS.tolist()])
-
-    def run(model, out, *flags, runner=octavo):
-        job = ["--data", rows, "--seq", 23, "--global-batch", 4, "--warmup", 0, "--lr", 1e-3, "--schedule", "constant"]
-        done = runner("train", "--model", model, *job, *flags, "--out", tmp_path / out)
-        return tmp_path / out if runner is octavo else done
-
-    return run
-
-
-@torch.no_grad()
-def log_probabilities(model, ids):
-    ids = torch.tensor(ids)
-    return -F.cross_entropy(model(ids[None]).logits[0, :-1], ids[1:], reduction="none")
-
-
-def losses(run):
-    return [line["loss"] for line in metrics(run)]
-
-
-def served(folder, **options):
-    with Model(folder, **options) as model:
-        return model.generate(PROMPT, max_tokens=1, prompt_logprobs=True)
-
-
-def assert_is_served_as(folder, device, reference):
-    done = served(folder, device=device, precision="fp32")
-    assert done.prompt_logprobs == pytest.approx(log_probabilities(reference, done.prompt_ids).tolist(), abs=2e-4)
 
 
 def assert_matches(result, loss, grads):
@@ -214,15 +177,6 @@ def test_a_fine_tune_and_an_export_load_in_transformers(octavo, saved, train, tm
     torch.testing.assert_close(dict(tuned.named_buffers()), dict(base.named_buffers()), rtol=0, atol=0)
 
 
-def test_lora_adapts_attention_beside_frozen_experts(saved, train, device):
-    flags = ["--steps", 2, "--lora-rank", 4, "--lora-targets", "self_attn", "--device", device]
-    run = train(saved("hy"), "run", *flags, "--precision", "fp32")
-    assert_is_served_as(run, device, PeftModel.from_pretrained(load(saved("hy")), run / "adapter"))
-    in_fp8 = train(saved("hy"), "fp8", *flags)
-    for key, tolerance in (("loss", 0.01), ("grad_norm", 0.15)):
-        assert [line[key] for line in metrics(in_fp8)] == pytest.approx([one[key] for one in metrics(run)], tolerance)
-
-
 def test_muon_orthogonalizes_each_expert_alone(saved, train, device):
     flags = ["--steps", 1, "--optimizer", "muon", "--weight-decay", 0, "--precision", "fp32", "--device", device]
     after, model = load(train(saved("granite"), "run", *flags) / "model"), load(saved("granite"))
@@ -262,7 +216,7 @@ def test_the_loads_are_logged_and_move_the_bias(octavo, saved, train, tmp_path, 
     seen = watch_routers(model)
     model(IDS[:, :-1])
     loads = seen[0][1].flatten().bincount(minlength=7).float()
-    assert read_log(run / "experts.jsonl") == [{"step": 1, "loads": {"1": loads.tolist()}}]
+    assert read_log(run / "experts.jsonl") == [{"format_version": 1, "step": 1, "loads": {"1": loads.tolist()}}]
     assert metrics(run)[0]["max_expert_load"] == pytest.approx((loads.max() / loads.mean()).item())
     moved = read_tensors(run / "model")[BIAS] - read_tensors(saved("hy"))[BIAS]
     torch.testing.assert_close(moved, 0.25 * (loads.mean() - loads).sign())
@@ -352,22 +306,71 @@ def test_a_layer_for_multi_token_prediction_is_left_out(saved, tmp_path):
 @pytest.mark.parametrize(
     ("family", "flags", "words"),
     [
-        ("mixtral", ["--lora-rank", 4], "--lora-targets self_attn"),
+        ("mixtral", ["--lora-rank", 4, "--lora-targets", "gate"], "only routers"),
         ("mixtral", ["--balance-rate", 0.1], "--balance-loss"),
-        ("hy", layout(tensor=2), "--tensor-parallel 1"),
+        ("mixtral", layout(tensor=2), "use --expert-parallel 1 or 2"),
+        ("mixtral", layout(6, experts=3), "4 experts; on 6 ranks use --expert-parallel 1 or 2"),
+        ("mixtral", ["--expert-parallel", 2], "pass --gpus 2"),
     ],
 )
 def test_training_refuses_what_a_mixture_cannot_do(octavo, saved, train, family, flags, words):
     assert words in train(saved(family), "run", "--steps", 1, "--device", "cpu", *flags, runner=octavo.refuses)
 
 
-def test_granites_fp8_export_and_adapters_in_serving_are_refused(octavo, saved, train, tmp_path):
+def test_granites_fp8_export_is_refused(octavo, saved, tmp_path):
     assert "--format bf16" in octavo.refuses(
         "export", "--model", saved("granite"), "--format", "fp8", "--out", tmp_path / "x"
     )
-    run = train(saved("hy"), "run", "--steps", 1, "--lora-rank", 4, "--lora-targets", "self_attn", "--device", "cpu")
-    serve = ["serve", "--model", saved("hy"), "--adapter", f"own={run / 'adapter'}", "--port", 0]
-    assert "a model of its own" in octavo.refuses(*serve)
+
+
+def test_the_guard_finds_an_outlier_among_the_experts(octavo, corpus, tmp_path, fp8_device):
+    """Huge weights on dead channels: nothing to BF16, but they take all the range of each expert's FP8."""
+    model = random_mixture(MIXTURES["qwen3"])
+    experts = model.model.layers[1].mlp.experts
+    experts.gate_up_proj.data[:, [0, 32]] = 0
+    experts.down_proj.data[:, 0, 0] = 1e6
+    model.save_pretrained(tmp_path / "model")
+    byte_tokenizer().save_pretrained(tmp_path / "model")
+    job = ["train", "--model", tmp_path / "model", "--data", corpus / "train.txt", "--batch", 4, "--seq", 32]
+    job += ["--steps", 12, "--lr", 1e-5, "--device", fp8_device]
+    done = octavo(*job, "--out", tmp_path / "guarded", "--json")
+    assert "layers.1.mlp is 100% off" in done.stderr
+    assert json.loads(done.stdout)["guard"].endswith("--bf16-layers 1")
+    assert {tuple(alarm["layers"]) for alarm in alarms(tmp_path / "guarded")} == {("1",)}
+    assert [line["step"] for line in metrics(tmp_path / "guarded")] == list(range(1, 13))
+    assert "layers.1.mlp" not in health(tmp_path / "guarded")[-1]["layers"]
+
+
+def test_a_stored_log_of_loads_is_read_and_a_newer_one_refused(octavo, saved, train, tmp_path):
+    run = train(saved("hy"), "run", "--steps", 1, "--device", "cpu")
+    stored = Path(__file__).parents[1] / "fixtures/experts-v1.jsonl"
+    assert (run / "experts.jsonl").read_text().startswith(stored.read_text().partition("[")[0])
+    shutil.copy(stored, run / "experts.jsonl")
+    report = ["report", run, "--out", tmp_path / "report.html"]
+    drawn = octavo.json(*report)["experts"][0]["loads"]
+    assert [column[0] for column in drawn] == pytest.approx([0, 0.5, 1, 1, 1, 1.5, 2])
+    (run / "experts.jsonl").write_text(stored.read_text().replace('"format_version":1', '"format_version":2'))
+    assert "experts.jsonl" in octavo.refuses(*report)
+
+
+def test_the_benchmark_skews_the_routing(octavo, tmp_path):
+    config = tmp_path / "config.json"
+    mixture(Qwen3MoeConfig, moe_intermediate_size=8, num_experts=64, num_experts_per_tok=4).to_json_file(config)
+    job = ["bench", "train", "--seq", 16, "--batch", 64, "--steps", 1, "--device", "cpu", "--routing"]
+    even, skewed = (octavo.json(*job, kind, "--shape", config)["max_expert_load"] for kind in ("random", "skewed"))
+    assert 1 < even < 3.5 < skewed
+    assert "is dense" in octavo.refuses(*job, "skewed", "--shape", "tiny")
+
+
+def test_the_large_presets_fit_an_h100(octavo):
+    eighth = octavo.json("plan", "--model", "qwen3-moe-eighth", "--batch", 4, "--accumulate", 4, "--optimizer", "adamw")
+    assert eighth["layouts"][0]["recompute"] == "none"
+    assert eighth["layouts"][0]["memory_bytes"]["total"] < 39 * 2**30
+    whole = octavo.json("plan", "--model", "qwen3-30b-a3b", "--lora-rank", 16)
+    with torch.device("meta"):
+        config = Qwen3MoeConfig(num_hidden_layers=48, head_dim=128)
+        assert whole["parameters"] == AutoModelForCausalLM.from_config(config).num_parameters()
+    assert whole["layouts"][0]["recompute"] == "none"
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,23 @@
 """Training on several ranks gives what it gives on one."""
 
 import functools
+import os
 import random
+import shutil
+import signal
 
 import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
+from model_tools import edit_tensors
 from objectives import ASKED, EXAMPLES, PAIRS, TEXT
-from ranks import MPIRUN, layout, splittable_model, tensors_in
-from runs import alarms, health, metrics, start
+from ranks import MPIRUN, layout, rank_processes, splittable_model, tensors_in
+from runs import alarms, curve, health, metrics, read_log, saved_steps, start, wait_for
 from tuning import write_rows
 
 COMBINED = layout(2, 2, 3)
+EXPERTS_AND_ZERO = layout(4, zero=3, experts=2)
 
 
 def named(flags):
@@ -101,14 +106,25 @@ def test_pre_training_follows_one_rank(train, on_text, flags):
 
 @pytest.mark.parametrize(
     ("style", "flags"),
-    [("llama", layout(3)), ("llama", layout(2, 2, 1)), ("qwen3", COMBINED), ("gpt2", layout(2, 2, 2))],
+    [
+        ("llama", layout(3)),
+        ("llama", layout(2, 2, 1)),
+        ("qwen3", COMBINED),
+        ("gpt2", layout(2, 2, 2)),
+        ("mixture", layout(2, experts=2)),
+        ("mixture", layout(4, zero=1, experts=4)),
+        ("mixture", layout(4, zero=2, experts=2)),
+        ("mixture", [*EXPERTS_AND_ZERO, "--recompute"]),
+    ],
     ids=named,
 )
 def test_uneven_fine_tuning_follows_one_rank(train, model, on_examples, style, flags):
     job = ["--model", model(style), *on_examples, "--precision", "fp32"]
     run, one = train(*job, *flags), train(*job)
     assert_same_run(run, one)
-    ours, theirs = (AutoModelForCausalLM.from_pretrained(folder / "model") for folder in (run, one))
+    ours, theirs = (
+        AutoModelForCausalLM.from_pretrained(folder / "model", experts_implementation="eager") for folder in (run, one)
+    )
     ids = torch.arange(300, 340)[None]
     torch.testing.assert_close(ours(ids).logits, theirs(ids).logits, atol=0.02, rtol=0)
 
@@ -124,6 +140,8 @@ def test_uneven_fine_tuning_follows_one_rank(train, model, on_examples, style, f
         ("llama", layout(2, 2)),
         ("llama", layout(2, 4, 3)),
         ("qwen3", COMBINED),
+        ("mixture", layout(4, experts=2)),
+        ("mixture", EXPERTS_AND_ZERO),
     ],
     ids=named,
 )
@@ -136,10 +154,12 @@ def test_muon_follows_one_rank(train, model, on_text, style, flags):
         assert (ours[name] - theirs[name]).norm() < 0.01 * (theirs[name] - start[name]).norm(), name
 
 
-@pytest.mark.parametrize("style", ["llama", "gpt2"])
-def test_lora_follows_one_rank(train, model, on_examples, style):
+@pytest.mark.parametrize(
+    ("style", "flags"), [("llama", COMBINED), ("gpt2", COMBINED), ("mixture", EXPERTS_AND_ZERO)], ids=named
+)
+def test_lora_follows_one_rank(train, model, on_examples, style, flags):
     job = ["--model", model(style), *on_examples, "--precision", "fp32", "--lora-rank", 4]
-    run, one = train(*job, *COMBINED), train(*job)
+    run, one = train(*job, *flags), train(*job)
     assert_same_run(run, one)
     torch.testing.assert_close(tensors_in(run / "model"), tensors_in(one / "model"), atol=1e-3, rtol=0)
 
@@ -151,12 +171,15 @@ def test_lora_follows_one_rank(train, model, on_examples, style):
         ("delayed", [*layout(2, 2, 2), "--optimizer-precision", "bf16", "--moment-precision", "fp8"]),
         ("current", COMBINED),
         ("block", COMBINED),
+        ("delayed", layout(4, experts=4)),
+        ("current", EXPERTS_AND_ZERO),
+        ("block", layout(2, zero=1, experts=2)),
     ],
     ids=named,
 )
 def test_fp8_follows_one_rank_within_rounding(train, fp8_device, model, on_examples, recipe, flags):
     """The measure of rounding is how far one rank's FP8 lies from its FP32."""
-    job = ["--model", model("llama"), *on_examples, "--health-every", 2]
+    job = ["--model", model("mixture" if "--expert-parallel" in flags else "llama"), *on_examples, "--health-every", 2]
     fp8 = [*job, "--precision", "fp8", "--recipe", recipe]
     runs = train(*job, "--precision", "fp32"), train(*fp8), train(*fp8, *flags)
     exact, one, ours = (tensors_in(run / "checkpoints/step-4") for run in runs)
@@ -171,15 +194,80 @@ def test_fp8_follows_one_rank_within_rounding(train, fp8_device, model, on_examp
     assert alarms(runs[2]) == []
 
 
-@pytest.mark.parametrize("objective", ["distill", "dpo", "cpo", "grpo"])
-def test_every_objective_follows_one_rank(train, model, tmp_path, objective):
+@pytest.mark.parametrize(
+    ("objective", "experts"), [("distill", 1), ("dpo", 1), ("cpo", 1), ("grpo", 1), ("dpo", 2), ("grpo", 2)]
+)
+def test_every_objective_follows_one_rank(train, model, tmp_path, objective, experts):
     rows, more = {
         "distill": (EXAMPLES * 9, ["--teacher", model("llama", 1)]),
         "grpo": (ASKED, ["--reward", "chrf", "--max-tokens", 6, "--samples", 4]),
     }.get(objective, (PAIRS, []))
     data = ["--data", write_rows(tmp_path / "rows.jsonl", rows), "--seq", 48, "--batch", 1, "--global-batch", 3]
-    job = ["--model", model("llama"), "--objective", objective, *data, *more, "--precision", "fp32"]
-    assert_same_run(train(*job, *layout(2, zero=3)), train(*job))
+    base = model("mixture" if experts > 1 else "llama")
+    job = ["--model", base, "--objective", objective, *data, *more, "--precision", "fp32"]
+    assert_same_run(train(*job, *layout(2, zero=3, experts=experts)), train(*job))
+
+
+def test_a_mixture_from_random_weights_follows_one_rank_and_resumes_under_any_layout(
+    octavo, train, device, model, on_text, tmp_path
+):
+    job = [
+        "--model",
+        model("mixture") / "config.json",
+        "--tokenizer",
+        model("mixture"),
+        *on_text,
+        "--precision",
+        "fp32",
+    ]
+    first = ["--steps", 4, "--lr", 1e-3, "--warmup", 0, "--device", device, "--stop-at", 1]
+    octavo("train", *job, *first, *layout(4, zero=1, experts=2), "--out", tmp_path)
+    for flags in (["--stop-at", 2], ["--stop-at", 3, *layout(4, experts=4)], layout(2, zero=2)):
+        octavo("train", "--out", tmp_path, "--resume", *flags)
+    assert_same_run(tmp_path, train(*job))
+    assert read_log(tmp_path / "experts.jsonl") == read_log(train(*job) / "experts.jsonl")
+
+
+def test_a_ranks_experts_may_get_every_token_or_none(train, fp8_device, model, on_text, tmp_path):
+    """The first rank's two experts get all the tokens, and the last two ranks get none."""
+    folder = shutil.copytree(model("mixture"), tmp_path / "model")
+    biases = {f"model.layers.{layer}.mlp.expert_bias": 9.0 * (torch.arange(8) < 3) for layer in (1, 2)}
+    edit_tensors(folder / "model.safetensors", biases)
+    job = ["--model", folder, *on_text, "--precision"]
+    exact, fp8 = (train(*job, precision, *layout(4, experts=4)) for precision in ("fp32", "fp8"))
+    assert_same_run(exact, train(*job, "fp32"))
+    assert read_log(fp8 / "experts.jsonl")[0]["loads"]["2"] == [8 * 32] * 3 + [0] * 5
+    assert figures(fp8, "loss", "valid_loss") == pytest.approx(figures(exact, "loss", "valid_loss"), rel=0.01)
+    assert figures(fp8, "grad_norm") == pytest.approx(figures(exact, "grad_norm"), rel=0.1)
+    assert alarms(fp8) == []
+
+
+def test_in_fp8_tokens_lose_nothing_more_by_travelling(train, fp8_device, model, on_text):
+    """Data-parallel ranks see the same rows under the same scales, so only the order of some sums differs."""
+    job = ["--model", model("mixture"), *on_text, "--steps", 1, "--precision"]
+    exact, apart = train(*job, "fp32"), train(*job, "fp8", *layout(2))
+    shared = train(*job, "fp8", *layout(2, experts=2))
+    name = "model.layers.1.mlp.experts.5.up_proj.weight"
+    exact, apart, shared = (
+        tensors_in(run / "checkpoints/step-1", "first_moments")[name].float() for run in (exact, apart, shared)
+    )
+    assert (shared - exact).norm() < 1.15 * (apart - exact).norm()
+
+
+def test_killed_expert_parallel_ranks_resume_bit_for_bit(octavo, fp8_device, model, on_text, tmp_path):
+    job = ["train", "--model", model("mixture"), *on_text, "--steps", 24, "--save-every", 3, "--balance-rate", 0.01]
+    job += ["--precision", "fp8", "--deterministic", "--device", fp8_device, *layout(4, zero=1, experts=2)]
+    whole, parts = tmp_path / "whole", tmp_path / "parts"
+    octavo(*job, "--out", whole)
+    process = start(octavo, *job, "--out", parts)
+    wait_for(process, lambda: saved_steps(parts))
+    os.kill(rank_processes(process)[1], signal.SIGKILL)
+    process.communicate()
+    assert process.returncode == 1
+    assert saved_steps(parts)[-1] < 24
+    octavo(*job, "--resume", "--out", parts)
+    assert curve(parts) == curve(whole)
+    torch.testing.assert_close(tensors_in(parts / "model"), tensors_in(whole / "model"), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("flags", [[], layout(2, zero=1), layout(1, 2)], ids=named)

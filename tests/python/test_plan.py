@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, MixtralConfig
 
 from objectives import base_model, flags_for
 from ranks import MPIRUN, rank_processes
@@ -32,9 +32,27 @@ def planned(octavo, model, data, tensor, zero, *flags):
 
 @pytest.mark.parametrize(("data", "tensor", "zero"), LAYOUTS)
 def test_ranks_send_what_is_planned(octavo, tmp_path, data, tensor, zero):
-    """Open MPI counts the bytes. It is told to use rings, as the plan and NCCL do."""
     model = config_file(tmp_path, 128, 256, 512)
-    plan, flags = planned(octavo, model, data, tensor, zero)
+    assert_sends_as_planned(octavo, tmp_path, model, data * tensor, *planned(octavo, model, data, tensor, zero))
+
+
+def test_expert_parallel_layouts_are_listed_and_send_what_is_planned(octavo, tmp_path):
+    model = tmp_path / "config.json"
+    llama(128, 2, 1, 32, 96, MixtralConfig, num_local_experts=6).to_json_file(model)
+    job = ["plan", "--model", model, *STEP, "--seq", 256, "--gpus", 4]
+    found = {(one["expert_parallel"], one["zero"]): one for one in octavo.json(*job)["layouts"]}
+    assert found.keys() == {(experts, zero) for experts in (1, 2) for zero in range(4)}
+    spared = found[1, 0]["memory_bytes"]["optimizer"] - found[2, 0]["memory_bytes"]["optimizer"]
+    assert spared == 2 * 3 * (3 * 128 * 32) * 8  # two FP32 moments of three experts in each layer
+    assert "--expert-parallel 2 --zero 1" in found[2, 1]["command"]
+    flags = [*STEP, "--seq", 256, "--expert-parallel", 2, "--zero", 1]
+    assert_sends_as_planned(octavo, tmp_path, model, 4, found[2, 1], flags)
+    assert "on 4 ranks use --expert-parallel 1 or 2" in octavo.refuses(*job, "--expert-parallel", 4)
+    assert "is dense" in octavo.refuses("plan", "--model", "tiny", "--gpus", 2, "--expert-parallel", 2)
+
+
+def assert_sends_as_planned(octavo, tmp_path, model, ranks, plan, flags):
+    """Open MPI counts the bytes. It is told to use rings, as the plan and NCCL do."""
 
     def sent(steps):
         settings = {
@@ -47,8 +65,8 @@ def test_ranks_send_what_is_planned(octavo, tmp_path, data, tensor, zero):
         }
         options = [word for name, value in settings.items() for word in ("--mca", name, str(value))]
         command = octavo.command("bench", "train", "--shape", model, *flags, "--steps", steps)
-        subprocess.run([*MPIRUN, *options, "-n", str(data * tensor), *command], check=True, capture_output=True)
-        logs = [(tmp_path / f"sent.{rank}.prof").read_text() for rank in range(data * tensor)]
+        subprocess.run([*MPIRUN, *options, "-n", str(ranks), *command], check=True, capture_output=True)
+        logs = [(tmp_path / f"sent.{rank}.prof").read_text() for rank in range(ranks)]
         return [sum(map(int, re.findall(r"^[EI]\t\d+\t\d+\t(\d+) bytes", log, re.MULTILINE))) for log in logs]
 
     for few, more in zip(sent(1), sent(3), strict=True):

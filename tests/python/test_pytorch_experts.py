@@ -1,34 +1,94 @@
 """GroupedLinear, the permutations and the router, against loops over tokens."""
 
+import copy
+
 import pytest
 import torch
 import torch.nn.functional as F
 
+import emulation
 import octavo.pytorch as te
+from mixtures import rounded
+from octavo.pytorch import _grouped_gemm
 from plain_layers import RECIPES, Plain, assert_close, distance, outcome, randomized
 
 pytestmark = pytest.mark.usefixtures("seeded")
 
 
+def cast(scale, x):
+    codes, inverse = scale.cast(x)
+    return codes.float() * inverse
+
+
+class Experts(torch.autograd.Function):
+    """The experts share the scales of x and of the gradient, and each weight has the one that its own amax gives."""
+
+    @staticmethod
+    def forward(context, x, stack, experts, scales):
+        context.kept = cast(scales[0], x), rounded(stack, emulation.E4M3, (1, 2)), experts, scales[1]
+        return torch.einsum("ti,toi->to", context.kept[0], context.kept[1][experts])
+
+    @staticmethod
+    def backward(context, grad):
+        x, stack, experts, scale = context.kept
+        grad = cast(scale, grad)
+        stack_grad = torch.zeros_like(stack).index_add(0, experts, grad[:, :, None] * x[:, None])
+        return torch.einsum("to,toi->ti", grad, stack[experts]), stack_grad, None, None
+
+
 @pytest.mark.parametrize("name", [None, *RECIPES])
-def test_grouped_linear_is_a_linear_layer_for_each_expert(fp8_device, name):
-    layer = randomized(te.GroupedLinear(3, 40, 24, device=fp8_device))
+@pytest.mark.parametrize("is_grouped", [True, False])
+def test_grouped_linear_is_a_linear_layer_for_each_expert(monkeypatch, fp8_device, name, is_grouped):
+    monkeypatch.setattr(_grouped_gemm, "_has_grouped_gemm", lambda _: is_grouped)
+    layer = randomized(te.GroupedLinear(3, 40, 128 if name == "block" else 24, device=fp8_device))
     plain = Plain(layer, {}, name, fp8_device)
     own = dict(plain.parameters)
     plain.parameters = {f"{key[-1]}.{key[:-1]}": value for key, value in own.items()}
-    for counts in ([5, 17, 2], [1, 20, 3], [9, 0, 15]):
+    job = {"history": 2, "margin": int(name == "delayed"), "recipe": name}
+    scales = plain.scales["shared"] = [emulation.Scale(dtype, job) for dtype in (emulation.E4M3, emulation.E5M2)]
+    for counts in ([5, 17, 2], [1, 20, 3], [9, 0, 15], [0, 0, 24]):
         x = torch.randn(24, 40)
         run = te.autocast(name is not None, recipe=RECIPES.get(name))(lambda x, counts=counts: layer(x, counts))
         ours = outcome(run, dict(layer.named_parameters()), [x.to(fp8_device)])
 
         def each(x, counts=counts):
+            if is_grouped and name in ("delayed", "current"):
+                experts = torch.arange(3).repeat_interleave(torch.tensor(counts))
+                stack, biases = (torch.stack([own[f"{kind}{at}"] for at in range(3)]) for kind in ("weight", "bias"))
+                return Experts.apply(x, stack, experts, scales) + biases[experts]
             return torch.cat([plain.linear(part, f"{at}.") for at, part in enumerate(x.split(counts)) if len(part)])
 
-        if 0 in counts:
-            assert not ours.pop("weight1").any()
-            assert not ours.pop("bias1").any()
-        assert_close(ours, outcome(each, own, [x]), 1e-3)
+        expected = outcome(each, own, [x])
+        for unused in ours.keys() - expected.keys():
+            assert not ours.pop(unused).any()
+        assert_close(ours, expected, 1e-3)
         plain.update()
+
+
+@pytest.mark.parametrize("name", [None, "delayed"])
+def test_grouped_linear_repeats_under_checkpoints_and_follows_its_weights(fp8_device, name):
+    first = randomized(te.GroupedLinear(2, 32, 16, params_dtype=torch.bfloat16, device=fp8_device))
+    second = copy.deepcopy(first)
+    for is_first in (True, False, False):
+        x = torch.randn(7, 32).to(first.weight0)
+        runs = (
+            lambda x: first(x, [3, 4]),
+            lambda x, is_first=is_first: te.checkpoint(second, x, [3, 4], is_first, use_reentrant=False),
+        )
+        usual, repeated = (
+            outcome(te.autocast(name is not None, recipe=RECIPES.get(name))(run), dict(layer.named_parameters()), [x])
+            for run, layer in zip(runs, (first, second), strict=True)
+        )
+        assert_close(repeated, usual, 0)
+        with torch.no_grad():
+            for layer in () if is_first else (first, second):
+                layer.weight1.neg_()
+    empty = first(x[:0].requires_grad_(), [0, 0])
+    empty.sum().backward()
+    assert not first.weight1.grad.any()
+    first.weight1 = torch.nn.Parameter(first.weight1[:8])
+    with pytest.raises(ValueError, match="the weight has the shape"):
+        first(x, [3, 4])
 
 
 def test_grouped_linear_resumes_and_fills_main_grads(fp8_device):
@@ -60,7 +120,8 @@ def test_padding_and_back():
 
 @pytest.mark.parametrize("kept", [-1, 15])
 @pytest.mark.parametrize("kind", ["mask", "index"])
-def test_permuting_and_back(device, kind, kept):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["kernels", "pytorch"])
+def test_permuting_and_back(device, kind, kept, dtype):
     x, probs, top = torch.randn(9, 5), torch.rand(9, 4), torch.rand(9, 4).topk(2).indices
     mask = torch.zeros(9, 4, dtype=torch.int32).scatter(1, top, 1)
     pairs = [(token, expert) for expert in range(4) for token in range(9) if mask[token, expert]][
@@ -80,7 +141,7 @@ def test_permuting_and_back(device, kind, kept):
             sums[token] = sums[token] + x[token] * row * probs[token, expert]
         return torch.stack([x[token] for token, _ in pairs]), torch.stack(sums)
 
-    assert_close(outcome(ours, {}, [x.to(device), probs.to(device)]), outcome(loop, {}, [x, probs]))
+    assert_close(outcome(ours, {}, [x.to(device, dtype), probs.to(device)]), outcome(loop, {}, [x, probs]))
 
 
 def test_permuting_with_probabilities_and_padding():

@@ -13,7 +13,7 @@ from octavo import _structs
 ROOT = Path(__file__).resolve().parents[2]
 PRELUDE = """
 #include "python/engine.h"
-#include "python/layers.h"
+#include "python/experts.h"
 using namespace octavo;
 using namespace octavo::python;
 using Caller = OctavoCaller;
@@ -77,7 +77,7 @@ def test_the_compiler_agrees():
     for name, parameters in _structs.PARAMETERS.items():
         claims.append(f"sizes(octavo_{name}) == {''.join(str(ctypes.sizeof(kind)) for kind in parameters)}")
     claims.append(f"kPadding == {_structs.PADDING}")
-    assert len(STRUCTS) == 10
+    assert len(STRUCTS) == 12
     assert refused(claims) == []
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._structs import E4M3, E5M2, Casts, LayerCall, Scaling
+from .._structs import E4M3, E5M2, Casts, GroupedCall, LayerCall, Scaling
 from ..common.recipe import DelayedScaling, Float8BlockScaling, Float8CurrentScaling, Format, Recipe
 from . import _updates
 from ._autocast import Settings, current_settings
@@ -53,7 +53,7 @@ class Casting:
             not recipe.fp8_gemm_wgrad.use_split_accumulator,
         )
 
-    def describe(self, call: LayerCall) -> None:
+    def describe(self, call: LayerCall | GroupedCall) -> None:
         call.casts, call.scaling, call.margin, call.grad_format = self.mode[:4]
         call.fast_forward, call.fast_input_grad, call.fast_weight_grad = self.mode[4:]
 

@@ -9,10 +9,12 @@ from torch import Tensor, nn
 from .._arguments import check_choice, check_count, refuse
 from .._structs import PADDING
 from ._abi import never_compiled
+from ._autocast import calibration
 from ._base import STATE_KEY, Fp8Module, Initializer, new_parameter
 from ._devices import Device
+from ._grouped_gemm import Groups, suits_grouped_gemm
 from ._projection import Projection
-from ._route import Route, check_cols, check_tensor, dtype_for
+from ._route import Route, check_cols, check_floats, check_tensor, dtype_for
 from ._scaler import Scaler, stored_state
 
 # Megatron unpickles a grouped layer's _extra_state unless it is empty, so the scales have a key of their own.
@@ -27,9 +29,13 @@ def _counts(m_splits: Splits, groups: int) -> list[int]:
     return counts
 
 
-def _parts(rows: Tensor, counts: list[int]) -> Sequence[Tensor]:
+def _check_rows(rows: Tensor, counts: list[int]) -> None:
     if sum(counts) != len(rows):
         raise ValueError(f"m_splits accounts for {sum(counts)} rows, and the input has {len(rows)}")
+
+
+def _parts(rows: Tensor, counts: list[int]) -> Sequence[Tensor]:
+    _check_rows(rows, counts)
     return rows.split_with_sizes(counts)
 
 
@@ -121,16 +127,32 @@ class GroupedLinear(Fp8Module):
         )
         dtype = dtype_for(inp, weights[0])
         check_cols("the input", inp, self.in_features)
-        parts = _parts(inp.reshape(-1, self.in_features), _counts(m_splits, self.num_gemms))
+        rows, counts = inp.reshape(-1, self.in_features), _counts(m_splits, self.num_gemms)
+        added = biases if self.use_bias and not self.return_bias else []
         options = is_first_microbatch, self.fuse_wgrad_accumulation, self._is_sharded()
-        outputs = []
-        for rows, weight, bias, scaler in zip(parts, weights, biases, self._scalers, strict=True):
-            projection = Projection(
-                [weight], [bias] if self.use_bias and not self.return_bias else [], scaler, *options
-            )
-            outputs.append(Route.of(rows, dtype, (scaler,), self.training, self._default).linear(rows, projection))
-        y = torch.cat(outputs).to(dtype).view(*inp.shape[:-1], self.out_features)
+        is_grouped = not self._is_sharded() and suits_grouped_gemm(weights, dtype)
+        if is_grouped and len(rows) and not calibration():
+            y = self._at_once(rows.to(dtype), counts, Projection(weights, added, self._scalers[0], *options))
+        else:
+            outputs = []
+            for at, part in enumerate(_parts(rows, counts)):
+                scaler = self._scalers[0 if is_grouped else at]  # ranks must agree on which scalers are in use
+                projection = Projection([weights[at]], added[at : at + 1], scaler, *options)
+                outputs.append(Route.of(part, dtype, (scaler,), self.training, self._default).linear(part, projection))
+            y = torch.cat(outputs)
+        y = y.to(dtype).view(*inp.shape[:-1], self.out_features)
         return (y, [bias.to(dtype) for bias in biases]) if self.return_bias else y
+
+    def _at_once(self, rows: Tensor, counts: list[int], stack: Projection) -> Tensor:
+        _check_rows(rows, counts)
+        shape = self.out_features, self.in_features
+        for name, tensors, wanted in (("weight", stack.weights, shape), ("bias", stack.biases, shape[:1])):
+            for one in tensors:  # users may replace them, and the kernels trust the shapes that they are given
+                if check_floats(f"the {name}", one, rows.device).shape != wanted:
+                    raise ValueError(f"the {name} has the shape {tuple(one.shape)}, and must have {wanted}")
+        casting = Route.of(rows, rows.dtype, (stack.scaler,), self.training, self._default).casting
+        y, row_experts = Groups(stack, counts, casting).run(rows)
+        return y + torch.stack(list(stack.biases)).float().index_select(0, row_experts) if stack.biases else y
 
 
 class _Padding(nn.Module):

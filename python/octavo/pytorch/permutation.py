@@ -5,13 +5,16 @@ experts under `map_type="mask"`, and a token's top k under "index".
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from .._arguments import check_choice, check_count
-from ._route import check_tensor
+from .._structs import PermuteCall
+from . import _abi
+from ._route import check_tensor, has_kernels
 
 __all__ = [
     "moe_permute",
@@ -54,8 +57,50 @@ def _choices_of(row_id_map: Tensor, count: int) -> Tensor:
     return choices.scatter_(0, rows.masked_fill(rows < 0, count), torch.arange(len(rows), device=rows.device))[:count]
 
 
+class _Move(torch.autograd.Function):
+    """The kernels that dispatch tokens to rows and combine them again. Each is the other's gradient."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, weights: Tensor | None, slots: Tensor, choices: Tensor, combines: bool) -> Any:
+        context.save_for_backward(x if context.needs_input_grad[1] else None, weights, slots, choices)
+        context.combines, x = combines, x.contiguous()
+        out = x.new_empty(len(slots if combines else choices), x.shape[1])
+        places = map(_abi.address, (slots, choices, weights, x, out))
+        call = PermuteCall(*slots.shape, len(choices), x.shape[1], *places, _abi.DTYPES[x.dtype], combines)
+        _abi.run("permute", x.device, _abi.measure("permute", x.device, call), call)
+        return out
+
+    @staticmethod
+    def backward(context: Any, grad: Tensor) -> Any:
+        x, weights, slots, choices = context.saved_tensors
+        x_grad = _Move.apply(grad, weights, slots, choices, not context.combines)
+        if x is None:
+            return x_grad, None, None, None, None
+        rows, tokens = (x, grad) if context.combines else (grad, x)
+        products = (rows * _Move.apply(tokens.float(), None, slots, choices, False)).sum(1)
+        return x_grad, F.pad(products, (0, 1))[slots.long()], None, None, None
+
+
+@_abi.never_compiled
+def _moved(x: Tensor, weights: Tensor | None, row_id_map: Tensor, count: int, combines: bool) -> Tensor:
+    """From tokens to `count` rows, or back."""
+    choices = _choices_of(row_id_map, count)
+    if count and row_id_map.numel() and has_kernels(x, x.dtype):
+        slots = row_id_map.masked_fill((row_id_map < 0) | (row_id_map >= count), -1).int().contiguous()
+        weights = None if weights is None else weights.float().contiguous()
+        moved: Tensor = _Move.apply(
+            x, weights, slots, choices.masked_fill(choices == slots.numel(), -1).int(), combines
+        )
+        return moved
+    tokens = choices // row_id_map.shape[1]
+    if not combines:
+        return F.pad(x, (0, 0, 0, 1)).index_select(0, tokens)
+    rows = x.float() if weights is None else x.float() * F.pad(weights.flatten(), (0, 1))[choices, None].float()
+    return rows.new_zeros(len(row_id_map) + 1, x.shape[1]).index_add(0, tokens, rows)[:-1].to(x.dtype)
+
+
 def _sorted(inp: Tensor, row_id_map: Tensor, count: int) -> Tensor:
-    return F.pad(inp, (0, 0, 0, 1)).index_select(0, _choices_of(row_id_map, count) // row_id_map.shape[1])
+    return _moved(inp, None, row_id_map, count, combines=False)
 
 
 def _sorted_probs(name: str, probs: Tensor, row_id_map: Tensor, count: int) -> Tensor:
@@ -108,11 +153,10 @@ def moe_unpermute(
     _check_matrix("row_id_map", row_id_map, inp)
     if probs is not None and merging_probs is not None:
         raise ValueError("probs is the older name of merging_probs; give only one")
-    weights, rows = probs if merging_probs is None else merging_probs, inp.float()
+    weights = probs if merging_probs is None else merging_probs
     if weights is not None:
-        rows = rows * _sorted_probs("merging_probs", weights, row_id_map, len(inp))[:, None].float()
-    tokens = _choices_of(row_id_map, len(inp)) // row_id_map.shape[1]
-    sums = rows.new_zeros(len(row_id_map) + 1, inp.shape[1]).index_add(0, tokens, rows)[:-1].to(inp.dtype)
+        _check_matrix("merging_probs", weights, row_id_map, row_id_map.shape)
+    sums = _moved(inp, weights, row_id_map, len(inp), combines=True)
     return sums if restore_shape is None else sums.view(*restore_shape)
 
 

@@ -60,6 +60,7 @@ void execute(const GroupedGemm& op, Arena& scratch);
 void execute(const ChoiceGrads& op);
 void execute(const RouteBackward& op);
 void execute(const BalanceBias& op);
+void execute(const TileSlots& op);
 void execute(const CastExperts& op);
 
 }  // namespace octavo::cpu

@@ -106,6 +106,7 @@ void execute(const GroupedGemm& op, Arena& scratch) {
 
 void execute(const ChoiceGrads& op) {
   const int64_t cols = op.grad.cols;
+  const float scale = op.x_scale != nullptr ? op.x_scale->inverse : 1;
   for_each_row(op.out.cols, 3 * cols, [&](int64_t choice, Row spare) {
     float& total = op.out.as<float>()[choice] = 0;
     const int32_t slot = op.routing.slots.as<int32_t>()[choice];
@@ -113,8 +114,13 @@ void execute(const ChoiceGrads& op) {
     load_row(op.x, slot, spare.first(2 * cols));
     load_row(op.grad, slot, spare.subspan(2 * cols));
     for (int64_t col = 0; col < cols; ++col)
-      total += activate(op.kind, spare[col]).value * spare[cols + col] * spare[2 * cols + col];
+      total += activate(op.kind, spare[col] * scale).value * (spare[cols + col] * scale) * spare[2 * cols + col];
   });
+}
+
+void execute(const TileSlots& op) {
+  for (int64_t index = 0; index < op.of_tokens.count * kAdapterTileRows * op.routing.rule.top_k; ++index)
+    tile_choice(op, index);
 }
 
 void execute(const RouteBackward& op) {

@@ -82,6 +82,7 @@ void execute(const GroupedGemm& op, const Queue& queue);
 void execute(const ChoiceGrads& op, const Queue& queue);
 void execute(const RouteBackward& op, const Queue& queue);
 void execute(const BalanceBias& op, const Queue& queue);
+void execute(const TileSlots& op, const Queue& queue);
 void execute(const CastExperts& op, const Queue& queue);
 
 bool execute_as_one(const GemmThen<Activation>& op, const Queue& queue);

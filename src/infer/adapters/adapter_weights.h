@@ -11,10 +11,11 @@ namespace octavo {
 
 /// In the type and at the rank that the device holds, so that the engine's thread only copies them.
 struct AdapterWeights {
-  /// Of one part of a linear layer.
+  /// Of one part of a linear layer. Those of a stack of experts have all its matrices in turn, under its first part's
+  /// name.
   struct Factors {
     std::string name;  ///< of its StoredWeight
-    std::string a;     ///< the bytes of [rank, inputs]
+    std::string a;     ///< the bytes of [rank, inputs], with its rows padded
     std::string b;     ///< [outputs, rank], times the adapter's scale
   };
 

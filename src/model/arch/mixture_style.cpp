@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include "model/arch/linear_names.h"
+
 namespace octavo {
 
 MixtureSpec read_mixture(const ConfigFields& fields, const std::string& count_key, const MixtureDefaults& defaults,
@@ -35,6 +37,24 @@ const MixtureSpec* write_mixture_style(const ModelConfig& config, const std::str
   if (mixture != nullptr)
     out.update({{count_key, mixture->router.experts}, {"num_experts_per_tok", mixture->router.top_k}});
   return mixture;
+}
+
+std::string loaded_module(const StoredWeight& weight) {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 7> kRenamed{
+      {{".block_sparse_moe.experts.", ".mlp.experts."},
+       {".block_sparse_moe.gate.", ".mlp.gate."},
+       {".input_linear.", ".experts."},
+       {".output_linear.", ".experts."},
+       {".router.layer.", ".router."},
+       {".router.gate.", ".gate."},
+       {".shared_mlp.", ".shared_experts."}}};
+  constexpr std::string_view kExperts = ".experts";
+  std::string name = module_of(weight) + ".";
+  for (const auto& [stored, loaded] : kRenamed) {
+    if (const size_t at = name.find(stored); at != std::string::npos) name.replace(at, stored.size(), loaded);
+  }
+  const size_t experts = name.find(kExperts);
+  return name.substr(0, experts != std::string::npos ? experts + kExperts.size() : name.size() - 1);
 }
 
 }  // namespace octavo

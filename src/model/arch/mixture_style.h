@@ -3,6 +3,7 @@
 // What the configs of the mixtures of experts have in common.
 
 #include "model/arch/llama_style.h"
+#include "model/arch/parameters.h"
 
 namespace octavo {
 
@@ -25,5 +26,12 @@ ModelConfig with_mixtures(ModelConfig config, const MixtureSpec& mixture,
 /// Writes Llama's keys, with the size of a dense layer's MLP if there is one, and those that `read_mixture` reads.
 /// Returns the mixture, or null if all layers are dense.
 const MixtureSpec* write_mixture_style(const ModelConfig& config, const std::string& count_key, nlohmann::json& out);
+
+/// What transformers calls a tensor's module once it is loaded, and so what PEFT does. In a mixture that is not always
+/// its name in the files, and all the experts are one module with two parameters.
+std::string loaded_module(const StoredWeight& weight);
+
+/// Which of those two a stack is.
+inline bool is_gate_up(const Parameter& stack) { return std::ssize(stack.fused) > stack.experts; }
 
 }  // namespace octavo

@@ -15,6 +15,7 @@ struct StoredWeight {
   int64_t count = 0;        ///< 0 for all
   bool transposed = false;  ///< stored as [inputs, outputs]
   int64_t stacked = 0;      ///< if not 0, stored as [so many experts, outputs, inputs]
+  int64_t interleaved = 0;  ///< likewise, as [outputs, inputs × experts] with the expert last: PEFT's B of a stack
 };
 
 /// All that sharding, ZeRO, LoRA, loading and export need to know of a parameter. Its name is only a key.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "model/arch/mixture_style.h"
+
 namespace octavo {
 namespace {
 
@@ -31,6 +33,15 @@ ModelConfig llama_8b(int64_t layers, int64_t vocabulary) {
   return llama_like({.vocabulary = vocabulary, .hidden_size = 4096}, layers, {32, 8, 128}, 14336, 500000);
 }
 
+ModelConfig qwen3_30b_a3b(int64_t layers, int64_t vocabulary) {
+  const UniformConfig dense{
+      .model = {.family = "qwen3_moe", .vocabulary = vocabulary, .hidden_size = 2048, .final_norm = {.epsilon = 1e-6}},
+      .layers = layers,
+      .attention = {.heads = {32, 4, 128}, .rope = RopeSpec{1e6}, .qk_norm = QkNorm::before_rope},
+      .mlp = {6144}};
+  return with_mixtures(dense.stacked(), {.router = {128, 8}, .expert = {768}});
+}
+
 }  // namespace
 
 const std::vector<Preset>& presets() {
@@ -45,6 +56,8 @@ const std::vector<Preset>& presets() {
       {"llama-1b", llama_1b(), 2048, 8, 4, true},
       {"llama-8b-quarter", llama_8b(8, 32768), 4096, 4, 4, true},
       {"llama-8b", llama_8b(32, 128256), 4096, 1, 16, true},
+      {"qwen3-moe-eighth", qwen3_30b_a3b(6, 18992), 4096, 4, 4, true},
+      {"qwen3-30b-a3b", qwen3_30b_a3b(48, 151936), 4096, 1, 16, true},
   };
   return all;
 }

@@ -22,6 +22,11 @@ struct Adapter {
   int64_t rank = 0;
   float scale = 1;
   std::string base_fingerprint;  ///< empty where it is not recorded
+  /// Of the experts' `gate_up_proj`. PEFT doubles the rank where it was asked to adapt the two projections.
+  int64_t gate_up_rank = 0;
+  float gate_up_scale = 1;
+
+  int64_t highest_rank() const { return std::max(rank, gate_up_rank); }
 
   /// With its revision, if it is on the hub.
   std::filesystem::path base_name() const;
@@ -37,17 +42,24 @@ class AdapterFile {
   AdapterFile(Adapter adapter, std::string_view optional_prefix);
 
   /// What it adds to the weight of a linear layer, if anything. Valid as long as this object.
-  std::optional<LowRankChange> take(const StoredWeight& weight, int64_t outputs, int64_t inputs);
+  std::optional<LowRankChange> take(const StoredWeight& weight, const Parameter& whole);
 
   /// Refuses a tensor that has not been taken.
   void finish() const;
 
  private:
+  /// The A and the B under this name, whatever their shapes.
+  std::optional<LowRankChange> take_factors(const std::string& module);
+  /// What it adds to all of a layer's experts, where it has them as one tensor.
+  std::optional<LowRankChange> take_stack(const Parameter& stack);
+  /// Checks the shapes, and sets the scale.
+  LowRankChange fitted(LowRankChange change, bool is_gate_up, int64_t outputs, int64_t inputs) const;
   void check(const FileTensor& factor, const std::vector<int64_t>& shape) const;
 
   Adapter adapter_;
   std::string_view optional_prefix_;
   TensorFiles tensors_;
+  std::map<std::string, std::optional<LowRankChange>> stacks_;  ///< by the parameter, once they are looked for
 };
 
 }  // namespace octavo

@@ -12,8 +12,8 @@ void for_each_change(const Adapter& adapter, const ModelConfig& config,
   for (const StoredWeight& part : layout.stored()) {
     const Parameter& whole = layout.at(part.parameter);
     if (!whole.is_matrix()) continue;
-    if (const auto change = file.take(part, part.count > 0 ? part.count : whole.rows, whole.cols))
-      visit(part, whole, *change);
+    // The first part of a stack stands for a change to all of it.
+    if (const auto change = file.take(part, whole); change && change->first == 0) visit(part, whole, *change);
   }
 }
 
@@ -30,14 +30,16 @@ std::optional<LoraSettings> lora_settings_of(const ModelFolder& folder) {
   const Adapter& adapter = *folder.adapter();
   LoraSettings exact{adapter.rank, static_cast<double>(adapter.scale * static_cast<float>(adapter.rank))};
   std::set<std::string> kinds;
-  bool is_in_layers = true;
+  bool is_trainable = true;
   for_each_change(adapter, folder.config(),
-                  [&](const StoredWeight& part, const Parameter& whole, const auto& /*change*/) {
-                    is_in_layers = is_in_layers && whole.role == Parameter::Role::linear;
+                  [&](const StoredWeight& part, const Parameter& whole, const LowRankChange& change) {
+                    is_trainable = is_trainable && whole.role == Parameter::Role::linear &&
+                                   whole.in_mixture != MixturePart::router && change.rank() == adapter.rank &&
+                                   change.scale == adapter.scale && change.experts >= whole.experts;
                     exact.targets.push_back(module_of(part));
                     kinds.insert(kind_of(part));
                   });
-  if (!is_in_layers) return {};
+  if (!is_trainable) return {};
   for (const auto& targets : {std::vector<std::string>(), std::vector(kinds.begin(), kinds.end())}) {
     if (LoraSettings shorter{exact.rank, exact.alpha, targets}; are_alike(shorter, exact, folder.config()))
       return shorter;
@@ -55,7 +57,9 @@ void load_adapter(Backend& backend, const Model& model, const Adapter& adapter) 
                   [&](const StoredWeight& part, const Parameter& /*whole*/, const LowRankChange& change) {
                     const auto [a, b] = model.lora().value().factors_of(part, model.weights());
                     write_floats(backend, change.a.floats(), a);
-                    write_floats(backend, change.b.floats(), b);
+                    const int64_t outputs = b.rows / change.experts;
+                    for (int64_t first = 0; first < b.rows; first += outputs)
+                      write_floats(backend, change.b_values(first, outputs), b.slice_rows(first, outputs));
                   });
 }
 

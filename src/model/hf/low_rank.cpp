@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/convert.h"
 #include "core/portable.h"
 
 namespace octavo {
@@ -30,14 +31,9 @@ std::vector<float> pack(const Factor& factor, int64_t rank) {
   return packed;
 }
 
-}  // namespace
-
-void LowRankChange::add_to(int64_t first_row, std::span<float> values) const {
-  const int64_t rank = a.shape[0];
-  const Factor inputs{a.floats(), a.shape[1], 1, a.shape[1]};
-  const Factor outputs{b.floats(), b.shape[0], rank, 1};
-  const Factor& left = transposed ? inputs : outputs;
-  const Factor& right = transposed ? outputs : inputs;
+/// Adds whole rows of scale × left · rightᵀ, from `first_row` on.
+void add_product(const Factor& left, const Factor& right, int64_t rank, float scale, int64_t first_row,
+                 std::span<float> values) {
   const std::vector<float> packed = pack(right, rank);
   const int64_t cols = right.side;
   const int64_t rows = std::ssize(values) / cols;
@@ -54,6 +50,40 @@ void LowRankChange::add_to(int64_t first_row, std::span<float> values) const {
       float* out = &values[row * cols + first];
       for (int64_t i = 0; i < std::min(kTile, cols - first); ++i) out[i] += scale * sums[i];
     }
+  }
+}
+
+}  // namespace
+
+std::vector<float> LowRankChange::a_values(int64_t output) const {
+  std::vector<float> values(rank() * a.shape[1]);
+  const DType dtype = a.dtype.value();
+  load_floats(&a.bytes[(first + output) / b.shape[0] * values.size() * size_of(dtype)], dtype, values);
+  return values;
+}
+
+std::vector<float> LowRankChange::b_values(int64_t output, int64_t count) const {
+  std::vector<float> values(count * rank());
+  const DType dtype = b.dtype.value();
+  const int64_t start = (first + output) % b.shape[0] * b.shape[1] + (first + output) / b.shape[0];
+  for (int64_t index = 0; index < std::ssize(values); ++index)
+    load_floats(&b.bytes[(start + index * experts) * size_of(dtype)], dtype, std::span(values).subspan(index, 1));
+  return values;
+}
+
+void LowRankChange::add_to(int64_t first_row, std::span<float> values) const {
+  const int64_t inputs = a.shape[1];
+  const int64_t outputs = b.shape[0];
+  const auto of_inputs = [&](int64_t output) { return Factor{a_values(output), inputs, 1, inputs}; };
+  const auto of_outputs = [&](int64_t output, int64_t count) {
+    return Factor{b_values(output, count), count, rank(), 1};
+  };
+  if (transposed) return add_product(of_inputs(0), of_outputs(0, outputs), rank(), scale, first_row, values);
+  for (int64_t row = first_row; !values.empty();) {
+    const int64_t count = std::min(std::ssize(values) / inputs, outputs - (first + row) % outputs);
+    add_product(of_outputs(row, count), of_inputs(row), rank(), scale, 0, values.first(count * inputs));
+    values = values.subspan(count * inputs);
+    row += count;
   }
 }
 

@@ -22,6 +22,7 @@ std::string adapter_json(const LoraLayout& lora, const Lineage& lineage) {
                          {"fan_in_fan_out", lora.has_transposed_base()},
                          {"target_modules", lora.target_modules()},
                          {"inference_mode", true}};
+  if (!lora.target_parameters().empty()) content["target_parameters"] = lora.target_parameters();
   if (!lineage.revision.empty()) content["revision"] = lineage.revision;
   return content.dump(2) + "\n";
 }

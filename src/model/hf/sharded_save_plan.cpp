@@ -32,12 +32,10 @@ std::string ShardedSavePlan::own_name(const std::filesystem::path& file) const {
 std::vector<Seat> ShardedSavePlan::holders_of(const Parameter& parameter, int64_t writer) const {
   const Placement& placement = model_.placement();
   const Seat nearest = placement.shape().seat_of(writer);
-  const bool is_split = placement.splits_inputs(parameter) || placement.splits_outputs(parameter);
-  const bool is_sharded = placement.is_sharded(parameter);
   std::vector<Seat> seats;
   for (int64_t rank = 0; rank < placement.shape().size(); ++rank) {
     const Seat seat = placement.shape().seat_of(rank);
-    if ((is_split || seat.tensor == nearest.tensor) && (is_sharded || seat.data == nearest.data)) seats.push_back(seat);
+    if (placement.holds_with(parameter, nearest, seat)) seats.push_back(seat);
   }
   return seats;
 }

@@ -14,6 +14,7 @@ namespace {
 std::vector<int64_t> stored_shape(const StoredWeight& weight, const Parameter& parameter) {
   if (!parameter.is_matrix()) return {weight.count > 0 ? weight.count : parameter.cols};
   if (weight.stacked > 0) return {weight.stacked, parameter.rows / weight.stacked, parameter.cols};
+  if (weight.interleaved > 0) return {parameter.rows / weight.interleaved, parameter.cols * weight.interleaved};
   const int64_t outputs = weight.count > 0 ? weight.count : parameter.rows;
   return weight.transposed ? std::vector{parameter.cols, outputs} : std::vector{outputs, parameter.cols};
 }
@@ -38,7 +39,7 @@ std::vector<float> transpose(std::span<const float> values, int64_t cols) {
 struct Place {
   Tensor view;
   TensorInfo stored;
-  bool transposed;
+  int64_t turned_cols;  ///< if not 0, it is stored as the transpose of its values in rows of this length
 };
 
 std::vector<Place> places_of(const Model& model, const ParameterLayout& layout, const FlatParameters& values) {
@@ -47,16 +48,19 @@ std::vector<Place> places_of(const Model& model, const ParameterLayout& layout, 
     if (!layout.has(weight.parameter)) continue;
     const Parameter& parameter = layout.at(weight.parameter);
     const Tensor view = part_of(values.of(parameter), weight, parameter);
-    places.push_back({view, {weight.name, view.dtype, stored_shape(weight, parameter)}, weight.transposed});
+    const int64_t turned_cols = weight.interleaved > 0 ? view.size() / weight.interleaved
+                                : weight.transposed    ? view.cols
+                                                       : 0;
+    places.push_back({view, {weight.name, view.dtype, stored_shape(weight, parameter)}, turned_cols});
   }
   return places;
 }
 
 void write_tensor(Backend& backend, const Place& place, SafetensorsWriter& writer) {
   std::vector<std::byte> bytes;
-  if (place.transposed) {
+  if (place.turned_cols > 0) {
     bytes.resize(place.stored.bytes());
-    store_floats(transpose(read_floats(backend, place.view), place.view.cols), place.view.dtype, bytes.data());
+    store_floats(transpose(read_floats(backend, place.view), place.turned_cols), place.view.dtype, bytes.data());
     writer.write(bytes);
     return;
   }
@@ -72,6 +76,12 @@ void write_tensor(Backend& backend, const Place& place, SafetensorsWriter& write
 /// Copies what `to`, which is the view of `window`, has of a stored tensor. Other rows of plain files are never read.
 void read_tensor(Backend& backend, const StoredMatrix& matrix, const StoredWeight& weight, const Parameter& window,
                  const Tensor& to) {
+  if (weight.interleaved > 0) {  // an adapter's, which no rank splits
+    std::vector<float> all;
+    matrix.read_values(
+        [&](int64_t /*first*/, std::span<float> some) { all.insert(all.end(), some.begin(), some.end()); });
+    return write_floats(backend, transpose(all, weight.interleaved), to);
+  }
   const bool is_matrix = window.is_matrix();
   // Copies the common part of the window and a piece of the tensor that starts at this row and column.
   const auto copy_overlap = [&](const Tensor& piece, int64_t row, int64_t col) {
@@ -195,9 +205,8 @@ WeightFiles::WeightFiles(const ModelConfig& config, const WeightSource& source) 
     if (config.tied_embeddings && parameter.name == "embedding") take_tied_head(tensors_, matrix.tensor);
     const bool in_block = parameter.role == Parameter::Role::linear;
     for (AdapterFile& adapter : adapters_) {
-      if ((!in_block && parameter.role != Parameter::Role::head) || weight.stacked > 0) break;
-      std::optional<LowRankChange> change =
-          adapter.take(weight, wanted.shape[weight.transposed ? 1 : 0], parameter.cols);
+      if (!in_block && parameter.role != Parameter::Role::head) break;
+      std::optional<LowRankChange> change = adapter.take(weight, parameter);
       if (change) matrix.changes.push_back(std::move(*change));
     }
     entries_.push_back({weight, std::move(matrix), in_block && parameter.in_mixture != MixturePart::router,

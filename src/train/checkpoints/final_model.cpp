@@ -54,7 +54,7 @@ void save_alone(const Trainer& trainer, const TrainingJob& job, const RunFolder&
 void save_final_model(const Trainer& trainer, const TrainingJob& job, const RunFolder& folder) {
   const Model& model = trainer.model();
   const Ranks& ranks = model.mesh().all.ranks();
-  if (model.holders().size() == 1) return ranks.on_leader([&] { save_alone(trainer, job, folder); });
+  if (model.has_all_it_trains()) return ranks.on_leader([&] { save_alone(trainer, job, folder); });
 
   std::optional<StagedFolder> staged;
   const std::filesystem::path path = ranks.ask_leader([&] {

@@ -13,13 +13,50 @@ constexpr double kSecondsInACall = 10e-6;
 constexpr double kSecondsInAHop = 2e-6;
 constexpr double kChannelGibibytes = 0.5;
 
+/// As Mesh::connect opens them.
+int channels_of(const MeshShape& shape) {
+  if (shape.experts > 1) return shape.experts < shape.data ? 3 : 2;
+  return shape.size() == 1 ? 0 : shape.data > 1 && shape.tensor > 1 ? 3 : 1;
+}
+
+/// All that divide the model, and that the request allows.
+std::vector<MeshShape> shapes_for(const PlanRequest& request, const ModelConfig& config) {
+  const int64_t gpus = request.cluster.gpus;
+  const int64_t tensor = request.tensor.value_or(1);
+  const int64_t experts = request.experts.value_or(1);
+  for (const auto& [flag, ranks] : {std::pair{"--tensor-parallel", tensor}, {"--expert-parallel", experts}}) {
+    if (gpus % ranks != 0) reject("{} {} does not divide --gpus {}; change either", flag, ranks, gpus);
+  }
+  Placement::check(config, {gpus / tensor, tensor, Zero::none, experts});
+  std::vector<MeshShape> shapes;
+  for (int64_t ranks = 1; ranks <= std::min(gpus, kMostHeads); ++ranks) {
+    if (gpus % ranks != 0) continue;
+    MeshShape shape{gpus / ranks, ranks};
+    if (config.mixture() != nullptr) shape = {.data = gpus, .experts = ranks};
+    if (shape.tensor != request.tensor.value_or(shape.tensor) ||
+        shape.experts != request.experts.value_or(shape.experts) ||
+        !Placement::why_not_split(config, shape.tensor).empty() || !Placement::divides_experts(config, shape.experts))
+      continue;
+    for (int64_t zero = 0; zero <= (shape.data > 1 ? 3 : 0); ++zero) {
+      shape.zero = static_cast<Zero>(zero);
+      if (shape.data == 1 || zero == request.zero.value_or(zero)) shapes.push_back(shape);
+    }
+  }
+  return shapes;
+}
+
 /// The time and the bytes of a step's collectives. Each group has a queue of its own beside the GPU's.
 class Wires {
  public:
   Wires(SimulatedGpu& gpu, const Cluster& cluster, const MeshShape& shape)
       : gpu_(gpu),
         cluster_(cluster),
-        mesh_{shape, group(shape.size(), 1), group(shape.data, shape.tensor), group(shape.tensor, 1)} {}
+        mesh_{shape,
+              group(shape.size(), 1),
+              group(shape.data, shape.tensor),
+              group(shape.tensor, 1),
+              group(shape.experts, 1),
+              group(shape.data / shape.experts, shape.experts)} {}
 
   const Mesh& mesh() const { return mesh_; }
   double bytes() const { return bytes_; }
@@ -99,8 +136,7 @@ class Forecaster {
     step.choose_optimizer(config_, !has_random_weights(request_.model));
     const bool is_cpu = step.device == DeviceChoice::cpu;
     SimulatedGpu::Sheet sheet = request_.cluster.gpu;
-    const int channels = shape.size() == 1 || is_cpu ? 0 : shape.data > 1 && shape.tensor > 1 ? 3 : 1;
-    sheet.gibibytes -= channels * kChannelGibibytes;
+    if (!is_cpu) sheet.gibibytes -= channels_of(shape) * kChannelGibibytes;
     SimulatedGpu gpu(sheet, real_backend());
     Wires idle(gpu, request_.cluster, shape);
     TrainerOptions options = Trainer::fitted(gpu, step.trainer_options(config_, idle.mesh()));
@@ -136,20 +172,8 @@ Forecasts forecast_layouts(const PlanRequest& request) {
   Forecaster forecaster(request);
   const int64_t gpus = request.cluster.gpus;
   Forecasts result{forecaster.config()};
-  if (request.tensor) {
-    if (gpus % *request.tensor != 0)
-      reject("--tensor-parallel {} does not divide --gpus {}; change either", *request.tensor, gpus);
-    Placement::check(result.config, {gpus / *request.tensor, *request.tensor});
-  }
-  for (int64_t tensor = 1; tensor <= std::min(gpus, kMostHeads); ++tensor) {
-    if (tensor != request.tensor.value_or(tensor) || gpus % tensor != 0 ||
-        !Placement::why_not_split(result.config, tensor).empty())
-      continue;
-    for (int64_t zero = 0; zero <= (tensor < gpus ? 3 : 0); ++zero) {
-      if (tensor < gpus && zero != request.zero.value_or(zero)) continue;
-      if (auto found = forecaster.best({gpus / tensor, tensor, static_cast<Zero>(zero)}))
-        result.layouts.push_back(std::move(*found));
-    }
+  for (const MeshShape& shape : shapes_for(request, result.config)) {
+    if (auto found = forecaster.best(shape)) result.layouts.push_back(std::move(*found));
   }
   if (forecaster.least_memory() == INT64_MAX)
     reject("--global-batch leaves some of {} GPUs without a row; raise it", gpus);

@@ -20,6 +20,7 @@ struct PlanRequest {
   StepSettings step;
   Cluster cluster;
   std::optional<int64_t> tensor;  ///< without these, all are tried
+  std::optional<int64_t> experts;
   std::optional<int64_t> zero;
 };
 

@@ -26,18 +26,29 @@ class Muon {
 
  private:
   /// Parameters of one shape, at most as many as the ranks that hold each between them.
-  using Round = std::vector<const Parameter*>;
+  using Round = std::vector<Parameter>;
 
+  /// Matrices that the same ranks hold. To those that have the same experts, their share is a whole parameter.
+  struct Team {
+    Mesh mesh;
+    Group holders;  ///< that hold each of them once
+    bool has_split_experts = false;
+    std::vector<Round> own_rounds;
+    Round of_other_copies;  ///< which other data-parallel ranks hold too, and work on
+  };
+
+  void add_team(const Mesh& mesh, const Group& holders, bool has_split_experts);
   Tensor linears_of(const Tensor& flat) const;
   Tensor direction_of(const Parameter& whole) const { return model_.grads().of(model_.held_layout().at(whole.name)); }
-  void orthogonalize(const Context& context) const;
+  void orthogonalize(const Context& context, const Team& team) const;
   /// Each holder collects one of the parameters, orthogonalizes it, and hands the others their pieces.
-  void orthogonalize_pieces(const Context& context, const Round& round) const;
+  void orthogonalize_pieces(const Context& context, const Team& team, const Round& round) const;
+  /// Gives every copy the directions that the others have worked out.
+  void share_directions(const Context& context, const Team& team) const;
 
   const Model& model_;
   MuonSettings settings_;
-  std::vector<Round> own_rounds_;
-  std::vector<const Parameter*> of_other_copies_;  ///< which other data-parallel ranks hold too, and work on
+  std::vector<Team> teams_;
 };
 
 }  // namespace octavo

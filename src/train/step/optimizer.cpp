@@ -21,7 +21,17 @@ void Optimizer::step(const Context& context) const {
   };
   model_.finish_grads(context);
   sum_over(model_.mesh().data, &control_->loss);
-  context.run(Dot{grads.matrices, grads.matrices, &control_->grad_squares});
+  const auto add_squares = [&](bool of_split_experts) {
+    for (const auto& [first, count] : model_.matrix_runs(of_split_experts)) {
+      const Tensor run = grads.matrices.slice_cols(first, count);
+      context.run(Dot{run, run, &control_->grad_squares});
+    }
+  };
+  add_squares(true);
+  // Under ZeRO all the ranks hold the experts once between them, as they do the rest.
+  if (model_.holders().size() == 1 && !model_.has_all_it_trains())
+    sum_over(model_.mesh().experts, &control_->grad_squares);
+  add_squares(false);
   sum_over(model_.holders(), &control_->grad_squares);
   if (grads.vectors) context.run(Dot{grads.vectors, grads.vectors, &control_->grad_squares});
   context.run(DecideStep{settings_, control_, updates_, scales.scales(), scales.size()});

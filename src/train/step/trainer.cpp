@@ -20,6 +20,8 @@ std::string remedy_for(const TrainerOptions& options) {
   if (!options.lora && options.numerics.weights != options.numerics.activations)
     remedy += ", pass --optimizer-precision bf16";
   if (options.mesh->shape.data > 1 && options.mesh->shape.zero != Zero::weights) remedy += ", raise --zero";
+  if (options.config.mixture() != nullptr && options.mesh->shape.experts < options.mesh->shape.data)
+    remedy += ", raise --expert-parallel";
   if (!options.lora) remedy += ", fine-tune with --lora-rank 16";
   return remedy + ", or choose a smaller model";
 }
@@ -47,6 +49,15 @@ Batch first_tokens_of(Batch batch, int64_t most) {
 }
 
 }  // namespace
+
+std::optional<double> StepResult::max_expert_load() const {
+  std::optional<double> most;
+  for (const auto& [layer, loads] : expert_loads) {
+    const double all = std::max(std::accumulate(loads.begin(), loads.end(), 0.0), 1.0);
+    most = std::max(most.value_or(0), static_cast<double>(std::ranges::max(loads) * std::ssize(loads)) / all);
+  }
+  return most;
+}
 
 Trainer::Placed::Placed(const TrainerOptions& options, Memory& memory)
     : model({options.config,
@@ -106,7 +117,9 @@ void Trainer::trace(Backend& backend, const TrainerOptions& options) {
 
 TrainerOptions Trainer::fitted(Backend& backend, TrainerOptions options) {
   if (options.weight_layouts != WeightLayouts::automatic) return options;
-  options.weight_layouts = measure(backend, options).fits(backend) ? WeightLayouts::two : WeightLayouts::one;
+  // A mixture has many weights for its arithmetic, so a second layout of them is a large part of its memory.
+  const bool keeps_two = options.config.mixture() == nullptr && measure(backend, options).fits(backend);
+  options.weight_layouts = keeps_two ? WeightLayouts::two : WeightLayouts::one;
   return options;
 }
 

@@ -66,6 +66,9 @@ struct StepResult {
   std::vector<Overshoot> overshoots;
   std::optional<Health> health;                         ///< of its first micro-batch, if it was inspected
   std::map<size_t, std::vector<int64_t>> expert_loads;  ///< the tokens that chose each, by the layer
+
+  /// The busiest expert's load over the mean, in the worst layer. Nothing in a dense model.
+  std::optional<double> max_expert_load() const;
 };
 
 /// Runs optimizer steps. The host prepares one step while the device runs the one before, and waits within one only
@@ -78,7 +81,7 @@ class Trainer {
   /// Allocates nothing. Refuses a job that does not fit.
   static Memory plan(Backend& backend, const TrainerOptions& options);
 
-  /// Settles an automatic number of layouts: two, if they fit.
+  /// Settles an automatic number of layouts: two, if they fit and the model is dense.
   static TrainerOptions fitted(Backend& backend, TrainerOptions options);
   /// `plan` without that and without the refusal. It gives up early on a job that does not fit.
   static Memory measure(Backend& backend, const TrainerOptions& options);

@@ -1,5 +1,8 @@
 // Routing and its gradient. A thread runs the router's arithmetic for one token.
 
+#include <cuda_fp16.h>
+#include <cuda_fp8.h>
+
 #include "backend/cuda/access.cuh"
 #include "backend/cuda/launch.cuh"
 #include "ops/router.h"
@@ -87,11 +90,14 @@ __global__ void choice_grads(const __grid_constant__ ChoiceGrads op) {
   const int64_t choice = global_warp();
   const int32_t slot = choice < op.out.cols ? element<int32_t>(op.routing.slots, choice) : -1;
   const int64_t cols = slot >= 0 ? op.grad.cols : 0;
+  const float scale = op.x_scale != nullptr ? op.x_scale->inverse : 1;
+  const auto x_at = [&](int64_t col) {
+    if (op.x_scale == nullptr) return load_one(op.x, slot, col);
+    return __half2float(__nv_cvt_fp8_to_halfraw(*address<uint8_t>(op.x, slot, col), __NV_E4M3)) * scale;
+  };
   float total = 0;
-  for (int64_t col = lane(); col < cols; col += kWarp) {
-    total += activate(op.kind, load_one(op.x, slot, col)).value * load_one(op.x, slot, cols + col) *
-             load_one(op.grad, slot, col);
-  }
+  for (int64_t col = lane(); col < cols; col += kWarp)
+    total += activate(op.kind, x_at(col)).value * x_at(cols + col) * load_one(op.grad, slot, col);
   total = warp_sum(total);
   if (lane() == 0 && choice < op.out.cols) element<float>(op.out, choice) = total;
 }
