@@ -1,7 +1,7 @@
 """Trains one model on a corpus in several precisions, and compares their validation bits a byte.
 
-python3 bench/quality.py TRAIN VALID [--variants bf16 fp8] [--seeds 3] [--repeats 1] [--seq 512] [--wide]
-                         [--defaults]
+python3 bench/quality.py TRAIN VALID [--variants bf16 fp8] [--seeds 3] [--repeats 1] [--seq 512]
+                         [--wide | --mixture] [--defaults]
 """
 
 import argparse
@@ -19,6 +19,10 @@ TOKENS_A_STEP = 16384
 # Short sums hide the errors of fast accumulation. This model's are up to 16,384 long.
 WIDE = {"model_type": "llama", "hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 2}
 WIDE |= {"num_attention_heads": 16, "num_key_value_heads": 4, "vocab_size": 8192}
+# `small`, with as many weights for each token.
+MIXTURE = {"model_type": "qwen3_moe", "hidden_size": 512, "num_hidden_layers": 8, "vocab_size": 8192}
+MIXTURE |= {"num_attention_heads": 8, "num_key_value_heads": 8, "head_dim": 64}
+MIXTURE |= {"num_experts": 16, "num_experts_per_tok": 4, "moe_intermediate_size": 384, "norm_topk_prob": True}
 VARIANTS = {
     "bf16": "--precision bf16",
     "fp8": "--precision fp8",
@@ -37,10 +41,11 @@ VARIANTS = {
 
 def model_flags(options: argparse.Namespace, scratch: Path) -> list[object]:
     tuned = [] if options.defaults else [*PLAIN_ADAMW, "--warmup", 100, "--lr", 5e-4 if options.wide else 1e-3]
-    if not options.wide:
-        return ["--model", "small", "--epochs", options.epochs, *tuned]
-    (scratch / "config.json").write_text(json.dumps(WIDE))
-    return ["--model", scratch / "config.json", "--steps", 400, *tuned]
+    length = ["--steps", 400] if options.wide else ["--epochs", options.epochs]
+    if not options.wide and not options.mixture:
+        return ["--model", "small", *length, *tuned]
+    (scratch / "config.json").write_text(json.dumps(WIDE if options.wide else MIXTURE))
+    return ["--model", scratch / "config.json", *length, *tuned]
 
 
 def bits_per_byte(options: argparse.Namespace, variant: str, seed: int, repeat: int) -> float:
@@ -68,7 +73,9 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=1, help="runs of each seed, which differ on a GPU")
     parser.add_argument("--seq", type=int, default=512, help="tokens in a row")
     parser.add_argument("--epochs", type=float, default=2, help="of `small`")
-    parser.add_argument("--wide", action="store_true", help="400 steps at hidden size 2,048, in place of `small`")
+    model = parser.add_mutually_exclusive_group()
+    model.add_argument("--wide", action="store_true", help="400 steps at hidden size 2,048, in place of `small`")
+    model.add_argument("--mixture", action="store_true", help="`small` with 4 of 16 experts in place of each MLP")
     parser.add_argument("--defaults", action="store_true", help="Octavo's own optimizer and schedule, and not AdamW's")
     parser.add_argument("--keep", type=Path, help="a folder to keep the runs in")
     add_program_option(parser)
