@@ -36,10 +36,6 @@ struct Linear {
   /// Whether it or its adapter needs x and the gradient of y in the type of the activations.
   bool reads_plain() const { return !fp8() || (lora && !(input_quantizer.blocks == Blocks::none && lora.suits_fp8())); }
 
-  /// Of a stack that trains. The sum of a weight's gradient runs over an expert's slots, so they must start where an
-  /// FP8 operand may, and share no block's scale with another expert's.
-  int64_t slot_unit() const { return input_quantizer.blocks == Blocks::strips ? kBlockSize : kPadding; }
-
   /// Whether some rows add an adapter, which no op that is fused to the GEMM would see.
   bool adapts_rows(const Context& context) const { return adapters && context.adapters; }
 

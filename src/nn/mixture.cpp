@@ -102,7 +102,7 @@ Routing place_routing(Arena& arena, RouterRule rule, int64_t tokens, int64_t uni
 }
 
 Mixture::Saved Mixture::plan(const Room& room, const Tensor& x) const {
-  const int64_t unit = room.for_backward ? std::max(up.slot_unit(), down.slot_unit()) : 1;
+  const int64_t unit = room.for_backward ? kSlotsInUnit : 1;
   Saved saved{.norm = LayerNorm::plan(room, x),
               .logits = room.arena.matrix(DType::f32, room.rows, rule.experts),
               .served = place_routing(room.arena, rule, room.rows, unit, exchange.size())};

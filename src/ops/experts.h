@@ -21,6 +21,10 @@ struct RouterRule {
   float factor = 1;          ///< on the weights, after that
 };
 
+/// Routing::unit in training. The sum of a weight's gradient runs over an expert's slots, so they must share no tile
+/// and no block's scale with another expert's.
+constexpr int64_t kSlotsInUnit = kBlockSize;
+
 /// Where a batch's tokens go. All are vectors of int32, but for the weights. A token's choices lie side by side.
 struct Routing {
   RouterRule rule;

@@ -6,7 +6,21 @@
 
 namespace octavo {
 
-/// A token's scores, before any division by their sum.
+/// The threads that share out a token's experts. This is the team of one.
+struct Alone {
+  static constexpr int kSize = 1;
+
+  OCTAVO_PORTABLE static int member() { return 0; }
+  OCTAVO_PORTABLE static float largest(float own) { return own; }
+  OCTAVO_PORTABLE static int32_t least(int32_t own) { return own; }
+  template <class Number>
+  OCTAVO_PORTABLE static Number sum(Number own) {
+    return own;
+  }
+};
+
+/// A token's scores, before any division by their sum. The whole team makes every call.
+template <class Team>
 class TokenScores {
  public:
   OCTAVO_PORTABLE TokenScores(const Tensor& logits, int64_t token, RouterScores kind)
@@ -14,7 +28,9 @@ class TokenScores {
         count_(logits.cols),
         is_softmax_(kind == RouterScores::softmax),
         largest_(logits_[0]) {
-    for (int64_t expert = 1; expert < count_; ++expert) largest_ = fmaxf(largest_, logits_[expert]);
+    for (int64_t expert = Team::member(); expert < count_; expert += Team::kSize)
+      largest_ = fmaxf(largest_, logits_[expert]);
+    largest_ = Team::largest(largest_);
   }
 
   OCTAVO_PORTABLE float operator[](int64_t expert) const {
@@ -28,9 +44,9 @@ class TokenScores {
   }
 
   OCTAVO_PORTABLE float sum() const {
-    float total = kLeastSum;
-    for (int64_t expert = 0; expert < count_; ++expert) total += (*this)[expert];
-    return total;
+    float total = 0;
+    for (int64_t expert = Team::member(); expert < count_; expert += Team::kSize) total += (*this)[expert];
+    return Team::sum(total) + kLeastSum;
   }
 
   /// What the scores of the `chosen` experts are divided by.
@@ -50,6 +66,8 @@ class TokenScores {
   float largest_;
 };
 
+/// Every member writes the same choices, and so can read its own.
+template <class Team = Alone>
 OCTAVO_PORTABLE void route_token(const RouteTokens& op, int64_t token) {
   const RouterRule& rule = op.out.rule;
   int32_t* chosen = static_cast<int32_t*>(op.out.experts.data) + token * rule.top_k;
@@ -61,38 +79,39 @@ OCTAVO_PORTABLE void route_token(const RouteTokens& op, int64_t token) {
     }
     return;
   }
-  const TokenScores scores(op.logits, token, rule.scores);
+  const TokenScores<Team> scores(op.logits, token, rule.scores);
   int32_t last = -1;
   float last_merit = INFINITY;
   for (int64_t k = 0; k < rule.top_k; ++k) {  // each takes the best of those that rank behind the last
-    int32_t best = -1;
-    float best_merit = 0;
-    for (int32_t expert = 0; expert < rule.experts; ++expert) {
+    int32_t best = INT32_MAX;
+    float best_merit = -INFINITY;
+    for (int32_t expert = Team::member(); expert < rule.experts; expert += Team::kSize) {
       const float merit = scores.merit(expert, static_cast<const float*>(op.bias.data));
       const bool is_left = merit < last_merit || (merit == last_merit && expert > last);
-      if (!is_left || (best >= 0 && merit <= best_merit)) continue;
+      if (!is_left || (best < expert && merit <= best_merit)) continue;
       best = expert;
       best_merit = merit;
     }
-    chosen[k] = last = best;
-    last_merit = best_merit;
+    last_merit = Team::largest(best_merit);
+    chosen[k] = last = Team::least(best_merit == last_merit ? best : INT32_MAX);
   }
   const float divisor = scores.divisor(rule, chosen);
-  for (int64_t k = 0; k < rule.top_k; ++k) weights[k] = rule.factor * (scores[chosen[k]] / divisor);
+  for (int64_t k = Team::member(); k < rule.top_k; k += Team::kSize)
+    weights[k] = rule.factor * (scores[chosen[k]] / divisor);
 }
 
 /// Calls `store(expert, gradient)` for each of a token's logits.
-template <class Store>
+template <class Team = Alone, class Store>
 OCTAVO_PORTABLE void route_token_backward(const RouteBackward& op, int64_t token, const Store& store) {
   const RouterRule& rule = op.routing.rule;
   const int32_t* chosen = static_cast<const int32_t*>(op.routing.experts.data) + token * rule.top_k;
   if (chosen[0] < 0) {
-    for (int64_t expert = 0; expert < rule.experts; ++expert) store(expert, 0.0F);
+    for (int64_t expert = Team::member(); expert < rule.experts; expert += Team::kSize) store(expert, 0.0F);
     return;
   }
   const float* grads = static_cast<const float*>(op.choice_grads.data) + token * rule.top_k;
   const auto* counts = static_cast<const int32_t*>(op.routing.counts.data);
-  const TokenScores scores(op.logits, token, rule.scores);
+  const TokenScores<Team> scores(op.logits, token, rule.scores);
   const float divisor = scores.divisor(rule, chosen);
   float all_grads = 0;
   for (int64_t k = 0; k < rule.top_k; ++k) all_grads += grads[k];
@@ -100,14 +119,15 @@ OCTAVO_PORTABLE void route_token_backward(const RouteBackward& op, int64_t token
   const float sum = scores.sum();
   int64_t choices = 0;
   float expected_count = 0;  // under this token's shares
-  for (int64_t expert = 0; expert < rule.experts; ++expert) {
+  for (int64_t expert = Team::member(); expert < rule.experts; expert += Team::kSize) {
     choices += counts[expert];
     expected_count += scores[expert] / sum * static_cast<float>(counts[expert]);
   }
-  const float tokens = static_cast<float>(choices) / static_cast<float>(rule.top_k);
+  expected_count = Team::sum(expected_count);
+  const float tokens = static_cast<float>(Team::sum(choices)) / static_cast<float>(rule.top_k);
   const float balance = op.balance * static_cast<float>(rule.experts) / (tokens * tokens);
 
-  for (int64_t expert = 0; expert < rule.experts; ++expert) {
+  for (int64_t expert = Team::member(); expert < rule.experts; expert += Team::kSize) {
     float grad = balance * (scores[expert] / sum) * (static_cast<float>(counts[expert]) - expected_count);
     bool is_in_divisor = !rule.renormalizes && rule.scores == RouterScores::softmax;
     for (int64_t k = 0; k < rule.top_k; ++k) {

@@ -18,7 +18,7 @@ class GroupedLinearPass {
 
   void run() {
     const Linear linear = wired();
-    Routing routing = place_routing(saved_, {call_.experts, 1}, call_.rows, linear.slot_unit());
+    Routing routing = place_routing(saved_, {call_.experts, 1}, call_.rows, kSlotsInUnit);
     routing.experts.data = call_.row_experts;
     const int64_t slots = routing.choices.cols;
     Layouts kept = linear.keep_cast_input(saved_, slots);

@@ -87,6 +87,7 @@ TEST_P(ExpertsTest, ATokenTakesItsBestExpertsAndTheBiasOnlyChooses) {
 TEST_P(ExpertsTest, EveryChoiceGetsASlotOfItsExpertEvenFromBrokenLogits) {
   std::vector<RoutedBatch> batches = routed_batches();
   batches.push_back({.skew = Skew::broken});
+  batches.push_back({.rule = {67, 5}, .tokens = 2711, .live = 2690, .unit = 128});
   for (const RoutedBatch& batch : batches) {
     Bench bench(backend());
     const Routing routing = route_on(bench, batch).out;
@@ -185,50 +186,54 @@ struct GroupedTypes {
   DType b;
   Blocks of_slots = Blocks::none;
   Blocks of_stack = Blocks::none;
+  bool is_fast = false;
+  bool gives_f32 = a == DType::f32;
 };
 
-void check_grouped_gemm(Bench& bench, const Routing& routing, GroupedPass pass, const GroupedTypes& types) {
-  constexpr int64_t kWide = 133;
-  constexpr int64_t kNarrow = 21;
+void check_grouped_gemm(Bench& bench, const Routing& routing, GroupedPass pass, const GroupedTypes& types,
+                        int64_t inputs = 133, int64_t outputs = 21) {
   const int64_t experts = routing.rule.experts;
   const int64_t slots = routing.choices.cols;
   const bool sums_slots = pass == GroupedPass::weight_grad;
   const bool is_forward = pass == GroupedPass::forward;
-  const int64_t cols = is_forward ? kNarrow : kWide;
-  const int64_t depth = sums_slots ? slots : is_forward ? kWide : kNarrow;
+  const int64_t cols = is_forward ? outputs : inputs;
+  const int64_t depth = sums_slots ? slots : is_forward ? inputs : outputs;
   const int64_t b_cols = pass == GroupedPass::input_grad ? experts * depth : depth;
   const GroupedOperand a =
-      grouped_operand(bench, types.a, types.of_slots, {sums_slots ? kNarrow : slots, depth}, sums_slots);
+      grouped_operand(bench, types.a, types.of_slots, {sums_slots ? outputs : slots, depth}, sums_slots);
   const GroupedOperand b =
       grouped_operand(bench, types.b, sums_slots ? types.of_slots : types.of_stack,
                       {is_forward ? experts * cols : cols, b_cols}, !is_forward, experts, !is_forward);
-  const DType out_type = types.a == DType::f32 ? DType::f32 : DType::bf16;
-  const Tensor out = bench.random(out_type, sums_slots ? experts * kNarrow : slots, cols);
+  const DType out_type = types.gives_f32 ? DType::f32 : DType::bf16;
+  const Tensor out = bench.random(out_type, sums_slots ? experts * outputs : slots, cols);
   const bool adds = sums_slots && types.a != DType::f32;
   Floats expected = bench.read(out);
-  bench.run(GroupedGemm{
-      {a.matrix, b.matrix, a.transposed, b.transposed, out, adds ? out : Tensor{}, {}, false, 0.5}, pass, routing});
+  bench.run(
+      GroupedGemm{{a.matrix, b.matrix, a.transposed, b.transposed, out, adds ? out : Tensor{}, {}, types.is_fast, 0.5},
+                  pass,
+                  routing});
 
   const Ids offsets = ids_in(bench, routing.offsets);
   if (!adds) std::fill_n(expected.begin(), (sums_slots ? out.rows : offsets.back()) * cols, 0.0F);
   for (int64_t expert = 0; expert < experts; ++expert) {
     for (int64_t slot = offsets[expert]; slot < offsets[expert + 1]; ++slot) {
-      for (int64_t output = 0; output < kNarrow; ++output) {
-        const int64_t stacked = expert * kNarrow + output;
-        for (int64_t input = 0; input < kWide; ++input) {
+      for (int64_t output = 0; output < outputs; ++output) {
+        const int64_t stacked = expert * outputs + output;
+        for (int64_t input = 0; input < inputs; ++input) {
           if (sums_slots) {
-            expected[stacked * kWide + input] += a.values[output * slots + slot] * b.values[input * slots + slot] / 2;
+            expected[stacked * inputs + input] += a.values[output * slots + slot] * b.values[input * slots + slot] / 2;
           } else if (is_forward) {
-            expected[slot * kNarrow + output] += a.values[slot * kWide + input] * b.values[stacked * kWide + input] / 2;
+            expected[slot * outputs + output] +=
+                a.values[slot * inputs + input] * b.values[stacked * inputs + input] / 2;
           } else {
-            expected[slot * kWide + input] +=
-                a.values[slot * kNarrow + output] * b.values[input * b_cols + stacked] / 2;
+            expected[slot * inputs + input] +=
+                a.values[slot * outputs + output] * b.values[input * b_cols + stacked] / 2;
           }
         }
       }
     }
   }
-  EXPECT_LT(relative_error(bench.read(out), expected), tolerance_of(out_type))
+  EXPECT_LT(relative_error(bench.read(out), expected), tolerance_of(types.a == DType::f32 ? DType::f32 : DType::bf16))
       << name_of(types.a) << ", pass " << static_cast<int>(pass) << ", " << experts << " experts";
 }
 
@@ -247,30 +252,64 @@ TEST_P(ExpertsTest, AGroupedGemmIsEachExpertsOwnProductInEveryPass) {
   }
 }
 
-TEST_P(ExpertsTest, EachExpertIsCastByItsOwnAmax) {
-  constexpr int64_t kRows = 37;
-  constexpr int64_t kCols = 300;
+TEST_P(ExpertsTest, AGroupedGemmTakesTrainingsWholeTiles) {
+  // Two experts get no token, and three get an odd number of tiles. There are more tiles than a GPU runs at once.
+  for (const auto& [batch, inputs, outputs] :
+       {std::tuple(RoutedBatch{.rule = {5, 3}, .unit = 128, .skew = Skew::all_to_the_same}, 272, 128),
+        std::tuple(RoutedBatch{.rule = {2, 1}, .tokens = 90, .live = 90, .unit = 128}, 144, 400),
+        std::tuple(RoutedBatch{.rule = {140, 2}, .tokens = 150, .live = 150, .unit = 128}, 16, 128)}) {
+    for (const GroupedTypes& types : {GroupedTypes{DType::e4m3, DType::e4m3, Blocks::none, Blocks::experts, true},
+                                      {DType::e5m2, DType::e4m3, Blocks::none, Blocks::experts, true},
+                                      {DType::e5m2, DType::e4m3, Blocks::none, Blocks::none, false, true},
+                                      {DType::e4m3, DType::e4m3, Blocks::strips, Blocks::squares},
+                                      {DType::bf16, DType::bf16}}) {
+      Bench bench(backend());
+      const Routing routing = route_on(bench, batch).out;
+      for (const GroupedPass pass : {GroupedPass::forward, GroupedPass::input_grad, GroupedPass::weight_grad})
+        check_grouped_gemm(bench, routing, pass, types, inputs, outputs);
+    }
+  }
+}
+
+TEST_P(ExpertsTest, AGroupedGemmTakesAnyNumberOfSlotsInServing) {
+  for (const int32_t tokens : {1, 50, 170, 400, 900}) {
+    for (const GroupedTypes& types : {GroupedTypes{DType::e4m3, DType::e4m3, Blocks::rows, Blocks::experts, true},
+                                      {DType::e4m3, DType::e4m3, Blocks::strips, Blocks::squares},
+                                      {DType::bf16, DType::bf16}}) {
+      Bench bench(backend());
+      const Routing routing = route_on(bench, {.rule = {37, 3}, .tokens = tokens, .live = tokens, .unit = 1}).out;
+      check_grouped_gemm(bench, routing, GroupedPass::forward, types, 272, tokens < 200 ? 550 : 70);
+    }
+  }
+}
+
+void check_cast_of_experts(Backend& backend, int64_t rows, int64_t cols) {
   const Floats sizes{1, 1e-6F, 0, 300};
-  Bench bench(backend());
-  Floats values = bench.read(bench.random(DType::f32, kRows * 4, kCols));
-  for (size_t index = 0; index < values.size(); ++index) values[index] *= sizes[index / (kRows * kCols)];
-  const CastExperts op{bench.of(DType::bf16, kRows * 4, values),
-                       {.fp8 = bench.empty(DType::e4m3, kRows * 4, kCols),
-                        .fp8_transposed = bench.empty(DType::e4m3, kCols, kRows * 4),
+  Bench bench(backend);
+  Floats values = bench.read(bench.random(DType::f32, rows * 4, cols));
+  for (size_t index = 0; index < values.size(); ++index) values[index] *= sizes[index / (rows * cols)];
+  const CastExperts op{bench.of(DType::bf16, rows * 4, values),
+                       {.fp8 = bench.empty(DType::e4m3, rows * 4, cols),
+                        .fp8_transposed = bench.empty(DType::e4m3, cols, rows * 4),
                         .blocks = Blocks::experts,
                         .block_scales = bench.empty(DType::f32, 1, 4)}};
   bench.run(op);
   const Floats scales = bench.read(op.out.block_scales);
   for (int64_t expert = 0; expert < 4; ++expert) {
-    Floats codes = bench.read(op.out.fp8.slice_rows(expert * kRows, kRows));
+    Floats codes = bench.read(op.out.fp8.slice_rows(expert * rows, rows));
     EXPECT_EQ(std::abs(std::ranges::max(codes, {}, [](float code) { return std::abs(code); })), expert == 2 ? 0 : 448);
     for (float& code : codes) code *= scales[expert];
     // Three bits of mantissa cost a normal sample 2.7%.
-    EXPECT_LT(relative_error(codes, bench.read(op.x.slice_rows(expert * kRows, kRows))), 0.03);
+    EXPECT_LT(relative_error(codes, bench.read(op.x.slice_rows(expert * rows, rows))), 0.03);
   }
-  const Tensor turned = bench.empty(DType::e4m3, kCols, kRows * 4);
+  const Tensor turned = bench.empty(DType::e4m3, cols, rows * 4);
   bench.run(Transpose{op.out.fp8, turned});
   EXPECT_EQ(bench.read(op.out.fp8_transposed), bench.read(turned));
+}
+
+TEST_P(ExpertsTest, EachExpertIsCastByItsOwnAmax) {
+  check_cast_of_experts(backend(), 37, 300);
+  check_cast_of_experts(backend(), 36, 304);
 }
 
 TEST_P(ExpertsTest, TheBiasMovesAgainstTheLoadUnlessTheStepIsSkipped) {
@@ -354,12 +393,15 @@ TEST_P(ExpertsTest, EachAdaptedSlotIsInOneTileOfItsAdapterAndExpert) {
 }
 
 /// The choices' gradients, the logits' and the loads.
-std::array<Floats, 3> router_gradients(Bench bench, const RoutedBatch& batch, DType dtype) {
+std::array<Floats, 3> router_gradients(Bench bench, const RoutedBatch& batch, DType dtype, int64_t cols, bool in_fp8) {
   const RouteTokens route = route_on(bench, batch);
   const Routing& routing = route.out;
-  const ChoiceGrads choices{ActivationKind::swiglu, bench.random(dtype, routing.choices.cols, 2 * 45),
-                            bench.random(dtype, routing.choices.cols, 45), routing,
-                            bench.empty(DType::f32, 1, routing.experts.cols)};
+  const ChoiceGrads choices{ActivationKind::swiglu,
+                            bench.random(in_fp8 ? DType::e4m3 : dtype, routing.choices.cols, 2 * cols),
+                            bench.random(dtype, routing.choices.cols, cols),
+                            routing,
+                            bench.empty(DType::f32, 1, routing.experts.cols),
+                            in_fp8 ? bench.put(std::vector<Scale>{{.inverse = 0.5}}) : nullptr};
   const RouteBackward op{route.logits,
                          routing,
                          choices.out,
@@ -375,9 +417,13 @@ std::array<Floats, 3> router_gradients(Bench bench, const RoutedBatch& batch, DT
 TEST_P(ExpertsTest, TheRoutersGradientIsThatOfTheReference) {
   if (is_reference()) GTEST_SKIP() << "this is the reference";
   for (const RoutedBatch& batch : routed_batches()) {
-    for (const DType dtype : {DType::f32, DType::bf16}) {
-      const auto actual = router_gradients(Bench(backend()), batch, dtype);
-      const auto expected = router_gradients(reference_bench(), batch, dtype);
+    for (const auto& [dtype, cols, in_fp8] : {std::tuple(DType::f32, 45, false),
+                                              {DType::bf16, 45, false},
+                                              {DType::bf16, 45, true},
+                                              {DType::bf16, 264, false},
+                                              {DType::bf16, 264, true}}) {
+      const auto actual = router_gradients(Bench(backend()), batch, dtype, cols, in_fp8);
+      const auto expected = router_gradients(reference_bench(), batch, dtype, cols, in_fp8);
       EXPECT_LT(relative_error(actual[0], expected[0]), tolerance_of(DType::f32));
       EXPECT_LT(relative_error(actual[1], expected[1]), tolerance_of(dtype));
       EXPECT_EQ(actual[2], expected[2]);

@@ -31,17 +31,26 @@ struct DispatchFormula : SimpleFormula {
 /// A block for each token.
 template <class Access>
 __global__ void combine(const __grid_constant__ Combine op) {
+  constexpr int kAtOnce = 4;
   const int64_t token = blockIdx.x;
-  const int64_t top_k = op.routing.rule.top_k;
+  const int64_t end = (token + 1) * op.routing.rule.top_k;
+  follow_earlier_kernel();
   for (int64_t col = threadIdx.x * kPack; col < op.out.cols; col += kThreads * kPack) {
     Pack total = op.addend.data != nullptr ? load_pack<Access>(op.addend, token, col) : Pack{};
-    for (int64_t choice = token * top_k; choice < (token + 1) * top_k; ++choice) {
-      const int32_t slot = element<int32_t>(op.routing.slots, choice);
-      if (slot < 0) continue;
-      const float weight = op.weighted ? element<float>(op.routing.weights, choice) : 1.0F;
-      const Pack values = load_pack<Access>(op.x, slot, col);
+    for (int64_t first = end - op.routing.rule.top_k; first < end; first += kAtOnce) {
+      typename Access::Raw rows[kAtOnce];
+      float weights[kAtOnce];
 #pragma unroll
-      for (int i = 0; i < kPack; ++i) total[i] += weight * values[i];
+      for (int n = 0; n < kAtOnce; ++n) {
+        const int32_t slot = first + n < end ? element<int32_t>(op.routing.slots, first + n) : -1;
+        weights[n] = op.weighted && slot >= 0 ? element<float>(op.routing.weights, first + n) : 1.0F;
+        rows[n] = slot >= 0 ? Access::load(op.x, slot, col) : typename Access::Raw{};
+      }
+#pragma unroll
+      for (int n = 0; n < kAtOnce; ++n) {
+        const Pack values = Access::unpack(rows[n]);
+        for (int i = 0; i < kPack; ++i) total[i] += weights[n] * values[i];
+      }
     }
     Access::store(op.out, token, col, total);
   }
@@ -56,8 +65,8 @@ void execute(const Dispatch& op, const Queue& queue) {
 }
 
 void execute(const Combine& op, const Queue& queue) {
-  launch(queue, Fast::suits({op.x, op.addend, op.out}) ? combine<Fast> : combine<General>,
-         static_cast<unsigned>(op.out.rows), op);
+  launch_as(queue, {.blocks = static_cast<unsigned>(op.out.rows), .follows = true},
+            Fast::suits({op.x, op.addend, op.out}) ? combine<Fast> : combine<General>, op);
 }
 
 }  // namespace octavo::cuda

@@ -6,6 +6,7 @@
 
 #include "backend/cuda/access.cuh"
 #include "backend/cuda/grid.cuh"
+#include "backend/cuda/hopper/grouped_gemm.h"
 #include "ops/block_scales.h"
 
 namespace octavo::cuda {
@@ -110,6 +111,7 @@ __global__ void __launch_bounds__(kThreads) multiply_groups(const __grid_constan
 }  // namespace
 
 void execute(const GroupedGemm& op, const Queue& queue) {
+  if (try_fused_grouped_gemm(op, queue) || try_swapped_grouped_gemm(op, queue)) return;
   const Tensor& out = op.whole.out;
   // Each expert that has rows may leave its last tile short.
   const int64_t tiles = ceil_div(out.rows, kSide) + std::min(op.routing.rule.experts, out.rows);

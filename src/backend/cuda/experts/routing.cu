@@ -1,23 +1,37 @@
-// Routing and its gradient. A thread runs the router's arithmetic for one token.
-
-#include <cuda_fp16.h>
-#include <cuda_fp8.h>
+// Routing and its gradient. A warp runs the router's arithmetic for one token.
 
 #include "backend/cuda/access.cuh"
+#include "backend/cuda/codes.cuh"
 #include "backend/cuda/launch.cuh"
 #include "ops/router.h"
 
 namespace octavo::cuda {
 namespace {
 
+struct WholeWarp {
+  static constexpr int kSize = kWarp;
+
+  __device__ static int member() { return lane(); }
+  __device__ static float largest(float own) {
+    return warp_reduce(own, [](float a, float b) { return fmaxf(a, b); });
+  }
+  __device__ static int32_t least(int32_t own) { return __reduce_min_sync(kAllLanes, own); }
+  template <class Number>
+  __device__ static Number sum(Number own) {
+    return warp_reduce(own, [](Number a, Number b) { return a + b; });
+  }
+};
+
 __global__ void route(const __grid_constant__ RouteTokens op) {
-  if (global_thread() < op.logits.rows) route_token(op, global_thread());
+  follow_earlier_kernel();
+  if (global_warp() < op.logits.rows) route_token<WholeWarp>(op, global_warp());
 }
 
 __global__ void route_backward(const __grid_constant__ RouteBackward op) {
-  const int64_t token = global_thread();
-  if (token < op.out.rows)
-    route_token_backward(op, token, [&](int64_t expert, float grad) { store_one(op.out, token, expert, grad); });
+  const int64_t token = global_warp();
+  if (token >= op.out.rows) return;
+  route_token_backward<WholeWarp>(op, token,
+                                  [&](int64_t expert, float grad) { store_one(op.out, token, expert, grad); });
 }
 
 __global__ void add_loads(const Tensor counts, const Tensor loads) {
@@ -29,95 +43,50 @@ __global__ void balance_bias(const __grid_constant__ BalanceBias op) {
   if (global_thread() < op.bias.cols) balance_expert(op, global_thread());
 }
 
-/// A thread's run of the choices, in a block that sorts out those of one expert.
-struct Share {
-  int64_t first;
-  int64_t end;
-  int32_t earlier = 0;  ///< the expert's choices in the runs before this one
-  int32_t all = 0;      ///< and in all runs
-
-  /// Every thread of the block must make one.
-  __device__ Share(const Tensor& experts, int32_t expert) {
-    __shared__ int32_t by_thread[kThreads];
-    const int64_t length = ceil_div(experts.cols, kThreads);
-    first = threadIdx.x * length;
-    end = min(first + length, experts.cols);
-    int32_t own = 0;
-    for (int64_t choice = first; choice < end; ++choice) own += element<int32_t>(experts, choice) == expert ? 1 : 0;
-    by_thread[threadIdx.x] = own;
-    __syncthreads();
-    for (unsigned thread = 0; thread < kThreads; ++thread) {
-      if (thread == threadIdx.x) earlier = all;
-      all += by_thread[thread];
-    }
-  }
-};
-
-/// A block for each expert.
-__global__ void count_choices(const __grid_constant__ Routing routing) {
-  const Share share(routing.experts, static_cast<int32_t>(blockIdx.x));
-  if (threadIdx.x == 0) element<int32_t>(routing.counts, blockIdx.x) = share.all;
-}
-
-/// A block for each expert. The last one also tends what belongs to none.
-__global__ void place_choices(const __grid_constant__ Routing routing) {
-  const auto expert = static_cast<int32_t>(blockIdx.x);
-  const Share share(routing.experts, expert);
-  const bool is_last = expert + 1 == routing.rule.experts;
-  int64_t start = 0;
-  for (int32_t other = 0; other < expert; ++other)
-    start += round_up(element<int32_t>(routing.counts, other), routing.unit);
-  const int64_t end = start + round_up(share.all, routing.unit);
-  if (threadIdx.x == 0) {
-    element<int32_t>(routing.offsets, expert) = static_cast<int32_t>(start);
-    if (is_last) element<int32_t>(routing.offsets, expert + 1) = static_cast<int32_t>(end);
-  }
-  auto slot = static_cast<int32_t>(start + share.earlier);
-  for (int64_t choice = share.first; choice < share.end; ++choice) {
-    const int32_t chosen = element<int32_t>(routing.experts, choice);
-    if (chosen < 0 && is_last) element<int32_t>(routing.slots, choice) = -1;
-    if (chosen != expert) continue;
-    element<int32_t>(routing.choices, slot) = static_cast<int32_t>(choice);
-    element<int32_t>(routing.slots, choice) = slot++;
-  }
-  const int64_t last_empty = is_last ? routing.choices.cols : end;
-  for (int64_t empty = start + share.all + threadIdx.x; empty < last_empty; empty += kThreads)
-    element<int32_t>(routing.choices, empty) = -1;
+/// Of the gates or the values, which start at `first`.
+template <class Access>
+__device__ Pack load_input(const ChoiceGrads& op, int32_t slot, int64_t first, int64_t col) {
+  if (op.x_scale == nullptr) return Access::unpack(Access::load(op.x, slot, first + col));
+  const uint8_t* codes = address<uint8_t>(op.x, slot, first + col);
+  if constexpr (Access::kFast) return decode(*reinterpret_cast<const uint2*>(codes), op.x_scale->inverse);
+  uint32_t words[2] = {};
+  for (int i = 0; i < kPack; ++i) words[i / 4] |= col + i < op.grad.cols ? codes[i] << i % 4 * 8 : 0;
+  return decode({words[0], words[1]}, op.x_scale->inverse);
 }
 
 /// A warp for each choice. One that has none sums nothing, so that every lane reaches the shuffles.
+template <class Access>
 __global__ void choice_grads(const __grid_constant__ ChoiceGrads op) {
   const int64_t choice = global_warp();
   const int32_t slot = choice < op.out.cols ? element<int32_t>(op.routing.slots, choice) : -1;
   const int64_t cols = slot >= 0 ? op.grad.cols : 0;
-  const float scale = op.x_scale != nullptr ? op.x_scale->inverse : 1;
-  const auto x_at = [&](int64_t col) {
-    if (op.x_scale == nullptr) return load_one(op.x, slot, col);
-    return __half2float(__nv_cvt_fp8_to_halfraw(*address<uint8_t>(op.x, slot, col), __NV_E4M3)) * scale;
-  };
   float total = 0;
-  for (int64_t col = lane(); col < cols; col += kWarp)
-    total += activate(op.kind, x_at(col)).value * x_at(cols + col) * load_one(op.grad, slot, col);
+#pragma unroll 3
+  for (int64_t col = lane() * kPack; col < cols; col += kWarp * kPack) {
+    const Pack gates = load_input<Access>(op, slot, 0, col);
+    const Pack values = load_input<Access>(op, slot, cols, col);
+    const Pack grads = Access::unpack(Access::load(op.grad, slot, col));
+#pragma unroll
+    for (int i = 0; i < kPack; ++i)
+      total += Access::kFast || col + i < cols ? activate(op.kind, gates[i]).value * values[i] * grads[i] : 0.0F;
+  }
   total = warp_sum(total);
   if (lane() == 0 && choice < op.out.cols) element<float>(op.out, choice) = total;
 }
 
 }  // namespace
 
-void execute(const RouteTokens& op, const Queue& queue) { launch(queue, route, blocks_for(op.logits.rows), op); }
-
-void execute(const SortByExpert& op, const Queue& queue) {
-  const auto experts = static_cast<unsigned>(op.routing.rule.experts);
-  launch(queue, count_choices, experts, op.routing);
-  launch(queue, place_choices, experts, op.routing);
+void execute(const RouteTokens& op, const Queue& queue) {
+  launch_as(queue, {.blocks = blocks_for(op.logits.rows, kWarps), .follows = true}, route, op);
 }
 
 void execute(const ChoiceGrads& op, const Queue& queue) {
-  launch(queue, choice_grads, blocks_for(op.out.cols, kWarps), op);
+  const bool fast = op.grad.cols % kPack == 0 && Fast::suits({op.grad, op.x_scale != nullptr ? Tensor{} : op.x});
+  launch(queue, fast ? choice_grads<Fast> : choice_grads<General>, blocks_for(op.out.cols, kWarps), op);
 }
 
 void execute(const RouteBackward& op, const Queue& queue) {
-  launch(queue, route_backward, blocks_for(op.out.rows), op);
+  launch(queue, route_backward, blocks_for(op.out.rows, kWarps), op);
   if (op.loads) launch(queue, add_loads, blocks_for(op.loads.cols), op.routing.counts, op.loads);
 }
 

@@ -89,7 +89,13 @@ constexpr int kRankStep = 16;                 ///< that one product takes
 constexpr int kRanksInStage = 4 * kRankStep;  ///< and the columns of `right` in a panel
 constexpr int kPanelBytes = kRanksInStage * kSwizzleBytes;
 
+template <int kElementBytes>
+class Loader;
+
 struct Problem {
+  template <int kElementBytes>
+  using LoaderOf = Loader<kElementBytes>;
+
   CUtensorMap a;
   CUtensorMap b;
   CUtensorMap left;  ///< of the low-rank term
@@ -115,6 +121,9 @@ struct Problem {
     const int height = min(band, pairs_down - top);
     return {(2 * (top + within % height) + static_cast<int>(blockIdx.x % 2)) * kTile, within / height};
   }
+
+  __device__ int depth_of(TilePlace /*place*/) const { return depth; }
+  __device__ static float factor_of(TilePlace /*place*/, float common) { return common; }
 
   template <class Visit>
   __device__ void for_each_tile(Visit visit) const {
@@ -216,12 +225,12 @@ __device__ inline void stage_product(const float (&sums)[128], float factor, int
 }
 
 /// With `kCodesAlone` it applies no scale, bias or low-rank term.
-template <DType kFormatOfA, bool kCodesAlone>
-__device__ void multiply_tiles(const Problem& problem, Shared& shared, int top) {
+template <DType kFormatOfA, bool kCodesAlone, class Work>
+__device__ void multiply_tiles(const Work& problem, Shared& shared, int top) {
   constexpr bool kFp8 = kFormatOfA != DType::bf16;
-  const float factor = kFp8 && !kCodesAlone ? problem.factor * *problem.a_scale * *problem.b_scale : problem.factor;
+  const float common = kFp8 && !kCodesAlone ? problem.factor * *problem.a_scale * *problem.b_scale : problem.factor;
   const bool loads = warp_index() == kWarpsInGroup;
-  Loader<kFp8 ? 1 : 2> loader(problem);
+  typename Work::template LoaderOf<kFp8 ? 1 : 2> loader(problem);
 #pragma unroll 1
   for (int stage = 0; loads && stage < kStages; ++stage) loader.load_next(problem, shared);
   const uint32_t used = shared.used[0].address_in(lane() % 2);
@@ -237,11 +246,13 @@ __device__ void multiply_tiles(const Problem& problem, Shared& shared, int top) 
   const bool has_terms = !kCodesAlone && problem.rank + problem.bias.rows > 0;
   int tiles = 0;
   float sums[128] = {};
-  problem.for_each_tile([&](TilePlace place) {
+  problem.for_each_tile([&](const auto& place) {
+    const float factor = problem.factor_of(place, common);
+    const int depth = problem.depth_of(place);
     if (!kCodesAlone && problem.bias.rows > 0 && lane() < 4)
       asm volatile("prefetch.global.L1 [%0];" ::"l"(bias_at(problem, place, lane() / 2, lane() % 2 * kTile / 2)));
 #pragma unroll 1
-    for (int first = 0; first < problem.depth; first += kSwizzleBytes) {
+    for (int first = 0; first < depth; first += kSwizzleBytes) {
       take_stage(first > 0, [&](Operand a, const void* panels) {
         const Operand b = Operand::at(panels);
         begin_products();
@@ -282,8 +293,8 @@ __device__ void multiply_tiles(const Problem& problem, Shared& shared, int top) 
   });
 }
 
-template <class Epilogue>
-__device__ void run_epilogues(const Problem& problem, Shared& shared, const typename Epilogue::Arguments& arguments) {
+template <class Epilogue, class Work>
+__device__ void run_epilogues(const Work& problem, Shared& shared, const typename Epilogue::Arguments& arguments) {
   Epilogue epilogue(arguments);
   int tiles = 0;
   int index = Problem::first_index();
@@ -291,7 +302,7 @@ __device__ void run_epilogues(const Problem& problem, Shared& shared, const type
     epilogue.prepare(place);
     if constexpr (requires { epilogue.look_ahead(place); }) {
       index = Problem::index_after(index);
-      epilogue.look_ahead(problem.has(index) ? problem.place_of(index) : place);
+      epilogue.look_ahead(problem.has(index) ? TilePlace(problem.place_of(index)) : place);
     }
     shared.staged.wait(tiles++);
     epilogue.run(place, shared.product);
@@ -300,9 +311,10 @@ __device__ void run_epilogues(const Problem& problem, Shared& shared, const type
   epilogue.finish();
 }
 
-template <class Epilogue, DType kFormatOfA>
+/// `Work` is a Problem, or one that divides its tiles among experts.
+template <class Epilogue, DType kFormatOfA, class Work = Problem>
 __global__ void __launch_bounds__(kGroups* kGroup, 1)
-    gemm_with(const __grid_constant__ Problem problem, const __grid_constant__ typename Epilogue::Arguments arguments) {
+    gemm_with(const __grid_constant__ Work problem, const __grid_constant__ typename Epilogue::Arguments arguments) {
   extern __shared__ __align__(kSwizzleAlignment) uint8_t swizzled_memory[];
   auto& shared = *reinterpret_cast<Shared*>(swizzled_memory);
   if (threadIdx.x == 0) {
@@ -311,6 +323,7 @@ __global__ void __launch_bounds__(kGroups* kGroup, 1)
     shared.staged.start(2 * kWarpsInGroup);
     shared.unstaged.start(kWarpsInGroup);
   }
+  if constexpr (requires { problem.find_tiles(); }) problem.find_tiles();
   sync_cluster();
   if (kServes<Epilogue>) follow_earlier_kernel();
   const int group = warp_group();

@@ -116,6 +116,18 @@ __device__ void add_product(float (&sums)[kCount], Operand a, Operand b) {
   OCTAVO_ADD_EITHER("n192", 96, "%96, %97");
 }
 
+/// Adds to 128 columns, of E4M3 in `a` and E5M2 in `b`.
+__device__ inline void add_mixed_product(float (&sums)[64], Operand a, Operand b) {
+  OCTAVO_ADD("n128k32.f32.e4m3.e5m2", 64, "%64, %65", "");
+}
+
+/// Adds to 128 columns of BF16, with the depth of `a` across its rows.
+template <Depth kOfB>
+__device__ void add_product_across(float (&sums)[64], Operand a, Operand b) {
+  if constexpr (kOfB == Depth::along) OCTAVO_ADD("n128k16.f32.bf16.bf16", 64, "%64, %65", ", 1, 0");
+  if constexpr (kOfB == Depth::across) OCTAVO_ADD("n128k16.f32.bf16.bf16", 64, "%64, %65", ", 1, 1");
+}
+
 #define OCTAVO_FROM_REGISTERS_64(types) OCTAVO_HOPPER_ASM( \
     OCTAVO_PRODUCT("%37", "m64n64k16.f32." types " {" OCTAVO_NAMES_32 "}, {%32, %33, %34, %35}, %36, adds, 1, 1, %38") \
     : OCTAVO_SUMS_32(0) \
