@@ -29,7 +29,7 @@ struct Linear {
   Lora lora;
   AdapterBank adapters;  ///< that rows choose among, where the Context has tiles
   /// If not 0, the weight is a stack of so many matrices, and the Context's routing says which one each row takes. Such
-  /// a layer has no bias and no adapter, and none of its GEMMs can be fused.
+  /// a layer has no bias, and none of its GEMMs can be fused.
   int64_t experts = 0;
 
   bool fp8() const { return static_cast<bool>(input_quantizer); }
@@ -49,7 +49,9 @@ struct Linear {
   /// Where to keep the FP8 layout that `backward` reads, of an input that nothing writes again.
   Layouts keep_cast_input(Arena& arena, int64_t rows) const;
   /// Where to keep the adapter's view of the input; see Lora::output. A forward pass without it takes scratch space.
-  Tensor keep_narrow(const Room& room) const { return lora && room.for_backward ? room.matrix(lora.a.rows) : Tensor{}; }
+  Tensor keep_narrow(const Room& room) const {
+    return lora && room.for_backward ? room.matrix(lora.narrow_cols()) : Tensor{};
+  }
 
   /// `plain`, and scratch space for the other layouts that `forward` reads.
   Layouts forward_input(const Context& context, int64_t rows, const Tensor& plain) const;

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._structs import E4M3, E5M2, Casts, LayerCall, Scaling
+from .._structs import E4M3, E5M2, Casts, GroupedCall, LayerCall, Scaling
 from ..common.recipe import DelayedScaling, Float8BlockScaling, Float8CurrentScaling, Format, Recipe
 from . import _updates
 from ._autocast import Settings, current_settings
@@ -52,9 +52,9 @@ class Casting:
             self.saves_scales,
         )
 
-    def describe(self, call: LayerCall) -> None:
+    def describe(self, call: LayerCall | GroupedCall) -> None:
         call.casts, call.scaling, call.margin, call.grad_format = self.mode[:4]
-        call.fast_forward, call.fast_input_grad, call.fast_weight_grad, call.saves_scales = self.mode[4:]
+        call.fast_forward, call.fast_input_grad, call.fast_weight_grad = self.mode[4:7]
 
     def offset_of(self, scaler: Scaler, row: int) -> int:
         return ROW_BYTES * (3 * self.scalers.index(scaler) + row)
@@ -83,32 +83,35 @@ class Casting:
         if not self.is_replay:
             self._end(FORWARD, self.scaling, self.tables)
 
-    def start_backward(self, call: LayerCall, tables: Tensor | None, scalers: Sequence[Scaler]) -> Tensor | None:
-        """Points the call at the scales that it lacks, and gives the tables for `end_backward`.
-
-        Another recipe or a loaded state may have come between the two passes.
-        """
+    def backward_scaling(self) -> int:
+        """Another recipe or a loaded state may have come between the two passes."""
         form, calibrated, _ = shared_by(self.scalers)
         formats = self.recipe.fp8_format
-        suits = form[0] is formats if form else all(scaler.formats is formats for scaler in self.scalers)
-        if self.trains and suits:
-            scaling = call.scaling = Scaling.RECORD if BACKWARD in calibrated else Scaling.CALIBRATE
-        else:
-            scaling = call.scaling = Scaling.CURRENT
-        if scaling == Scaling.RECORD:
+        if not self.trains or not (form[0] is formats if form else all(one.formats is formats for one in self.scalers)):
+            return Scaling.CURRENT
+        return Scaling.RECORD if BACKWARD in calibrated else Scaling.CALIBRATE
+
+    def backward_scales(self, tables: Tensor | None, scaler: Scaler, scaling: int) -> tuple[int | None, ...]:
+        """Of the input, the weight and the gradient."""
+        if tables is None:
+            return None, None, None
+        copied = tables.data_ptr() + self.offset_of(scaler, INPUT)
+        of_grad = scaler.table.data_ptr() if scaling == Scaling.RECORD else copied
+        return copied, copied + ROW_BYTES * WEIGHT, of_grad + ROW_BYTES * GRAD
+
+    def start_backward(self, call: LayerCall, tables: Tensor | None, scalers: Sequence[Scaler]) -> Tensor | None:
+        """Points the call at the scales that it lacks, and gives the tables for `end_backward`."""
+        scaling = call.scaling = self.backward_scaling()
+        if self.saves_scales and scaling == Scaling.RECORD:
             for address, views in zip(shared_by(scalers).addresses, call.linears, strict=False):
                 views.grad_scale = address + ROW_BYTES * GRAD
-            if self.saves_scales:
-                return None
-        elif self.saves_scales:
-            tables = _fresh_tables(formats, len(self.scalers), self.scalers[0].table.device).clone()
-        if tables is None:
             return None
+        if self.saves_scales:
+            tables = _fresh_tables(self.recipe.fp8_format, len(self.scalers), scalers[0].table.device).clone()
         for scaler, views in zip(scalers, call.linears, strict=False):
-            copied = tables.data_ptr() + self.offset_of(scaler, INPUT)
-            views.grad_scale = views.grad_scale or copied + ROW_BYTES * GRAD
+            of_input, of_weight, views.grad_scale = self.backward_scales(tables, scaler, scaling)
             if not self.saves_scales:
-                views.input_scale, views.weight_scale = copied, views.weight_scale or copied + ROW_BYTES * WEIGHT
+                views.input_scale, views.weight_scale = of_input, views.weight_scale or of_weight
         return tables
 
     def end_backward(self, tables: Tensor | None, scaling: int) -> None:

@@ -77,6 +77,7 @@ class _Plan:
         call.adds_x, call.for_backward = layer.adds_x, self.has_backward
         if casting is not None:
             casting.describe(call)
+            call.saves_scales = casting.saves_scales
         if heads is not None:
             call.attention = AttentionViews(*heads[:5], window=heads.window, has_head_norms=layer.has_head_norms)
             call.attention.rotary_positions = 0 if heads.rotary_table is None else len(heads.rotary_table)
