@@ -221,6 +221,7 @@ def test_what_is_kept_for_a_recomputation_goes_with_its_graph(fp8_device, way):
             y = CHECKPOINTS[way](layer, x)
         y.sum().backward()
         del y
+        te.autocast(recipe=DelayedScaling(margin=3))  # whose copy is now the one that is kept for reuse
         assert recipe() is None
     finally:
         gc.enable()
