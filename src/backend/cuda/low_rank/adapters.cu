@@ -1,8 +1,6 @@
 // Two kernels: x · aᵀ into scratch space, and then its product with bᵀ into y. Memory bounds both. A tile's sixteen
 // rows are one operand of the tensor cores, so its adapter's matrices are read once for all of them.
 
-#include <array>
-
 #include "backend/cuda/fragments.cuh"
 #include "backend/cuda/grid.cuh"
 
@@ -17,64 +15,59 @@ constexpr int kChunksInWarp = 4;
 /// Where a step of the rank lies in a tile's rows of `narrow`.
 __device__ int64_t narrow_col(const AddAdapters& op, int64_t part, int first) { return part * op.bank.b.cols + first; }
 
-/// Of `project_down`. A step has about one block for each multiprocessor, which must keep enough loads on their way.
-constexpr int kDownWarps = 16;
-
-/// A block has one tile and sixteen rows of each part's `a`. Its warps share out the inputs.
-template <int kParts>
-__global__ void __launch_bounds__(kDownWarps* kWarp)
-    project_down(const __grid_constant__ AddAdapters op, const Tensor narrow) {
-  constexpr int kLoads = kParts == 1 ? 4 : 2;
-  __shared__ float by_warp[kDownWarps][kParts][kFragmentRows][kRankStep];
-  follow_earlier_kernel();
+/// A block has one tile and sixteen rows of `a`. Its warps share out the inputs.
+__global__ void __launch_bounds__(kThreads) project_down(const __grid_constant__ AddAdapters op, const Tensor narrow) {
+  constexpr int kLoads = 4;
+  __shared__ float by_warp[kWarps][kFragmentRows][kRankStep];
   const AdapterTile& tile = op.tiles.all[blockIdx.x];
-  const int first = blockIdx.y * kRankStep;
-  if (first >= tile.rank || tile.count == 0) return;
-  const uint16_t* lines[1 + kParts][2];  // of x, and then of each a
+  const int part = blockIdx.y;
+  const int first = blockIdx.z * kRankStep;
+  if (first >= tile.rank) return;
+  const uint16_t* x[2];
+  const uint16_t* a[2];
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int line = fragment_row(half);
-    lines[0][half] = address<uint16_t>(op.x, tile.rows[min(line, tile.count - 1)]);
-#pragma unroll
-    for (int part = 0; part < kParts; ++part)
-      lines[1 + part][half] = address<uint16_t>(op.bank.a, op.bank.first_of_a(tile.slot, part) + first + line);
+    x[half] = line < tile.count ? address<uint16_t>(op.x, tile.rows[line]) : nullptr;
+    a[half] = address<uint16_t>(op.bank.a, op.bank.first_of_a(tile.slot, part) + first + line);
   }
   const int inputs = static_cast<int>(op.x.cols);
   const int warp = threadIdx.x / kWarp;
-  Square sums[kParts];
-  for (int start = warp * kLoads * kChunk; start < inputs; start += kDownWarps * kLoads * kChunk) {
-    uint4 packs[kLoads][1 + kParts][2];
+  Square sum;
+  for (int start = warp * kLoads * kChunk; start < inputs; start += kWarps * kLoads * kChunk) {
+    uint4 rows[kLoads][2];
+    uint4 weights[kLoads][2];
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
       const int col = start + i * kChunk + lane() % 4 * kPack;
 #pragma unroll
-      for (int n = 0; n < 2 * (1 + kParts); ++n)
-        packs[i][n / 2][n % 2] = col < inputs ? *reinterpret_cast<const uint4*>(lines[n / 2][n % 2] + col) : uint4{};
+      for (int half = 0; half < 2; ++half) {
+        rows[i][half] = col < inputs && x[half] != nullptr ? *reinterpret_cast<const uint4*>(x[half] + col) : uint4{};
+        weights[i][half] = col < inputs ? *reinterpret_cast<const uint4*>(a[half] + col) : uint4{};
+      }
     }
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
-      const auto& [upper, lower] = packs[i][0];
+      const uint4& upper = rows[i][0];
+      const uint4& lower = rows[i][1];
 #pragma unroll
-      for (int n = 0; n < 2 * kParts; ++n) {
-        const uint4& b = packs[i][1 + n / 2][n % 2];
-        multiply_add(sums[n / 2].values[n % 2], {upper.x, lower.x, upper.y, lower.y}, b.x, b.y);
-        multiply_add(sums[n / 2].values[n % 2], {upper.z, lower.z, upper.w, lower.w}, b.z, b.w);
+      for (int half = 0; half < 2; ++half) {
+        const uint4& b = weights[i][half];
+        multiply_add(sum.values[half], {upper.x, lower.x, upper.y, lower.y}, b.x, b.y);
+        multiply_add(sum.values[half], {upper.z, lower.z, upper.w, lower.w}, b.z, b.w);
       }
     }
   }
 #pragma unroll
-  for (int i = 0; i < 8 * kParts; ++i)
-    by_warp[warp][i / 8][fragment_row(i / 4 % 2)][Square::col(i % 4)] = sums[i / 8].at(i / 4 % 2, i % 4);
+  for (int i = 0; i < 8; ++i) by_warp[warp][fragment_row(i / 4)][Square::col(i % 4)] = sum.at(i / 4, i % 4);
   __syncthreads();
-  for (int index = threadIdx.x; index < kParts * kFragmentRows * kRankStep; index += kDownWarps * kWarp) {
-    const int part = index / (kFragmentRows * kRankStep);
-    const int line = index / kRankStep % kFragmentRows;
-    const int col = index % kRankStep;
-    float total = 0;
+  static_assert(kThreads == kFragmentRows * kRankStep);
+  const int line = threadIdx.x / kRankStep;
+  const int col = threadIdx.x % kRankStep;
+  float total = 0;
 #pragma unroll
-    for (const auto& own : by_warp) total += own[part][line][col];
-    store_one(narrow, int64_t{blockIdx.x} * kFragmentRows + line, narrow_col(op, part, first) + col, total);
-  }
+  for (int other = 0; other < kWarps; ++other) total += by_warp[other][line][col];
+  store_one(narrow, int64_t{blockIdx.x} * kFragmentRows + line, narrow_col(op, part, first) + col, total);
 }
 
 /// Eight neighbouring columns of each of a lane's two rows.
@@ -114,7 +107,6 @@ __device__ LanePacks adapted_chunk(const AddAdapters& op, const Tensor& narrow, 
 
 template <bool kActivates>
 __global__ void __launch_bounds__(kThreads) project_up(const __grid_constant__ AddAdapters op, const Tensor narrow) {
-  follow_earlier_kernel();
   const AdapterTile& tile = op.tiles.all[blockIdx.x];
   if (tile.count == 0 || (!kActivates && tile.rank == 0)) return;
   const Tensor& out = kActivates ? op.activated : op.y;
@@ -197,11 +189,9 @@ void execute(const AddAdapters& op, const Queue& queue) {
     launch(queue, project_down_plainly, steps, op, narrow);
     return launch(queue, project_up_plainly, folded_grid(tiles, blocks_for(cols)), op, narrow);
   }
-  const std::array down{project_down<1>, project_down<2>, project_down<3>};
-  launch_as(queue, {.blocks = {tiles, steps.z}, .threads = kDownWarps * kWarp, .follows = true},
-            down.at(op.bank.parts - 1), op, narrow);
-  launch_as(queue, {.blocks = folded_grid(tiles, blocks_for(cols, kChunksInWarp * kWarps * kChunk)), .follows = true},
-            op.activated ? project_up<true> : project_up<false>, op, narrow);
+  launch(queue, project_down, steps, op, narrow);
+  launch(queue, op.activated ? project_up<true> : project_up<false>,
+         folded_grid(tiles, blocks_for(cols, kChunksInWarp * kWarps * kChunk)), op, narrow);
 }
 
 }  // namespace octavo::cuda
