@@ -11,7 +11,7 @@ import torch
 
 import octavo.pytorch as te
 from conftest import ROOT
-from octavo.pytorch import _kernels
+from octavo.pytorch import _abi, _kernels
 from workers import Workers
 
 STEPS = 16
@@ -28,6 +28,18 @@ def count_gemms(name):
     setattr(_kernels._Plan, name, counting)
 
 
+def count_grouped_gemms():
+    own = _abi.run
+
+    def counting(name, device, scratch_bytes, *arguments):
+        if name == "grouped_linear":
+            (call,) = arguments
+            gemms["backward" if call.y_grad else "forward"] += bool(call.casts)
+        own(name, device, scratch_bytes, *arguments)
+
+    _abi.run = counting
+
+
 def start(rank, ranks, store, packages):
     sys.path[:0] = packages
     os.environ.update(CUDA_VISIBLE_DEVICES="", GLOO_SOCKET_IFNAME="lo", TORCHDYNAMO_DISABLE="1")
@@ -36,6 +48,7 @@ def start(rank, ranks, store, packages):
     sys.path.append(str(ROOT / "examples/frameworks"))
     count_gemms("forward")
     count_gemms("backward")
+    count_grouped_gemms()
     if ranks > 1:
         os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(ranks))
         torch.distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=ranks)
