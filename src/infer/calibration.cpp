@@ -45,7 +45,11 @@ void read_tokens(Runner& runner, std::span<const int32_t> tokens) {
   for (int64_t first = 0; first < std::ssize(tokens); first += runner.most_tokens()) {
     const int64_t count = std::min(runner.most_tokens(), std::ssize(tokens) - first);
     plan.tokens.assign(&tokens[first], &tokens[first] + count);
-    plan.spans = {{0, static_cast<int32_t>(count), static_cast<int32_t>(first)}};
+    plan.spans = {{.count = static_cast<int32_t>(count),
+                   .position = static_cast<int32_t>(first),
+                   .state = first > 0 ? 0 : StateMove::kNone,
+                   .stops = 1}};
+    plan.state_stops = {{static_cast<int32_t>(count), 0}};
     runner.launch(plan);
     runner.collect();
   }
@@ -98,6 +102,7 @@ void calibrate(Backend& backend, const ModelConfig& config, std::span<const int3
                const KvCache& exact, const KvCache& fp8) {
   read_tokens(runner, tokens);
   for (size_t layer = 0; layer < config.layers.size(); ++layer) {
+    if (config.layers[layer].delta_net() != nullptr) continue;
     const AttentionSpec& attention = config.layers[layer].attention();
     const Heads& heads = attention.heads;
     const std::vector<float> pages = read_floats(backend, exact.layers[layer].cache.pages);

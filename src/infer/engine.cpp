@@ -51,9 +51,14 @@ struct Sources {
   ModelSource model;
   std::optional<ModelSource> draft;
 
+  int64_t slot_bytes() const {
+    return KvCache::slot_bytes(model.cached_config()) + (draft ? KvCache::slot_bytes(draft->cached_config()) : 0);
+  }
+
   EngineShape first_shape(const EngineSettings& settings, const DeviceInfo& device) const {
     EngineShape shape = EngineShape::choose(model.config, model.numerics, settings, device);
     if (draft) shape.kept_layers = draft->config.read_layers;
+    if (slot_bytes() > 0) shape.requests.state_slots = 1;
     return shape;
   }
 
@@ -79,6 +84,7 @@ struct Sources {
     const int64_t page_bytes =
         KvCache::page_bytes(model.cached_config(), shape.cache, shape.requests) +
         (draft ? KvCache::page_bytes(draft->cached_config(), shape_of_draft(shape).cache, shape.requests) : 0);
+    if (slot_bytes() > 0) room -= shape.fit_states(slot_bytes(), page_bytes, settings, device, room);
     shape.fit_cache(page_bytes, settings, device, room);
     shape.requests.grammars = grammar_compiler(model, settings);
     return shape;
@@ -112,8 +118,9 @@ struct Engine::State {
         model(backend, sources.model, shape, memory),
         source(sources.model),
         share_prefixes(settings.share_prefixes),
-        // The ranks that split a model must decide alike.
-        skips_late_masks(settings.skips_late_masks && sources.model.mesh.shape.tensor == 1) {
+        // The ranks that split a model must decide alike, and a recurrent state cannot take back a step.
+        skips_late_masks(settings.skips_late_masks && sources.model.mesh.shape.tensor == 1 &&
+                         sources.slot_bytes() == 0) {
     if (sources.draft) {
       draft_model.emplace(backend, *sources.draft, sources.shape_of_draft(shape), memory).load(*sources.draft);
       draft.emplace(draft_model->runner(), model.runner());

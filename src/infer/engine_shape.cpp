@@ -27,9 +27,14 @@ void set_pages(EngineShape& shape, int64_t pages) {
                                                          : kMostBeams * requests.cache_pages);
 }
 
+/// Graphs take some of a GPU's memory later. The host's is not the engine's alone.
+int64_t usable(int64_t room, const DeviceInfo& device) {
+  return device.gpu ? room - room / 64 : std::min(room / 4, int64_t{1} << 30);
+}
+
 LengthDependence length_dependence(const ModelConfig& config) {
-  for (const LayerSpec& layer : config.layers) {
-    const std::optional<RopeSpec>& rope = layer.attention().rope;
+  for (const AttentionSpec& attention : config.attentions()) {
+    const std::optional<RopeSpec>& rope = attention.rope;
     if (rope && rope->depends_on_length()) return {rope->original_context, rope->kind == RopeKind::longrope};
   }
   return {};
@@ -70,11 +75,25 @@ EngineShape EngineShape::choose(const ModelConfig& config, const Numerics& numer
   return shape;
 }
 
+int64_t EngineShape::fit_states(int64_t slot_bytes, int64_t page_bytes, const EngineSettings& settings,
+                                const DeviceInfo& device, int64_t room) {
+  constexpr int64_t kFurtherSnapshots = 16;
+  const int64_t whole = usable(room, device);
+  const int64_t for_pages = requests.cache_pages * page_bytes;
+  const int64_t share = whole - (settings.cache_tokens ? for_pages : std::min(for_pages, whole / 2));
+  const int64_t least = 2 * std::min(requests.sequences, kMostBeams) + steps.draft_tokens;
+  const int64_t most = 2 * requests.sequences + std::min(requests.sequences * steps.draft_tokens, kMostRowsWithDrafts) +
+                       (settings.share_prefixes ? kFurtherSnapshots : 0);
+  requests.state_slots = std::clamp(share / slot_bytes, least, most);
+  requests.sequences = steps.sequences = std::min(requests.sequences, requests.state_slots / 2);
+  set_pages(*this, requests.cache_pages);
+  return requests.state_slots * slot_bytes;
+}
+
 void EngineShape::fit_cache(int64_t page_bytes, const EngineSettings& settings, const DeviceInfo& device,
                             int64_t room) {
   if (settings.cache_tokens) return;
-  // Graphs take some of a GPU's memory later. The host's is not the engine's alone.
-  const int64_t share = device.gpu ? room - room / 64 : std::min(room / 4, int64_t{1} << 30);
+  const int64_t share = usable(room, device);
   const int64_t least = pages_for(settings.context.value_or(std::min<int64_t>(requests.context, 1024)));
   RequestLimits fitted = requests;
   fitted.cache_pages = std::clamp<int64_t>(share / page_bytes, 1, requests.cache_pages);
@@ -95,12 +114,14 @@ std::string EngineShape::describe() const {
   const std::string windows = requests.groups.windowed > 0 ? fmt::format(", and more past the window of {}",
                                                                          format_count(requests.groups.window))
                                                            : "";
+  const std::string states =
+      requests.state_slots > 0 ? ", and " + format_count(requests.state_slots, "recurrent state") : "";
   return fmt::format("{} tokens in {}{}; a context of {}; up to {} at once",
                      format_count(requests.cache_pages * kPageSize),
                      is_fp8(cache)         ? "FP8"
                      : cache == DType::f32 ? "FP32"
                                            : "BF16",
-                     windows, format_count(requests.context), format_count(requests.sequences, "sequence"));
+                     windows + states, format_count(requests.context), format_count(requests.sequences, "sequence"));
 }
 
 }  // namespace octavo

@@ -17,6 +17,10 @@ struct EngineShape {
   static EngineShape choose(const ModelConfig& config, const Numerics& numerics, const EngineSettings& settings,
                             const DeviceInfo& device);
 
+  /// Of a hybrid model, before `fit_cache`: gives the recurrent states their share of the room, and lowers the number
+  /// of sequences to suit. Returns their bytes.
+  int64_t fit_states(int64_t slot_bytes, int64_t page_bytes, const EngineSettings& settings, const DeviceInfo& device,
+                     int64_t room);
   /// Unless the user set its size, shrinks the cache to its share of the memory that all else leaves.
   void fit_cache(int64_t page_bytes, const EngineSettings& settings, const DeviceInfo& device, int64_t room);
 

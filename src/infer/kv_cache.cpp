@@ -11,9 +11,9 @@ Tensor place_dense(Arena& arena, DType dtype, int64_t rows, int64_t cols) {
 
 /// Of one layer's page. All layers' pages are rows of one matrix.
 int64_t page_elements(const ModelConfig& config) {
-  const Heads& heads = config.layers.front().attention().heads;
-  for (const LayerSpec& layer : config.layers) {
-    const Heads& own = layer.attention().heads;
+  const Heads heads = config.attentions().front().heads;
+  for (const AttentionSpec& attention : config.attentions()) {
+    const Heads& own = attention.heads;
     if (own.queries != heads.queries || own.keys != heads.keys || own.size != heads.size) {
       fail("the KV cache needs the same heads in every layer");
     }
@@ -21,17 +21,17 @@ int64_t page_elements(const ModelConfig& config) {
   return PagedCache::page_elements(heads);
 }
 
-bool is_windowed(const LayerSpec& layer, const CacheGroups& groups) {
-  return layer.attention().window > 0 && layer.attention().window <= groups.window;
+bool is_windowed(const AttentionSpec& attention, const CacheGroups& groups) {
+  return attention.window > 0 && attention.window <= groups.window;
 }
 
 int64_t count_windowed(const ModelConfig& config, const CacheGroups& groups) {
-  return std::ranges::count_if(config.layers, [&](const LayerSpec& layer) { return is_windowed(layer, groups); });
+  return std::ranges::count_if(config.attentions(), [&](const AttentionSpec& one) { return is_windowed(one, groups); });
 }
 
 int64_t layers_in_group(const ModelConfig& config, const CacheGroups& groups) {
   const int64_t windowed = count_windowed(config, groups);
-  return std::max(ceil_div(std::ssize(config.layers) - windowed, std::max<int64_t>(groups.full, 1)),
+  return std::max(ceil_div(std::ssize(config.attentions()) - windowed, std::max<int64_t>(groups.full, 1)),
                   ceil_div(windowed, std::max<int64_t>(groups.windowed, 1)));
 }
 
@@ -40,14 +40,15 @@ int64_t layers_in_group(const ModelConfig& config, const CacheGroups& groups) {
 CacheGroups choose_cache_groups(const ModelConfig& config, int64_t context, bool needs_full) {
   constexpr int64_t kMostGroups = 8;  // each has lists of its own in every step
   CacheGroups best;
-  for (const LayerSpec& layer : config.layers) {
-    const CacheGroups own{.window = layer.attention().window};
+  const std::vector<AttentionSpec> attentions = config.attentions();
+  for (const AttentionSpec& attention : attentions) {
+    const CacheGroups own{.window = attention.window};
     if (own.window_pages() < pages_for(context)) best.window = std::max(best.window, own.window);
   }
   const int64_t windowed = count_windowed(config, best);
-  const int64_t full = std::max<int64_t>(std::ssize(config.layers) - windowed, needs_full ? 1 : 0);
+  const int64_t full = std::max<int64_t>(std::ssize(attentions) - windowed, needs_full ? 1 : 0);
   int64_t least_layers = INT64_MAX;
-  for (int64_t size = std::ssize(config.layers); windowed > 0 && size > 0; --size) {
+  for (int64_t size = std::ssize(attentions); windowed > 0 && size > 0; --size) {
     const CacheGroups groups{ceil_div(full, size), ceil_div(windowed, size), best.window};
     if (groups.count() > kMostGroups || groups.count() * size >= least_layers) continue;
     least_layers = groups.count() * size;
@@ -65,12 +66,24 @@ KvCache::KvCache(Arena& arena, const ModelConfig& config, DType dtype, const Req
   int64_t next_full = 0;
   int64_t next_windowed = groups.full * size;
   for (const LayerSpec& layer : config.layers) {
-    const int64_t place = is_windowed(layer, groups) ? next_windowed++ : next_full++;
+    if (const DeltaNetSpec* delta_net = layer.delta_net()) {
+      layers.push_back(
+          {.state_slots = place_dense(arena, DType::f32, limits.state_slots, delta_net->shape.slot_floats())});
+      continue;
+    }
+    const int64_t place = is_windowed(layer.attention(), groups) ? next_windowed++ : next_full++;
     const int64_t cols = 2 * layer.attention().heads.key_cols();
     layers.push_back({{frames.slice_rows(place % size * frame_count, frame_count),
                        is_fp8(dtype) ? place_dense(arena, DType::f32, 2, padded(cols)).slice_cols(0, cols) : Tensor{}},
                       static_cast<size_t>(place / size)});
   }
+}
+
+int64_t KvCache::slot_bytes(const ModelConfig& config) {
+  int64_t floats = 0;
+  for (const LayerSpec& layer : config.layers)
+    floats += layer.delta_net() != nullptr ? layer.delta_net()->shape.slot_floats() : 0;
+  return floats * size_of(DType::f32);
 }
 
 int64_t KvCache::page_bytes(const ModelConfig& config, DType dtype, RequestLimits limits) {

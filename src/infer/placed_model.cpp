@@ -48,7 +48,13 @@ std::optional<Tokenizer> ModelSource::tokenizer() const {
 ModelConfig ModelSource::cached_config() const {
   ModelConfig own = config;
   const Placement placement(config, mesh.shape, true);
-  for (LayerSpec& layer : own.layers) layer.attention().heads = placement.own_heads(layer.attention().heads);
+  for (LayerSpec& layer : own.layers) {
+    if (const DeltaNetSpec* delta_net = layer.delta_net()) {
+      layer.mixer = DeltaNetSpec{delta_net->shape.share(mesh.shape.tensor)};
+    } else {
+      layer.attention().heads = placement.own_heads(layer.attention().heads);
+    }
+  }
   return own;
 }
 
@@ -115,7 +121,7 @@ void PlacedModel::calibrate_cache(std::span<const int32_t> tokens) const {
   const Arena::Scope scope(scratch);
   const int64_t length = calibration_length(model_.config());
   const int64_t pages = pages_for(length);
-  const KvCache exact(scratch, cached_, model_.numerics().activations, {.cache_pages = pages});
+  const KvCache exact(scratch, cached_, model_.numerics().activations, {.cache_pages = pages, .state_slots = 1});
   Runner reader(backend_, model_, exact, {length, 1, pages}, scratch);
   scratch.dry() ? reader.plan() : calibrate(backend_, cached_, tokens, reader, exact, cache_);
 }

@@ -5,16 +5,12 @@
 namespace octavo {
 namespace {
 
-/// This rank's, which the KV cache requires to be alike in all layers.
-Heads heads_of(const Model& model) {
-  return model.placement().own_heads(model.config().layers.front().attention().heads);
-}
-
 /// Larger steps take longer than the host needs to queue them.
 constexpr int64_t kMostRowsInGraph = 512;
 
 int64_t bytes_of_input(StepShape shape, const StepLimits& limits, const CacheGroups& groups) {
-  shape.has_states = true;
+  shape.has_states = shape.is_recurrent = true;
+  shape.state_runs = shape.rows;
   Arena dry;
   const StepInput input(dry, shape, groups, limits.listed_pages * groups.lists(), limits.sequences * groups.lists());
   return dry.peak();
@@ -48,7 +44,8 @@ Runner::Runner(Backend& backend, const Model& model, const KvCache& cache, const
       model_(model),
       cache_(cache),
       limits_(limits),
-      largest_(StepShape::largest(limits, heads_of(model), backend.info().gpu)),
+      heads_(model.placement().own_heads(model.config().attentions().front().heads)),
+      largest_(StepShape::largest(limits, heads_, backend.info().gpu)),
       input_bytes_(bytes_of_input(with_adapters(largest_), limits, cache.groups)),
       input_(arena.bytes(input_bytes_)),
       chosen_(static_cast<Choice*>(arena.bytes(largest_.samples * (1 + kMostCandidates) * int64_t{sizeof(Choice)}))),
@@ -78,11 +75,16 @@ void Runner::plan() const {
   // Fewer rows may take other kernels.
   for (int64_t rows = largest_.rows; rows > 0; rows /= 2) {
     Arena block;
-    const StepShape shape{rows, rows, rows, 1, rows, largest_.about_longest};
+    StepShape shape{rows, rows, rows, 1, rows, largest_.about_longest};
+    shape.is_recurrent = is_recurrent();
     forward({block, shape, cache_.groups, 1, 0});
     if (limits_.adapter_slots > 0) forward({block, with_adapters(shape), cache_.groups, 1, 0});
+    if (!is_recurrent()) continue;
+    shape.singles = shape.about_singles = 0;
+    shape.state_runs = rows;
+    forward({block, shape, cache_.groups, 1, 0});
   }
-  if (!backend_.info().gpu) return;
+  if (!backend_.info().gpu || is_recurrent()) return;
   Arena block;
   forward({block, {kPadding, kPadding, kPadding, 0, 1, largest_.about_longest, 1}, cache_.groups, 1, 0});
 }
@@ -123,7 +125,8 @@ void Runner::forward(const StepInput& input, Part part) const {
                                                    : Tensor{},
                           .caches = cache_.layers,
                           .paged = input.rows,
-                          .states = {input.state_rows ? states_ : Tensor{}, input.state_rows}};
+                          .states = {input.state_rows ? states_ : Tensor{}, input.state_rows},
+                          .recurrent = input.recurrent};
   const bool is_one_piece = input.few_rows > 0 && context.tensor_ranks() == nullptr && !is_draft_head();
   if (!is_one_piece && part != Part::rest) decoder.mix(context.with_adapters(input.row_adapters()), read, activations);
   const int64_t chunk = samples_in_chunk(vocabulary(), backend_.info().gpu);
@@ -163,8 +166,8 @@ void Runner::forward_or_replay(const StepShape& shape, const StepInput& input, P
 }
 
 void Runner::launch(const StepPlan& plan) {
-  const Heads heads = heads_of(model_);
-  StepShape shape = StepShape::of(plan, heads, backend_.info().gpu);
+  StepShape shape = StepShape::of(plan, heads_, backend_.info().gpu);
+  if (is_recurrent()) shape = shape.with_recurrence(plan);
   const auto has_adapter = [](const Span& span) { return span.adapter_slot >= 0; };
   if (limits_.adapter_slots > 0 && std::ranges::any_of(plan.spans, has_adapter)) shape = with_adapters(shape);
   Staging& staging = stagings_.at(launched_++ % 2);
@@ -173,7 +176,7 @@ void Runner::launch(const StepPlan& plan) {
   Arena device(input_, input_bytes_);
   const CacheGroups& groups = cache_.groups;
   latest_rows_ = shape.rows;
-  rows_of_tokens_ = StepInput(host, shape, groups, std::ssize(plan.page_lists), copies).fill(plan, heads);
+  rows_of_tokens_ = StepInput(host, shape, groups, std::ssize(plan.page_lists), copies).fill(plan, heads_);
   StepInput input(device, shape, groups, std::ssize(plan.page_lists), copies);
   for (int64_t group = 0; backend_.is_watched() && group < groups.count(); ++group)
     count_keys(plan, group < groups.full ? 0 : groups.window, input.rows[group]);
@@ -183,7 +186,7 @@ void Runner::launch(const StepPlan& plan) {
     const Context context = model_.context(backend_, Scaling::frozen);
     const int64_t first = groups.windowed > 0 ? std::ssize(plan.copies) : 0;
     context.run(CopyPages{cache_.contents, cache_.contents.rows, 1, input.copies, std::ssize(plan.copies)});
-    context.run(CopyPages{cache_.frames, cache_.frame_count, 2 * heads.keys, input.copies + first, copies - first});
+    context.run(CopyPages{cache_.frames, cache_.frame_count, 2 * heads_.keys, input.copies + first, copies - first});
   }
   forward_or_replay(shape, input, plan.steered.empty() ? Part::whole : Part::before_samples);
 

@@ -23,6 +23,7 @@ class Runner {
 
   int64_t most_tokens() const { return limits_.tokens; }
   int64_t vocabulary() const { return model_.config().vocabulary; }
+  bool is_recurrent() const { return model_.config().delta_net() != nullptr; }
 
   /// A step with steered samples stops before its first sample. Nothing else may use the scratch space until
   /// `finish_steered` has queued the rest, so their masks can be made while the layers run.
@@ -63,6 +64,7 @@ class Runner {
   const Model& model_;
   const KvCache& cache_;
   StepLimits limits_;
+  Heads heads_;  ///< this rank's, which the KV cache requires to be alike in all layers
   StepShape largest_;
   int64_t input_bytes_;
   void* input_;

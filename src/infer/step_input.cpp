@@ -53,6 +53,14 @@ StepShape StepShape::of(const StepPlan& plan, const Heads& heads, bool rounded) 
   return shape;
 }
 
+StepShape StepShape::with_recurrence(const StepPlan& plan) const {
+  StepShape shape = *this;
+  shape.is_recurrent = true;
+  shape.few_rows = 0;  // the persistent kernel has no delta-net
+  for (const Span& span : plan.spans) shape.state_runs += is_tiled(span) ? span.stops : 0;
+  return shape;
+}
+
 StepShape StepShape::largest(const StepLimits& limits, const Heads& heads, bool rounded) {
   const int64_t rows = rounded ? rounded_up(limits.tokens) : limits.tokens;
   return {rows, rows, rows, limits.sequences + rows / rows_in_tile(heads), rows, INT32_MAX};
@@ -85,6 +93,12 @@ StepInput::StepInput(Arena& block, const StepShape& shape, const CacheGroups& ca
                     .about_singles = shape.about_singles,
                     .about_longest = shape.about_longest});
   }
+  if (shape.is_recurrent) {
+    recurrent = {shape.singles,
+                 place<StateMove>(block, shape.singles),
+                 {shape.state_runs, shape.rows - shape.singles, place<int32_t>(block, shape.state_runs + 1)},
+                 place<StateMove>(block, shape.state_runs)};
+  }
   page_lists = place<int32_t>(block, listed_pages);
   copies = place<PageCopy>(block, copy_count);
   for (PagedRows& own : rows) own.page_lists = page_lists;
@@ -110,6 +124,27 @@ void StepInput::fill_adapters(const StepPlan& plan, std::span<const int32_t> row
   for (int64_t first = 0; first < sample_rows.cols; first += sample_chunk_)
     group(std::span(of_samples).subspan(first, std::min(sample_chunk_, sample_rows.cols - first)),
           sample_adapters(first));
+}
+
+void StepInput::fill_recurrence(const StepPlan& plan, std::span<const int32_t> row_of) const {
+  auto* of_singles = const_cast<StateMove*>(recurrent.single_moves);
+  auto* of_run = const_cast<StateMove*>(recurrent.run_moves);
+  auto* start = const_cast<int32_t*>(recurrent.runs.starts);
+  std::fill_n(of_singles, recurrent.singles, StateMove{StateMove::kPadding});
+  *start = 0;
+  for (const Span& span : plan.spans) {
+    const int32_t first_row = row_of[span.first];
+    if (is_tiled(span)) {
+      int32_t from = span.state;
+      for (const StateStop& stop : plan.stops_of(span)) {
+        *of_run++ = {std::exchange(from, StateMove::kGoesOn), stop.slot};
+        *++start = first_row - static_cast<int32_t>(recurrent.singles) + stop.tokens;
+      }
+      continue;
+    }
+    for (int32_t i = 0; i < span.count; ++i) of_singles[first_row + i] = {i == 0 ? span.state : StateMove::kGoesOn};
+    for (const StateStop& stop : plan.stops_of(span)) of_singles[first_row + stop.tokens - 1].to = stop.slot;
+  }
 }
 
 void StepInput::fill_group(const StepPlan& plan, int64_t group, std::span<const int32_t> row_of,
@@ -154,6 +189,7 @@ std::vector<int32_t> StepInput::fill(const StepPlan& plan, const Heads& heads) c
   if (state_rows) std::fill_n(state_rows.as<int32_t>(), state_rows.cols, -1);
   for (size_t token = 0; token < plan.state_rows.size(); ++token)
     state_rows.as<int32_t>()[row_of[token]] = plan.state_rows[token];
+  if (recurrent.runs.starts != nullptr) fill_recurrence(plan, row_of);
   if (adapter_slots_ > 0) fill_adapters(plan, row_of);
 
   std::fill(std::ranges::copy(plan.samples, samples).out, samples + sample_rows.cols, SampleParams{});

@@ -3,7 +3,7 @@
 #include "core/arena.h"
 #include "infer/adapters/adapter_tiles.h"
 #include "infer/schedule/step_plan.h"
-#include "nn/query_key_transform.h"
+#include "nn/sequences.h"
 
 namespace octavo {
 
@@ -19,9 +19,13 @@ struct StepShape {
   bool has_states = false;    ///< of a draft head
   int64_t adapter_slots = 0;  ///< the engine's, if any row has an adapter
   int64_t sample_chunk = 0;   ///< with those: the samples that the last layer takes at once
+  bool is_recurrent = false;  ///< the model is a hybrid
+  int64_t state_runs = 0;     ///< if so: the stops of the spans that lie in tiles
 
   /// With `rounded`, rows and samples are padded to one of few sizes, each of which costs a GPU its own plans.
   static StepShape of(const StepPlan& plan, const Heads& heads, bool rounded);
+  /// The same for a hybrid model.
+  StepShape with_recurrence(const StepPlan& plan) const;
   /// The largest that a plan within these limits can have, in each respect.
   static StepShape largest(const StepLimits& limits, const Heads& heads, bool rounded);
 
@@ -53,9 +57,11 @@ struct StepInput {
   PageCopy* copies = nullptr;  ///< of pages, and then of frames
   Tensor state_rows;           ///< with `has_states`
   int64_t few_rows;            ///< see StepShape
+  RecurrentRows recurrent;     ///< with `is_recurrent`
 
  private:
   void fill_group(const StepPlan& plan, int64_t group, std::span<const int32_t> row_of, int32_t tile_rows) const;
+  void fill_recurrence(const StepPlan& plan, std::span<const int32_t> row_of) const;
   void fill_adapters(const StepPlan& plan, std::span<const int32_t> row_of) const;
 
   int64_t adapter_slots_;

@@ -6,6 +6,7 @@
 #include "model/arch/draft_head.h"
 #include "model/arch/linear_names.h"
 #include "model/arch/tensor_names.h"
+#include "model/delta_net_weights.h"
 #include "model/model.h"
 
 namespace octavo {
@@ -65,7 +66,7 @@ class Model::Builder {
     const Parameter own = placement_.split(model_.layout_.at(name), rank());
     const Bf16Layers& in_bf16 = numerics_.in_bf16;
     const auto index = static_cast<int64_t>(own.layer.value_or(0));
-    const bool is_kept_out = own.in_mixture == MixturePart::router || index < in_bf16.first ||
+    const bool is_kept_out = !own.takes_fp8() || index < in_bf16.first ||
                              index >= std::ssize(config_.layers) - in_bf16.last || is_picked(own, in_bf16.names);
     return {.own = own,
             .fp8 = own.layer ? numerics_.fp8_blocks && !is_kept_out : numerics_.fp8_head,
@@ -273,7 +274,23 @@ class Model::Builder {
                       spec.window,
                       static_cast<float>(spec.cap),
                       numerics_.fp8_attention,
-                      model_.score_peaks(index).slice_cols(rank() * heads.queries, heads.queries)}};
+                      model_.score_peaks(index).slice_cols(rank() * heads.queries, heads.queries),
+                      spec.has_gate}};
+  }
+
+  Mixer sublayer(size_t index, const LayerSpec& layer, const DeltaNetSpec& spec) {
+    const std::string prefix = layer_prefix(index);
+    const int64_t ranks = model_.mesh().shape.tensor;
+    const DeltaShape shape = spec.shape.share(ranks);
+    const FlatParameters in_fp32{.vectors = is_frozen() ? model_.frozen_->vectors() : model_.weights_.vectors};
+    const auto weight = [&](const char* name) { return in_fp32.of(held(prefix + name)); };
+    return {DeltaNet{pre_norm(prefix + "attention_norm", layer), shape, linear(prefix + "delta_in", false),
+                     linear(prefix + "delta_gates", false), own_filters(weight("filters"), shape, rank(), ranks),
+                     own_filters(grad_of(prefix + "filters"), shape, rank(), ranks),
+                     own_decay({weight("log_rates"), weight("step_biases")}, shape, rank()),
+                     own_decay({grad_of(prefix + "log_rates"), grad_of(prefix + "step_biases")}, shape, rank()),
+                     norm(prefix + "delta_norm", {.epsilon = layer.norm.epsilon}),
+                     linear(prefix + "delta_out", false)}};
   }
 
   LayerNormMLP mlp(const std::string& prefix, const LayerNorm& before, const MlpSpec& spec) {
@@ -304,6 +321,7 @@ class Model::Builder {
       mixture.choice_bias = in_fp32.of(held(prefix + "choice_bias"));
     }
     if (spec.shared_experts > 0) mixture.shared = mlp(prefix + "shared.", {}, spec.expert);
+    if (spec.gated_shared_size > 0) mixture.shared_gate = {linear(prefix + "shared_gate", false)};
     mixture.up = linear(prefix + "experts.up", false);
     mixture.down = linear(prefix + "experts.down", false);
     if (const Tensor& loads = model_.expert_loads_) {
@@ -348,7 +366,7 @@ Model::Model(const ModelOptions& options, Memory& memory)
   if (options.training) grads_ = held_layout().allocate(memory[Use::gradients], numerics().weights);
   if (options.tracks_scores) {
     int64_t heads = 0;
-    for (const LayerSpec& layer : config().layers) heads = std::max(heads, layer.attention().heads.queries);
+    for (const AttentionSpec& attention : config().attentions()) heads = std::max(heads, attention.heads.queries);
     score_peaks_ = memory[Use::gradients].matrix(DType::f32, std::ssize(config().layers), heads);
   }
   if (const MixtureSpec* mixture = config().mixture()) {

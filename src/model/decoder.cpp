@@ -28,7 +28,9 @@ Sequences sequences_of(const DecoderInput& input, size_t layer) {
           input.documents,
           input.caches.empty() ? PagedCache{} : input.caches[layer].cache,
           input.caches.empty() ? PagedRows{} : input.paged[input.caches[layer].group],
-          {input.dropout.share, input.dropout.key, static_cast<uint32_t>(layer)}};
+          {input.dropout.share, input.dropout.key, static_cast<uint32_t>(layer)},
+          input.caches.empty() ? Tensor{} : input.caches[layer].state_slots,
+          input.recurrent};
 }
 
 void embed(const Context& context, const Decoder& decoder, const DecoderInput& input, const Tensor& x) {

@@ -29,6 +29,7 @@ struct RecomputePlan {
 struct CachedLayer {
   PagedCache cache;
   size_t group = 0;
+  Tensor state_slots;  ///< in place of those, in a recurrent layer
 };
 
 /// What a draft head adds to its embeddings.
@@ -61,6 +62,7 @@ struct DecoderInput {
   std::span<const PagedRows> paged;     ///< for each group of layers
   Mask dropout;                         ///< of what each attention and MLP adds to the stream
   AddedStates states;
+  RecurrentRows recurrent;  ///< with `caches`
 };
 
 struct Embedding {

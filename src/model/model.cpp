@@ -19,6 +19,7 @@ const Group& Model::holders() const {
 }
 
 Tensor Model::score_peaks(size_t layer) const {
+  if (config().layers.at(layer).delta_net() != nullptr) return {};
   const AttentionSpec& spec = config().layers.at(layer).attention();
   if (spec.qk_norm != QkNorm::none || spec.cap > 0) return {};
   return score_peaks_.slice_rows(static_cast<int64_t>(layer), 1).slice_cols(0, spec.heads.queries);
@@ -64,9 +65,10 @@ void Model::randomize(Backend& backend, uint64_t seed) const {
     const uint64_t key = random_bits(random_key(seed, RandomUse::weights), &whole - layout_.all().data());
     const Arena::Scope scope(scratch);
     const Tensor rows = part.cols == whole.cols ? to : scratch.matrix(to.dtype, part.rows, whole.cols);
+    const float of_vector = part.loose ? part.loose->initial_deviation : 0;
     backend.run(Fill{.out = rows,
                      .mean = part.initial_mean,
-                     .deviation = part.is_matrix() ? static_cast<float>(config().initial_deviation) : 0.0F,
+                     .deviation = part.is_matrix() ? static_cast<float>(config().initial_deviation) : of_vector,
                      .key = key_after(key, part.first_row * whole.cols)},
                 scratch);
     if (rows.data != to.data) backend.run(Cast{rows.slice_cols(part.first_col, part.cols), {to}}, scratch);

@@ -37,7 +37,7 @@ void project(const Context& context, const Attention& layer, const Attention::Sa
   const Rotation rotation = transform.rotation(context, sequences.positions);
   CacheWrite write{.heads = transform.heads, .cache = sequences.cache, .rows = sequences.paged};
   const bool adapts_rows = layer.qkv.linear.adapts_rows(context);
-  if (writes_cache_at_once(transform, rotation, sequences)) {
+  if (!layer.has_gate && writes_cache_at_once(transform, rotation, sequences)) {
     write.query_norm = transform.query_norm.weights;
     write.key_norm = transform.key_norm.weights;
     write.rotary_table = rotation.table;
@@ -49,7 +49,12 @@ void project(const Context& context, const Attention& layer, const Attention::Sa
     set_input(write, saved.turned.out);
     return context.run(write);
   }
-  if (adapts_rows) {
+  if (layer.has_gate) {
+    const Tensor projected = context.temporary(saved.qkv.rows, layer.qkv.linear.outputs);
+    layer.qkv.forward(context, saved.projection, projected);
+    context.run(SplitGates{projected, {transform.heads.size, saved.qkv, saved.gates}});
+    transform.forward(context, saved.turned, rotation, saved.qkv);
+  } else if (adapts_rows) {
     layer.qkv.forward(context, saved.projection, saved.qkv);
     transform.forward(context, saved.turned, rotation, saved.qkv);
   } else {
@@ -70,6 +75,43 @@ void attend_with_cache(const Context& context, const CausalAttention& op, const 
   if (singles.rows.singles > 0) context.run(singles);
 }
 
+void attend(const Context& context, const Attention& layer, const Attention::Saved& saved, const Sequences& sequences) {
+  project(context, layer, saved, sequences);
+  const CausalAttention attention = packed(layer, saved, sequences.documents);
+  if (sequences.cache.pages) {
+    attend_with_cache(context, attention, sequences);
+  } else {
+    context.run(attention);
+  }
+}
+
+void backward_with_gate(const Context& context, const Attention& layer, const Attention::Saved& saved,
+                        const Sequences& sequences, const Layouts& y_grad, const InputGrad& x_grad) {
+  const Arena::Scope scope(context.scratch);
+  const QueryKeyTransform& transform = layer.transform;
+  const int64_t rows = saved.qkv.rows;
+  GatedHeads grads{transform.heads.size, context.temporary(rows, saved.qkv.cols),
+                   context.temporary(rows, saved.gates.cols)};
+  {
+    const Arena::Scope of_attention(context.scratch);
+    const Tensor mixed_grad = context.temporary(rows, saved.mixed.cols);
+    layer.out.backward(context, y_grad, {}, saved.narrow, [&](const Tensor& grad, const Layouts& gated) {
+      context.run(
+          GateBackward{{saved.mixed, saved.gates, {}, gated, context.live_rows}, grad, mixed_grad, grads.gates});
+    });
+    const auto [q_grad, k_grad, v_grad] = heads_in(grads.qkv, transform.heads);
+    context.run(CausalAttentionBackward{packed(layer, saved, sequences.documents), mixed_grad, q_grad, k_grad, v_grad,
+                                        layer.qkv.linear.fp8(), layer.peaks});
+  }
+  const Rotation rotation = transform.rotation(context, sequences.positions);
+  const Tensor turned_grad = grads.qkv;
+  if (transform.is_one_producer(rotation)) grads.qkv = context.temporary(rows, saved.qkv.cols);
+  transform.backward(context, saved.turned, rotation, saved.qkv, turned_grad, {grads.qkv});
+  const Layouts projected_grad = layer.qkv.linear.output_grad(context, rows);
+  context.produce(JoinGates{grads, projected_grad});
+  layer.qkv.backward(context, saved.projection, projected_grad, x_grad);
+}
+
 }  // namespace
 
 HeadColumns heads_in(const Tensor& qkv, const Heads& heads) {
@@ -77,24 +119,20 @@ HeadColumns heads_in(const Tensor& qkv, const Heads& heads) {
 }
 
 Attention::Saved Attention::plan(const Room& room, const Tensor& x) const {
-  const Tensor projected = room.matrix(qkv.linear.outputs);
+  const Tensor projected = room.matrix(qkv.linear.outputs - (has_gate ? out.inputs : 0));
   return {qkv.plan(room, x),
           projected,
           transform.plan(room, projected),
           room.matrix(out.inputs),
-          out.keep_cast_input(room.arena, room.rows),
+          has_gate ? Layouts{} : out.keep_cast_input(room.arena, room.rows),
           room.arena.vector(DType::f32, room.rows * transform.heads.queries),
-          out.keep_narrow(room)};
+          out.keep_narrow(room),
+          has_gate ? room.matrix(out.inputs) : Tensor{}};
 }
 
 void Attention::mix(const Context& context, const Saved& saved, const Sequences& sequences) const {
-  project(context, *this, saved, sequences);
-  const CausalAttention attention = packed(*this, saved, sequences.documents);
-  if (sequences.cache.pages) {
-    attend_with_cache(context, attention, sequences);
-  } else {
-    context.run(attention);
-  }
+  attend(context, *this, saved, sequences);
+  if (has_gate) context.run(Gate{saved.mixed, saved.gates, {}, {saved.mixed}});
 }
 
 void Attention::finish(const Context& context, const Saved& saved, const Tensor& rows, const Tensor& y,
@@ -107,15 +145,20 @@ void Attention::finish(const Context& context, const Saved& saved, const Tensor&
 
 void Attention::forward(const Context& context, const Saved& saved, const Sequences& sequences, const Tensor& y,
                         const Tensor& residual) const {
-  mix(context, saved, sequences);
+  // A backward pass reads the attention's output as it was before the gate.
+  const bool gates_apart = has_gate && !sequences.cache.pages;
+  gates_apart ? attend(context, *this, saved, sequences) : mix(context, saved, sequences);
   const Arena::Scope scope(context.scratch);
-  const Layouts mixed = out.forward_input(context, y.rows, saved.mixed).with_transposed(saved.cast_mixed);
-  context.produce(Cast{saved.mixed, mixed.without_plain()});
+  const Layouts mixed =
+      out.forward_input(context, y.rows, gates_apart ? Tensor{} : saved.mixed).with_transposed(saved.cast_mixed);
+  gates_apart ? context.produce(Gate{saved.mixed, saved.gates, {}, mixed})
+              : context.produce(Cast{saved.mixed, mixed.without_plain()});
   out.forward(context, mixed, y, residual, saved.narrow);
 }
 
 void Attention::backward(const Context& context, const Saved& saved, const Sequences& sequences, const Layouts& y_grad,
                          const InputGrad& x_grad) const {
+  if (has_gate) return backward_with_gate(context, *this, saved, sequences, y_grad, x_grad);
   const Arena::Scope scope(context.scratch);
   const Heads& heads = transform.heads;
   const int64_t rows = saved.qkv.rows;

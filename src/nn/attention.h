@@ -1,18 +1,9 @@
 #pragma once
 
 #include "nn/layer_norm_linear.h"
-#include "nn/query_key_transform.h"
+#include "nn/sequences.h"
 
 namespace octavo {
-
-/// Which tokens see which: those of a document, or with a cache those of the sequence that a row continues.
-struct Sequences {
-  Positions positions;
-  Documents documents;
-  PagedCache cache;
-  PagedRows paged;
-  Mask dropout;  ///< of the layer
-};
 
 /// The queries, keys and values of a fused projection's output.
 struct HeadColumns {
@@ -28,10 +19,11 @@ struct Attention {
   LayerNormLinear qkv;
   QueryKeyTransform transform;
   Linear out;
-  int64_t window = 0;  ///< see CausalAttention
-  float cap = 0;       ///< likewise
-  bool fp8 = false;    ///< likewise; it counts only while `qkv` is in FP8
-  Tensor peaks;        ///< optional: see CausalAttentionBackward
+  int64_t window = 0;     ///< see CausalAttention
+  float cap = 0;          ///< likewise
+  bool fp8 = false;       ///< likewise; it counts only while `qkv` is in FP8
+  Tensor peaks;           ///< optional: see CausalAttentionBackward
+  bool has_gate = false;  ///< on the attention's output; `qkv` gives it too, as GatedHeads has them
 
   struct Saved {
     LayerNormLinear::Saved projection;
@@ -41,6 +33,7 @@ struct Attention {
     Layouts cast_mixed;  ///< the one FP8 copy that is kept: no kernel of ours writes `mixed` in backward
     Tensor log_sums;
     Tensor narrow;  ///< of `out`; see Linear::keep_narrow
+    Tensor gates;
   };
 
   Saved plan(const Room& room, const Tensor& x) const;

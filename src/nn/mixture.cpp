@@ -54,6 +54,7 @@ Mixture::Saved Mixture::plan(const Room& room, const Tensor& x) const {
               place_routing(room, rule, slot_unit(*this, room))};
   if (room.for_backward) saved.preactivation = room.arena.matrix(room.dtype, saved.routing.choices.cols, up.outputs);
   if (shared) saved.shared = shared->plan(room, saved.normalized);
+  saved.shared_gate = shared_gate.plan(room);
   return saved;
 }
 
@@ -64,7 +65,10 @@ void Mixture::forward(const Context& context, const Saved& saved, const Tensor& 
   router.forward(context, {saved.normalized}, saved.logits);
   context.run(RouteTokens{saved.logits, choice_bias, routing, context.live_rows});
   context.run(SortByExpert{routing});
-  if (shared) shared->forward(context, saved.shared, y, residual);
+  const auto run_shared = [&](const Tensor& out, const Tensor& addend) {
+    if (shared) shared->forward(context, saved.shared, out, addend);
+  };
+  shared_gate.forward(context, saved.shared_gate, saved.normalized, y, residual, run_shared);
 
   const Context routed = context.on_slots(routing);
   const int64_t slots = routing.choices.cols;
@@ -100,8 +104,10 @@ void Mixture::backward(const Context& context, const Saved& saved, const Layouts
   router.backward_into(context, {logits_grad}, {saved.normalized}, term);
   add_term();
   if (shared) {
-    const Layouts grad = shared->down.output_grad(context, rows, y_grad.plain);
-    if (grad.fp8) context.produce(Cast{y_grad.plain, grad.without_plain()});
+    const Tensor own =
+        shared_gate.backward(context, saved.shared_gate, saved.normalized, y_grad.plain, normalized_grad);
+    const Layouts grad = shared->down.output_grad(context, rows, own);
+    if (grad.fp8) context.produce(Cast{own, grad.without_plain()});
     shared->backward(context, saved.shared, grad, {{term}});
     add_term();
   }

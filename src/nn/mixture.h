@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "nn/branch_gate.h"
 #include "nn/layer_norm_mlp.h"
 
 namespace octavo {
@@ -17,8 +18,9 @@ struct Mixture {
   ActivationKind activation = ActivationKind::swiglu;
   Linear down;                         ///< grouped
   std::optional<LayerNormMLP> shared;  ///< without a norm
-  float balance = 0;                   ///< see RouteBackward
-  Tensor loads;                        ///< likewise
+  BranchGate shared_gate;
+  float balance = 0;  ///< see RouteBackward
+  Tensor loads;       ///< likewise
 
   /// Of the matrices that have a row for each slot, only the activation's input is kept.
   struct Saved {
@@ -28,6 +30,7 @@ struct Mixture {
     Routing routing;
     Tensor preactivation;  ///< absent where no backward pass follows
     LayerNormMLP::Saved shared;
+    BranchGate::Saved shared_gate;
   };
 
   Saved plan(const Room& room, const Tensor& x) const;

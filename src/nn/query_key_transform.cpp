@@ -9,6 +9,7 @@ struct HeadGroup {
   int64_t first_col;
   Rotation rotation;
   const LayerNorm& norm;
+  bool norms_each_head;
 
   Tensor in(const Tensor& qkv) const { return qkv.slice_cols(first_col, rotation.cols()); }
 };
@@ -16,8 +17,9 @@ struct HeadGroup {
 std::array<HeadGroup, 2> groups_of(const QueryKeyTransform& transform, const Rotation& both) {
   const Heads& heads = transform.heads;
   const Tensor& query_table = transform.rope.query_table ? transform.rope.query_table : both.table;
-  return {{{0, 0, {query_table, both.positions, heads.queries, both.unturned}, transform.query_norm},
-           {1, heads.query_cols(), {both.table, both.positions, heads.keys, both.unturned}, transform.key_norm}}};
+  const bool each = transform.norm == QkNorm::before_rope;
+  return {{{0, 0, {query_table, both.positions, heads.queries, both.unturned}, transform.query_norm, each},
+           {1, heads.query_cols(), {both.table, both.positions, heads.keys, both.unturned}, transform.key_norm, each}}};
 }
 
 /// With the heads of all the ranks that split the layer. It may take scratch space.
@@ -52,7 +54,9 @@ NormedRope normed_rope(const QueryKeyTransform& transform, const Rotation& rotat
 void normalize_and_turn(const Context& context, const HeadGroup& group, const QueryKeyTransform::Saved& saved,
                         const Tensor& qkv) {
   const Arena::Scope scope(context.scratch);
-  if (group.norm) {
+  if (group.norms_each_head) {
+    context.run(Gate{group.in(qkv), {}, group.norm.weights, {group.in(saved.out)}});
+  } else if (group.norm) {
     const Tensor x = with_all_heads(context, group.in(qkv));
     keep_own_heads(context, group.in(saved.out), [&](const Tensor& out) {
       context.run(Norm{group.norm.weights, x, saved.statistics.at(group.index), {out}});
@@ -68,6 +72,10 @@ void turn_back_and_project(const Context& context, const HeadGroup& group, const
   const Tensor unturned = context.temporary(grad.rows, group.rotation.cols());
   context.run(RopeBackward{group.rotation, group.in(grad), {unturned}});
   if (!group.norm) return context.run(Cast{unturned, {group.in(grad)}});
+  if (group.norms_each_head) {
+    const Gate norm{group.in(qkv), {}, group.norm.weights, {}, context.live_rows};
+    return context.run(GateBackward{norm, unturned, group.in(grad), {}, group.norm.gain_grad});
+  }
   const Tensor x = with_all_heads(context, group.in(qkv));
   const Tensor all_grad = with_all_heads(context, unturned);
   // Each rank finds the whole gradient of the gain, and the ranks' are summed.

@@ -39,7 +39,8 @@ struct QueryKeyTransform {
   Rotation rotation(const Context& context, const Positions& positions) const;
   /// Whether one op does it all, either way, so that `backward` does not work in place.
   bool is_one_producer(const Rotation& rotation) const {
-    return rotation.table && norm != QkNorm::across_heads && !rope.query_table;
+    return rotation.table && norm != QkNorm::across_heads && !rope.query_table &&
+           (norm == QkNorm::none || rotation.unturned == 0);
   }
 
   struct Saved {

@@ -1,13 +1,14 @@
 #pragma once
 
 #include "nn/attention.h"
+#include "nn/delta_net.h"
 #include "nn/mixture.h"
 #include "nn/sublayer.h"
 
 namespace octavo {
 
 /// What lets a token see the others. Besides a sublayer's methods, each kind has `mix` and `finish`.
-using Mixer = Sublayer<Attention>;
+using Mixer = Sublayer<Attention, DeltaNet>;
 /// What works on each token alone.
 using FeedForward = Sublayer<LayerNormMLP, Mixture>;
 

@@ -32,6 +32,12 @@ struct Documents {
   const int32_t* starts = nullptr;
 };
 
+/// The first row of a document, or with `documents.count` the end of the last.
+OCTAVO_PORTABLE int64_t start_of(const Documents& documents, int64_t index, int64_t rows) {
+  const int64_t start = documents.starts != nullptr ? documents.starts[index] : index * documents.longest;
+  return start < rows ? start : rows;
+}
+
 /// Causal attention. Rows of `out` past the last document are zeroed.
 struct CausalAttention {
   Heads heads;

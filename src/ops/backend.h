@@ -14,10 +14,12 @@
 #include "ops/attention.h"
 #include "ops/cast.h"
 #include "ops/channel.h"
+#include "ops/delta_net.h"
 #include "ops/divergence.h"
 #include "ops/dropout.h"
 #include "ops/experts.h"
 #include "ops/fused.h"
+#include "ops/gate.h"
 #include "ops/gemm.h"
 #include "ops/inspection.h"
 #include "ops/loss.h"
@@ -36,12 +38,13 @@ namespace octavo {
 using Op =
     std::variant<Cast, Transpose, Gather, ScatterAdd, Fill, Gemm, Norm, NormBackward, Activation, ActivationBackward,
                  Rope, RopeBackward, NormedRope, NormedRopeBackward, CausalAttention, CausalAttentionBackward,
-                 CrossEntropy, CrossEntropyBackward, Dot, FitScale, UpdateScales, DecideStep, AdamW, CacheWrite,
-                 PagedAttention, CopyPages, Sample, PlaceTokens, Divergence, DivergenceBackward, Dropout, CountCodes,
-                 RowErrors, Widen, MergeLosses, LocalIds, UpdateManyScales, SoftCap, FillRotation, ScaleRows,
-                 CrossEntropyWithGrad, DownProjections, OuterProducts, MuonMomentum, Orthogonalize, MuonUpdate,
-                 ClipScores, AddAdapters, RouteTokens, SortByExpert, Dispatch, Combine, GroupedGemm, ChoiceGrads,
-                 RouteBackward, BalanceBias, CastExperts>;
+                 CausalConvolution, CausalConvolutionBackward, DeltaRule, DeltaRuleBackward, DeltaNetStep, Gate,
+                 GateBackward, SplitGates, JoinGates, CrossEntropy, CrossEntropyBackward, Dot, FitScale, UpdateScales,
+                 DecideStep, AdamW, CacheWrite, PagedAttention, CopyPages, Sample, PlaceTokens, Divergence,
+                 DivergenceBackward, Dropout, CountCodes, RowErrors, Widen, MergeLosses, LocalIds, UpdateManyScales,
+                 SoftCap, FillRotation, ScaleRows, CrossEntropyWithGrad, DownProjections, OuterProducts, MuonMomentum,
+                 Orthogonalize, MuonUpdate, ClipScores, AddAdapters, RouteTokens, SortByExpert, Dispatch, Combine,
+                 GroupedGemm, ChoiceGrads, RouteBackward, BalanceBias, CastExperts>;
 
 /// What bounds the speed of an op.
 enum class Limit : uint8_t { fp8_products, bf16_products, fp32_products, memory };

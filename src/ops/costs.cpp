@@ -122,6 +122,23 @@ Cost cost(const Orthogonalize& op) {
   return all;
 }
 Cost cost(const ClipScores& /*op*/) { return moving("other"); }
+Cost cost(const CausalConvolution& op) { return moving("convolution", op.x, op.out); }
+Cost cost(const CausalConvolutionBackward& op) { return moving("convolution backward", op.forward.x, op.grad, op.out); }
+// In chunks its products take less time than its operands take to move.
+Cost cost(const DeltaRule& op) { return moving("delta rule", op.qkv, op.gates, op.out); }
+Cost cost(const DeltaRuleBackward& op) {
+  return moving("delta rule backward", op.forward.qkv, op.forward.gates, op.grad, op.qkv_grad, op.gates_grad);
+}
+Cost cost(const DeltaNetStep& op) {
+  const Tensor states = Tensor::dense(op.cache.slots.data, DType::f32, op.x.rows, op.cache.slots.cols);
+  return moving("delta-net in decoding", op.x, states, states, op.out);
+}
+Cost cost(const Gate& op) { return moving("gates", op.x, op.gate, op.addend, op.out); }
+Cost cost(const GateBackward& op) {
+  return moving("gates backward", op.forward.x, op.forward.gate, op.grad, op.x_grad, op.gate_grad, op.forward.out);
+}
+Cost cost(const SplitGates& op) { return moving("gates", op.x, op.x); }
+Cost cost(const JoinGates& op) { return moving("gates backward", op.parts.qkv, op.parts.gates, op.out); }
 Cost cost(const CacheWrite& op) { return moving("RoPE and cache write", op.q, op.q, op.k, op.v); }
 Cost cost(const PagedAttention& op) {
   if (op.rows.tile_count > 0) {

@@ -34,8 +34,10 @@ void fuzz(std::string_view input) {
   const std::string text = replace_invalid_utf8(input);
   for (const CallSyntax& calls :
        {CallSyntax{"<c>\n", "\n</c>\n<c>\n", "\n</c>", "arguments"}, CallSyntax{"[C] [", ", ", "]", "arguments"},
-        CallSyntax{"", "", "", "parameters"}, CallSyntax{"[C]", "[C]", "", "", "[I]", "[A]"}}) {
-    const AnswerSyntax syntax{.reasoning = {"<think>", "</think>"}, .calls = calls, .tools = {"f"}};
+        CallSyntax{"", "", "", "parameters"}, CallSyntax{"[C]", "[C]", "", "", "[I]", "[A]"},
+        CallSyntax{"<function=", "</function><function=", "</function>", "", ">\n", "", "</function>"}}) {
+    AnswerSyntax syntax{.reasoning = {"<think>", "</think>"}, .calls = calls, .tools = {"f"}};
+    syntax.parameters.try_emplace("f", R"({"properties": {"s": {"type": "string"}}})", false, "f");
     if (read_in_pieces(syntax, text, 4) != read_in_pieces(syntax, text, text.size())) {
       fail("the parts depend on how the text is cut");
     }

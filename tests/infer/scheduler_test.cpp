@@ -14,10 +14,12 @@ namespace {
 constexpr int32_t kVocabulary = 50;
 
 /// A model whose choices depend on every token that it finds in each group's frames, within that group's window, on
-/// the place of each, and on whether RoPE had switched when it was read.
+/// the place of each, and on whether RoPE had switched when it was read. As a hybrid they also depend on a
+/// recurrent state, and it checks that no span writes a slot that another uses.
 class FakeDevice {
  public:
-  explicit FakeDevice(const RequestLimits& limits) : limits_(limits), slots_(limits.frames() * kPageSize) {}
+  explicit FakeDevice(const RequestLimits& limits)
+      : limits_(limits), slots_(limits.frames() * kPageSize), states_(limits.state_slots) {}
 
   struct Result {
     std::vector<Choice> chosen;
@@ -37,10 +39,11 @@ class FakeDevice {
           slot(plan, span, group, at) = random_bits(at > 0 ? slot(plan, span, group, at - 1) : group, own);
       }
     }
+    const std::vector<uint64_t> recurred = recur(plan);
     last_ = {{}, std::vector<Choice>(plan.alternatives)};
     for (const SampleParams& sample : plan.samples) {
       const Span& span = *std::ranges::find(plan.spans, sample.table, &Span::table);
-      uint64_t state = 0;
+      uint64_t state = recurred[span.first + sample.length - 1 - span.position];
       for (int64_t group = 0; group < groups.count(); ++group) {
         const int64_t first = group < groups.full ? 0 : std::max<int64_t>(sample.length - groups.window, 0);
         for (int64_t at = first; at < sample.length; ++at) state = random_bits(state, slot(plan, span, group, at));
@@ -58,6 +61,25 @@ class FakeDevice {
   }
 
  private:
+  /// The state after each of the plan's tokens.
+  std::vector<uint64_t> recur(const StepPlan& plan) {
+    std::vector<uint64_t> after(plan.tokens.size());
+    if (states_.empty()) return after;
+    for (const Span& span : plan.spans) {
+      uint64_t state = span.state >= 0 ? states_.at(span.state) : 0;
+      for (int32_t at = span.first; at < span.first + span.count; ++at)
+        after[at] = state =
+            random_bits(state, plan.tokens[at] < 0 ? last_.chosen.at(~plan.tokens[at]).id : plan.tokens[at]);
+      EXPECT_EQ(plan.stops_of(span).back().tokens, span.count);
+      for (const StateStop& stop : plan.stops_of(span)) {
+        states_.at(stop.slot) = after[span.first + stop.tokens - 1];
+        EXPECT_EQ(std::ranges::count(plan.state_stops, stop.slot, &StateStop::slot), 1);
+        EXPECT_EQ(std::ranges::count(plan.spans, stop.slot, &Span::state), span.state == stop.slot ? 1 : 0);
+      }
+    }
+    return after;
+  }
+
   uint64_t& slot(const StepPlan& plan, const Span& span, int64_t group, int64_t position) {
     const int64_t frame = plan.page_lists.at(span.table_of(group, limits_.groups) + position / kPageSize);
     return slots_.at(frame * kPageSize + position % kPageSize);
@@ -65,6 +87,7 @@ class FakeDevice {
 
   RequestLimits limits_;
   std::vector<uint64_t> slots_;
+  std::vector<uint64_t> states_;
   Result last_;
 };
 
@@ -83,13 +106,15 @@ void fill_draft_tokens(const FakeDevice& device, StepPlan& plan) {
 struct FakeModel {
   CacheGroups groups;
   LengthDependence rope;
+  int64_t state_slots = 0;
 };
 
 /// Without draft tokens, plans each step before it takes the result of the one before, as the engine does on a GPU.
 class Pipeline {
  public:
   Pipeline(int64_t pages, const StepLimits& steps, bool share, const FakeModel& model = {})
-      : Pipeline({kVocabulary, 1000, pages, steps.sequences, {}, model.groups, model.rope}, steps, share) {}
+      : Pipeline({kVocabulary, 1000, pages, steps.sequences, {}, model.groups, model.rope, {}, {}, model.state_slots},
+                 steps, share) {}
 
   Scheduler scheduler;
   std::map<RequestId, Update> outputs;
@@ -219,7 +244,34 @@ TEST_P(EachModel, RandomArrivalsAndCancellationsChangeNoResultAndLeaveEveryPageF
 
 INSTANTIATE_TEST_SUITE_P(Scheduler, EachModel,
                          ::testing::Values(FakeModel{}, FakeModel{.groups = {1, 2, 20}},
-                                           FakeModel{.groups = {0, 1, 150}}, FakeModel{.rope = {60, true}}));
+                                           FakeModel{.groups = {0, 1, 150}}, FakeModel{.rope = {60, true}},
+                                           FakeModel{.state_slots = 24}, FakeModel{.state_slots = 100}));
+
+TEST(Scheduler, AHybridReusesAPrefixUpToItsLastSnapshot) {
+  const FakeModel hybrid{.state_slots = 16};
+  Pipeline pipeline(1000, {1000, 4, 1000}, true, hybrid);
+  const auto cached_of = [&](std::initializer_list<std::pair<int64_t, int32_t>> prompts) {
+    std::map<RequestId, Request> requests;
+    for (const auto& [common, own] : prompts) {
+      Request request{std::vector<int32_t>(common, 1), 5};
+      request.prompt.resize(common + 100, own);
+      requests.emplace(pipeline.add(request), request);
+    }
+    pipeline.drain();
+    std::vector<int64_t> cached;
+    for (const auto& [id, request] : requests) {
+      EXPECT_EQ(flat(pipeline.outputs[id]), flat(alone(request, hybrid)));
+      cached.push_back(pipeline.outputs[id].cached_tokens);
+    }
+    return cached;
+  };
+  using ::testing::ElementsAre;
+  // Like prompts wait for the first one's snapshot, which is on the last page before its final 8 tokens.
+  EXPECT_THAT(cached_of({{300, 2}, {300, 2}, {300, 2}}), ElementsAre(0, 384, 384));
+  // The first to part from them leaves a snapshot where it does.
+  EXPECT_THAT(cached_of({{300, 3}}), ElementsAre(0));
+  EXPECT_THAT(cached_of({{300, 4}, {290, 5}, {200, 6}}), ElementsAre(288, 288, 0));
+}
 
 TEST(Scheduler, ARequestWhoseMaskIsLateSitsOutWhileTheOthersGoOn) {
   const auto load = [] { return train_bpe(std::vector<std::string>{"a"}, 257); };

@@ -15,6 +15,7 @@ from transformers import (
     Olmo2Config,
     Phi3Config,
     Qwen2Config,
+    Qwen3_5TextConfig,
     Qwen3Config,
     SmolLM3Config,
 )
@@ -70,6 +71,18 @@ def scaled(kind, original=None, **more):
     return {"rope_parameters": {"rope_type": kind, "rope_theta": 100.0, **context, **more}}
 
 
+def hybrid(layers, family=Qwen3_5TextConfig, delta=(2, 4, 12, 10), **more):
+    """`layers` has a d for each delta-net and an a for each attention. `delta` is the heads and then their sizes."""
+    names = ("linear_num_key_heads", "linear_num_value_heads", "linear_key_head_dim", "linear_value_head_dim")
+    sizes = {"hidden_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16, "vocab_size": 128}
+    if family is Qwen3_5TextConfig:
+        sizes["intermediate_size"] = 96
+    kinds = ["linear_attention" if kind == "d" else "full_attention" for kind in layers]
+    return family(
+        num_hidden_layers=len(kinds), layer_types=kinds, **sizes | dict(zip(names, delta, strict=True)) | more
+    )
+
+
 QWEN_WINDOWS = {"use_sliding_window": True, "sliding_window": 7, "max_window_layers": 1}
 GEMMA3_ROPE = {
     "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 1000.0},
@@ -109,6 +122,7 @@ FAMILIES = {name: STYLES[name] for name in ("llama", "mistral", "qwen3", "smollm
         **scaled("yarn", 16, factor=16.0, mscale=1.0, mscale_all_dim=1.0, llama_4_scaling_beta=0.5),
     ),
     "olmo2": splittable(Olmo2Config),
+    "qwen3.5": hybrid("da"),
     "llama-yarn": splittable(LlamaConfig, max_position_embeddings=256, **scaled("yarn", 16, factor=16.0)),
     "llama-linear": splittable(LlamaConfig, **scaled("linear", factor=4.0)),
     "llama-dynamic": splittable(LlamaConfig, max_position_embeddings=24, **scaled("dynamic", factor=12.0)),
@@ -122,7 +136,12 @@ def new_model(config, deviation):
     with torch.no_grad():
         for name, weight in model.named_parameters():
             is_centred_on_one = weight.dim() == 1 and name.endswith("weight") and "gemma" not in config.model_type
-            weight.copy_(torch.normal(float(is_centred_on_one), deviation, weight.shape).bfloat16())
+            if config.model_type.startswith("qwen3_5"):
+                is_centred_on_one = name.endswith("linear_attn.norm.weight")
+            # Some heads of a delta-net then remember for hundreds of tokens.
+            own = {"A_log": (-2.0, 1.5), "dt_bias": (-1.0, 1.0), "conv1d.weight": (0.0, 0.5)}
+            spread = own.get(name.partition("linear_attn.")[2], (float(is_centred_on_one), deviation))
+            weight.copy_(torch.normal(*spread, weight.shape).bfloat16())
     return model
 
 

@@ -51,7 +51,7 @@ FP32_STEPS = ["--steps", 2, "--lr", 1e-3, "--warmup", 0, "--seq", 40, "--precisi
 each_family = pytest.mark.parametrize("family", FAMILIES)
 # Those whose layers are wired otherwise than Llama's, which the other files test.
 each_structure = pytest.mark.parametrize(
-    "family", ["gemma2", "gemma3", "hunyuan", "phi4-longrope", "ministral3", "olmo2"]
+    "family", ["gemma2", "gemma3", "hunyuan", "phi4-longrope", "ministral3", "olmo2", "qwen3.5"]
 )
 
 

@@ -65,7 +65,7 @@ def saved(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "style", ["llama-odd-tied", "qwen3", "granite", "gpt2-odd", "gemma3", "phi3", "olmo2", "hunyuan"]
+    "style", ["llama-odd-tied", "qwen3", "granite", "gpt2-odd", "gemma3", "phi3", "olmo2", "hunyuan", "qwen3.5"]
 )
 def test_in_a_mixed_batch_each_adapter_gives_its_merged_models_tokens(device, tmp_path, style):
     models = save_adapters((STYLES | FAMILIES)[style], tmp_path)

@@ -22,6 +22,10 @@ constexpr const char* kNamedCallsWithIds =
 constexpr const char* kFencedCalls =
     "<calls>{% for c in calls %}<call>{{ c.function.name }}\n```json\n{{ c.function.arguments | tojson }}\n```</call>"
     "{% endfor %}</calls>";
+constexpr const char* kCallsWithTags =
+    "{% for c in calls %}{{ '\n' if not loop.first }}<tool_call>\n<function={{ c.function.name }}>\n"
+    "{% for key, value in c.function.arguments | items %}<parameter={{ key }}>\n{{ value }}\n</parameter>\n{% endfor %}"
+    "</function>\n</tool_call>{% endfor %}";
 constexpr const char* kBareCall =
     "{% if calls[1:] %}{{ raise_exception('one') }}{% endif %}"
     "{\"name\": \"{{ calls[0].function.name }}\", \"parameters\": {{ calls[0].function.arguments | tojson }}}";
@@ -64,7 +68,16 @@ class Turns : public ::testing::Test {
     return first;
   }
 
+  bool allows(const StartedTurn& turn, const std::string& text) const {
+    turn.grammar->compile(compiler);
+    GrammarMatcher matcher(*turn.grammar, {*tokenizer.end_token()});
+    std::vector<uint32_t> mask((tokenizer.size() + 31) / 32);
+    return std::ranges::all_of(tokenizer.encode(text), [&](int32_t id) { return matcher.accept(id); }) &&
+           matcher.fill_mask(mask) && (mask[*tokenizer.end_token() / 32] >> *tokenizer.end_token() % 32 & 1) != 0;
+  }
+
   Tokenizer tokenizer = train_bpe(std::vector<std::string>{"tide tide"}, 270);
+  GrammarCompiler compiler{[this] { return tokenizer; }, tokenizer.size()};
 };
 
 TEST_F(Turns, CallsAreReadInTheTemplatesOwnSyntax) {
@@ -137,14 +150,6 @@ TEST_F(Turns, ARequiredCallIsBegunInThePrompt) {
 }
 
 TEST_F(Turns, AGrammarVouchesForStrictCallsInEachSyntax) {
-  const GrammarCompiler compiler([&] { return tokenizer; }, tokenizer.size());
-  const auto allows = [&](const StartedTurn& turn, const std::string& text) {
-    turn.grammar->compile(compiler);
-    GrammarMatcher matcher(*turn.grammar, {*tokenizer.end_token()});
-    std::vector<uint32_t> mask((tokenizer.size() + 31) / 32);
-    return std::ranges::all_of(tokenizer.encode(text), [&](int32_t id) { return matcher.accept(id); }) &&
-           matcher.fill_mask(mask) && (mask[*tokenizer.end_token() / 32] >> *tokenizer.end_token() % 32 & 1) != 0;
-  };
   TurnOptions options{.tools = R"([{"function": {"name": "moon"}}, {"function": {"name": "tide", "strict": true,
                                   "parameters": {"properties": {"day": {"type": "integer"}}}}}])"};
   for (const auto& [calls, before, after] : std::vector<std::array<std::string, 3>>{
@@ -168,6 +173,61 @@ TEST_F(Turns, AGrammarVouchesForStrictCallsInEachSyntax) {
   options.choice = TurnOptions::Choice::automatic;
   const std::string unchecked = R"(<tool_call>{"arguments": {"day": "3"}, "name": "tide"}</tool_call>)";
   EXPECT_EQ(read(start(kTaggedCalls, options), unchecked), unchecked);
+}
+
+std::string call_with_tags(const std::string& name, const std::vector<std::array<std::string, 2>>& arguments) {
+  std::string text = "<tool_call>\n<function=" + name + ">\n";
+  for (const auto& [key, value] : arguments) text += fmt::format("<parameter={}>\n{}\n</parameter>\n", key, value);
+  return text + "</function>\n</tool_call>";
+}
+
+TEST_F(Turns, ArgumentsInTagsTakeTheTypesOfTheirSchema) {
+  const StartedTurn turn = start(kCallsWithTags, {.tools = R"([{"function": {"name": "moon"}},
+      {"function": {"name": "tide", "parameters": {"properties": {"port": {"type": "string"}, "day": {"type": "integer"},
+      "note": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "high": {"type": "boolean"}}}}}])"});
+  const std::string tide = call_with_tags(
+      "tide",
+      {{"port", "7"}, {"day", "7"}, {"note", "None"}, {"high", "True"}, {"more", "[1.50]"}, {"odd", " a\n\"b"}});
+  EXPECT_EQ(
+      read(turn, "So\n\n" + tide + "\n" + call_with_tags("moon", {})),
+      R"(So<<tide{"port": "7", "day": 7, "note": null, "high": true, "more": [1.50], "odd": " a\n\"b"}>><<moon{}>>)");
+  for (const std::string& garbled :
+       {call_with_tags("sun", {}), call_with_tags("tide", {{"day", "1"}, {"day", "2"}}), tide.substr(0, 50),
+        tide.substr(0, 60), std::string("<tool_call>\n<function=tide>\n{}</function>"),
+        call_with_tags("tide", {{"a\n", ""}})}) {
+    EXPECT_EQ(read(turn, garbled), garbled);
+  }
+}
+
+TEST_F(Turns, AGrammarVouchesForStrictArgumentsInTags) {
+  TurnOptions options{.tools = R"([{"function": {"name": "moon"}}, {"function": {"name": "bare", "strict": true}},
+      {"function": {"name": "tide", "strict": true, "parameters": {"$defs": {"day": {"type": "integer"}}, "required": ["day"],
+      "properties": {"day": {"$ref": "#/$defs/day"}, "port": {"type": "string"}, "side": {"enum": ["east", null]},
+      "code": {"type": "string", "pattern": "^[0-9]+$"}}}}}])"};
+  for (const auto choice : {TurnOptions::Choice::automatic, TurnOptions::Choice::required}) {
+    options.choice = choice;
+    const StartedTurn turn = start(kCallsWithTags, options);
+    const auto own = [&](const std::string& text) { return text.substr(turn.syntax.begun.size()); };
+    const std::string good =
+        own(call_with_tags("tide", {{"day", "3"}, {"port", "a\nb"}, {"side", "east"}, {"code", "\"07\""}}) + "\n" +
+            call_with_tags("moon", {{"any", "x"}}) + "\n" + call_with_tags("bare", {}));
+    EXPECT_TRUE(allows(turn, good));
+    EXPECT_EQ(read(turn, good),
+              R"(<<tide{"day": 3, "port": "a\nb", "side": "east", "code": "07"}>><<moon{"any": "x"}>><<bare{}>>)");
+    for (const std::string& bad :
+         {call_with_tags("tide", {}), call_with_tags("tide", {{"day", "x"}}), call_with_tags("bare", {{"day", "3"}}),
+          call_with_tags("tide", {{"day", "3"}, {"side", "west"}}),
+          call_with_tags("tide", {{"day", "3"}, {"code", "\"x\""}}),
+          call_with_tags("moon", {}) + "\n" + call_with_tags("tide", {})}) {
+      EXPECT_FALSE(allows(turn, own(bad))) << bad;
+    }
+  }
+  options.choice = TurnOptions::Choice::automatic;
+  const std::string unchecked = "<tool_call><function=tide></function></tool_call>";
+  EXPECT_EQ(read(start(kCallsWithTags, options), unchecked), unchecked);
+  options.tools =
+      R"([{"function": {"name": "a", "strict": true, "parameters": {"properties": {"b": {"$ref": "#"}}}}}])";
+  EXPECT_THROW(start(kCallsWithTags, options), InputError);
 }
 
 TEST_F(Turns, ATemplateThatOnlyDescribesCallsGetsThemAsContent) {

@@ -75,6 +75,11 @@ void for_each_row(int64_t rows, int64_t spare_size, const std::function<void(int
   });
 }
 
+void zero_after(const Documents& documents, const Tensor& out) {
+  for (int64_t row = start_of(documents, documents.count, out.rows); row < out.rows; ++row)
+    std::fill_n(static_cast<std::byte*>(out.at(row)), out.row_bytes(), std::byte{});
+}
+
 void produce(const Layouts& out, const Extent& extent, const std::function<void(int64_t, Row, Row)>& make) {
   if (!out.wanted()) return;
   if (out.blocks != Blocks::none) return produce_blocks(out, extent, make);

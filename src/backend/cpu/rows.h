@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/convert.h"
+#include "ops/attention.h"
 #include "ops/norm.h"
 
 namespace octavo::cpu {
@@ -34,6 +35,9 @@ void parallel_for(int64_t count, const std::function<void(int64_t)>& task);
 
 /// Calls `task(row, spare)` for each row on all threads. `spare` is `spare_size` floats for the task's own use.
 void for_each_row(int64_t rows, int64_t spare_size, const std::function<void(int64_t, Row)>& task);
+
+/// Zeroes the rows past the last document.
+void zero_after(const Documents& documents, const Tensor& out);
 
 struct Extent {
   int64_t rows = 0;

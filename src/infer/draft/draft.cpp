@@ -17,8 +17,21 @@ void add_span(StepPlan& pass, Span span, int32_t position, int32_t count) {
   span.first = static_cast<int32_t>(pass.tokens.size());
   span.count = count;
   span.position = position;
-  span.draft_tokens = 0;
+  span.draft_tokens = span.stops = span.first_stop = 0;
   pass.spans.push_back(span);
+}
+
+/// The pass's last span takes the slots that the plan's has for the same tokens.
+void follow_states(StepPlan& pass, const StepPlan& plan, const Span& whole) {
+  Span& part = pass.spans.back();
+  const int32_t skipped = part.position - whole.position;
+  part.first_stop = static_cast<int32_t>(pass.state_stops.size());
+  for (const StateStop& stop : plan.stops_of(whole)) {
+    if (stop.tokens == skipped) part.state = stop.slot;
+    if (stop.tokens <= skipped || stop.tokens > skipped + part.count) continue;
+    pass.state_stops.push_back({stop.tokens - skipped, stop.slot});
+    ++part.stops;
+  }
 }
 
 /// With the plan's pages, and no tokens yet.
@@ -40,9 +53,10 @@ StepPlan Draft::first_pass(const StepPlan& plan) const {
   const bool is_head = draft_.is_draft_head();
   for (const Span& span : plan.spans) {
     if (!span.has_draft_model || (is_head && span.draft_tokens == 0)) continue;
-    const int32_t behind = span.unread >= 0 && !is_head ? 1 : 0;
+    const int32_t behind = span.unread >= 0 && !is_head && !draft_.is_recurrent() ? 1 : 0;
     const int32_t known = span.count - span.draft_tokens;
     add_span(pass, span, span.position - behind, behind + known);
+    if (draft_.is_recurrent()) follow_states(pass, plan, span);
     if (behind > 0) pass.tokens.push_back(within(span.unread, draft_.vocabulary()));
     for (int32_t i = 0; i < known; ++i) pass.tokens.push_back(within(plan.tokens[span.first + i], draft_.vocabulary()));
     if (is_head) pass.state_rows.push_back(state_before(plan, span));
@@ -51,16 +65,17 @@ StepPlan Draft::first_pass(const StepPlan& plan) const {
   return pass;
 }
 
-/// Reads what the pass before it chose.
+/// Reads what the pass before it chose. A recurrent draft reads even its last token, for the state after it.
 StepPlan Draft::later_pass(const StepPlan& plan, int32_t index) const {
   StepPlan pass;
   int32_t earlier_samples = 0;
   for (const Span& span : plan.spans) {
-    if (span.draft_tokens > index) {
+    if (span.draft_tokens > index || (span.draft_tokens == index && draft_.is_recurrent())) {
       add_span(pass, span, span.position + index, 1);
+      if (draft_.is_recurrent()) follow_states(pass, plan, span);
       pass.tokens.push_back(~earlier_samples);
       if (draft_.is_draft_head()) pass.state_rows.push_back(draft_.first_row_of(Runner::States::own) + earlier_samples);
-      add_sample(pass, plan, span, index);
+      if (span.draft_tokens > index) add_sample(pass, plan, span, index);
     }
     if (span.draft_tokens >= index) ++earlier_samples;
   }

@@ -39,6 +39,7 @@ Job::Job(RequestId id, Request request, PagePool& pool, const RequestLimits& lim
       early_biases_(biases_against_ending(request_, limits.vocabulary)),
       guide_(request_.grammar ? std::make_shared<Guide>(request_, limits) : nullptr),
       limits_(limits),
+      states_(pool.states()),
       least_length_(prompt_length()),
       scored_(request_.score_prompt ? 0 : prompt_length() - 1) {
   sequences_.emplace_back(pool, request_.prompt, cache_scope());
@@ -88,8 +89,27 @@ void Job::reuse_prefix() {
   Sequence& first = sequences_.front();
   // The last token is always read, for its logits.
   const int64_t limit = scored_ < prompt_length() - 1 ? scored_ : first.length() - 1;
-  // The other beams join at the prompt's end, which the first's window must not have passed.
-  first.reuse_published(search_ && limits_.groups.windowed > 0 ? std::min(limit, prompt_length()) : limit);
+  // The other beams join at the prompt's end, which the first's window and its state must not have passed.
+  const bool is_bound = search_ && (limits_.groups.windowed > 0 || states_);
+  first.reuse_published(is_bound ? std::min(limit, prompt_length()) : limit);
+}
+
+int64_t Job::read_for_all_beams() const { return states_ ? prompt_length() / kPageSize * kPageSize : prompt_length(); }
+
+std::vector<int64_t> Job::snapshots_in(const Span& span) const {
+  // A chat's next turn may lack the last few tokens of this one's prompt, such as the opening of its reasoning.
+  constexpr int64_t kUnsureTokens = 8;
+  constexpr int64_t kSnapshotEvery = 4096;
+  if (!states_) return {};
+  const int64_t near_end = (prompt_length() - kUnsureTokens) / kPageSize * kPageSize;
+  std::vector<int64_t> lengths;
+  for (int64_t length = round_up(span.position + 1, kPageSize);
+       length <= span.position + span.count - span.draft_tokens; length += kPageSize) {
+    if (length == sequences_.front().matched() || length == near_end ||
+        (length < near_end && length % kSnapshotEvery == 0))
+      lengths.push_back(length);
+  }
+  return lengths;
 }
 
 bool Job::start(int64_t reused) {
@@ -103,16 +123,20 @@ void Job::choose_counts(int64_t room, int64_t draft_tokens) {
   room = std::min(room, limits_.longest_chunk());
   const Sequence& first = sequences_.front();
   for (Sequence& sequence : sequences_) {
-    // After a pause, the first beam reads the prompt for all of them.
-    const bool waits = &sequence != &first && first.cached() < prompt_length();
+    const int64_t before_joining = read_for_all_beams() - first.cached();
+    const bool waits = &sequence != &first && before_joining > 0;
     if (&sequence != &first && !waits && sequence.cached() == 0) sequence.share_start(first, prompt_length());
     counts_.push_back(waits ? 0 : std::min(unread_of(sequence), room));
+    // The others take its recurrent state, so it stops where they join.
+    if (states_ && sequences_.size() > 1 && before_joining > 0)
+      counts_.back() = std::min(counts_.back(), before_joining);
     room -= counts_.back();
   }
   for (Sequence& sequence : sequences_) sequence.slide_window();
   if (has_yet_to_switch_rope()) room = std::min(room, limits_.rope.original_context - first.length());
   const bool drafts = !search_ && !is_postponed_ && counts_[0] == 1 && first.cached() >= prompt_length() &&
                       first.cached() + 1 == first.length();
+  if (states_) room = std::min(room, std::max<int64_t>(states_.spare() - state_slots_needed(), 0));
   const int64_t most = std::min({draft_tokens, room, prompt_length() + most_tokens() - first.length() - 1});
   draft_tokens_ = drafter.propose(first.tokens, drafts ? most : 0);
   counts_[0] += std::ssize(draft_tokens_);
@@ -144,6 +168,12 @@ int64_t Job::pages_listed() const {
   return listed;
 }
 
+int64_t Job::state_slots_needed() const {
+  int64_t needed = 0;
+  for (size_t i = 0; i < sequences_.size(); ++i) needed += counts_[i] > 0 && sequences_[i].needs_state_slot() ? 1 : 0;
+  return needed;
+}
+
 void Job::add_to(StepPlan& plan, std::vector<PendingSample>& pending, bool publish) {
   for (int32_t index = 0; index < std::ssize(sequences_); ++index) {
     if (counts_[index] == 0) continue;
@@ -160,7 +190,8 @@ void Job::add_to(StepPlan& plan, std::vector<PendingSample>& pending, bool publi
               .adapter_rank = request_.adapter.rank,
               .has_draft_model = drafter.uses_model()};
     sequence.draft_is_behind = !draft_tokens_.empty();
-    sequence.extend(counts_[index], plan, span);
+    sequence.extend(counts_[index], publish && sequences_.size() == 1 ? snapshots_in(span) : std::vector<int64_t>(),
+                    plan, span);
     plan.spans.push_back(span);
     for (int64_t position = first; position < sequence.cached(); ++position) {
       plan.tokens.push_back(position < std::ssize(sequence.tokens) ? sequence.tokens[position] : ~sequence.last_sample);
@@ -231,6 +262,8 @@ bool Job::absorb(const PendingSample& pending, Choice chosen, const StepChoices&
   } else if (pending.draft_token >= 0 && !confirms) {
     ++epoch_;  // the later samples followed a wrong token
     sequences_.front().rewind(std::ssize(sequences_.front().tokens) - 1);
+  } else if (pending.draft_token < 0 && pending.drafted > 0) {
+    sequences_.front().settle_drafts();
   }
   if (!is_over() && has_yet_to_switch_rope() && std::ssize(sequences_.front().tokens) > limits_.rope.original_context) {
     least_length_ = std::ssize(sequences_.front().tokens);

@@ -58,6 +58,8 @@ class Job {
   /// For those counts: the pages to take, and those to list.
   int64_t pages_needed() const;
   int64_t pages_listed() const;
+  /// Likewise the slots for recurrent states, less those of draft tokens.
+  int64_t state_slots_needed() const;
   /// Adds them to the plan, and a record of each sample.
   void add_to(StepPlan& plan, std::vector<PendingSample>& pending, bool publish);
 
@@ -82,6 +84,10 @@ class Job {
   }
   int64_t most_tokens() const { return std::max<int64_t>(request_.max_tokens, 1); }
   int64_t unread_of(const Sequence& sequence) const;
+  /// After a pause, the first beam reads so many tokens for all of them.
+  int64_t read_for_all_beams() const;
+  /// The lengths, among those that the span reaches, at which later requests are likely to part from this one.
+  std::vector<int64_t> snapshots_in(const Span& span) const;
   void add_samples(StepPlan& plan, std::vector<PendingSample>& pending, int32_t index);
   void absorb_token(Token token, Update& update);
   void advance_beams(Update& update);
@@ -95,6 +101,7 @@ class Job {
   bool awaits_mask_ = false;
   bool is_postponed_ = false;  ///< so its next sample has a mask already, and takes no draft tokens
   const RequestLimits& limits_;
+  const StatePool& states_;
   int64_t least_length_;  ///< see Span
   std::vector<Sequence> sequences_;
   std::optional<BeamSearch> search_;

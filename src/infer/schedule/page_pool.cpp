@@ -25,7 +25,8 @@ PagePool::PagePool(const RequestLimits& limits)
       pages_(limits.all_pages()),
       frames_(pages_.size() * groups_.count()),
       empty_pages_(pages_.size()),
-      free_frames_(limits.frames()) {
+      free_frames_(limits.frames()),
+      states_(limits.state_slots) {
   std::iota(empty_pages_.rbegin(), empty_pages_.rend(), 0);
   std::iota(free_frames_.rbegin(), free_frames_.rend(), 0);
   published_.reserve(pages_.size());

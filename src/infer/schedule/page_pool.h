@@ -8,11 +8,9 @@
 #include <vector>
 
 #include "infer/schedule/request.h"
+#include "infer/schedule/state_pool.h"
 
 namespace octavo {
-
-/// Stands for the tokens of some whole pages at the start of a sequence. None is reused.
-using PrefixId = uint64_t;
 
 /// Each scope has its own, so no prefix of one continues in another. The pool's own ids never reach the top bit.
 constexpr PrefixId empty_prefix(uint64_t scope) { return scope | uint64_t{1} << 63; }
@@ -30,6 +28,8 @@ class PagePool {
   explicit PagePool(const RequestLimits& limits);
 
   const CacheGroups& groups() const { return groups_; }
+  /// The rest of a hybrid model's cache.
+  StatePool& states() { return states_; }
   /// In frames.
   int64_t available() const;
   bool is_shared(int32_t page) const { return pages_[page].parts[full_part].holders > 1; }
@@ -94,6 +94,7 @@ class PagePool {
   std::array<int64_t, 2> unheld_counts_{};
   std::unordered_map<Key, Found, Hash> published_;
   PrefixId last_prefix_ = 0;
+  StatePool states_;
 };
 
 }  // namespace octavo

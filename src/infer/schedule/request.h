@@ -128,6 +128,7 @@ struct RequestLimits {
   LengthDependence rope;
   std::shared_ptr<const GrammarCompiler> grammars;
   AdapterLimits adapters;
+  int64_t state_slots = 0;  ///< of a hybrid model: at least two for each sequence, which may read one and write another
 
   int64_t frames() const { return cache_pages * groups.count(); }
   /// How many pages there are, since those that a window has passed need fewer frames.

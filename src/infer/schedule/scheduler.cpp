@@ -16,6 +16,8 @@ constexpr int64_t kRowsInTiles = 256;
 /// With fewer rows that decode, a prompt's first token matters more than the step's efficiency.
 constexpr int64_t kLeastBusyRows = 32;
 constexpr int64_t kLeastPromptRows = 64;
+/// To spare reading so many tokens, a request waits a step for another's snapshot.
+constexpr int64_t kLeastWorthWaiting = 256;
 
 /// Under load a step reads about half of the prompts' backlog, so that prompts fill the rows that decoding leaves idle.
 int64_t step_size(int64_t decoding, int64_t backlog, int64_t most) {
@@ -36,6 +38,7 @@ struct Scheduler::Step {
   int64_t decoding = 0;      ///< rows that are kept for the jobs that decode
   int64_t listed = 0;        ///< pages that all running jobs would list
   int64_t in_lists = 0;      ///< those that the plan has
+  int64_t state_slots = 0;   ///< that the running jobs need to go on
   /// The running jobs that have more to read than their last token, and are not in the plan yet. The shortest is last.
   std::vector<std::shared_ptr<Job>> readers;
 
@@ -81,6 +84,7 @@ StepPlan Scheduler::plan(bool with_drafts) {
   ++plans_;
   std::erase_if(awaiting_masks_, [](const std::shared_ptr<Job>& job) { return !job->awaits_mask(); });
   Step step = open_step(with_drafts);
+  pool_.states().open_plan(step.state_slots);
   read_prompts(step, true);
   start_waiting(step);
   if (!step.readers.empty()) {
@@ -88,6 +92,7 @@ StepPlan Scheduler::plan(bool with_drafts) {
     start_waiting(step);
   }
   decode(step);
+  pool_.states().close_plan();
   if (step.plan.empty()) return {};
   unanswered_.push_back(std::move(step.pending));
   ++totals_.steps;
@@ -118,6 +123,7 @@ Scheduler::Step Scheduler::open_step(bool with_drafts) const {
   int64_t backlog = turns_.waiting_tokens();
   for (const std::shared_ptr<Job>& job : running_) {
     step.listed += job->most_listed(steps_.draft_tokens);
+    step.state_slots += std::ranges::count_if(job->sequences(), &Sequence::needs_state_slot);
     if (job->decodes()) {
       decoding += std::ssize(job->sequences());
       step.decoding += job->unread();
@@ -154,6 +160,7 @@ void Scheduler::start_waiting(Step& step) {
     const std::shared_ptr<Job> job = turns_.next([&](const Job& waiting) { return step.may_start(waiting); });
     if (!job) return;
     if (!make_room(step, *job, forecast)) return job->pause();
+    if (job->sequences().front().nearly_reused() >= kLeastWorthWaiting) return job->pause();
     const int64_t reused = job->sequences().front().cached();
     const int64_t listed = job->most_listed(steps_.draft_tokens);
     const int64_t tokens = std::min(step.room(), std::max<int64_t>(step.room() - kept, 1));
@@ -208,6 +215,7 @@ bool Scheduler::try_run(Step& step, const std::shared_ptr<Job>& job, int64_t tok
   job->choose_counts(tokens, draft_tokens);
   if (step.in_lists + job->pages_listed() > steps_.listed_pages) return false;
   if (job->pages_needed() * requests_.groups.count() > pool_.available()) return false;
+  if (job->state_slots_needed() > pool_.states().available()) return false;
   step.in_lists += job->pages_listed();
   if (!step.with_drafts) job->drafter.drop_model();
   job->add_to(step.plan, step.pending.samples, share_prefixes_);

@@ -31,7 +31,7 @@ class Scheduler {
   /// Whether draft tokens are likely to gain more than waiting for each step's result loses.
   bool drafts_would_pay() const;
   /// Ignores a sample of the latest plan, whose mask is late, and plans it again once that is there. All earlier plans
-  /// must have their results.
+  /// must have their results. Not for a hybrid model, whose states cannot go back.
   void postpone(int32_t sample);
   /// Takes the result of the earliest plan that was not empty and has had none.
   std::vector<Update> absorb(const StepChoices& result);
@@ -55,7 +55,7 @@ class Scheduler {
   bool make_room(Step& step, Job& job, std::optional<PageForecast>& forecast);
   void decode(Step& step);
 
-  /// Adds up to so many of its tokens. Returns false, and adds nothing, if pages are lacking.
+  /// Adds up to so many of its tokens. Returns false, and adds nothing, if pages or slots are lacking.
   bool try_run(Step& step, const std::shared_ptr<Job>& job, int64_t tokens, int64_t draft_tokens);
   /// Of those that are not in the step yet, and that owe their place to `claimant` if there is one. May be null.
   std::shared_ptr<Job> choose_victim(const Job* claimant) const;

@@ -7,6 +7,7 @@ namespace octavo {
 Sequence::Sequence(const Sequence& other)
     : tokens(other.tokens),
       pool_(other.pool_),
+      state_(other.state_),
       pages_(other.pages_),
       first_windowed_(other.first_windowed_),
       cached_(other.cached_),
@@ -22,6 +23,8 @@ void Sequence::hold_pages() {
 
 void Sequence::reuse_published(int64_t limit) {
   int64_t first_whole = 0;  // of the last run of such pages
+  int64_t planned = 0;
+  StatePool& states = pool_->states();
   for (PrefixId prefix = prefix_; (std::ssize(pages_) + 1) * kPageSize <= limit;) {
     const std::optional<PagePool::Found> found = pool_->find(prefix, tokens_of(std::ssize(pages_)));
     if (!found) break;
@@ -29,9 +32,15 @@ void Sequence::reuse_published(int64_t limit) {
     prefix = found->prefix;
     if (!pool_->is_whole(found->page)) first_whole = std::ssize(pages_);
     if (first_whole > pool_->groups().first_page_kept(std::ssize(pages_) * kPageSize)) continue;
+    const StatePool::Snapshot snapshot = states ? states.snapshot_of(prefix) : StatePool::Snapshot::ready;
+    if (snapshot == StatePool::Snapshot::planned) planned = std::ssize(pages_);
+    if (snapshot != StatePool::Snapshot::ready) continue;
     published_ = std::ssize(pages_);
     prefix_ = prefix;
   }
+  matched_ = std::ssize(pages_) * kPageSize;
+  nearly_reused_ = std::max<int64_t>(planned - published_, 0) * kPageSize;
+  if (states && published_ > 0) state_.start_from(prefix_);
   pages_.resize(published_);
   cached_ = published_ * kPageSize;
   first_windowed_ = pool_->groups().first_page_kept(cached_);
@@ -42,6 +51,7 @@ void Sequence::share_start(const Sequence& other, int64_t limit) {
   pages_.assign(other.pages_.begin(), other.pages_.begin() + limit / kPageSize);
   first_windowed_ = std::min(other.first_windowed_, std::ssize(pages_));
   cached_ = std::ssize(pages_) * kPageSize;
+  if (cached_ > 0) state_ = other.state_;
   hold_pages();
 }
 
@@ -50,7 +60,8 @@ void Sequence::slide_window() {
     pool_->leave_window(pages_[first_windowed_]);
 }
 
-void Sequence::extend(int64_t count, StepPlan& plan, Span& span) {
+void Sequence::extend(int64_t count, std::span<const int64_t> snapshots, StepPlan& plan, Span& span) {
+  state_.extend(snapshots, plan, span);
   const CacheGroups& groups = pool_->groups();
   if (ends_in_shared_page()) {
     const PageCopy copy =
@@ -75,10 +86,16 @@ void Sequence::extend(int64_t count, StepPlan& plan, Span& span) {
 void Sequence::publish() {
   for (; (published_ + 1) * kPageSize <= std::min(cached_, std::ssize(tokens)); ++published_) {
     prefix_ = pool_->publish(prefix_, tokens_of(published_), pages_[published_]);
+    state_.publish((published_ + 1) * kPageSize, prefix_);
   }
 }
 
 void Sequence::rewind(int64_t cached) {
+  state_.settle(cached_ - cached);
+  keep_pages(cached);
+}
+
+void Sequence::keep_pages(int64_t cached) {
   // The last page first: it is of no use without those before it, so it should be the first to go.
   for (; std::ssize(pages_) > pages_for(cached); pages_.pop_back())
     pool_->release(pages_.back(), std::ssize(pages_) > first_windowed_);
@@ -88,8 +105,9 @@ void Sequence::rewind(int64_t cached) {
 }
 
 void Sequence::drop_pages() {
-  rewind(0);
-  published_ = first_windowed_ = 0;
+  keep_pages(0);
+  state_.drop();
+  published_ = first_windowed_ = matched_ = nearly_reused_ = 0;
   prefix_ = empty_prefix_;
 }
 

@@ -1,16 +1,16 @@
 #pragma once
 
 #include "infer/schedule/page_pool.h"
-#include "infer/schedule/step_plan.h"
+#include "infer/schedule/recurrent_state.h"
 
 namespace octavo {
 
-/// A run of tokens, and the pages that it holds for their keys and values.
+/// A run of tokens, and the pages that it holds for their keys and values, and in a hybrid model its recurrent state.
 class Sequence {
  public:
   /// It reuses the pages of its own `scope` alone.
   Sequence(PagePool& pool, std::vector<int32_t> first_tokens, uint64_t scope)
-      : tokens(std::move(first_tokens)), pool_(&pool), empty_prefix_(empty_prefix(scope)) {}
+      : tokens(std::move(first_tokens)), pool_(&pool), state_(pool.states()), empty_prefix_(empty_prefix(scope)) {}
   /// Shares the pages.
   Sequence(const Sequence& other);
   Sequence(Sequence&&) = default;
@@ -31,33 +31,46 @@ class Sequence {
   int64_t first_windowed() const { return first_windowed_; }
 
   /// With no pages yet: takes the published ones that match, for at most `limit` tokens, up to where its window is
-  /// whole.
+  /// whole and its recurrent state has a snapshot.
   void reuse_published(int64_t limit);
-  /// With no pages yet: shares the whole pages among another's first `limit` tokens.
+  /// The tokens that those pages matched, with a snapshot or without: there it parts from earlier sequences.
+  int64_t matched() const { return matched_; }
+  /// How many more of them it could have reused once the step being planned has run.
+  int64_t nearly_reused() const { return nearly_reused_; }
+  /// With no pages yet: shares the whole pages among another's first `limit` tokens. In a hybrid model the other
+  /// must be just at the end of those.
   void share_start(const Sequence& other, int64_t limit);
 
   /// Whether going on means writing to a page that others hold.
   bool ends_in_shared_page() const { return cached_ % kPageSize != 0 && pool_->is_shared(pages_.back()); }
+  bool needs_state_slot() const { return state_.needs_slot(); }
   /// Gives back the frames that its next tokens cannot see.
   void slide_window();
   /// Makes room for `count` more tokens, and counts them as cached. Adds to the plan any copy that must come first, and
-  /// the lists that the span names.
-  void extend(int64_t count, StepPlan& plan, Span& span);
-  /// Offers its full pages to later sequences.
+  /// the lists that the span names. See RecurrentState for the `snapshots`.
+  void extend(int64_t count, std::span<const int64_t> snapshots, StepPlan& plan, Span& span);
+  /// Offers its full pages and its snapshots to later sequences.
   void publish();
-  /// Forgets all but the first so many cached tokens, which must include the published ones.
+  /// Forgets all but the first so many cached tokens, which must include the published ones. A hybrid model
+  /// can forget only draft tokens.
   void rewind(int64_t cached);
+  /// Once the fate of all its draft tokens is known.
+  void settle_drafts() { state_.settle(0); }
   void drop_pages();
   /// Drops them, and goes on in another scope.
   void move_to_scope(uint64_t scope);
 
  private:
   void hold_pages();
+  void keep_pages(int64_t cached);
   std::span<const int32_t> tokens_of(int64_t page) const {
     return std::span(tokens).subspan(page * kPageSize, kPageSize);
   }
 
   PagePool* pool_;
+  RecurrentState state_;
+  int64_t matched_ = 0;
+  int64_t nearly_reused_ = 0;
   std::vector<int32_t> pages_;
   int64_t first_windowed_ = 0;
   int64_t cached_ = 0;

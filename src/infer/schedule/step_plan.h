@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "infer/schedule/cache_groups.h"
+#include "ops/delta_net.h"
 #include "ops/sample.h"
 
 namespace octavo {
@@ -30,6 +31,12 @@ struct StepLimits {
   bool drafts_ngrams = false;  ///< or else a model drafts
 };
 
+/// A recurrent state that a span leaves in a slot.
+struct StateStop {
+  int32_t tokens = 0;  ///< after so many of the span's
+  int32_t slot = 0;
+};
+
 /// Tokens that continue one sequence.
 struct Span {
   int32_t first = 0;  ///< in StepPlan::tokens
@@ -45,7 +52,10 @@ struct Span {
   int32_t first_windowed = 0;  ///< the page at which a windowed group's list starts
   int32_t adapter_slot = -1;
   int32_t adapter_rank = 0;
-  bool has_draft_model = false;  ///< which must read it too
+  bool has_draft_model = false;      ///< which must read it too
+  int32_t state = StateMove::kNone;  ///< the slot that a hybrid model goes on from
+  int32_t first_stop = 0;            ///< in StepPlan::state_stops. They rise, and the last is at the span's end
+  int32_t stops = 0;
 
   /// Where a group's frames would start in StepPlan::page_lists, if its list began at the sequence's first page.
   int32_t table_of(int64_t group, const CacheGroups& groups) const {
@@ -75,8 +85,12 @@ struct StepPlan {
   int32_t alternatives = 0;            ///< of all samples
   std::vector<SteeredSample> steered;  ///< in the order of the samples
   std::vector<int32_t> state_rows;     ///< for a draft head: each token's row among its states, or −1
+  std::vector<StateStop> state_stops;
 
   bool empty() const { return tokens.empty(); }
+  std::span<const StateStop> stops_of(const Span& span) const {
+    return std::span(state_stops).subspan(span.first_stop, span.stops);
+  }
 };
 
 struct StepChoices {

@@ -20,8 +20,12 @@ struct TokenFlops {
       for (const ModuleSpec& module : layer.modules(config.hidden_size)) {
         layers += per_weight * static_cast<double>(module.inputs * module.all_outputs() * module.active_copies);
       }
-      per_key[layer.attention().window] += 12.0 * static_cast<double>(layer.attention().heads.query_cols());
+      // A token reads the state twice and adds to it once.
+      if (const DeltaNetSpec* delta_net = layer.delta_net())
+        layers += 18.0 * static_cast<double>(delta_net->shape.key_size * delta_net->shape.value_cols());
     }
+    for (const AttentionSpec& attention : config.attentions())
+      per_key[attention.window] += 12.0 * static_cast<double>(attention.heads.query_cols());
   }
 
   double in_document(int64_t length) const {
@@ -51,20 +55,37 @@ const MixtureSpec* ModelConfig::mixture() const {
   return nullptr;
 }
 
+const DeltaNetSpec* ModelConfig::delta_net() const {
+  for (const LayerSpec& layer : layers) {
+    if (layer.delta_net() != nullptr) return layer.delta_net();
+  }
+  return nullptr;
+}
+
+std::vector<AttentionSpec> ModelConfig::attentions() const {
+  std::vector<AttentionSpec> all;
+  for (const LayerSpec& layer : layers) {
+    if (layer.delta_net() == nullptr) all.push_back(layer.attention());
+  }
+  return all;
+}
+
 std::string ModelConfig::describe() const {
   const MixtureSpec* sparse = mixture();
   const std::string mlp = sparse != nullptr
                               ? fmt::format("{} of {} experts of {}", sparse->router.top_k, sparse->router.experts,
                                             format_count(sparse->expert.intermediate_size))
                               : "MLP " + format_count(layers.front().mlp().intermediate_size);
-  const Heads& heads = layers.front().attention().heads;
-  return fmt::format("{} style, {} layers, hidden size {}, {} heads ({} for keys), {}, vocabulary {}{}", family,
-                     layers.size(), format_count(hidden_size), heads.queries, heads.keys, mlp, format_count(vocabulary),
-                     tied_embeddings ? ", tied" : "");
+  const Heads heads = attentions().front().heads;
+  const size_t recurrent = layers.size() - attentions().size();
+  const std::string mixers = recurrent > 0 ? fmt::format(" ({} of them delta-nets)", recurrent) : "";
+  return fmt::format("{} style, {} layers{}, hidden size {}, {} heads ({} for keys), {}, vocabulary {}{}", family,
+                     layers.size(), mixers, format_count(hidden_size), heads.queries, heads.keys, mlp,
+                     format_count(vocabulary), tied_embeddings ? ", tied" : "");
 }
 
 UniformConfig UniformConfig::of(const ModelConfig& config) {
-  return {config, std::ssize(config.layers), config.layers.front().attention(), config.layers.front().mlp(),
+  return {config, std::ssize(config.layers), config.attentions().front(), config.layers.front().mlp(),
           config.layers.front().placement};
 }
 

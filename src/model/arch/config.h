@@ -48,6 +48,10 @@ struct ModelConfig {
   /// That of the first layer with one, since all are alike. Null in a dense model.
   const MixtureSpec* mixture() const;
 
+  /// Likewise. Null unless the model is a hybrid.
+  const DeltaNetSpec* delta_net() const;
+  /// Of the layers that have one, in order. There is at least one.
+  std::vector<AttentionSpec> attentions() const;
   bool is_draft_head() const { return !read_layers.empty(); }
 
   /// The longest sequence that it can take at all.
@@ -65,7 +69,7 @@ struct UniformConfig {
   MlpSpec mlp;
   NormPlacement norms = NormPlacement::pre;
 
-  /// By its first layer.
+  /// By its first layer, and its first attention.
   static UniformConfig of(const ModelConfig& config);
   ModelConfig stacked() const;
 };

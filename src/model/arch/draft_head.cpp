@@ -18,7 +18,7 @@ ModelConfig draft_head_for(const ModelConfig& model) {
                 .read_layers = {read.begin(), read.end()}},
       .layers = 1,
       .mlp = {layer.mlp().intermediate_size * (layer.mixture() != nullptr ? layer.mixture()->router.top_k : 1)}};
-  head.attention.heads = layer.attention().heads;
+  head.attention.heads = model.attentions().back().heads;
   head.attention.heads.size = round_up(head.attention.heads.size, 2);  // for RoPE
   head.attention.rope.emplace();
   return head.stacked();

@@ -31,6 +31,7 @@ const Family* find_family(std::string_view model_type) {
 /// Under it, max_position_embeddings is the length before scaling, and so part of the arithmetic.
 const RopeSpec* dynamic_rope(const ModelConfig& config) {
   for (const LayerSpec& layer : config.layers) {
+    if (layer.delta_net() != nullptr) continue;
     const std::optional<RopeSpec>& rope = layer.attention().rope;
     if (rope && rope->kind == RopeKind::dynamic) return &*rope;
   }
@@ -120,8 +121,8 @@ ModelConfig read_config(const std::filesystem::path& file) {
   config.trained_length = fields.size(kTrainedLength, kLongestContext, 0);
   if (fields.has(kTranslation))
     config.translation = read_translation(fields.object(kTranslation), fields.content()[kTranslation]);
-  for (const LayerSpec& layer : config.layers) {
-    if (const int64_t size = layer.attention().heads.size; size < 1 || size > kLargestHeadSize) {
+  for (const AttentionSpec& attention : config.attentions()) {
+    if (const int64_t size = attention.heads.size; size < 1 || size > kLargestHeadSize) {
       reject("{}: the head size is {}, and must be from 1 to {}; change the number of heads", file.string(), size,
              kLargestHeadSize);
     }

@@ -29,7 +29,8 @@ class Declarer {
   void module(const ModuleSpec& module, std::optional<size_t> layer = {}) {
     const std::string name = (layer ? layer_prefix(*layer) : "").append(module.name);
     const int64_t outputs = module.all_outputs() * module.copies;
-    if (module.in_mixture == MixturePart::choice_bias) return add(module, {name, Role::bias, 1, outputs, layer}, "");
+    if (module.in_mixture == MixturePart::choice_bias || module.loose)
+      return add(module, {name, Role::bias, 1, outputs, layer}, "");
     const Role linear = layer ? Role::linear : Role::head;
     add(module,
         module.is_linear() ? Parameter{name + ".weight", linear, outputs, module.inputs, layer}
@@ -55,6 +56,10 @@ class Declarer {
     if (entry == names_.modules.end()) fail("the model's family has no name for its {}", module.name);
     const std::string prefix = parameter.layer ? fmt::format("{}{}.", names_.layer_prefix, *parameter.layer) : "";
     parameter.in_mixture = module.in_mixture;
+    parameter.stays_plain = module.stays_plain;
+    parameter.loose = module.loose;
+    if (module.loose) parameter.initial_mean = module.loose->initial_mean;
+    const std::vector<int64_t>& outputs = module.stored_outputs.empty() ? module.outputs : module.stored_outputs;
     if (module.in_mixture == MixturePart::experts) parameter.experts = module.copies;
     const bool is_by_expert = entry->stored.front().find("{}") != std::string_view::npos;
     const bool has_parts = entry->stored.size() > 1 || is_by_expert;
@@ -62,12 +67,11 @@ class Declarer {
     for (int64_t expert = 0; expert < (is_by_expert ? module.copies : 1); ++expert) {
       for (size_t part = 0; part < entry->stored.size(); ++part) {
         const std::string stored = fmt::format(fmt::runtime(entry->stored[part]), expert);
-        parameter.parts.push_back({fmt::format("{}{}{}", prefix, stored, suffix), parameter.name, first,
-                                   has_parts ? module.outputs.at(part) : 0,
-                                   names_.transposed && parameter.role == Role::linear,
-                                   is_by_expert ? 0 : parameter.experts});
+        parameter.parts.push_back(
+            {fmt::format("{}{}{}", prefix, stored, suffix), parameter.name, first, has_parts ? outputs.at(part) : 0,
+             names_.transposed && parameter.role == Role::linear, is_by_expert ? 0 : parameter.experts});
         stored_.emplace_back(Place{parameter.layer, entry - names_.modules.begin(), first}, parameter.parts.back());
-        first += module.outputs[part];
+        first += outputs[part];
       }
     }
     parameter.module = module.name;

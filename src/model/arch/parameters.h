@@ -40,12 +40,16 @@ struct Parameter {
   float initial_mean = 0;
   MixturePart in_mixture = MixturePart::none;
   int64_t experts = 0;  ///< if not 0, it is a stack of so many matrices
+  bool stays_plain = false;
+  std::optional<LooseWeight> loose;
 
   int64_t offset = 0;     ///< within its flat buffer
   int64_t first_row = 0;  ///< where this is only a window on the parameter
   int64_t first_col = 0;
 
   bool is_matrix() const { return role != Role::gain && role != Role::bias; }
+  /// Whether a layer's matrix may be cast to FP8.
+  bool takes_fp8() const { return !stays_plain && in_mixture != MixturePart::router; }
 };
 
 /// One value for every element of every parameter: the weights, their gradients, or a moment. The optimizer sees two

@@ -7,7 +7,10 @@
 namespace octavo {
 
 std::optional<nlohmann::json> unwrapped_config(const ConfigFields& config) {
-  static const std::map<std::string, std::string> usual_text_types{{"gemma3", "gemma3_text"}, {"mistral3", "mistral"}};
+  static const std::map<std::string, std::string> usual_text_types{{"gemma3", "gemma3_text"},
+                                                                   {"mistral3", "mistral"},
+                                                                   {"qwen3_5", "qwen3_5_text"},
+                                                                   {"qwen3_5_moe", "qwen3_5_moe_text"}};
   const auto usual = usual_text_types.find(config.text("model_type"));
   if (usual == usual_text_types.end()) return std::nullopt;
   nlohmann::json text = config.object("text_config").content();
@@ -23,7 +26,9 @@ std::optional<std::string> unwrapped_name(const std::string& name) {
   const size_t start = name.starts_with(kAdapter) ? kAdapter.size() : 0;
   const std::string_view own = std::string_view(name).substr(start);
   const std::string_view inner = own.starts_with("model.") ? own.substr(own.find('.') + 1) : own;
-  if (inner.starts_with("vision_tower.") || inner.starts_with("multi_modal_projector.")) return std::nullopt;
+  for (const char* left_out : {"vision_tower.", "multi_modal_projector.", "visual.", "mtp."}) {
+    if (inner.starts_with(left_out)) return std::nullopt;
+  }
   if (!inner.starts_with("language_model.")) return name;
   // Files have `language_model.model.layers`, or `model.language_model.layers`.
   const std::string_view before = own.substr(0, own.size() - inner.size());

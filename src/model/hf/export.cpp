@@ -42,7 +42,8 @@ json quantization_config(const ModelConfig& config, ExportFormat format) {
   json unquantized{"lm_head"};
   const ParameterLayout layout(config);
   for (const Parameter& parameter : layout.all()) {
-    if (parameter.in_mixture == MixturePart::router) unquantized.push_back(module_of(parameter.parts.front()));
+    if (parameter.takes_fp8()) continue;
+    for (const StoredWeight& part : parameter.parts) unquantized.push_back(module_of(part));
   }
   if (format == ExportFormat::fp8_block) {
     return {{"quant_method", "fp8"},
@@ -132,7 +133,8 @@ void check_export_format(const ModelConfig& config, ExportFormat format, std::st
     }
     // vLLM fuses the same matrices as Octavo, and its validate_fp8_block_shape lets only the last end within a block.
     const bool is_last = weight.first == layout.at(weight.parameter).parts.back().first;
-    if (format == ExportFormat::fp8_block && weight.count % kExportBlock != 0 && !is_last) {
+    if (format == ExportFormat::fp8_block && weight.count % kExportBlock != 0 && !is_last &&
+        layout.at(weight.parameter).takes_fp8()) {
       reject(
           "{} cannot be exported as fp8-block: {} has {} outputs, and vLLM refuses a fused layer whose parts are no "
           "multiples of {}; use --format fp8, which takes any size",

@@ -54,7 +54,7 @@ bool load_stored_codes(Backend& backend, const WeightFiles& files, const Paramet
 
 DType lossless_type(const WeightFiles& files) {
   const auto fits_bf16 = [](const WeightFiles::Entry& entry) {
-    return entry.matrix.tensor.shape.size() == 1 || entry.matrix.holds(DType::bf16);
+    return entry.matrix.is_vector || entry.matrix.holds(DType::bf16);
   };
   return std::ranges::all_of(files.entries(), fits_bf16) ? DType::bf16 : DType::f32;
 }

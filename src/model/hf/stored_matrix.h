@@ -18,11 +18,13 @@ struct StoredMatrix {
   std::optional<BlockScales> scales;
   std::vector<LowRankChange> changes;
   std::vector<FileTensor> averaged_with;  ///< of its shape, and not FP8
+  bool is_vector = false;                 ///< whatever its shape
 
-  int64_t rows() const {
-    return std::accumulate(tensor.shape.begin(), tensor.shape.end() - 1, int64_t{1}, std::multiplies());
+  int64_t rows() const { return std::accumulate(tensor.shape.begin(), first_of_row(), int64_t{1}, std::multiplies()); }
+  int64_t cols() const { return std::accumulate(first_of_row(), tensor.shape.end(), int64_t{1}, std::multiplies()); }
+  std::vector<int64_t>::const_iterator first_of_row() const {
+    return is_vector ? tensor.shape.begin() : tensor.shape.end() - 1;
   }
-  int64_t cols() const { return tensor.shape.back(); }
 
   /// Whether the stored bytes are the real values, as `dtype`.
   bool holds(DType dtype) const { return tensor.dtype == dtype && !scales && changes.empty() && averaged_with.empty(); }

@@ -12,6 +12,7 @@ namespace octavo {
 namespace {
 
 std::vector<int64_t> stored_shape(const StoredWeight& weight, const Parameter& parameter) {
+  if (parameter.loose) return parameter.loose->stored_shape;
   if (!parameter.is_matrix()) return {weight.count > 0 ? weight.count : parameter.cols};
   if (weight.stacked > 0) return {weight.stacked, parameter.rows / weight.stacked, parameter.cols};
   const int64_t outputs = weight.count > 0 ? weight.count : parameter.rows;
@@ -192,6 +193,7 @@ WeightFiles::WeightFiles(const ModelConfig& config, const WeightSource& source) 
     const Parameter& parameter = layout.at(weight.parameter);
     const TensorInfo wanted{.name = weight.name, .shape = stored_shape(weight, parameter)};
     StoredMatrix matrix = take_matrix(tensors_, source, wanted, optional_prefix);
+    matrix.is_vector = !parameter.is_matrix();
     if (config.tied_embeddings && parameter.name == "embedding") take_tied_head(tensors_, matrix.tensor);
     const bool in_block = parameter.role == Parameter::Role::linear;
     for (AdapterFile& adapter : adapters_) {
@@ -200,8 +202,8 @@ WeightFiles::WeightFiles(const ModelConfig& config, const WeightSource& source) 
           adapter.take(weight, wanted.shape[weight.transposed ? 1 : 0], parameter.cols);
       if (change) matrix.changes.push_back(std::move(*change));
     }
-    entries_.push_back({weight, std::move(matrix), in_block && parameter.in_mixture != MixturePart::router,
-                        parameter.in_mixture == MixturePart::choice_bias});
+    entries_.push_back({weight, std::move(matrix), in_block && parameter.takes_fp8(),
+                        parameter.in_mixture == MixturePart::choice_bias || parameter.loose});
   }
   const WeightNames& names = family_of(config).names;
   refuse_unused(tensors_, source.quantization,
@@ -280,6 +282,7 @@ void load_mean_parameters(Backend& backend, const Model& model, const FlatParame
       return take_matrix(one.second, one.first, {.name = weight.name, .shape = stored_shape(weight, whole)}, "");
     };
     StoredMatrix matrix = take(opened.front());
+    matrix.is_vector = !whole.is_matrix();
     for (auto& other : std::span(opened).subspan(1)) matrix.averaged_with.push_back(take(other).tensor);
     const Tensor held = values.of(model.held_layout().at(whole.name));
     for (const Window& window : model.placement().windows(whole, model.mesh().seat()))

@@ -24,8 +24,8 @@ class WeightFiles {
   struct Entry {
     StoredWeight weight;
     StoredMatrix matrix;
-    bool in_block;            ///< the weight of a linear layer within a transformer layer, and no router
-    bool needs_fp32 = false;  ///< a router's bias, whose small differences decide
+    bool in_block;            ///< the weight of a linear layer within a transformer layer, that FP8 suits
+    bool needs_fp32 = false;  ///< a router's bias or a loose weight, whose small differences count
   };
 
   /// Checks every name, shape and scale. The files must hold every tensor of the model, and nothing else that matters.

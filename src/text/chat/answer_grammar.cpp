@@ -29,7 +29,9 @@ class CallGrammar {
       std::set<std::string> texts;
       if (calls.arguments_key.empty()) {
         texts.insert(std::string(trim_start(calls.opening)) + head_of(name));
-        if (!trim(calls.separator).empty()) texts.insert(std::string(trim_start(calls.separator)) + head_of(name));
+        const std::string_view separator =
+            trim_start(std::string_view(calls.separator).substr(calls.after_tags.size()));
+        if (!separator.empty()) texts.insert(std::string(separator) + head_of(name));
         // Where the separator ends in the opening, that one trigger does for both.
         if (calls.separator.size() > calls.opening.size() && calls.separator.ends_with(trim_start(calls.opening)))
           texts = {std::string(trim_start(calls.opening)) + head_of(name)};
@@ -43,7 +45,7 @@ class CallGrammar {
 
   Part within_text() const {
     std::vector<std::pair<std::string, Part>> rules;
-    for (const auto& [text, name] : triggers()) rules.emplace_back(text, after_head(name));
+    for (const auto& [text, name] : triggers()) rules.emplace_back(text, after_trigger(name));
     return structure::text_with_triggers(rules);
   }
 
@@ -61,6 +63,7 @@ class CallGrammar {
 
   Part after_head(const std::string& name) const {
     const CallSyntax& calls = syntax_.calls;
+    if (!calls.after_tags.empty()) return syntax_.parameters.at(name).grammar();
     const auto strict = rules_.strict_schemas.find(name);
     std::vector<Part> parts;
     if (!calls.after_id.empty()) parts = {structure::pattern("[a-zA-Z0-9]{1,32}"), structure::text(calls.after_id)};
@@ -69,6 +72,13 @@ class CallGrammar {
     if (!calls.arguments_key.empty())  // Mistral's calls end in an id
       parts.push_back(structure::pattern(R"((, ?"id": ?"[a-zA-Z0-9]{1,32}")?[ \n]?\})"));
     return structure::in_turn(parts);
+  }
+
+  /// Tags have no bracket to end them, so the markup that does is constrained too.
+  Part after_trigger(const std::string& name) const {
+    std::vector<Part> parts{after_head(name)};
+    add_text(parts, syntax_.calls.after_tags);
+    return parts.size() > 1 ? structure::in_turn(parts) : parts.front();
   }
 
   Part any_call(const std::string& before, size_t begun) const {

@@ -124,6 +124,7 @@ std::vector<AnswerPart> AnswerReader::add(std::string_view text, bool is_last) {
       case Phase::content: goes_on = read_content(); break;
       case Phase::call_head: goes_on = read_call_head(); break;
       case Phase::call_body: goes_on = read_call_body(); break;
+      case Phase::call_tags: goes_on = read_call_tags(); break;
       case Phase::after_call: goes_on = read_after_call(); break;
       case Phase::done: goes_on = false; break;
     }
@@ -218,10 +219,15 @@ bool AnswerReader::read_call_head() {
     if (!calls.after_id.empty()) head.name();
     head.markup(calls.after_id);
   }
-  head.markup("{");
+  if (calls.after_tags.empty()) head.markup("{");
   if (head.ran_out() && !is_last_) return false;
   if (!head.fits()) return give_up_call(call_.begin);
   call_.end = head.at();
+  if (!calls.after_tags.empty()) {
+    call_.begin = call_.end;
+    phase_ = Phase::call_tags;
+    return syntax_.parameters.contains(call_.name) || give_up_call(call_.end);
+  }
   call_.begin = head.at() - 1;
   call_.nesting.take('{');
   if (calls.arguments_key.empty()) look_for_trigger();
@@ -282,8 +288,39 @@ bool AnswerReader::read_call_body() {
   std::optional<AnswerPart> call =
       vouched.empty() ? unvouched_call() : AnswerPart{Kind::call, std::string(vouched), call_.name};
   if (!call) return give_up_call(call_.end);
-  call->id = call_.id;
-  parts_.push_back(*std::move(call));
+  return end_call(*std::move(call));
+}
+
+bool AnswerReader::read_call_tags() {
+  const std::string_view text = unread();
+  for (;;) {
+    const Cursor closing = Cursor(text, call_.end).markup(syntax_.calls.after_tags);
+    const Cursor opening = Cursor(text, call_.end).markup(kParameterOpening);
+    if (closing.fits()) break;
+    if (!opening.fits()) return (is_last_ || (!closing.ran_out() && !opening.ran_out())) && give_up_call(call_.end);
+    const size_t end = text.find(kParameterClosing, std::max(opening.at(), call_.searched));
+    call_.searched =
+        end == std::string_view::npos ? text.size() - std::min(text.size(), kParameterClosing.size()) : end;
+    if (end == std::string_view::npos) return is_last_ && give_up_call(call_.end);
+    const std::string_view inside = text.substr(opening.at(), end - opening.at());
+    const size_t key_end = inside.find_first_of(">\n");
+    if (key_end == std::string_view::npos || inside[key_end] != '>') return give_up_call(call_.end);
+    const std::string key(inside.substr(0, key_end));
+    const std::optional<std::string> value = syntax_.parameters.at(call_.name).json_of(key, inside.substr(key_end + 1));
+    if (!value || !call_.keys.insert(key).second) return give_up_call(call_.end);
+    call_.members += fmt::format("{}{}: {}", call_.members.empty() ? "" : ", ", nlohmann::json(key).dump(), *value);
+    call_.end = end + kParameterClosing.size();
+  }
+  const bool is_vouched = std::ranges::any_of(syntax_.triggers, [&](const CallTrigger& trigger) {
+    return trigger.name == call_.name && text.substr(0, call_.begin + 1).ends_with(trigger.text);
+  });
+  if (!is_vouched && std::ranges::count(syntax_.strict_tools, call_.name) > 0) return give_up_call(call_.end);
+  return end_call({Kind::call, '{' + call_.members + '}', call_.name});
+}
+
+bool AnswerReader::end_call(AnswerPart call) {
+  call.id = call_.id;
+  parts_.push_back(std::move(call));
   read_ += call_.end;
   if (!has_content_) blank_.clear();
   skips_blank_ = true;

@@ -4,11 +4,13 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "io/json_slices.h"
+#include "text/chat/tagged_arguments.h"
 
 namespace octavo {
 
@@ -18,7 +20,7 @@ constexpr size_t kLongestToolName = 128;
 bool is_tool_name(std::string_view name);
 
 /// The markup around a model's tool calls, in which white space does not count. A call is either one JSON object with
-/// its name and its arguments, or a bare name and then a JSON object of arguments.
+/// its name and its arguments, or a bare name and then a JSON object of arguments or their tags.
 struct CallSyntax {
   std::string opening;    ///< before the first call. With no letter in it, calls can only start the answer
   std::string separator;  ///< from the end of one call to the start of the next
@@ -26,6 +28,7 @@ struct CallSyntax {
   std::string arguments_key;  ///< in the call's object; empty if the name is bare
   std::string after_name;     ///< of a bare name: up to the arguments, or to an id
   std::string after_id;       ///< empty if no id follows a bare name
+  std::string after_tags;     ///< where the arguments are tags: the first tag of the closing and of the separator
 };
 
 struct ReasoningTags {
@@ -51,8 +54,9 @@ struct AnswerSyntax {
   std::string begun;                   ///< the start of a call, with which the prompt ends
   std::vector<int32_t> markup_tokens;  ///< the special tokens in the markup, whose text the reader needs
   std::vector<CallTrigger> triggers;
-  std::vector<std::string> strict_tools;  ///< whose calls count only after a trigger
-  bool streams_calls = false;             ///< those that follow one
+  std::vector<std::string> strict_tools;               ///< whose calls count only after a trigger
+  bool streams_calls = false;                          ///< those that follow one
+  std::map<std::string, TaggedParameters> parameters;  ///< of each tool, where the arguments are tags
 };
 
 struct AnswerPart {
@@ -89,7 +93,7 @@ class AnswerReader {
   bool is_done() const { return phase_ == Phase::done; }
 
  private:
-  enum class Phase : uint8_t { start, reasoning, content, call_head, call_body, after_call, done };
+  enum class Phase : uint8_t { start, reasoning, content, call_head, call_body, call_tags, after_call, done };
 
   // Each returns whether it entered another phase, and so may go on without more text.
   bool read_start();
@@ -97,9 +101,11 @@ class AnswerReader {
   bool read_content();
   bool read_call_head();
   bool read_call_body();
+  bool read_call_tags();
   bool read_after_call();
   bool begin_call(size_t markup, size_t earlier_closing);
   bool give_up_call(size_t length);
+  bool end_call(AnswerPart call);
   /// Call it with the brace that `call_.end` has just passed, which may open the arguments.
   void look_for_trigger();
   void scan_call_body();
@@ -132,6 +138,9 @@ class AnswerReader {
     size_t arguments_end = 0;  ///< once they are whole
     size_t streamed = 0;       ///< the end of what has been sent of them; 0 if they do not stream
     std::string id;
+    size_t searched = 0;  ///< of tags: how far the one that `end` opens has been searched for its closing
+    std::string members;  ///< likewise: the JSON of those before `end`
+    std::set<std::string> keys;
   };
   OpenCall call_;
 };

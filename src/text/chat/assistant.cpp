@@ -63,6 +63,20 @@ std::map<std::string, std::string> strict_schemas(std::string_view tools, std::s
   return schemas;
 }
 
+std::map<std::string, TaggedParameters> tagged_parameters(std::string_view tools, std::span<const std::string> allowed,
+                                                          const CallRules& rules) {
+  std::map<std::string, TaggedParameters> all;
+  for (const std::string_view tool : json_slices(tools)) {
+    const std::string_view function = json_member(tool, "function");
+    const std::string name = nlohmann::json::parse(json_member(function, "name"));
+    if (std::ranges::count(allowed, name) == 0) continue;
+    const bool is_strict = rules.strict_schemas.contains(name);
+    all.try_emplace(name, is_strict ? rules.strict_schemas.at(name) : json_member(function, "parameters"), is_strict,
+                    name);
+  }
+  return all;
+}
+
 /// Both are JSON. What is wrong with the variables is found when they are read.
 std::string with_tools(std::string_view variables, std::string_view tools) {
   const size_t end = variables.rfind('}');
@@ -157,7 +171,11 @@ CallRules Assistant::offer_tools(Chat& chat, const TurnOptions& options, AnswerS
   syntax.markup_tokens.insert(syntax.markup_tokens.end(), call_tokens_.begin(), call_tokens_.end());
   const bool is_required = options.choice == Choice::required;
   if (is_required) syntax.begun = calls.start_of_call(syntax.tools.size() == 1 ? syntax.tools.front() : "");
-  return {&calls, strict_schemas(options.tools, syntax.tools), is_required, options.streams_calls};
+  CallRules rules{&calls, strict_schemas(options.tools, syntax.tools), is_required, options.streams_calls};
+  if (calls.syntax.after_tags.empty()) return rules;
+  rules.streams = false;  // a value's JSON is known only at its end
+  syntax.parameters = tagged_parameters(options.tools, syntax.tools, rules);
+  return rules;
 }
 
 StartedTurn Assistant::start(Chat chat, const TurnOptions& options) const {

@@ -26,7 +26,8 @@ constexpr std::string_view kCall =
 
 [[noreturn]] void refuse_syntax() {
   reject(
-      "the model's chat template writes no tool calls with a JSON object of arguments, and no others can be read; "
+      "the model's chat template writes no tool calls with their arguments as JSON or as <parameter> tags, and no "
+      "others can be read; "
       "leave the tools out, or give the model another chat_template.jinja");
 }
 
@@ -57,8 +58,22 @@ std::string_view find_sample_object(std::string_view text) {
   return {};
 }
 
+constexpr std::string_view kSampleTags = "<parameter=key>\nqzvalue\n</parameter>\n";
+
+/// As `take_sample_call`.
+std::string take_sample_tags(std::string_view& text, CallSyntax& syntax) {
+  const std::string_view before = text.substr(0, text.find(kSampleTags));
+  text.remove_prefix(before.size() + kSampleTags.size());
+  const size_t name = before.find(kName);
+  if (name == kNowhere || text.find('>') == kNowhere) refuse_syntax();
+  syntax.after_name = before.substr(name + kName.size());
+  syntax.after_tags = text.substr(0, text.find('>') + 1);
+  return std::string(before.substr(0, name));
+}
+
 /// Removes a call from the text, notes its inner markup, and returns what came before it.
 std::string take_sample_call(std::string_view& text, CallSyntax& syntax) {
+  if (text.find(kSampleTags) != kNowhere) return take_sample_tags(text, syntax);
   const std::string_view object = find_sample_object(text);
   if (object.empty()) refuse_syntax();
   std::string_view before = text.substr(0, object.data() - text.data());
@@ -146,7 +161,7 @@ TemplateCalls find_template_calls(const ChatRenderer& renderer, const ReasoningT
   }
   CallSyntax& syntax = calls.syntax;
   syntax.opening = take_sample_call(turn, syntax);
-  calls.takes_several = !find_sample_object(turn).empty();
+  calls.takes_several = turn.find(kSampleTags) != kNowhere || !find_sample_object(turn).empty();
   if (calls.takes_several) syntax.separator = take_sample_call(turn, syntax);
   for (const int32_t id : end_tokens) {
     const std::string end = renderer.tokenizer().token_text(id);

@@ -23,7 +23,7 @@ struct TemplateCalls {
 
 ReasoningTags find_reasoning_tags(const ChatRenderer& renderer);
 
-/// Refuses a template that leaves tools out, or whose calls have no JSON object of arguments.
+/// Refuses a template that leaves tools out, or whose calls have their arguments neither as JSON nor as tags.
 TemplateCalls find_template_calls(const ChatRenderer& renderer, const ReasoningTags& reasoning,
                                   std::span<const int32_t> end_tokens);
 

@@ -20,7 +20,7 @@ class Probe final : public Backend {
       if (matrix.experts > 0) {
         const int64_t slots = Routing::most_slots(model.config().mixture()->router, rows, kPadding);
         error = arena.matrix(DType::bf16, slots, matrix.rows / matrix.experts);
-      } else if (matrix.in_mixture != MixturePart::router) {
+      } else if (matrix.takes_fp8()) {
         error = arena.matrix(DType::bf16, rows, matrix.rows);
       }
     }
@@ -45,7 +45,7 @@ class Probe final : public Backend {
 
  private:
   struct Layer {
-    Tensor error;  ///< of its output; absent for a router, which is never in FP8
+    Tensor error;  ///< of its output; absent for a layer that is never in FP8
     const void* weight = nullptr;
     double cost = 0;
   };

@@ -55,7 +55,7 @@ json cached_or_measured(Backend& backend, const ModelFolder& folder, size_t coun
 
 int64_t cached_values_of_a_token(const ModelConfig& config) {
   int64_t values = 0;
-  for (const LayerSpec& layer : config.layers) values += 2 * layer.attention().heads.key_cols();
+  for (const AttentionSpec& attention : config.attentions()) values += 2 * attention.heads.key_cols();
   return values;
 }
 
@@ -86,7 +86,7 @@ void spare_sensitive_layers(Backend& backend, const ModelFolder& folder, bool fo
   int64_t weights = 0;
   for (const size_t index : order) {
     if (left <= kHarmlessCost || weights + size_of(linears[index]) > most) continue;
-    if (linears[index].in_mixture == MixturePart::router) continue;
+    if (!linears[index].takes_fp8()) continue;
     left -= costs[index];
     weights += size_of(linears[index]);
     kept.names.push_back(module_of(linears[index].parts.front()));

@@ -105,9 +105,9 @@ void Muon::clip_scores(const Context& context, const StepControl* control) const
   model_.mesh().all.run(context.scratch, {Collective::Kind::all_reduce_max, model_.score_peaks()});
   const ParameterLayout& held = model_.held_layout();
   for (size_t layer = 0; layer < model_.config().layers.size(); ++layer) {
-    const AttentionSpec& spec = model_.config().layers[layer].attention();
     const Tensor peaks = model_.score_peaks(layer);
     if (!peaks) continue;
+    const AttentionSpec& spec = model_.config().layers[layer].attention();
     const auto clip = [&](const Tensor& queries, int64_t first) {
       context.run(
           ClipScores{peaks, static_cast<float>(settings_.score_limit), spec.heads.size, control, queries, first});

@@ -1,0 +1,324 @@
+"""Qwen3.5's delta-nets and mixtures against transformers. test_families.py has what they share with other families."""
+
+import copy
+import functools
+import json
+
+import pytest
+import torch
+import torch.nn.functional as F
+from peft import PeftModel
+from safetensors.torch import save_file
+from transformers import (
+    AutoModelForImageTextToText,
+    Qwen3_5Config,
+    Qwen3_5MoeConfig,
+    Qwen3_5MoeTextConfig,
+)
+
+from mixtures import load, random_mixture
+from model_tools import (
+    block_amaxes,
+    byte_tokenizer,
+    edit_json,
+    generate,
+    largest_error,
+    read_json,
+    read_tensors,
+    relative_error,
+    spread_blocks,
+    with_rounding,
+)
+from octavo import Model
+from ranks import layout, tensors_in
+from runs import metrics
+from steps import FP8, by_transformers, errors, make_job, overall_error, run_ours
+from styles import hybrid, llama
+from tuning import write_rows
+
+SIZES = {"vocab_size": 257, "bos_token_id": 256, "eos_token_id": 256}
+EXPERTS = {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 24}
+FULL_ROPE = {"rope_type": "default", "rope_theta": 100.0, "partial_rotary_factor": 1.0}
+HYBRIDS = {
+    "dense": hybrid("dda", **SIZES),
+    # It ends in a delta-net, turns whole heads, and has no size that is a multiple of 16.
+    "odd": hybrid(
+        "ad",
+        delta=(1, 3, 7, 9),
+        hidden_size=30,
+        head_dim=6,
+        linear_conv_kernel_dim=3,
+        attention_bias=True,
+        tie_word_embeddings=True,
+        rope_parameters=FULL_ROPE,
+        **SIZES,
+    ),
+    "mixture": hybrid("da", Qwen3_5MoeTextConfig, shared_expert_intermediate_size=20, **EXPERTS, **SIZES),
+    # The published heads, which a GPU takes in chunks.
+    "wide": hybrid("da", delta=(1, 2, 128, 128), hidden_size=128, head_dim=256, intermediate_size=128, **SIZES),
+}
+LENGTHS = [131, 1, 65, 3]
+PACKED = {"tokens": 208, "longest": 131, "documents": 5, "equal_rows": False}, [LENGTHS]
+PROMPT = "The old heron painted forty kettles, and the miller sold them all by noon."
+TOKENS = torch.arange(40, 110)[None]
+EXAMPLES = [{"prompt": PROMPT[:cut], "completion": PROMPT[cut : cut + 9]} for cut in (3, 11, 20, 30)]
+FP32_STEPS = ["--steps", 2, "--warmup", 0, "--seq", 40, "--precision", "fp32"]
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    @functools.cache
+    def save(name, seed=0):
+        folder = tmp_path_factory.mktemp(name)
+        random_mixture(HYBRIDS[name], seed).save_pretrained(folder)
+        byte_tokenizer().save_pretrained(folder)
+        return folder
+
+    return save
+
+
+@pytest.fixture
+def ours(driver, tmp_path):
+    """Runs a job. transformers reads the gradients as a model, since it holds experts otherwise than it saves them."""
+
+    def run(model, job, device):
+        model.save_pretrained(tmp_path / "model")
+        result = run_ours(driver, tmp_path, job, device)
+        save_file(result["moments"], tmp_path / "model/model.safetensors", {"format": "pt"})
+        return result["losses"][0], {
+            name: w.detach().clone() for name, w in load(tmp_path / "model").named_parameters()
+        }
+
+    return run
+
+
+@torch.no_grad()
+def log_probabilities(model, ids):
+    ids = torch.tensor(ids)
+    return -F.cross_entropy(model(ids[None]).logits[0, :-1].float(), ids[1:], reduction="none")
+
+
+@pytest.mark.parametrize("name", ["dense", "odd", "mixture"])
+def test_packed_gradients_match_transformers_on_each_document_alone(ours, device, name):
+    model = random_mixture(HYBRIDS[name])
+    job = make_job(model, PACKED)
+    expected_loss, expected = by_transformers(model, job["steps"][0])
+    loss, grads = ours(model, job, device)
+    assert loss == pytest.approx(expected_loss, abs=1e-5)
+    assert {key: error for key, error in errors(grads, expected).items() if not error < 2e-5} == {}
+
+
+def test_packed_and_unpacked_examples_give_the_same_loss_and_gradients(ours, device):
+    model = random_mixture(HYBRIDS["dense"])
+    packed = make_job(model, PACKED)
+    batch = packed["steps"][0][0]
+    pieces = {key: torch.tensor(batch[key]).split(LENGTHS) for key in ("tokens", "targets", "weights")}
+    apart = [
+        {key: parts[row].tolist() for key, parts in pieces.items()} | {"lengths": [length]}
+        for row, length in enumerate(LENGTHS)
+    ]
+    shape = {"tokens": 131, "longest": 131, "documents": 1, "equal_rows": True}
+    (loss, grads), (alone, expected) = (
+        ours(model, job, device) for job in (packed, packed | {"shape": shape, "steps": [apart]})
+    )
+    assert loss == pytest.approx(alone, abs=1e-6)
+    assert max(errors(grads, expected).values()) < 2e-5
+
+
+def test_narrow_gradients_lose_no_more_than_their_rounding(ours, fp8_device):
+    def errors_of(config):
+        model = random_mixture(config)
+        with torch.no_grad():
+            for weight in (w for w in model.parameters() if w.dim() == 2):
+                weight *= 0.25
+        job = make_job(model, PACKED, activations="bf16", weights="bf16")
+        exact = by_transformers(model, job["steps"][0])[1]
+        jobs = [job, job | FP8, job | FP8 | {"recipe": "block"}]
+        found = [overall_error(ours(model, one, fp8_device)[1], exact) for one in jobs]
+        model.lm_head.register_forward_hook(lambda _module, _inputs, logits: logits.float())
+        theirs = {key: grad.float() for key, grad in by_transformers(model.bfloat16(), job["steps"][0])[1].items()}
+        return overall_error(theirs, exact), *found
+
+    theirs, bf16, *fp8 = errors_of(HYBRIDS["wide"])
+    assert bf16 < 1.25 * theirs
+    for own, of_llama in zip(fp8, errors_of(llama(128, 2, 1, 128, 257))[2:], strict=True):
+        assert 2 * bf16 < own < 1.5 * of_llama
+
+
+@pytest.mark.parametrize("name", ["dense", "odd", "mixture"])
+def test_a_request_gives_transformers_tokens_however_it_is_run(saved, device, name):
+    prompts = [PROMPT[:3], PROMPT, PROMPT[:50] + " No.", PROMPT[:50] + " Yes, all of them.", "ab" * 30]
+    asked = {"max_tokens": 40, "min_tokens": 40, "temperature": 0}
+    options = {"device": device, "precision": "fp32", "context": 128}
+    with Model(saved(name), **options, flags={"share-prefixes": "off"}) as model:
+        alone = [model.generate(prompt, **asked) for prompt in prompts]
+        beams = model.generate(PROMPT, max_tokens=20, beams=3)
+    reference = load(saved(name))
+    for done in alone:
+        expected = log_probabilities(reference, done.prompt_ids + done.ids)[-40:]
+        assert done.logprobs == pytest.approx(expected.tolist(), abs=2e-4)
+
+    for more in (
+        {},
+        {"flags": {"step-tokens": 7}},
+        {"cache_tokens": 160},
+        {"flags": {"draft": "ngram"}},
+        {"flags": {"draft": saved(name, 1), "step-tokens": 24}},
+    ):
+        with Model(saved(name), **options, **more) as model:
+            for _ in range(2):
+                for done, expected in zip(model.generate_batch(prompts, **asked), alone, strict=True):
+                    assert done.ids == expected.ids
+                    assert done.logprobs == pytest.approx(expected.logprobs, abs=2e-4)
+            assert model.generate(PROMPT, max_tokens=20, beams=3).ids == beams.ids
+            assert model.generate(PROMPT, max_tokens=1).cached_tokens == 64
+
+
+def test_a_hybrid_that_drafts_for_itself_is_always_right(octavo, saved, device):
+    flags = ["--draft", saved("dense"), "--draft-tokens", 3, "--max-tokens", 41, "--min-tokens", 41, "--device", device]
+    result = generate(octavo, saved("dense"), *flags)
+    assert largest_error(result, load(saved("dense"))) < 2e-4
+    assert result["accepted_tokens"] == result["proposed_tokens"] == 30
+
+
+def published_folder(name, folder):
+    """With a vision tower, a layer for multi-token prediction, and stacked experts. Returns the whole model."""
+    tower = {"hidden_size": 16, "intermediate_size": 16, "depth": 1, "num_heads": 2, "num_position_embeddings": 4}
+    text = copy.deepcopy(HYBRIDS[name])
+    config = (Qwen3_5MoeConfig if name == "mixture" else Qwen3_5Config)(
+        text_config=text.to_dict(), vision_config=tower | {"out_hidden_size": text.hidden_size}, image_token_id=300
+    )
+    whole = AutoModelForImageTextToText.from_config(config, dtype=torch.float32).eval()
+    whole.set_experts_implementation("eager")
+    own = random_mixture(text)
+    whole.model.language_model.load_state_dict(own.model.state_dict())
+    whole.lm_head.load_state_dict(own.lm_head.state_dict())
+    whole.save_pretrained(folder)
+    tensors = whole.state_dict() | {"mtp.fc.weight": torch.zeros(2, 2)}
+    save_file(
+        {key: t if key.endswith("A_log") else t.bfloat16() for key, t in tensors.items()}, folder / "model.safetensors"
+    )
+    byte_tokenizer().save_pretrained(folder)
+    return whole
+
+
+@pytest.mark.parametrize("name", ["dense", "mixture"])
+def test_a_published_folder_is_served_exported_and_adapted(octavo, tmp_path, device, name):
+    whole = published_folder(name, tmp_path / "whole")
+    assert largest_error(generate(octavo, tmp_path / "whole", "--device", device), whole) < 2e-4
+
+    exact = whole(TOKENS).logits
+    octavo("export", "--model", tmp_path / "whole", "--format", "bf16", "--out", tmp_path / "text")
+    torch.testing.assert_close(load(tmp_path / "text")(TOKENS).logits, exact, rtol=0, atol=1e-5)
+
+    flags = ["--data", write_rows(tmp_path / "rows.jsonl", EXAMPLES), *FP32_STEPS, "--batch", 4, "--lr", 1e-2]
+    flags += ["--lora-rank", 4, "--lora-targets", "linear_attn,self_attn", "--device", device]
+    octavo("train", "--model", tmp_path / "whole", *flags, "--out", tmp_path / "run")
+    result = generate(octavo, tmp_path / "run/adapter", "--device", device)
+    assert largest_error(result, whole) > 0.02
+    assert largest_error(result, load(tmp_path / "run/model")) < 2e-4
+    assert largest_error(result, PeftModel.from_pretrained(whole, tmp_path / "run/adapter")) < 2e-4
+
+
+@pytest.mark.parametrize("name", ["wide", "mixture"])
+def test_an_official_fp8_checkpoint_keeps_its_gates_as_they_are(octavo, saved, tmp_path, fp8_device, name):
+    published_folder(name, tmp_path / "fp8")
+    tensors, exact = {}, {}
+    for key, weight in read_tensors(saved(name)).items():
+        wrapped = key.replace("model.", "model.language_model.", 1)
+        tensors[wrapped], exact[key] = weight.bfloat16(), weight
+        if weight.dim() == 2 and key.split(".")[-2].endswith(("_proj", "_qkv", "_z")):
+            tensors[wrapped + "_scale_inv"] = scales = block_amaxes(weight) / 448
+            tensors[wrapped] = (weight / spread_blocks(scales, weight)).to(torch.float8_e4m3fn)
+            exact[key] = tensors[wrapped].float() * spread_blocks(scales, weight)
+    save_file(tensors, tmp_path / "fp8/model.safetensors")
+    method = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
+    edit_json(tmp_path / "fp8/config.json", quantization_config=method)
+    HYBRIDS[name].save_pretrained(tmp_path / "exact")
+    save_file(exact, tmp_path / "exact/model.safetensors", {"format": "pt"})
+    reference = load(tmp_path / "exact")
+    assert largest_error(generate(octavo, tmp_path / "fp8", "--device", fp8_device), reference) < 2e-4
+
+    with Model(tmp_path / "fp8", device=fp8_device, precision="fp8", context=200) as model:
+        done = model.generate(PROMPT, max_tokens=60, min_tokens=60, temperature=1, seed=1, prompt_logprobs=True)
+    expected = log_probabilities(reference, done.prompt_ids + done.ids)
+    rounded = log_probabilities(with_rounding(reference, "fp8"), done.prompt_ids + done.ids)
+    assert relative_error(torch.tensor(done.prompt_logprobs + done.logprobs), expected) < 1.5 * relative_error(
+        rounded, expected
+    )
+
+
+def test_an_fp8_export_leaves_the_gates_out(octavo, saved, tmp_path):
+    octavo("export", "--model", saved("wide"), "--format", "fp8-block", "--out", tmp_path)
+    kept = read_json(tmp_path / "config.json")["quantization_config"]["modules_to_not_convert"]
+    assert kept == ["lm_head", *(f"model.layers.0.linear_attn.in_proj_{gate}" for gate in "ba")]
+    types = {key.partition("linear_attn.")[2]: tensor.dtype for key, tensor in read_tensors(tmp_path).items()}
+    assert [types[key] for key in ("in_proj_qkv.weight", "in_proj_a.weight", "A_log")] == [
+        torch.float8_e4m3fn,
+        torch.bfloat16,
+        torch.float32,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "ranks"),
+    [
+        ("dense", ["--optimizer", "muon"], layout(1, 2)),
+        ("dense", ["--lora-rank", 4], [*layout(1, 2), "--recompute"]),
+        ("mixture", ["--optimizer", "muon", "--balance-loss", 0], [*layout(2, 1, 3), "--recompute"]),
+    ],
+)
+def test_several_ranks_train_as_one_does(octavo, saved, tmp_path, device, name, flags, ranks):
+    train = ["train", "--model", saved(name), "--data", write_rows(tmp_path / "rows.jsonl", EXAMPLES), *FP32_STEPS]
+    for run, more in (("one", []), ("two", ranks)):
+        octavo(
+            *train,
+            "--lr",
+            1e-3,
+            "--batch",
+            1,
+            "--global-batch",
+            4,
+            *flags,
+            *more,
+            "--device",
+            device,
+            "--out",
+            tmp_path / run,
+        )
+    two, one = (tensors_in(tmp_path / run / "checkpoints/step-2", "first_moments") for run in ("two", "one"))
+    assert overall_error(two, one) < 1e-3
+
+
+def test_ranks_that_split_the_heads_generate_as_one_does(octavo, saved, device):
+    result = generate(octavo, saved("dense"), *layout(1, 2), "--device", device)
+    assert largest_error(result, load(saved("dense"))) < 2e-4
+    flags = ["--shape", saved("odd") / "config.json", *layout(1, 2), "--device", device]
+    assert "key heads" in octavo.refuses("bench", "train", *flags)
+
+
+def test_it_learns_from_random_weights_in_fp8(octavo, corpus, tmp_path, fp8_device):
+    HYBRIDS["dense"].save_pretrained(tmp_path)
+    flags = ["--data", corpus / "valid.txt", "--seq", 70, "--batch", 4, "--steps", 25, "--lr", 5e-3, "--vocab", 257]
+    octavo("train", "--model", tmp_path / "config.json", *flags, "--device", fp8_device, "--out", tmp_path / "run")
+    assert metrics(tmp_path / "run")[-1]["loss"] < metrics(tmp_path / "run")[0]["loss"] - 1.5
+    rates = load(tmp_path / "run/model").model.layers[0].linear_attn.A_log
+    assert len(set(rates.tolist())) == len(rates)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"layer_types": ["linear_attention"] * 3},
+        {"layer_types": ["sliding_attention"] * 3},
+        {"linear_num_key_heads": 3},
+        {"linear_key_head_dim": 256},
+        {"linear_conv_kernel_dim": 5},
+        {"attn_output_gate": False},
+    ],
+    ids=json.dumps,
+)
+def test_what_is_not_implemented_is_refused_by_name(octavo, tmp_path, changes):
+    HYBRIDS["dense"].save_pretrained(tmp_path)
+    edit_json(tmp_path / "config.json", **changes)
+    assert next(iter(changes)) in octavo.refuses("bench", "train", "--shape", tmp_path / "config.json")
