@@ -25,7 +25,7 @@ std::vector<DeltaCase> delta_cases() {
 
 /// In chunks, each of several products rounds its operands to BF16.
 double delta_tolerance(const DeltaCase& one) {
-  return one.dtype == DType::bf16 && one.shape.key_size == kLargestDeltaHead ? 1e-2 : 2 * tolerance_of(one.dtype);
+  return one.dtype == DType::bf16 && one.shape.key_size == kLargestDeltaHead ? 1e-2 : tolerance_of(one.dtype);
 }
 
 /// The weights of a layer, and the projections of some rows.
@@ -78,11 +78,13 @@ std::vector<Floats> train_delta_net(Bench bench, const DeltaCase& one) {
 
 TEST_P(DeltaNetTest, BothPassesMatchTheReference) {
   OCTAVO_SKIP_ON_THE_REFERENCE();
+  constexpr size_t kOfConvolution = 5;
   for (const DeltaCase& one : delta_cases()) {
     const std::vector<Floats> found = train_delta_net(Bench(backend()), one);
     const std::vector<Floats> expected = train_delta_net(reference_bench(), one);
     for (size_t index = 0; index < found.size(); ++index)
-      EXPECT_LT(relative_error(found[index], expected[index]), delta_tolerance(one))
+      EXPECT_LT(relative_error(found[index], expected[index]),
+                index < kOfConvolution ? tolerance_of(one.dtype) : delta_tolerance(one))
           << one.rows << " rows, result " << index;
   }
 }

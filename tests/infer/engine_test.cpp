@@ -71,6 +71,39 @@ TEST_P(EngineTest, ARequestGivesTheSameAloneInABatchAfterPreemptionAndOnACachedP
   EXPECT_GT(tight.load().preemptions, 0);
 }
 
+TEST_P(EngineTest, AHybridGivesTheSameAloneInABatchInPiecesAfterPreemptionOnACachedPrefixAndWithADraft) {
+  ModelConfig hybrid = kConfig;
+  hybrid.family = "qwen3_5_text";
+  hybrid.layers.front().mixer = DeltaNetSpec{{2, 4, 16, 16, 4}};
+  const std::vector<int32_t> never{1000};
+  std::vector<Request> requests{{random_ids(1, 75), 400, never},
+                                {random_ids(1, 50), 400, never, {.temperature = 1, .seed = 4}},
+                                {random_ids(1, 33), 20, never, {}, 3},
+                                {random_ids(2, 1), 60, never, {.temperature = 1, .seed = 5}}};
+  requests.back().biases = {{70, 9}, {71, 7}};  // which n-grams can often foresee
+  std::vector<std::vector<int32_t>> expected;
+  expected.reserve(requests.size());
+  Engine single(backend(), hybrid, kExact, {.sequences = 3, .share_prefixes = false});
+  for (const Request& request : requests) expected.push_back(ids_of(single.run({request})[0]));
+
+  const auto load_after = [&](const EngineSettings& settings, int runs = 1) {
+    Engine engine(backend(), hybrid, kExact, settings);
+    for (int run = 0; run < runs; ++run) {
+      const std::vector<Update> outputs = engine.run(requests);
+      for (size_t i = 0; i < requests.size(); ++i) EXPECT_EQ(ids_of(outputs[i]), expected[i]) << i;
+      EXPECT_EQ(outputs[0].cached_tokens, run * 64);
+    }
+    return engine.load();
+  };
+  load_after({.sequences = 8, .step_tokens = 23, .overlaps_steps = true}, 2);
+  EXPECT_GT(load_after({.cache_tokens = 720, .sequences = 8}).preemptions, 0);
+  requests.erase(requests.begin(), requests.end() - 1);
+  expected.erase(expected.begin(), expected.end() - 1);
+  const EngineLoad drafted = load_after({.sequences = 8, .draft = "ngram"});
+  EXPECT_GT(drafted.accepted_tokens, 0);
+  EXPECT_GT(drafted.proposed_tokens, drafted.accepted_tokens);
+}
+
 TEST_P(EngineTest, OverlappedStepsGiveTheSameUnderGrammarsAdaptersAndDrafts) {
   const Tokenizer tokenizer = train_bpe(std::vector<std::string>{"tide and moon, tide and moon"}, 270);
   const auto outputs = [&](EngineSettings settings) {

@@ -16,7 +16,8 @@ from transformers import (
     Qwen3_5MoeTextConfig,
 )
 
-from mixtures import load, random_mixture
+from emulation import Emulation
+from mixtures import ONE_BATCH, load, loss_sum_at_once, random_mixture
 from model_tools import (
     block_amaxes,
     byte_tokenizer,
@@ -32,8 +33,9 @@ from model_tools import (
 from octavo import Model
 from ranks import layout, tensors_in
 from runs import metrics
-from steps import FP8, by_transformers, errors, make_job, overall_error, run_ours
-from styles import hybrid, llama
+from serving import Server
+from steps import assert_some_seed_is_exact, backward, by_transformers, errors, make_job, overall_error, run_ours
+from styles import hybrid
 from tuning import write_rows
 
 SIZES = {"vocab_size": 257, "bos_token_id": 256, "eos_token_id": 256}
@@ -125,24 +127,54 @@ def test_packed_and_unpacked_examples_give_the_same_loss_and_gradients(ours, dev
     assert max(errors(grads, expected).values()) < 2e-5
 
 
-def test_narrow_gradients_lose_no_more_than_their_rounding(ours, fp8_device):
-    def errors_of(config):
-        model = random_mixture(config)
-        with torch.no_grad():
-            for weight in (w for w in model.parameters() if w.dim() == 2):
-                weight *= 0.25
-        job = make_job(model, PACKED, activations="bf16", weights="bf16")
-        exact = by_transformers(model, job["steps"][0])[1]
-        jobs = [job, job | FP8, job | FP8 | {"recipe": "block"}]
-        found = [overall_error(ours(model, one, fp8_device)[1], exact) for one in jobs]
-        model.lm_head.register_forward_hook(lambda _module, _inputs, logits: logits.float())
-        theirs = {key: grad.float() for key, grad in by_transformers(model.bfloat16(), job["steps"][0])[1].items()}
-        return overall_error(theirs, exact), *found
+def test_bf16_gradients_at_the_published_head_sizes_are_as_close_to_fp32_as_pytorchs(ours, device):
+    model = random_mixture(HYBRIDS["wide"])
+    job = make_job(model, PACKED, activations="bf16", weights="bf16")
+    exact = by_transformers(model, job["steps"][0])[1]
+    found = ours(model, job, device)[1]
+    model.lm_head.register_forward_hook(lambda _module, _inputs, logits: logits.float())
+    theirs = {key: grad.float() for key, grad in by_transformers(model.bfloat16(), job["steps"][0])[1].items()}
+    assert overall_error(found, exact) < 1.25 * overall_error(theirs, exact)
 
-    theirs, bf16, *fp8 = errors_of(HYBRIDS["wide"])
-    assert bf16 < 1.25 * theirs
-    for own, of_llama in zip(fp8, errors_of(llama(128, 2, 1, 128, 257))[2:], strict=True):
-        assert 2 * bf16 < own < 1.5 * of_llama
+
+def emulate_fp8(model, emulation):
+    """In the projections that Octavo casts, with one GEMM for those that it fuses."""
+
+    def fuse(parent, *names):
+        modules, outputs = [getattr(parent, name) for name in names], []
+
+        def forward(x):
+            if not outputs:
+                whole = emulation.fused(id(modules[0]), x.flatten(0, 1), *modules).unflatten(0, x.shape[:2])
+                outputs.extend(whole.split([module.out_features for module in modules], -1))
+            return outputs.pop(0).contiguous()
+
+        for module in modules:
+            module.forward = forward
+
+    for layer in model.model.layers:
+        if layer.block_type == "linear_attention":
+            fuse(layer.linear_attn, "in_proj_qkv", "in_proj_z")
+            fuse(layer.linear_attn, "out_proj")
+        else:
+            fuse(layer.self_attn, "q_proj", "k_proj", "v_proj")
+            fuse(layer.self_attn, "o_proj")
+        fuse(layer.mlp, "gate_proj", "up_proj")
+        fuse(layer.mlp, "down_proj")
+
+
+@pytest.mark.parametrize("recipe", ["delayed", "current", "block"])
+def test_fp8_gradients_are_those_of_transformers_with_fp8_projections(ours, fp8_device, recipe):
+    def attempt(seed):
+        model = random_mixture(hybrid("da", hidden_size=32, intermediate_size=24), seed)
+        job = make_job(model, ONE_BATCH, seed=seed, fp8_blocks=True, recipe=recipe)
+        loss, grads = ours(model, job, fp8_device)
+        exact = by_transformers(model, job["steps"][0])[1]
+        emulate_fp8(model, Emulation(model, job, fp8_device))
+        emulated = backward(model, job["steps"][0], functools.partial(loss_sum_at_once, model))
+        return {"losses": [loss], "moments": grads}, emulated, exact
+
+    assert_some_seed_is_exact(attempt)
 
 
 @pytest.mark.parametrize("name", ["dense", "odd", "mixture"])
@@ -160,7 +192,7 @@ def test_a_request_gives_transformers_tokens_however_it_is_run(saved, device, na
 
     for more in (
         {},
-        {"flags": {"step-tokens": 7}},
+        {"flags": {"step-tokens": 17}},
         {"cache_tokens": 160},
         {"flags": {"draft": "ngram"}},
         {"flags": {"draft": saved(name, 1), "step-tokens": 24}},
@@ -171,14 +203,22 @@ def test_a_request_gives_transformers_tokens_however_it_is_run(saved, device, na
                     assert done.ids == expected.ids
                     assert done.logprobs == pytest.approx(expected.logprobs, abs=2e-4)
             assert model.generate(PROMPT, max_tokens=20, beams=3).ids == beams.ids
-            assert model.generate(PROMPT, max_tokens=1).cached_tokens == 64
 
 
-def test_a_hybrid_that_drafts_for_itself_is_always_right(octavo, saved, device):
-    flags = ["--draft", saved("dense"), "--draft-tokens", 3, "--max-tokens", 41, "--min-tokens", 41, "--device", device]
-    result = generate(octavo, saved("dense"), *flags)
-    assert largest_error(result, load(saved("dense"))) < 2e-4
-    assert result["accepted_tokens"] == result["proposed_tokens"] == 30
+def test_split_ranks_reuse_a_prefix_and_accept_all_that_the_model_drafts_for_itself(octavo, saved, device):
+    prompt = list(PROMPT.encode())
+    expected = load(saved("dense")).generate(
+        torch.tensor([prompt]), min_new_tokens=41, max_new_tokens=41, output_logits=True, return_dict_in_generate=True
+    )
+    flags = ["--precision", "fp32", "--context", 128, "--draft", saved("dense"), "--draft-tokens", 3, *layout(1, 2)]
+    with Server(octavo, saved("dense"), *flags, device=device) as server:
+        for turn, cached in ((1, 0), (2, 64)):
+            body = {"prompt": prompt, "max_tokens": 41, "min_tokens": 41, "temperature": 0, "logprobs": 0}
+            done = server.json("/v1/completions", body)
+            scores = torch.cat(expected.logits).log_softmax(-1)[range(41), expected.sequences[0, -41:]]
+            assert done["choices"][0]["logprobs"]["token_logprobs"] == pytest.approx(scores.tolist(), abs=2e-4)
+            assert done["usage"]["prompt_tokens_details"]["cached_tokens"] == cached
+            server.wait_for(proposed_tokens_total=30 * turn, accepted_tokens_total=30 * turn)
 
 
 def published_folder(name, folder):
@@ -212,7 +252,7 @@ def test_a_published_folder_is_served_exported_and_adapted(octavo, tmp_path, dev
     torch.testing.assert_close(load(tmp_path / "text")(TOKENS).logits, exact, rtol=0, atol=1e-5)
 
     flags = ["--data", write_rows(tmp_path / "rows.jsonl", EXAMPLES), *FP32_STEPS, "--batch", 4, "--lr", 1e-2]
-    flags += ["--lora-rank", 4, "--lora-targets", "linear_attn,self_attn", "--device", device]
+    flags += ["--lora-rank", 4, "--lora-targets", "linear_attn", "self_attn", "--device", device]
     octavo("train", "--model", tmp_path / "whole", *flags, "--out", tmp_path / "run")
     result = generate(octavo, tmp_path / "run/adapter", "--device", device)
     assert largest_error(result, whole) > 0.02
@@ -290,11 +330,12 @@ def test_several_ranks_train_as_one_does(octavo, saved, tmp_path, device, name, 
     assert overall_error(two, one) < 1e-3
 
 
-def test_ranks_that_split_the_heads_generate_as_one_does(octavo, saved, device):
-    result = generate(octavo, saved("dense"), *layout(1, 2), "--device", device)
-    assert largest_error(result, load(saved("dense"))) < 2e-4
-    flags = ["--shape", saved("odd") / "config.json", *layout(1, 2), "--device", device]
-    assert "key heads" in octavo.refuses("bench", "train", *flags)
+def test_plan_counts_its_parameters_and_splits_only_whole_key_heads(octavo, saved, tmp_path):
+    plan = octavo.json("plan", "--model", saved("dense"), "--gpus", 2)
+    assert plan["parameters"] == load(saved("dense")).num_parameters()
+    HYBRIDS["wide"].save_pretrained(tmp_path)
+    flags = ["--model", tmp_path / "config.json", "--gpus", 2, "--tensor-parallel", 2]
+    assert "delta-net's 1 key heads" in octavo.refuses("plan", *flags)
 
 
 def test_it_learns_from_random_weights_in_fp8(octavo, corpus, tmp_path, fp8_device):
