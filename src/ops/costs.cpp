@@ -149,7 +149,8 @@ Cost cost(const PagedAttention& op) {
 }
 Cost cost(const AddAdapters& op) { return moving("adapters", op.x, op.y, op.activated ? op.activated : op.y); }
 Cost cost(const GroupedGemm& op) {
-  const GroupedGemm::Part all = op.part(0, 0, op.routing.experts.cols);  // as if one expert had every choice
+  // As if one expert had all of this rank's even share of the choices.
+  const GroupedGemm::Part all = op.part(0, 0, op.routing.experts.cols / op.routing.ranks);
   return {"grouped GEMM", limit_of(op.whole.a.values.dtype),
           2 * static_cast<double>(all.rows * all.depth) * static_cast<double>(op.whole.out.cols)};
 }
@@ -159,6 +160,7 @@ Cost cost(const SortByExpert& op) {
 }
 Cost cost(const ChoiceGrads& op) { return moving("routing", op.x, op.grad); }
 Cost cost(const RouteBackward& op) { return moving("routing", op.logits, op.out); }
+Cost cost(const TileSlots& op) { return moving("adapters", op.routing.experts, op.routing.slots); }
 Cost cost(const BalanceBias& /*op*/) { return moving("other"); }
 Cost cost(const Dispatch& op) { return moving("dispatch and combine", op.x, op.out); }
 Cost cost(const Combine& op) { return moving("dispatch and combine", op.x, op.addend, op.out); }
@@ -173,6 +175,7 @@ Cost cost(const LocalIds& /*op*/) { return moving("other"); }
 Cost cost(const FitScale& /*op*/) { return moving("other"); }
 Cost cost(const UpdateScales& /*op*/) { return moving("other"); }
 Cost cost(const UpdateManyScales& /*op*/) { return moving("other"); }
+Cost cost(const CopyScales& /*op*/) { return moving("other"); }
 Cost cost(const DecideStep& /*op*/) { return moving("other"); }
 
 }  // namespace

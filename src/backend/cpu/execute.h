@@ -36,6 +36,7 @@ void execute(const Dot& op);
 void execute(const FitScale& op);
 void execute(const UpdateScales& op);
 void execute(const UpdateManyScales& op);
+void execute(const CopyScales& op);
 void execute(const DecideStep& op);
 void execute(const AdamW& op);
 void execute(const MuonMomentum& op);
@@ -69,6 +70,7 @@ void execute(const GroupedGemm& op, Arena& scratch);
 void execute(const ChoiceGrads& op);
 void execute(const RouteBackward& op);
 void execute(const BalanceBias& op);
+void execute(const TileSlots& op);
 void execute(const CastExperts& op);
 
 }  // namespace octavo::cpu

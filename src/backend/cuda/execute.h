@@ -58,6 +58,7 @@ void execute(const Dot& op, const Queue& queue);
 void execute(const FitScale& op, const Queue& queue);
 void execute(const UpdateScales& op, const Queue& queue);
 void execute(const UpdateManyScales& op, const Queue& queue);
+void execute(const CopyScales& op, const Queue& queue);
 void execute(const DecideStep& op, const Queue& queue);
 void execute(const AdamW& op, const Queue& queue);
 void execute(const MuonMomentum& op, const Queue& queue);
@@ -91,6 +92,7 @@ void execute(const GroupedGemm& op, const Queue& queue);
 void execute(const ChoiceGrads& op, const Queue& queue);
 void execute(const RouteBackward& op, const Queue& queue);
 void execute(const BalanceBias& op, const Queue& queue);
+void execute(const TileSlots& op, const Queue& queue);
 void execute(const CastExperts& op, const Queue& queue);
 
 bool execute_as_one(const GemmThen<Activation>& op, const Queue& queue);
