@@ -7,13 +7,15 @@ import json
 import pytest
 import torch
 import torch.nn.functional as F
-from peft import PeftModel
+from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import save_file
 from transformers import (
     AutoModelForImageTextToText,
     Qwen3_5Config,
+    Qwen3_5ForCausalLM,
     Qwen3_5MoeConfig,
     Qwen3_5MoeTextConfig,
+    Qwen3_5TextConfig,
 )
 
 from emulation import Emulation
@@ -39,7 +41,7 @@ from styles import hybrid
 from tuning import write_rows
 
 SIZES = {"vocab_size": 257, "bos_token_id": 256, "eos_token_id": 256}
-EXPERTS = {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 24}
+EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 24}
 FULL_ROPE = {"rope_type": "default", "rope_theta": 100.0, "partial_rotary_factor": 1.0}
 HYBRIDS = {
     "dense": hybrid("dda", **SIZES),
@@ -252,12 +254,48 @@ def test_a_published_folder_is_served_exported_and_adapted(octavo, tmp_path, dev
     torch.testing.assert_close(load(tmp_path / "text")(TOKENS).logits, exact, rtol=0, atol=1e-5)
 
     flags = ["--data", write_rows(tmp_path / "rows.jsonl", EXAMPLES), *FP32_STEPS, "--batch", 4, "--lr", 1e-2]
-    flags += ["--lora-rank", 4, "--lora-targets", "linear_attn", "self_attn", "--device", device]
+    flags += ["--lora-rank", 4, "--device", device]
     octavo("train", "--model", tmp_path / "whole", *flags, "--out", tmp_path / "run")
     result = generate(octavo, tmp_path / "run/adapter", "--device", device)
     assert largest_error(result, whole) > 0.02
     assert largest_error(result, load(tmp_path / "run/model")) < 2e-4
-    assert largest_error(result, PeftModel.from_pretrained(whole, tmp_path / "run/adapter")) < 2e-4
+    adapted = PeftModel.from_pretrained(whole, tmp_path / "run/adapter")
+    assert largest_error(result, adapted) < 2e-4
+    with Model(
+        tmp_path / "whole", device=device, precision="fp32", adapters={"own": tmp_path / "run/adapter"}
+    ) as model:
+        done = model.generate(PROMPT, adapter="own", max_tokens=9, prompt_logprobs=True)
+    expected = log_probabilities(adapted, done.prompt_ids + done.ids)
+    assert done.prompt_logprobs + done.logprobs == pytest.approx(expected.tolist(), abs=2e-4)
+
+
+@pytest.mark.parametrize("name", ["dense", "mixture"])
+def test_an_adapter_on_every_projection_has_pefts_gradients(octavo, saved, tmp_path, device, name):
+    torch.manual_seed(1)
+    settings = LoraConfig(r=3, init_lora_weights=False, target_modules=r".*(_attn\.\w*proj\w*|shared_expert_gate)")
+    adapted = get_peft_model(load(saved(name)), settings).eval()
+    adapted.save_pretrained(tmp_path / "adapter", save_embedding_layers=False)
+    data = write_rows(tmp_path / "ids.jsonl", [{"input_ids": TOKENS[0].tolist()}])
+    flags = [
+        "--seq",
+        69,
+        "--batch",
+        1,
+        "--steps",
+        1,
+        "--clip",
+        0,
+        "--beta1",
+        0,
+        "--precision",
+        "fp32",
+        "--device",
+        device,
+    ]
+    octavo("train", "--model", tmp_path / "adapter", "--data", data, *flags, "--out", tmp_path / "run")
+    adapted(TOKENS, labels=TOKENS).loss.backward()
+    expected = {key.replace(".default", ""): w.grad for key, w in adapted.named_parameters() if w.requires_grad}
+    assert max(errors(tensors_in(tmp_path / "run/checkpoints/step-1", "first_moments"), expected).values()) < 1e-4
 
 
 @pytest.mark.parametrize("name", ["wide", "mixture"])
@@ -306,6 +344,7 @@ def test_an_fp8_export_leaves_the_gates_out(octavo, saved, tmp_path):
         ("dense", ["--optimizer", "muon"], layout(1, 2)),
         ("dense", ["--lora-rank", 4], [*layout(1, 2), "--recompute"]),
         ("mixture", ["--optimizer", "muon", "--balance-loss", 0], [*layout(2, 1, 3), "--recompute"]),
+        ("mixture", ["--lora-rank", 4], [*layout(2, experts=2), "--recompute-mlp"]),
     ],
 )
 def test_several_ranks_train_as_one_does(octavo, saved, tmp_path, device, name, flags, ranks):
@@ -333,6 +372,9 @@ def test_several_ranks_train_as_one_does(octavo, saved, tmp_path, device, name, 
 def test_plan_counts_its_parameters_and_splits_only_whole_key_heads(octavo, saved, tmp_path):
     plan = octavo.json("plan", "--model", saved("dense"), "--gpus", 2)
     assert plan["parameters"] == load(saved("dense")).num_parameters()
+    with torch.device("meta"):
+        published = Qwen3_5ForCausalLM(Qwen3_5TextConfig())  # whose defaults are those of the 9B model
+    assert octavo.json("plan", "--model", "qwen3.5-9b", "--gpus", 4)["parameters"] == published.num_parameters()
     HYBRIDS["wide"].save_pretrained(tmp_path)
     flags = ["--model", tmp_path / "config.json", "--gpus", 2, "--tensor-parallel", 2]
     assert "delta-net's 1 key heads" in octavo.refuses("plan", *flags)

@@ -191,10 +191,10 @@ TEST_F(Turns, ArgumentsInTagsTakeTheTypesOfTheirSchema) {
   EXPECT_EQ(
       read(turn, "So\n\n" + tide + "\n" + call_with_tags("moon", {})),
       R"(So<<tide{"port": "7", "day": 7, "note": null, "high": true, "more": [1.50], "odd": " a\n\"b"}>><<moon{}>>)");
+  EXPECT_EQ(read(turn, call_with_tags("tide", {{"day", "1"}, {"day", "2"}})), R"(<<tide{"day": 2}>>)");
   for (const std::string& garbled :
-       {call_with_tags("sun", {}), call_with_tags("tide", {{"day", "1"}, {"day", "2"}}), tide.substr(0, 50),
-        tide.substr(0, 60), std::string("<tool_call>\n<function=tide>\n{}</function>"),
-        call_with_tags("tide", {{"a\n", ""}})}) {
+       {call_with_tags("sun", {}), tide.substr(0, 50), tide.substr(0, 60),
+        std::string("<tool_call>\n<function=tide>\n{}</function>"), call_with_tags("tide", {{"a\n", ""}})}) {
     EXPECT_EQ(read(turn, garbled), garbled);
   }
 }

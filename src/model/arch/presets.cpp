@@ -42,6 +42,24 @@ ModelConfig qwen3_30b_a3b(int64_t layers, int64_t vocabulary) {
   return with_mixtures(dense.stacked(), {.router = {128, 8}, .expert = {768}});
 }
 
+ModelConfig qwen3_5_9b(int64_t layers, int64_t vocabulary) {
+  const UniformConfig uniform{.model = {.family = "qwen3_5_text",
+                                        .vocabulary = vocabulary,
+                                        .hidden_size = 4096,
+                                        .final_norm = {.epsilon = 1e-6, .zero_centred = true}},
+                              .layers = layers,
+                              .attention = {.heads = {16, 4, 256},
+                                            .rope = RopeSpec{.theta = 1e7, .rotated_share = 0.25},
+                                            .qk_norm = QkNorm::before_rope,
+                                            .has_gate = true},
+                              .mlp = {12288}};
+  ModelConfig config = uniform.stacked();
+  for (int64_t layer = 0; layer < layers; ++layer) {
+    if (layer % 4 < 3) config.layers[layer].mixer = DeltaNetSpec{{16, 32, 128, 128, 4}};
+  }
+  return config;
+}
+
 }  // namespace
 
 const std::vector<Preset>& presets() {
@@ -58,6 +76,8 @@ const std::vector<Preset>& presets() {
       {"llama-8b", llama_8b(32, 128256), 4096, 1, 16, true},
       {"qwen3-moe-eighth", qwen3_30b_a3b(6, 18992), 4096, 4, 4, true},
       {"qwen3-30b-a3b", qwen3_30b_a3b(48, 151936), 4096, 1, 16, true},
+      {"qwen3.5-9b-quarter", qwen3_5_9b(8, 62080), 4096, 4, 4, true},
+      {"qwen3.5-9b", qwen3_5_9b(32, 248320), 4096, 1, 16, true},
   };
   return all;
 }

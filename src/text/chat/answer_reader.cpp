@@ -1,5 +1,6 @@
 #include "text/chat/answer_reader.h"
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -307,15 +308,18 @@ bool AnswerReader::read_call_tags() {
     if (key_end == std::string_view::npos || inside[key_end] != '>') return give_up_call(call_.end);
     const std::string key(inside.substr(0, key_end));
     const std::optional<std::string> value = syntax_.parameters.at(call_.name).json_of(key, inside.substr(key_end + 1));
-    if (!value || !call_.keys.insert(key).second) return give_up_call(call_.end);
-    call_.members += fmt::format("{}{}: {}", call_.members.empty() ? "" : ", ", nlohmann::json(key).dump(), *value);
+    if (!value) return give_up_call(call_.end);
+    // As in JSON, the last value of a key counts.
+    const auto [place, is_new] = call_.places.try_emplace(key, call_.members.size());
+    if (is_new) call_.members.emplace_back();
+    call_.members[place->second] = fmt::format("{}: {}", nlohmann::json(key).dump(), *value);
     call_.end = end + kParameterClosing.size();
   }
   const bool is_vouched = std::ranges::any_of(syntax_.triggers, [&](const CallTrigger& trigger) {
     return trigger.name == call_.name && text.substr(0, call_.begin + 1).ends_with(trigger.text);
   });
   if (!is_vouched && std::ranges::count(syntax_.strict_tools, call_.name) > 0) return give_up_call(call_.end);
-  return end_call({Kind::call, '{' + call_.members + '}', call_.name});
+  return end_call({Kind::call, fmt::format("{{{}}}", fmt::join(call_.members, ", ")), call_.name});
 }
 
 bool AnswerReader::end_call(AnswerPart call) {

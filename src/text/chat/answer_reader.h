@@ -3,8 +3,8 @@
 // Divides what the assistant writes into reasoning, content and tool calls.
 
 #include <cstdint>
+#include <map>
 #include <optional>
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -138,9 +138,9 @@ class AnswerReader {
     size_t arguments_end = 0;  ///< once they are whole
     size_t streamed = 0;       ///< the end of what has been sent of them; 0 if they do not stream
     std::string id;
-    size_t searched = 0;  ///< of tags: how far the one that `end` opens has been searched for its closing
-    std::string members;  ///< likewise: the JSON of those before `end`
-    std::set<std::string> keys;
+    size_t searched = 0;               ///< of tags: how far the one that `end` opens has been searched for its closing
+    std::vector<std::string> members;  ///< likewise: the JSON of those before `end`
+    std::map<std::string, size_t> places;  ///< among those, by key
   };
   OpenCall call_;
 };

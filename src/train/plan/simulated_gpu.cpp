@@ -64,6 +64,12 @@ void SimulatedGpu::execute(const Op& op, Arena& scratch) {
   } else if (const CausalAttention* attention = attention_in(op)) {
     if (std::holds_alternative<CausalAttentionBackward>(op)) scratch.vector(DType::f32, attention->q.size());
     if (attention->heads.size < 128) seconds /= kOnSmallHeads;
+  } else if (const auto* delta = std::get_if<DeltaRuleBackward>(&op)) {
+    // For each head, in BF16: a row's share of its chunk's two triangles and two states, and three vectors.
+    constexpr int64_t kChunk = 64;
+    const DeltaShape& shape = delta->forward.shape;
+    const int64_t values = 2 * kChunk + 2 * shape.key_size * shape.value_size / kChunk + shape.head_channels();
+    scratch.vector(DType::bf16, delta->grad.rows * shape.value_heads * values);
   } else if (const auto* muon = std::get_if<Orthogonalize>(&op)) {
     for (const GramBatch& batch : GramBatch::of(*muon)) {
       const Arena::Scope scope(scratch);
