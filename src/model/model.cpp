@@ -31,6 +31,7 @@ std::vector<std::pair<int64_t, int64_t>> Model::matrix_runs(bool of_split_expert
 }
 
 Tensor Model::score_peaks(size_t layer) const {
+  if (config().layers.at(layer).delta_net() != nullptr) return {};
   const AttentionSpec& spec = config().layers.at(layer).attention();
   if (spec.qk_norm != QkNorm::none || spec.cap > 0) return {};
   return score_peaks_.slice_rows(static_cast<int64_t>(layer), 1).slice_cols(0, spec.heads.queries);
@@ -83,7 +84,8 @@ void Model::randomize(Backend& backend, uint64_t seed, bool skews_routing) const
                        .key = key_after(key, (part.first_row + first) * whole.cols)},
                   scratch);
     };
-    fill(0, rows.rows, part.is_matrix() ? config().initial_deviation : 0);
+    const float of_vector = part.loose ? part.loose->initial_deviation : 0;
+    fill(0, rows.rows, part.is_matrix() ? config().initial_deviation : of_vector);
     // An expert whose logit varies more is among the best more often.
     for (int64_t row = 0; skews_routing && part.in_mixture == MixturePart::router && row < rows.rows; ++row)
       fill(row, 1, 4 * config().initial_deviation / std::sqrt(part.first_row + row + 1));

@@ -108,6 +108,7 @@ Mixture::Saved Mixture::plan(const Room& room, const Tensor& x) const {
               .served = place_routing(room.arena, rule, room.rows, unit, exchange.size())};
   saved.routing = exchange.size() > 1 ? place_routing(room.arena, rule, room.rows, 1) : saved.served;
   if (shared) saved.shared = shared->plan(room, x);
+  saved.shared_gate = shared_gate.plan(room);
   if (!room.for_backward) return saved;
   const Room of_slots{room.arena, room.dtype, saved.served.choices.cols};
   saved.preactivation = preactivation_quantizer.place(room.arena, of_slots.rows, up.outputs, {.rowwise = true});
@@ -124,7 +125,10 @@ void Mixture::forward(const Context& context, const Saved& saved, const Tensor& 
   context.run(RouteTokens{saved.logits, choice_bias, saved.routing, context.live_rows});
   context.run(SortByExpert{saved.routing});
   exchange.share_choices(context, saved.routing, saved.served);
-  if (shared) shared->forward(context, reading(saved.shared, normalized), y, residual);
+  shared_gate.forward(context, saved.shared_gate, normalized, y, residual,
+                      [&](const Tensor& out, const Tensor& addend) {
+                        if (shared) shared->forward(context, reading(saved.shared, normalized), out, addend);
+                      });
   experts_forward(context, *this, saved, normalized, y, shared ? y : residual);
 }
 
@@ -144,8 +148,9 @@ void Mixture::backward(const Context& context, const Saved& saved, const Layouts
   router.backward_into(context, {logits_grad}, {normalized}, term);
   context.produce(Dropout{.x = term, .addend = normalized_grad, .out = {normalized_grad}});
   if (shared) {
-    const Layouts grad = shared->down.output_grad(context, rows, y_grad.plain);
-    if (grad.fp8) context.produce(Cast{y_grad.plain, grad.without_plain()});
+    const Tensor own = shared_gate.backward(context, saved.shared_gate, normalized, y_grad.plain, normalized_grad);
+    const Layouts grad = shared->down.output_grad(context, rows, own);
+    if (grad.fp8) context.produce(Cast{own, grad.without_plain()});
     shared->backward(context, reading(saved.shared, normalized), grad, {{normalized_grad}, normalized_grad});
   }
   norm.backward(context, saved.norm, normalized_grad, x_grad);

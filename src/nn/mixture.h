@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "nn/branch_gate.h"
 #include "nn/expert_exchange.h"
 #include "nn/layer_norm_mlp.h"
 
@@ -22,6 +23,7 @@ struct Mixture {
   Tensor loads;                        ///< likewise
   ExpertExchange exchange;             ///< where it has ranks, `up` and `down` are this one's experts
   Quantizer preactivation_quantizer;   ///< as in LayerNormMLP
+  BranchGate shared_gate;
 
   /// Of the matrices that have a row for each slot, only the activation's input and the adapters' narrow ones are kept.
   struct Saved {
@@ -33,6 +35,7 @@ struct Mixture {
     Tensor up_narrow;
     Tensor down_narrow;
     LayerNormMLP::Saved shared;
+    BranchGate::Saved shared_gate;
   };
 
   Saved plan(const Room& room, const Tensor& x) const;
