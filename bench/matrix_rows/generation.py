@@ -169,7 +169,7 @@ class TranslationRequests(Translation):
         warm_up, sources = self.two_sets()
 
         def post(url: str, texts: list[str]) -> list[str]:
-            body = json.dumps({"text": texts, "target_lang": "DE"}).encode()
+            body = json.dumps({"text": texts, "source_lang": "EN", "target_lang": "DE"}).encode()
             request = urllib.request.Request(f"{url}/v2/translate", body, {"Content-Type": "application/json"})
             with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
                 return [translation["text"] for translation in json.load(answer)["translations"]]

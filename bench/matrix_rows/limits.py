@@ -52,12 +52,16 @@ def forward_work(shape: Shape, length: float, predicted: float) -> Work:
     return Work(2 * shape.layer_weights, 2 * predicted * shape.head_weights + attention_flops(shape, length / 2), 0)
 
 
-def training_work(shape: Shape, length: float, trained: float, *, frozen: bool = False, fp8_head: bool = False) -> Work:
-    """Likewise, with the backward pass. Frozen weights need no gradient, and adapters count as free."""
+def training_work(shape: Shape, length: float, trained: float, *, frozen: bool = False, is_new: bool = False) -> Work:
+    """Likewise, with the backward pass. Frozen weights need no gradient, and adapters count as free.
+
+    A model that `is_new` has a wide head in FP8, and attention too on long rows.
+    """
     per_weight = 4 if frozen else 6
     layers, head = per_weight * shape.layer_weights, per_weight * trained * shape.head_weights
     attention = 3 * attention_flops(shape, length / 2)
-    return Work(layers + head, attention, 0) if fp8_head else Work(layers, head + attention, 0)
+    in_fp8 = is_new * (head * (shape.hidden_size > 512) + attention * (length >= 4096))
+    return Work(layers + in_fp8, head + attention - in_fp8, 0)
 
 
 def update_work(shape: Shape) -> Work:

@@ -102,7 +102,7 @@ class PreTraining(Training):
 
     def work(self) -> list[Work]:
         update = update_work(self.shape).scaled(1 / self.peer_step().tokens)
-        return [training_work(self.shape, self.length, 1, fp8_head=True), update]
+        return [training_work(self.shape, self.length, 1, is_new=True), update]
 
     def inputs(self) -> list[Input]:
         return [ModelWithoutWeights(self.shape), Text(self.shape.vocabulary, 8 * self.peer_step().tokens)]

@@ -113,7 +113,7 @@ void Runner::predict(const Context& context, const Decoder::Activations& activat
 /// Each part places the same tensors in scratch space, and so finds there what the one before it left.
 void Runner::forward(const StepInput& input, Part part) const {
   const Decoder& decoder = model_.decoder();
-  const Context context = model_.context(backend_, Scaling::frozen).with_whole_rows();
+  const Context context = model_.context(backend_, Scaling::frozen).with_whole_rows().with_row_ids(input.slots);
   const Arena::Scope scope(context.scratch);
   const Decoder::Activations activations =
       decoder.plan(context.scratch, context.dtype, input.tokens.cols, {Recompute::no_backward}, true, kept_);
@@ -135,8 +135,8 @@ void Runner::forward(const StepInput& input, Part part) const {
     const Tensor logits =
         context.scratch.matrix(DType::f32, std::min(chunk, input.sample_rows.cols - first), vocabulary());
     const auto find_logits = [&] {
-      predict(context.with_adapters(input.sample_adapters(first)), activations,
-              input.sample_rows.slice_cols(first, logits.rows), first, logits);
+      const Tensor rows = input.sample_rows.slice_cols(first, logits.rows);
+      predict(context.with_adapters(input.sample_adapters(first)).with_row_ids(rows), activations, rows, first, logits);
     };
     const bool has_logits = part == Part::rest && first == 0;
     if (is_one_piece && !has_logits) {

@@ -45,6 +45,7 @@ struct Context {
   bool ends_step = false;            ///< the backward pass is the step's last
   AdapterTiles adapters;             ///< in inference, where rows have adapters of their own
   const Routing* routing = nullptr;  ///< where the rows are the slots of a mixture of experts
+  Tensor row_ids;                    ///< in inference: int32, and negative for each row that is padding
 
   void run(const Op& op) const { backend.run(op, scratch); }
   void run(const FusedOp& op) const { backend.run(op, scratch); }
@@ -64,7 +65,7 @@ struct Context {
     set_input(op, gemm.out);
     bool has_product = false;
     tend_scales(op, [&](const Producer& ready) {
-      has_product ? run(ready) : run(GemmThen<Producer>{gemm, ready});
+      has_product ? run(ready) : run_fused(GemmThen<Producer>{gemm, ready});
       has_product = keeps_product;
     });
   }
@@ -85,6 +86,11 @@ struct Context {
     Context context = *this;
     context.live_rows = count;
     context.own_live_rows = own_count;
+    return context;
+  }
+  Context with_row_ids(const Tensor& ids) const {
+    Context context = *this;
+    context.row_ids = ids;
     return context;
   }
   Context with_adapters(AdapterTiles tiles) const {
@@ -144,6 +150,14 @@ struct Context {
       run_op(tried);
     };
     inspector->inspect(*this, outputs, trial, [&] { run_op(op); });
+  }
+
+  template <class Producer>
+  void run_fused(const GemmThen<Producer>& both) const {
+    if constexpr (std::is_constructible_v<FusedOp, GroupedGemmThen<Producer>>) {
+      if (routing != nullptr) return run(GroupedGemmThen<Producer>{both, *routing});
+    }
+    run(both);
   }
 
   /// Those that no earlier op has written.

@@ -25,6 +25,14 @@ Context on_adapted_slots(const Context& context, const Mixture& mixture, const R
   return routed.with_adapters({tiles, count});
 }
 
+/// Whether the activation goes with its GEMM, in both passes. An inspector would read the rows that this leaves out.
+bool fuses(const Context& context, const Mixture& mixture, const Mixture::Saved& saved) {
+  const auto suits = [](const Linear& one) {
+    return one.fp8() && one.input_quantizer.blocks == Blocks::none && !one.lora;
+  };
+  return saved.preactivation.wanted() && context.inspector == nullptr && suits(mixture.up) && suits(mixture.down);
+}
+
 /// y = `addend` + the routed experts' sum. Without `y` it only saves what the backward pass reads.
 void experts_forward(const Context& context, const Mixture& mixture, const Mixture::Saved& saved,
                      const Tensor& normalized, const Tensor& y, const Tensor& addend) {
@@ -36,12 +44,16 @@ void experts_forward(const Context& context, const Mixture& mixture, const Mixtu
   {
     const Arena::Scope of_up(context.scratch);
     const Layouts& kept = saved.preactivation;
-    const Tensor preactivation = kept.plain ? kept.plain : context.temporary(slots, up.outputs);
     const Layouts x = up.forward_input(routed, slots, {});
     mixture.exchange.dispatch(context, normalized, up.input_quantizer, saved.served, x);
-    up.forward(routed, x, preactivation, {}, saved.up_narrow);
-    if (activated.wanted() || kept.fp8)
-      routed.produce(Activation{mixture.activation, preactivation, activated, {}, kept.without_plain()});
+    Activation op{mixture.activation, kept.plain, activated, {}, kept.without_plain()};
+    if (fuses(context, mixture, saved)) {
+      routed.produce(up.product(routed, x, op.x ? op.x : context.passing(slots, up.outputs)), op);
+    } else {
+      if (!op.x) op.x = context.temporary(slots, up.outputs);
+      up.forward(routed, x, op.x, {}, saved.up_narrow);
+      if (activated.wanted() || kept.fp8) routed.produce(op);
+    }
   }
   if (y) {
     const Tensor outputs = context.temporary(slots, down.outputs);
@@ -71,10 +83,24 @@ void experts_backward(const Context& context, const Mixture& mixture, const Mixt
     }
     const Layouts& kept = saved.preactivation;
     const Tensor x = kept.fp8 ? kept.fp8 : kept.plain;
-    mixture.down.backward(routed, out_grad, {}, saved.down_narrow, [&](const Tensor& grad, const Layouts& activated) {
+    const auto through_activation = [&](const Tensor& grad, const Layouts& activated) {
+      return ActivationBackward{mixture.activation, x, grad, preactivation_grad, activated, {}, kept.scale};
+    };
+    const auto to_choices = [&](const Tensor& grad) {
       routed.run(ChoiceGrads{mixture.activation, x, grad, routing, choice_grads, kept.scale});
-      routed.produce(ActivationBackward{mixture.activation, x, grad, preactivation_grad, activated, {}, kept.scale});
-    });
+    };
+    if (fuses(context, mixture, saved)) {
+      mixture.down.backward_fused(routed, out_grad, {}, {}, [&](Gemm grad, const Layouts& activated) {
+        grad.out = context.temporary(grad.out.rows, grad.out.cols);
+        routed.produce(grad, through_activation({}, activated));
+        to_choices(grad.out);
+      });
+    } else {
+      mixture.down.backward(routed, out_grad, {}, saved.down_narrow, [&](const Tensor& grad, const Layouts& activated) {
+        to_choices(grad);
+        routed.produce(through_activation(grad, activated));
+      });
+    }
   }
   mixture.up.backward(routed, preactivation_grad, {}, saved.up_narrow, [&](const Tensor& grad, const Layouts& x) {
     exchange.combine(context, {.x = grad, .routing = routing, .out = normalized_grad});
@@ -122,7 +148,7 @@ void Mixture::forward(const Context& context, const Saved& saved, const Tensor& 
   const Arena::Scope scope(context.scratch);
   const Tensor normalized = normalized_input(context, *this, saved);
   router.forward(context, {normalized}, saved.logits);
-  context.run(RouteTokens{saved.logits, choice_bias, saved.routing, context.live_rows});
+  context.run(RouteTokens{saved.logits, choice_bias, saved.routing, context.live_rows, context.row_ids});
   context.run(SortByExpert{saved.routing});
   exchange.share_choices(context, saved.routing, saved.served);
   shared_gate.forward(context, saved.shared_gate, normalized, y, residual,

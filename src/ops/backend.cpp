@@ -3,19 +3,19 @@
 namespace octavo {
 namespace {
 
-template <class Next>
-GemmThen<Next> with_product_in(Arena& arena, GemmThen<Next> op) {
+template <class Both>
+Both with_product_in(Arena& arena, Both op) {
   Tensor& product = op.gemm.out;
   if (!product) product = arena.matrix(product.dtype, product.rows, product.cols);
   set_input(op.next, product);
   return op;
 }
 
-template <class Next>
-void check(const GemmThen<Next>& op) {
+template <class Both>
+void check(const Both& op) {
   Arena dry;
-  const GemmThen<Next> whole = with_product_in(dry, op);
-  whole.gemm.check();
+  const Both whole = with_product_in(dry, op);
+  whole.product().check();
   whole.next.check();
 }
 
@@ -37,7 +37,7 @@ void Backend::run(const FusedOp& op, Arena& scratch) {
   }
   const auto in_turn = [&](const auto& alternative) {
     const auto whole = with_product_in(scratch, alternative);
-    run(whole.gemm, scratch);
+    run(whole.product(), scratch);
     run(whole.next, scratch);
   };
   std::visit(in_turn, op);

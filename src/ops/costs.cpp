@@ -154,6 +154,10 @@ Cost cost(const GroupedGemm& op) {
   return {"grouped GEMM", limit_of(op.whole.a.values.dtype),
           2 * static_cast<double>(all.rows * all.depth) * static_cast<double>(op.whole.out.cols)};
 }
+template <class Next>
+Cost cost(const GroupedGemmThen<Next>& op) {
+  return cost(op.product());
+}
 Cost cost(const RouteTokens& op) { return moving("routing", op.logits); }
 Cost cost(const SortByExpert& op) {
   return moving("routing", op.routing.experts, op.routing.slots, op.routing.choices);

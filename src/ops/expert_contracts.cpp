@@ -37,6 +37,7 @@ void RouteTokens::check() const {
   const Contract contract("route_tokens");
   check_logits(contract, logits, out);
   if (bias) contract.vector("bias", bias, DType::f32, out.rule.experts);
+  if (row_ids) contract.vector("row_ids", row_ids, DType::i32, logits.rows);
   contract.require(!bias || out.rule.scores == RouterScores::sigmoid, "a bias needs sigmoid scores");
 }
 

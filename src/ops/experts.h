@@ -55,6 +55,7 @@ struct RouteTokens {
   Tensor bias;    ///< optional FP32 [1, experts]: added to sigmoid scores to choose by, and no part of the weights
   Routing out;
   const int32_t* live_rows = nullptr;
+  Tensor row_ids;  ///< optional int32 [1, tokens]: a token is padding too where this is negative
 
   void check() const;
 };

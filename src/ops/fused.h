@@ -3,6 +3,7 @@
 #include <variant>
 
 #include "ops/activation.h"
+#include "ops/experts.h"
 #include "ops/gemm.h"
 #include "ops/loss.h"
 #include "ops/paged.h"
@@ -16,6 +17,18 @@ template <class Next>
 struct GemmThen {
   Gemm gemm;
   Next next;  ///< less its input
+
+  Gemm product() const { return gemm; }
+};
+
+/// The same on a mixture's slots. Rows past the last expert's may stay as they are in every output.
+template <class Next>
+struct GroupedGemmThen : GemmThen<Next> {
+  Routing routing;
+
+  GroupedGemm product() const {
+    return {this->gemm, std::is_same_v<Next, Activation> ? GroupedPass::forward : GroupedPass::input_grad, routing};
+  }
 };
 
 inline void set_input(Activation& op, const Tensor& product) { op.x = product; }
@@ -36,6 +49,7 @@ inline void set_input(CacheWrite& op, const Tensor& product) {
 
 using FusedOp = std::variant<GemmThen<Activation>, GemmThen<ActivationBackward>, GemmThen<NormBackward>,
                              GemmThen<CausalAttentionBackward>, GemmThen<Rope>, GemmThen<NormedRope>,
-                             GemmThen<CrossEntropy>, GemmThen<CrossEntropyWithGrad>, GemmThen<CacheWrite>>;
+                             GemmThen<CrossEntropy>, GemmThen<CrossEntropyWithGrad>, GemmThen<CacheWrite>,
+                             GroupedGemmThen<Activation>, GroupedGemmThen<ActivationBackward>>;
 
 }  // namespace octavo

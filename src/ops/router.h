@@ -72,7 +72,8 @@ OCTAVO_PORTABLE void route_token(const RouteTokens& op, int64_t token) {
   const RouterRule& rule = op.out.rule;
   int32_t* chosen = static_cast<int32_t*>(op.out.experts.data) + token * rule.top_k;
   float* weights = static_cast<float*>(op.out.weights.data) + token * rule.top_k;
-  if (op.live_rows != nullptr && token >= *op.live_rows) {
+  const auto* ids = static_cast<const int32_t*>(op.row_ids.data);
+  if ((op.live_rows != nullptr && token >= *op.live_rows) || (ids != nullptr && ids[token] < 0)) {
     for (int64_t k = 0; k < rule.top_k; ++k) {
       chosen[k] = -1;
       weights[k] = 0;

@@ -258,7 +258,14 @@ TEST_P(FusedTest, ALowRankTermAlone) {
       Gemm gemm = gemm_of(bench, c, cols, format);
       gemm.out = bench.random(DType::bf16, c.rows, cols);
       if (adds) gemm.addend = gemm.out;
-      bench.run(gemm);
+      if (adds || bench.backend().info().gpu) {
+        bench.run(gemm);
+      } else {  // BF16 does not hold every deep sum, so the reference must not round before the last term
+        Gemm exact = gemm;
+        exact.out = bench.empty(DType::f32, c.rows, cols);
+        bench.run(exact);
+        bench.run(Cast{exact.out, {gemm.out}});
+      }
       return FusedResults{bench.read(gemm.out)};
     });
   }

@@ -15,7 +15,7 @@ from ._autocast import Settings, current_settings
 from ._calls import surroundings
 from ._devices import announce, notice
 from ._passes import expects_backward, is_hidden_from_autograd, is_in_backward, may_be_in_checkpoint
-from ._scaler import BACKWARD, FORWARD, GRAD, INPUT, ROW_BYTES, WEIGHT, Scaler, fresh_table, shared_by
+from ._scaler import BACKWARD, FORWARD, GRAD, INPUT, ROW_BYTES, WEIGHT, Scaler, Shared, fresh_table, known, shared_by
 
 
 @dataclass(slots=True)
@@ -32,16 +32,17 @@ class Casting:
     expects_backward: bool = field(default_factory=expects_backward)
     # Where the scale of each weight lies that was cast for several micro-batches: tables, and an offset in bytes.
     weight_scales: dict[Scaler, tuple[Tensor, int]] = field(default_factory=dict)
+    mode: tuple[int, ...] = field(init=False)  # all that the kernels are told
+    ids: tuple[int, ...] = field(init=False)  # of the scalers
 
     @property
     def margin(self) -> int:
         return self.recipe.margin if isinstance(self.recipe, DelayedScaling) else 0
 
-    @property
-    def mode(self) -> tuple[int, ...]:
-        """All that the kernels are told."""
+    def __post_init__(self) -> None:
         recipe = self.recipe
-        return (
+        self.ids = tuple(map(id, self.scalers))
+        self.mode = (
             self.casts,
             self.scaling,
             self.margin,
@@ -59,6 +60,9 @@ class Casting:
     def offset_of(self, scaler: Scaler, row: int) -> int:
         return ROW_BYTES * (3 * self.scalers.index(scaler) + row)
 
+    def shared(self) -> Shared:
+        return known.get(self.ids) or shared_by(self.scalers)
+
     def copy_tables(self) -> None:
         if self.tables is None and self.casts == Casts.TENSORS:
             self.tables = torch.cat([scaler.table for scaler in self.scalers])
@@ -66,7 +70,7 @@ class Casting:
     def forward_tables(self) -> tuple[int, ...]:
         """The addresses that `forward_scales` depends on."""
         if self.scaling == Scaling.RECORD:
-            return shared_by(self.scalers).addresses
+            return self.shared().addresses
         return () if self.tables is None else (self.tables.data_ptr(),)
 
     def forward_scales(self, scaler: Scaler) -> tuple[int | None, int | None]:
@@ -85,7 +89,7 @@ class Casting:
 
     def backward_scaling(self) -> int:
         """Another recipe or a loaded state may have come between the two passes."""
-        form, calibrated, _ = shared_by(self.scalers)
+        form, calibrated, _ = self.shared()
         formats = self.recipe.fp8_format
         if not self.trains or not (form[0] is formats if form else all(one.formats is formats for one in self.scalers)):
             return Scaling.CURRENT
@@ -103,7 +107,8 @@ class Casting:
         """Points the call at the scales that it lacks, and gives the tables for `end_backward`."""
         scaling = call.scaling = self.backward_scaling()
         if self.saves_scales and scaling == Scaling.RECORD:
-            for address, views in zip(shared_by(scalers).addresses, call.linears, strict=False):
+            addresses = (self.shared() if scalers is self.scalers else shared_by(scalers)).addresses
+            for address, views in zip(addresses, call.linears, strict=False):
                 views.grad_scale = address + ROW_BYTES * GRAD
             return None
         if self.saves_scales:
@@ -234,6 +239,27 @@ def record_amaxes(scaler: Scaler, settings: Settings, x: Tensor | None, weight: 
             if values is not None:
                 scaler.observe(row, values.abs().amax())
     _updates.add([scaler], FORWARD, settings.calibration, settings.group)
+
+
+class Repeats:
+    """Gives a layer's training calls one Casting, for as long as nothing that decided it changes."""
+
+    def __init__(self) -> None:
+        self._last: tuple[Casting, Shared] | None = None
+
+    def casting_for(
+        self, scalers: Sequence[Scaler], device: torch.device, training: bool, default: Settings
+    ) -> Casting | None:
+        """Nothing may copy its tables."""
+        if self._last is not None and training and torch.is_grad_enabled():
+            (last, shared), settings = self._last, current_settings() or default
+            is_same = last.recipe is settings.recipe and last.group is settings.group and known.get(last.ids) is shared
+            if is_same and not (is_in_backward() or may_be_in_checkpoint()):
+                _updates.forget_backward()
+                return last
+        casting = casting_for(scalers, device, training, default)
+        self._last = (casting, casting.shared()) if casting is not None and casting.saves_scales else None
+        return casting
 
 
 def casting_for(scalers: Sequence[Scaler], device: torch.device, training: bool, default: Settings) -> Casting | None:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ._autocast import Settings
-from ._casting import casting_for
+from ._casting import Repeats, casting_for
 from ._kernels import run_layer
 from ._layer import CausalHeads, Layer
 
@@ -38,6 +38,8 @@ class Shortcut:
         modules = list(module.modules())
         self._owner, self._layer, self._dtype, self._kind = weakref.ref(module), layer, dtype, x.device.type
         self._default = default
+        keeps_casts = any(projection.keeps_cast for projection in layer.projections)
+        self._casting_for = casting_for if keeps_casts else Repeats().casting_for
         self._hooks = [hooks for inner in modules[1:] for hooks in _hooks_of(inner)]
         tables: list[dict[str, Any]] = [table for one in modules for table in (one._parameters, one._modules)]
         self._tables = [table for table in tables for _ in table]
@@ -75,5 +77,5 @@ class Shortcut:
         if heads is not None:
             self._layer.heads = heads
         scalers = self._layer.scalers
-        casting = casting_for(scalers, x.device, training, self._default) if scalers else None
+        casting = self._casting_for(scalers, x.device, training, self._default) if scalers else None
         return run_layer(self._layer, x if x.dtype == self._dtype else x.to(self._dtype), casting)

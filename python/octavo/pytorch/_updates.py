@@ -4,7 +4,7 @@ import collections
 import itertools
 import threading
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -14,26 +14,20 @@ from ..common.recipe import DelayedScaling
 from . import _abi
 from ._scaler import AMAX, BACKWARD, FORWARD, ROW_BYTES, Scaler, known
 
-
-class _Due(NamedTuple):
-    rows: range
-    recipe: DelayedScaling
-    group: Any
-    captured: bool  # the amaxes are recorded by a CUDA graph, so their update must be in one too
-
-
-_Batch = list[tuple[Scaler, _Due]]
+# The rows, the recipe, the group, and whether a CUDA graph records the amaxes, so that their update must be in one too.
+_Due = tuple[range, DelayedScaling, Any, bool]
+_Batch = list[tuple[Scaler, range, DelayedScaling]]
 _is_capturing = torch.cuda.is_current_stream_capturing
 _lock = threading.Lock()
-_due: dict[range, dict[tuple[Scaler, ...], _Due]] = {FORWARD: {}, BACKWARD: {}}
+_due: dict[int, dict[tuple[Scaler, ...], _Due]] = {FORWARD.start: {}, BACKWARD.start: {}}
 _awaits_backward = False
 
 
 def add(scalers: Sequence[Scaler], rows: range, recipe: DelayedScaling, group: Any) -> None:
     """They are on one device."""
-    due = _Due(rows, recipe, group, scalers[0].table.is_cuda and _is_capturing())
+    due = rows, recipe, group, scalers[0].table.is_cuda and _is_capturing()
     with _lock:
-        _due[rows][tuple(scalers)] = due
+        _due[rows.start][tuple(scalers)] = due
 
 
 def after_backward() -> None:
@@ -64,13 +58,15 @@ def _end_backward() -> None:
 
 def run(*, forward_only: bool) -> None:
     taken: list[tuple[tuple[Scaler, ...], _Due]] = []
+    key: list[object] = []
     with _lock:
-        for waiting in [_due[FORWARD]] if forward_only else _due.values():
-            ready = [scalers for scalers, due in waiting.items() if not due.captured or _is_capturing()]
-            taken += [(scalers, waiting.pop(scalers)) for scalers in ready]
+        for waiting in [_due[FORWARD.start]] if forward_only else _due.values():
+            for scalers, (rows, recipe, _, is_captured) in list(waiting.items()):
+                if not is_captured or _is_capturing():
+                    taken.append((scalers, waiting.pop(scalers)))
+                    key += rows.start, recipe.margin, recipe.amax_compute_algo, *map(id, scalers)
     is_alone = not (dist.is_available() and dist.is_initialized())
-    key = tuple([(due.rows, due.recipe.margin, due.recipe.amax_compute_algo, *map(id, one)) for one, due in taken])
-    if is_alone and (launch := known.get(key)):
+    if is_alone and (launch := known.get(tuple(key))):
         _abi.run("update_scales", *launch)
         return
     batches = _in_batches(taken)
@@ -79,20 +75,21 @@ def run(*, forward_only: bool) -> None:
             _share_amaxes(batch, group)
         _abi.run("update_scales", *(launch := (device, 0, _structs_of(batch), len(batch))))
         if not _note_calibrated(batch, device) and len(batches) == 1:
-            known[key] = launch
+            known[tuple(key)] = launch
 
 
 def _in_batches(taken: list[tuple[tuple[Scaler, ...], _Due]]) -> dict[tuple[torch.device, Any, bool], _Batch]:
     """Each in the order that all ranks have. A scaler may have been in calls with several others."""
-    dues = {(scaler, due.rows): due for scalers, due in taken for scaler in scalers if scaler.formats is not None}
+    dues = {(scaler, due[0]): due for scalers, due in taken for scaler in scalers if scaler.formats is not None}
     batches = collections.defaultdict(list)
-    for (scaler, _), due in sorted(dues.items(), key=lambda item: (item[1].rows.start, item[0][0].number)):
-        batches[scaler.table.device, due.group, due.recipe.reduce_amax].append((scaler, due))
+    for scaler, rows in sorted(dues, key=lambda place: (place[1].start, place[0].number)):
+        _, recipe, group, _ = dues[scaler, rows]
+        batches[scaler.table.device, group, recipe.reduce_amax].append((scaler, rows, recipe))
     return batches
 
 
 def _share_amaxes(batch: _Batch, group: Any) -> None:
-    tables = [scaler.table[due.rows.start : due.rows.stop] for scaler, due in batch]
+    tables = [scaler.table[rows.start : rows.stop] for scaler, rows, _ in batch]
     joined = torch.cat(tables)
     amaxes = joined[:, AMAX].abs().view(torch.int32)  # as whole numbers, among which NaN is the largest
     dist.all_reduce(amaxes, dist.ReduceOp.MAX, group)
@@ -112,14 +109,14 @@ def _structs_of(batch: _Batch) -> Any:
             recipe.margin,
             AMAX_RULES[recipe.amax_compute_algo],
         )
-        for scaler, (rows, recipe, _, _) in batch
+        for scaler, rows, recipe in batch
     ]
     return (UpdateScales * len(structs))(*structs)
 
 
 def _note_calibrated(batch: _Batch, device: torch.device) -> bool:
     """Says whether any was not yet."""
-    new = [(scaler, due.rows) for scaler, due in batch if due.rows not in scaler.calibrated]
+    new = [(scaler, rows) for scaler, rows, _ in batch if rows not in scaler.calibrated]
     # Asking waits for the device. That ends once every tensor has had an amax that is finite and not zero.
     if new and not _abi.is_capturing(device):
         ready = torch.stack([scaler.has_history(rows) for scaler, rows in new]).tolist()

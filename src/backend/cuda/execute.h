@@ -97,6 +97,8 @@ void execute(const CastExperts& op, const Queue& queue);
 
 bool execute_as_one(const GemmThen<Activation>& op, const Queue& queue);
 bool execute_as_one(const GemmThen<ActivationBackward>& op, const Queue& queue);
+bool execute_as_one(const GroupedGemmThen<Activation>& op, const Queue& queue);
+bool execute_as_one(const GroupedGemmThen<ActivationBackward>& op, const Queue& queue);
 bool execute_as_one(const GemmThen<NormBackward>& op, const Queue& queue);
 bool execute_as_one(const GemmThen<CausalAttentionBackward>& op, const Queue& queue);
 bool execute_as_one(const GemmThen<Rope>& op, const Queue& queue);

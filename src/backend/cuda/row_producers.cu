@@ -98,6 +98,33 @@ struct GeluRow {
   }
 };
 
+struct DispatchRow {
+  Dispatch op;
+
+  template <class Row>
+  __device__ void make(Row& row) const {
+    follow_earlier_kernel();
+    const int32_t choice = element<int32_t>(op.routing.choices, row.index);
+    if (choice < 0) return;
+    Fast::Raw raw[Row::kCount];
+    row.load(op.x, raw, choice / static_cast<int32_t>(op.routing.rule.top_k));
+    row.for_each([&](int n, int /*col*/) { row.packs[n] = Fast::unpack(raw[n]); });
+  }
+};
+
+/// Leaves the rows of padding as zeros.
+template <class Formula>
+struct LiveRow {
+  Formula formula;
+  const int32_t* live_rows;
+
+  template <class Row>
+  __device__ void make(Row& row) const {
+    follow_earlier_kernel();
+    if (row.index < *live_rows) formula.make(row);
+  }
+};
+
 /// For any row: reads it twice.
 __global__ void cast_any_row(const Tensor exact, const Target target) {
   const int64_t row = blockIdx.x;
@@ -141,9 +168,15 @@ bool run_by_rows(const Activation& op, const Queue& queue) {
   const Extent extent{op.x.rows, op.x.cols / inputs_of(op.kind), op.live_rows};
   const bool fast = Fast::suits({op.x});
   if (op.kind == ActivationKind::gelu) return try_rows(queue, fast, GeluRow{op.x}, op.out, extent);
-  return try_rows(queue, fast,
-                  GatedRow{op.kind, op.x.slice_cols(0, extent.cols), op.x.slice_cols(extent.cols, extent.cols)}, op.out,
-                  extent);
+  const GatedRow gated{op.kind, op.x.slice_cols(0, extent.cols), op.x.slice_cols(extent.cols, extent.cols)};
+  if (op.live_rows == nullptr || !op.out.fp8) return try_rows(queue, fast, gated, op.out, extent);
+  return try_rows(queue, fast, LiveRow<GatedRow>{gated, op.live_rows}, op.out, {extent.rows, extent.cols});
+}
+
+/// The slots past the live ones are empty, and so need no more care.
+bool run_by_rows(const Dispatch& op, const Queue& queue) {
+  return try_rows(queue, Fast::suits({op.x}) && !op.weighted, DispatchRow{op}, op.out,
+                  {op.routing.choices.cols, op.x.cols});
 }
 
 void cast_to_rows(const Tensor& exact, const Target& target, const Queue& queue) {

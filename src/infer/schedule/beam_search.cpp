@@ -42,7 +42,11 @@ std::vector<BeamSearch::Branch> BeamSearch::advance() {
   }
   forget_offers();
   beams_ = std::move(next);
-  if (beams_.empty() || std::ssize(finished_) < request_.beams) return branches;
+  if (beams_.empty() || finished_.empty()) return branches;
+  // A sum only falls, so this is the most that any beam can come to.
+  const int64_t kindest_length = request_.length_penalty > 0 ? request_.max_tokens : length + 1;
+  if (beams_.front().score / std::pow(kindest_length, request_.length_penalty) < finished_.front().score) return {};
+  if (std::ssize(finished_) < request_.beams) return branches;
   const bool may_improve = beams_.front().score / std::pow(length, request_.length_penalty) > finished_.back().score;
   return may_improve ? branches : std::vector<Branch>{};
 }

@@ -6,7 +6,8 @@
 
 namespace octavo {
 
-/// Chooses among beams as transformers does by default. It knows nothing of their pages.
+/// Chooses among beams as transformers does by default, but stops once its best cannot be beaten. It knows nothing of
+/// their pages.
 class BeamSearch {
  public:
   struct Branch {

@@ -1,6 +1,7 @@
 // Rows from tokens to slots, and back.
 
 #include "backend/cuda/producer.cuh"
+#include "backend/cuda/row_producers.h"
 
 namespace octavo::cuda {
 namespace {
@@ -27,6 +28,59 @@ struct DispatchFormula : SimpleFormula {
     for (int i = 0; i < kPack; ++i) out[0][i] = loaded.is_empty ? 0.0F : x[i] * loaded.weight;
   }
 };
+
+/// Of a block. The blocks that run together read so few columns of the tokens that those stay in L2.
+constexpr int kTilesAcross = 4;
+
+/// For one scale and FP8 alone. A block finds its slots' tokens once, and loads each tile while it writes the last.
+__global__ void __launch_bounds__(kThreads, 2)
+    dispatch_to_fp8(const __grid_constant__ Dispatch op, const __grid_constant__ Target out) {
+  constexpr int kRows = kTile * kPacksAcross / kThreads;
+  __shared__ TransposedTile turned[2];
+  const int64_t top = int64_t{blockIdx.x} * kTile;
+  const int pack = threadIdx.x % kPacksAcross;
+  const auto quad_of = [](int n) { return n / kQuad * kQuadsInPass + static_cast<int>(threadIdx.x) / kPacksAcross; };
+  const auto slot_of = [&](int n) { return top + quad_of(n) * kQuad + n % kQuad; };
+  const int64_t live = op.live_rows != nullptr ? *op.live_rows : op.routing.choices.cols;
+  int32_t tokens[kRows];
+  float weights[kRows];
+#pragma unroll
+  for (int n = 0; n < kRows; ++n) {
+    const int32_t choice = slot_of(n) < live ? element<int32_t>(op.routing.choices, slot_of(n)) : -1;
+    tokens[n] = choice < 0 ? -1 : choice / static_cast<int32_t>(op.routing.rule.top_k);
+    weights[n] = op.weighted && choice >= 0 ? element<float>(op.routing.weights, choice) : 1.0F;
+  }
+  const Scale scale = *out.scale;
+  const int first = blockIdx.y * kTilesAcross * kTile;
+  const int end = min(first + kTilesAcross * kTile, static_cast<int>(op.x.cols));
+  uint4 rows[kRows];
+  const auto load = [&](int n, int col) {
+    rows[n] = tokens[n] >= 0 && col < end ? Fast::load(op.x, tokens[n], col) : uint4{};
+  };
+#pragma unroll
+  for (int n = 0; n < kRows; ++n) load(n, first + pack * kPack);
+  float amax = 0;
+#pragma unroll 1
+  for (int left = first; left < end; left += kTile) {
+    TransposedTile& tile = turned[left / kTile % 2];
+    uint2 codes[kQuad];
+#pragma unroll
+    for (int n = 0; n < kRows; ++n) {
+      Pack values = Fast::unpack(rows[n]);
+      load(n, left + kTile + pack * kPack);
+#pragma unroll
+      for (float& value : values.values) amax = sticky_max(amax, fabsf(value *= weights[n]));
+      values = scaled_for_cast(values, scale.multiplier);
+      codes[n % kQuad] = out.format == DType::e5m2 ? encode<__NV_E5M2>(values, 1) : encode<__NV_E4M3>(values, 1);
+      store_codes<Fast>(out.fp8, slot_of(n), left + pack * kPack, codes[n % kQuad]);
+      if (n % kQuad == kQuad - 1 && out.fp8_transposed.data != nullptr) tile.put(quad_of(n), pack, codes);
+    }
+    if (out.fp8_transposed.data == nullptr) continue;
+    __syncthreads();
+    tile.write(out.fp8_transposed, top, left);
+  }
+  if (out.record_amax) record_amax(amax, scale.amax, out.scale);
+}
 
 /// A block for each token.
 template <class Access>
@@ -59,7 +113,12 @@ __global__ void combine(const __grid_constant__ Combine op) {
 }  // namespace
 
 void execute(const Dispatch& op, const Queue& queue) {
-  if (!op.out.wanted()) return;
+  const Layouts& out = op.out;
+  if (!out.wanted() || run_by_rows(op, queue)) return;
+  if (out.scale != nullptr && !out.plain && !out.column_sums && Fast::suits({op.x}) && op.x.cols % kPadding == 0) {
+    const dim3 grid(blocks_for(op.routing.choices.cols, kTile), blocks_for(op.x.cols, kTilesAcross * kTile));
+    return launch(queue, dispatch_to_fp8, grid, op, Target::of(out, 0, op.x.cols));
+  }
   produce<DispatchFormula>(queue, op, Fast::suits({op.x}), {Target::of(op.out, 0, op.x.cols)},
                            {op.routing.choices.cols, op.x.cols, op.live_rows});
 }

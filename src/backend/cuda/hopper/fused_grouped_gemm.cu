@@ -8,18 +8,18 @@ namespace octavo::cuda {
 namespace {
 
 template <DType kFormat>
-auto launcher_for(const Gemm& op) {
-  return op.addend ? launch_grouped_gemm<Store<true>, kFormat> : launch_grouped_gemm<Store<false>, kFormat>;
+void launch_for(const GroupedGemm& op, const Queue& queue) {
+  const Gemm& whole = op.whole;
+  const TileColumns columns = TileColumns::side_by_side(whole.out.cols, kTile);
+  if (whole.addend) return launch_grouped_gemm<Store<true>, kFormat>(queue, op, columns, {whole.out, whole.addend});
+  launch_grouped_gemm<Store<false>, kFormat>(queue, op, columns, {whole.out, {}});
 }
 
 }  // namespace
 
 bool try_fused_grouped_gemm(const GroupedGemm& op, const Queue& queue) {
   if (!suits_fused_gemm(op, queue)) return false;
-  const Gemm& whole = op.whole;
-  const auto launch =
-      whole.a.values.dtype == DType::e5m2 ? launcher_for<DType::e5m2>(whole) : launcher_for<DType::e4m3>(whole);
-  launch(queue, op, TileColumns::side_by_side(whole.out.cols, kTile), {whole.out, whole.addend});
+  op.whole.a.values.dtype == DType::e5m2 ? launch_for<DType::e5m2>(op, queue) : launch_for<DType::e4m3>(op, queue);
   return true;
 }
 

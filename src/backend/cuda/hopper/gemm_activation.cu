@@ -1,6 +1,9 @@
 // An activation in the epilogue of the GEMM before it.
 
+#include <optional>
+
 #include "backend/cuda/hopper/epilogue_casts.cuh"
+#include "backend/cuda/hopper/fused_grouped_gemm.cuh"
 #include "backend/cuda/hopper/serving_gemm.h"
 
 namespace octavo::cuda {
@@ -86,30 +89,46 @@ class Gelu : public SimpleEpilogue {
   Caster<DType::e4m3> out_;
 };
 
+std::optional<ForwardArguments> arguments_for(const GemmThen<Activation>& op) {
+  const auto& [gemm, next] = op;
+  const int64_t cols = gemm.out.cols / inputs_of(next.kind);
+  const auto is_rowwise = [](const Layouts& out) { return is_only_cast(out, DType::e4m3) && !out.fp8_transposed; };
+  if (gemm.a.values.dtype != DType::e4m3 || (!is_gated(next.kind) && next.cast_x.wanted()) || cols % kTile != 0 ||
+      !is_rowwise(next.out) || !is_rowwise(next.cast_x)) {
+    return std::nullopt;
+  }
+  return ForwardArguments{{gemm.out.rows, cols, next.live_rows},
+                          next,
+                          padded_rows(next.out.fp8),
+                          ByteRows::of(gemm.out),
+                          padded_rows(next.cast_x.fp8)};
+}
+
+TileColumns gates_and_values(const ForwardArguments& arguments) {
+  const auto cols = static_cast<int>(arguments.extent.cols);
+  return {cols / kTile, kTile, cols};
+}
+
 }  // namespace
 
 bool execute_as_one(const GemmThen<Activation>& op, const Queue& queue) {
   if (run_for_serving(op, queue)) return true;
-  const auto& [gemm, next] = op;
-  const int64_t cols = gemm.out.cols / inputs_of(next.kind);
-  const auto is_rowwise = [](const Layouts& out) { return is_only_cast(out, DType::e4m3) && !out.fp8_transposed; };
-  if (!suits_fused_gemm(gemm, queue) || gemm.a.values.dtype != DType::e4m3 ||
-      (!is_gated(next.kind) && next.cast_x.wanted()) || cols % kTile != 0 || !is_rowwise(next.out) ||
-      !is_rowwise(next.cast_x)) {
-    return false;
-  }
-  const ForwardArguments arguments{{gemm.out.rows, cols, next.live_rows},
-                                   next,
-                                   padded_rows(next.out.fp8),
-                                   ByteRows::of(gemm.out),
-                                   padded_rows(next.cast_x.fp8)};
-  if (!is_gated(next.kind)) {
-    launch_fused_gemm<Gelu>(queue, gemm, TileColumns::side_by_side(cols, kTile), arguments);
+  const std::optional<ForwardArguments> arguments = arguments_for(op);
+  if (!arguments || !suits_fused_gemm(op.gemm, queue)) return false;
+  if (!is_gated(op.next.kind)) {
+    launch_fused_gemm<Gelu>(queue, op.gemm, TileColumns::side_by_side(op.gemm.out.cols, kTile), *arguments);
     return true;
   }
-  const auto launch = next.kind == ActivationKind::swiglu ? launch_fused_gemm<Forward<ActivationKind::swiglu>>
-                                                          : launch_fused_gemm<Forward<ActivationKind::geglu>>;
-  launch(queue, gemm, {static_cast<int>(cols / kTile), kTile, static_cast<int>(cols)}, arguments);
+  const auto launch = op.next.kind == ActivationKind::swiglu ? launch_fused_gemm<Forward<ActivationKind::swiglu>>
+                                                             : launch_fused_gemm<Forward<ActivationKind::geglu>>;
+  launch(queue, op.gemm, gates_and_values(*arguments), *arguments);
+  return true;
+}
+
+bool execute_as_one(const GroupedGemmThen<Activation>& op, const Queue& queue) {
+  const std::optional<ForwardArguments> arguments = arguments_for(op);
+  if (!arguments || op.next.kind != ActivationKind::swiglu || !suits_fused_gemm(op.product(), queue)) return false;
+  launch_grouped_gemm<Forward<ActivationKind::swiglu>>(queue, op.product(), gates_and_values(*arguments), *arguments);
   return true;
 }
 

@@ -1,6 +1,9 @@
 // An activation's gradient in the epilogue of the GEMM that gives the gradient of its output.
 
+#include <optional>
+
 #include "backend/cuda/hopper/epilogue_casts.cuh"
+#include "backend/cuda/hopper/fused_grouped_gemm.cuh"
 
 namespace octavo::cuda {
 namespace {
@@ -193,34 +196,51 @@ void launch_backward(const Gemm& gemm, const BackwardArguments& arguments, const
   }
 }
 
+/// Without the room for a bias's sums.
+std::optional<BackwardArguments> arguments_for(const GemmThen<ActivationBackward>& op) {
+  const auto& [gemm, next] = op;
+  const Layouts& forward = next.forward_out;
+  Layouts casts = next.out;
+  if (next.x_scale == nullptr) casts.column_sums = {};  // with x in FP8 the kernel has no registers for them
+  if (gemm.out.cols % kTile != 0 || !is_only_cast(casts, gemm.a.values.dtype) || !is_only_cast(forward, DType::e4m3) ||
+      forward.record_amax || (next.x_scale == nullptr && !Fast::suits({next.x}))) {
+    return std::nullopt;
+  }
+  return BackwardArguments{{gemm.out.rows, gemm.out.cols, next.live_rows},
+                           next,
+                           ByteRows::of(next.x),
+                           ByteRows::of(gemm.out),
+                           padded_rows(next.out.fp8),
+                           padded_rows(next.out.fp8_transposed),
+                           padded_rows(forward.fp8),
+                           padded_rows(forward.fp8_transposed)};
+}
+
 }  // namespace
 
 bool execute_as_one(const GemmThen<ActivationBackward>& op, const Queue& queue) {
   const auto& [gemm, next] = op;
-  const int64_t cols = gemm.out.cols;
-  const DType format = gemm.a.values.dtype;
-  const Layouts& forward = next.forward_out;
-  Layouts casts = next.out;
-  if (next.x_scale == nullptr) casts.column_sums = {};  // with x in FP8 the kernel has no registers for them
-  if (!suits_fused_gemm(gemm, queue) || cols % kTile != 0 || !is_only_cast(casts, format) ||
-      !is_only_cast(forward, DType::e4m3) || forward.record_amax ||
-      (next.x_scale == nullptr && !Fast::suits({next.x}))) {
-    return false;
-  }
+  std::optional<BackwardArguments> arguments = arguments_for(op);
+  if (!arguments || !suits_fused_gemm(gemm, queue)) return false;
   Target bias{.column_sums = next.out.column_sums};
   if (bias.column_sums)
     bias.tile_sums = queue.scratch.matrix(DType::f32, ceil_div(gemm.out.rows, kTile) * kWarpsInGroup, next.x.cols);
-  const BackwardArguments arguments{{gemm.out.rows, cols, next.live_rows},
-                                    next,
-                                    ByteRows::of(next.x),
-                                    ByteRows::of(gemm.out),
-                                    padded_rows(next.out.fp8),
-                                    padded_rows(next.out.fp8_transposed),
-                                    padded_rows(forward.fp8),
-                                    padded_rows(forward.fp8_transposed),
-                                    bias.tile_sums};
-  (format == DType::e5m2 ? launch_backward<DType::e5m2> : launch_backward<DType::e4m3>)(gemm, arguments, queue);
+  arguments->sums = bias.tile_sums;
+  const bool is_e5m2 = gemm.a.values.dtype == DType::e5m2;
+  (is_e5m2 ? launch_backward<DType::e5m2> : launch_backward<DType::e4m3>)(gemm, *arguments, queue);
   finish_targets({&bias, 1}, queue);
+  return true;
+}
+
+/// Only under the default formats, since each other kernel would add to the build.
+bool execute_as_one(const GroupedGemmThen<ActivationBackward>& op, const Queue& queue) {
+  const std::optional<BackwardArguments> arguments = arguments_for(op);
+  if (!arguments || op.next.kind != ActivationKind::swiglu || op.next.x_scale == nullptr ||
+      op.gemm.a.values.dtype != DType::e5m2 || !suits_fused_gemm(op.product(), queue)) {
+    return false;
+  }
+  launch_grouped_gemm<Backward<ActivationKind::swiglu, DType::e5m2, true>, DType::e5m2>(
+      queue, op.product(), TileColumns::side_by_side(op.gemm.out.cols, kTile), *arguments);
   return true;
 }
 
