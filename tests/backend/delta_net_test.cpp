@@ -16,7 +16,10 @@ struct DeltaCase {
 
 /// The last two have the heads that a GPU takes in chunks.
 std::vector<DeltaCase> delta_cases() {
-  return {{DType::f32, {2, 6, 11, 7, 3}, {0, 1, 67, 67, 140}, 143},
+  std::vector<int32_t> many{0};
+  while (many.size() < 300) many.push_back(many.back() + static_cast<int32_t>(many.size() % 3));
+  return {{DType::f32, {1, 1, 3, 5, 4}, many, 301},
+          {DType::f32, {2, 6, 11, 7, 3}, {0, 1, 67, 67, 140}, 143},
           {DType::f32, {1, 1, 128, 128, 1}, {0, 9}, 9},
           {DType::bf16, {2, 2, 16, 24, 4}, {}, 140},
           {DType::bf16, {1, 2, 128, 128, 4}, {0, 2, 66, 66, 215, 280}, 283},
