@@ -213,7 +213,8 @@ void execute(const DeltaRule& op) {
       }
       if (const int32_t to = op.cache.move(document).to; to >= 0)
         std::ranges::copy(state, op.cache.head(shape, to, token.head));
-    } while (++document < op.documents.count && op.cache.move(document).from == StateMove::kGoesOn);
+      ++document;
+    } while (document < op.documents.count && op.cache.move(document).from == StateMove::kGoesOn);
   });
   zero_after(op.documents, op.out);
 }

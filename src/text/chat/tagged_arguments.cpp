@@ -100,6 +100,7 @@ structure::Part value_grammar(const Schema& root, Schema property, const Admitte
   }
   if (admitted.any_string) return text_through(kParameterClosing);
   std::vector<Part> choices;
+  choices.reserve(admitted.strings.size() + 1);
   for (const std::string& choice : admitted.strings)
     choices.push_back(choice.empty() ? closing : in_turn({text(choice), closing}));
   if (admitted.null) choices.push_back(in_turn({pattern("null|None"), closing}));
