@@ -168,10 +168,12 @@ class TranslationRequests(Translation):
     def octavo(self, setting: Setting) -> Timing:
         warm_up, sources = self.two_sets()
 
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # which may load every certificate
+
         def post(url: str, texts: list[str]) -> list[str]:
             body = json.dumps({"text": texts, "source_lang": "EN", "target_lang": "DE"}).encode()
             request = urllib.request.Request(f"{url}/v2/translate", body, {"Content-Type": "application/json"})
-            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
+            with opener.open(request) as answer:
                 return [translation["text"] for translation in json.load(answer)["translations"]]
 
         def translate(url: str, texts: list[str]) -> list[str]:

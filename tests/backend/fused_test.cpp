@@ -258,7 +258,7 @@ TEST_P(FusedTest, ALowRankTermAlone) {
       Gemm gemm = gemm_of(bench, c, cols, format);
       gemm.out = bench.random(DType::bf16, c.rows, cols);
       if (adds) gemm.addend = gemm.out;
-      if (adds || bench.backend().info().gpu) {
+      if (adds || gemm.bias || bench.backend().info().gpu) {
         bench.run(gemm);
       } else {  // BF16 does not hold every deep sum, so the reference must not round before the last term
         Gemm exact = gemm;
