@@ -55,6 +55,9 @@ int dispatch(Arguments arguments) {
     const bool wants_help = std::ranges::count(arguments, "--help") + std::ranges::count(arguments, "-h") > 0;
     if (command.uses_ranks && !wants_help) join_world();
     const int status = command.run(arguments.subspan(has_two_words ? 2 : 1));
+    // Once one stopped rank has ended, a launcher terminates the others, and would report that in place of their
+    // status.
+    if (status > 128) std::signal(SIGTERM, SIG_IGN);
     leave_world();
     return status;
   }
