@@ -65,9 +65,8 @@ def test_a_sound_recipe_passes(sound, fp8_device):
 
 def test_a_margin_that_flushes_gradients_fails_and_the_baseline_is_reused(octavo, sound, tmp_path):
     command, earlier, _ = sound
-    report = failing(
-        octavo, *command, "--margin", 32, "--seeds", 2, "--no-repeat", "--baseline", earlier, "--out", tmp_path
-    )
+    spoiled = ["--margin", 32, "--head-precision", "fp8"]
+    report = failing(octavo, *command, *spoiled, "--seeds", 2, "--no-repeat", "--baseline", earlier, "--out", tmp_path)
     assert sorted(path.name for path in (tmp_path / "runs").iterdir()) == ["delayed-seed-0", "delayed-seed-1"]
     found = criteria(report)
     assert report["verdict"] == found["loss"]["verdict"] == found["health"]["verdict"] == "fail"

@@ -114,6 +114,8 @@ def test_measuring_changes_no_result(octavo, fp8_device, small_run, tmp_path, fl
         octavo(
             *small_run,
             *flags,
+            "--head-precision",
+            "fp8",
             "--steps",
             6,
             "--device",

@@ -69,7 +69,7 @@ def test_a_row_that_fails_is_reported_and_the_next_still_runs(octavo, tmp_path):
 
 def test_the_rows_cover_every_dense_family_and_follow_the_seed():
     families = {path.stem for path in (ROOT / "src/model/arch/families").glob("*.cpp")}
-    families -= {"draft_head", "granitemoe", "hy_v3", "mixtral", "qwen3_moe"}
+    families -= {"draft_head", "granitemoe", "hy_v3", "mixtral", "qwen3_moe", "qwen3_5_text", "qwen3_5_moe_text"}
     for job in ("finetune", "python"):
         assert {row.shape.model_type for row in select_rows([f"{job}/*"], 1) if "seed" not in row.name} == families
     rows = select_rows(["*"], 1)

@@ -104,7 +104,7 @@ def test_the_best_model_is_saved_and_a_given_length_is_kept(octavo, device, over
 
 def test_a_mean_of_checkpoints_is_saved_where_it_is_better(octavo, small_run, corpus, tmp_path):
     flags = ["--steps", 120, "--lr", 0.01, "--schedule", "constant", "--valid", corpus / "valid.txt", "--device", "cpu"]
-    result = octavo.json(*small_run, *flags, "--out", tmp_path)
+    result = octavo.json(*small_run, *flags, "--head-precision", "fp8", "--out", tmp_path)
     assert len(result["saved_steps"]) > 1
     assert result["valid_loss"] < result["best"]["valid_loss"]
     each = [tensors_in(tmp_path / f"checkpoints/step-{step}") for step in result["saved_steps"]]

@@ -18,7 +18,7 @@ class Probe final : public Backend {
       if (matrix.role != Parameter::Role::linear) continue;
       Tensor& error = layers_.emplace_back().error;
       if (matrix.experts > 0) {
-        const int64_t slots = Routing::most_slots(model.config().mixture()->router, rows, kPadding);
+        const int64_t slots = Routing::most_slots(model.config().mixture()->router, rows, kSlotsInUnit);
         error = arena.matrix(DType::bf16, slots, matrix.rows / matrix.experts);
       } else if (matrix.takes_fp8()) {
         error = arena.matrix(DType::bf16, rows, matrix.rows);
