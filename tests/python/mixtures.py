@@ -6,13 +6,14 @@ import functools
 import pytest
 import torch
 import torch.nn.functional as F
+from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, GraniteMoeConfig, HYV3Config, MixtralConfig, Qwen3MoeConfig
 
 from emulation import E4M3, E5M2, BlockProduct, exact_product, gated
 from model_tools import byte_tokenizer
 from octavo import Model
 from runs import metrics
-from steps import ROWS
+from steps import ROWS, run_ours
 from styles import MULTIPLIERS, NO_TOKENS, llama, new_model
 from tuning import write_rows
 
@@ -144,3 +145,17 @@ def emulated_experts(module, product, x, chosen, shares):
     # A weight's gradient is taken before the last GEMM, so that the experts' outputs need not be kept.
     out = product(activated * (shares / shares.detach()), module.down_proj, experts) * shares.detach()
     return out.unflatten(0, chosen.shape).sum(1)
+
+
+def ours_fixture(driver, tmp_path):
+    """Runs a job. transformers reads the gradients as a model, since it holds experts otherwise than it saves them."""
+
+    def run(model, job, device):
+        model.save_pretrained(tmp_path / "model")
+        result = run_ours(driver, tmp_path, job, device)
+        save_file(result["moments"], tmp_path / "model/model.safetensors", {"format": "pt"})
+        return result | {
+            "moments": {name: w.detach().clone() for name, w in load(tmp_path / "model").named_parameters()}
+        }
+
+    return run

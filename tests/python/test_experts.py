@@ -10,7 +10,6 @@ from types import SimpleNamespace
 import pytest
 import torch
 import torch.nn.functional as F
-from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, HYV3Config, MixtralConfig, Qwen3MoeConfig
 from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_func
 
@@ -32,6 +31,7 @@ from mixtures import (
     loss_sum_at_once,
     losses,
     mixture,
+    ours_fixture,
     random_mixture,
     saved_fixture,
     served,
@@ -51,26 +51,12 @@ from objectives import flags_for
 from octavo import Model
 from ranks import layout
 from runs import alarms, curve, health, metrics, read_log, weights
-from steps import PACKED, ROWS, assert_some_seed_is_exact, backward, by_transformers, errors, make_job, run_ours
+from steps import PACKED, ROWS, assert_some_seed_is_exact, backward, by_transformers, errors, make_job
 from styles import llama
 
 saved = pytest.fixture(saved_fixture, scope="module")
 train = pytest.fixture(train_fixture)
-
-
-@pytest.fixture
-def ours(driver, tmp_path):
-    """Runs a job. transformers reads the gradients as a model, since it holds experts otherwise than it saves them."""
-
-    def run(model, job, device):
-        model.save_pretrained(tmp_path / "model")
-        result = run_ours(driver, tmp_path, job, device)
-        save_file(result["moments"], tmp_path / "model/model.safetensors", {"format": "pt"})
-        return result | {
-            "moments": {name: w.detach().clone() for name, w in load(tmp_path / "model").named_parameters()}
-        }
-
-    return run
+ours = pytest.fixture(ours_fixture)
 
 
 def assert_matches(result, loss, grads):

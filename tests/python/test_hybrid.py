@@ -19,7 +19,7 @@ from transformers import (
 )
 
 from emulation import Emulation
-from mixtures import ONE_BATCH, load, loss_sum_at_once, random_mixture
+from mixtures import ONE_BATCH, load, loss_sum_at_once, ours_fixture, random_mixture
 from model_tools import (
     block_amaxes,
     byte_tokenizer,
@@ -36,7 +36,7 @@ from octavo import Model
 from ranks import layout, tensors_in
 from runs import metrics
 from serving import Server
-from steps import assert_some_seed_is_exact, backward, by_transformers, errors, make_job, overall_error, run_ours
+from steps import assert_some_seed_is_exact, backward, by_transformers, errors, make_job, overall_error
 from styles import hybrid
 from tuning import write_rows
 
@@ -83,17 +83,13 @@ def saved(tmp_path_factory):
 
 @pytest.fixture
 def ours(driver, tmp_path):
-    """Runs a job. transformers reads the gradients as a model, since it holds experts otherwise than it saves them."""
+    run = ours_fixture(driver, tmp_path)
 
-    def run(model, job, device):
-        model.save_pretrained(tmp_path / "model")
-        result = run_ours(driver, tmp_path, job, device)
-        save_file(result["moments"], tmp_path / "model/model.safetensors", {"format": "pt"})
-        return result["losses"][0], {
-            name: w.detach().clone() for name, w in load(tmp_path / "model").named_parameters()
-        }
+    def loss_and_gradients(*arguments):
+        result = run(*arguments)
+        return result["losses"][0], result["moments"]
 
-    return run
+    return loss_and_gradients
 
 
 @torch.no_grad()
