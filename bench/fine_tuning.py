@@ -16,7 +16,7 @@ SHAPE = ["--batch", 32, "--seq", 512, "--valid-every", 100000]
 VARIANTS = {
     "bf16": ["--precision", "bf16"],
     **{recipe: ["--precision", "fp8", "--recipe", recipe] for recipe in ("delayed", "current", "block")},
-    "fp8-head": ["--precision", "fp8", "--head-precision", "fp8"],
+    "all-fp8": ["--precision", "fp8", "--head-precision", "fp8", "--swiglu-precision", "fp8", "--all-fp8"],
 }
 
 

@@ -32,6 +32,7 @@ VARIANTS = {
     "fast-forward": "--precision fp8 --fast-accumulation forward",
     "fast-off": "--precision fp8 --fast-accumulation off",
     "bf16-swiglu": "--precision fp8 --swiglu-precision bf16",
+    "fp8-swiglu": "--precision fp8 --swiglu-precision fp8",
     "bf16-head": "--precision fp8 --head-precision bf16",
     "fp8-head": "--precision fp8 --head-precision fp8",
     "e4m3": "--precision fp8 --fp8-format e4m3",

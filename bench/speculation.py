@@ -58,7 +58,8 @@ def fetch(url: str, body: object = None) -> str:
 
 def measure(options: argparse.Namespace, *flags: object) -> tuple[list[str], float, dict[str, str]]:
     """The translations, the seconds for each, and the server's counters."""
-    sources = (options.folder / "test.en").read_text(encoding="utf-8").splitlines()[: options.sentences]
+    lines = (options.folder / "test.en").read_text(encoding="utf-8").splitlines()
+    sources = lines[:: max(len(lines) // options.sentences, 1)][: options.sentences]  # they may be sorted by length
     language = Path(str(files_of(options.folder, "test")[-1])).suffix[1:].upper()
     with serving(options.program, *flags) as url:
         start = time.monotonic()

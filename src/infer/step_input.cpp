@@ -8,7 +8,7 @@ namespace {
 /// A tile of so few rows would leave most of a multiprocessor idle for the whole length of the sequence.
 constexpr int64_t kMostSinglesInSpan = 4;
 
-bool is_tiled(const Span& span) { return span.count > kMostSinglesInSpan && span.draft_tokens == 0; }
+bool suits_tiles(const Span& span) { return span.count > kMostSinglesInSpan && span.draft_tokens == 0; }
 
 int64_t power_of_two(int64_t count) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(count)); }
 
@@ -37,8 +37,10 @@ StepShape StepShape::of(const StepPlan& plan, const Heads& heads, bool rounded) 
   if (rounded) shape = {rounded_up(shape.rows), rounded_up(shape.samples)};
   shape.singles = shape.rows;
   shape.has_states = !plan.state_rows.empty();
+  // Without tiles, a short prompt replays a graph and runs in the persistent kernel, as decoding does.
+  const bool is_short = rounded && shape.rows == kPadding;
   for (const Span& span : plan.spans) {
-    if (is_tiled(span)) {
+    if (!is_short && suits_tiles(span)) {
       shape.singles -= span.count;
       shape.tiles += ceil_div(span.count, rows_in_tile(heads));
     } else {
@@ -57,7 +59,7 @@ StepShape StepShape::with_recurrence(const StepPlan& plan) const {
   StepShape shape = *this;
   shape.is_recurrent = true;
   shape.few_rows = 0;  // the persistent kernel has no delta-net
-  for (const Span& span : plan.spans) shape.state_runs += is_tiled(span) ? span.stops : 0;
+  for (const Span& span : plan.spans) shape.state_runs += tiles > 0 && suits_tiles(span) ? span.stops : 0;
   return shape;
 }
 
@@ -103,6 +105,8 @@ StepInput::StepInput(Arena& block, const StepShape& shape, const CacheGroups& ca
   copies = place<PageCopy>(block, copy_count);
   for (PagedRows& own : rows) own.page_lists = page_lists;
 }
+
+bool StepInput::is_tiled(const Span& span) const { return rows.front().tile_count > 0 && suits_tiles(span); }
 
 AdapterTiles StepInput::sample_adapters(int64_t first) const {
   if (adapter_slots_ == 0) return {};
@@ -202,7 +206,8 @@ std::vector<int32_t> StepInput::fill(const StepPlan& plan, const Heads& heads) c
 void count_keys(const StepPlan& plan, int64_t window, PagedRows& rows) {
   for (const Span& span : plan.spans) {
     for (int64_t keys = span.position + 1; keys <= span.position + span.count; ++keys)
-      (is_tiled(span) ? rows.keys_of_tiles : rows.keys_of_singles) += window > 0 ? std::min(keys, window) : keys;
+      (rows.tile_count > 0 && suits_tiles(span) ? rows.keys_of_tiles : rows.keys_of_singles) +=
+          window > 0 ? std::min(keys, window) : keys;
   }
 }
 

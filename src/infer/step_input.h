@@ -60,6 +60,7 @@ struct StepInput {
   RecurrentRows recurrent;     ///< with `is_recurrent`
 
  private:
+  bool is_tiled(const Span& span) const;
   void fill_group(const StepPlan& plan, int64_t group, std::span<const int32_t> row_of, int32_t tile_rows) const;
   void fill_recurrence(const StepPlan& plan, std::span<const int32_t> row_of) const;
   void fill_adapters(const StepPlan& plan, std::span<const int32_t> row_of) const;

@@ -26,8 +26,7 @@ class TokenScores {
   OCTAVO_PORTABLE TokenScores(const Tensor& logits, int64_t token, RouterScores kind)
       : logits_(static_cast<const float*>(logits.data) + token * logits.stride),
         count_(logits.cols),
-        is_softmax_(kind == RouterScores::softmax),
-        largest_(logits_[0]) {
+        is_softmax_(kind == RouterScores::softmax) {
     for (int64_t expert = Team::member(); expert < count_; expert += Team::kSize)
       largest_ = fmaxf(largest_, logits_[expert]);
     largest_ = Team::largest(largest_);
@@ -63,7 +62,7 @@ class TokenScores {
   const float* logits_;
   int64_t count_;
   bool is_softmax_;
-  float largest_;
+  float largest_ = -INFINITY;
 };
 
 /// Every member writes the same choices, and so can read its own.

@@ -74,7 +74,8 @@ void add_optimizer_flags(Flags& flags, StepSettings& step) {
 void add_memory_flags(Flags& flags, StepSettings& step) {
   flags.section("Memory");
   add_precision(flags, "swiglu-precision", step.precision.saved, {Precision::fp8, Precision::bf16},
-                "Of SwiGLU's inputs, as kept for the backward pass; auto is FP8 under delayed scaling");
+                "Of SwiGLU's inputs, as kept for the backward pass; auto is FP8 under delayed scaling, in a model "
+                "wider than 512");
   add_precision(flags, "moment-precision", step.precision.moments, {Precision::fp8},
                 "Of AdamW's moments; auto is as --optimizer-precision");
   flags.choice("weight-layouts", step.weight_layouts,

@@ -94,8 +94,7 @@ BenchmarkResult time_steps(Backend& backend, BenchmarkSettings& settings, const 
 
 ModelConfig resolve_shape(const std::string& shape, StepSettings& step) {
   ModelConfig config = read_shape(shape);
-  Precision& head = step.precision.head;
-  if (head == Precision::automatic && has_bf16_head(config, false)) head = Precision::bf16;
+  spare_from_fp8(step.precision, config, false);
   if (const Preset* preset = find_preset(shape)) {
     step.default_sizes(preset->rows, preset->sequence, preset->accumulate);
     config.context = std::max(config.context, step.sequence.value());

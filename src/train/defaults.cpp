@@ -108,10 +108,13 @@ Regularization regularization_for(const DataAmount& data, const ModelConfig& con
           .weight_decay = with_two_digits(std::clamp(capacity / (rates.peak * memory), usual_decay, 2.0))};
 }
 
-bool has_bf16_head(const ModelConfig& config, bool has_weights) {
+void spare_from_fp8(PrecisionSettings& precision, const ModelConfig& config, bool has_weights) {
+  const bool is_narrow = config.hidden_size <= 512;
   // A trained head's logits are sharp, and FP8 would cost them about as much as all the layers together. A narrow head
   // gains no time by it: casting the logits' gradient takes about as long as the products save.
-  return has_weights || config.hidden_size <= 512;
+  if (precision.head == Precision::automatic && (has_weights || is_narrow)) precision.head = Precision::bf16;
+  // A narrow model has memory to spare, and loses under 2% of its speed.
+  if (precision.saved == Precision::automatic && is_narrow) precision.saved = Precision::bf16;
 }
 
 OptimizerChoice optimizer_for(const ModelConfig& config, int64_t row_length, int64_t rows_per_step) {

@@ -6,6 +6,7 @@
 
 #include "data/amount.h"
 #include "model/arch/presets.h"
+#include "model/numerics.h"
 #include "train/schedule.h"
 
 namespace octavo {
@@ -59,8 +60,8 @@ struct Regularization {
 Regularization regularization_for(const DataAmount& data, const ModelConfig& config, double epochs,
                                   const RateSchedule& rates);
 
-/// Whether the output head stays out of FP8.
-bool has_bf16_head(const ModelConfig& config, bool has_weights);
+/// Keeps out of FP8 what would cost more loss there than it saves time, unless the user chose its precision.
+void spare_from_fp8(PrecisionSettings& precision, const ModelConfig& config, bool has_weights);
 
 struct OptimizerChoice {
   bool is_muon = false;

@@ -72,8 +72,7 @@ InitialModel::InitialModel(TrainSettings& settings, const ResumePoint& checkpoin
   ModelConfig heads_alone = config_;  // the vocabulary may still be the tokenizer's to decide
   heads_alone.vocabulary = kLargestVocabulary;
   Placement::check(heads_alone, step.layout.shape());
-  Precision& head = settings.step.precision.head;
-  if (head == Precision::automatic && has_bf16_head(config_, weights_.has_value())) head = Precision::bf16;
+  spare_from_fp8(step.precision, config_, weights_.has_value());
   // A trained model has learned its scores without the rounding, and so has a run whose settings do not name it.
   Precision& attention = settings.step.precision.attention;
   if ((weights_ || checkpoint) && attention == Precision::automatic) attention = Precision::bf16;

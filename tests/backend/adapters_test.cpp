@@ -54,11 +54,9 @@ Floats swiglu_of(const Floats& y, int64_t cols) {
 class AdaptersTest : public OnEachDevice {};
 
 TEST_P(AdaptersTest, EachRowGetsItsOwnAdapter) {
-  const std::vector<AdapterCase> cases{{DType::bf16, 1160, {1056, 64, 32}},
-                                       {DType::bf16, 72, {1120, 1120}, true},
-                                       {DType::bf16, 40, {192}, true},
-                                       {DType::bf16, 37, {30, 10, 10}},
-                                       {DType::f32, 300, {259}},
+  const std::vector<AdapterCase> cases{{DType::bf16, 1160, {1056, 64, 32}}, {DType::bf16, 72, {1120, 1120}, true},
+                                       {DType::bf16, 2088, {96}},           {DType::bf16, 40, {192}, true},
+                                       {DType::bf16, 37, {30, 10, 10}},     {DType::f32, 300, {259}},
                                        {DType::f32, 30, {37, 37}, true}};
   for (const auto& [dtype, inputs, parts, activates] : cases) {
     Bench bench(backend());

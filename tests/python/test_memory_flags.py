@@ -17,7 +17,8 @@ def test_each_makes_the_plan_smaller(octavo, corpus):
         return octavo.json(*dry, "--device", "cpu", "--optimizer-precision", "bf16", *flags)["planned_gib"]
 
     usual = planned()
-    assert planned("--swiglu-precision", "bf16") > usual > planned("--moment-precision", "fp8")
+    assert usual > planned("--swiglu-precision", "fp8")
+    assert usual > planned("--moment-precision", "fp8")
     assert usual > planned("--weight-layouts", "one")
     assert usual > planned("--recompute-mlp") > planned("--recompute")
     assert usual > planned("--recompute", "--recompute-layers", 4) > planned("--recompute")

@@ -84,21 +84,23 @@ __global__ void __launch_bounds__(kThreads, 2)
 
 /// A block for each token.
 template <class Access>
-__global__ void combine(const __grid_constant__ Combine op) {
-  constexpr int kAtOnce = 4;
+__global__ void __launch_bounds__(kThreads, 3) combine(const __grid_constant__ Combine op) {
+  constexpr int kAtOnce = Access::kFast ? 8 : 2;
   const int64_t token = blockIdx.x;
   const int64_t end = (token + 1) * op.routing.rule.top_k;
   follow_earlier_kernel();
   for (int64_t col = threadIdx.x * kPack; col < op.out.cols; col += kThreads * kPack) {
-    Pack total = op.addend.data != nullptr ? load_pack<Access>(op.addend, token, col) : Pack{};
+    Pack total = op.addend.data != nullptr ? Access::unpack(Access::load(op.addend, token, col)) : Pack{};
     for (int64_t first = end - op.routing.rule.top_k; first < end; first += kAtOnce) {
       typename Access::Raw rows[kAtOnce];
+      int32_t slots[kAtOnce];
       float weights[kAtOnce];
 #pragma unroll
+      for (int n = 0; n < kAtOnce; ++n) slots[n] = first + n < end ? element<int32_t>(op.routing.slots, first + n) : -1;
+#pragma unroll
       for (int n = 0; n < kAtOnce; ++n) {
-        const int32_t slot = first + n < end ? element<int32_t>(op.routing.slots, first + n) : -1;
-        weights[n] = op.weighted && slot >= 0 ? element<float>(op.routing.weights, first + n) : 1.0F;
-        rows[n] = slot >= 0 ? Access::load(op.x, slot, col) : typename Access::Raw{};
+        rows[n] = slots[n] >= 0 ? Access::load(op.x, slots[n], col) : typename Access::Raw{};
+        weights[n] = op.weighted && slots[n] >= 0 ? element<float>(op.routing.weights, first + n) : 1.0F;
       }
 #pragma unroll
       for (int n = 0; n < kAtOnce; ++n) {

@@ -13,7 +13,9 @@ struct WholeWarp {
 
   __device__ static int member() { return lane(); }
   __device__ static float largest(float own) {
-    return warp_reduce(own, [](float a, float b) { return fmaxf(a, b); });
+    // Whole numbers have an instruction for it. This keeps the order, and is its own inverse.
+    const auto in_order = [](int32_t bits) { return bits < 0 ? bits ^ INT32_MAX : bits; };
+    return __int_as_float(in_order(__reduce_max_sync(kAllLanes, in_order(__float_as_int(own)))));
   }
   __device__ static int32_t least(int32_t own) { return __reduce_min_sync(kAllLanes, own); }
   template <class Number>

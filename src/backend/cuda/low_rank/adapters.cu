@@ -16,9 +16,12 @@ constexpr int kChunksInWarp = 4;
 __device__ int64_t narrow_col(const AddAdapters& op, int64_t part, int first) { return part * op.bank.b.cols + first; }
 
 /// A block has one tile and sixteen rows of `a`. Its warps share out the inputs.
-__global__ void __launch_bounds__(kThreads) project_down(const __grid_constant__ AddAdapters op, const Tensor narrow) {
+__global__ void __launch_bounds__(kThreads, 2)
+    project_down(const __grid_constant__ AddAdapters op, const Tensor narrow) {
   constexpr int kLoads = 4;
+  constexpr int kAtOnce = kWarps * kLoads * kChunk;
   __shared__ float by_warp[kWarps][kFragmentRows][kRankStep];
+  follow_earlier_kernel();
   const AdapterTile& tile = op.tiles.all[blockIdx.x];
   const int part = blockIdx.y;
   const int first = blockIdx.z * kRankStep;
@@ -33,19 +36,22 @@ __global__ void __launch_bounds__(kThreads) project_down(const __grid_constant__
   }
   const int inputs = static_cast<int>(op.x.cols);
   const int warp = threadIdx.x / kWarp;
-  Square sum;
-  for (int start = warp * kLoads * kChunk; start < inputs; start += kWarps * kLoads * kChunk) {
-    uint4 rows[kLoads][2];
-    uint4 weights[kLoads][2];
+  uint4 rows[kLoads][2];
+  uint4 weights[kLoads][2];
+  const auto load = [&](int start, int i) {
+    const int col = start + i * kChunk + lane() % 4 * kPack;
 #pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
-      const int col = start + i * kChunk + lane() % 4 * kPack;
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        rows[i][half] = col < inputs && x[half] != nullptr ? *reinterpret_cast<const uint4*>(x[half] + col) : uint4{};
-        weights[i][half] = col < inputs ? *reinterpret_cast<const uint4*>(a[half] + col) : uint4{};
-      }
+    for (int half = 0; half < 2; ++half) {
+      rows[i][half] = col < inputs && x[half] != nullptr ? *reinterpret_cast<const uint4*>(x[half] + col) : uint4{};
+      weights[i][half] = col < inputs ? *reinterpret_cast<const uint4*>(a[half] + col) : uint4{};
     }
+  };
+#pragma unroll
+  for (int i = 0; i < kLoads; ++i) load(warp * kLoads * kChunk, i);
+  Square sum;
+  // Loading a turn ahead keeps all of a turn's loads under way together.
+#pragma unroll 1
+  for (int start = warp * kLoads * kChunk; start < inputs; start += kAtOnce) {
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
       const uint4& upper = rows[i][0];
@@ -56,6 +62,7 @@ __global__ void __launch_bounds__(kThreads) project_down(const __grid_constant__
         multiply_add(sum.values[half], {upper.x, lower.x, upper.y, lower.y}, b.x, b.y);
         multiply_add(sum.values[half], {upper.z, lower.z, upper.w, lower.w}, b.z, b.w);
       }
+      load(start + kAtOnce, i);
     }
   }
 #pragma unroll
@@ -75,59 +82,76 @@ struct LanePacks {
   Pack rows[2];
 };
 
-/// y and what the adapter adds to it, in the `kChunk` columns from `first`.
-__device__ LanePacks adapted_chunk(const AddAdapters& op, const Tensor& narrow, const AdapterTile& tile,
-                                   const int (&rows)[2], int first) {
-  uint4 y[2];
+/// y and what the adapter adds to it, in the `kChunk` columns from each of `firsts`.
+__device__ void adapt_chunks(const AddAdapters& op, const Tensor& narrow, const AdapterTile& tile, const int (&rows)[2],
+                             const int (&firsts)[2], LanePacks (&out)[2]) {
+  uint4 y[2][2];
 #pragma unroll
-  for (int half = 0; half < 2; ++half)
-    y[half] = rows[half] >= 0 ? Fast::load(op.y, rows[half], first + lane() % 4 * kPack) : uint4{};
-  // An instruction gives each lane two of its eight columns. These rows of `b` make the four pairs neighbours.
-  const int64_t b_row = tile.slot * op.y.cols + first + lane() / 8 * kPack + lane() / 4 % 2;
-  float sums[kPack / 2][4] = {};
-  for (int step = 0; step < tile.rank; step += kRankStep) {
-    const int k = step + lane() % 4 * 4;
-    const auto four_of = [&](int half) {
-      return *reinterpret_cast<const uint2*>(address<uint16_t>(
-          narrow, int64_t{blockIdx.x} * kFragmentRows + fragment_row(half), narrow_col(op, op.bank.part_of(first), k)));
-    };
-    const uint2 upper = four_of(0);
-    const uint2 lower = four_of(1);
+  for (int n = 0; n < 4; ++n) {
+    const int row = rows[n % 2];
+    y[n / 2][n % 2] = row >= 0 ? Fast::load(op.y, row, firsts[n / 2] + lane() % 4 * kPack) : uint4{};
+  }
+  float sums[2][kPack / 2][4] = {};
+#pragma unroll 1
+  for (int k = lane() % 4 * 4; k < tile.rank; k += kRankStep) {
+    uint2 lines[2][2];
+    uint2 b[2][kPack / 2];
 #pragma unroll
-    for (int pair = 0; pair < kPack / 2; ++pair) {
-      const uint2 b = *reinterpret_cast<const uint2*>(address<uint16_t>(op.bank.b, b_row + 2 * pair, k));
-      multiply_add(sums[pair], {upper.x, lower.x, upper.y, lower.y}, b.x, b.y);
+    for (int chunk = 0; chunk < 2; ++chunk) {
+      // An instruction gives each lane two of its eight columns. These rows of `b` make the four pairs neighbours.
+      const int64_t b_row = tile.slot * op.y.cols + firsts[chunk] + lane() / 8 * kPack + lane() / 4 % 2;
+#pragma unroll
+      for (int pair = 0; pair < kPack / 2; ++pair)
+        b[chunk][pair] = *reinterpret_cast<const uint2*>(address<uint16_t>(op.bank.b, b_row + 2 * pair, k));
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        lines[chunk][half] = *reinterpret_cast<const uint2*>(
+            address<uint16_t>(narrow, int64_t{blockIdx.x} * kFragmentRows + fragment_row(half),
+                              narrow_col(op, op.bank.part_of(firsts[chunk]), k)));
+      }
+    }
+#pragma unroll
+    for (int n = 0; n < kPack; ++n) {
+      const auto& [upper, lower] = lines[n % 2];
+      multiply_add(sums[n % 2][n / 2], {upper.x, lower.x, upper.y, lower.y}, b[n % 2][n / 2].x, b[n % 2][n / 2].y);
     }
   }
-  LanePacks out{{Fast::unpack(y[0]), Fast::unpack(y[1])}};
 #pragma unroll
-  for (int i = 0; i < 2 * kPack; ++i) out.rows[i / kPack][i % kPack] += sums[i % kPack / 2][i / kPack * 2 + i % 2];
-  return out;
+  for (int chunk = 0; chunk < 2; ++chunk) {
+    out[chunk] = {{Fast::unpack(y[chunk][0]), Fast::unpack(y[chunk][1])}};
+#pragma unroll
+    for (int i = 0; i < 2 * kPack; ++i)
+      out[chunk].rows[i / kPack][i % kPack] += sums[chunk][i % kPack / 2][i / kPack * 2 + i % 2];
+  }
 }
 
+/// A warp takes two chunks at once: neighbours, or gates and their values.
 template <bool kActivates>
-__global__ void __launch_bounds__(kThreads) project_up(const __grid_constant__ AddAdapters op, const Tensor narrow) {
+__global__ void __launch_bounds__(kThreads, 2) project_up(const __grid_constant__ AddAdapters op, const Tensor narrow) {
+  constexpr int kWritten = kActivates ? 1 : 2;
+  follow_earlier_kernel();
   const AdapterTile& tile = op.tiles.all[blockIdx.x];
   if (tile.count == 0 || (!kActivates && tile.rank == 0)) return;
   const Tensor& out = kActivates ? op.activated : op.y;
   const int cols = static_cast<int>(out.cols);
   const int rows[2] = {fragment_row(0) < tile.count ? tile.rows[fragment_row(0)] : -1,
                        fragment_row(1) < tile.count ? tile.rows[fragment_row(1)] : -1};
-  for (int turn = 0; turn < kChunksInWarp; ++turn) {
-    const int first = ((block_y() * kChunksInWarp + turn) * kWarps + threadIdx.x / kWarp) * kChunk;
+  for (int turn = 0; turn < kChunksInWarp; turn += kWritten) {
+    const int first = ((block_y() * kChunksInWarp + turn) * kWarps + threadIdx.x / kWarp * kWritten) * kChunk;
     if (first >= cols) return;
-    LanePacks sums = adapted_chunk(op, narrow, tile, rows, first);
+    const int firsts[2] = {first, kActivates ? cols + first : min(first + kChunk, cols - kChunk)};
+    LanePacks sums[2];
+    adapt_chunks(op, narrow, tile, rows, firsts, sums);
     if constexpr (kActivates) {
-      const LanePacks values = adapted_chunk(op, narrow, tile, rows, cols + first);
 #pragma unroll
       for (int i = 0; i < 2 * kPack; ++i) {
-        float& gate = sums.rows[i / kPack][i % kPack];
-        gate = op.activate(gate, values.rows[i / kPack][i % kPack]);
+        float& gate = sums[0].rows[i / kPack][i % kPack];
+        gate = op.activate(gate, sums[1].rows[i / kPack][i % kPack]);
       }
     }
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      if (rows[half] >= 0) Fast::store(out, rows[half], first + lane() % 4 * kPack, sums.rows[half]);
+    for (int n = 0; n < 2 * kWritten; ++n) {
+      if (rows[n % 2] >= 0) Fast::store(out, rows[n % 2], firsts[n / 2] + lane() % 4 * kPack, sums[n / 2].rows[n % 2]);
     }
   }
 }
@@ -189,9 +213,9 @@ void execute(const AddAdapters& op, const Queue& queue) {
     launch(queue, project_down_plainly, steps, op, narrow);
     return launch(queue, project_up_plainly, folded_grid(tiles, blocks_for(cols)), op, narrow);
   }
-  launch(queue, project_down, steps, op, narrow);
-  launch(queue, op.activated ? project_up<true> : project_up<false>,
-         folded_grid(tiles, blocks_for(cols, kChunksInWarp * kWarps * kChunk)), op, narrow);
+  launch_as(queue, {.blocks = steps, .follows = true}, project_down, op, narrow);
+  launch_as(queue, {.blocks = folded_grid(tiles, blocks_for(cols, kChunksInWarp * kWarps * kChunk)), .follows = true},
+            op.activated ? project_up<true> : project_up<false>, op, narrow);
 }
 
 }  // namespace octavo::cuda
