@@ -75,16 +75,6 @@ void attend_with_cache(const Context& context, const CausalAttention& op, const 
   if (singles.rows.singles > 0) context.run(singles);
 }
 
-void attend(const Context& context, const Attention& layer, const Attention::Saved& saved, const Sequences& sequences) {
-  project(context, layer, saved, sequences);
-  const CausalAttention attention = packed(layer, saved, sequences.documents);
-  if (sequences.cache.pages) {
-    attend_with_cache(context, attention, sequences);
-  } else {
-    context.run(attention);
-  }
-}
-
 void backward_with_gate(const Context& context, const Attention& layer, const Attention::Saved& saved,
                         const Sequences& sequences, const Layouts& y_grad, const InputGrad& x_grad) {
   const Arena::Scope scope(context.scratch);
@@ -131,7 +121,9 @@ Attention::Saved Attention::plan(const Room& room, const Tensor& x) const {
 }
 
 void Attention::mix(const Context& context, const Saved& saved, const Sequences& sequences) const {
-  attend(context, *this, saved, sequences);
+  project(context, *this, saved, sequences);
+  const CausalAttention attention = packed(*this, saved, sequences.documents);
+  sequences.cache.pages ? attend_with_cache(context, attention, sequences) : context.run(attention);
   if (has_gate) context.run(Gate{saved.mixed, saved.gates, {}, {saved.mixed}});
 }
 
@@ -145,14 +137,21 @@ void Attention::finish(const Context& context, const Saved& saved, const Tensor&
 
 void Attention::forward(const Context& context, const Saved& saved, const Sequences& sequences, const Tensor& y,
                         const Tensor& residual) const {
+  const bool has_cache = static_cast<bool>(sequences.cache.pages);
   // A backward pass reads the attention's output as it was before the gate.
-  const bool gates_apart = has_gate && !sequences.cache.pages;
-  gates_apart ? attend(context, *this, saved, sequences) : mix(context, saved, sequences);
+  const bool gates_apart = has_gate && !has_cache;
+  const CausalAttention attention = packed(*this, saved, sequences.documents);
+  has_cache ? mix(context, saved, sequences) : project(context, *this, saved, sequences);
+  if (gates_apart) context.run(attention);
   const Arena::Scope scope(context.scratch);
   const Layouts mixed =
       out.forward_input(context, y.rows, gates_apart ? Tensor{} : saved.mixed).with_transposed(saved.cast_mixed);
-  gates_apart ? context.produce(Gate{saved.mixed, saved.gates, {}, mixed})
-              : context.produce(Cast{saved.mixed, mixed.without_plain()});
+  const Cast cast{saved.mixed, mixed.without_plain()};
+  if (gates_apart) {
+    context.produce(Gate{saved.mixed, saved.gates, {}, mixed});
+  } else {
+    has_cache ? context.produce(cast) : context.produce(attention, cast);
+  }
   out.forward(context, mixed, y, residual, saved.narrow);
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "parallel/mesh.h"
 
 namespace octavo {
@@ -67,6 +69,15 @@ struct Context {
     tend_scales(op, [&](const Producer& ready) {
       has_product ? run(ready) : run_fused(GemmThen<Producer>{gemm, ready});
       has_product = keeps_product;
+    });
+  }
+
+  /// The same on attention's output.
+  void produce(CausalAttention attention, Cast op) const {
+    bool has_output = false;
+    tend_scales(op, [&](const Cast& ready) {
+      attention.cast = ready;
+      std::exchange(has_output, true) ? run(ready) : run(attention);
     });
   }
 

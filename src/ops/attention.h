@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ops/cast.h"
 #include "ops/soft_cap.h"
 
 namespace octavo {
@@ -50,6 +51,7 @@ struct CausalAttention {
   int64_t window = 0;  ///< a query sees this many keys, its own included; 0 for all
   float cap = 0;       ///< a soft cap on the scaled scores
   bool fp8 = false;  ///< the products may take 8-bit operands, in both directions, where the back end has such kernels
+  Cast cast;         ///< optional: of `out`, afterwards
 
   void check() const;
 };

@@ -202,6 +202,9 @@ void CausalAttention::check() const {
   contract.vector("log_sums", log_sums, DType::f32, q.rows * heads.queries);
   contract.require(documents.starts != nullptr || documents.count * documents.longest == q.rows,
                    "documents of equal length must fill q");
+  if (!cast.out.wanted()) return;
+  contract.require(cast.x.data == out.data && cast.x.size() == out.size(), "its cast must be of out");
+  cast.check();
 }
 
 void CausalAttentionBackward::check() const {

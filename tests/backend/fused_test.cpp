@@ -214,6 +214,42 @@ TEST_P(FusedTest, AttentionBackward) {
   }
 }
 
+TEST_P(FusedTest, AttentionCastsItsOutputAsACastWould) {
+  for (const auto& [size, rows, is_packed] : {std::tuple<int64_t, int32_t, bool>{128, 2 * 261, false},
+                                              {64, 512, false},
+                                              {128, 2203, true},
+                                              {64, 1001, true}}) {
+    Bench bench(backend());
+    const Heads heads{size == 128 ? 18 : 3, 3, size};
+    const Documents documents =
+        is_packed ? Documents{5, rows - 442, bench.put<int32_t>({0, 2, 3, 301, rows - 141, rows - 141})}
+                  : Documents{2, rows / 2};
+    const auto [q, k, v] = split(heads, bench.random(DType::bf16, rows, heads.query_cols() + 2 * heads.key_cols()));
+    const auto cast_of = [&, rows = rows](const Tensor& x) {
+      Cast cast{x, cast_to(bench, DType::e4m3, x.rows, x.cols), bench.put<int32_t>({rows - 150})};
+      if (rows != 512) cast.out.fp8_transposed = bench.empty(DType::e4m3, x.cols, x.rows);
+      return cast;
+    };
+    CausalAttention op{heads,
+                       documents,
+                       q,
+                       k,
+                       v,
+                       bench.empty(DType::bf16, rows, q.cols),
+                       bench.empty(DType::f32, 1, rows * heads.queries)};
+    op.cast = cast_of(op.out);
+    const Cast apart = cast_of(op.out);
+    bench.run(op);
+    bench.run(apart);
+    EXPECT_TRUE(bench.read_padded(op.cast.out.fp8) == bench.read_padded(apart.out.fp8)) << rows;
+    if (apart.out.fp8_transposed) {
+      EXPECT_TRUE(bench.read_padded(op.cast.out.fp8_transposed) == bench.read_padded(apart.out.fp8_transposed)) << rows;
+    }
+    EXPECT_EQ(bench.get(op.cast.out.scale).amax, bench.get(apart.out.scale).amax);
+    EXPECT_GT(bench.get(apart.out.scale).amax, 0);
+  }
+}
+
 TEST_P(FusedTest, Rope) {
   for (const int64_t size : {64, 128, 16, 96, 256}) {
     check(1e-4, [&](Bench& bench, FusedCase c) {

@@ -186,6 +186,7 @@ void raise_peaks(const CausalAttention& op, float* peaks) {
 void execute(const CausalAttention& op) {
   parallel_for(op.documents.count * op.heads.keys, [&](int64_t index) { Group(op, index).forward(); });
   zero_tail(op.documents, op.out);
+  if (op.cast.out.wanted()) execute(op.cast);
 }
 
 void execute(const CausalAttentionBackward& op) {

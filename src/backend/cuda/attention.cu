@@ -112,14 +112,29 @@ void find_peaks(const CausalAttentionBackward& op, const Queue& queue) {
   launch(queue, raise_peaks, grid, forward, by_document, op.peaks);
 }
 
+/// Returns whether it has run the op's cast too.
+bool attend(const CausalAttention& op, const Queue& queue) {
+  const Arena::Scope scope(queue.scratch);
+  bool has_cast = false;
+  if (suits_fp8_attention(op, queue)) {
+    run_fp8_attention(op, queue);
+  } else if (!takes_cudnn(op, queue)) {
+    run_own(op, op, true, queue);
+  } else {
+    if (suits_hopper_tiles(op, queue) && op.documents.longest >= 128) {
+      has_cast = run_hopper_attention(op, queue);
+    } else {
+      run_cudnn(op, op.documents, queue);
+    }
+    zero_tails(op.documents, {op.out}, queue);
+  }
+  return has_cast;
+}
+
 }  // namespace
 
 void execute(const CausalAttention& op, const Queue& queue) {
-  if (suits_fp8_attention(op, queue)) return run_fp8_attention(op, queue);
-  if (!takes_cudnn(op, queue)) return run_own(op, op, true, queue);
-  const bool takes_hopper = suits_hopper_tiles(op, queue) && op.documents.longest >= 128;
-  takes_hopper ? run_hopper_attention(op, queue) : run_cudnn(op, op.documents, queue);
-  zero_tails(op.documents, {op.out}, queue);
+  if (!attend(op, queue)) execute(op.cast, queue);
 }
 
 void execute(const CausalAttentionBackward& op, const Queue& queue) {

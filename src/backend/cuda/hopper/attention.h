@@ -11,7 +11,8 @@ bool suits_hopper_tiles(const CausalAttention& op, const Queue& queue);
 /// The log sums must be in cuDNN's order.
 bool suits_hopper_attention(const CausalAttentionBackward& op, const Queue& queue);
 
-void run_hopper_attention(const CausalAttention& op, const Queue& queue);
+/// Returns whether it has run the op's cast too, as it does to E4M3 with one scale.
+bool run_hopper_attention(const CausalAttention& op, const Queue& queue);
 /// With `pulls` from the function below, the queries' gradient must be zero already.
 void run_hopper_attention(const CausalAttentionBackward& op, const Queue& queue, const Tensor& pulls = {});
 

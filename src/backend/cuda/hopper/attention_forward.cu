@@ -1,9 +1,13 @@
 // Attention's forward pass in BF16. A block stays on its multiprocessor, and takes one tile of 128 queries after
-// another. Two warp groups each meet 64 of them with 128 keys at a time, from the diagonal back, and a third loads.
+// another. Two warp groups each meet 64 of them with 128 keys at a time, from the diagonal back. In a third, one
+// warp loads, and the others cast the finished tiles.
+
+#include <cuda/atomic>
 
 #include "backend/cuda/fragments.cuh"
 #include "backend/cuda/hopper/attention.h"
 #include "backend/cuda/hopper/attention_block.cuh"
+#include "backend/cuda/hopper/output_caster.cuh"
 #include "backend/cuda/hopper/tile_map.h"
 
 namespace octavo::cuda {
@@ -21,6 +25,9 @@ struct Problem {
   CUtensorMap v;
   DocumentTiles tiles;
   Tensor out;
+  Target cast;  ///< optional
+  const int32_t* live_rows;
+  Documents documents;
   float* log_sums;
   int heads;  ///< of queries
   int group;  ///< query heads for each key head
@@ -39,6 +46,7 @@ struct Shared {
   Barrier queries_used;
   Barrier loaded[kSlots];
   Barrier used[kSlots];
+  int stored[2 * kWarpsInGroup];  ///< the tiles that each warp has finished. Unlike a barrier, it may run far ahead
 };
 
 struct QueryTile {
@@ -90,6 +98,29 @@ __device__ void load_tiles(const Problem& problem, Shared<kSize>& shared) {
            shared.loaded[ring.slot]);
     }
   });
+}
+
+template <int kSize>
+__device__ void cast_tiles(const Problem& problem, Shared<kSize>& shared, int warp) {
+  OutputCaster<kSize> caster(problem.out, problem.cast, warp, kWarpsInGroup - 1);
+  const auto tail = static_cast<int>(start_of(problem.documents, problem.documents.count, problem.out.rows));
+  const auto rows = static_cast<int>(problem.cast.fp8.rows);
+#pragma unroll 1
+  for (int index = blockIdx.x; tail + index / problem.heads * kKeys < rows; index += gridDim.x) {
+    const int first = tail + index / problem.heads * kKeys;
+    caster.cast(index % problem.heads, first, min(first + kKeys, rows), 0);
+  }
+  const int live = problem.live_rows != nullptr ? *problem.live_rows : tail;
+  int tiles = 0;
+  for_each_tile(problem, [&](const QueryTile& own) {
+    const ::cuda::atomic_ref<int, ::cuda::thread_scope_block> stored(shared.stored[lane() % (2 * kWarpsInGroup)]);
+    while (__any_sync(kAllLanes, stored.load(::cuda::memory_order_acquire) <= tiles)) __nanosleep(128);
+    __syncwarp();
+    ++tiles;
+    caster.cast(own.head, max(own.top_of(own.index), own.document.begin), own.top_of(own.index + 1), live);
+    __syncwarp();
+  });
+  caster.finish();
 }
 
 /// A warp group's 64 queries. A lane has two of them.
@@ -150,6 +181,10 @@ class Queries {
     finish_mixing(keys_);
     next_keys();
     store(own);
+    if (problem_.cast.fp8.data == nullptr) return;
+    __syncwarp();
+    const ::cuda::atomic_ref<int, ::cuda::thread_scope_block> stored(shared_.stored[threadIdx.x / kWarp]);
+    if (lane() == 0) stored.store(tiles_, ::cuda::memory_order_release);
   }
 
  private:
@@ -290,6 +325,7 @@ __global__ void __launch_bounds__(3 * kGroup, 1) attend(const __grid_constant__ 
     shared.queries_used.start(2 * kWarpsInGroup);
     for (Barrier& loaded : shared.loaded) loaded.start(1);
     for (Barrier& used : shared.used) used.start(2 * kWarpsInGroup);
+    for (int& stored : shared.stored) stored = 0;
   }
   __syncthreads();
   const int group = warp_group();
@@ -299,20 +335,28 @@ __global__ void __launch_bounds__(3 * kGroup, 1) attend(const __grid_constant__ 
     for_each_tile(problem, [&](const QueryTile& own) { queries.attend(own); });
   } else {
     give_up_registers<40>();
-    if (warp_index() == 2 * kWarpsInGroup) load_tiles(problem, shared);
+    if (const int warp = warp_index() - 2 * kWarpsInGroup; warp == 0) {
+      load_tiles(problem, shared);
+    } else if (problem.cast.fp8.data != nullptr) {
+      cast_tiles(problem, shared, warp - 1);
+    }
   }
 }
 
 }  // namespace
 
-void run_hopper_attention(const CausalAttention& op, const Queue& queue) {
+bool run_hopper_attention(const CausalAttention& op, const Queue& queue) {
   const DocumentTiles tiles = DocumentTiles::plan(op, Padding::before, queue);
-  if (queue.scratch.dry()) return;
+  const bool casts = suits_output_caster(op.cast.out);
+  if (queue.scratch.dry()) return casts;
   const Problem problem{tile_map(op.q, kKeys),
                         tile_map(op.k, kKeys),
                         tile_map(op.v, kKeys),
                         tiles,
                         op.out,
+                        casts ? Target::of(op.cast.out, 0, op.out.cols) : Target{},
+                        op.cast.live_rows,
+                        op.documents,
                         op.log_sums.as<float>(),
                         static_cast<int>(op.heads.queries),
                         static_cast<int>(op.heads.queries / op.heads.keys),
@@ -324,6 +368,7 @@ void run_hopper_attention(const CausalAttention& op, const Queue& queue) {
              .threads = 3 * kGroup,
              .shared_bytes = is_wide ? sizeof(Shared<128>) : sizeof(Shared<64>)},
             is_wide ? attend<128> : attend<64>, problem);
+  return casts;
 }
 
 }  // namespace octavo::cuda
