@@ -92,9 +92,12 @@ constexpr int kMostHeldPacks = 16;
 
 /// A warp holds a whole row, of whole packs, and so reads it once.
 template <int kPacks, bool kAdds>
-__global__ void __launch_bounds__(kThreads, kAdds&& kPacks > 8 ? 1 : 2)
+__global__ void __launch_bounds__(kThreads, kAdds&& kPacks > 8    ? 1
+                                            : kAdds || kPacks > 4 ? 2
+                                                                  : 5)
     norm_of_rows(const __grid_constant__ Norm op, const __grid_constant__ Target target) {
-  const int64_t row = global_warp();
+  // From the end, which the kernel before has left in L2, to the start, where the next one begins.
+  const int64_t row = int64_t{gridDim.x} * kWarps - 1 - global_warp();
   const auto for_each_held = [&](auto visit) {
 #pragma unroll
     for (int n = 0; n < kPacks; ++n) {

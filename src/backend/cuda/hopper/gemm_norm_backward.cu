@@ -1,6 +1,7 @@
 // RMSNorm's gradient in the epilogue of the GEMM that gives the gradient of its output. It needs a sum over each whole
 // row before it can write any of it, so the tiles of a row post their terms in memory, and wait for each other's.
 
+#include "backend/cuda/gain_sums.cuh"
 #include "backend/cuda/hopper/epilogue_casts.cuh"
 
 namespace octavo::cuda {
@@ -20,8 +21,8 @@ struct NormArguments {
   ByteRows out_transposed;
   ByteRows forward;
   ByteRows forward_transposed;
-  Tensor terms;      ///< FP32 [tiles across, rows of whole tiles]
-  Tensor gain_sums;  ///< FP32 [tiles down, cols]
+  Tensor terms;  ///< FP32 [tiles across, rows of whole tiles]
+  GainSums gain_sums;
 };
 
 /// A warp takes 32 rows, whose figures each stay in one of its lanes.
@@ -209,10 +210,10 @@ class NormGradient {
     for (int i = 0; i < kPack; ++i) sums[i] += __shfl_xor_sync(kAllLanes, sums[i], kPacksAcross);
     if (lane() < kPacksAcross) *reinterpret_cast<Pack*>(&by_warp[group_thread() / kWarp][lane() * kPack]) = sums;
     sync_group();
-    if (const int col = half.across * kTile + group_thread(); in_.gain_sums.data != nullptr && col < cols_) {
+    if (const int col = half.across * kTile + group_thread(); col < cols_) {
       float total = 0;
       for (const auto& own : by_warp) total += own[group_thread()];
-      *address<float>(in_.gain_sums, half.row / kTile, col) = total;
+      in_.gain_sums.add(half.row / kTile, col, total);
     }
     if (in_.out_transposed.rows > 0)
       Turning::within(product, half.across % 2, 0).write(in_.out_transposed, half.row, half.across * kTile);
@@ -245,8 +246,6 @@ bool execute_as_one(const GemmThen<NormBackward>& both, const Queue& queue) {
   const bool idles_much = 2 * pairs_for_whole_rows(queue, columns) < 0.9 * queue.gpu.multiprocessors;
   if (!suits_fused_gemm(gemm, queue) || !suits_epilogue(op, format) || idles_much) return false;
   const int64_t rows = round_up(op.x.rows, 2 * kTile);
-  Target gain{.column_sums = op.gain_grad};
-  if (gain.column_sums) gain.tile_sums = queue.scratch.matrix(DType::f32, rows / kTile, op.x.cols);
   const NormArguments arguments{{op.x.rows, op.x.cols, op.live_rows},
                                 op,
                                 ByteRows::of(op.x),
@@ -258,7 +257,7 @@ bool execute_as_one(const GemmThen<NormBackward>& both, const Queue& queue) {
                                 padded_rows(op.forward_out.fp8),
                                 padded_rows(op.forward_out.fp8_transposed),
                                 queue.scratch.matrix(DType::f32, columns.tiles, rows),
-                                gain.tile_sums};
+                                GainSums::of(op.gain_grad, rows / kTile, queue)};
   if (!queue.scratch.dry()) {
     check(
         cudaMemsetAsync(arguments.terms.data, kNotPosted & 0xff, arguments.terms.size() * sizeof(float), queue.stream),
@@ -266,7 +265,7 @@ bool execute_as_one(const GemmThen<NormBackward>& both, const Queue& queue) {
   }
   (format == DType::e5m2 ? launch_fused_gemm<NormGradient<DType::e5m2>, DType::e5m2>
                          : launch_fused_gemm<NormGradient<DType::e4m3>>)(queue, gemm, columns, arguments);
-  finish_targets({&gain, 1}, queue);
+  arguments.gain_sums.finish(queue);
   return true;
 }
 

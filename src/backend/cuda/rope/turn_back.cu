@@ -4,6 +4,7 @@
 
 #include <cuda_pipeline_primitives.h>
 
+#include "backend/cuda/gain_sums.cuh"
 #include "backend/cuda/rope/turn_back.h"
 #include "backend/cuda/rotation.cuh"
 #include "backend/cuda/tensor_sink.cuh"
@@ -14,8 +15,8 @@ namespace {
 struct Problem {
   NormedRopeBackward op;
   Target out;
-  Tensor gain_sums;  ///< FP32 [blocks, both gains]
-  int heads;         ///< the values' too
+  GainSums gain_sums[2];  ///< of the queries and of the keys
+  int heads;              ///< the values' too
   int tiles;
 };
 
@@ -69,7 +70,7 @@ class Turner {
       if (in_.out.fp8_transposed.data != nullptr) write_transposed(codes, shared_.columns[tile % 2], top, head);
     }
     if (in_.out.record_amax) record_amax(amax_, scale.amax, in_.out.scale);
-    if (kNorms && in_.gain_sums.data != nullptr) write_gain_sums();
+    if (kNorms) write_gain_sums();
   }
 
  private:
@@ -206,7 +207,7 @@ class Turner {
       const float* terms = shared_.gain_sums[column / kHalf * kPack + column % kPack];
       float total = 0;
       for (int thread = column % kHalf / kPack; thread < kThreads; thread += kLanes) total += terms[thread];
-      *address<float>(in_.gain_sums, blockIdx.x, column) = total;
+      in_.gain_sums[column / kSize].add(blockIdx.x, column % kSize, total);
     }
   }
 
@@ -238,12 +239,10 @@ void launch_turner(const NormedRopeBackward& op, const Queue& queue) {
                   heads,
                   heads * static_cast<int>(ceil_div(op.grad.rows, Kernel::kRows))};
   const int blocks = std::min(problem.tiles, queue.gpu.multiprocessors);
-  if (op.gain_grads[0] || op.gain_grads[1]) problem.gain_sums = queue.scratch.matrix(DType::f32, blocks, 2 * kSize);
+  for (int n = 0; n < 2; ++n) problem.gain_sums[n] = GainSums::of(op.gain_grads.at(n), blocks, queue);
   launch_as(queue, {.blocks = blocks, .shared_bytes = sizeof(typename Kernel::Shared)}, turn_back<kSize, kNorms>,
             problem);
-  const Target gains[] = {{.column_sums = op.gain_grads[0], .tile_sums = problem.gain_sums.slice_cols(0, kSize)},
-                          {.column_sums = op.gain_grads[1], .tile_sums = problem.gain_sums.slice_cols(kSize, kSize)}};
-  finish_targets(gains, queue);
+  for (const GainSums& sums : problem.gain_sums) sums.finish(queue);
 }
 
 bool has_one_scale(const Layouts& out) { return out.blocks == Blocks::none && !out.column_sums; }
