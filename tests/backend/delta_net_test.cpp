@@ -23,7 +23,7 @@ std::vector<DeltaCase> delta_cases() {
           {DType::f32, {1, 1, 128, 128, 1}, {0, 9}, 9},
           {DType::bf16, {2, 2, 16, 24, 4}, {}, 140},
           {DType::bf16, {1, 2, 128, 128, 4}, {0, 2, 66, 66, 215, 280}, 283},
-          {DType::bf16, {2, 2, 128, 128, 4}, {}, 140}};
+          {DType::bf16, {2, 2, 128, 128, 4}, {}, 660}};
 }
 
 /// In chunks, each of several products rounds its operands to BF16.

@@ -5,7 +5,7 @@
 
 #include "backend/cuda/delta_net/chunks.cuh"
 #include "backend/cuda/fragments.cuh"
-#include "backend/cuda/hopper/ptx.cuh"
+#include "backend/cuda/hopper/wgmma.cuh"
 
 namespace octavo::cuda {
 
@@ -15,7 +15,7 @@ constexpr int kRowSquares = kChunkRows / kSide;
 constexpr int kHeadSquares = kHeadSize / kSide;
 
 /// Starts to copy 16 bytes to shared memory, or to zero them.
-__device__ inline void start_copy(void* to, const void* from, bool is_live) {
+__device__ inline void start_copy(const void* to, const void* from, bool is_live) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
                "l"(__cvta_generic_to_global(from)), "r"(is_live ? 16 : 0)
                : "memory");
@@ -43,23 +43,31 @@ __device__ inline uint4 load_straight(const void* half_row) {
   return {pairs[0], pairs[1], pairs[2], pairs[3]};
 }
 
-template <int kCols>
-struct alignas(16) ChunkTile {
-  uint16_t at[kChunkRows][kCols + kPack];  ///< the padding spreads a column over the banks
+constexpr int kSwizzleCols = kSwizzleBytes / 2;
 
-  /// By a block of so many threads. Rows past the chunk's last are zero.
-  template <int kBlock>
+/// Padding spreads a column over the banks, or else a swizzle does, in panels as a warp group's product reads them.
+template <int kCols, bool kSwizzled = false>
+struct alignas(kSwizzled ? kSwizzleAlignment : 16) ChunkTile {
+  uint16_t at[kChunkRows][kCols + (kSwizzled ? 0 : kPack)];
+
+  __device__ const uint16_t* pack_at(int row, int col) const {
+    if constexpr (!kSwizzled) return &at[row][col];
+    return at[0] + (col / kSwizzleCols * kChunkRows + row) * kSwizzleCols + (col % kSwizzleCols ^ row % 8 * kPack);
+  }
+
+  /// By so many threads. Rows past the chunk's last are zero, and with `kLower` so are the squares above the diagonal.
+  template <int kBlock, bool kLower = false>
   __device__ void start_load(const Tensor& from, const DocumentChunk& chunk, int64_t first_col) {
     constexpr int kPacks = kCols / kPack;
-    const int top = threadIdx.x / kPacks;
+    const int top = threadIdx.x % kBlock / kPacks;
     const int col = threadIdx.x % kPacks * kPack;
     const int rows = chunk.rows();
     const auto stride = static_cast<uint32_t>(from.stride);
     const uint16_t* first = address<uint16_t>(from, chunk.first, first_col + col);
 #pragma unroll
     for (int below = 0; below < kChunkRows; below += kBlock / kPacks) {
-      const bool is_live = top + below < rows;
-      start_copy(&at[top + below][col], first + (is_live ? top + below : 0) * stride, is_live);
+      const bool is_live = top + below < rows && (!kLower || col / kSide <= (top + below) / kSide);
+      start_copy(pack_at(top + below, col), first + (is_live ? top + below : 0) * stride, is_live);
     }
   }
 
@@ -71,10 +79,10 @@ struct alignas(16) ChunkTile {
 
   // The lane's row, for each order of the square's quarters.
   __device__ const void* down_first(int down, int across) const {
-    return &at[down * kSide + lane() % 16][across * kSide + lane() / 16 * 8];
+    return pack_at(down * kSide + lane() % 16, across * kSide + lane() / 16 * 8);
   }
   __device__ const void* across_first(int down, int across) const {
-    return &at[down * kSide + lane() % 8 + lane() / 16 * 8][across * kSide + lane() / 8 % 2 * 8];
+    return pack_at(down * kSide + lane() % 8 + lane() / 16 * 8, across * kSide + lane() / 8 % 2 * 8);
   }
 };
 
