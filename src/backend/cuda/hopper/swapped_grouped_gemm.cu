@@ -65,6 +65,7 @@ class Block {
   __device__ void multiply() {
     for_each_tile([&](const ExpertTile& tile, int left) {
       const int col = left + threadIdx.x / kWarp * 16 + lane() / 4;  // and the one 8 further
+      const Factors factors = factors_of(tile, col);
       Sums sums = {};
 #pragma unroll 1
       for (int done = 0; done < tile.depth; done += kDepth, ring_.advance()) {
@@ -74,12 +75,17 @@ class Block {
           add_stage(sums);
         }
       }
-      store(sums, tile, col);
+      store(sums, factors, tile, col);
     });
   }
 
  private:
   using Sums = float[kRows / 2];
+  /// The scales that apply to whole sums. They are loaded before the products, which hide the wait.
+  struct Factors {
+    float of_a[kRows / 8];
+    float of_b[2];
+  };
   static constexpr bool kFp8 = kForm < Form::bf16;
   static constexpr int kDepth = kFp8 ? kSwizzleBytes : kHalf;  ///< of a stage
 
@@ -170,15 +176,29 @@ class Block {
     }
   }
 
-  /// Neighbouring columns lie four lanes apart. Those two lanes swap a value, and each stores a pair of one row.
-  __device__ void store(const Sums& sums, const ExpertTile& tile, int col) const {
+  /// The row of each eight that this lane stores.
+  __device__ static int stored_row(int eight) { return row_at(2 * eight) + lane() / 4 % 2; }
+
+  __device__ Factors factors_of(const ExpertTile& tile, int col) const {
     constexpr bool kScales = kFp8 && kForm != Form::strips;
+    Factors factors{.of_b = {kScales ? scale_of_b(tile, col, 0) : 1, kScales ? scale_of_b(tile, col + 8, 0) : 1}};
+    const bool by_rows = whole_.a.blocks == Blocks::rows;
+    const float* scales = static_cast<const float*>(whole_.a.scales.data) + (by_rows ? tile.a_row : 0);
+#pragma unroll
+    for (int eight = 0; eight < kRows / 8; ++eight)
+      factors.of_a[eight] = kScales ? scales[by_rows ? min(stored_row(eight), tile.rows - 1) : 0] : 1;
+    return factors;
+  }
+
+  /// Neighbouring columns lie four lanes apart. Those two lanes swap a value, and each stores a pair of one row.
+  __device__ void store(const Sums& sums, const Factors& factors, const ExpertTile& tile, int col) const {
     const int odd = lane() / 4 % 2;
-    const float of_b[] = {kScales ? scale_of_b(tile, col, 0) : 1, kScales ? scale_of_b(tile, col + 8, 0) : 1};
+    const auto& of_b = factors.of_b;
 #pragma unroll
     for (int eight = 0; eight < kRows / 8; ++eight) {
-      const int row = row_at(2 * eight) + odd;
-      const float of_a = kScales ? scale_of_value(whole_.a, tile.a_row + min(row, tile.rows - 1), 0) : 1;
+      if (8 * eight >= tile.rows) break;
+      const int row = stored_row(eight);
+      const float of_a = factors.of_a[eight];
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const float upper = sums[4 * eight + 2 * half] * of_b[half];

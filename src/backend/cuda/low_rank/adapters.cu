@@ -136,22 +136,40 @@ __global__ void __launch_bounds__(kThreads, 2) project_up(const __grid_constant_
   const int cols = static_cast<int>(out.cols);
   const int rows[2] = {fragment_row(0) < tile.count ? tile.rows[fragment_row(0)] : -1,
                        fragment_row(1) < tile.count ? tile.rows[fragment_row(1)] : -1};
-  for (int turn = 0; turn < kChunksInWarp; turn += kWritten) {
-    const int first = ((block_y() * kChunksInWarp + turn) * kWarps + threadIdx.x / kWarp * kWritten) * kChunk;
-    if (first >= cols) return;
-    const int firsts[2] = {first, kActivates ? cols + first : min(first + kChunk, cols - kChunk)};
+  const auto first_of = [&](int turn) -> int {
+    return ((block_y() * kChunksInWarp + turn) * kWarps + threadIdx.x / kWarp * kWritten) * kChunk;
+  };
+  const auto second_of = [&](int first) { return kActivates ? cols + first : min(first + kChunk, cols - kChunk); };
+#pragma unroll
+  for (int turn = kWritten; turn < kChunksInWarp; turn += kWritten) {
+    if (first_of(turn) >= cols) break;
+    for (const int first : {first_of(turn), second_of(first_of(turn))}) {
+      if (const int row = lane() % 2 == 0 ? rows[0] : rows[1]; row >= 0)
+        prefetch(address<uint16_t>(op.y, row, first + lane() % 4 / 2 * kChunk / 2));
+      prefetch(address<uint16_t>(op.bank.b, tile.slot * op.y.cols + first + lane()));
+    }
+  }
+#pragma unroll 1
+  for (int turn = 0; turn < kChunksInWarp && first_of(turn) < cols; turn += kWritten) {
+    const int firsts[2] = {first_of(turn), second_of(first_of(turn))};
     LanePacks sums[2];
     adapt_chunks(op, narrow, tile, rows, firsts, sums);
     if constexpr (kActivates) {
+      const auto activate_by = [&](ActivationKind kind) {
 #pragma unroll
-      for (int i = 0; i < 2 * kPack; ++i) {
-        float& gate = sums[0].rows[i / kPack][i % kPack];
-        gate = op.activate(gate, sums[1].rows[i / kPack][i % kPack]);
-      }
+        for (int i = 0; i < 2 * kPack; ++i) {
+          float& gate = sums[0].rows[i / kPack][i % kPack];
+          gate = activate(kind, gate).value * sums[1].rows[i / kPack][i % kPack];
+        }
+      };
+      op.activation == ActivationKind::swiglu ? activate_by(ActivationKind::swiglu)
+                                              : activate_by(ActivationKind::geglu);
     }
 #pragma unroll
     for (int n = 0; n < 2 * kWritten; ++n) {
-      if (rows[n % 2] >= 0) Fast::store(out, rows[n % 2], firsts[n / 2] + lane() % 4 * kPack, sums[n / 2].rows[n % 2]);
+      if (rows[n % 2] < 0) continue;
+      *reinterpret_cast<uint4*>(address<uint16_t>(out, rows[n % 2], firsts[n / 2] + lane() % 4 * kPack)) =
+          Fast::pack(sums[n / 2].rows[n % 2]);
     }
   }
 }
