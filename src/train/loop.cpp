@@ -86,8 +86,9 @@ bool TrainingLoop::choose_final_weights(bool has_work) {
   if (settings_.final_model == FinalModel::last) return true;
   BestModel best(trainer_, folder_.checkpoints(), state);
   if (best.lacks_some() && !has_work && world().any(std::filesystem::exists(folder_.model()))) return false;
+  const std::optional<Evaluation> of_last = summary_.validation;
   bool is_whole = true;
-  const std::vector<int64_t> steps = best.load([&] {
+  std::vector<int64_t> steps = best.load([&] {
     const std::optional<Evaluation> measured = measure();
     is_whole = is_whole && measured.has_value();
     return measured ? std::optional(measured->loss) : std::nullopt;
@@ -96,6 +97,12 @@ bool TrainingLoop::choose_final_weights(bool has_work) {
     is_whole =
         validate(fmt::format("{} {}", steps.size() > 1 ? "the mean of steps" : "back at step", fmt::join(steps, ", ")))
             .has_value();
+  if (is_whole && steps != last && settings_.objective.label_smoothing > 0 && of_last &&
+      is_better_translator(*of_last, summary_.validation.value(), state) && best.load_last()) {
+    note("The last step translates as well or better, so it is saved in its place.");
+    steps = last;
+    summary_.validation = of_last;
+  }
   summary_.saved_steps = steps;
   if (!is_whole) stop_in_validation();
   return is_whole;

@@ -29,12 +29,17 @@ bool rank_validation(RunState& state, double loss, int64_t most) {
   return true;
 }
 
+bool is_better_translator(const Evaluation& last, const Evaluation& lowest, const RunState& state) {
+  constexpr double kOverfitted = 1.05;  // of the lowest loss of one checkpoint
+  constexpr double kWithinNoise = 0.98;
+  return last.chrf && lowest.chrf && *last.chrf > kWithinNoise * *lowest.chrf &&
+         last.loss < kOverfitted * state.best.front().loss;
+}
+
 BestModel::BestModel(const Trainer& trainer, const CheckpointStore& store, const RunState& state)
     : trainer_(trainer), store_(store), state_(state), loaded_{state.step} {
   for (const BestValidation& one : state.best) {
-    bool is_whole = one.step == state.step;
-    world().on_leader([&] { is_whole = is_whole || has_whole_model(store.path_of(one.step)); });
-    if (world().any(is_whole)) usable_.push_back(one);
+    if (one.step == state.step || is_whole(one.step)) usable_.push_back(one);
   }
 }
 
@@ -54,6 +59,18 @@ std::vector<int64_t> BestModel::load(const std::function<std::optional<double>()
   load_steps(chosen);
   std::ranges::sort(chosen);
   return chosen;
+}
+
+bool BestModel::load_last() {
+  if (!is_whole(state_.step)) return false;
+  load_steps({state_.step});
+  return true;
+}
+
+bool BestModel::is_whole(int64_t step) const {
+  bool found = false;
+  world().on_leader([&] { found = has_whole_model(store_.path_of(step)); });
+  return world().any(found);
 }
 
 void BestModel::load_steps(const std::vector<int64_t>& steps) {
