@@ -214,7 +214,8 @@ std::optional<Tokenizer> InitialModel::given_tokenizer() const {
   return tokenizer;
 }
 
-Tokenizer InitialModel::train_tokenizer(std::span<const Input> inputs, const Translation& translation) const {
+Tokenizer InitialModel::train_tokenizer(std::span<const Input> inputs, const Translation& translation,
+                                        std::span<const std::string> whole) const {
   const int64_t size = settings_.vocabulary.value_or(std::max(config_.vocabulary, kSmallestVocabulary));
   if (family_of(config_).imposes_tokenizer) {
     warn(
@@ -222,7 +223,8 @@ Tokenizer InitialModel::train_tokenizer(std::span<const Input> inputs, const Tra
         "load it with PreTrainedTokenizerFast, or pass Qwen's own as --tokenizer");
   }
   note("Training a tokenizer of {} entries.", format_count(size));
-  Tokenizer tokenizer = train_bpe(sample_text(inputs, translation, kTokenizerSampleBytes), static_cast<int32_t>(size));
+  Tokenizer tokenizer =
+      train_bpe(sample_text(inputs, translation, kTokenizerSampleBytes), static_cast<int32_t>(size), whole);
   if (tokenizer.size() < size) note("The text has only enough variety for {}.", format_count(tokenizer.size()));
   return tokenizer;
 }

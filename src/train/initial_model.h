@@ -46,7 +46,8 @@ class InitialModel {
 
   /// The tokenizer that the user names, or that the model or its teacher has, if any.
   std::optional<Tokenizer> given_tokenizer() const;
-  Tokenizer train_tokenizer(std::span<const Input> inputs, const Translation& translation) const;
+  Tokenizer train_tokenizer(std::span<const Input> inputs, const Translation& translation,
+                            std::span<const std::string> whole) const;
   /// Whether it is a preset whose vocabulary and tying are not part of its shape.
   bool follows_data() const { return !fixed_vocabulary_; }
 

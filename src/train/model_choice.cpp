@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/log.h"
+#include "data/augmentation.h"
 #include "data/batches/packing.h"
 #include "data/chat_choice.h"
 #include "data/files/hub_data.h"
@@ -10,6 +11,7 @@
 #include "data/tokenized.h"
 #include "model/arch/family.h"
 #include "train/defaults.h"
+#include "translate/content/markers.h"
 
 namespace octavo {
 namespace {
@@ -140,8 +142,10 @@ ModelChoice choose_model(TrainSettings& settings, const InitialModel& initial, c
   const std::string day = checkpoint ? checkpoint->state.first_day : today();
   if (!given && !settings.vocabulary && initial.follows_data() && !is_tiny(inputs.amount()))
     settings.vocabulary = vocabulary_for(inputs.amount());
+  std::vector<std::string> markers;
+  if (!given && inputs.amount().translations >= kLeastAugmentedPairs) markers = content::all_pair_markers();
   const Tokenizer tokenizer =
-      with_chat_template(given ? *given : initial.train_tokenizer(inputs.train, translation), chat_file)
+      with_chat_template(given ? *given : initial.train_tokenizer(inputs.train, translation, markers), chat_file)
           .with_chat_day(day);
   if (settings.tied_embeddings == Switch::automatic && initial.follows_data())
     settings.tied_embeddings = switch_of(ties_embeddings(inputs.amount(), initial.config_for(tokenizer)));

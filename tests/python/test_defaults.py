@@ -7,7 +7,7 @@ import tomllib
 import pytest
 
 from ranks import layout
-from runs import curve, metrics
+from runs import curve, metrics, weights
 from tuning import write_rows
 
 RNG = random.Random(0)
@@ -143,3 +143,20 @@ def test_its_settings_repeat_the_choices_on_any_number_of_ranks(octavo, pairs, t
     rows = tomllib.loads((tmp_path / "first/run.toml").read_text())["batch"]
     octavo(*again, *layout(2), "--global-batch", rows, "--out", tmp_path / "ranks")
     assert curve(tmp_path / "ranks")[-1] == pytest.approx(curve(tmp_path / "first")[-1], rel=1e-3)
+
+
+def test_a_translator_keeps_its_last_step_where_that_translates_as_well(octavo, pairs, tmp_path):
+    flags = ["train", *pairs, "--precision", "fp32", "--device", "cpu", "--out", tmp_path, "--resume"]
+    octavo(*flags, "--steps", 240, "--label-smoothing", 0.3)
+    # More smoothing raises the validation loss, and changes few translations.
+    flags += ["--label-smoothing", 0.6, "--schedule", "constant", "--valid-every", 100]
+    result = octavo.json(*flags, "--steps", 260, "--lr", 2e-6)
+    last = metrics(tmp_path)[-1]
+    assert result["best"]["valid_loss"] < last["valid_loss"] < 1.05 * result["best"]["valid_loss"]
+    assert (result["saved_steps"], result["valid_chrf"]) == ([260], pytest.approx(last["valid_chrf"]))
+    assert weights(tmp_path) == (tmp_path / "checkpoints/step-260/model.safetensors").read_bytes()
+
+    result = octavo.json(*flags, "--steps", 280, "--lr", 2e-4)
+    last = metrics(tmp_path)[-1]
+    assert last["valid_chrf"] > 0.98 * result["valid_chrf"]
+    assert result["valid_loss"] <= result["best"]["valid_loss"] < last["valid_loss"] / 1.05

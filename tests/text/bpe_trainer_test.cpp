@@ -65,6 +65,17 @@ TEST(BpeTrainer, IsRepeatableAndLosesNothing) {
   EXPECT_EQ(tokenizer.decode(tokenizer.encode_plain(unseen)), unseen);
 }
 
+TEST(BpeTrainer, KeepsSomeTextsWholeWhereThereIsRoom) {
+  const std::vector texts{random_text(30'000, 1)};
+  const std::vector<std::string> whole{"<1", ">1", "<2", ">2", "<3"};
+  const Tokenizer tokenizer = train_bpe(texts, 600, whole);
+  EXPECT_EQ(tokenizer.size(), 600);
+  const std::vector<int32_t> ids = tokenizer.encode_plain("a<1 >1<32");
+  EXPECT_EQ(ids, (std::vector<int32_t>{'a', 595, ' ', 596, 599, '2'}));
+  EXPECT_EQ(tokenizer.decode(ids), "a<1 >1<32");
+  EXPECT_EQ(train_bpe(texts, 300, whole).json(), train_bpe(texts, 300).json());
+}
+
 TEST(BpeTrainer, AHugeWordGivesNoHugeToken) {
   const Tokenizer tokenizer = train_bpe(std::vector{std::string(size_t{1} << 22, 'a')}, 8192);
   EXPECT_EQ(tokenizer.token_text(tokenizer.size() - 1), std::string(256, 'a'));

@@ -58,7 +58,8 @@ std::vector<CountedWord> count_words(std::span<const std::string> texts) {
 }
 
 /// Merges are written as strings, which every version of the `tokenizers` library reads.
-std::string to_json(const std::vector<std::string>& spellings, const std::vector<std::string>& merges) {
+std::string to_json(const std::vector<std::string>& spellings, const std::vector<std::string>& merges,
+                    std::span<const std::string> whole) {
   json file = json::parse(R"({
     "version": "1.0", "truncation": null, "padding": null, "normalizer": null, "post_processor": null,
     "added_tokens": [{"special": true, "normalized": false, "single_word": false, "lstrip": false, "rstrip": false}],
@@ -68,6 +69,11 @@ std::string to_json(const std::vector<std::string>& spellings, const std::vector
   file["decoder"] = file["pre_tokenizer"];
   file["added_tokens"][0]["id"] = kEndToken;
   file["added_tokens"][0]["content"] = kEndText;
+  for (size_t index = 0; index < whole.size(); ++index) {
+    json added = file["added_tokens"][0];
+    added.update({{"id", spellings.size() + index}, {"content", whole[index]}, {"special", false}});
+    file["added_tokens"].push_back(added);
+  }
   file["model"]["merges"] = merges;
   json& vocabulary = file["model"]["vocab"];
   for (size_t id = 0; id < spellings.size(); ++id) vocabulary[spellings[id]] = id;
@@ -76,7 +82,7 @@ std::string to_json(const std::vector<std::string>& spellings, const std::vector
 
 }  // namespace
 
-Tokenizer train_bpe(std::span<const std::string> texts, int32_t vocabulary_size) {
+Tokenizer train_bpe(std::span<const std::string> texts, int32_t vocabulary_size, std::span<const std::string> whole) {
   if (vocabulary_size <= kEndToken) {
     reject("a vocabulary of {} cannot hold the 256 bytes and the end token; set --vocab to 257 or more",
            vocabulary_size);
@@ -86,16 +92,17 @@ Tokenizer train_bpe(std::span<const std::string> texts, int32_t vocabulary_size)
   for (int byte = 0; byte < 256; ++byte) spellings.push_back(spell_bytes(std::string(1, static_cast<char>(byte))));
   spellings.emplace_back(kEndText);
 
+  if (std::ssize(whole) > vocabulary_size / 64) whole = {};
   const std::vector<CountedWord> words = count_words(texts);
   MergeLearner learner(words);
   std::vector<std::string> merges;
-  for (int32_t id = kEndToken + 1; id < vocabulary_size; ++id) {
+  for (int32_t id = kEndToken + 1; id < vocabulary_size - std::ssize(whole); ++id) {
     const std::optional<Merge> merge = learner.merge_next(id);
     if (!merge) break;
     merges.push_back(spellings[merge->left] + ' ' + spellings[merge->right]);
     spellings.push_back(spellings[merge->left] + spellings[merge->right]);
   }
-  return Tokenizer::from_json(to_json(spellings, merges), "the trained tokenizer");
+  return Tokenizer::from_json(to_json(spellings, merges, whole), "the trained tokenizer");
 }
 
 }  // namespace octavo

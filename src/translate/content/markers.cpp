@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <optional>
 #include <tuple>
-#include <vector>
 
 namespace octavo::content {
 namespace {
+
+std::string marker_of(int pair, bool opens) { return {opens ? '<' : '>', static_cast<char>('1' + pair)}; }
 
 size_t find_pair_marker(std::string_view text) {
   for (size_t at = text.find_first_of("<>"); at < text.size() - 1; at = text.find_first_of("<>", at + 1)) {
@@ -16,6 +17,13 @@ size_t find_pair_marker(std::string_view text) {
 }
 
 }  // namespace
+
+std::vector<std::string> all_pair_markers() {
+  std::vector<std::string> markers;
+  for (int pair = 0; pair < static_cast<int>(kMostMarkedPairs); ++pair)
+    markers.insert(markers.end(), {marker_of(pair, true), marker_of(pair, false)});
+  return markers;
+}
 
 bool has_pair_marker(std::string_view text) { return !text.empty() && find_pair_marker(text) < text.size(); }
 
@@ -33,7 +41,7 @@ std::string with_pair_markers(std::string_view text, std::span<const Range> rang
   for (const auto& [offset, opens, depth, pair] : markers) {
     // The first word keeps the space that it has after a prompt's colon.
     if (done == 0 && offset > 0 && !result.empty()) result += ' ';
-    result.append(text, done, offset - done).append({opens ? '<' : '>', static_cast<char>('1' + std::abs(pair))});
+    result.append(text, done, offset - done).append(marker_of(std::abs(pair), opens));
     done = offset;
   }
   return result.append(text, done);

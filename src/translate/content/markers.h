@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace octavo::content {
 
@@ -20,6 +21,9 @@ struct Range {
   bool has(size_t index) const { return index >= first && index < end; }
   bool operator==(const Range&) const = default;
 };
+
+/// Those that open, and those that close.
+std::vector<std::string> all_pair_markers();
 
 /// Whether a text has something of its own that reads as a marker.
 bool has_pair_marker(std::string_view text);
