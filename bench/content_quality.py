@@ -9,12 +9,13 @@ DATA is a folder with train.en, train.de, test.en and test.de. It needs the pack
 """
 
 import argparse
+import functools
 import html
 import json
 import random
 import re
 import statistics
-import time
+import timeit
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +74,12 @@ def translated(model: octavo.Model, sources: list[str], **options: Any) -> list[
         return [one.text for one in error.translations]
 
 
+def timed(model: octavo.Model, sources: list[str], **options: Any) -> tuple[list[str], float]:
+    """The translations, which warm up too, and the median seconds of five more passes."""
+    again = functools.partial(translated, model, sources, **options)
+    return again(), statistics.median(timeit.repeat(again, number=1, repeat=5))
+
+
 class Bench:
     def __init__(self, options: argparse.Namespace, train_flags: list[str]) -> None:
         self.program, self.keep, self.train_flags = options.program, Path(options.keep), train_flags
@@ -92,13 +99,11 @@ class Bench:
 
     def content(self, folder: Path, cases: list[Case]) -> None:
         sources, references = [case["source"] for case in cases], [case["target"] for case in cases]
-        with octavo.Model(folder) as model:
-            plain = translated(model, sources)  # which warms up too
-            start = time.perf_counter()
-            translated(model, sources[::-1])
-            middle = time.perf_counter()
-            marked = list(map(html.unescape, translated(model, list(map(tagged, cases)), tag_handling="html")))
-            speed = (middle - start) / (time.perf_counter() - middle)
+        with_tags = list(map(tagged, cases))
+        with octavo.Model(folder, share_prefixes=False) as model:
+            plain, plain_seconds = timed(model, sources)
+            escaped, tagged_seconds = timed(model, with_tags, tag_handling="html")
+            marked, speed = list(map(html.unescape, escaped)), plain_seconds / tagged_seconds
             termed = [index for index, case in enumerate(cases) if case["term"]]
             guided = [translated(model, [sources[index]], glossary=dict([cases[index]["term"]]))[0] for index in termed]
         bare = [re.sub("</?b>", "", text) for text in marked]
