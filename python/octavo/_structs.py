@@ -1,4 +1,4 @@
-"""The structs, enums and functions of src/python. tests/python/test_structs.py has the compiler check them."""
+"""The structs, enums and functions of src/python. tests/python/project/test_structs.py has the compiler check them."""
 
 import ctypes
 import enum

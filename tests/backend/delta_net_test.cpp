@@ -1,4 +1,4 @@
-// tests/python/test_hybrid.py holds the CPU's results to transformers.
+// tests/python/models/test_hybrid.py holds the CPU's results to transformers.
 
 #include "backend/bench.h"
 

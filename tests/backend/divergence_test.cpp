@@ -23,7 +23,7 @@ Outputs run(Bench bench, const DivergenceSettings& settings, DType dtype, int64_
   return {bench.read(op.losses), bench.read(op.student)};
 }
 
-// tests/python/test_objectives.py holds the CPU's to PyTorch.
+// tests/python/training/test_objectives.py holds the CPU's to PyTorch.
 TEST_P(DivergenceTest, SurvivesLargeLogitsAndAgreesWithTheReference) {
   for (const DivergenceSettings& settings : {DivergenceSettings{}, {1, 2}, {0.3F, 0.7F, 0.25F}}) {
     for (const auto& [dtype, cols] :

@@ -15,7 +15,7 @@ Floats run(Bench bench, DType dtype, int64_t cols, bool with_addend) {
   return bench.read(op.out.plain);
 }
 
-// tests/python/test_dropout.py holds the CPU's to PyTorch.
+// tests/python/training/test_dropout.py holds the CPU's to PyTorch.
 TEST_P(DropoutTest, DropsItsShareAndTheSameAsTheReference) {
   for (const auto& [dtype, cols] :
        {std::pair<DType, int64_t>{DType::bf16, 256}, {DType::bf16, 203}, {DType::f32, 67}}) {

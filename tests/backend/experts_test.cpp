@@ -217,7 +217,7 @@ std::array<Floats, 3> router_gradients(Bench bench, const RoutedBatch& batch, DT
   return {bench.read(choices.out), bench.read(op.out), bench.read(op.loads)};
 }
 
-// tests/python/test_experts.py holds the CPU's to transformers.
+// tests/python/models/test_experts.py holds the CPU's to transformers.
 TEST_P(ExpertsTest, TheRoutersGradientIsThatOfTheReference) {
   if (is_reference()) GTEST_SKIP() << "this is the reference";
   for (const RoutedBatch& batch : routed_batches()) {

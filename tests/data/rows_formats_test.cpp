@@ -1,4 +1,4 @@
-// Tables and translation memories. tests/python/test_rows.py has Parquet.
+// Tables and translation memories. tests/python/data/test_rows.py has Parquet.
 
 #include "data/rows_fixture.h"
 

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pytest
 
+from conftest import ROOT
 from objectives import reward_program
 from ranks import MPIRUN
 from serving import Server, wait_until
 
-ROOT = Path(__file__).resolve().parents[2]
 SHORT = """out = "it's out"
 device = "cpu"
 

@@ -3,15 +3,15 @@
 import json
 import math
 import shutil
-from pathlib import Path
 
 import pytest
 
+from conftest import ROOT
 from model_tools import edit_json
 from runs import health, metrics
 from serving import MARKUP
 
-FIXTURE = Path(__file__).parents[1] / "fixtures/comparison-v1"
+FIXTURE = ROOT / "tests/fixtures/comparison-v1"
 
 
 @pytest.fixture

@@ -10,14 +10,14 @@ import socket
 import struct
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from conftest import ROOT
 from serving import ENDLESS, LONG_CONTEXT, PATIENCE, Server, chat_model, events, wait_until
 from tuning import Base
 
-BENCH = Path(__file__).resolve().parents[2] / "bench"
+BENCH = ROOT / "bench"
 COMPLETE = "/v1/completions"
 SHORT = {"prompt": [5], "max_tokens": 3, "ignore_eos": True, "temperature": 0}
 KEY = "trout-4711"

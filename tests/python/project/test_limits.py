@@ -4,14 +4,14 @@ import os
 import resource
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import flockless
+from conftest import ROOT
 from runs import lines_logged, metrics, read_log, wait_for
 
-PACKAGE = {"PYTHONPATH": str(Path(__file__).resolve().parents[2] / "python")}
+PACKAGE = {"PYTHONPATH": str(ROOT / "python")}
 
 
 @pytest.fixture(scope="module")

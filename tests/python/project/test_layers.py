@@ -2,11 +2,13 @@
 
 import re
 from collections import Counter
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 import pytest
 
-SOURCE = Path(__file__).resolve().parents[2] / "src"
+from conftest import ROOT
+
+SOURCE = ROOT / "src"
 SUFFIXES = {".h", ".cpp", ".cu", ".cuh"}
 
 # Each may include from itself and from those before it. `backend` is the code that picks a back end.

@@ -4,13 +4,12 @@ import ctypes
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from conftest import ROOT
 from octavo import _structs
 
-ROOT = Path(__file__).resolve().parents[2]
 PRELUDE = """
 #include "python/engine.h"
 #include "python/experts.h"

@@ -27,7 +27,7 @@ from jax_tools import (
     variables_of,
 )
 from octavo.common import recipe
-from test_manual import blocks
+from pages import blocks
 
 subjaxprs = pytest.importorskip("jax.extend.core").subjaxprs
 jnp, modules = jax.numpy, te.flax

@@ -4,15 +4,15 @@ import json
 import os
 import shutil
 import time
-from pathlib import Path
 
 import pytest
 
+from conftest import ROOT
 from serving import Server, wait_until, word_translator
 
 deepl = pytest.importorskip("deepl")
 
-FIXTURE = Path(__file__).parents[1] / "fixtures/state-v1"
+FIXTURE = ROOT / "tests/fixtures/state-v1"
 PAIR = {"source_lang": "EN", "target_lang": "DE"}
 
 

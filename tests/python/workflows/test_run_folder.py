@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from conftest import ROOT
 from runs import curve, lines_logged, metrics, saved_steps, snapshot, start, wait_for, weights
 
-FIXTURES = Path(__file__).parent.parent / "fixtures"
+FIXTURES = ROOT / "tests/fixtures"
 
 
 @pytest.fixture(scope="module")

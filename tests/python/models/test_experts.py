@@ -4,7 +4,6 @@ import functools
 import json
 import math
 import shutil
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -13,6 +12,7 @@ import torch.nn.functional as F
 from transformers import AutoModelForCausalLM, HYV3Config, MixtralConfig, Qwen3MoeConfig
 from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_func
 
+from conftest import ROOT
 from emulation import E4M3
 from mixtures import (
     BIAS,
@@ -329,7 +329,7 @@ def test_the_guard_finds_an_outlier_among_the_experts(octavo, corpus, tmp_path, 
 
 def test_a_stored_log_of_loads_is_read_and_a_newer_one_refused(octavo, saved, train, tmp_path):
     run = train(saved("hy"), "run", "--steps", 1, "--device", "cpu")
-    stored = Path(__file__).parents[1] / "fixtures/experts-v1.jsonl"
+    stored = ROOT / "tests/fixtures/experts-v1.jsonl"
     assert (run / "experts.jsonl").read_text().startswith(stored.read_text().partition("[")[0])
     shutil.copy(stored, run / "experts.jsonl")
     report = ["report", run, "--out", tmp_path / "report.html"]

@@ -12,8 +12,7 @@ import pytest
 import octavo_program
 import own_text
 import spell_numbers
-
-ROOT = Path(__file__).resolve().parents[2]
+from conftest import ROOT
 
 
 @pytest.fixture

@@ -5,15 +5,15 @@ import json
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from conftest import ROOT
 from objectives import ASKED, PAIRS, base_model, flags_for, metrics, reward_program
 from serving import wait_until, word_translator
 from tuning import write_rows
 
-EXAMPLE = Path(__file__).resolve().parents[2] / "examples/reward.py"
+EXAMPLE = ROOT / "examples/reward.py"
 
 
 @pytest.fixture(scope="module")

@@ -12,19 +12,12 @@ import sys
 import pytest
 
 from conftest import BUILD, ROOT
+from pages import blocks, fenced
 from serving import Server, chat_model
 from tuning import write_rows
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 ADDRESS = "http://127.0.0.1:8000"  # the pages' server; the tests' own takes a free port
-
-
-def fenced(page):
-    return re.findall(r"^```(\w*)\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
-
-
-def blocks(page, language):
-    return [block for kind, block in fenced(page) if kind == language]
 
 
 def links(page):
