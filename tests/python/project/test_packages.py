@@ -15,6 +15,7 @@ import pytest
 import torch
 
 from conftest import BUILD, ROOT
+from serving import Server
 
 pytestmark = pytest.mark.skipif(
     (ROOT / "build").resolve() != BUILD, reason="it builds the checkout, and not this build"
@@ -44,16 +45,29 @@ class Environment:
         run(sys.executable, "-m", "pip", "--python", self.python, "install", requirement, cwd=folder, **variables)
         (self.packages,) = folder.glob("venv/lib/python*/site-packages")
 
+    def command(self, *args):
+        return [self.folder / "venv/bin/octavo", *map(str, args)]
+
     def octavo(self, *args):
-        return json.loads(run(self.folder / "venv/bin/octavo", *map(str, args), "--json", cwd=self.folder))
+        return json.loads(run(*self.command(*args, "--json"), cwd=self.folder))
+
+    def check_serving(self):
+        greedy = self.octavo(
+            "generate", "--model", "run", "--device", "cpu", "--prompt", "The", "--temperature", 0, "--max-tokens", 8
+        )
+        with Server(self, self.folder / "run") as server:
+            answer = server.openai.completions.create(model="run", prompt="The", temperature=0, max_tokens=8)
+            assert answer.choices[0].text == greedy["text"] != ""
+            assert "<html" in server.send("/").text
 
     def borrow_pytorch(self):
         (self.packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
 
-    def check_training(self, small_run):
+    def check_training_and_serving(self, small_run):
         assert self.octavo(*small_run, "--steps", 20, "--device", "cpu", "--out", "run")["loss"] < 5
         script = "import octavo; print(octavo.__file__, len(octavo.Model('run').generate('The', max_tokens=3).ids))"
         assert run(self.python, "-c", script, cwd=self.folder) == f"{self.packages}/octavo/__init__.py 3\n"
+        self.check_serving()
         self.borrow_pytorch()
         example = shutil.copy(ROOT / "examples/minigpt.py", self.folder)
         assert "Every model learned" in run(self.python, example, "--small", "--device", "cpu", cwd=self.folder)
@@ -79,7 +93,7 @@ def test_the_wheel_works_alone_and_beside_pytorch_and_jax(tmp_path, small_run, a
     assert "octavo/py.typed" in names
     assert not [name for name in names if re.search("cublas|cudnn|nccl|cudart", name)]
     installed = Environment(tmp_path, wheel)
-    installed.check_training(small_run)
+    installed.check_training_and_serving(small_run)
     if as_built["OCTAVO_JAX"] == "ON":
         example = shutil.copy(ROOT / "examples/minigpt_flax.py", tmp_path)
         assert "The model learned" in run(installed.python, example, "--small", "--recipe", "block", cwd=tmp_path)
@@ -102,4 +116,4 @@ def test_pip_builds_it_from_a_git_url(tmp_path, small_run, as_built):
     for words in (["init"], ["add", "."], [*author, "commit", "--message", "All"]):
         run("git", *words, cwd=clone)
     variables = as_built | {"OCTAVO_CUDA": "off", "OCTAVO_PARQUET": "off", "OCTAVO_JAX": "off"}
-    Environment(tmp_path, f"git+{clone.as_uri()}", **variables).check_training(small_run)
+    Environment(tmp_path, f"git+{clone.as_uri()}", **variables).check_training_and_serving(small_run)
