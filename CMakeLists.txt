@@ -59,7 +59,7 @@ octavo_layer(serve PUBLIC octavo_translate_engine PRIVATE octavo_event OpenSSL::
 octavo_embed_page(octavo_serve ${PROJECT_SOURCE_DIR}/src/serve/page)
 octavo_layer(workflow PUBLIC octavo_options octavo_compare)
 
-file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(octavo ${program_sources})
 target_link_libraries(octavo PRIVATE octavo_workflow octavo_serve CLI11::CLI11)
 octavo_in_groups(9 octavo_parallel octavo_nn octavo_model octavo_infer octavo_translate_engine octavo_train

@@ -40,6 +40,7 @@ std::string unmarked(std::string text) {
 }
 
 std::string help_with_default(const Flag& flag) {
+  if (!flag.shows_default) return flag.help;
   const FlagValue value = flag.get();
   std::string shown;
   if (const auto* text = std::get_if<std::string>(&value)) shown = *text;
@@ -119,6 +120,7 @@ std::optional<FlagValues> read_command_line(const Usage& usage, std::span<const 
     for (const std::string& word : app.remaining()) {
       if (word.starts_with("--")) suggestions += suggestion_for(word.substr(2, word.find('=') - 2), flags);
     }
+    if (suggestions.empty()) suggestions = fmt::format("For example: `{}`. ", usage.example);
     reject("{}. {}See `octavo {} --help`", message, suggestions, usage.command);
   }
 

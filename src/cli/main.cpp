@@ -30,7 +30,7 @@ constexpr std::array kCommands{
     Command{"pipeline", "Run the stages of a file, from raw text to a model to serve", pipeline_command, true},
     Command{"eval", "Measure a model's loss, and its BLEU and chrF on translations", eval_command, true},
     Command{"generate", "Continue a text, or answer a message", generate_command},
-    Command{"translate", "Translate each line of standard input", translate_command, true},
+    Command{"translate", "Translate each line of standard input, or a document", translate_command, true},
     Command{"score", "Measure the BLEU and chrF of translations", score_command},
     Command{"serve", "Serve a model over HTTP, with OpenAI's and DeepL's protocols", serve_command, true},
     Command{"tokenize", "Print the token ids of a text", tokenize_command},
@@ -49,6 +49,11 @@ std::string overview() {
 int dispatch(Arguments arguments) {
   if (arguments.empty()) reject("no command is given.\n\n{}", overview());
   const std::string& first = arguments[0];
+  if (first == "help" && arguments.size() > 1) {
+    std::vector<std::string> turned(arguments.begin() + 1, arguments.end());
+    turned.emplace_back("--help");
+    return dispatch(turned);
+  }
   for (const Command& command : kCommands) {
     const bool has_two_words = arguments.size() > 1 && command.name == first + " " + arguments[1];
     if (!has_two_words && command.name != first) continue;

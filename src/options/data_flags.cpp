@@ -33,7 +33,7 @@ DataFlags::DataFlags(Flags& flags, DataSettings& settings) : flags_(flags), sett
     flags.alternatives("valid", "valid-" + side);
   }
   flags.integer("valid-split", settings.valid_split, {0, INT32_MAX},
-                "Or hold out this many examples, or tokens of plain text; training takes up to 2% by default");
+                "Or hold out this many examples, or tokens of plain text");
   for (const char* other : {"valid", "valid-source", "valid-target"}) flags.alternatives("valid-split", other);
   flags.reals("mix", settings.mix, {1e-6, 1e6}, "The share of the rows for each --data path, and then for --source")
       .placeholder = "W";

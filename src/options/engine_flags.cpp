@@ -8,7 +8,7 @@ void add_engine_flags(Flags& flags, EngineSettings& settings) {
   flags.section("Engine");
   flags.choice("cache-precision", settings.cache,
                {{"auto", Precision::automatic}, {"fp8", Precision::fp8}, {"bf16", Precision::bf16}},
-               "Of the cached keys and values; auto is as --precision");
+               "Of the cached keys and values; auto is as --precision, or BF16 where FP8 would harm a small model");
   flags.integer("context", settings.context, {2, int64_t{1} << 22},
                 "The most tokens of a prompt and its output; by default the model's");
   flags.integer("cache-tokens", settings.cache_tokens, {16, int64_t{1} << 30},

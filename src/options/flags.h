@@ -40,6 +40,7 @@ struct Flag {
   std::vector<std::string> alternatives;  ///< flags that a file cannot add once this one is given, and the reverse
   std::string needed;                     ///< a flag without which this one does nothing
   bool is_setting = true;                 ///< or else it concerns only this call, and run.toml leaves it out
+  bool shows_default = true;              ///< or else the command chooses a value, and the help says how
 };
 
 template <class Number>
@@ -117,6 +118,11 @@ class Flags {
 
   /// Replaces its help.
   void explain(const std::string& name, std::string help) { find(name)->help = std::move(help); }
+  /// The same, for a flag whose default the command chooses later.
+  void explain_choice(const std::string& name, std::string help) {
+    explain(name, std::move(help));
+    find(name)->shows_default = false;
+  }
   /// For a command that has no use for some of a shared set.
   void remove(std::initializer_list<std::string_view> names);
   /// Of `settings`.

@@ -26,7 +26,7 @@ void add_fp8_flags(Flags& flags, PrecisionSettings& precision) {
   flags
       .texts("bf16-layers", precision.in_bf16.names, "Keep these in BF16, by parts of their names: 3, down_proj, 0.mlp")
       .placeholder = "NAME";
-  flags.toggle("all-fp8", precision.all_fp8, "Keep no layer of a trained model in BF16 for what FP8 costs it");
+  flags.toggle("all-fp8", precision.all_fp8, "Use FP8 even in the layers of a trained model that it harms most");
   add_precision(flags, "head-precision", precision.head, {Precision::fp8, Precision::bf16},
                 "Of the output head under FP8; auto is FP8 to pre-train a model wider than 512, else BF16");
 }
@@ -61,8 +61,7 @@ void add_optimizer_flags(Flags& flags, StepSettings& step) {
   flags.real("muon-momentum", step.muon_momentum, {0, 0.999999}, "Muon's decay of its momentum");
   flags.real("qk-clip", step.score_limit, {0, 1e30},
              "Under Muon, the largest attention score, or 0 for any; 100 by default from random weights");
-  flags.real("weight-decay", step.adam.weight_decay, {0, 100},
-             "Of matrices alone; by default it follows the kind of run and the repeats of the data");
+  flags.real("weight-decay", step.adam.weight_decay, {0, 100}, "Of matrices and embeddings");
   flags.real("clip", step.adam.clip, {0, 1e30}, "The largest gradient norm; 0 for no limit");
   flags.real(
       "balance-loss", step.balance_loss, {0, 100},

@@ -18,8 +18,8 @@ Flags& add_run_flags(Flags& flags, TrainSettings& settings) {
   flags.section("Run");
   flags
       .text("model", settings.model,
-            "A trained model or its hub name, a config.json, or a preset; by default one that suits the data: " +
-                preset_names())
+            "A trained model or its hub name, a config.json, or a preset (" + preset_names() +
+                "); by default a preset that suits the data")
       .placeholder = "M";
   flags.path("out", settings.out, "The run folder");
   flags.toggle("resume", settings.resume, "Continue from the newest whole checkpoint, or start afresh").is_setting =
@@ -37,7 +37,7 @@ void add_train_flags(Flags& flags, TrainSettings& settings) {
       flags, "train-reverse", settings.trains_reverse,
       "Also learn from each translation in reverse, only to help; auto does on little data, from random weights");
   add_switch(flags, "augment", settings.augments,
-             "Also learn terms, tags and placeholders from examples that are made of the pairs; auto does from 20,000");
+             "Also learn terms, tags and placeholders from examples made of the pairs; auto does from 20,000 pairs");
   flags.section("Tokenizer");
   Flag& tokenizer = flags.path("tokenizer", settings.tokenizer, "A tokenizer.json, a model's folder, or a hub name");
   tokenizer.get = [&name = settings.tokenizer, as_path = tokenizer.get] {
@@ -106,16 +106,29 @@ NamedValues example_settings(const Flags& flags) {
   return fields;
 }
 
+void explain_choices(Flags& flags) {
+  flags.explain_choice("valid-split", "Or hold out this many examples, or tokens of plain text; up to 2% by default");
+  flags.explain_choice("weight-decay",
+                       "Of matrices and embeddings; by default it follows the kind of run and the repeats of the data");
+  flags.explain_choice("dropout",
+                       "The share to drop of what each attention and MLP adds to the stream; by default none, unless "
+                       "random weights see the data over four times");
+  flags.explain_choice("label-smoothing",
+                       "The share of each target to spread over all ids; by default none, or 0.1 where random weights "
+                       "see translations over four times");
+}
+
 }  // namespace
 
 Usage train_usage() {
   return {"train", "Train a language model on text, or fine-tune it on examples.",
-          "octavo train --model small --data books/ --valid held-out/ --epochs 2 --out runs/books"};
+          "octavo train --data books/ --out runs/books"};
 }
 
 TrainFlags::TrainFlags(Flags& flags, TrainSettings& settings)
     : settings_(settings), flags_(flags), data_(add_run_flags(flags, settings), settings.data) {
   add_train_flags(flags_, settings);
+  explain_choices(flags_);
 }
 
 void TrainFlags::finish() {

@@ -74,9 +74,9 @@ void announce(const TrainSettings& settings, const TrainingJob& job, const Devic
   if (settings.data.valid_split > 0 && !data.has_examples()) {
     note("Held out {} of the text.", format_count(data.total(&InputReport::held_out), "token"));
   } else if (settings.data.valid_split > 0) {
-    note("Held out {}, and left out {} more that show their sources.",
-         format_count(data.total(&InputReport::held_out), "example"),
-         format_count(data.total(&InputReport::overlapping)));
+    const int64_t overlapping = data.total(&InputReport::overlapping);
+    note("Held out {} to validate on{}.", format_count(data.total(&InputReport::held_out), "example"),
+         overlapping > 0 ? fmt::format(", and left out {} more with the same text", format_count(overlapping)) : "");
   } else if (!job.holds_out) {
     warn(
         "all of the data is both trained and validated on, so the validation loss is a training loss; to hold some "

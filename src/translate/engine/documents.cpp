@@ -1,5 +1,7 @@
 #include "translate/engine/documents.h"
 
+#include <algorithm>
+#include <array>
 #include <filesystem>
 
 #include "core/error.h"
@@ -20,10 +22,19 @@ constexpr std::string_view kHtml = " .html .htm ";
 constexpr std::string_view kMarkdown = " .md .markdown ";
 constexpr std::string_view kXliff = " .xlf .xliff ";
 constexpr std::string_view kPo = " .po .pot ";
-constexpr std::string_view kOthers = " .txt .text .srt ";
+constexpr std::string_view kText = " .txt .text ";
+constexpr std::array<std::string_view, 9> kFormats{" .docx ", " .pptx ", " .xlsx ", " .srt ", kHtml,
+                                                   kMarkdown, kXliff,    kPo,       kText};
 constexpr std::string_view kMark = "\ufeff";
 
 std::string suffix_of(std::string_view name) { return lower_case(std::filesystem::path(name).extension()); }
+
+/// Its entry of kFormats, or nothing.
+std::string_view format_named(std::string_view name) {
+  const auto* found =
+      std::ranges::find_if(kFormats, [&](auto suffixes) { return is_one_of(suffix_of(name), suffixes); });
+  return found == kFormats.end() ? "" : *found;
+}
 
 /// The value of the first `key=` within the file's first lines, as in XML's declaration and HTML's meta.
 std::string_view declared_encoding(std::string_view text, std::string_view key) {
@@ -91,6 +102,11 @@ Content read_from_disk(const std::filesystem::path& document, const std::filesys
   check_document_name(document.string());
   if (std::filesystem::equivalent(document, result, absent))
     reject("{} is the document itself; write the translation to another file", result.string());
+  const std::string_view wanted = format_named(result.string());
+  if (wanted.empty() ? suffix_of(result.string()) == ".pdf" : wanted != format_named(document.string())) {
+    reject("{} is named as another format, but a translation keeps its document's; end the name in {}", result.string(),
+           suffix_of(document.string()));
+  }
   if (const uintmax_t size = std::filesystem::file_size(document, absent); !absent && size > kMostDocumentBytes)
     reject("{} is over {}; divide it", document.string(), format_bytes(kMostDocumentBytes));
   return read_document(document.string(), read_file(document), options);
@@ -103,11 +119,8 @@ DocumentFiles::DocumentFiles(const std::filesystem::path& document, const std::f
     : content(read_from_disk(document, result, options)), out(result) {}
 
 void check_document_name(std::string_view name) {
-  const std::string suffix = suffix_of(name);
-  if (suffix == ".pdf") refuse_pdf(name);
-  for (const std::string_view known : {kOffice, kHtml, kMarkdown, kXliff, kPo, kOthers}) {
-    if (is_one_of(suffix, known)) return;
-  }
+  if (suffix_of(name) == ".pdf") refuse_pdf(name);
+  if (!format_named(name).empty()) return;
   reject("{} is in no format that can be translated; use .txt, .html, .md, .docx, .pptx, .xlsx, .srt, .xlf or .po",
          name);
 }

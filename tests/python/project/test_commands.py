@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import tomllib
 
 import pytest
 
@@ -14,6 +15,22 @@ def test_every_command_has_help_with_an_example(octavo):
         text = octavo(*command.split(), "--help").stdout
         assert f"octavo {command}" in text.partition("Example:")[2], command
         assert all(flag in text for flag in ("--json", "--config", "--device", "--precision")), command
+        assert octavo("help", *command.split()).stdout == text
+
+
+def test_the_defaults_that_the_help_shows_are_those_of_a_run(octavo, corpus, tmp_path):
+    """On so little data, a run chooses its own regularization and validation data."""
+    lines = (corpus / "train.txt").read_text()
+    (tmp_path / "a.en").write_text(lines)
+    (tmp_path / "a.de").write_text(lines[::-1].lstrip() + "\n")
+    files = ["--source", "a.en", "--target", "a.de", "--keep-noisy"]
+    octavo("train", *files, "--device", "cpu", "--stop-at", 1, "--out", "run", cwd=tmp_path)
+    taken = tomllib.loads((tmp_path / "run/run.toml").read_text())
+    assert all(taken[name] > 0 for name in ("dropout", "label-smoothing", "valid-split"))
+    shown = dict(re.findall(r"^  --([\w-]+) [NX] .*\[([\d.e-]+)\]$", octavo("train", "--help").stdout, re.MULTILINE))
+    both = shown.keys() & taken.keys()
+    assert len(both) > 5
+    assert {name: float(shown[name]) for name in both} == {name: taken[name] for name in both}
 
 
 @pytest.mark.parametrize(
@@ -23,6 +40,7 @@ def test_every_command_has_help_with_an_example(octavo):
         (["trian"], "trian"),
         (["train", "--model", "tiny"], "needs --out"),
         (["train", "--stepz", 3], "--stepz"),
+        (["serve", "runs/en-de"], "For example: `octavo serve --model "),
         (["train", "--steps", "many"], "--steps is 'many'"),
         (["train", "--batch", 0], "--batch is '0'"),
         (["train", "--lr", "nan"], "--lr is 'nan'"),

@@ -255,6 +255,25 @@ def test_the_command_writes_a_document_but_never_over_itself(octavo, tmp_path_fa
     assert "the document itself" in octavo.refuses(*flags, "--document", tmp_path / "a.md", "--out", tmp_path / "a.md")
 
 
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        (["--document", "a.md"], "needs --out"),
+        (["--out", "b.md"], "`> b.md`"),
+        (["--document", "a.md", "--out", "b.pdf"], "end the name in .md"),
+        (["--document", "a.md", "--out", "b.DOCX"], "end the name in .md"),
+    ],
+)
+def test_the_command_refuses_an_output_that_it_would_not_write(octavo, tmp_path_factory, tmp_path, files, words):
+    (tmp_path / "a.md").write_text("Dog\n")
+    flags = ["translate", "--model", word_translator(octavo, tmp_path_factory.getbasetemp()), "--to", "de"]
+    assert words in octavo.refuses(*flags, *files, input="Dog\n", cwd=tmp_path)
+    assert [file.name for file in tmp_path.iterdir()] == ["a.md"]
+    for name in ("b.markdown", "b.de"):
+        octavo(*flags, "--document", "a.md", "--out", name, cwd=tmp_path)
+        assert (tmp_path / name).read_text() == "Hund\n"
+
+
 def test_a_document_gets_no_full_stop_that_it_lacks(octavo, tmp_path):
     rows = [{"en": english, "de": "Hund."} for english in ("Dog", "Dog.")]
     flags = ["--model", "tiny", "--vocab", 270, "--steps", 60, "--seq", 64, "--batch", 1, "--precision", "fp32"]

@@ -174,14 +174,15 @@ int translate_command(Arguments arguments) {
   add_beam_flags(flags, options);
   TrainedModel model(flags);
   add_content_flags(flags, options, glossary);
-  flags.needs("document", "out");
-  flags.needs("out", "document");
   for (const char* name : {"no-split", "tag-handling", "alternatives"}) flags.rivals("document", name);
   EngineSettings settings;
   add_engine_flags(flags, settings);
   LayoutSettings layout;
   add_layout_flags(flags, layout);
   if (!flags.parse(arguments)) return 0;
+  if (!document.empty() && out.empty()) reject("--document needs --out, the file for its translation");
+  if (document.empty() && !out.empty())
+    reject("--out is for the translation of a --document; name that, or write lines with `> {}`", out.string());
   if (const std::optional<int> launched = launch_ranks(layout, Stopping::at_once)) return *launched;
   check_beams(options, settings);
   options.splitting = whole_lines ? Splitting::lines : Splitting::sentences;
