@@ -91,6 +91,11 @@ def generate(octavo, name, *flags, **options):
     return octavo.json("generate", "--model", name, *settings, *flags, **options)
 
 
+def log_probabilities(model, ids):
+    ids = torch.tensor(ids)
+    return -torch.nn.functional.cross_entropy(model(ids[None]).logits[0, :-1].float(), ids[1:], reduction="none")
+
+
 def largest_error(result, reference):
     """Between the log-probabilities of a generation and those that a PyTorch model gives the same tokens."""
     with torch.no_grad():

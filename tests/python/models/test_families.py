@@ -25,6 +25,7 @@ from model_tools import (
     edit_json,
     generate,
     largest_error,
+    log_probabilities,
     read_json,
     read_tensors,
     relative_error,
@@ -74,11 +75,6 @@ def saved(tmp_path_factory):
 
 
 @torch.no_grad()
-def log_probabilities(model, ids):
-    ids = torch.tensor(ids)
-    return -F.cross_entropy(model(ids[None]).logits[0, :-1].float(), ids[1:], reduction="none")
-
-
 @each_family
 def test_prompts_decoding_and_beams_match_transformers(saved, device, family):
     with Model(saved(family), device=device, precision="fp32") as ours:

@@ -6,7 +6,6 @@ import json
 
 import pytest
 import torch
-import torch.nn.functional as F
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import save_file
 from transformers import (
@@ -26,6 +25,7 @@ from model_tools import (
     edit_json,
     generate,
     largest_error,
+    log_probabilities,
     read_json,
     read_tensors,
     relative_error,
@@ -93,11 +93,6 @@ def ours(driver, tmp_path):
 
 
 @torch.no_grad()
-def log_probabilities(model, ids):
-    ids = torch.tensor(ids)
-    return -F.cross_entropy(model(ids[None]).logits[0, :-1].float(), ids[1:], reduction="none")
-
-
 @pytest.mark.parametrize("name", ["dense", "odd", "mixture"])
 def test_packed_gradients_match_transformers_on_each_document_alone(ours, device, name):
     model = random_mixture(HYBRIDS[name])
