@@ -16,7 +16,7 @@ from pages import blocks, fenced
 from serving import Server, chat_model
 from tuning import write_rows
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 ADDRESS = "http://127.0.0.1:8000"  # the pages' server; the tests' own takes a free port
 
 
@@ -125,7 +125,9 @@ def test_the_translator_tutorial(octavo, home):
 
 def test_the_pytorch_tutorial(tmp_path):
     script = "".join(blocks("docs/tutorials/pytorch.md", "python"))
-    output = run_python(script + "assert 0 < abs(fp8_loss / baseline_loss - 1) < 0.05, fp8_loss", tmp_path)
+    output = run_python(
+        script + "assert 0 < abs(fp8_loss / baseline_loss - 1) < 0.05, fp8_loss\nprint(conversion)", tmp_path
+    )
     assert "converted 2 linear layers, and skipped 1" in output
 
 
