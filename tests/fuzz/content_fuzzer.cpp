@@ -41,7 +41,8 @@ Passage translated(const Passage& source, std::string_view output, bool uses_mar
   static const content::Glossary glossary(std::array{content::Term{"a", "x<y"}, content::Term{"the weir", "Wehr"}});
   if (!content::has_words(source.text)) return source;
   split_sentences(source.text, "en");
-  const content::Segment segment(source, &glossary, uses_markers);
+  content::Segment segment(source, &glossary, uses_markers);
+  segment.add_contrasts();
   const Passage restored = segment.restore(
       output,
       std::vector(segment.probes().size(), std::string(output.substr(0, character_start(output, output.size() / 2)))));

@@ -41,6 +41,34 @@ std::vector<double> likeness(std::span<const OutputWord> words, std::string_view
   return shares;
 }
 
+std::optional<Range> lost_words(std::span<const OutputWord> words, std::string_view contrast, Range expected,
+                                size_t length) {
+  // Beyond these, a word that the sentence needs is too often taken.
+  constexpr size_t kMostOthersLost = 2;
+  constexpr size_t kFarthest = 1;
+  const std::vector<double> kept = likeness(words, contrast);
+  std::vector<Range> lost;
+  for (size_t index = 0; index < words.size(); ++index) {
+    const OutputWord& word = words[index];
+    if (word.atom >= 0 || word.is_term || !word.counts() || kept[index] >= kLeastLikeness) continue;
+    const bool joins = !lost.empty() && lost.back().end == index && word.gap.empty();
+    if (joins) {
+      ++lost.back().end;
+    } else {
+      lost.push_back({index, index + 1});
+    }
+  }
+  const auto distance = [&](Range word) {
+    return word.end <= expected.first ? expected.first + 1 - word.end
+                                      : word.first + 1 - std::min(word.first + 1, expected.end);
+  };
+  auto next = std::ranges::min_element(lost, {}, distance);
+  if (next == lost.end() || lost.size() > length + kMostOthersLost || distance(*next) > kFarthest) return {};
+  Range run = *next;
+  for (size_t taken = 1; taken < length && ++next != lost.end() && next->first == run.end; ++taken) run.end = next->end;
+  return run;
+}
+
 std::optional<Range> heaviest_run(std::span<const double> weights, Range room) {
   std::optional<Range> best;
   double most = 0;

@@ -11,6 +11,9 @@
 
 namespace octavo::content {
 
+/// From this `likeness` on, two words count as one and the same.
+constexpr double kLeastLikeness = 0.45;
+
 struct OutputWord {
   std::string gap;  ///< the white space before it
   std::string text;
@@ -24,6 +27,11 @@ struct OutputWord {
 
 /// For each word, how much it is like some word of `phrase`: from 0 to 1, as the share of its trigrams that those have.
 std::vector<double> likeness(std::span<const OutputWord> words, std::string_view phrase);
+
+/// The run of up to `length` words that `contrast` lacks and that lies at `expected`, if the two texts differ in little
+/// else. Neighbouring characters of a script without spaces count as one word.
+std::optional<Range> lost_words(std::span<const OutputWord> words, std::string_view contrast, Range expected,
+                                size_t length);
 
 /// The run within `room` with the largest sum, if that is positive. A weight of -infinity bars its word.
 std::optional<Range> heaviest_run(std::span<const double> weights, Range room);

@@ -16,7 +16,6 @@ namespace octavo::content {
 namespace {
 
 constexpr double kBarred = -std::numeric_limits<double>::infinity();
-constexpr double kLeastLikeness = 0.45;
 constexpr double kNearness = 0.1;  ///< tells two equal words apart by where they stand
 constexpr double kAtomWeight = 4;
 
@@ -239,6 +238,23 @@ class Segment::Restorer {
     return {};
   }
 
+  /// A model that knows only sentences may invent a whole one for the term's own probe. So the words that stay when the
+  /// source loses the term do not count.
+  std::optional<Range> find_by_contrast(const Wanted& term, std::vector<double> weights, Range expected) const {
+    const Range all{0, words_.size()};
+    const std::optional<Range> probed = heaviest_run(weights, all);
+    const std::string& contrast = probe_outputs_[term.contrast];
+    const std::vector<double> kept = likeness(words_, contrast);
+    for (size_t index = 0; index < words_.size(); ++index) {
+      if (kept[index] >= kLeastLikeness) weights[index] = std::min(weights[index], -kNearness);
+    }
+    if (const std::optional<Range> agreed = heaviest_run(weights, all)) return agreed;
+    const size_t length = segment_.words_before_[term.span.end] - segment_.words_before_[term.span.first];
+    if (probed && probed->end - probed->first <= length) return probed;
+    const std::optional<Range> lost = lost_words(words_, contrast, expected, length);
+    return lost ? lost : probed;
+  }
+
   void place_term(const Wanted& term) {
     const Range all{0, words_.size()};
     if (const std::optional<Range> there = find_term(term.target)) {
@@ -250,7 +266,8 @@ class Segment::Restorer {
     for (size_t index = 0; index < words_.size(); ++index) {
       if (words_[index].atom >= 0 || words_[index].is_term) weights[index] = kBarred;
     }
-    const std::optional<Range> found = heaviest_run(weights, all);
+    const std::optional<Range> found =
+        term.contrast < 0 ? heaviest_run(weights, all) : find_by_contrast(term, std::move(weights), expected);
     if (!found)
       return insert(boundary_like(term.span.first, segment_.all_.span, all, false),
                     {.text = term.target, .is_term = true});

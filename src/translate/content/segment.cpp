@@ -29,6 +29,12 @@ std::string tidied(std::string_view text) {
   return result;
 }
 
+std::string without_atoms(std::string_view text) {
+  std::string bare = tidied(replace_all(text, kAtomMarker, " "));
+  for (const char* stop : {".", ",", "!", "?"}) bare = replace_all(bare, std::string(" ") + stop, stop);
+  return bare;
+}
+
 }  // namespace
 
 class Segment::Builder {
@@ -217,9 +223,7 @@ class Segment::Builder {
     segment_.has_markers_ = !marked_.empty();
     segment_.own_ = text_;
     if (segment_.atoms_.empty() && marked_.empty()) return;
-    segment_.bare_ = tidied(replace_all(text_, kAtomMarker, " "));
-    for (const char* stop : {".", ",", "!", "?"})
-      segment_.bare_ = replace_all(segment_.bare_, std::string(" ") + stop, stop);
+    segment_.bare_ = without_atoms(text_);
   }
 
   Segment& segment_;
@@ -236,6 +240,20 @@ class Segment::Builder {
 
 Segment::Segment(Passage source, const Glossary* glossary, bool uses_markers) : source_(std::move(source)) {
   if (!source_.codes.empty() || glossary != nullptr) Builder(*this, glossary, uses_markers);
+}
+
+void Segment::add_contrasts() {
+  const std::vector<std::string_view> words = split_words(own_);
+  for (Wanted& term : terms_) {
+    if (probes_.size() == kMostProbes) return;
+    std::string rest = own_;
+    const char* first = words[term.span.first].data();
+    rest.erase(static_cast<size_t>(first - own_.data()), static_cast<size_t>(words[term.span.end - 1].end() - first));
+    rest = without_atoms(rest);
+    if (!has_words(rest)) continue;
+    term.contrast = static_cast<int>(probes_.size());
+    probes_.push_back(std::move(rest));
+  }
 }
 
 std::vector<Term> Segment::terms() const {

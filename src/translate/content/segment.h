@@ -39,10 +39,15 @@ class Segment {
   struct Wanted {
     Span span;
     std::string target;
+    int contrast = -1;  ///< which of `probes` is the sentence without it
   };
 
   /// The source has words, and no white space at its ends.
   Segment(Passage source, const Glossary* glossary, bool uses_markers = false);
+
+  /// Adds a probe for each term: the sentence without it. It shows the term's place for a model that cannot translate
+  /// the term alone.
+  void add_contrasts();
 
   const Passage& source() const { return source_; }
   /// What the model is to translate.

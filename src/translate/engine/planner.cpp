@@ -167,6 +167,7 @@ class Translator::Planner {
                                         : translator_.memory_.find(pair_, content::Segment(source, nullptr).text());
     const bool uses_markers = remembered == nullptr && !source.codes.empty() && translator_.follows(kTagsCue, pair_);
     content::Segment segment(std::move(source), options_.glossary.get(), uses_markers);
+    if (!translator_.follows(kTermsCue, pair_)) segment.add_contrasts();
     std::vector<int32_t> prompt = prompt_for(segment.text(), segment.terms());
     if (const int64_t longest = longest_source(); longest > 0 && source_tokens(prompt) > longest) {
       const std::vector<std::string_view> parts =

@@ -13,7 +13,7 @@ import torch
 from model_tools import edit_json
 from octavo import Model
 from serving import word_translator
-from tuning import Base
+from tuning import Base, write_rows
 
 PLACEHOLDERS = ["{0}", "{name}", "%s", "%d", "%1$s", "%(n)d", "{{user.name}}", "${total}", "{}", "%.2f"]
 ADDRESSES = ["https://example.org/a_(b)?c=1", "zoe@example.org", "www.example.org/x"]
@@ -159,6 +159,16 @@ def test_the_outline_of_xml_decides_what_is_one_sentence(words):
 def test_broken_markup_is_refused_with_its_place(words, handling, text, message):
     with pytest.raises(ValueError, match=message):
         words.translate(text, target="de", tag_handling=handling)
+
+
+def test_a_term_replaces_a_word_that_the_model_knows_only_in_a_sentence(octavo, tmp_path):
+    pairs = {"The car is red.": "Das Auto ist rot.", "car": "Warte!", "The is red.": "Das ist rot."}
+    data = write_rows(tmp_path / "a.jsonl", [{"en": english, "de": german} for english, german in pairs.items()])
+    flags = ["--model", "tiny", "--vocab", 290, "--steps", 100, "--seq", 128, "--batch", 1, "--precision", "fp32"]
+    octavo("train", *flags, "--data", data, "--keep-noisy", "--device", "cpu", "--out", tmp_path / "run")
+    with Model(tmp_path / "run", device="cpu") as model:
+        assert [one.text for one in model.translate_batch(list(pairs))] == list(pairs.values())
+        assert model.translate("The car is red.", glossary={"car": "Cabrio"}).text == "Das Cabrio ist rot."
 
 
 def test_a_glossary_and_a_memory_come_from_files(octavo, tmp_path_factory, tmp_path):
