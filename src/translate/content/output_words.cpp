@@ -62,10 +62,13 @@ std::optional<Range> lost_words(std::span<const OutputWord> words, std::string_v
     return word.end <= expected.first ? expected.first + 1 - word.end
                                       : word.first + 1 - std::min(word.first + 1, expected.end);
   };
-  auto next = std::ranges::min_element(lost, {}, distance);
-  if (next == lost.end() || lost.size() > length + kMostOthersLost || distance(*next) > kFarthest) return {};
-  Range run = *next;
-  for (size_t taken = 1; taken < length && ++next != lost.end() && next->first == run.end; ++taken) run.end = next->end;
+  const auto nearest = std::ranges::min_element(lost, {}, distance);
+  if (nearest == lost.end() || lost.size() > length + kMostOthersLost || distance(*nearest) > kFarthest) return {};
+  const std::span rest(nearest, lost.end());
+  Range run{nearest->first, nearest->first};
+  for (const Range word : rest.first(std::clamp<size_t>(length, 1, rest.size()))) {
+    if (word.first == run.end) run.end = word.end;
+  }
   return run;
 }
 

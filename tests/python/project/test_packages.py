@@ -56,8 +56,8 @@ class Environment:
             "generate", "--model", "run", "--device", "cpu", "--prompt", "The", "--temperature", 0, "--max-tokens", 8
         )
         with Server(self, self.folder / "run") as server:
-            answer = server.openai.completions.create(model="run", prompt="The", temperature=0, max_tokens=8)
-            assert answer.choices[0].text == greedy["text"] != ""
+            answer = server.json("/v1/completions", {"prompt": "The", "temperature": 0, "max_tokens": 8})
+            assert answer["choices"][0]["text"] == greedy["text"] != ""
             assert "<html" in server.send("/").text
 
     def borrow_pytorch(self):
