@@ -38,11 +38,6 @@ constexpr uint64_t random_key(uint64_t seed, RandomUse use) {
   return random_bits(random_bits(seed, 0), static_cast<uint64_t>(use));
 }
 
-/// In [0, 1).
-OCTAVO_PORTABLE double random_uniform(uint64_t key, uint64_t counter) {
-  return static_cast<double>(random_bits(key, counter) >> 11) * 0x1p-53;
-}
-
 /// Mean 0 and deviation 1, by Box and Muller.
 OCTAVO_PORTABLE float random_normal(uint64_t key, uint64_t counter) {
   const uint64_t bits = random_bits(key, counter);

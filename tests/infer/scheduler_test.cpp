@@ -49,8 +49,9 @@ class FakeDevice {
         for (int64_t at = first; at < sample.length; ++at) state = random_bits(state, slot(plan, span, group, at));
       }
       const auto choice = [&](uint64_t rank) {
+        const double uniform = static_cast<double>(random_bits(state, rank) >> 11) * 0x1p-53;
         return Choice{static_cast<int32_t>((state % kVocabulary + rank) % kVocabulary),
-                      -static_cast<float>(static_cast<double>(rank) + random_uniform(state, rank))};
+                      -static_cast<float>(static_cast<double>(rank) + uniform)};
       };
       last_.chosen.push_back(sample.forced >= 0 ? Choice{sample.forced, choice(0).log_probability}
                                                 : choice(sample.sampling.temperature > 0 ? sample.key % 7 : 0));
