@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, GraniteMoeConfig, HYV3Config, MixtralConfig, Qwen3MoeConfig
 
 from emulation import E4M3, E5M2, BlockProduct, exact_product, gated
-from model_tools import byte_tokenizer
+from model_tools import byte_tokenizer, log_probabilities
 from octavo import Model
 from runs import metrics
 from steps import ROWS, run_ours
@@ -83,12 +83,6 @@ def train_fixture(octavo, tmp_path):
         return tmp_path / out if runner is octavo else done
 
     return run
-
-
-@torch.no_grad()
-def log_probabilities(model, ids):
-    ids = torch.tensor(ids)
-    return -F.cross_entropy(model(ids[None]).logits[0, :-1], ids[1:], reduction="none")
 
 
 def losses(run):

@@ -91,6 +91,7 @@ def generate(octavo, name, *flags, **options):
     return octavo.json("generate", "--model", name, *settings, *flags, **options)
 
 
+@torch.no_grad()
 def log_probabilities(model, ids):
     ids = torch.tensor(ids)
     return -torch.nn.functional.cross_entropy(model(ids[None]).logits[0, :-1].float(), ids[1:], reduction="none")

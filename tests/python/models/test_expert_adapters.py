@@ -14,12 +14,11 @@ from mixtures import (
     assert_is_served_as,
     each_mixture,
     load,
-    log_probabilities,
     losses,
     saved_fixture,
     train_fixture,
 )
-from model_tools import edit_json, relative_error
+from model_tools import edit_json, log_probabilities, relative_error
 from objectives import flags_for
 from octavo import InputError, Model
 from runs import curve, metrics

@@ -74,7 +74,6 @@ def saved(tmp_path_factory):
     return save
 
 
-@torch.no_grad()
 @each_family
 def test_prompts_decoding_and_beams_match_transformers(saved, device, family):
     with Model(saved(family), device=device, precision="fp32") as ours:

@@ -92,7 +92,6 @@ def ours(driver, tmp_path):
     return loss_and_gradients
 
 
-@torch.no_grad()
 @pytest.mark.parametrize("name", ["dense", "odd", "mixture"])
 def test_packed_gradients_match_transformers_on_each_document_alone(ours, device, name):
     model = random_mixture(HYBRIDS[name])
