@@ -6,7 +6,6 @@ import json
 
 import pytest
 import torch
-import torch.nn.functional as F
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import save_file
 from transformers import (
@@ -26,6 +25,7 @@ from model_tools import (
     edit_json,
     generate,
     largest_error,
+    log_probabilities,
     read_json,
     read_tensors,
     relative_error,
@@ -90,12 +90,6 @@ def ours(driver, tmp_path):
         return result["losses"][0], result["moments"]
 
     return loss_and_gradients
-
-
-@torch.no_grad()
-def log_probabilities(model, ids):
-    ids = torch.tensor(ids)
-    return -F.cross_entropy(model(ids[None]).logits[0, :-1].float(), ids[1:], reduction="none")
 
 
 @pytest.mark.parametrize("name", ["dense", "odd", "mixture"])

@@ -25,6 +25,7 @@ from model_tools import (
     edit_json,
     generate,
     largest_error,
+    log_probabilities,
     read_json,
     read_tensors,
     relative_error,
@@ -71,12 +72,6 @@ def saved(tmp_path_factory):
         return folder
 
     return save
-
-
-@torch.no_grad()
-def log_probabilities(model, ids):
-    ids = torch.tensor(ids)
-    return -F.cross_entropy(model(ids[None]).logits[0, :-1].float(), ids[1:], reduction="none")
 
 
 @each_family

@@ -12,19 +12,12 @@ import sys
 import pytest
 
 from conftest import BUILD, ROOT
+from pages import blocks, fenced
 from serving import Server, chat_model
 from tuning import write_rows
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 ADDRESS = "http://127.0.0.1:8000"  # the pages' server; the tests' own takes a free port
-
-
-def fenced(page):
-    return re.findall(r"^```(\w*)\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
-
-
-def blocks(page, language):
-    return [block for kind, block in fenced(page) if kind == language]
 
 
 def links(page):
@@ -132,7 +125,9 @@ def test_the_translator_tutorial(octavo, home):
 
 def test_the_pytorch_tutorial(tmp_path):
     script = "".join(blocks("docs/tutorials/pytorch.md", "python"))
-    output = run_python(script + "assert 0 < abs(fp8_loss / baseline_loss - 1) < 0.05, fp8_loss", tmp_path)
+    output = run_python(
+        script + "assert 0 < abs(fp8_loss / baseline_loss - 1) < 0.05, fp8_loss\nprint(conversion)", tmp_path
+    )
     assert "converted 2 linear layers, and skipped 1" in output
 
 
