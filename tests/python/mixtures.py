@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, GraniteMoeConfig, HYV3Config, MixtralConfig, Qwen3MoeConfig
 
-from emulation import E4M3, E5M2, BlockProduct, exact_product, gated
+from emulation import E4M3, E5M2, BlockProduct, flip, gated
 from model_tools import byte_tokenizer, log_probabilities
 from octavo import Model
 from runs import metrics
@@ -105,39 +105,52 @@ def loss_sum_at_once(model, batch):
     return F.cross_entropy(logits.flatten(0, 1), targets, reduction="none") @ shares
 
 
-def rounded(x, dtype, dims=None):
+def codes_and_scale(x, dtype, dims=None):
     multiplier = torch.finfo(dtype).max / x.abs().amax(dims, keepdim=True)
-    return (x * multiplier).to(dtype).float() / multiplier
+    return (x * multiplier).to(dtype), 1 / multiplier
+
+
+def part(cast, index):
+    """Of the rows of a matrix with one scale, or of a stack with a scale for each matrix."""
+    codes, scale = cast
+    return codes[index], (scale[index] if codes.dim() == 3 else scale).reshape(())
 
 
 class GroupedProduct(torch.autograd.Function):
     """With one scale for all the rows, and one for each expert's weight."""
 
     @staticmethod
-    def forward(context, x, stack, experts):
-        context.kept = rounded(x, E4M3), rounded(stack, E4M3, (1, 2)), experts
-        return torch.einsum("ti,toi->to", context.kept[0], context.kept[1][experts])
+    def forward(context, x, stack, experts, product):
+        out = x.new_zeros(len(x), stack.shape[1])
+        x, stack = codes_and_scale(x, E4M3), codes_and_scale(stack, E4M3, (1, 2))
+        context.kept = x, stack, experts, product
+        for expert in experts.unique():
+            out[experts == expert] = product(part(x, experts == expert), part(stack, expert))
+        return out
 
     @staticmethod
     def backward(context, grad):
-        x, stack, experts = context.kept
-        grad = rounded(grad, E5M2)
-        stack_grad = torch.zeros_like(stack).index_add(0, experts, grad[:, :, None] * x[:, None])
-        return torch.einsum("to,toi->ti", grad, stack[experts]), stack_grad, None
+        x, stack, experts, product = context.kept
+        grad, x_grad, stack_grad = codes_and_scale(grad, E5M2), torch.zeros(x[0].shape), torch.zeros(stack[0].shape)
+        for expert in experts.unique():
+            own = experts == expert
+            x_grad[own] = product(part(grad, own), flip(part(stack, expert)))
+            stack_grad[expert] = product(flip(part(grad, own)), flip(part(x, own)))
+        return x_grad, stack_grad, None, None
 
 
-def in_blocks(x, stack, experts):
+def in_blocks(x, stack, experts, product):
     out = x.new_zeros(len(x), stack.shape[1])
     for expert in experts.unique():
-        out[experts == expert] = BlockProduct.apply(x[experts == expert], stack[expert], None, exact_product)
+        out[experts == expert] = BlockProduct.apply(x[experts == expert], stack[expert], None, product)
     return out
 
 
-def emulated_experts(module, product, x, chosen, shares):
+def emulated_experts(module, grouped, product, x, chosen, shares):
     experts, shares = chosen.flatten(), shares.reshape(-1, 1)
-    activated = gated(F.silu, product(x.repeat_interleave(chosen.shape[1], 0), module.gate_up_proj, experts))
+    activated = gated(F.silu, grouped(x.repeat_interleave(chosen.shape[1], 0), module.gate_up_proj, experts, product))
     # A weight's gradient is taken before the last GEMM, so that the experts' outputs need not be kept.
-    out = product(activated * (shares / shares.detach()), module.down_proj, experts) * shares.detach()
+    out = grouped(activated * (shares / shares.detach()), module.down_proj, experts, product) * shares.detach()
     return out.unflatten(0, chosen.shape).sum(1)
 
 

@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from transformers import AutoModelForCausalLM, HYV3Config, MixtralConfig, Qwen3MoeConfig
 from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_func
 
-from conftest import ROOT
-from emulation import E4M3
+from conftest import ROOT, first_gpu
+from emulation import E4M3, exact_product, tensor_core_product
 from mixtures import (
     BIAS,
     IDS,
@@ -137,14 +137,18 @@ def test_the_auxiliary_loss_is_the_mean_of_each_layers_own(ours, device, family)
 
 @pytest.mark.parametrize("recipe", ["delayed", "current", "block"])
 def test_fp8_experts_match_an_emulation(ours, fp8_device, recipe):
+    # Hopper's tensor cores keep fewer bits of a sum. They take all of a product or none, so odd widths would mix the two.
+    on_tensor_cores = fp8_device == "cuda" and first_gpu()["compute_capability"] == "9.0"
+    product, narrow = (tensor_core_product, "qwen3") if on_tensor_cores else (exact_product, "granite")
+
     def attempt(seed):
-        model = random_mixture(WIDE if recipe == "block" else MIXTURES["granite"], seed)
+        model = random_mixture(WIDE if recipe == "block" else MIXTURES[narrow], seed)
         job = make_job(model, ONE_BATCH, seed=seed, fp8_blocks=True, recipe=recipe, in_bf16={"names": ["self_attn"]})
         result, exact = ours(model, job, fp8_device), by_transformers(model, job["steps"][0])[1]
-        product = in_blocks if recipe == "block" else GroupedProduct.apply
+        grouped = in_blocks if recipe == "block" else GroupedProduct.apply
         for name, module in model.named_modules():
             if name.endswith(".experts"):
-                module.forward = functools.partial(emulated_experts, module, product)
+                module.forward = functools.partial(emulated_experts, module, grouped, product)
         return result, backward(model, job["steps"][0], functools.partial(loss_sum_at_once, model)), exact
 
     assert_some_seed_is_exact(attempt)

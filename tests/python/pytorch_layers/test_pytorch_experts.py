@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 import emulation
 import octavo.pytorch as te
-from mixtures import rounded
+from mixtures import codes_and_scale
 from octavo.pytorch import _grouped_gemm
 from plain_layers import RECIPES, Plain, assert_close, distance, outcome, randomized
 
@@ -25,7 +25,8 @@ class Experts(torch.autograd.Function):
 
     @staticmethod
     def forward(context, x, stack, experts, scales):
-        context.kept = cast(scales[0], x), rounded(stack, emulation.E4M3, (1, 2)), experts, scales[1]
+        codes, inverses = codes_and_scale(stack, emulation.E4M3, (1, 2))
+        context.kept = cast(scales[0], x), codes.float() * inverses, experts, scales[1]
         return torch.einsum("ti,toi->to", context.kept[0], context.kept[1][experts])
 
     @staticmethod
