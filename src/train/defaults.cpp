@@ -69,7 +69,7 @@ const Preset& preset_for(const DataAmount& data, bool on_gpu) {
 }
 
 int64_t vocabulary_for(const DataAmount& data) {
-  const double entries = 1.15 * std::sqrt(static_cast<double>(data.bytes) + 1);
+  const double entries = 20 * std::cbrt(static_cast<double>(data.bytes) + 1);
   return int64_t{1} << std::clamp<int64_t>(std::llround(std::log2(entries)), 9, 15);
 }
 
@@ -102,8 +102,8 @@ Regularization regularization_for(const DataAmount& data, const ModelConfig& con
   const double capacity = std::min(parameters_of(config) / data.tokens, 1.0);  // to learn the data by heart
   const double triplings = std::log(epochs / kHarmlessEpochs) / std::log(3.0);
   // Weights forget an update after 1 / (rate × decay) steps.
-  const double memory = static_cast<double>(rates.planned_steps()) * std::max(2.5 / epochs, 0.05);
-  return {.dropout = std::round(10 * capacity * std::min(triplings, 3.0)) / 100,
+  const double memory = static_cast<double>(rates.planned_steps()) * std::max(2 / epochs, 0.02);
+  return {.dropout = std::round(10 * capacity * std::min(triplings, 1.5)) / 100,
           .label_smoothing = data.translations > 0 ? 0.1 : 0,
           .weight_decay = with_two_digits(std::clamp(capacity / (rates.peak * memory), usual_decay, 2.0))};
 }

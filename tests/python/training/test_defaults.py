@@ -44,7 +44,7 @@ def test_scarce_pairs_are_repeated_regularized_and_reversed(octavo, pairs):
     done = octavo("train", *pairs, "--dry-run", "--device", "cpu", "--json")
     chosen = json.loads(done.stdout)
     assert (chosen["model"], chosen["tied_embeddings"], chosen["label_smoothing"]) == ("tiny", True, 0.1)
-    assert chosen["vocab"] <= 512
+    assert 512 < chosen["vocab"] <= 1024
     assert chosen["dropout"] > 0.1 < chosen["weight_decay"]
     assert chosen["steps"] * chosen["batch"] > 30 * chosen["rows"]
     assert [one["directions"] for one in chosen["data"]] == [[["en", "de"]], [["de", "en"]]]
