@@ -83,7 +83,24 @@ class Shape:
     @property
     def layer_weights(self) -> int:
         """In the matrices of all layers."""
-        return self.layers * sum(sum(parts) * inputs for parts, inputs in self.matrices.values())
+        return self.layers * self.weights_in(*self.matrices)
+
+    @property
+    def used_weights(self) -> int:
+        """Those of `layer_weights` that each token meets."""
+        return self.layer_weights
+
+    @property
+    def attention_layers(self) -> int:
+        return self.layers
+
+    @property
+    def state_bytes(self) -> int:
+        """Of a sequence's recurrent states."""
+        return 0
+
+    def weights_in(self, *matrices: str) -> int:
+        return sum(sum(self.matrices[name][0]) * self.matrices[name][1] for name in matrices)
 
     @property
     def head_weights(self) -> int:
@@ -120,6 +137,74 @@ class Shape:
         return replace(self, layers=2, hidden_size=128, heads=2, kv_heads=2, head_size=64, mlp=192, vocabulary=512)
 
 
+@dataclass(frozen=True, kw_only=True)
+class MixtureShape(Shape):
+    """Qwen3's layers with experts. `mlp` is the size of one."""
+
+    experts: int
+    choices: int
+
+    @property
+    def family(self) -> Family:
+        sizes = {"num_experts": self.experts, "num_experts_per_tok": self.choices, "moe_intermediate_size": self.mlp}
+        return replace(FAMILIES["qwen3"], config=sizes | {"norm_topk_prob": True})
+
+    def weights_with(self, experts: int) -> int:
+        shared = self.weights_in("qkv", "out") + self.experts * self.hidden_size
+        return self.layers * (shared + experts * self.weights_in("up", "down"))
+
+    @property
+    def layer_weights(self) -> int:
+        return self.weights_with(self.experts)
+
+    @property
+    def used_weights(self) -> int:
+        return self.weights_with(self.choices)
+
+    def shrunk(self) -> Self:
+        return replace(super().shrunk(), experts=4, choices=2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HybridShape(Shape):
+    """Qwen3.5's layers: in every fourth a gated attention, and in the others a delta-net with heads of 128."""
+
+    delta_key_heads: int
+    delta_value_heads: int
+
+    @property
+    def family(self) -> Family:
+        heads = {"linear_num_key_heads": self.delta_key_heads, "linear_num_value_heads": self.delta_value_heads}
+        return replace(FAMILIES["qwen3"], config=heads | {"full_attention_interval": 4})
+
+    @property
+    def matrices(self) -> dict[str, tuple[list[int], int]]:
+        (queries, *others), inputs = (matrices := super().matrices)["qkv"]
+        return matrices | {"qkv": ([2 * queries, *others], inputs)}
+
+    @property
+    def delta_matrices(self) -> dict[str, list[int]]:
+        values, size = 128 * self.delta_value_heads, self.hidden_size
+        outputs = {"qkv": 256 * self.delta_key_heads + values, "z": values} | dict.fromkeys("ab", values // 128)
+        return {f"in_proj_{name}": [count, size] for name, count in outputs.items()} | {"out_proj": [size, values]}
+
+    @property
+    def attention_layers(self) -> int:
+        return self.layers // 4
+
+    @property
+    def layer_weights(self) -> int:
+        more = sum(map(math.prod, self.delta_matrices.values())) - self.weights_in("qkv", "out")
+        return super().layer_weights + (self.layers - self.attention_layers) * more
+
+    @property
+    def state_bytes(self) -> int:
+        return 4 * 128 * 128 * self.delta_value_heads * (self.layers - self.attention_layers)
+
+    def shrunk(self) -> Self:
+        return replace(super().shrunk(), layers=4, delta_key_heads=1, delta_value_heads=2)
+
+
 SHAPES = {
     "tiny": Shape("llama", 2, 128, 4, 4, 32, 384, 8192),
     "small": Shape("llama", 8, 512, 8, 8, 64, 1536, 8192),
@@ -144,6 +229,10 @@ SHAPES = {
     "smollm3": Shape("smollm3", 36, 2048, 16, 4, 128, 11_008, 128_256, tied=True).cut(8),
     "granite": Shape("granite", 40, 2048, 32, 8, 64, 8192, 49_159, tied=True).cut(6),
     "gpt2": Shape("gpt2", 24, 1024, 16, 16, 64, 4096, 50_257, tied=True).cut(6),
+    "qwen3_moe": MixtureShape("qwen3_moe", 48, 2048, 32, 4, 128, 768, 151_936, experts=128, choices=8).cut(2),
+    "qwen3_5_text": HybridShape(
+        "qwen3_5_text", 32, 4096, 16, 4, 256, 12_288, 248_320, delta_key_heads=16, delta_value_heads=32
+    ).cut(4),
 }
 
 

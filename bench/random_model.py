@@ -11,7 +11,7 @@ import struct
 from dataclasses import replace
 from pathlib import Path
 
-from model_shapes import SHAPES, Shape
+from model_shapes import SHAPES, HybridShape, MixtureShape, Shape
 
 POOL = 1_000_003  # weights, which the matrices repeat; a prime, so that their rows differ
 ONE, ZERO = b"\x80\x3f", b"\0\0"
@@ -48,7 +48,7 @@ OWN_MODULES = {
 Tensors = dict[str, list[int]]
 
 
-def layer_tensors(shape: Shape) -> Tensors:
+def dense_tensors(shape: Shape) -> Tensors:
     names, is_gpt = MODULES | OWN_MODULES.get(shape.model_type, {}), shape.family.is_gpt
     tensors = {f"{names[norm][0]}.weight": [size] for norm, size in shape.norms.items()}
     tensors |= {f"{names[norm][0]}.bias": [size] for norm, size in shape.norms.items() if is_gpt}
@@ -60,6 +60,21 @@ def layer_tensors(shape: Shape) -> Tensors:
     return tensors
 
 
+def layer_tensors(shape: Shape, layer: int) -> Tensors:
+    tensors = dense_tensors(shape)
+    if isinstance(shape, MixtureShape):
+        mlp = {name.removeprefix("mlp."): tensors.pop(name) for name in list(tensors) if name.startswith("mlp.")}
+        tensors |= {f"mlp.experts.{expert}.{name}": mlp[name] for expert in range(shape.experts) for name in mlp}
+        tensors["mlp.gate.weight"] = [shape.experts, shape.hidden_size]
+    if isinstance(shape, HybridShape) and layer % 4 < 3:
+        own = {f"{name}.weight": sizes for name, sizes in shape.delta_matrices.items()}
+        own |= {"conv1d.weight": [own["in_proj_qkv.weight"][0], 1, 4], "norm.weight": [128]}
+        own |= {name: [shape.delta_value_heads] for name in ("A_log", "dt_bias")}
+        tensors = {name: sizes for name, sizes in tensors.items() if not name.startswith("self_attn.")}
+        tensors |= {f"linear_attn.{name}": sizes for name, sizes in own.items()}
+    return tensors
+
+
 def tensors_of(shape: Shape) -> Tensors:
     size, table = shape.hidden_size, [shape.vocabulary, shape.hidden_size]
     tensors, layers = {EMBEDDING: table, "model.norm.weight": [size]}, "model.layers"
@@ -67,8 +82,8 @@ def tensors_of(shape: Shape) -> Tensors:
         own = {"wte.weight": table, "wpe.weight": [shape.config()["max_position_embeddings"], size]}
         own |= {"ln_f.weight": [size], "ln_f.bias": [size]}
         tensors, layers = {f"transformer.{name}": sizes for name, sizes in own.items()}, "transformer.h"
-    block = layer_tensors(shape)
-    tensors |= {f"{layers}.{layer}.{name}": block[name] for layer in range(shape.layers) for name in block}
+    for layer in range(shape.layers):
+        tensors |= {f"{layers}.{layer}.{name}": sizes for name, sizes in layer_tensors(shape, layer).items()}
     return tensors if shape.tied else tensors | {HEAD: table}
 
 

@@ -12,7 +12,7 @@ from .converted import Converted
 from .generation import Completions, PythonGeneration, PythonTranslation, TranslatedFile, TranslationRequests
 from .inputs import Lengths
 from .row import Row
-from .training import Distillation, FineTuning, Preferences, PreTraining, Rewards
+from .training import Distillation, FineTuning, FineTuningAlone, Preferences, PreTraining, Rewards
 
 CHATS = Lengths(120, 200, 1024, 1024)
 LONG_CHATS = Lengths(1000, 600, 4096, 256)
@@ -20,6 +20,7 @@ SENTENCES = Lengths(24, 20, 256, 8192)
 PAIRS = Lengths(120, 200, 1024, 192)  # few, since DPO scores them all before its first step
 SMALL, MIDDLE, LARGE = "smollm2-135m", "qwen3-0.6b", "llama-8b-quarter"
 OTHER_FAMILIES = [name for name in FAMILIES if name in SHAPES]
+MIXTURE, HYBRID = "qwen3_moe", "qwen3_5_text"
 
 
 def rows_of(job: str, kind: Callable[..., Row], *models: str) -> list[Row]:
@@ -37,6 +38,7 @@ def fixed_rows() -> list[Row]:
         *map(pre_training, ["small", "llama-1b", LARGE]),
         *rows_of("pretrain-long", partial(PreTraining, accumulate=1, batch=1, length=32768), LARGE),
         *rows_of("finetune", chats, SMALL, MIDDLE, LARGE, *OTHER_FAMILIES),
+        *rows_of("finetune", partial(FineTuningAlone, lengths=CHATS), MIXTURE, HYBRID),
         *rows_of("finetune-short", partial(FineTuning, lengths=SENTENCES), MIDDLE),
         *rows_of("finetune-long", partial(FineTuning, lengths=LONG_CHATS), MIDDLE),
         *rows_of("lora", partial(chats, lora_rank=16), SMALL, MIDDLE, LARGE),
@@ -54,7 +56,7 @@ def fixed_rows() -> list[Row]:
         *rows_of("http-one", partial(Completions, requests=1), MIDDLE, LARGE),
         *rows_of("http", partial(Completions, requests=1024), MIDDLE, LARGE),
         *rows_of("python-one", partial(PythonGeneration, requests=1), SMALL),
-        *rows_of("python", partial(PythonGeneration, requests=256), MIDDLE, LARGE, *OTHER_FAMILIES),
+        *rows_of("python", partial(PythonGeneration, requests=256), MIDDLE, LARGE, *OTHER_FAMILIES, MIXTURE, HYBRID),
     ]
 
 

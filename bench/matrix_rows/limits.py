@@ -44,12 +44,12 @@ class Ceilings:
 
 def attention_flops(shape: Shape, keys: float) -> float:
     """Of one query in the forward pass."""
-    return 4 * shape.layers * shape.heads * shape.head_size * keys
+    return 4 * shape.attention_layers * shape.heads * shape.head_size * keys
 
 
 def forward_work(shape: Shape, length: float, predicted: float) -> Work:
     """For each token of documents of this length, of which the share `predicted` goes through a BF16 head."""
-    return Work(2 * shape.layer_weights, 2 * predicted * shape.head_weights + attention_flops(shape, length / 2), 0)
+    return Work(2 * shape.used_weights, 2 * predicted * shape.head_weights + attention_flops(shape, length / 2), 0)
 
 
 def training_work(shape: Shape, length: float, trained: float, *, frozen: bool = False, is_new: bool = False) -> Work:
@@ -58,7 +58,7 @@ def training_work(shape: Shape, length: float, trained: float, *, frozen: bool =
     A model that `is_new` has a wide head in FP8, and attention too on long rows.
     """
     per_weight = 4 if frozen else 6
-    layers, head = per_weight * shape.layer_weights, per_weight * trained * shape.head_weights
+    layers, head = per_weight * shape.used_weights, per_weight * trained * shape.head_weights
     attention = 3 * attention_flops(shape, length / 2)
     in_fp8 = is_new * (head * (shape.hidden_size > 512) + attention * (length >= 4096))
     return Work(layers + in_fp8, head + attention - in_fp8, 0)
@@ -74,8 +74,8 @@ def generation_work(shape: Shape, prompt: float, output: float, concurrency: int
     keys = prompt + output / 2
     prefill = forward_work(shape, prompt, 0).scaled(prompt / output)
     decoding = forward_work(shape, 2 * keys, 1).scaled(beams)
-    weights = shape.layer_weights + 2 * shape.head_weights
-    cache = 2 * shape.layers * shape.kv_heads * shape.head_size * keys
+    weights = min(shape.layer_weights, concurrency * shape.used_weights) + 2 * shape.head_weights
+    cache = 2 * shape.attention_layers * shape.kv_heads * shape.head_size * keys + 2 * shape.state_bytes
     return Work(
         prefill.fp8_flops + decoding.fp8_flops, prefill.bf16_flops + decoding.bf16_flops, weights / concurrency + cache
     )

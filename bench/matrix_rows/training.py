@@ -157,6 +157,12 @@ class FineTuning(OnExamples):
         return replace(self.even_step(tokens), lora_rank=self.lora_rank)
 
 
+class FineTuningAlone(FineTuning):
+    """Of a model whose layers the baseline lacks."""
+
+    peer_name = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Distillation(FineTuning):
     teacher: Shape

@@ -43,6 +43,7 @@ def test_every_kind_of_row_runs_and_a_cut_run_goes_on(octavo, tmp_path):
     jobs = ["pretrain", "grpo", "translate", "translate-beams", "http-translate", "python-translate"]
     names = [*(f"{job}/small" for job in jobs), *(f"{job}/qwen3-0.6b" for job in ("lora", "distill", "dpo", "http"))]
     names += ["python-one/smollm2-135m", "finetune/seed-5", "trainer/qwen3-0.6b"]
+    names += ["finetune/qwen3_moe", "python/qwen3_5_text"]
     flags = ["--results", tmp_path / "rows.jsonl", "--json"]
     first = json.loads(run_matrix(octavo, names[0], "--seed", "5", *flags).stdout)
     done = run_matrix(octavo, *names, "--measure", "octavo", *flags)
@@ -67,9 +68,9 @@ def test_a_row_that_fails_is_reported_and_the_next_still_runs(octavo, tmp_path):
     assert "- Failed: `grpo/small`." in done.stdout
 
 
-def test_the_rows_cover_every_dense_family_and_follow_the_seed():
+def test_the_rows_cover_every_dense_family_a_mixture_and_a_hybrid_and_follow_the_seed():
     families = {path.stem for path in (ROOT / "src/model/arch/families").glob("*.cpp")}
-    families -= {"draft_head", "granitemoe", "hy_v3", "mixtral", "qwen3_moe", "qwen3_5_text", "qwen3_5_moe_text"}
+    families -= {"draft_head", "granitemoe", "hy_v3", "mixtral", "qwen3_5_moe_text"}
     for job in ("finetune", "python"):
         assert {row.shape.model_type for row in select_rows([f"{job}/*"], 1) if "seed" not in row.name} == families
     rows = select_rows(["*"], 1)
@@ -92,6 +93,16 @@ def test_a_random_model_and_the_baseline_have_the_weights_of_transformers(tmp_pa
     assert sum(map(torch.numel, baseline.parameters)) == model.num_parameters()
 
 
+@pytest.mark.parametrize("name", ["qwen3_moe", "qwen3_5_text"])
+def test_a_random_mixture_and_hybrid_have_the_weights_of_transformers(tmp_path, name):
+    shape = SHAPES[name].shrunk()
+    write_model(shape, tmp_path / "model")
+    model, faults = AutoModelForCausalLM.from_pretrained(tmp_path / "model", output_loading_info=True)
+    assert not any(faults.values())
+    matrices = [weight for key, weight in model.named_parameters() if weight.dim() > 1 and "conv1d" not in key]
+    assert sum(map(torch.numel, matrices)) == shape.weights
+
+
 @pytest.mark.parametrize("name", ["finetune/gemma2", "finetune/olmo2", "lora/qwen3-0.6b", "distill/*", "dpo/*"])
 def test_the_baseline_takes_a_step(name):
     step = replace(row_named(name).shrunk().peer_step(), rows=2)
@@ -99,7 +110,7 @@ def test_the_baseline_takes_a_step(name):
     assert float(loss) == pytest.approx(0.7 if step.prefers else 6.25, abs=0.3)  # log 2, and log 512
 
 
-@pytest.mark.parametrize("name", ["finetune/qwen3-0.6b", "lora/qwen3-0.6b", "dpo/qwen3-0.6b"])
+@pytest.mark.parametrize("name", ["finetune/qwen3-0.6b", "finetune/qwen3_moe", "lora/qwen3-0.6b", "dpo/qwen3-0.6b"])
 def test_the_limit_counts_the_flops_that_a_run_logs(octavo, tmp_path, name):
     row = replace(row_named(name).shrunk(), lengths=Lengths(20, 30, 128, 16))
     setting = Setting(octavo.program, "cpu", 0, tmp_path)
