@@ -1,5 +1,5 @@
-#include "backend/cuda/producer.cuh"
-#include "backend/cuda/row_producers.h"
+#include "backend/cuda/producers/producer.cuh"
+#include "backend/cuda/producers/row_producers.h"
 
 namespace octavo::cuda {
 namespace {

@@ -4,9 +4,9 @@
 #include "backend/cuda/access.cuh"
 #include "backend/cuda/attention/band_attention.h"
 #include "backend/cuda/attention/plain_attention.h"
-#include "backend/cuda/hopper/attention.h"
+#include "backend/cuda/hopper/attention/attention.h"
+#include "backend/cuda/hopper/attention/tiled_attention.h"
 #include "backend/cuda/hopper/fp8_attention/fp8_attention.h"
-#include "backend/cuda/hopper/tiled_attention.h"
 #include "backend/cuda/launch.cuh"
 #include "backend/cuda/vendor/cudnn_attention.h"
 

@@ -1,4 +1,4 @@
-#include "backend/cuda/producer.cuh"
+#include "backend/cuda/producers/producer.cuh"
 
 namespace octavo::cuda {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/cuda/access.cuh"
-#include "backend/cuda/targets.h"
+#include "backend/cuda/producers/targets.h"
 
 namespace octavo::cuda {
 

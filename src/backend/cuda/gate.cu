@@ -1,5 +1,5 @@
 #include "backend/cuda/head_packs.cuh"
-#include "backend/cuda/producer.cuh"
+#include "backend/cuda/producers/producer.cuh"
 
 namespace octavo::cuda {
 namespace {

@@ -1,8 +1,8 @@
 // The transposed layout wants 128 rows at once, and that many whole rows do not fit in a multiprocessor. So where it is
 // wanted, one kernel reduces the rows and a producer writes the tiles.
 
-#include "backend/cuda/producer.cuh"
-#include "backend/cuda/row_producers.h"
+#include "backend/cuda/producers/producer.cuh"
+#include "backend/cuda/producers/row_producers.h"
 
 namespace octavo::cuda {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cuda_fp8.h>
 
-#include "backend/cuda/producer.cuh"
+#include "backend/cuda/producers/producer.cuh"
 #include "ops/block_scales.h"
 
 namespace octavo::cuda {

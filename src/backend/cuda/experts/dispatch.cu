@@ -1,7 +1,7 @@
 // Rows from tokens to slots, and back.
 
-#include "backend/cuda/producer.cuh"
-#include "backend/cuda/row_producers.h"
+#include "backend/cuda/producers/producer.cuh"
+#include "backend/cuda/producers/row_producers.h"
 
 namespace octavo::cuda {
 namespace {

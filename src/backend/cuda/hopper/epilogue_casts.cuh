@@ -3,7 +3,7 @@
 // For an epilogue that writes FP8.
 
 #include "backend/cuda/hopper/fused_gemm.cuh"
-#include "backend/cuda/tensor_sink.cuh"
+#include "backend/cuda/producers/tensor_sink.cuh"
 
 namespace octavo::cuda {
 

@@ -18,7 +18,7 @@
 #include "backend/cuda/hopper/tile_columns.h"
 #include "backend/cuda/hopper/tile_map.h"
 #include "backend/cuda/hopper/wgmma.cuh"
-#include "backend/cuda/tile.cuh"
+#include "backend/cuda/producers/tile.cuh"
 #include "backend/cuda/vendor/cublas_lt.h"
 
 namespace octavo::cuda {

@@ -1,7 +1,7 @@
 // What attention's backward kernel needs before it starts, in the epilogue of the GEMM that gives the gradient of its
 // output: each query's pull, which is its output times that gradient, and zeros to add its own gradient to.
 
-#include "backend/cuda/hopper/attention.h"
+#include "backend/cuda/hopper/attention/attention.h"
 #include "backend/cuda/hopper/fused_gemm.cuh"
 
 namespace octavo::cuda {

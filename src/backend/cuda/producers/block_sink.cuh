@@ -4,7 +4,7 @@
 // rounded to odd: the last bit is set if any dropped bit was. With a scale that is a power of two, that gives the same
 // scale and the same FP8 code as the FP32 value would.
 
-#include "backend/cuda/tile.cuh"
+#include "backend/cuda/producers/tile.cuh"
 #include "ops/block_scales.h"
 
 namespace octavo::cuda {

@@ -14,8 +14,8 @@
 //
 // A sink turns one output into FP8. It takes each pack, and finishes once the whole tile is computed.
 
-#include "backend/cuda/block_sink.cuh"
-#include "backend/cuda/tensor_sink.cuh"
+#include "backend/cuda/producers/block_sink.cuh"
+#include "backend/cuda/producers/tensor_sink.cuh"
 
 namespace octavo::cuda {
 

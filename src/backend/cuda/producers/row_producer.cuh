@@ -5,7 +5,7 @@
 //
 // A formula has `make(row)`, which fills `row.packs`. It calls follow_earlier_kernel().
 
-#include "backend/cuda/tensor_sink.cuh"
+#include "backend/cuda/producers/tensor_sink.cuh"
 #include "ops/block_scales.h"
 
 namespace octavo::cuda {

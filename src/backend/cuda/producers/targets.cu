@@ -1,6 +1,6 @@
 #include "backend/cuda/access.cuh"
 #include "backend/cuda/grid.cuh"
-#include "backend/cuda/targets.h"
+#include "backend/cuda/producers/targets.h"
 
 namespace octavo::cuda {
 namespace {

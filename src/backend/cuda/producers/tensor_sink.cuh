@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cuda/tile.cuh"
+#include "backend/cuda/producers/tile.cuh"
 
 namespace octavo::cuda {
 

@@ -4,7 +4,7 @@
 
 #include "backend/cuda/codes.cuh"
 #include "backend/cuda/grid.cuh"
-#include "backend/cuda/targets.h"
+#include "backend/cuda/producers/targets.h"
 
 namespace octavo::cuda {
 

@@ -2,9 +2,9 @@
 // pairs.
 
 #include "backend/cuda/launch.cuh"
+#include "backend/cuda/producers/targets.h"
 #include "backend/cuda/rope/turn_back.h"
 #include "backend/cuda/rotation.cuh"
-#include "backend/cuda/targets.h"
 
 namespace octavo::cuda {
 namespace {

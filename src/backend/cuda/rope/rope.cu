@@ -1,4 +1,4 @@
-#include "backend/cuda/producer.cuh"
+#include "backend/cuda/producers/producer.cuh"
 #include "backend/cuda/rope/turn_back.h"
 #include "backend/cuda/rotation.cuh"
 

@@ -5,9 +5,9 @@
 #include <cuda_pipeline_primitives.h>
 
 #include "backend/cuda/gain_sums.cuh"
+#include "backend/cuda/producers/tensor_sink.cuh"
 #include "backend/cuda/rope/turn_back.h"
 #include "backend/cuda/rotation.cuh"
-#include "backend/cuda/tensor_sink.cuh"
 
 namespace octavo::cuda {
 namespace {

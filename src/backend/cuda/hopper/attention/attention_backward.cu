@@ -1,7 +1,7 @@
 // Attention's backward kernel in BF16, and the passes that come before and after it.
 
-#include "backend/cuda/hopper/attention.h"
-#include "backend/cuda/hopper/bf16_block.cuh"
+#include "backend/cuda/hopper/attention/attention.h"
+#include "backend/cuda/hopper/attention/bf16_block.cuh"
 
 namespace octavo::cuda {
 namespace {

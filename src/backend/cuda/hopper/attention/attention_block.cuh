@@ -3,7 +3,7 @@
 // What the warp groups of attention's backward kernels share, in BF16 and in FP8.
 
 #include "backend/cuda/access.cuh"
-#include "backend/cuda/hopper/document_tiles.cuh"
+#include "backend/cuda/hopper/attention/document_tiles.cuh"
 #include "backend/cuda/hopper/wgmma.cuh"
 
 namespace octavo::cuda::attention {

@@ -5,9 +5,9 @@
 #include <cuda/atomic>
 
 #include "backend/cuda/fragments.cuh"
-#include "backend/cuda/hopper/attention.h"
-#include "backend/cuda/hopper/attention_block.cuh"
-#include "backend/cuda/hopper/output_caster.cuh"
+#include "backend/cuda/hopper/attention/attention.h"
+#include "backend/cuda/hopper/attention/attention_block.cuh"
+#include "backend/cuda/hopper/attention/output_caster.cuh"
 #include "backend/cuda/hopper/tile_map.h"
 
 namespace octavo::cuda {

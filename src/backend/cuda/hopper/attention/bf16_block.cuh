@@ -2,7 +2,7 @@
 
 // The operands and products of attention's backward kernel in BF16.
 
-#include "backend/cuda/hopper/key_gradients.cuh"
+#include "backend/cuda/hopper/attention/key_gradients.cuh"
 
 namespace octavo::cuda::attention {
 

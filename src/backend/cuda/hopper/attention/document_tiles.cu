@@ -1,4 +1,4 @@
-#include "backend/cuda/hopper/document_tiles.cuh"
+#include "backend/cuda/hopper/attention/document_tiles.cuh"
 
 namespace octavo::cuda::attention {
 namespace {

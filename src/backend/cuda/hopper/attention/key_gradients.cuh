@@ -4,7 +4,7 @@
 // that share them. Two warp groups each sum the gradients of 64 keys and values in registers. A third multiplies out
 // the queries' gradients, adds them up in memory, and loads. docs/kernels.md explains the order of the work.
 
-#include "backend/cuda/hopper/query_gradients.cuh"
+#include "backend/cuda/hopper/attention/query_gradients.cuh"
 
 namespace octavo::cuda::attention {
 

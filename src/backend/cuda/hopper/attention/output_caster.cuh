@@ -2,7 +2,7 @@
 
 // Casts attention's output to E4M3 in warps that have nothing else to do, while it is still in L2.
 
-#include "backend/cuda/tensor_sink.cuh"
+#include "backend/cuda/producers/tensor_sink.cuh"
 
 namespace octavo::cuda::attention {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cuda/hopper/query_sums.cuh"
+#include "backend/cuda/hopper/attention/query_sums.cuh"
 
 namespace octavo::cuda::attention {
 

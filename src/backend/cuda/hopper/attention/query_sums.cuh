@@ -3,7 +3,7 @@
 // The two ways in which blocks add up the queries' gradients in global memory. A warp stages 16 rows of 64 columns in
 // shared memory, and the copy engine adds them.
 
-#include "backend/cuda/hopper/attention_block.cuh"
+#include "backend/cuda/hopper/attention/attention_block.cuh"
 #include "backend/cuda/hopper/tile_map.h"
 
 namespace octavo::cuda::attention {

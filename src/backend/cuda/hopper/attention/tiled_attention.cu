@@ -16,8 +16,8 @@
 #include "backend/cuda/attention/band.cuh"
 #include "backend/cuda/fragments.cuh"
 #include "backend/cuda/grid.cuh"
+#include "backend/cuda/hopper/attention/tiled_attention.h"
 #include "backend/cuda/hopper/tile_map.h"
-#include "backend/cuda/hopper/tiled_attention.h"
 #include "backend/cuda/hopper/wgmma.cuh"
 
 namespace octavo::cuda {

@@ -3,11 +3,11 @@
 // The weights and their slopes are E5M2, whose range holds the smallest weight of a long row. Each carries its query's
 // gradient's scale, as a share of the largest, so that all tiles add to the same sums.
 
+#include "backend/cuda/hopper/attention/key_gradients.cuh"
 #include "backend/cuda/hopper/fp8_attention/fp8_attention.h"
 #include "backend/cuda/hopper/fp8_attention/operands.cuh"
 #include "backend/cuda/hopper/fp8_attention/products.cuh"
 #include "backend/cuda/hopper/fp8_attention/weights.cuh"
-#include "backend/cuda/hopper/key_gradients.cuh"
 
 namespace octavo::cuda {
 namespace {

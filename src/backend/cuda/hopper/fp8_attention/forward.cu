@@ -5,7 +5,7 @@
 // and the 14 bits of the tensor cores' sums would otherwise lose the many small weights of a long row.
 
 #include "backend/cuda/fragments.cuh"
-#include "backend/cuda/hopper/attention.h"
+#include "backend/cuda/hopper/attention/attention.h"
 #include "backend/cuda/hopper/fp8_attention/fp8_attention.h"
 #include "backend/cuda/hopper/fp8_attention/operands.cuh"
 #include "backend/cuda/hopper/fp8_attention/products.cuh"

@@ -8,7 +8,7 @@
 
 #include <cuda_fp16.h>
 
-#include "backend/cuda/hopper/attention_block.cuh"
+#include "backend/cuda/hopper/attention/attention_block.cuh"
 
 namespace octavo::cuda::attention {
 

@@ -3,9 +3,9 @@
 // Gathers, norms and casts a few rows. The workers hold them in registers, and so read them once. Every instruction
 // after the rows arrive delays the whole step, so the common small cases have code of their own.
 
-#include "backend/cuda/block_sink.cuh"
 #include "backend/cuda/hopper/persistent/mailbox.cuh"
-#include "backend/cuda/row_producer.cuh"
+#include "backend/cuda/producers/block_sink.cuh"
+#include "backend/cuda/producers/row_producer.cuh"
 
 namespace octavo::cuda::persistent {
 
