@@ -100,7 +100,7 @@ class Bench:
     def content(self, folder: Path, cases: list[Case]) -> None:
         sources, references = [case["source"] for case in cases], [case["target"] for case in cases]
         with_tags = list(map(tagged, cases))
-        with octavo.Model(folder, share_prefixes=False) as model:
+        with octavo.Model(folder, flags={"share-prefixes": "off"}) as model:
             plain, plain_seconds = timed(model, sources)
             escaped, tagged_seconds = timed(model, with_tags, tag_handling="html")
             marked, speed = list(map(html.unescape, escaped)), plain_seconds / tagged_seconds

@@ -137,7 +137,7 @@ def test_the_auxiliary_loss_is_the_mean_of_each_layers_own(ours, device, family)
 
 @pytest.mark.parametrize("recipe", ["delayed", "current", "block"])
 def test_fp8_experts_match_an_emulation(ours, fp8_device, recipe):
-    # Hopper's tensor cores keep fewer bits of a sum. They take all of a product or none, so odd widths would mix the two.
+    # Hopper's tensor cores keep fewer bits of a sum. At odd widths they would take only some of the products.
     on_tensor_cores = fp8_device == "cuda" and first_gpu()["compute_capability"] == "9.0"
     product, narrow = (tensor_core_product, "qwen3") if on_tensor_cores else (exact_product, "granite")
 
