@@ -72,7 +72,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--sentences", type=int, default=300)
-    parser.add_argument("--draft-tokens", type=int, nargs="+", default=[3])
+    parser.add_argument("--draft-tokens", type=int, nargs="+", default=[7], help="the most in a step")
     parser.add_argument("--drafts", nargs="+", choices=DRAFTS, default=DRAFTS)
     parser.add_argument("--head-epochs", type=float, default=2)
     parser.add_argument("--keep", type=Path, help="a folder for the runs; those that it has are not trained again")
@@ -90,7 +90,7 @@ def main() -> None:
             answers, seconds, counts = measure(options, "--model", large, "--draft", draft, "--draft-tokens", tokens)
             same = sum(answer == own for answer, own in zip(answers, expected, strict=True))
             print(
-                f"{name}, {tokens} draft tokens a step: {seconds * 1e3:.2f} ms, {alone / seconds:.2f} times as fast; "
+                f"{name}, up to {tokens} draft tokens a step: {seconds * 1e3:.2f} ms, {alone / seconds:.2f} times as fast; "
                 f"{int(counts['accepted_tokens']) / max(int(counts['proposed_tokens']), 1):.0%} accepted; "
                 f"{same} of {len(answers)} translations are the same",
                 flush=True,

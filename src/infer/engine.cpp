@@ -212,7 +212,7 @@ std::vector<Update> Engine::step() {
   }
   const bool is_steered = !plan.steered.empty();
   if (!plan.empty()) {
-    if (drafts && state.draft) state.draft->propose(plan);
+    if (drafts && state.draft) state.scheduler->cut_drafts(plan, state.draft->propose(plan));
     if (is_steered && !has_earlier) state.start_masks(plan);
     runner.launch(plan);
     if (is_steered) state.awaiting_masks = plan;

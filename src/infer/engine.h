@@ -19,7 +19,7 @@ struct EngineSettings {
   std::optional<int64_t> step_tokens;  ///< that one forward pass reads
   bool share_prefixes = true;
   std::filesystem::path draft;  ///< optional: a small model or a draft head that proposes tokens, or `ngram`
-  int64_t draft_tokens = 3;     ///< that it proposes at once
+  int64_t draft_tokens = 7;     ///< the most that it proposes at once
   SuppressedTokens suppressed;
   /// A request whose mask is late sits a step out, so that it holds up no other. Which steps run then depends on
   /// timing.

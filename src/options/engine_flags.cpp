@@ -22,7 +22,7 @@ void add_engine_flags(Flags& flags, EngineSettings& settings) {
             "For speculative decoding: ngram, a draft head, or a small model with the same tokenizer")
       .placeholder = "ngram|MODEL";
   flags.integer("draft-tokens", settings.draft_tokens, {1, kMostDraftTokens},
-                "Draft tokens that it proposes in a step");
+                "The most draft tokens that it proposes in a step");
   flags.needs("draft-tokens", "draft");
 }
 

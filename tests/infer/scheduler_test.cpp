@@ -104,6 +104,15 @@ void fill_draft_tokens(const FakeDevice& device, StepPlan& plan) {
   }
 }
 
+/// Leaves about half of the spans fewer draft tokens than were planned.
+std::vector<int32_t> draft_tokens_to_keep(const StepPlan& plan) {
+  std::vector<int32_t> kept;
+  kept.reserve(plan.spans.size());
+  for (const Span& span : plan.spans)
+    kept.push_back(std::min(span.draft_tokens, static_cast<int32_t>(random_bits(span.first, span.position) % 6)));
+  return kept;
+}
+
 struct FakeModel {
   CacheGroups groups;
   LengthDependence rope;
@@ -131,6 +140,7 @@ class Pipeline {
   void step() {
     StepPlan plan = scheduler.plan();
     fill_draft_tokens(device_, plan);
+    if (!plan.empty()) scheduler.cut_drafts(plan, draft_tokens_to_keep(plan));
     if (!plan.empty()) sizes.push_back(static_cast<int>(plan.tokens.size()));
     EXPECT_LE(std::ssize(plan.tokens), steps_.tokens);
     EXPECT_LE(std::ssize(plan.spans), steps_.sequences);

@@ -1,5 +1,9 @@
 #include "infer/draft/draft.h"
 
+#include <algorithm>
+
+#include "infer/schedule/drafter.h"
+
 namespace octavo {
 namespace {
 
@@ -39,6 +43,25 @@ StepPlan pass_over(const StepPlan& plan) {
   return {.copies = plan.copies, .frame_copies = plan.frame_copies, .page_lists = plan.page_lists};
 }
 
+/// Ends the chains that would gain too little by more than `length` tokens, of which the last is still being drafted.
+void end_unlikely_chains(const StepPlan& plan, std::span<int32_t> lengths, int32_t length) {
+  // A pass delays every request by about this share of the time that a token takes.
+  constexpr double kCostOfPass = 0.25;
+  double gain = 0;
+  for (size_t chain = 0; chain < lengths.size(); ++chain) {
+    if (lengths[chain] <= length) continue;
+    const double chance = plan.spans[chain].drafter->chance_with(2);
+    if (chance >= Drafter::kLeastChance) {
+      gain += chance;
+    } else {
+      lengths[chain] = length;
+    }
+  }
+  const auto chains = std::ranges::count_if(lengths, [](int32_t own) { return own > 0; });
+  if (gain >= kCostOfPass * static_cast<double>(chains)) return;
+  for (int32_t& own : lengths) own = std::min(own, length);
+}
+
 }  // namespace
 
 int32_t Draft::state_before(const StepPlan& plan, const Span& span) const {
@@ -52,7 +75,7 @@ StepPlan Draft::first_pass(const StepPlan& plan) const {
   StepPlan pass = pass_over(plan);
   const bool is_head = draft_.is_draft_head();
   for (const Span& span : plan.spans) {
-    if (!span.has_draft_model || (is_head && span.draft_tokens == 0)) continue;
+    if (span.drafter == nullptr || (is_head && span.draft_tokens == 0)) continue;
     const int32_t behind = span.unread >= 0 && !is_head && !draft_.is_recurrent() ? 1 : 0;
     const int32_t known = span.count - span.draft_tokens;
     add_span(pass, span, span.position - behind, behind + known);
@@ -66,33 +89,46 @@ StepPlan Draft::first_pass(const StepPlan& plan) const {
 }
 
 /// Reads what the pass before it chose. A recurrent draft reads even its last token, for the state after it.
-StepPlan Draft::later_pass(const StepPlan& plan, int32_t index) const {
+StepPlan Draft::later_pass(const StepPlan& plan, std::span<const int32_t> lengths, int32_t index) const {
   StepPlan pass;
   int32_t earlier_samples = 0;
-  for (const Span& span : plan.spans) {
-    if (span.draft_tokens > index || (span.draft_tokens == index && draft_.is_recurrent())) {
+  for (size_t chain = 0; chain < lengths.size(); ++chain) {
+    const Span& span = plan.spans[chain];
+    const int32_t length = lengths[chain];
+    if (length > index || (length == index && draft_.is_recurrent())) {
       add_span(pass, span, span.position + index, 1);
       if (draft_.is_recurrent()) follow_states(pass, plan, span);
       pass.tokens.push_back(~earlier_samples);
       if (draft_.is_draft_head()) pass.state_rows.push_back(draft_.first_row_of(Runner::States::own) + earlier_samples);
-      if (span.draft_tokens > index) add_sample(pass, plan, span, index);
+      if (length > index) add_sample(pass, plan, span, index);
     }
-    if (span.draft_tokens >= index) ++earlier_samples;
+    if (length >= index) ++earlier_samples;
   }
   if (!pass.empty()) pass.page_lists = plan.page_lists;
   return pass;
 }
 
-void Draft::propose(StepPlan& plan) {
+/// Each pass is queued before the one before it has its result, so that the device never waits for the host.
+std::vector<int32_t> Draft::propose(StepPlan& plan) {
   while (draft_.under_way() > 0) draft_.collect();  // what `follow` queued
+  std::vector<int32_t> lengths(plan.spans.size());
+  std::ranges::transform(plan.spans, lengths.begin(), &Span::draft_tokens);
   if (const StepPlan first = first_pass(plan); !first.empty()) draft_.launch(first);
   for (int32_t index = 0; draft_.under_way() > 0; ++index) {
-    if (const StepPlan next = later_pass(plan, index + 1); !next.empty()) draft_.launch(next);
+    end_unlikely_chains(plan, lengths, index + 1);
+    if (const StepPlan next = later_pass(plan, lengths, index + 1); !next.empty()) draft_.launch(next);
     auto chosen = draft_.collect().chosen.begin();
-    for (const Span& span : plan.spans) {
-      if (span.draft_tokens > index) plan.tokens[span.first + 1 + index] = within(chosen++->id, model_.vocabulary());
+    for (size_t chain = 0; chain < lengths.size(); ++chain) {
+      if (lengths[chain] <= index) continue;
+      const Span& span = plan.spans[chain];
+      plan.tokens[span.first + 1 + index] = within(chosen->id, model_.vocabulary());
+      span.drafter->extend_chain(*chosen++);
     }
   }
+  for (size_t chain = 0; chain < lengths.size(); ++chain) {
+    if (lengths[chain] > 0) lengths[chain] = plan.spans[chain].drafter->worth_verifying();
+  }
+  return lengths;
 }
 
 void Draft::follow(const StepPlan& plan) {
@@ -102,7 +138,7 @@ void Draft::follow(const StepPlan& plan) {
   StepPlan pass = pass_over(plan);
   std::unordered_map<int32_t, int32_t> state_rows;
   for (const Span& span : plan.spans) {
-    if (!span.has_draft_model) continue;
+    if (span.drafter == nullptr) continue;
     add_span(pass, span, span.position, span.count);
     int32_t state = state_before(plan, span);
     for (int32_t i = 0; i < span.count; ++i) {

@@ -22,14 +22,14 @@ class Draft {
   /// Keeps references to both.
   Draft(Runner& draft, const Runner& model) : draft_(draft), model_(model) {}
 
-  /// Fills in the plan's draft tokens.
-  void propose(StepPlan& plan);
+  /// Fills in the plan's draft tokens, as far as they are likely to be accepted. Returns how many for each span.
+  std::vector<int32_t> propose(StepPlan& plan);
   /// Call it once the model has queued all of the plan.
   void follow(const StepPlan& plan);
 
  private:
   StepPlan first_pass(const StepPlan& plan) const;
-  StepPlan later_pass(const StepPlan& plan, int32_t index) const;
+  StepPlan later_pass(const StepPlan& plan, std::span<const int32_t> lengths, int32_t index) const;
   /// Of the token before the span. It is lacking after a cached prefix, or if the span sat the last step out.
   int32_t state_before(const StepPlan& plan, const Span& span) const;
 

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <algorithm>
-#include <cmath>
-
 #include "infer/schedule/ngram_index.h"
 #include "infer/schedule/step_plan.h"
 
@@ -14,8 +11,11 @@ namespace octavo {
 /// to run to be judged, so it is used until it has proved wrong. Its cache then falls behind, and so it stays off.
 class Drafter {
  public:
-  explicit Drafter(DraftSource source)
-      : source_(source), hit_rate_(source == DraftSource::model ? kModelsFirstRate : 0) {}
+  /// A draft token is worth a row of the step if it and all before it have this chance of being accepted.
+  static constexpr double kLeastChance = 0.1;
+
+  /// Keeps a view of `end_tokens`.
+  Drafter(DraftSource source, std::span<const int32_t> end_tokens);
 
   /// Whether a draft model must read its tokens.
   bool uses_model() const { return source_ == DraftSource::model; }
@@ -25,38 +25,27 @@ class Drafter {
   /// Of its next token's being foreseen.
   double hit_rate() const { return source_ == DraftSource::none ? 0 : hit_rate_; }
 
-  /// Up to `most`, of the sequence's next tokens. Those that a model is to fill in are 0.
-  std::vector<int32_t> propose(std::span<const int32_t> tokens, int64_t most) {
-    // Each counts only if all before it were right.
-    int64_t count = 0;
-    while (count < most && std::pow(hit_rate(), count + 1) >= kLeastChance) ++count;
-    return uses_model() || count == 0 ? std::vector<int32_t>(count) : index_.continuation(tokens, count);
-  }
+  /// Starts a step's chain of draft tokens. N-grams give up to `most`; a model gets that many zeros to fill in.
+  std::vector<int32_t> propose(std::span<const int32_t> tokens, int64_t most);
+  /// Takes the draft model's next token.
+  void extend_chain(Choice drafted);
+  /// That the chain and so many further tokens would all be accepted. Nothing follows an end token.
+  double chance_with(int further) const;
+  /// The chain's first tokens that are worth a row.
+  int32_t worth_verifying() const { return worth_verifying_; }
 
-  /// Takes the output's next token, and the draft token for its place or else −1.
-  void observe(std::span<const int32_t> before, int32_t token, int32_t drafted) {
-    if (source_ == DraftSource::ngram) {
-      const std::vector<int32_t> foreseen = index_.continuation(before, 1);
-      learn(!foreseen.empty() && foreseen.front() == token, kNgramMemory);
-    } else if (uses_model() && drafted >= 0) {
-      learn(drafted == token, kModelMemory);
-      if (hit_rate_ < kModelsLeastRate) drop_model();
-    }
-  }
+  /// Takes the output's next token.
+  void observe(std::span<const int32_t> before, int32_t token);
 
  private:
-  static constexpr double kLeastChance = 0.1;
-  static constexpr double kModelsFirstRate = 0.75;
-  static constexpr double kModelsLeastRate = 0.2;
-  // In tokens. Copied passages come and go quickly, and a model's rate is steady.
-  static constexpr double kNgramMemory = 6;
-  static constexpr double kModelMemory = 16;
-
-  void learn(bool was_right, double memory) { hit_rate_ += ((was_right ? 1 : 0) - hit_rate_) / memory; }
-
   DraftSource source_;
+  std::span<const int32_t> end_tokens_;
   double hit_rate_;
+  double doubt_;  ///< the probability that the draft model has lately left to other tokens than its choice
   NgramIndex index_;
+  std::vector<Choice> chain_;  ///< less the tokens that have been observed
+  double chance_ = 1;
+  int32_t worth_verifying_ = 0;
 };
 
 }  // namespace octavo

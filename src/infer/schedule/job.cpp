@@ -31,9 +31,9 @@ std::vector<LogitBias> biases_against_ending(const Request& request, int64_t voc
 }  // namespace
 
 Job::Job(RequestId id, Request request, PagePool& pool, const RequestLimits& limits, DraftSource drafts)
-    : drafter(request.beams == 1 ? drafts : DraftSource::none),
-      id_(id),
+    : id_(id),
       request_(std::move(request)),
+      drafter_(request_.beams == 1 ? drafts : DraftSource::none, request_.end_tokens),
       params_(params_of(request_)),
       suppressed_(request_.suppresses ? limits.suppressed : SuppressedCounts()),
       early_biases_(biases_against_ending(request_, limits.vocabulary)),
@@ -138,7 +138,7 @@ void Job::choose_counts(int64_t room, int64_t draft_tokens) {
                       first.cached() + 1 == first.length();
   if (states_) room = std::min(room, std::max<int64_t>(states_.spare() - state_slots_needed(), 0));
   const int64_t most = std::min({draft_tokens, room, prompt_length() + most_tokens() - first.length() - 1});
-  draft_tokens_ = drafter.propose(first.tokens, drafts ? most : 0);
+  draft_tokens_ = drafter_.propose(first.tokens, drafts ? most : 0);
   counts_[0] += std::ssize(draft_tokens_);
 }
 
@@ -188,7 +188,7 @@ void Job::add_to(StepPlan& plan, std::vector<PendingSample>& pending, bool publi
               .least_length = static_cast<int32_t>(least_length_),
               .adapter_slot = request_.adapter.slot,
               .adapter_rank = request_.adapter.rank,
-              .has_draft_model = drafter.uses_model()};
+              .drafter = drafter_.uses_model() ? &drafter_ : nullptr};
     sequence.draft_is_behind = !draft_tokens_.empty();
     sequence.extend(counts_[index], publish && sequences_.size() == 1 ? snapshots_in(span) : std::vector<int64_t>(),
                     plan, span);
@@ -252,8 +252,7 @@ bool Job::absorb(const PendingSample& pending, Choice chosen, const StepChoices&
   } else if (guide_ && !guide_->mask(pending.drafted).allows_any) {
     update.finish = Finish::dead_end;
   } else {
-    drafter.observe(sequences_.front().tokens, chosen.id,
-                    pending.draft_token >= 0 ? result.tokens[pending.draft_token] : -1);
+    drafter_.observe(sequences_.front().tokens, chosen.id);
     absorb_token({chosen, {alternatives.begin(), alternatives.end()}}, update);
   }
   const bool confirms = pending.draft_token >= 0 && result.tokens[pending.draft_token] == chosen.id;

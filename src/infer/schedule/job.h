@@ -29,8 +29,8 @@ class Job {
   Job& operator=(const Job&) = delete;
 
   Standing standing;
-  Drafter drafter;
 
+  Drafter& drafter() { return drafter_; }
   RequestId id() const { return id_; }
   const Request& request() const { return request_; }
   int64_t prompt_length() const { return std::ssize(request_.prompt); }
@@ -62,6 +62,8 @@ class Job {
   int64_t state_slots_needed() const;
   /// Adds them to the plan, and a record of each sample.
   void add_to(StepPlan& plan, std::vector<PendingSample>& pending, bool publish);
+  /// Takes back the last so many of those that it has just added.
+  void drop_draft_tokens(int64_t count) { sequences_.front().drop_draft_tokens(count); }
 
   /// Takes the result of one sample, and adds to `update` what it settles. Returns whether that confirms a draft token.
   bool absorb(const PendingSample& pending, Choice chosen, const StepChoices& result, Update& update);
@@ -94,6 +96,7 @@ class Job {
 
   RequestId id_;
   Request request_;
+  Drafter drafter_;
   SampleParams params_;  ///< what all its samples have in common
   SuppressedCounts suppressed_;
   std::vector<LogitBias> early_biases_;  ///< in place of the request's, until `min_tokens` are made

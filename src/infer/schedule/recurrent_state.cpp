@@ -31,6 +31,10 @@ void RecurrentState::publish(int64_t length, PrefixId prefix) {
   if (const auto kept = unpublished_.extract(length)) pool_->publish(prefix, kept.mapped());
 }
 
+void RecurrentState::drop_draft_tokens(int64_t count) {
+  if (*pool_) after_drafts_.resize(after_drafts_.size() - count);
+}
+
 void RecurrentState::settle(int64_t rejected) {
   if (!*pool_) return;
   const int64_t accepted = std::ssize(after_drafts_) - rejected;

@@ -24,6 +24,8 @@ class RecurrentState {
   void publish(int64_t length, PrefixId prefix);
   /// Goes on from before the latest span's last so many draft tokens.
   void settle(int64_t rejected);
+  /// Gives back the slots of the last so many, before their step runs.
+  void drop_draft_tokens(int64_t count);
   void drop() { *this = RecurrentState(*pool_); }
 
  private:

@@ -108,11 +108,11 @@ bool Scheduler::drafts_would_pay() const {
   if (draft_tokens_each() == 0) return false;
   if (!steps_.drafts_ngrams) {
     return turns_.waiting() > 0 ||
-           std::ranges::any_of(running_, [](const auto& job) { return !job->is_over() && job->drafter.uses_model(); });
+           std::ranges::any_of(running_, [](const auto& job) { return !job->is_over() && job->drafter().uses_model(); });
   }
   double hits = 0;
   for (const std::shared_ptr<Job>& job : running_)
-    hits += job->is_over() ? 0 : job->drafter.hit_rate() - kLeastMeanHitRate;
+    hits += job->is_over() ? 0 : job->drafter().hit_rate() - kLeastMeanHitRate;
   return hits > 0;
 }
 
@@ -217,7 +217,7 @@ bool Scheduler::try_run(Step& step, const std::shared_ptr<Job>& job, int64_t tok
   if (job->pages_needed() * requests_.groups.count() > pool_.available()) return false;
   if (job->state_slots_needed() > pool_.states().available()) return false;
   step.in_lists += job->pages_listed();
-  if (!step.with_drafts) job->drafter.drop_model();
+  if (!step.with_drafts) job->drafter().drop_model();
   job->add_to(step.plan, step.pending.samples, share_prefixes_);
   job->standing.last_plan = plans_;
   step.pending.jobs.resize(step.pending.samples.size(), job);
@@ -240,6 +240,20 @@ void Scheduler::preempt(Step& step, const std::shared_ptr<Job>& job) {
   job->pause();
   turns_.pause(job);
   ++totals_.preemptions;
+}
+
+void Scheduler::cut_drafts(StepPlan& plan, std::span<const int32_t> kept) {
+  PendingStep& latest = unanswered_.back();
+  for (size_t index = 0; index < plan.spans.size(); ++index) {
+    const Span& span = plan.spans[index];
+    if (span.draft_tokens > 0) latest.jobs[span.first_sample]->drop_draft_tokens(span.draft_tokens - kept[index]);
+  }
+  const StepPlan::Moves moves = plan.cut_drafts(kept);
+  move_to_places(latest.jobs, moves.samples);
+  move_to_places(latest.samples, moves.samples);
+  for (Job::PendingSample& pending : latest.samples) {
+    if (pending.draft_token >= 0) pending.draft_token = moves.tokens[pending.draft_token];
+  }
 }
 
 void Scheduler::postpone(int32_t sample) {

@@ -30,6 +30,8 @@ class Scheduler {
   StepPlan plan(bool with_drafts = true);
   /// Whether draft tokens are likely to gain more than waiting for each step's result loses.
   bool drafts_would_pay() const;
+  /// Leaves each span of the latest plan so many of its draft tokens, before that runs.
+  void cut_drafts(StepPlan& plan, std::span<const int32_t> kept);
   /// Ignores a sample of the latest plan, whose mask is late, and plans it again once that is there. All earlier plans
   /// must have their results. Not for a hybrid model, whose states cannot go back.
   void postpone(int32_t sample);

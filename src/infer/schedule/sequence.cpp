@@ -90,9 +90,21 @@ void Sequence::publish() {
   }
 }
 
+void Sequence::drop_draft_tokens(int64_t count) {
+  state_.drop_draft_tokens(count);
+  keep_pages(cached_ - count);
+  unknown -= count;
+}
+
 void Sequence::rewind(int64_t cached) {
   state_.settle(cached_ - cached);
   keep_pages(cached);
+  forget_step();
+}
+
+void Sequence::forget_step() {
+  unknown = 0;
+  draft_is_behind = false;
 }
 
 void Sequence::keep_pages(int64_t cached) {
@@ -100,12 +112,11 @@ void Sequence::keep_pages(int64_t cached) {
   for (; std::ssize(pages_) > pages_for(cached); pages_.pop_back())
     pool_->release(pages_.back(), std::ssize(pages_) > first_windowed_);
   cached_ = cached;
-  unknown = 0;
-  draft_is_behind = false;
 }
 
 void Sequence::drop_pages() {
   keep_pages(0);
+  forget_step();
   state_.drop();
   published_ = first_windowed_ = matched_ = nearly_reused_ = 0;
   prefix_ = empty_prefix_;

@@ -54,6 +54,8 @@ class Sequence {
   /// Forgets all but the first so many cached tokens, which must include the published ones. A hybrid model
   /// can forget only draft tokens.
   void rewind(int64_t cached);
+  /// Takes back the last so many, and their samples, before their step runs.
+  void drop_draft_tokens(int64_t count);
   /// Once the fate of all its draft tokens is known.
   void settle_drafts() { state_.settle(0); }
   void drop_pages();
@@ -63,6 +65,7 @@ class Sequence {
  private:
   void hold_pages();
   void keep_pages(int64_t cached);
+  void forget_step();
   std::span<const int32_t> tokens_of(int64_t page) const {
     return std::span(tokens).subspan(page * kPageSize, kPageSize);
   }

@@ -12,6 +12,7 @@
 
 namespace octavo {
 
+class Drafter;
 class Guide;
 
 constexpr int64_t kMostCandidates = 32;  ///< alternatives of one sample
@@ -52,7 +53,7 @@ struct Span {
   int32_t first_windowed = 0;  ///< the page at which a windowed group's list starts
   int32_t adapter_slot = -1;
   int32_t adapter_rank = 0;
-  bool has_draft_model = false;      ///< which must read it too
+  Drafter* drafter = nullptr;        ///< its job's, if a draft model must read it too
   int32_t state = StateMove::kNone;  ///< the slot that a hybrid model goes on from
   int32_t first_stop = 0;            ///< in StepPlan::state_stops. They rise, and the last is at the span's end
   int32_t stops = 0;
@@ -91,7 +92,25 @@ struct StepPlan {
   std::span<const StateStop> stops_of(const Span& span) const {
     return std::span(state_stops).subspan(span.first_stop, span.stops);
   }
+
+  /// The new place of each token and each sample, or −1.
+  struct Moves {
+    std::vector<int32_t> tokens;
+    std::vector<int32_t> samples;
+  };
+  /// Leaves each span so many of its draft tokens, and drops the others with the samples after them.
+  Moves cut_drafts(std::span<const int32_t> kept);
 };
+
+/// Moves each item to its place among a plan's Moves.
+template <class T>
+void move_to_places(std::vector<T>& items, std::span<const int32_t> places) {
+  size_t count = 0;
+  for (size_t from = 0; from < places.size(); ++from) {
+    if (places[from] >= 0) std::swap(items[count++], items[from]);
+  }
+  items.resize(count);
+}
 
 struct StepChoices {
   std::span<const Choice> chosen;

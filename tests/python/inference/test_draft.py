@@ -88,8 +88,9 @@ def test_a_draft_model_that_is_wrong_is_dropped(octavo, device, model, tmp_path)
 def test_a_model_accepts_all_of_its_own_draws(octavo, device, model):
     with Server(octavo, model, "--precision", "fp32", "--draft", model, device=device) as server:
         server.json("/v1/completions", {"prompt": PROMPT, "max_tokens": 41, "ignore_eos": True, "seed": 1})
-        assert server.metric("accepted_tokens_total") == server.metric("proposed_tokens_total") == 30
-        assert server.metric("steps_total") == 11
+        steps = server.metric("steps_total")
+        assert server.metric("accepted_tokens_total") == server.metric("proposed_tokens_total") == 41 - steps
+        assert steps < 11  # which chains of three would take
 
 
 def test_a_draft_of_another_family_leaves_draws_and_beams_as_they_are(octavo, device, model, tmp_path):

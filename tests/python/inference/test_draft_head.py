@@ -124,18 +124,27 @@ def test_a_step_from_a_stored_head_follows_pytorchs_gradients(octavo, device, te
 
 
 @torch.no_grad()
-def accepted_in_pytorch(reference, teacher, ids, length):
-    """The draft tokens that are right in each step, at two a step, from a prompt of this length."""
-    of_model, known, counts = reference.read_model(teacher, ids), length + 1, []
+def steps_in_pytorch(reference, teacher, ids, length):
+    """Each step's allowed, proposed and accepted draft tokens, from a prompt of this length."""
+    of_model, known, steps = reference.read_model(teacher, ids), length + 1, []
+    hit_rate, usual_doubt = 0.75, 0.4
     while known < len(ids):
-        added, right = of_model[: known - 1], 0
-        while right < min(2, len(ids) - known - 1):
-            if reference.predict(ids[: known + right], added)[-1].argmax() != ids[known + right]:
-                break
-            added, right = torch.cat([added, reference.project("own", reference.last_states[-1:])]), right + 1
-        counts.append(right)
-        known += right + 1
-    return counts
+        added, chain, doubts, chances = of_model[: known - 1], [], [], [1]
+        allowed = min(3, len(ids) - known - 1)
+        while len(chain) < allowed and (not chain or chances[-2] * hit_rate**2 >= 0.25):
+            likeliest, token = reference.predict(ids[:known] + chain, added)[-1].softmax(0).max(0)
+            added = torch.cat([added, reference.project("own", reference.last_states[-1:])])
+            chain.append(token.item())
+            doubts.append(1 - likeliest.item())
+            chances.append(chances[-1] * max(1 - doubts[-1] * (1 - hit_rate) / usual_doubt, 0))
+        proposed = sum(chance >= 0.1 for chance in chances[1:])
+        accepted = next((at for at in range(proposed) if chain[at] != ids[known + at]), proposed)
+        for at in range(min(accepted + 1, len(chain))):
+            hit_rate += ((chain[at] == ids[known + at]) - hit_rate) / 16
+            usual_doubt += (doubts[at] - usual_doubt) / 16
+        steps.append((allowed, proposed, accepted))
+        known += accepted + 1
+    return steps
 
 
 @pytest.mark.parametrize("flags", [[], ["--step-tokens", 16], layout(1, 2)], ids=str)
@@ -145,14 +154,17 @@ def test_its_drafts_are_those_of_pytorch(octavo, device, teacher, outputs, head,
     reference = Head(settings)
     reference.load_state_dict(read_tensors(head / "model"))
     steps = []
-    flags = ["--precision", "fp32", "--draft", head, "--draft-tokens", 2, "--share-prefixes", "off", *flags]
+    flags = ["--precision", "fp32", "--draft", head, "--draft-tokens", 3, "--share-prefixes", "off", *flags]
     with Server(octavo, teacher[0], *flags, device=device) as server:
         for ids in outputs[:6]:  # too short for it to back off
             body = {"prompt": ids[:30], "max_tokens": 13, "temperature": 0, "ignore_eos": True}
             server.json("/v1/completions", body)
-            steps += accepted_in_pytorch(reference, teacher[1], ids[:43], 30)
-            server.wait_for(accepted_tokens_total=sum(steps))
-    assert set(steps) == {0, 1, 2}
+            steps += steps_in_pytorch(reference, teacher[1], ids[:43], 30)
+            allowed, proposed, accepted = zip(*steps, strict=True)
+            server.wait_for(proposed_tokens_total=sum(proposed), accepted_tokens_total=sum(accepted))
+    assert 3 in proposed
+    assert sum(proposed) < sum(allowed)
+    assert set(accepted) >= {0, 1, 2}
 
 
 def test_it_leaves_every_output_as_it_is(octavo, device, teacher, head):

@@ -210,7 +210,8 @@ def test_split_ranks_reuse_a_prefix_and_accept_all_that_the_model_drafts_for_its
             scores = torch.cat(expected.logits).log_softmax(-1)[range(41), expected.sequences[0, -41:]]
             assert done["choices"][0]["logprobs"]["token_logprobs"] == pytest.approx(scores.tolist(), abs=2e-4)
             assert done["usage"]["prompt_tokens_details"]["cached_tokens"] == cached
-            server.wait_for(proposed_tokens_total=30 * turn, accepted_tokens_total=30 * turn)
+            server.wait_until_idle()
+            assert server.metric("accepted_tokens_total") == server.metric("proposed_tokens_total") > 41 / 2 * turn
 
 
 def published_folder(name, folder):
