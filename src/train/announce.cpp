@@ -33,7 +33,7 @@ double expected_seconds(const TrainSettings& settings, const TrainingJob& job, c
                         static_cast<double>(job.rates.steps - job.state.step) /
                         static_cast<double>(job.rates.planned_steps());
   const int64_t document = job.data.has_examples() ? 1 : job.state.sequence;
-  return tokens * job.config.training_flops(document, !job.state.lora.empty()) /
+  return tokens * (job.config.training_flops(document, !job.state.lora.empty()) + job.teacher_flops) /
          (rate * static_cast<double>(settings.step.layout.shape().size()));
 }
 
@@ -49,7 +49,7 @@ void announce_schedule(const TrainSettings& settings, const TrainingJob& job, co
   if (job.is_cut_short)
     warn("to finish in good time on a CPU, the run sees only part of the data; --epochs 1 trains on all of it");
   const double seconds = expected_seconds(settings, job, device);
-  if (objective.kind == ObjectiveKind::language_model && std::isfinite(seconds) && seconds > 0) {
+  if (!job.items && std::isfinite(seconds) && seconds > 0) {
     note("Expected time: about {}{}.", format_duration(std::ceil(seconds)),
          settings.patience > 0 ? ", or less if the validation loss stops falling" : "");
   }

@@ -68,7 +68,8 @@ int64_t count_steps(TrainSettings& settings, TrainingJob& job, bool on_gpu) {
   const bool asked = settings.epochs.has_value();
   if (!asked) {
     const int64_t document = job.data.has_examples() ? 1 : job.state.sequence;  // examples are mostly short
-    settings.epochs = epochs_for(job.start, job.amount, job.config.training_flops(document), on_gpu);
+    settings.epochs =
+        epochs_for(job.start, job.amount, job.config.training_flops(document) + job.teacher_flops, on_gpu);
     job.is_cut_short = *settings.epochs < 1;
   }
   const double epochs = *settings.epochs;

@@ -24,6 +24,7 @@ struct TrainingJob {
   std::shared_ptr<const Items> valid_items;
   std::vector<LanguagePair> directions;  ///< in which it trains to translate
   DataAmount amount;                     ///< with what is held out
+  double teacher_flops = 0;              ///< as in ModelChoice
   std::string optimizer_reason;          ///< where the choice was Octavo's
   bool is_cut_short = false;             ///< to less than an epoch, by Octavo's choice
   bool holds_out = true;                 ///< or else all of `data` is validated on

@@ -199,7 +199,8 @@ TrainingJob JobData::job_of(Dataset data) const {
                   .state = model_.state,
                   .lineage = model_.lineage,
                   .directions = summary_.pairs,
-                  .amount = amount_};
+                  .amount = amount_,
+                  .teacher_flops = model_.teacher_flops};
   job.config.trained_length = job.state.sequence = settings_.step.sequence.value();
   job.config.context = std::max(job.config.context, job.state.sequence);
   job.state.rows_per_step = settings_.step.rows_per_step();

@@ -162,6 +162,8 @@ ModelChoice choose_model(TrainSettings& settings, const InitialModel& initial, c
   choice.config.translation = own && !own->pairs.empty() ? own : std::nullopt;
   choice.lineage = initial.lineage();
   choice.on_gpu = on_gpu;
+  if (settings.objective.has_soft_targets())  // forward alone
+    choice.teacher_flops = initial.teacher().value().config().training_flops(1) / 3;
   choice.learned = initial.translation().value_or(Translation());
   if (checkpoint && checkpoint->state.learned_pairs) choice.learned.pairs = *checkpoint->state.learned_pairs;
   choice.state.learned_pairs = choice.learned.pairs;

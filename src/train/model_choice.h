@@ -38,6 +38,7 @@ struct ModelChoice {
   Translation learned;      ///< before this run began, which gives files their direction
   int64_t longest_row = 0;  ///< that rows may grow to
   bool on_gpu = false;
+  double teacher_flops = 0;  ///< of a token, where a teacher runs in every step
 };
 
 /// Loads or trains the tokenizer. Refuses a checkpoint of another shape.

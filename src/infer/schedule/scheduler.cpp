@@ -107,8 +107,9 @@ int64_t Scheduler::draft_tokens_each() const {
 bool Scheduler::drafts_would_pay() const {
   if (draft_tokens_each() == 0) return false;
   if (!steps_.drafts_ngrams) {
-    return turns_.waiting() > 0 ||
-           std::ranges::any_of(running_, [](const auto& job) { return !job->is_over() && job->drafter().uses_model(); });
+    return turns_.waiting() > 0 || std::ranges::any_of(running_, [](const auto& job) {
+             return !job->is_over() && job->drafter().uses_model();
+           });
   }
   double hits = 0;
   for (const std::shared_ptr<Job>& job : running_)

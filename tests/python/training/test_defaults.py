@@ -6,8 +6,10 @@ import tomllib
 
 import pytest
 
+from model_tools import save_random_model
 from ranks import layout
 from runs import curve, metrics, weights
+from styles import llama
 from tuning import write_rows
 
 RNG = random.Random(0)
@@ -76,6 +78,16 @@ def test_a_cpu_run_is_cut_to_a_time_that_one_can_wait(octavo, long_text):
     chosen = json.loads(done.stdout)
     assert "only part of the data" in done.stderr
     assert chosen["steps"] * chosen["batch"] < chosen["rows"]
+
+
+def test_a_teacher_counts_towards_the_budget(octavo, long_text, tmp_path):
+    save_random_model(llama(256, 8, 4, 1024, 0, max_position_embeddings=128), tmp_path)
+    flags = ["--model", "mini", "--data", long_text, "--seq", 128]
+    alone = plan(octavo, *flags, "--tokenizer", tmp_path)
+    flags += ["--objective", "distill", "--teacher", tmp_path]
+    taught = octavo("train", *flags, "--dry-run", "--device", "cpu", "--json")
+    assert json.loads(taught.stdout)["steps"] < 0.95 * alone["steps"]
+    assert "Expected time" in taught.stderr
 
 
 @pytest.mark.parametrize(
