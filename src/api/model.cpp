@@ -200,9 +200,9 @@ class [[gnu::visibility("hidden")]] Model::State {
   const Translator& translator(const std::string& adapter) {
     Variant& own = variant(adapter);
     if (!own.translator) {
-      own.translator =
-          std::make_unique<Translator>(own.folder, engine_.limits(), own.prompter.tokenizer(),
-                                       translator_flags_.require(own.folder), translator_flags_.read_memory());
+      const octavo::Translation translation = translator_flags_.require(own.folder);
+      own.translator = std::make_unique<Translator>(own.folder, engine_.limits(), own.prompter.tokenizer(), translation,
+                                                    translator_flags_.read_memory(translation));
     }
     return *own.translator;
   }

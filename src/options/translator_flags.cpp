@@ -15,6 +15,12 @@ std::optional<Translation> TranslatorFlags::find(const ModelFolder& folder) cons
   return translation_of(folder, pattern_);
 }
 
+TranslationMemory TranslatorFlags::read_memory(const Translation& translation, const LanguagePair& asked,
+                                               const std::string& encoding) const {
+  const std::vector<LanguagePair> meant = translation.meant_by(asked);
+  return {memory_, encoding, meant.size() == 1 ? meant.front() : asked};
+}
+
 Translation TranslatorFlags::require(const ModelFolder& folder) const {
   if (std::optional<Translation> found = find(folder)) return std::move(*found);
   reject(

@@ -14,7 +14,9 @@ class TranslatorFlags {
   std::optional<Translation> find(const ModelFolder& folder) const;
   /// Refuses such a model.
   Translation require(const ModelFolder& folder) const;
-  TranslationMemory read_memory(const std::string& encoding = {}) const { return {memory_, encoding}; }
+  /// For what is `asked` of a model, which may leave out languages.
+  TranslationMemory read_memory(const Translation& translation, const LanguagePair& asked = {},
+                                const std::string& encoding = {}) const;
   bool are_given() const { return !pattern_.empty() || !memory_.empty(); }
 
  private:

@@ -122,7 +122,11 @@ PairCheck check_pair(const LanguagePair& pair, std::string_view source, std::str
   const Side to(target);
   if (from.is_garbled_beside(to) || to.is_garbled_beside(from)) return {Noise::garbled};
   const bool is_one_language = without_region(pair.from) == without_region(pair.to);
-  if (from.folded == to.folded) return {!is_one_language && from.needs_translation() ? Noise::copy : Noise::none};
+  if (from.folded == to.folded) {
+    // What looks like a tag may be words, as in `mv <source>`.
+    const bool is_copy = content::all_placeholders(from.whole) == content::all_placeholders(to.whole);
+    return {is_copy && !is_one_language && from.needs_translation() ? Noise::copy : Noise::none};
+  }
   PairCheck check{from.is_dwarfed_by(to) || to.is_dwarfed_by(from) ? Noise::length : Noise::none};
   if (is_one_language) return check;
   check.sides = {check_language(from.text, pair.from), check_language(to.text, pair.to)};

@@ -129,7 +129,7 @@ int run(Arguments arguments) {
   server.state = flags.given("state") ? (server.state / "").parent_path() : serve::default_state_folder();
   const std::optional<Translation> translation =
       translator.are_given() ? translator.require(folder) : translator.find(folder);
-  TranslationMemory memory = translator.read_memory();
+  TranslationMemory memory = translator.read_memory(translation.value_or(Translation()));
   if (search.beams > 1 && !translation && settings.adapters.slots == 0) {
     reject("--beams is for translations, and the model is no translator; leave it out");
   }

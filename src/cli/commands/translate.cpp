@@ -119,13 +119,17 @@ int translate_file(DocumentFiles& files, RequestRunner& engine, const Translator
   const int64_t count = std::ssize(plan.sentences);
   const Translated result = translate_document(queue, std::move(plan), {});
   files.out.write_whole(result.text);
-  fields.update(
-      {{"from", result.from}, {"translated", count}, {"unended", result.unended}, {"omitted", result.omitted}});
+  fields.update({{"from", result.from},
+                 {"translated", count},
+                 {"unended", result.unended},
+                 {"omitted", result.omitted},
+                 {"failed", result.failed_sources}});
   if (options.lists_sentences) fields["sentences"] = json_of(result.sentences);
   note("Translated {} from {}.", format_count(count, "sentence"), translator.translation().name_of(result.from));
   if (as_json) print_json(fields);
   if (result.failed())
-    note("error: {}, in a second search too. The document is written all the same", result.why_failed());
+    note("error: {}, in a second search too: {}. The document is written all the same", result.why_failed(),
+         result.list_failed());
   return result.failed() ? 1 : 0;
 }
 
@@ -198,7 +202,7 @@ int translate_command(Arguments arguments) {
   options.pair = choose_pair(translation, options.pair);
   if (!glossary.empty())
     options.glossary = std::make_shared<content::Glossary>(read_terms(glossary, encoding, options.pair));
-  TranslationMemory memory = translator_flags.read_memory(encoding);
+  TranslationMemory memory = translator_flags.read_memory(translation, options.pair, encoding);
   std::optional<DocumentFiles> files;
   if (!document.empty() && world().leads())
     files.emplace(document, out, DocumentOptions{options.pair.to, encoding, tags});

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <utility>
 
 #include "core/error.h"
 #include "core/log.h"
@@ -13,6 +14,7 @@
 #include "data/formats/names.h"
 #include "text/characters.h"
 #include "text/nfc.h"
+#include "translate/content/passage.h"
 #include "translate/detection.h"
 #include "translate/formats/lines.h"
 #include "translate/languages.h"
@@ -28,7 +30,13 @@ constexpr size_t kMostGlossaryBytes = size_t{64} << 20;
 Cells cells_of(std::string_view line, char separator) {
   Cells cells;
   if (separator == '\t') {
-    while (!line.empty()) cells.emplace_back(take_until(line, separator));
+    while (!line.empty()) {
+      // A spreadsheet quotes a cell that has a quote, and doubles that.
+      const std::string_view cell = take_until(line, separator);
+      const bool is_quoted = cell.size() > 3 && cell.starts_with('"') && cell.ends_with('"') &&
+                             cell.find("\"\"") != std::string_view::npos;
+      cells.push_back(is_quoted ? replace_all(cell.substr(1, cell.size() - 2), "\"\"", "\"") : std::string(cell));
+    }
   } else {
     csv_parser parser{};
     csv_init(&parser, CSV_STRICT_FINI | CSV_STRICT);
@@ -47,8 +55,13 @@ Cells cells_of(std::string_view line, char separator) {
 }
 
 std::string language_in(const std::string& cell) {
-  const std::string code = as_language_code(cell);
+  const std::string code = as_language_code(trim(std::string_view(cell).substr(0, cell.find('('))));
   return is_language_code(code) ? std::string(without_region(canonical_language(code))) : "";
+}
+
+/// DeepL's CSV may name the two languages after each pair.
+bool names_languages(const Cells& cells) {
+  return cells.size() == 4 && !language_in(cells[2]).empty() && !language_in(cells[3]).empty();
 }
 
 using Columns = std::array<size_t, 2>;  ///< the source's and the target's
@@ -69,30 +82,59 @@ std::optional<Columns> read_header(const Cells& cells, const LanguagePair& pair)
     const std::string own = language_in(cell);
     return !own.empty() && own != to && (cells.size() == 2 || (from.empty() ? own != "id" : own == from));
   });
-  return std::max(source, target) < cells.size() ? std::optional(Columns{source, target}) : std::nullopt;
+  if (std::max(source, target) < cells.size()) return Columns{source, target};
+  // The source's name is no term beside the name of another language.
+  const auto is_other = [&](const std::string& cell) {
+    return !language_in(cell).empty() && language_in(cell) != from;
+  };
+  if (cells.size() > 1 && !from.empty() && language_in(cells[0]) == from &&
+      std::all_of(cells.begin() + 1, cells.end(), is_other))
+    reject("the header has no column for {}; add one, or choose another glossary", language_name(pair.to));
+  return {};
 }
 
-std::vector<content::Term> terms_in(std::string_view text, char separator, const LanguagePair* pair) {
+bool is_for(const Cells& cells, const LanguagePair& pair) {
+  return (pair.from.empty() || language_in(cells[2]) == without_region(pair.from)) &&
+         language_in(cells[3]) == without_region(pair.to);
+}
+
+/// Only the row below tells `dog,Hund,en,de` from a header.
+bool starts_with_terms(const Cells& first, std::span<const content::Line> below, char separator) {
+  if (!names_languages(first)) return false;
+  const auto next =
+      std::ranges::find_if(below, [](const content::Line& line) { return content::has_words(line.text); });
+  const Cells cells = next == below.end() ? Cells() : cells_of(next->text, separator);
+  return cells.size() <= 2 || names_languages(cells);
+}
+
+std::vector<content::Term> terms_in(std::string_view text, char separator, const LanguagePair& pair, bool is_file) {
   std::vector<content::Term> terms;
   std::map<std::string, size_t> places;
   std::optional<Columns> columns;
   size_t width = 2;
   int64_t title = 0;  // the line of a row with one cell, which only a header below it excuses
   int64_t number = 0;
-  for (const content::Line& line : content::lines_of(text)) {
+  const std::vector<content::Line> lines = content::lines_of(text);
+  bool may_be_header = is_file;
+  for (const content::Line& line : lines) {
     try {
       ++number;
-      Cells cells = line.text.starts_with("sep=") && pair != nullptr ? Cells() : cells_of(line.text, separator);
+      Cells cells = line.text.starts_with("sep=") && is_file ? Cells() : cells_of(line.text, separator);
       if (cells.empty()) continue;
-      if (pair != nullptr && terms.empty() && !columns) {
-        if (cells.size() == 1) title = number;
-        columns = read_header(cells, *pair);
-        if (columns) width = cells.size();
-        if (cells.size() == 1 || columns) continue;
+      if (may_be_header && cells.size() == 1) {
+        title = number;
+        continue;
       }
-      // DeepL's CSV may name the two languages after each pair.
-      if (cells.size() == 4 && !language_in(cells[2]).empty() && !language_in(cells[3]).empty() && !columns)
+      if (std::exchange(may_be_header, false) &&
+          !starts_with_terms(cells, std::span(lines).subspan(number), separator)) {
+        columns = read_header(cells, pair);
+        width = columns ? cells.size() : width;
+        if (columns) continue;
+      }
+      if (!columns && names_languages(cells)) {
+        if (!is_for(cells, pair)) continue;
         cells.resize(2);
+      }
       if (!columns && (cells.size() != 2 || title > 0)) {
         number = title > 0 ? title : number;
         reject("it has {}; give each row a source and a target, or name those columns in a header",
@@ -103,6 +145,7 @@ std::vector<content::Term> terms_in(std::string_view text, char separator, const
         reject("it has more cells than the header; put a term that has the separator in quotes");
       cells.resize(std::max({cells.size(), source + 1, target + 1}));
       content::Term term{cells[source], cells[target]};
+      if (width > 2 && term.source.empty() != term.target.empty()) continue;  // a term base has gaps
       content::check_term(term);
       const auto [place, is_new] = places.try_emplace(term.source, terms.size());
       if (!is_new && terms[place->second] != term) reject("{} has a second target; keep one", quote(term.source));
@@ -113,14 +156,15 @@ std::vector<content::Term> terms_in(std::string_view text, char separator, const
       reject("line {}: {}", number, error.what());
     }
   }
-  if (terms.empty()) reject("line 1: it has no terms; give it a source and a target in each row");
+  if (terms.empty())
+    reject("line 1: it has no terms into {}; give it a source and a target in each row", language_name(pair.to));
   return terms;
 }
 
 }  // namespace
 
-std::vector<content::Term> parse_terms(std::string_view text, char separator) {
-  return terms_in(text, separator, nullptr);
+std::vector<content::Term> parse_terms(std::string_view text, char separator, const LanguagePair& pair) {
+  return terms_in(text, separator, pair, false);
 }
 
 std::vector<content::Term> read_terms(const std::filesystem::path& file, std::string_view encoding,
@@ -137,7 +181,7 @@ std::vector<content::Term> read_terms(const std::filesystem::path& file, std::st
         lines, [&](const content::Line& line) { return line.text.find(one) != std::string_view::npos; });
   });
   try {
-    return terms_in(text, separator, &pair);
+    return terms_in(text, separator, pair, true);
   } catch (const InputError& error) {
     reject("{}, {}", file.string(), error.what());
   }

@@ -95,6 +95,8 @@ class XliffRows final : public RecordSource, XmlReader {
     if (own.name == "mrk" && attribute(attributes, "mtype") == "seg" && !own.is_in_segment) {
       own.text->segments.emplace_back(kept(attribute(attributes, "mid")), "");
       own.is_in_segment = true;
+    } else if (own.name == "mrk" && attribute(attributes, "mtype") == "x-sdl-deleted") {
+      own.text = nullptr;  // a tracked deletion
     } else if (own.name == "pc") {
       on_text(data("dataRefStart"));
       own.closing = data("dataRefEnd");

@@ -31,8 +31,8 @@ class DocumentAnswer : public PlanAnswer {
     store_.finish(std::move(job_), [plan = std::make_shared<TranslationPlan>(std::move(plans_.front()))] {
       Translated result = plan->assemble();
       if (result.failed())
-        reject("{}, in a second search too; `octavo translate --document` writes such a document all the same",
-               result.why_failed());
+        reject("{}, in a second search too: {}. `octavo translate --document` writes such a document all the same",
+               result.why_failed(), result.list_failed());
       return std::move(result.text);
     });
   }
@@ -70,8 +70,8 @@ Work prepare_document(const DeeplCall& call) {
   const std::filesystem::path name =
       std::filesystem::path(named ? named->text() : file->filename.value_or("the file")).filename();
   if (const auto format = fields.take("output_format");
-      format && "." + lower_case(format->text()) != lower_case(name.extension()))
-    format->refuse("must be the document's own; leave it out");
+      format && !have_one_format(name.string(), "a." + format->text()))
+    format->refuse("must be the document's own; leave it out, or give the result the document's suffix");
   fields.refuse_rest();
   call.translator().check(options);
 

@@ -33,7 +33,7 @@ Dictionary read_dictionary(Fields& fields) {
   const Field entries = fields.require("entries");
   const std::string& text = entries.text();
   try {
-    return {pair, 0, parse_terms(text, format && format->text() == "csv" ? ',' : '\t')};
+    return {pair, 0, parse_terms(text, format && format->text() == "csv" ? ',' : '\t', pair)};
   } catch (const InputError& error) {
     entries.refuse(fmt::format("cannot be read: {}", error.what()));
   }

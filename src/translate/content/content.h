@@ -45,6 +45,8 @@ class Content {
   size_t add(Unit unit) { return add_nested(std::move(unit), 0); }
   const std::vector<Unit>& units() const { return units_; }
 
+  /// A part of a unit, with the sources in its codes' slots.
+  Passage as_written(const Passage& passage) const;
   /// With a translation for each unit.
   std::string write(std::span<const Passage> translations) const;
 
@@ -54,10 +56,10 @@ class Content {
 
  private:
   size_t add_nested(Unit unit, int depth);
-  void protect(std::string_view text, int depth, Passage& passage);
-  /// An ICU plural or select, whose branches become units. `head` is how it starts.
-  Code message_code(std::string_view message, std::string_view head, int depth);
-  /// Sets `changed` if any passage in it differs from its source.
+  // With no translations, these three take the sources. They set `changed` if any passage differs from its source.
+  const Passage& version_of(size_t index, std::span<const Passage> translations, bool& changed) const;
+  /// With no slots left. An ICU message gives way to its syntax and its branches.
+  Passage filled(const Passage& passage, std::span<const Passage> translations, bool is_branch, bool& changed) const;
   std::string fill(const Frame& frame, std::span<const Passage> translations, bool& changed) const;
 
   std::vector<Unit> units_;

@@ -12,11 +12,23 @@
 namespace octavo::content {
 namespace {
 
-size_t extended(size_t hash, std::string_view word) { return hash * 31 + std::hash<std::string_view>()(word); }
+/// Word processors turn the one apostrophe into the other.
+std::string_view straightened(std::string_view word) { return word == "’" ? "'" : word; }
+
+size_t extended(size_t hash, std::string_view word) {
+  return hash * 31 + std::hash<std::string_view>()(straightened(word));
+}
+
+/// IT and US are not the words it and us.
+bool is_acronym(const Term& term) {
+  const std::string_view word = trim(term.source);
+  return word.size() > 1 && word.size() <= 4 &&
+         std::ranges::all_of(word, [](char byte) { return byte >= 'A' && byte <= 'Z'; });
+}
 
 std::string joined(std::span<const std::string_view> words) {
   std::string text;
-  for (const std::string_view word : words) text.append(word).append(" ");
+  for (const std::string_view word : words) text.append(straightened(word)).append(" ");
   return text;
 }
 
@@ -54,8 +66,10 @@ std::vector<Glossary::Match> Glossary::find(std::span<const std::string_view> wo
       const std::string source = joined(words.subspan(first, end - first));
       const auto alike = terms_.find(folded(source));
       if (alike == terms_.end()) continue;
-      const auto exact = std::ranges::find(alike->second, source, &Term::source);
-      matches.push_back({first, end, (exact == alike->second.end() ? alike->second.front() : *exact).target});
+      auto term = std::ranges::find(alike->second, source, &Term::source);
+      if (term == alike->second.end()) term = std::ranges::find_if_not(alike->second, is_acronym);
+      if (term == alike->second.end()) continue;
+      matches.push_back({first, end, term->target});
       break;
     }
     first = std::max(end, first + 1);

@@ -33,7 +33,8 @@ class Glossary {
     std::string target;
   };
 
-  /// Of `split_words`. Whole words match in any case, the longest first, and then the one in the same case.
+  /// Of `split_words`. Whole words match in any case, the longest first, and then the one in the same case. An
+  /// acronym matches only in its own.
   std::vector<Match> find(std::span<const std::string_view> words) const;
 
  private:

@@ -14,23 +14,27 @@ constexpr std::string_view kPlaceholders = R"re((?x)
     \{\s{0,40}\w{1,60}\s{0,40},\s{0,40}(?:plural|selectordinal|select)\s{0,40},
   | \{\{\{[^{}]{0,200}\}\}\} | \{\{[^{}]{0,200}\}\} | \{%[^{}]{0,200}%\} | '[{}\#]{1,8}'
   | [$%]?\{(?:[^{}\s]{0,80}|\s{0,4}[\w.$]{1,60}\s{0,4}(?:[,:][^{}]{0,80})?)\}
-  | %% | %[A-Z][A-Z_\d]{1,40}% | (?<=\d)%[sd@](?!\p{L})
-  | (?<!\d)%(?:\d{1,2}\$|\(\w{1,60}\))?[-+0\#]{0,2}(?:\d{1,3}|\*)?(?:\.(?:\d{1,3}|\*))?(?:hh|ll|[hlzjt])?[sdiufFeEgGxXcp@]
+  | %% | %[A-Z][A-Z_\d]{1,40}% | %\#@\w{1,60}@ | (?<=\d)%[sd@](?!\p{L})
+  | %L[1-9](?!\d)
+  | (?<!\d)%(?:\d{1,2}\$|\(\w{1,60}\))?[-+0\#']{0,2}(?:\d{1,3}|\*(?:\d{1,2}\$)?)?(?:\.(?:\d{1,3}|\*(?:\d{1,2}\$)?))?
+    (?:<PRI\w{1,12}>|(?:hh|ll|[hlzjtL])?(?:[sdiufFeEgGxXcp@]|[A-Za-z](?!\p{L})))
   | (?<!\d)%[1-9](?!\d)
+  | (?<![\w$])\$(?![A-Z]{2}(?!\w))[A-Za-z_][A-Za-z\d_]{0,60}\$?
   | (?<![A-Za-z\d])(?:(?:https?|ftp)://|www\.)(?&url)++(?:\((?&url){0,200}+\)(?&url)*+){0,4}
-  | (?<![\p{Latin}\d_.+-])[\p{Latin}\d][\p{Latin}\d_.+-]{0,63}@[\p{Latin}\d-]{1,63}(?:\.[\p{Latin}\d-]{1,63}){1,6}
+    (?:(?<=/)(?<!\.\w\w/)(?<!\.\w\w\w/)[\p{Han}\p{Katakana}\p{Hangul}ー]{1,60}+(?![^\s!-~])(?&url)*+)?
+  | (?<![\p{Latin}\d_.+-])[\p{Latin}\d][\p{Latin}\d_.+'-]{0,63}@[\p{Latin}\d-]{1,63}(?:\.[\p{Latin}\d-]{1,63}){1,6}
   | </?[A-Za-z\d][\w:.-]{0,60}(?:\s{1,40}(?&attribute)){0,32}+(?:\s{1,40}[\w:-]{1,60})?\s{0,40}/?>
   | &(?:[A-Za-z]{2,10}\d{0,2}|\#\d{1,7}|\#x[\da-fA-F]{1,6}); | _x[\dA-F]{4}_
   (?(DEFINE)
     (?<attribute>[\w:@.-]{1,60}\s{0,4}=\s{0,4}(?:"[^"]{0,2000}"|'[^']{0,2000}'|[^\s"'<>]{1,200})))
 )re";
-constexpr std::string_view kUrlCharacter = R"([!\#-'*-;=?-~\p{Latin}\p{Cyrillic}\p{Greek}])";
+constexpr std::string_view kUrlCharacter = R"([!\#-'*-;=?-~\p{Latin}\p{Cyrillic}\p{Greek}\p{Arabic}\p{Hebrew}])";
 
 /// Most text has none of these, and is never searched.
 bool may_have_some(std::string_view text) {
   const auto is_sign = [](char byte) {
     return byte == '{' || byte == '}' || byte == '%' || byte == '<' || byte == '&' || byte == '@' || byte == '_' ||
-           byte == '/' || byte == '#';
+           byte == '/' || byte == '#' || byte == '$';
   };
   return std::ranges::any_of(text, is_sign) || text.find("www.") != std::string_view::npos;
 }
@@ -76,10 +80,12 @@ std::string without_placeholders(std::string_view text) {
   return result.append(done, text.end());
 }
 
-bool is_unnumbered(std::string_view variable) {
-  if (variable.starts_with('{')) return variable == "{}" || variable.starts_with("{:") || variable.starts_with("{!");
-  return variable.starts_with('%') && variable.find_first_of("$({%", 1) == std::string_view::npos &&
-         !is_digit(last_character(variable));
+bool has_unnumbered(std::string_view text) {
+  return std::ranges::any_of(all_placeholders(text), [](std::string_view one) {
+    if (one.starts_with('{')) return one == "{}" || one.starts_with("{:") || one.starts_with("{!");
+    return one.starts_with('%') && one.find_first_of("$({%", 1) == std::string_view::npos &&
+           !is_digit(last_character(one));
+  });
 }
 
 }  // namespace octavo::content

@@ -33,6 +33,6 @@ std::vector<std::string_view> all_placeholders(std::string_view text);
 std::string without_placeholders(std::string_view text);
 
 /// Such as `%s` and `{}`, which get their values by their order.
-bool is_unnumbered(std::string_view variable);
+bool has_unnumbered(std::string_view text);
 
 }  // namespace octavo::content

@@ -163,7 +163,7 @@ class Segment::Restorer {
     std::vector<int64_t*> places;
     std::vector<int64_t> unnumbered;
     for (OutputWord& word : words_) {
-      if (word.atom < 0 || !code_of(word).is_text || !is_unnumbered(code_of(word).frame.bytes)) continue;
+      if (word.atom < 0 || !code_of(word).is_text || !has_unnumbered(code_of(word).frame.bytes)) continue;
       places.push_back(&word.atom);
       unnumbered.push_back(word.atom);
     }
@@ -194,9 +194,11 @@ class Segment::Restorer {
         ++next;
       if (next == words_.size() || !words_[next].gap.empty()) continue;
       const bool ends_address = has_any(words_[next].text, ")>\"") || is_unspaced(first_character(words_[next].text));
-      const bool ends_in_digit =
-          is_digit(last_character(code_of(word).frame.bytes)) && next == index + 1 && words_[next].counts();
-      if ((is_address && !ends_address) || ends_in_digit) words_[next].gap = " ";
+      const std::string& bytes = code_of(word).frame.bytes;
+      const bool is_open_ended =
+          is_digit(last_character(bytes)) || (bytes.starts_with('$') && is_letter(last_character(bytes)));
+      const bool would_run_on = is_open_ended && next == index + 1 && words_[next].counts();
+      if ((is_address && !ends_address) || would_run_on) words_[next].gap = " ";
     }
   }
 

@@ -36,11 +36,30 @@ std::string_view format_named(std::string_view name) {
   return found == kFormats.end() ? "" : *found;
 }
 
-/// The value of the first `key=` within the file's first lines, as in XML's declaration and HTML's meta.
-std::string_view declared_encoding(std::string_view text, std::string_view key) {
+/// HTML's first <meta> that names an encoding, or nothing.
+std::string_view charset_tag(std::string_view html) {
   constexpr size_t kHeadBytes = 2048;
-  const size_t at = text.substr(0, kHeadBytes).find(key);
-  std::string_view value = at == std::string_view::npos ? text.substr(0, 0) : text.substr(at + key.size());
+  const std::string head = lower_case(std::string(html.substr(0, kHeadBytes)));
+  for (size_t at = head.find("<meta"); at != std::string::npos; at = head.find("<meta", at + 1)) {
+    const std::string_view tag = std::string_view(head).substr(at, head.find('>', at) - at);
+    const auto has = [&](std::string_view part) { return tag.find(part) != std::string_view::npos; };
+    if (has("charset=") && (has("http-equiv") || !has("content="))) return html.substr(at, tag.size());
+  }
+  return {};
+}
+
+/// A part of `text`, or nothing.
+std::string_view declared_encoding(std::string_view text, std::string_view suffix) {
+  std::string_view declaration;
+  if (is_one_of(suffix, kHtml)) declaration = charset_tag(text);
+  if (is_one_of(suffix, kXliff) && text.starts_with("<?xml")) declaration = text.substr(0, text.find('>'));
+  if (const size_t at = is_one_of(suffix, kPo) ? text.find("\"Content-Type:") : std::string_view::npos;
+      at != std::string_view::npos)
+    declaration = text.substr(at, text.find("\\n", at) - at);
+  const std::string_view key = is_one_of(suffix, kXliff) ? "encoding=" : "charset=";
+  const size_t at = lower_case(std::string(declaration)).find(key);
+  if (at == std::string_view::npos) return {};
+  std::string_view value = declaration.substr(at + key.size());
   value.remove_prefix(value.starts_with('"') || value.starts_with('\'') ? 1 : 0);
   return value.substr(0, value.find_first_of("\"'\\ ;/>\r\n"));
 }
@@ -62,17 +81,14 @@ Frame read_in_format(std::string_view suffix, std::string_view text, const Docum
 
 Content read_text_document(std::string_view name, std::string_view bytes, const DocumentOptions& options) {
   const std::string suffix = suffix_of(name);
-  const std::string_view key = is_one_of(suffix, kXliff)                            ? "encoding="
-                               : is_one_of(suffix, kHtml) || is_one_of(suffix, kPo) ? "charset="
-                                                                                    : "";
   const auto is_legacy = [](std::string_view own) {
     return !own.empty() && !lower_case(std::string(own)).starts_with("utf");
   };
-  const std::string declared = is_one_of(suffix, kPo) ? content::po_charset(bytes)
-                                                      : std::string(key.empty() ? "" : declared_encoding(bytes, key));
+  const std::string declared =
+      is_one_of(suffix, kPo) ? content::po_charset(bytes) : std::string(declared_encoding(bytes, suffix));
   std::string text =
       decode_text(bytes, options.encoding.empty() && is_legacy(declared) ? declared : options.encoding, name);
-  if (const std::string_view own = key.empty() ? "" : declared_encoding(text, key);
+  if (const std::string_view own = declared_encoding(text, suffix);
       !own.empty() && lower_case(std::string(own)) != "utf-8")
     text.replace(static_cast<size_t>(own.data() - text.data()), own.size(), "UTF-8");
   try {
@@ -102,8 +118,8 @@ Content read_from_disk(const std::filesystem::path& document, const std::filesys
   check_document_name(document.string());
   if (std::filesystem::equivalent(document, result, absent))
     reject("{} is the document itself; write the translation to another file", result.string());
-  const std::string_view wanted = format_named(result.string());
-  if (wanted.empty() ? suffix_of(result.string()) == ".pdf" : wanted != format_named(document.string())) {
+  if (format_named(result.string()).empty() ? suffix_of(result.string()) == ".pdf"
+                                            : !have_one_format(document.string(), result.string())) {
     reject("{} is named as another format, but a translation keeps its document's; end the name in {}", result.string(),
            suffix_of(document.string()));
   }
@@ -123,6 +139,10 @@ void check_document_name(std::string_view name) {
   if (!format_named(name).empty()) return;
   reject("{} is in no format that can be translated; use .txt, .html, .md, .docx, .pptx, .xlsx, .srt, .xlf or .po",
          name);
+}
+
+bool have_one_format(std::string_view name, std::string_view other) {
+  return format_named(name) == format_named(other);
 }
 
 Content read_document(std::string_view name, std::string bytes, const DocumentOptions& options) {

@@ -20,6 +20,9 @@ struct DocumentOptions {
 /// Refuses a name whose suffix is that of no format.
 void check_document_name(std::string_view name);
 
+/// By their suffixes, as .pot and .po have.
+bool have_one_format(std::string_view name, std::string_view other);
+
 /// The name tells the format, and starts each error.
 content::Content read_document(std::string_view name, std::string bytes, const DocumentOptions& options);
 

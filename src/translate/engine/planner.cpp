@@ -1,6 +1,7 @@
 // Cuts a text's passages into sentences, and makes the requests for each.
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "core/error.h"
@@ -115,16 +116,24 @@ class Translator::Planner {
                                   plan_.pieces.size(), plan_.pieces.size()});
   }
 
-  /// A match with all its placeholders is taken as it is.
+  /// A match with all its codes is taken as it is.
   bool remember_whole(std::string_view piece) {
-    if (translator_.memory_.empty() || !content::has_words(piece)) return false;
+    if (translator_.memory_.empty()) return false;
     content::Passage source = source_of(piece);
-    const std::string* target = translator_.memory_.find(pair_, source.plain());
-    const auto is_plain_text = [](const content::Code& code) { return code.is_text && code.frame.slots.empty(); };
-    if (target == nullptr || !std::ranges::all_of(source.codes, is_plain_text)) return false;
-    TranslationPlan::Sentence& sentence = add_sentence(piece, {std::move(source), nullptr});
-    sentence.remembered = *target;
-    sentence.is_verbatim = true;
+    std::optional<content::Passage> target = translator_.memory_.find_whole(pair_, plan_.content.as_written(source));
+    if (!target) return false;
+    add_sentence(piece, {std::move(source), nullptr}).verbatim = std::move(target);
+    return true;
+  }
+
+  /// A document says much twice. Such a sentence gets the pieces of the first, and the result is true.
+  bool share_pieces(TranslationPlan::Sentence& sentence, const std::vector<int32_t>& prompt) {
+    if (!plan_.content.is_document) return false;
+    const auto [first, is_new] =
+        first_with_.try_emplace({prompt, sentence.segment.probes()}, plan_.sentences.size() - 1);
+    if (is_new) return false;
+    sentence.first_piece = plan_.sentences[first->second].first_piece;
+    sentence.end_piece = plan_.sentences[first->second].end_piece;
     return true;
   }
 
@@ -160,7 +169,7 @@ class Translator::Planner {
   }
 
   void add(std::string_view piece) {
-    if (!content::has_words(piece) || remember_whole(piece)) return;  // a model would only invent words for it
+    if (remember_whole(piece) || !content::has_words(piece)) return;  // a model would only invent words for it
     content::Passage source = source_of(piece);
     const std::string* remembered = translator_.memory_.empty()
                                         ? nullptr
@@ -180,6 +189,8 @@ class Translator::Planner {
     TranslationPlan::Sentence& sentence = add_sentence(piece, std::move(segment));
     if (remembered != nullptr) {
       sentence.remembered = *remembered;
+    } else if (share_pieces(sentence, prompt)) {
+      return;
     } else {
       const std::string& bare = sentence.segment.text_without_atoms();
       plan_.pieces.push_back({request_for(std::move(prompt), options_.beams, kSpareOutput), plan_.sentences.size() - 1,
@@ -204,6 +215,7 @@ class Translator::Planner {
   TranslationPlan& plan_;
   Guidance guidance_;
   int64_t frame_;
+  std::map<std::pair<std::vector<int32_t>, std::vector<std::string>>, size_t> first_with_;  ///< a prompt and probes
 
   const content::Content::Unit* unit_ = nullptr;
   std::string_view last_;  ///< the last piece of the unit that became a sentence

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "data/formats/names.h"
 #include "text/characters.h"
 #include "text/utf8.h"
 #include "translate/content/words.h"
@@ -29,11 +30,8 @@ std::string with_first_case_of(std::string_view source, std::string_view output)
 /// The best first, and then the distinct alternatives, the likeliest first.
 std::vector<Passage> translations_of(const TranslationPlan& plan, const TranslationPlan::Sentence& sentence) {
   const content::Segment& segment = sentence.segment;
+  if (sentence.verbatim) return {*sentence.verbatim};
   std::vector<Passage> all;
-  if (sentence.is_verbatim) {
-    all.emplace_back().add_text(sentence.remembered.value());
-    return all;
-  }
   size_t piece = sentence.first_piece + (sentence.remembered ? 0 : 1);
   std::vector<std::string> probes(segment.probes().size());
   for (std::string& probe : probes) probe = plan.pieces[piece++].text;
@@ -54,13 +52,14 @@ std::vector<Passage> translations_of(const TranslationPlan& plan, const Translat
   return all;
 }
 
-void count_outcome(const TranslationPiece& piece, Translated& result) {
+void count_outcome(const TranslationPlan& plan, const TranslationPiece& piece, Translated& result) {
   using enum TranslationPiece::Outcome;
   if (piece.outcome == not_finite)
     fail("the model's output is not finite; its weights are damaged, or its training diverged");
   if (!piece.sentence) return;
   result.unended += piece.outcome == unended ? 1 : 0;
   result.omitted += piece.outcome == omitted ? 1 : 0;
+  if (piece.outcome != whole) result.failed_sources.push_back(plan.sentences[*piece.sentence].segment.source().plain());
   result.retried += piece.is_retried ? 1 : 0;
 }
 
@@ -73,9 +72,19 @@ std::string Translated::why_failed() const {
                      format_count(omitted, "sentence"));
 }
 
+std::string Translated::list_failed() const {
+  constexpr size_t kMostListed = 5;
+  std::string list;
+  for (const std::string& source : std::span(failed_sources).first(std::min(failed_sources.size(), kMostListed)))
+    list += (list.empty() ? "" : ", ") + quote(source);
+  return failed_sources.size() > kMostListed
+             ? fmt::format("{} and {} more", list, format_count(failed_sources.size() - kMostListed))
+             : list;
+}
+
 Translated TranslationPlan::assemble() const {
   Translated result{.divided = divided, .from = from};
-  for (const TranslationPiece& piece : pieces) count_outcome(piece, result);
+  for (const TranslationPiece& piece : pieces) count_outcome(*this, piece, result);
   std::vector<std::vector<Passage>> versions;
   versions.reserve(sentences.size());
   size_t most = 1;
@@ -83,9 +92,10 @@ Translated TranslationPlan::assemble() const {
     const std::vector<Passage>& own = versions.emplace_back(translations_of(*this, sentence));
     most = std::max(most, own.size());
     if (!lists_sentences) continue;
-    TranslatedSentence& listed = result.sentences.emplace_back(TranslatedSentence{
-        sentence.segment.source().plain(), own.front().plain(),
-        sentence.remembered ? 1 : pieces[sentence.first_piece].confidence, sentence.remembered.has_value()});
+    const bool is_remembered = sentence.remembered || sentence.verbatim;
+    TranslatedSentence& listed = result.sentences.emplace_back(
+        TranslatedSentence{sentence.segment.source().plain(), own.front().plain(),
+                           is_remembered ? 1 : pieces[sentence.first_piece].confidence, is_remembered});
     for (const Passage& other : std::span(own).subspan(1)) listed.alternatives.push_back(other.plain());
   }
   for (size_t version = 0; version < most; ++version) {

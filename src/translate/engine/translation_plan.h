@@ -27,10 +27,13 @@ struct Translated {
   std::string from;     ///< given or detected
   std::vector<std::string> alternatives;
   std::vector<TranslatedSentence> sentences;  ///< if they were asked for
+  std::vector<std::string> failed_sources;
 
   bool failed() const { return unended + omitted > 0; }
   /// "the model wrote nothing for 2 sentences"
   std::string why_failed() const;
+  /// The first few of `failed_sources`, for a message.
+  std::string list_failed() const;
 };
 
 /// One request: for a sentence, for a probe of it, or for an alternative.
@@ -55,11 +58,11 @@ struct TranslationPlan {
     content::Passage before;  ///< is copied
     content::Segment segment;
     bool keeps_line_breaks = false;
-    /// Its pieces: its own unless it is `remembered`, then its probes, then its samples.
+    /// Its pieces: its own unless it is remembered, then its probes, then its samples. Equal sentences may share them.
     size_t first_piece = 0;
     size_t end_piece = 0;
-    std::optional<std::string> remembered;
-    bool is_verbatim = false;  ///< that has its codes in it
+    std::optional<std::string> remembered;     ///< with stand-ins, as a model would write it
+    std::optional<content::Passage> verbatim;  ///< remembered with its codes
   };
 
   content::Content content;

@@ -21,10 +21,12 @@ struct TagOptions {
 Content read_text(std::string_view text, const TagOptions& options, Splitting splitting);
 /// With tags that need not match.
 Frame read_html(std::string_view text, const TagOptions& options, Content& content);
+/// Whether an HTML element is not to be translated, as code is not.
+bool keeps_its_text(std::string_view start_tag);
 
 Frame read_markdown(std::string_view text, Content& content);
 Frame read_subtitles(std::string_view text, Content& content);
-/// These two fill in the translations that are missing, and name their language.
+/// These two fill in the translations that are missing, and name their language. They refuse a file for another.
 Frame read_po(std::string_view text, std::string_view language, Content& content);
 Frame read_xliff(std::string_view text, std::string_view language, Content& content);
 

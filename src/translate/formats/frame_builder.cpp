@@ -9,8 +9,8 @@ void FrameBuilder::add_text(std::string_view text, std::string_view original) {
   original_.bytes += original;
 }
 
-void FrameBuilder::add_code(Code code) {
-  original_.append(code.frame);
+void FrameBuilder::add_code(Code code, const Frame& original) {
+  original_.append(original);
   passage_.add_code(std::move(code));
   Content::require_room(passage_.codes.size());
 }

@@ -13,7 +13,8 @@ class FrameBuilder {
 
   /// `original` is how the file spells it.
   void add_text(std::string_view text, std::string_view original);
-  void add_code(Code code);
+  void add_code(const Code& code) { add_code(code, code.frame); }
+  void add_code(Code code, const Frame& original);
   void add_code(Code::Kind kind, std::string_view bytes) { add_code({kind, Frame::of(bytes)}); }
   /// Ends the passage.
   void keep(const Frame& frame);

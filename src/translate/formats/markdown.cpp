@@ -5,6 +5,7 @@
 
 #include <memory>
 #include <mutex>
+#include <utility>
 
 #include "text/characters.h"
 #include "text/utf8.h"
@@ -40,8 +41,25 @@ size_t front_matter_size(std::string_view text) {
   const std::vector<Line> lines = lines_of(text);
   const auto last = std::find_if(lines.begin() + 1, lines.end(),
                                  [&](const Line& line) { return trim(line.text) == text.substr(0, 3); });
-  const bool has_fields = lines.size() > 1 && lines[1].text.find_first_of(":=") != std::string_view::npos;
+  const auto first = std::find_if(lines.begin() + 1, last, [](const Line& line) {
+    return !trim(line.text).empty() && !line.text.starts_with('#');
+  });
+  // Between two rules there may be a paragraph too. A field's name has no spaces.
+  const size_t sign = first == last ? std::string_view::npos : first->text.find_first_of(":=[");
+  const bool has_fields =
+      sign != std::string_view::npos &&
+      (first == lines.begin() + 1 || trim(first->text.substr(0, sign)).find(' ') == std::string_view::npos);
   return last == lines.end() || !has_fields ? 0 : static_cast<size_t>(last->end.end() - text.begin());
+}
+
+LinkLabels labels_in(std::span<const Line> lines) {
+  LinkLabels labels;
+  for (const Line& line : lines) {
+    const std::string_view own = after(line.text, " \t>");
+    if (const size_t end = own.find("]:"); own.starts_with('[') && end != std::string_view::npos)
+      labels.insert(link_label(own.substr(1, end - 1)));
+  }
+  return labels;
 }
 
 class MarkdownFile {
@@ -49,6 +67,7 @@ class MarkdownFile {
   MarkdownFile(std::string_view text, Content& content)
       : body_(text.substr(front_matter_size(text))),
         lines_(lines_of(body_)),
+        labels_(labels_in(lines_)),
         content_(content),
         out_(content, Splitting::sentences, write_markdown),
         done_(text.begin()) {}
@@ -68,7 +87,7 @@ class MarkdownFile {
   void add_text(std::span<const std::string_view> lines) {
     if (lines.empty() || lines.front().begin() < done_) return;
     out_.keep({done_, lines.front().begin()});
-    add_markdown_inline(lines, out_);
+    add_markdown_inline(lines, labels_, out_);
     done_ = lines.back().end();
   }
 
@@ -83,6 +102,10 @@ class MarkdownFile {
   void add_paragraph(const std::vector<std::string_view>& all, bool is_heading) {
     std::vector<std::string_view> lines;
     for (std::string_view line : all) {
+      if (line.starts_with(":::") || line.starts_with("!!! ") || line.starts_with("??? ")) {  // an admonition's fence
+        add_text(std::exchange(lines, {}));
+        continue;
+      }
       const size_t label = line.starts_with('[') && lines.empty() ? line.find(']') : std::string_view::npos;
       const std::string_view rest = label == std::string_view::npos ? "" : line.substr(label + 1);
       if (line.starts_with("[^") && rest.starts_with(':')) {
@@ -139,6 +162,7 @@ class MarkdownFile {
 
   std::string_view body_;
   std::vector<Line> lines_;
+  LinkLabels labels_;
   Content& content_;
   FrameBuilder out_;
   const char* done_;

@@ -9,6 +9,8 @@
 #include "text/characters.h"
 #include "text/utf8.h"
 #include "translate/content/placeholders.h"
+#include "translate/content/words.h"
+#include "translate/formats/formats.h"
 #include "translate/formats/markup.h"
 
 namespace octavo::content {
@@ -40,9 +42,20 @@ size_t enclosed_length(std::string_view text) {
   return kNoEnd;
 }
 
+/// Of the formula with which `text` starts. A price has a space before the next $, or a digit after it.
+size_t formula_length(std::string_view text) {
+  text = text.substr(0, kLongestSpan);
+  if (text.starts_with("$$")) return text.find("$$", 2) == kNoEnd ? kNoEnd : text.find("$$", 2) + 2;
+  const size_t end = text.find_first_of("$\n`", 1);
+  if (end == kNoEnd || text[end] != '$' || text[1] == ' ' || text[1] == '{' || text[end - 1] == ' ') return kNoEnd;
+  const char32_t after = first_character(text.substr(end + 1));
+  return is_digit(after) || (is_letter(after) && !is_unspaced(after)) ? kNoEnd : end + 1;
+}
+
 class InlineScanner {
  public:
-  explicit InlineScanner(std::span<const std::string_view> lines) : all_(lines.front().begin(), lines.back().end()) {
+  InlineScanner(std::span<const std::string_view> lines, const LinkLabels& labels)
+      : all_(lines.front().begin(), lines.back().end()), labels_(labels) {
     size_t line = 0;
     for (const char* at = all_.begin(); at < all_.end();) {
       while (at > lines[line].end()) ++line;
@@ -57,12 +70,17 @@ class InlineScanner {
   }
 
   void write(FrameBuilder& out) const {
-    for (const auto& [bytes, kind] : pieces_) {
+    const bool parts_links = is_menu();
+    int depth = 0;
+    for (const auto& [bytes, kind, label] : pieces_) {
       const bool is_hard_break = kind == Kind::space && (bytes.starts_with("  ") || bytes.starts_with('\\'));
-      if (is_hard_break) {
+      if (is_hard_break || (parts_links && depth == 0 && kind != Kind::open)) {
         out.keep(bytes);
       } else if (kind) {
-        out.add_code(*kind, bytes);
+        out.add_code({*kind, Frame::of(label.empty() ? std::string(bytes) : "][" + std::string(label) + "]")},
+                     Frame::of(bytes));
+        depth += kind == Kind::open ? 1 : kind == Kind::close ? -1 : 0;
+        if (parts_links && depth == 0) out.keep("");
       } else {
         out.add_text(bytes.size() == 2 && bytes.front() == '\\' ? std::string(bytes.substr(1)) : decode_entities(bytes),
                      bytes);
@@ -74,7 +92,18 @@ class InlineScanner {
   struct Piece {
     std::string_view bytes;
     std::optional<Kind> kind;  ///< none for text
+    std::string_view label;    ///< of a link that is named by its text, and so has to spell that out once it changes
   };
+
+  /// Its words are all in links, which are no sentence together.
+  bool is_menu() const {
+    int links = 0;
+    return std::ranges::none_of(pieces_, [&](const Piece& piece) {
+      if (piece.kind == Kind::open && piece.bytes.ends_with('[')) ++links;
+      if (piece.kind == Kind::close && piece.bytes.starts_with(']')) --links;
+      return !piece.kind && links == 0 && has_words(decode_entities(piece.bytes));
+    });
+  }
 
   const char* add(std::string_view bytes, std::optional<Kind> kind = {}) {
     pieces_.push_back({bytes, kind});
@@ -124,24 +153,43 @@ class InlineScanner {
                               ? enclosed_length(rest.substr(1))
                               : kNoEnd;
     if (target != kNoEnd) return close(*opener, rest.substr(0, 1 + target));
-    // Its text may be the name of a reference or of a footnote.
-    const std::string_view whole(pieces_[*opener].bytes.begin(), rest.begin() + (rest.starts_with("][]") ? 3 : 1));
+    const std::string_view ending = rest.substr(0, rest.starts_with("][]") ? 3 : 1);
+    const std::string_view whole(pieces_[*opener].bytes.begin(), ending.end());
+    const std::string_view text(pieces_[*opener].bytes.end(), rest.begin());
+    const bool may_be_words = !whole.starts_with("[^") && has_words(text) && text.find_first_of("[\n") == kNoEnd;
+    if (may_be_words && (ending.size() > 1 || labels_.contains(link_label(text)))) {
+      close(*opener, ending);
+      pieces_.back().label = text;
+      return ending.end();
+    }
+    // Else it may be a footnote, a page of a wiki or a blank to fill in.
+    if (may_be_words && text.find(' ') != kNoEnd && !rest.starts_with("]]")) return close(*opener, ending);
     pieces_.resize(*opener);
     return add(whole, whole.starts_with("[^") ? Kind::mark : Kind::atom);
   }
 
-  const char* scan_angle(std::string_view rest) {
-    const size_t length = enclosed_length(rest);
-    const std::string_view whole = rest.substr(0, length == kNoEnd ? 1 : length);
+  const char* scan_angle(std::string_view rest, std::string_view line) {
+    const size_t length = enclosed_length(line);
+    const std::string_view whole = line.substr(0, length == kNoEnd ? 1 : length);
     const std::optional<Placeholder> found = find_placeholder(whole);
     if (whole.starts_with("<!--")) return add(whole, Kind::mark);
     if (found && found->text.size() + 2 == whole.size()) return add(whole, Kind::atom);
-    return add(found && found->text == whole ? whole : rest.substr(0, 1));  // a tag is paired as in plain text
+    if (!found || found->text != whole) return add(rest.substr(0, 1));
+    const std::string end_tag = "</" + std::string(whole.substr(1, whole.find_first_of(" \t/>") - 1)) + ">";
+    const size_t end = rest.substr(0, kLongestSpan).find(end_tag);
+    if (end != kNoEnd && keeps_its_text(whole)) return add(rest.substr(0, end + end_tag.size()), Kind::atom);
+    return add(whole);  // a tag is paired as in plain text
+  }
+
+  const char* scan_dollar(std::string_view rest, std::string_view line) {
+    if (const size_t length = formula_length(rest); length != kNoEnd) return add(rest.substr(0, length), Kind::atom);
+    const std::optional<Placeholder> found = find_placeholder(line.substr(0, character_start(line, 128)));
+    return add(found && found->text.begin() == line.begin() ? found->text : line.substr(0, 1));
   }
 
   /// `line` is the rest of the line. Returns where to go on.
   const char* scan(std::string_view rest, std::string_view line) {
-    const std::string_view plain = line.substr(0, line.find_first_of("\\`*_~![]<"));
+    const std::string_view plain = line.substr(0, line.find_first_of("\\`*_~![]<$"));
     if (!plain.empty()) {
       // A placeholder or a URL may have those signs in it.
       const std::string_view near = line.substr(0, character_start(line, plain.size() + kLongestSpan));
@@ -162,12 +210,14 @@ class InlineScanner {
       case '!': return line.starts_with("![") ? add_opener(line.substr(0, 2)) : add(line.substr(0, 1));
       case '[': return add_opener(line.substr(0, 1));
       case ']': return scan_link_end(rest);
-      case '<': return scan_angle(line);
+      case '<': return scan_angle(rest, line);
+      case '$': return scan_dollar(rest, line);
       default: return scan_emphasis(rest);
     }
   }
 
   std::string_view all_;
+  const LinkLabels& labels_;
   std::vector<Piece> pieces_;
   std::vector<size_t> open_;
 };
@@ -182,8 +232,9 @@ std::string escape_markdown(std::string_view text, std::string_view line) {
     const auto is_among = [&](std::string_view bytes) { return bytes.find(byte) != kNoEnd; };
     const bool ends_text = at + 1 == text.size();
     const bool starts_block = has_begun ? has_only_digits && is_among(".)") : is_among("#+-=>:");
-    if (is_among("\\`*_[]<|~") || starts_block || (byte == '&' && (ends_text || text[at + 1] != ' ')) ||
-        (ends_text && is_among("!#")))
+    const bool starts_address = at == 0 && line.ends_with(']') && is_among("(:");
+    if (is_among("\\`*_[]<|~") || starts_block || starts_address ||
+        (byte == '&' && (ends_text || text[at + 1] != ' ')) || (ends_text && is_among("!#")))
       result += '\\';
     result += byte;
     has_only_digits = has_only_digits && (is_among("0123456789") || (!has_begun && byte == ' '));
@@ -194,8 +245,10 @@ std::string escape_markdown(std::string_view text, std::string_view line) {
 
 }  // namespace
 
-void add_markdown_inline(std::span<const std::string_view> lines, FrameBuilder& out) {
-  if (!lines.empty()) InlineScanner(lines).write(out);
+std::string link_label(std::string_view written) { return folded(trim(written)); }
+
+void add_markdown_inline(std::span<const std::string_view> lines, const LinkLabels& labels, FrameBuilder& out) {
+  if (!lines.empty()) InlineScanner(lines, labels).write(out);
 }
 
 std::string write_markdown(const Passage& passage) {

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "text/characters.h"
+#include "translate/formats/frame_builder.h"
 
 namespace octavo::content {
 namespace {
@@ -54,7 +55,7 @@ class Paragraph {
 
   Frame read(const Node& paragraph) {
     keep(Frame::of(paragraph.start_tag()));
-    add_children(paragraph);
+    add_nodes(paragraph.children());
     keep(Frame::of(paragraph.end_tag()));
     if (frame_.slots.empty()) return Frame::of(paragraph.all());
     Passage whole;  // so that one with nothing to change keeps its runs
@@ -116,38 +117,60 @@ class Paragraph {
     }
   }
 
-  /// The last run of the field that `first` begins, if that is one whose value the program writes, such as a page
-  /// number.
-  static std::optional<size_t> end_of_field(std::span<const Node> nodes, size_t first) {
+  /// Indices of the runs that end a field's instruction and the field.
+  struct Field {
+    size_t separator = 0;
+    size_t last = 0;
+    bool is_link = false;  ///< or else the program writes its value, such as a page number
+  };
+
+  /// The one that `first` begins, unless it is long or has another in it.
+  static std::optional<Field> field_at(std::span<const Node> nodes, size_t first) {
     constexpr size_t kMostRuns = 32;
     const auto has = [&](size_t index, std::string_view type) {
       const std::optional<Node> sign = nodes[index].child("fldChar");
       return sign && sign->attribute(std::string(sign->prefix()) + "fldCharType") == type;
     };
-    if (!has(first, "begin")) return {};
+    if (nodes[first].name() != "r" || !has(first, "begin")) return {};
+    Field field;
     for (size_t index = first; index < std::min(nodes.size(), first + kMostRuns); ++index) {
-      if ((index > first && has(index, "begin")) || nodes[index].text().find("HYPERLINK") != std::string::npos) break;
-      if (has(index, "end")) return index;
+      if (index > first && has(index, "begin")) break;
+      if (nodes[index].text().find("HYPERLINK") != std::string::npos) field.is_link = true;
+      if (has(index, "separate")) field.separator = index;
+      if (!has(index, "end")) continue;
+      field.last = index;
+      const bool text_stands_apart = field.separator > first && field.separator < index &&
+                                     !nodes[field.separator].child("t") && !nodes[index].child("t");
+      return field.is_link && !text_stands_apart ? std::nullopt : std::optional(field);
     }
     return {};
   }
 
-  void add_children(const Node& parent) {
-    const std::vector<Node> nodes = parent.children();
+  void add_pair(std::string_view start, std::span<const Node> inner, std::string_view end) {
+    pieces_.push_back({.code = {Kind::open, Frame::of(start)}});
+    add_nodes(inner);
+    pieces_.push_back({.code = {Kind::close, Frame::of(end)}});
+  }
+
+  void add_nodes(std::span<const Node> nodes) {
     for (size_t index = 0; index < nodes.size(); ++index) {
       const Node& node = nodes[index];
       if (node.kind() == Markup::Kind::text && trim(node.all()).empty()) continue;
       if (node.name() == "rPh") continue;  // a reading of characters that are no longer there
-      if (const std::optional<size_t> last = node.name() == "r" ? end_of_field(nodes, index) : std::nullopt) {
-        add_other("fld", Frame::of({node.all().begin(), nodes[index = *last].all().end()}));
+      if (const std::optional<Field> field = field_at(nodes, index)) {
+        const auto up_to = [&](size_t last) { return std::string_view(node.all().begin(), nodes[last].all().end()); };
+        index = field->last;
+        if (field->is_link) {
+          add_pair(up_to(field->separator), nodes.first(index).subspan(field->separator + 1), nodes[index].all());
+        } else {
+          add_other("fld", Frame::of(up_to(index)));
+        }
       } else if (node.name() == "r") {
         add_run(node);
       } else if (node.name() == "t") {
         add_text(node.text(), style_of("", "", "", node));
       } else if (is_one_of(node.name(), kContainers) && !node.end_tag().empty()) {
-        pieces_.push_back({.code = {Kind::open, Frame::of(node.start_tag())}});
-        add_children(node);
-        pieces_.push_back({.code = {Kind::close, Frame::of(node.end_tag())}});
+        add_pair(node.start_tag(), node.children(), node.end_tag());
       } else {
         add_other(node.name(), Frame::of(node.all()));
       }
@@ -183,7 +206,8 @@ class Paragraph {
   Frame frame_;
 };
 
-void add_part(const Node& node, const std::set<std::string>& fixed, Content& content, Frame& frame) {
+/// `has_labels` is set among a chart's names of series and categories.
+void add_part(const Node& node, const std::set<std::string>& fixed, bool has_labels, Content& content, Frame& frame) {
   const bool is_paragraph =
       is_one_of(node.name(), " p si is ") || (node.name() == "text" && (node.child("r") || node.child("t")));
   if (is_paragraph) {
@@ -193,7 +217,14 @@ void add_part(const Node& node, const std::set<std::string>& fixed, Content& con
   }
   if (node.kind() != Markup::Kind::element) return frame.append(Frame::of(node.all()));
   frame.bytes += node.start_tag();
-  for (const Node& child : node.children()) add_part(child, fixed, content, frame);
+  if (has_labels && node.name() == "v" && !fixed.contains(node.text())) {
+    FrameBuilder label(content, Splitting::sentences, escaping(escape_text));
+    label.add_text(node.text(), node.inner());
+    frame.append(label.finish());
+  } else {
+    has_labels = has_labels || is_one_of(node.name(), " tx strCache strLit multiLvlStrCache ");
+    for (const Node& child : node.children()) add_part(child, fixed, has_labels, content, frame);
+  }
   frame.bytes += node.end_tag();
 }
 
@@ -201,7 +232,7 @@ void add_part(const Node& node, const std::set<std::string>& fixed, Content& con
 
 Frame read_office_part(const Markup::Node& node, const std::set<std::string>& fixed, Content& content) {
   Frame frame;
-  add_part(node, fixed, content, frame);
+  add_part(node, fixed, false, content, frame);
   return frame;
 }
 

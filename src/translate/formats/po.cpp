@@ -8,6 +8,7 @@
 #include "text/utf8.h"
 #include "translate/formats/formats.h"
 #include "translate/formats/lines.h"
+#include "translate/formats/target_language.h"
 
 namespace octavo::content {
 namespace {
@@ -50,14 +51,24 @@ std::string escape_po(std::string_view text) {
   return result;
 }
 
-/// A template leaves these open, and the file is written in UTF-8 whatever it was read in.
-std::string completed_header(std::string header, std::string_view language) {
-  if (const size_t charset = header.find("charset="); charset != std::string::npos) {
-    const size_t start = charset + std::string_view("charset=").size();
-    const size_t size = std::min(header.find('\n', start), header.size()) - start;
-    if (lower_case(header.substr(start, size)) != "utf-8") header.replace(start, size, "UTF-8");
+/// Empty if the header lacks it.
+std::string_view field_of(std::string_view header, std::string_view name) {
+  for (const Line& line : lines_of(header)) {
+    if (line.text.starts_with(name)) return trim(line.text.substr(name.size()));
   }
-  return replace_all(header, "\nLanguage: \n", fmt::format("\nLanguage: {}\n", language));
+  return {};
+}
+
+/// A template leaves these open. Its two plural forms are those of gettext's default rule.
+std::string completed_header(std::string_view header, std::string_view language) {
+  const std::string_view source = field_of(header, "X-Source-Language:");
+  const bool is_named = names_target(field_of(header, "Language:"), source.empty() ? "en" : source, language);
+  std::string result;
+  for (const Line& line : lines_of(header)) {
+    result += !is_named && line.text.starts_with("Language:") ? fmt::format("Language: {}", language) : line.text;
+    result += line.end;
+  }
+  return replace_all(result, "nplurals=INTEGER; plural=EXPRESSION", "nplurals=2; plural=(n != 1)");
 }
 
 }  // namespace

@@ -33,8 +33,11 @@ bool has_times(const Line& line) {
 
 /// With the dash that starts another speaker's words.
 std::string_view speaker_mark(std::string_view line) {
-  const size_t dash = line.starts_with('-') ? 1 : line.starts_with("–") || line.starts_with("—") ? 3 : 0;
-  return line.substr(0, dash);
+  std::string_view rest = line;
+  while (rest.starts_with('<') || rest.starts_with("{\\"))  // styles
+    rest.remove_prefix(std::min(rest.find_first_of(">}"), rest.size() - 1) + 1);
+  const size_t dash = rest.starts_with('-') ? 1 : rest.starts_with("–") || rest.starts_with("—") ? 3 : 0;
+  return line.substr(0, dash == 0 ? 0 : line.size() - rest.size() + dash);
 }
 
 }  // namespace

@@ -18,6 +18,24 @@ std::string escape_cdata(std::string_view text) {
   return replace_all(decode_entities(escape_text(text)), "]]>", "]]]]><![CDATA[>");
 }
 
+bool translates(const Node& node, bool is_html, bool outer_does) {
+  const std::string said =
+      lower_case(std::string(node.attribute("translate").value_or(node.attribute("its:translate").value_or("?"))));
+  if (said == "no" || said == "yes") return said == "yes";
+  const bool is_marked =
+      is_html && is_one_of("notranslate", " " + std::string(node.attribute("class").value_or("")) + " ");
+  return outer_does && !is_marked;
+}
+
+/// Its words are all in links or labels, which are no sentence together.
+bool is_menu(std::span<const Node> nodes) {
+  return std::ranges::all_of(nodes, [](const Node& node) {
+    return is_one_of(lower_case(std::string(node.name())), " a label ") ||
+           (node.kind() == Markup::Kind::element && !is_inline_html(lower_case(std::string(node.name())))) ||
+           !has_words(node.text());
+  });
+}
+
 class TaggedText {
  public:
   TaggedText(const TagOptions& options, Splitting splitting, Content& content)
@@ -42,16 +60,8 @@ class TaggedText {
   bool is_inline(const Node& node, bool is_beside_text) const {
     if (is_among(node, options_.splitting)) return false;
     if (is_among(node, options_.non_splitting)) return true;
-    return is_html() ? is_inline_html(name_of(node)) : is_beside_text || !options_.detects_outline;
-  }
-
-  bool translates(const Node& node, bool outer_does) const {
-    const std::string said =
-        lower_case(std::string(node.attribute("translate").value_or(node.attribute("its:translate").value_or("?"))));
-    if (said == "no" || said == "yes") return said == "yes";
-    const bool is_marked =
-        is_html() && is_one_of("notranslate", " " + std::string(node.attribute("class").value_or("")) + " ");
-    return outer_does && !is_marked;
+    if (!is_html()) return is_beside_text || !options_.detects_outline;
+    return is_inline_html(name_of(node)) && (is_beside_text || !is_one_of(name_of(node), " a label "));
   }
 
   /// With slots for the attributes that a reader sees.
@@ -85,7 +95,7 @@ class TaggedText {
 
   void add_element(const Node& node, bool is_within, bool outer_translates) {
     const bool is_ignored = is_among(node, options_.ignored) || (is_html() && is_one_of(name_of(node), kUntranslated));
-    const bool is_translated = translates(node, outer_translates);
+    const bool is_translated = translates(node, is_html(), outer_translates);
     if (is_ignored || (!is_translated && is_within))
       return is_within && outer_translates ? out_.add_code(Code::Kind::atom, node.all()) : out_.keep(node.all());
     const Frame start = is_translated ? start_tag_of(node) : Frame::of(node.start_tag());
@@ -99,9 +109,10 @@ class TaggedText {
 
   void add_children(const Node& parent, bool is_within, bool is_translated) {
     const std::vector<Node> children = parent.children();
-    const bool has_text = is_within || std::ranges::any_of(children, [](const Node& node) {
-                            return node.kind() == Markup::Kind::text && !trim(node.all()).empty();
-                          });
+    const auto is_text = [](const Node& node) {
+      return node.kind() == Markup::Kind::text && !trim(node.all()).empty();
+    };
+    const bool has_text = is_within || (is_html() ? !is_menu(children) : std::ranges::any_of(children, is_text));
     for (const Node& node : children) {
       if (node.kind() == Markup::Kind::element) {
         add_element(node, is_inline(node, has_text), is_translated);
@@ -135,6 +146,12 @@ Content read_text(std::string_view text, const TagOptions& options, Splitting sp
   const Markup markup = options.handling == TagHandling::html ? Markup::of_html(text, false) : Markup::of_xml(text);
   content.parts.push_back(TaggedText(options, splitting, content).read(markup));
   return content;
+}
+
+bool keeps_its_text(std::string_view start_tag) {
+  const Markup markup = Markup::of_html(start_tag, true);
+  const Node node = markup.root().children().at(0);
+  return is_one_of(lower_case(std::string(node.name())), kUntranslated) || !translates(node, true, true);
 }
 
 Frame read_html(std::string_view text, const TagOptions& options, Content& content) {

@@ -1,12 +1,15 @@
 // XLIFF 1.2 has a <source> and a <target> in each <trans-unit>, and XLIFF 2 in each <segment>.
 
 #include <algorithm>
+#include <map>
+#include <utility>
 
 #include "core/error.h"
 #include "text/characters.h"
 #include "translate/formats/formats.h"
 #include "translate/formats/frame_builder.h"
 #include "translate/formats/markup.h"
+#include "translate/formats/target_language.h"
 
 namespace octavo::content {
 namespace {
@@ -43,6 +46,17 @@ std::vector<Kind> kinds_of(const std::vector<Node>& nodes) {
   return kinds;
 }
 
+/// The segments that XLIFF 1.2 marks in a source or a target, in order.
+void find_segments(const Node& node, std::vector<Node>& found) {
+  if (node.name() == "mrk" && node.attribute("mtype") == "seg") return found.push_back(node);
+  for (const Node& child : node.children()) find_segments(child, found);
+}
+
+/// Without its `>` or `/>`.
+std::string_view unended_tag(const Node& node) {
+  return node.start_tag().substr(0, node.start_tag().size() - (node.start_tag().ends_with("/>") ? 2 : 1));
+}
+
 class Xliff {
  public:
   Xliff(std::string_view language, Content& content) : language_(language), content_(content) {}
@@ -60,6 +74,7 @@ class Xliff {
     for (size_t index = 0; index < nodes.size(); ++index) {
       const Node& node = nodes[index];
       const bool is_protected = node.attribute("mtype") == "protected" || node.attribute("translate") == "no";
+      if (node.attribute("mtype") == "x-sdl-deleted") continue;  // a tracked deletion
       if (node.kind() == Markup::Kind::text || node.kind() == Markup::Kind::cdata) {
         out.add_text(node.text(), node.all());
       } else if (!is_one_of(node.name(), " g pc mrk ") || is_protected || node.end_tag().empty()) {
@@ -74,8 +89,7 @@ class Xliff {
   }
 
   static std::string with_attribute(const Node& node, std::string_view name, std::string_view value) {
-    const std::string_view tag = node.start_tag();
-    const std::string_view start = tag.substr(0, tag.size() - (tag.ends_with("/>") ? 2 : 1));
+    const std::string_view start = unended_tag(node);
     const std::optional<std::string_view> own = node.attribute(name);
     if (!own) return fmt::format("{} {}=\"{}\"", start, name, escape_attribute(value));
     return std::string(start.begin(), own->begin()).append(escape_attribute(value)).append(own->end(), start.end());
@@ -90,15 +104,36 @@ class Xliff {
             unit.attribute("approved") != "yes");
   }
 
+  /// A translator may have done only some.
+  void add_empty_segments(const Node& unit, const Node& source, const Node& target) {
+    std::vector<Node> sources;
+    std::vector<Node> targets;
+    find_segments(source, sources);
+    find_segments(target, targets);
+    std::map<std::optional<std::string_view>, Node> by_id;
+    for (const Node& segment : sources) by_id.emplace(segment.attribute("mid"), segment);
+    FrameBuilder out(content_, Splitting::sentences, escaping(escape_text));
+    const char* done = unit.all().begin();
+    for (const Node& segment : targets) {
+      const auto own = by_id.find(segment.attribute("mid"));
+      if (own == by_id.end() || !trim(segment.inner()).empty()) continue;
+      out.keep(std::string(std::exchange(done, segment.all().end()), unended_tag(segment).end()) + '>');
+      add_inline(own->second, out);
+      out.keep(fmt::format("</{}>", segment.full_name()));
+    }
+    out.keep({done, unit.all().end()});
+    frame_.append(out.finish());
+  }
+
   void add_unit(const Node& unit, const Node& source) {
     const std::optional<Node> target = unit.child("target");
-    if (!needs_translation(unit, target, source)) return frame_.append(Frame::of(unit.all()));
+    if (!needs_translation(unit, target, source)) return add_empty_segments(unit, source, target.value());
     const std::string name = std::string(source.prefix()) + "target";
     std::string start = "<" + name;
     if (target && target->attribute("state")) {
       start = with_attribute(*target, "state", "needs-review-translation");
     } else if (target) {
-      start = target->start_tag().substr(0, target->start_tag().size() - (target->end_tag().empty() ? 2 : 1));
+      start = unended_tag(*target);
     }
     const std::string_view place = target ? target->all() : source.all().substr(source.all().size());
     FrameBuilder out(content_, Splitting::sentences, escaping(escape_text));
@@ -116,13 +151,11 @@ class Xliff {
       const std::optional<Node> source = segmented ? segmented : node.child("source");
       return source && is_translated ? add_unit(node, *source) : frame_.append(Frame::of(node.all()));
     }
-    const char* names_language = node.attribute("srcLang")           ? "trgLang"
-                                 : node.attribute("source-language") ? "target-language"
-                                                                     : "";
-    const bool lacks_language =
-        *names_language != 0 && !node.end_tag().empty() && node.attribute(names_language).value_or("").empty();
-    frame_.bytes +=
-        lacks_language ? with_attribute(node, names_language, language_) + '>' : std::string(node.start_tag());
+    const char* target_key = node.attribute("srcLang") ? "trgLang" : "target-language";
+    const std::string_view from = node.attribute("srcLang").value_or(node.attribute("source-language").value_or(""));
+    const std::string_view to = node.attribute(target_key).value_or("");
+    const bool renames = !from.empty() && !node.end_tag().empty() && !names_target(to, from, language_);
+    frame_.bytes += renames ? with_attribute(node, target_key, language_) + '>' : std::string(node.start_tag());
     for (const Node& child : node.children()) add(child, is_translated);
     frame_.bytes += node.end_tag();
   }

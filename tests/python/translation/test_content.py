@@ -16,7 +16,9 @@ from serving import word_translator
 from tuning import Base, write_rows
 
 PLACEHOLDERS = ["{0}", "{name}", "%s", "%d", "%1$s", "%(n)d", "{{user.name}}", "${total}", "{}", "%.2f"]
+PLACEHOLDERS += ["%04lo", "%'d", "%(n)r", "%<PRIuMAX>", "%L1", "%#@files@", "$HOME", "%H:%M", "%3$d%%"]
 ADDRESSES = ["https://example.org/a_(b)?c=1", "zoe@example.org", "www.example.org/x"]
+ADDRESSES += ["o'brien@example.org", "https://example.org/wiki/東京"]
 WORDS = ["miller", "weir", "Lantern", "counted", "seven", "the", "42", "naïve", "灯籠"]
 
 
@@ -73,6 +75,8 @@ def outline(element):
 def test_whatever_the_model_writes_codes_come_back_whole(babbler, handling):
     rng = random.Random(handling)
     sources = [random_markup(rng) for _ in range(400)]
+    if handling != "none":
+        sources = [source.replace("%<PRIuMAX>", "%m") for source in sources]
     results = babbler.translate_batch(sources, tag_handling=handling)
     assert sum(result.text != source for result, source in zip(results, sources, strict=True)) > 300
     known = re.compile("|".join(map(re.escape, sorted(PLACEHOLDERS + ADDRESSES, key=len, reverse=True))))
@@ -86,7 +90,7 @@ def test_whatever_the_model_writes_codes_come_back_whole(babbler, handling):
         assert Counter(tags.findall(result.text)) == Counter(tags.findall(source)), (source, result.text)
         only_tags = "".join(tags.findall(result.text)) if handling == "none" else result.text
         assert outline(ElementTree.fromstring(f"<r>{only_tags}</r>")) == outline(
-            ElementTree.fromstring(f"<r>{source}</r>")
+            ElementTree.fromstring(f"<r>{source.replace('<PRIuMAX>', '')}</r>")
         )
 
 
@@ -97,6 +101,19 @@ def test_an_icu_message_keeps_its_syntax_whatever_the_model_writes(babbler):
     assert "pear" not in result
     assert re.sub(r"\{name\}|[^{}#]", "", re.fullmatch(pattern, result)[1]) == "#"
     assert result.count("{name}") == 1
+
+
+@pytest.mark.parametrize("handling", ["html", "xml"])
+def test_an_icu_message_keeps_the_tags_in_its_branches(babbler, handling):
+    source = "<i>See</i> {n, plural, one {just <b>one</b> pear} other {<b>#</b> pears <img/>}}"
+    result = babbler.translate(source, tag_handling=handling).text
+    assert "pear" not in result
+    ElementTree.fromstring(f"<r>{result}</r>")
+    one, other = re.search(r"\{n, plural, one \{([^{}#]+)\} other \{([^{}]+)\}\}", result).groups()
+    assert (re.findall("</?b>", one), sorted(re.findall("</?b>|#|<img/>", other))) == (
+        ["<b>", "</b>"],
+        ["#", "</b>", "<b>", "<img/>"],
+    )
 
 
 @pytest.mark.parametrize(
@@ -120,7 +137,20 @@ def test_an_icu_message_keeps_its_syntax_whatever_the_model_writes(babbler):
             "<t><![CDATA[Hund]]></t><x>Dog</x>",
         ),
         ("{n, plural, one {Dog} other {Red Dog}}", {}, "{n, plural, one {Hund} other {Rot Hund}}"),
+        (
+            "{n, plural, one {<b>Dog</b>} <!----> other {Red <b>Dog</b>}}",
+            {"tag_handling": "xml"},
+            "{n, plural, one {<b>Hund</b>} <!----> other {Rot <b>Hund</b>}}",
+        ),
         ("Red {0} Dog", {}, "Rot {0} Hund"),
+        ("Red {{<b>name</b>}} Dog", {"tag_handling": "html"}, "Rot <b>{{name}}</b> Hund"),
+        (
+            "<a>Red</a><a>Green Dog</a> | <a>Dog</a>",
+            {"tag_handling": "html"},
+            "<a>Rot</a><a>Grün Hund</a> | <a>Hund</a>",
+        ),
+        ("Red Dog", {"glossary": {"RED": "x", "DOG": "y"}}, "Rot Hund"),
+        ("Dog’s", {"glossary": {"dog's": "Hunds"}}, "Hunds"),
         (
             "42\n---\n00:00:04,120 --> 00:00:06,900\nDog! 🐶\nhttps://example.org/a?b=1",
             {},
@@ -186,6 +216,38 @@ def test_a_glossary_and_a_memory_come_from_files(octavo, tmp_path_factory, tmp_p
     assert "line 1: it has 1 column" in octavo.refuses(*flags, input=text)
     (tmp_path / "terms.csv").write_text("Dog,Dackel\nDog,Pudel\n")
     assert "line 2: 'Dog' has a second target" in octavo.refuses(*flags, input=text)
+
+
+@pytest.mark.parametrize(
+    ("table", "expected"),
+    [
+        ("Dog,Dackel,en,de\nRed,Rosa,en,de\nRed,Rouge,en,fr\n", "Rosa Dackel"),
+        ("Dog,Dackel,EN,DE\n", "Rot Dackel"),
+        ("id,note,en,de\n1,,Dog,Dackel\n", "Rot Dackel"),
+        ('Dog\t"der ""Dackel"""\n', 'Rot der "Dackel"'),
+        ("English (US),German (Germany),fr\nDog,Dackel,Chien\nRed,,Rouge\n", "Rot Dackel"),
+    ],
+)
+def test_a_glossary_gives_only_the_terms_of_its_languages(octavo, tmp_path_factory, tmp_path, table, expected):
+    model = word_translator(octavo, tmp_path_factory.getbasetemp())
+    flags = ["translate", "--model", model, "--from", "en", "--glossary", tmp_path / "terms.csv"]
+    (tmp_path / "terms.csv").write_text(table)
+    assert octavo(*flags, input="Red Dog\n").stdout == expected + "\n"
+    (tmp_path / "terms.csv").write_text("en,fr\nDog,Chien\n")
+    assert "no column for German" in octavo.refuses(*flags, input="Dog\n")
+
+
+@pytest.mark.parametrize("header", ["source,target,note", "en,de,fr"])
+def test_a_memory_is_read_in_the_languages_asked_for_and_matches_with_tags(octavo, tmp_path_factory, tmp_path, header):
+    pairs = {
+        "The <b>tide</b> is <i>out</i>": "<i>Weg</i> ist die <b>Flut</b>",
+        "{n, plural, one {# weir} other {# weirs}}": "{n, plural, one {# Wehr} other {# Wehre}}",
+        "<b>Red</b> <i>Dog</i>": "<b>Roter <i></b>Hund</i>",
+    }
+    (tmp_path / "a.csv").write_text(header + "".join(f'\n"{one}","{other}",x' for one, other in pairs.items()))
+    flags = ["translate", "--model", word_translator(octavo, tmp_path_factory.getbasetemp()), "--from", "en"]
+    result = octavo.json(*flags, "--memory", tmp_path / "a.csv", "--tag-handling", "html", input="\n".join(pairs))
+    assert result["translations"] == [*list(pairs.values())[:2], "<b>Rot</b> <i>Hund</i>"]
 
 
 def test_alternatives_are_distinct_and_confidence_tells_nonsense_from_the_known(words):

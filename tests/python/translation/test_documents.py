@@ -1,5 +1,6 @@
 """A document keeps all but its text, as independent readers of each format see it."""
 
+import re
 import shutil
 import subprocess
 import zipfile
@@ -122,6 +123,36 @@ def test_only_the_text_changes(translate, tmp_path, suffix):
     assert translate(tmp_path / f"a.{suffix}").read_bytes().decode() == expected
 
 
+SEGMENTS = """<xliff version="1.2"><file source-language="en" target-language="{}"><trans-unit id="1">\
+<source>Dog Red</source><seg-source><mrk mtype="seg" mid="1">Dog</mrk> <mrk mtype="seg" mid="2">Red</mrk></seg-source>\
+<target><mrk mtype="seg" mid="1">Dackel</mrk> <mrk mtype="seg" mid="2"{}</target></trans-unit></file></xliff>"""
+TEMPLATE = 'msgid ""\nmsgstr ""\n"Language: {}\\n"\n"Plural-Forms: nplurals={}; plural={};\\n"\n'
+CUE = "1\n00:00:01,000 --> 00:00:02,000\n"
+
+
+@pytest.mark.parametrize(
+    ("suffix", "source", "expected"),
+    [
+        ("html", "<code>a?charset=utf8mb4</code><p>Dog", "<code>a?charset=utf8mb4</code><p>Hund"),
+        ("html", '<script charset="latin1">é</script><meta charset="utf-8">', None),
+        ("xlf", "<xliff><!-- encoding=base64 --></xliff>", None),
+        ("xlf", SEGMENTS.format("de-DE", "/>"), SEGMENTS.format("de-DE", ">Rot</mrk>")),
+        ("xlf", SEGMENTS.format("en", "></mrk>"), SEGMENTS.format("de", ">Rot</mrk>")),
+        ("pot", TEMPLATE.format("", "INTEGER", "EXPRESSION"), TEMPLATE.format("de", 2, "(n != 1)")),
+        ("srt", CUE + "{\\an8}Red Dog\n<i>- Dog!</i>\n", CUE + "{\\an8}Rot Hund\n<i>- Hund!</i>\n"),
+        ("md", "---\n\n# Dog\ntitle: Dog\n---\nDog\n", "---\n\n# Dog\ntitle: Dog\n---\nHund\n"),
+        ("md", '<kbd>Dog</kbd> <span translate="no">Red</span>\n\n$Dog^2$\n\n$$\nDog\n$$\n', None),
+        ("md", ":::tip\nDog\n:::\n\n!!! note\n    Red\n", ":::tip\nHund\n:::\n\n!!! note\n    Rot\n"),
+        ("md", "[Dog]\n\n[Red][]\n\n[dog]: /a\n", "[Hund][Dog]\n\n[Rot][Red]\n\n[dog]: /a\n"),
+        ("md", "[Red Dog]\n\n[Dog]\n\n[[Red Dog]]\n", "[Rot Hund]\n\n[Dog]\n\n[[Red Dog]]\n"),
+        ("md", "[Red](/a) | [Green Dog](/b)\n[Dog](/c)\n", "[Rot](/a) | [Grün Hund](/b)\n[Hund](/c)\n"),
+    ],
+)
+def test_syntax_is_told_from_words(translate, tmp_path, suffix, source, expected):
+    (tmp_path / f"a.{suffix}").write_text(source, encoding="utf-8")
+    assert translate(tmp_path / f"a.{suffix}").read_text(encoding="utf-8") == (expected or source)
+
+
 def test_the_models_output_is_never_markup(translate, tmp_path):
     markdown = pytest.importorskip("markdown_it")
     (tmp_path / "a.md").write_text("Tag\n")
@@ -189,6 +220,40 @@ def test_word_keeps_its_runs_tables_and_headers(translate, tmp_path):
     assert sorted(changed) == ["word/document.xml", "word/header1.xml"]
 
 
+def test_word_keeps_a_divided_placeholder_and_a_link_that_is_a_field(translate, tmp_path):
+    def run(inner, look=""):
+        return f"<w:r><w:rPr>{look}</w:rPr>{inner}</w:r>"
+
+    def text(words, look=""):
+        return run(f'<w:t xml:space="preserve">{words}</w:t>', look)
+
+    def link(words):
+        begin, separate, end = (run(f'<w:fldChar w:fldCharType="{kind}"/>') for kind in ("begin", "separate", "end"))
+        return begin + run('<w:instrText>HYPERLINK "a"</w:instrText>') + separate + text(words) + end
+
+    def body(*paragraphs):
+        return '<w:document xmlns:w="w">' + "".join(f"<w:p>{one}</w:p>" for one in paragraphs) + "</w:document>"
+
+    divided = text("Green Dog {{") + "<w:proofErr/>" + text("name", "<w:b/>") + text("}}")
+    office_with(tmp_path / "a.docx", body(divided, text("Red ") + link("Dog") + text("!")).encode())
+    with zipfile.ZipFile(translate(tmp_path / "a.docx")) as archive:
+        written = archive.read("word/document.xml").decode()
+    assert text("{{name}}", "<w:b/>") in written
+    assert "Hund" in written.partition("separate")[2].partition('"end"')[0]
+    assert re.sub("<w:instrText>.*?>|<.*?>", "", written).endswith("Rot Hund!")
+
+
+def test_a_chart_has_its_labels_translated(translate, tmp_path):
+    pptx = pytest.importorskip("pptx")
+    slides, data = pptx.Presentation(), pytest.importorskip("pptx.chart.data").CategoryChartData()
+    data.categories = ["Red", "Green"]
+    data.add_series("Dog", [1, 2])
+    slides.slides.add_slide(slides.slide_layouts[6]).shapes.add_chart(51, 0, 0, 10**6, 10**6, data)
+    slides.save(tmp_path / "a.pptx")
+    (plot,) = pptx.Presentation(translate(tmp_path / "a.pptx")).slides[0].shapes[0].chart.plots
+    assert (list(plot.categories), plot.series[0].name, plot.series[0].values) == (["Rot", "Grün"], "Hund", (1, 2))
+
+
 def test_powerpoint_keeps_its_runs_and_notes(translate, tmp_path):
     (slide,) = pytest.importorskip("pptx").Presentation(translate(slides_file(tmp_path))).slides
     assert (slide.shapes.title.text, slide.notes_slide.notes_text_frame.text) == ("Grün Hund", MARKUP)
@@ -235,6 +300,8 @@ def office_with(file, *chunks):
         ("a.docx", [b'<!DOCTYPE a [<!ENTITY b "bb"><!ENTITY c "&b;&b;">]><a>&c;</a>'], "document.xml, line 1.*entity"),
         ("a.xlf", b"<xliff><file></xliff>", "line 1, column 16: invalid XML"),
         ("a.po", b'msgid "Dog\nmsgstr ""', "line 1: the text must stand between two quotes"),
+        ("a.xlf", SEGMENTS.format("fr", "/>").encode(), "its target language is 'fr'"),
+        ("a.po", TEMPLATE.format("fr_CA", 2, "n>1").encode(), "its target language is 'fr_CA'"),
         ("a.srt", b"Dog", "no cue has times"),
         ("a.txt", b"Gr\xfcn", "line 1"),
     ],
