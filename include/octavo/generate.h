@@ -84,6 +84,7 @@ struct GenerateOptions {
   std::map<int32_t, double> logit_bias{};  ///< from −100 to 100, added to the logits of up to 300 ids
   int64_t min_tokens = 0;                  ///< before an end token
   std::string adapter{};                   ///< one of the model's, by name; empty for none
+  std::vector<int32_t> stop_token_ids{};   ///< further end tokens
 };
 
 struct Request {

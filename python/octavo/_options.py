@@ -43,6 +43,7 @@ class GenerateOptions(TypedDict, total=False):
     choices: Sequence[str] | None
     logit_bias: Mapping[int, float] | None
     min_tokens: int
+    stop_token_ids: Sequence[int] | None
     adapter: str | Sequence[str | None] | None
     chat_variables: Mapping[str, Any] | None
     tools: Sequence[Mapping[str, Any]] | None

@@ -60,6 +60,8 @@ def message(value: object) -> dict[str, str]:
         raise InputError("a message has no 'role'; give it one, such as 'user'")
     extras = dict(value)
     role = text("a message's role", extras.pop("role"))
+    if isinstance(extras.get("reasoning"), str):  # the name that most templates read
+        extras.setdefault("reasoning_content", extras["reasoning"])
     # Any other content, such as None or a list of parts, reaches the template among the extras.
     content = extras.pop("content") if isinstance(extras.get("content"), str) else ""
     return {"role": role, "content": content, "extras": as_json_object(extras)}
@@ -117,8 +119,12 @@ def option(name: str, value: Any, annotation: Any) -> Any:
         return [text("a stop text", stop) for stop in stops]
     if name.endswith("_tags"):
         return [text("a tag", tag) for tag in items(name, value, "a list of names")]
+    if name == "stop_token_ids":
+        return token_ids(value)
     if name == "allowed_tools":
-        return [text("a tool's name", tool) for tool in items(name, value, "a list of names")]
+        if not (names := items(name, value, "a list of names")):
+            raise InputError("allowed_tools is empty; name a tool, or make tool_choice 'none'")
+        return [text("a tool's name", tool) for tool in names]
     if name == "tools":
         return json.dumps(items(name, value, "a list of dicts"), ensure_ascii=False, allow_nan=False)
     if name == "json_schema":

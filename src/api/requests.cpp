@@ -31,7 +31,8 @@ OutputFormat format_of(const v1::GenerateOptions& options) {
 
 StartedTurn start_turn(const v1::Chat& asked, OutputFormat format, const Prompter& prompter) {
   Chat chat{.variables = asked.variables};
-  for (const auto& [role, content, extras] : asked.messages) chat.messages.push_back({role, content, extras});
+  for (const auto& [role, content, extras] : asked.messages)
+    chat.messages.push_back({role == "developer" ? "system" : role, content, extras});
   using Ending = TurnOptions::Ending;
   return prompter.assistant().start(std::move(chat),
                                     {.tools = asked.tools,
@@ -88,6 +89,7 @@ TextRequest start_request(const v1::Request& asked, const Prompter& prompter, co
   generation.apply(decoding, kUsualTemperature, request);
   request.score_prompt = options.prompt_logprobs;
   request.min_tokens = options.min_tokens;
+  request.end_tokens.insert(request.end_tokens.end(), options.stop_token_ids.begin(), options.stop_token_ids.end());
   for (const auto& [id, bias] : options.logit_bias) request.biases.push_back({id, static_cast<float>(bias)});
   fit_to_context(request, limits);
   limits.check(request);

@@ -33,7 +33,7 @@ Prompter::Prompter(const ModelFolder& folder, Tokenizer tokenizer)
 }
 
 Prompter Prompter::for_adapter(const ModelFolder& adapted) const {
-  if (!holds_tokenizer(adapted.path())) return {adapted, tokenizer_};
+  if (!holds_tokenizer(adapted.path())) return {adapted, with_template_in(adapted.path(), tokenizer_)};
   const Tokenizer own = adapted.tokenizer();
   if (const std::optional<int32_t> id = own.first_difference(tokenizer_))
     reject("{} has another tokenizer than the model: they differ at id {}; serve it over its own base",
@@ -41,7 +41,8 @@ Prompter Prompter::for_adapter(const ModelFolder& adapted) const {
   // A tokenizer is large, and most adapters have a mere copy.
   const bool is_copy =
       own.chat_fingerprint() == tokenizer_.chat_fingerprint() && own.end_token() == tokenizer_.end_token();
-  return {adapted, is_copy ? tokenizer_ : own};
+  const bool lacks_template = !ChatTemplate::of(own) && chat_;
+  return {adapted, is_copy || lacks_template ? tokenizer_ : own};
 }
 
 Request Prompter::continuation(std::string_view text) const { return continuation(encode_prompt(tokenizer_, text)); }

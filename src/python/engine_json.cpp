@@ -68,6 +68,7 @@ v1::GenerateOptions read_generate_options(const json& given) {
   read_option(given, "choices", options.choices);
   read_option(given, "logit_bias", options.logit_bias);
   read_option(given, "min_tokens", options.min_tokens);
+  read_option(given, "stop_token_ids", options.stop_token_ids);
   return options;
 }
 

@@ -169,10 +169,34 @@ TEST_F(Turns, AGrammarVouchesForStrictCallsInEachSyntax) {
       EXPECT_EQ(allows(turn, "tide"), choice == TurnOptions::Choice::automatic);
     }
   }
-  // No trigger comes before these arguments, so nothing has checked them.
+  // No trigger comes before these arguments, so the reader checks them.
   options.choice = TurnOptions::Choice::automatic;
   const std::string unchecked = R"(<tool_call>{"arguments": {"day": "3"}, "name": "tide"}</tool_call>)";
   EXPECT_EQ(read(start(kTaggedCalls, options), unchecked), unchecked);
+  EXPECT_EQ(read(start(kTaggedCalls, options), R"(<tool_call>{ "arguments": {"day": 3}, "name": "tide"}</tool_call>)"),
+            R"(<<tide{"day": 3}>>)");
+}
+
+TEST_F(Turns, ReasoningAndProseMaySpeakOfACall) {
+  const std::string spoken = R"({"name": "tide", "arguments": ...})";
+  const std::string marked = "<tool_call>\n" + spoken;
+  const std::string call = "<tool_call>\n{\"name\": \"tide\", \"arguments\": {}}\n</tool_call>";
+  const TurnOptions options{.tools = kTwoTools, .streams_calls = true};
+  for (const std::string in_prompt : {"", "<think>"}) {
+    const StartedTurn turn = start(kTaggedCalls, options, in_prompt);
+    const std::string thought = (in_prompt.empty() ? "<think>" : "") + marked;
+    EXPECT_TRUE(allows(turn, thought));
+    EXPECT_TRUE(allows(turn, thought + "</think>" + spoken + call));
+    EXPECT_FALSE(allows(turn, thought + "</think>" + marked));
+    EXPECT_EQ(allows(turn, marked), !in_prompt.empty());
+  }
+}
+
+TEST_F(Turns, AMessageThatTheTemplateLeavesOutIsRefused) {
+  const std::string source = "{% for m in messages if m.role != 'sytem' %}{{ m.content }}{% endfor %}";
+  const Assistant own(ChatRenderer::of(tokenizer.with_chat_template(source)).value(), {});
+  EXPECT_FALSE(own.start({{{"narrator", "tide"}}}, {}).prompt.empty());
+  EXPECT_THROW(own.start({{{"sytem", "tide"}, {"user", "?"}}}, {}), InputError);
 }
 
 std::string call_with_tags(const std::string& name, const std::vector<std::array<std::string, 2>>& arguments) {
@@ -184,7 +208,9 @@ std::string call_with_tags(const std::string& name, const std::vector<std::array
 TEST_F(Turns, ArgumentsInTagsTakeTheTypesOfTheirSchema) {
   const StartedTurn turn = start(kCallsWithTags, {.tools = R"([{"function": {"name": "moon"}},
       {"function": {"name": "tide", "parameters": {"properties": {"port": {"type": "string"}, "day": {"type": "integer"},
-      "note": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "high": {"type": "boolean"}}}}}])"});
+      "note": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "high": {"type": "boolean"},
+      "kind": {"$ref": "#/$defs/kind"}}, "$defs": {"kind": {"enum": ["1.10"]}}}}}])"});
+  EXPECT_EQ(read(turn, call_with_tags("tide", {{"kind", "1.10"}})), R"(<<tide{"kind": "1.10"}>>)");
   const std::string tide = call_with_tags(
       "tide",
       {{"port", "7"}, {"day", "7"}, {"note", "None"}, {"high", "True"}, {"more", "[1.50]"}, {"odd", " a\n\"b"}});

@@ -23,8 +23,6 @@ namespace {
 /// An adapter's base may be an adapter too.
 constexpr size_t kMostAdapters = 16;
 
-bool is_adapter(const fs::path& folder) { return fs::exists(folder / kAdapterConfig) && !has_weight_files(folder); }
-
 /// Calls `open` on the name of an adapter's base, and makes its refusal say where that name is from.
 template <class Open>
 auto open_base(const Adapter& adapter, Open open) {
@@ -90,8 +88,15 @@ nlohmann::json sampling_keys_in(const fs::path& config_file) {
 
 }  // namespace
 
+bool is_adapter(const fs::path& folder) { return fs::exists(folder / kAdapterConfig) && !has_weight_files(folder); }
+
 bool holds_tokenizer(const fs::path& folder) {
   return fs::exists(folder / "tokenizer.json") || has_vocab_files(folder);
+}
+
+Tokenizer with_template_in(const fs::path& adapter, const Tokenizer& tokenizer) {
+  const fs::path file = adapter / "chat_template.jinja";
+  return fs::exists(file) ? tokenizer.with_chat_template(read_file(file)) : tokenizer;
 }
 
 fs::path ModelFolder::locate(const fs::path& name, TokenizerUse use) {
@@ -171,7 +176,10 @@ void ModelFolder::read_generation_settings() {
 bool ModelFolder::has_tokenizer() const { return std::ranges::any_of(folders_, holds_tokenizer); }
 
 Tokenizer ModelFolder::tokenizer() const {
-  return load_tokenizer_for(config_, *std::find_if(folders_.begin(), folders_.end() - 1, holds_tokenizer));
+  const auto holder = std::find_if(folders_.begin(), folders_.end() - 1, holds_tokenizer);
+  Tokenizer tokenizer = load_tokenizer_for(config_, *holder);
+  for (auto adapter = holder; adapter != folders_.begin();) tokenizer = with_template_in(*--adapter, tokenizer);
+  return tokenizer;
 }
 
 ModelFolder ModelFolder::without_adapter() const {

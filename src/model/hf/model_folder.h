@@ -61,6 +61,9 @@ class ModelFolder {
 };
 
 bool holds_tokenizer(const std::filesystem::path& folder);
+bool is_adapter(const std::filesystem::path& folder);
+/// An adapter may have a chat template and no tokenizer.
+Tokenizer with_template_in(const std::filesystem::path& adapter, const Tokenizer& tokenizer);
 
 /// `name` is a tokenizer.json, a folder with one, a run folder or a hub model.
 Tokenizer load_tokenizer(const std::filesystem::path& name);

@@ -36,7 +36,13 @@ class CallGrammar {
         if (calls.separator.size() > calls.opening.size() && calls.separator.ends_with(trim_start(calls.opening)))
           texts = {std::string(trim_start(calls.opening)) + head_of(name)};
       } else {
-        texts = {head_of(name), fmt::format(R"({{"name":"{}","{}":)", name, calls.arguments_key)};
+        // Where markup opens every call, an object without it is only text.
+        const std::string_view opening =
+            calls.separator.ends_with(trim_start(calls.opening)) ? trim_start(calls.opening) : "";
+        for (const std::string_view before : {opening, trim(opening)}) {
+          texts.insert(std::string(before) + head_of(name));
+          texts.insert(fmt::format(R"({}{{"name":"{}","{}":)", before, name, calls.arguments_key));
+        }
       }
       for (const std::string& text : texts) all.push_back({text, name});
     }
@@ -46,7 +52,16 @@ class CallGrammar {
   Part within_text() const {
     std::vector<std::pair<std::string, Part>> rules;
     for (const auto& [text, name] : triggers()) rules.emplace_back(text, after_trigger(name));
-    return structure::text_with_triggers(rules);
+    const Part answer = structure::text_with_triggers(rules);
+    const auto& [opening, closing] = syntax_.reasoning;
+    if (opening.empty() || syntax_.start == AnswerSyntax::Start::content) return answer;
+    // Reasoning is free, and may end the answer.
+    const Part reasoned = structure::one_of(
+        {structure::text_without(closing), structure::in_turn({structure::text_through(closing), answer})});
+    if (syntax_.start == AnswerSyntax::Start::reasoning) return reasoned;
+    return structure::one_of(
+        {structure::in_turn({structure::pattern("[ \\n]{0,4}"), structure::text(opening), reasoned}),
+         structure::text_with_triggers(rules, opening)});
   }
 
   /// Nothing but calls, less what the prompt has of the first.
@@ -118,7 +133,7 @@ std::shared_ptr<const Grammar> answer_grammar(const OutputFormat& format, const 
   const CallGrammar calls(rules, syntax);
   syntax.triggers = calls.triggers();
   syntax.streams_calls = rules.streams;
-  for (const auto& [name, schema] : rules.strict_schemas) syntax.strict_tools.push_back(name);
+  syntax.strict_schemas = rules.strict_schemas;
   std::vector<Part> answers;
   if (format) answers.push_back(structure::of(format));  // which checks it, even where only calls can come
   if (rules.is_required) answers.clear();

@@ -11,6 +11,7 @@
 #include "core/error.h"
 #include "io/json.h"
 #include "text/characters.h"
+#include "text/grammar/grammar.h"
 
 namespace octavo {
 namespace {
@@ -242,7 +243,8 @@ void AnswerReader::look_for_trigger() {
   const std::string_view before = unread().substr(0, call_.end - 1);
   const auto found = std::ranges::find_if(syntax_.triggers, [&](const CallTrigger& trigger) {
     if (is_bare) return trigger.name == call_.name && before.find(trigger.text) != std::string_view::npos;
-    return trim(before.substr(call_.begin)) == trigger.text;
+    const std::string_view head = trim(before.substr(call_.begin));
+    return std::string_view(before.begin(), head.end()).ends_with(trigger.text) && trigger.text.ends_with(head);
   });
   if (found == syntax_.triggers.end()) return;
   call_.name = found->name;
@@ -270,9 +272,11 @@ std::optional<AnswerPart> AnswerReader::unvouched_call() const {
   std::optional<AnswerPart> call = syntax_.calls.arguments_key.empty()
                                        ? AnswerPart{Kind::call, std::string(json), call_.name}
                                        : call_in_object(json, syntax_.calls.arguments_key);
-  const bool counts = call && std::ranges::count(syntax_.tools, call->name) > 0 &&
-                      std::ranges::count(syntax_.strict_tools, call->name) == 0 && valid_object(call->text);
-  return counts ? call : std::nullopt;
+  if (!call || std::ranges::count(syntax_.tools, call->name) == 0 || !valid_object(call->text)) return {};
+  const auto strict = syntax_.strict_schemas.find(call->name);
+  const bool fits = strict == syntax_.strict_schemas.end() ||
+                    fits_structure(structure::json(strict->second), std::string(trim(call->text)));
+  return fits ? call : std::nullopt;
 }
 
 bool AnswerReader::read_call_body() {
@@ -318,7 +322,7 @@ bool AnswerReader::read_call_tags() {
   const bool is_vouched = std::ranges::any_of(syntax_.triggers, [&](const CallTrigger& trigger) {
     return trigger.name == call_.name && text.substr(0, call_.begin + 1).ends_with(trigger.text);
   });
-  if (!is_vouched && std::ranges::count(syntax_.strict_tools, call_.name) > 0) return give_up_call(call_.end);
+  if (!is_vouched && syntax_.strict_schemas.contains(call_.name)) return give_up_call(call_.end);
   return end_call({Kind::call, fmt::format("{{{}}}", fmt::join(call_.members, ", ")), call_.name});
 }
 

@@ -54,7 +54,7 @@ struct AnswerSyntax {
   std::string begun;                   ///< the start of a call, with which the prompt ends
   std::vector<int32_t> markup_tokens;  ///< the special tokens in the markup, whose text the reader needs
   std::vector<CallTrigger> triggers;
-  std::vector<std::string> strict_tools;               ///< whose calls count only after a trigger
+  std::map<std::string, std::string> strict_schemas;   ///< by the tool's name; a trigger vouches for these too
   bool streams_calls = false;                          ///< those that follow one
   std::map<std::string, TaggedParameters> parameters;  ///< of each tool, where the arguments are tags
 };

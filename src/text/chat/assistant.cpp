@@ -103,6 +103,15 @@ void move_calls_to_content(Chat& chat, const TemplateCalls& calls) {
   }
 }
 
+/// Most templates pass over a role that they do not know.
+void refuse_lost_roles(const Chat& chat, std::string_view prompt) {
+  for (const Message& message : chat.messages) {
+    if (is_usual_role(message.role) || prompt.find(trim(message.content)) != std::string_view::npos) continue;
+    reject(R"(the chat template leaves out a message of the role '{}'; make it "user", "assistant" or "system")",
+           jinja::abridge(message.role));
+  }
+}
+
 /// A tag that a user typed does not count.
 bool ends_in_tag(const TracedText& prompt, std::string_view tag) {
   const std::string_view text = jinja::strip(prompt.bytes(), jinja::Ends::right);
@@ -184,6 +193,7 @@ StartedTurn Assistant::start(Chat chat, const TurnOptions& options) const {
   const CallRules rules = offer_tools(chat, options, syntax);
   if (calls_ && !calls_->writes_calls) move_calls_to_content(chat, *calls_);
   TracedText prompt = render(chat, options.ending);
+  refuse_lost_roles(chat, prompt.bytes());
 
   const bool continues = options.ending == Ending::open_message && !chat.messages.back().content.empty();
   if (continues && options.format) reject("a message that goes on cannot have a format; start a new one");

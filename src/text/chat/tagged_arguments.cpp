@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "core/error.h"
 #include "io/json.h"
@@ -15,6 +16,17 @@ namespace {
 using Spelling = TaggedParameters::Spelling;
 using Schema = nlohmann::ordered_json;
 
+/// That a schema's $ref names, as Pydantic's does for each Enum. Null for any other.
+const Schema* definition_of(const Schema& schema, const Schema& root) {
+  if (!schema.contains("$ref") || !schema["$ref"].is_string()) return nullptr;
+  const std::string target = schema["$ref"];
+  for (const std::string key : {"$defs", "definitions"}) {
+    const std::string name = target.starts_with("#/" + key + '/') ? target.substr(key.size() + 3) : "";
+    if (root.contains(key) && root[key].contains(name)) return &root[key][name];
+  }
+  return nullptr;
+}
+
 /// What a property admits, as far as that decides how it is written.
 struct Admitted {
   bool any_string = false;
@@ -22,13 +34,15 @@ struct Admitted {
   std::vector<std::string> strings;  ///< that it lists
   bool null = false;
   bool others = false;
+  std::set<const Schema*> followed;
 
   void add_value(const Schema& value) {
     if (value.is_string()) return strings.push_back(value);
     (value.is_null() ? null : others) = true;
   }
 
-  void add(const Schema& schema) {
+  /// Follows so many references.
+  void add(const Schema& schema, const Schema& root, int references = 4) {
     const auto listed = [&](const char* key) {
       return schema[key].is_array() ? schema[key] : Schema::array({schema[key]});
     };
@@ -36,7 +50,9 @@ struct Admitted {
     if (schema.contains("enum")) {
       for (const Schema& value : listed("enum")) add_value(value);
     } else if (schema.contains("anyOf")) {
-      for (const Schema& branch : listed("anyOf")) add(branch);
+      for (const Schema& branch : listed("anyOf")) add(branch, root, references);
+    } else if (const Schema* target = references > 0 ? definition_of(schema, root) : nullptr) {
+      if (followed.insert(target).second) add(*target, root, references - 1);
     } else if (schema.contains("type")) {
       const bool is_limited = std::ranges::any_of(std::array{"pattern", "format", "minLength", "maxLength"},
                                                   [&](const char* key) { return schema.contains(key); });
@@ -135,7 +151,7 @@ TaggedParameters::TaggedParameters(std::string_view schema, bool is_strict, std:
   std::vector<structure::Part> parts{structure::pattern("()")};
   for (const auto& [key, property] : properties.items()) {
     Admitted admitted;
-    admitted.add(property);
+    admitted.add(property, root);
     spellings_[key] = admitted.spelling(is_strict);
     if (!is_strict) continue;
     const structure::Part tags =

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "core/error.h"
 #include "core/portable.h"
+#include "text/characters.h"
 #include "text/grammar/utf8_state.h"
 #include "text/grammar/xgrammar_log.h"
 
@@ -38,6 +40,50 @@ std::string mended(std::string_view ebnf) {
     ebnf.remove_prefix(std::min(length, ebnf.size()));
   }
   return out;
+}
+
+/// XGrammar counts quickly only characters that need no escape. A string with a short minimum and no maximum needs no
+/// counting after that, so it can have line breaks and quotes.
+std::string with_escapes_after_minimum(std::string ebnf) {
+  for (int least = 1; least < 10; ++least)
+    ebnf = replace_all(ebnf, fmt::format(R"({{{}, -1}} "\"")))", least), fmt::format("{{{}}} string_rest))", least));
+  return ebnf + R"(string_rest ::= "\"" | [^\"\\\0-\u001f] string_rest | "\\" [\"\\/bfnrt] string_rest)";
+}
+
+/// Drops the mark and the quotes of each pattern from `pattern_of_magnitudes`. A line of the grammar is a rule.
+std::string with_bare_numbers(std::string_view ebnf) {
+  constexpr std::string_view kMarked = R"( ::= (("\ufdd0" )";
+  constexpr std::string_view kBefore = R"( ::= (("\"" )";
+  constexpr std::string_view kAfter = R"( "\"")))";
+  const auto for_each_rule = [ebnf](const auto& visit) {
+    for (std::string_view rest = ebnf; !rest.empty();) {
+      const std::string_view line = take_until(rest, '\n');
+      const size_t end = std::min(line.find(' '), line.size());
+      visit(line.substr(0, end), line.substr(end));
+    }
+  };
+  std::set<std::string_view> numbers;
+  for_each_rule([&](std::string_view name, std::string_view body) {
+    if (body.starts_with(kMarked)) numbers.insert(name);
+  });
+  std::string out;
+  for_each_rule([&](std::string_view name, std::string_view body) {
+    const bool is_quoted = body.starts_with(kBefore) && body.ends_with(kAfter);
+    const std::string_view inner =
+        is_quoted ? body.substr(kBefore.size(), body.size() - kBefore.size() - kAfter.size()) : "";
+    out += numbers.contains(name)    ? fmt::format("{} ::= (({}\n", name, body.substr(kMarked.size()))
+           : numbers.contains(inner) ? fmt::format("{} ::= {}\n", name, inner)
+                                     : fmt::format("{}{}\n", name, body);
+  });
+  return out;
+}
+
+std::string ebnf_of(const std::string& structure) {
+  const auto converted =
+      xgrammar::Grammar::FromStructuralTag(R"({"type":"structural_tag","format":)" + structure + '}');
+  if (const auto* refusal = std::get_if<xgrammar::StructuralTagError>(&converted))
+    std::visit([](const auto& error) { throw std::runtime_error(error.what()); }, *refusal);
+  return with_escapes_after_minimum(mended(with_bare_numbers(std::get<xgrammar::Grammar>(converted).ToString())));
 }
 
 /// What masks need to know of the model's ids.
@@ -101,14 +147,8 @@ void Grammar::compile(const GrammarCompiler& compiler) const {
   GrammarCompiler::State& shared = *compiler.state_;
   xgrammar::GrammarCompiler& opened = shared.open();
   std::optional<xgrammar::CompiledGrammar> grammar;
-  run_xgrammar("the schema or pattern", [&] {
-    // Converting comes apart from the cache, which would not repeat a warning.
-    const auto converted =
-        xgrammar::Grammar::FromStructuralTag(R"({"type":"structural_tag","format":)" + spec_.structure + '}');
-    if (const auto* refusal = std::get_if<xgrammar::StructuralTagError>(&converted))
-      std::visit([](const auto& error) { throw std::runtime_error(error.what()); }, *refusal);
-    grammar = opened.CompileGrammar(mended(std::get<xgrammar::Grammar>(converted).ToString()));
-  });
+  // Converting comes apart from the cache, which would not repeat a warning.
+  run_xgrammar("the schema or pattern", [&] { grammar = opened.CompileGrammar(ebnf_of(spec_.structure)); });
   std::vector<int32_t> textless = shared.tokens->special;
   std::erase_if(textless, [&](int32_t id) { return std::ranges::count(spec_.markup_tokens, id) > 0; });
   compiled_ = std::make_unique<Compiled>(Compiled{grammar.value(), shared.tokens, std::move(textless)});
@@ -116,6 +156,14 @@ void Grammar::compile(const GrammarCompiler& compiler) const {
   if (GrammarMatcher(*this, {0}).fill_mask(first)) return;
   compiled_.reset();
   reject("no output of this model can fit the schema or pattern; loosen it");
+}
+
+bool fits_structure(const std::string& structure, const std::string& text) {
+  const xgrammar::TokenizerInfo no_tokens({""}, xgrammar::VocabType::RAW, 1, std::vector{0});
+  xgrammar::GrammarCompiler compiler(no_tokens, /*max_threads=*/1, /*cache_enabled=*/false, /*max_memory_bytes=*/-1,
+                                     /*enable_dynamic_compilation=*/true);
+  xgrammar::GrammarMatcher matcher(compiler.CompileGrammar(ebnf_of(structure)));
+  return matcher.AcceptString(text) && matcher.AcceptToken(0);
 }
 
 struct GrammarMatcher::State {

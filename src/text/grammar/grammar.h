@@ -51,6 +51,9 @@ class Grammar {
   mutable std::unique_ptr<Compiled> compiled_;
 };
 
+/// The structure must be a part of some grammar that has compiled.
+bool fits_structure(const std::string& structure, const std::string& text);
+
 /// Follows one output through a grammar.
 class GrammarMatcher {
  public:

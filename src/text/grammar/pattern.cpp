@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <utility>
 
 #include "core/error.h"
 #include "core/log.h"
@@ -43,7 +44,7 @@ Set one_character(int32_t point) { return {{point, point}}; }
 class PatternRewriter {
  public:
   PatternRewriter(std::string_view pattern, std::string_view what, PatternUse use, StateBudget& budget)
-      : rest_(pattern), what_(what), budget_(budget) {
+      : rest_(pattern), what_(what), budget_(budget), searches_(use == PatternUse::json_string) {
     if (use == PatternUse::json_string) banned_ = joined(banned_, {{0, 0x1f}, {'"', '"'}, {'\\', '\\'}});
   }
 
@@ -58,6 +59,13 @@ class PatternRewriter {
         out_ += ')';
       } else if (take('{')) {
         repeat();
+      } else if (sizes_.size() == 1 && out_.size() == alternative_ && take('^')) {
+        is_tied_to_start_ = true;
+      } else if (sizes_.size() == 1 && (rest_ == "$" || rest_.starts_with("$|")) && take('$')) {
+        is_tied_to_end_ = true;
+      } else if (sizes_.size() == 1 && take('|')) {
+        end_alternative();
+        alternative_ = (out_ += '|').size();
       } else if (std::string_view("|*+?^$)").find(rest_.front()) != std::string_view::npos) {
         out_ += static_cast<char>(next());
       } else {
@@ -66,10 +74,23 @@ class PatternRewriter {
                           : read_one());
       }
     }
+    end_alternative();
     return out_;
   }
 
  private:
+  /// A schema's pattern is a search, so ^https:// is a prefix. One with no anchor is usually meant for the whole text.
+  void end_alternative() {
+    const bool is_prefix = std::exchange(is_tied_to_start_, false);
+    const bool is_suffix = std::exchange(is_tied_to_end_, false);
+    if (!searches_ || is_prefix == is_suffix) return;
+    const std::string own = out_.substr(alternative_);
+    out_.resize(alternative_);
+    out_ += is_prefix ? own : "";
+    write(all_but({}));
+    out_ += '*' + (is_suffix ? own : "");
+  }
+
   [[noreturn]] void refuse(std::string_view why) const { reject("{} is not valid: {}", what_, why); }
 
   bool take(char sign) {
@@ -189,11 +210,25 @@ class PatternRewriter {
   std::string_view rest_;
   std::string_view what_;
   StateBudget& budget_;
+  bool searches_;
+  size_t alternative_ = 0;  ///< where the one outside all groups starts in `out_`
+  bool is_tied_to_start_ = false;
+  bool is_tied_to_end_ = false;
   Set banned_{{0, 0}, {0xd800, 0xdfff}};
   std::string out_;
   std::vector<int64_t> sizes_{0};  ///< of each group that is open, in states
   int64_t last_size_ = 0;          ///< of what a count would repeat
 };
+
+/// Of a rewritten pattern: whether it has no alternatives, and no group that is optional or has a count with no end.
+bool suits_automaton(std::string_view pattern) {
+  for (size_t at = pattern.find(')'); at != std::string_view::npos; at = pattern.find(')', at + 1)) {
+    const std::string_view rest = pattern.substr(at + 1);
+    const std::string_view count = rest.starts_with('{') ? rest.substr(0, rest.find('}')) : "";
+    if (rest.starts_with('?') || count.starts_with("{0,") || count.ends_with(',')) return false;
+  }
+  return pattern.find('|') == std::string_view::npos;
+}
 
 }  // namespace
 
@@ -207,7 +242,10 @@ std::string enforceable_pattern(std::string_view pattern, std::string_view what,
   if (find_invalid_utf8(pattern)) reject("{} is not UTF-8", what);
   std::string rewritten = PatternRewriter(pattern, what, use, budget).run();
   run_xgrammar(what, [&] { xgrammar::Grammar::FromRegex(rewritten); });
-  return rewritten;
+  // XGrammar makes an automaton of a schema's pattern, which may take too much: `a(a|)|a` takes "aaa". With a character
+  // beyond ASCII it makes rules, which are sound, but slow where a text can match in many ways.
+  return use == PatternUse::json_string && !suits_automaton(rewritten) ? fmt::format("é{{0}}({})", rewritten)
+                                                                       : rewritten;
 }
 
 }  // namespace octavo

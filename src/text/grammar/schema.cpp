@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "io/json.h"
+#include "text/grammar/value_patterns.h"
 
 namespace octavo {
 namespace {
@@ -38,11 +39,7 @@ constexpr std::array kUnenforced{"not",
                                  "patternProperties"};
 
 /// XGrammar's patterns for the others would let a string hold what JSON must escape.
-constexpr std::array<std::string_view, 9> kSafeFormats{"date",     "time", "date-time", "duration",     "ipv6",
-                                                       "hostname", "uuid", "uri",       "uri-reference"};
-/// XGrammar's allows leading zeros.
-constexpr const char* kIpv4 = R"(((25[0-5]|(2[0-4]|1\d|[1-9])?\d)\.){3}(25[0-5]|(2[0-4]|1\d|[1-9])?\d))";
-constexpr const char* kEmail = R"([\w+-]+(\.[\w+-]+)*@[a-zA-Z0-9]+([.-][a-zA-Z0-9]+)*\.[a-zA-Z]{2,})";
+constexpr std::array<std::string_view, 6> kSafeFormats{"duration", "ipv6", "hostname", "uuid", "uri", "uri-reference"};
 
 struct TypedKeyword {
   const char* name;
@@ -98,6 +95,30 @@ int64_t states_of_bounds(const Json& schema) {
   return std::llround(states);
 }
 
+NumberRange range_of(const Json& schema) {
+  NumberRange range;
+  const auto bound = [&](const char* key, double none) {
+    return schema.contains(key) && schema[key].is_number() ? schema[key].get<double>() : none;
+  };
+  const double above = bound("exclusiveMinimum", range.low);
+  const double below = bound("exclusiveMaximum", range.high);
+  range = {std::max(bound("minimum", above), above), std::min(bound("maximum", below), below)};
+  range.has_low = range.low != above;
+  range.has_high = range.high != below;
+  return range;
+}
+
+/// XGrammar's integers have 64 bits.
+void clamp_bounds(Json& schema) {
+  constexpr int64_t kLargest = 9'000'000'000'000'000'000;
+  for (const char* key : {"maximum", "exclusiveMaximum"}) {
+    if (schema.contains(key) && schema[key].is_number() && schema[key].get<double>() > 9e18) schema[key] = kLargest;
+  }
+  for (const char* key : {"minimum", "exclusiveMinimum"}) {
+    if (schema.contains(key) && schema[key].is_number() && schema[key].get<double>() < -9e18) schema[key] = -kLargest;
+  }
+}
+
 class SchemaCheck {
  public:
   SchemaCheck(std::string_view what, StateBudget& budget) : what_(what), budget_(budget) {}
@@ -107,11 +128,55 @@ class SchemaCheck {
     for (const auto& [target, place] : references_) {
       if (!seen_.contains(target)) refuse(place, "$ref", "must name a part of this schema, as #/$defs/NAME does");
     }
+    for (const Place& place : discriminated_) loosen_union(root, place);
+    for (const Place& place : bounded_numbers_) widen_number(root[place], place);
   }
 
  private:
   [[noreturn]] void refuse(const Place& place, std::string_view key, std::string_view why) const {
     reject("in {}, #{}/{} {}", what_, place.to_string(), key, why);
+  }
+
+  /// Pydantic's tagged union. XGrammar does not look behind a $ref to see that its parts exclude each other.
+  static void loosen_union(Json& root, const Place& place) {
+    const Json name = root[place]["discriminator"].value("propertyName", Json());
+    if (!name.is_string()) return;
+    const std::string tag = name;
+    std::vector<Place> parts;
+    std::set<Json> values;
+    for (const Json& part : root[place]["oneOf"]) {
+      if (!part.contains("$ref")) return;
+      const Place& target = parts.emplace_back(part["$ref"].get<std::string>().substr(1));
+      if (!root.contains(target / "properties" / tag) || root[target]["type"] != "object") return;
+      const Json& property = root[target / "properties" / tag];
+      if (!property.contains("const") && !property.contains("enum")) return;
+      for (const Json& value : property.contains("const") ? Json::array({property["const"]}) : property["enum"]) {
+        if (!values.insert(value).second) return;
+      }
+    }
+    for (const Place& target : parts) {
+      Json& required = root[target]["required"];
+      if (std::find(required.begin(), required.end(), tag) == required.end()) required.push_back(tag);
+    }
+    Json any = root[place]["oneOf"];
+    root[place].erase("oneOf");
+    root[place]["anyOf"] = std::move(any);
+  }
+
+  void widen_number(Json& schema, const Place& place) const {
+    const NumberRange range = range_of(schema);
+    Json ways = Json::array();
+    if (has_short_decimal(range)) ways.push_back(schema);
+    // XGrammar must see by their types that the parts of a oneOf exclude each other.
+    const bool may_widen = !place.parent_pointer().to_string().ends_with("/oneOf") && schema["type"] == "number" &&
+                           !schema.contains("$defs") && !schema.contains("definitions");
+    if (const std::string pattern = may_widen ? pattern_of_magnitudes(range) : ""; !pattern.empty()) {
+      budget_.spend(std::ssize(pattern) / 8, what_);
+      ways.push_back({{"type", "string"}, {"pattern", pattern}});
+      schema = {{"anyOf", ways}};
+    }
+    if (ways.empty())
+      reject("in {}, #{} has no number of up to six decimals within its bounds; widen them", what_, place.to_string());
   }
 
   void visit(Json& schema, const Place& place) {
@@ -154,6 +219,7 @@ class SchemaCheck {
     if (sole == "$ref") references_.emplace_back(value.is_string() ? value.get<std::string>() : "", place);
     if (sole != "$ref" && sole != "const" && (!value.is_array() || value.empty()))
       refuse(place, sole, "must be a list that is not empty");
+    if (sole == "oneOf" && schema.value("discriminator", Json()).is_object()) discriminated_.push_back(place);
     if (sole == "allOf" && value.size() > 1) refuse(place, sole, "cannot be enforced with several parts; merge them");
     if (!schema.contains("type")) return;
     if (sole == "$ref") refuse_beside("type");
@@ -166,7 +232,7 @@ class SchemaCheck {
   }
 
   /// Spells out what XGrammar would otherwise take in another sense.
-  void complete(Json& schema, const Place& place) const {
+  void complete(Json& schema, const Place& place) {
     for (const auto& [key, type] : kTypedKeywords) {
       if (!schema.contains(key)) continue;
       if (!schema.contains("type")) schema["type"] = type;
@@ -179,6 +245,12 @@ class SchemaCheck {
     for (const char* key : {"pattern", "format"}) {
       if (schema.contains(key) && !schema[key].is_string()) refuse(place, key, "must be a string");
     }
+    if (has_type(schema, "integer")) clamp_bounds(schema);
+    const NumberRange range = range_of(schema);
+    const bool is_bounded = std::isfinite(range.low) || std::isfinite(range.high);
+    if (schema.contains("multipleOf") && is_bounded && !std::isfinite(range.high - range.low))
+      refuse(place, "multipleOf", "cannot be enforced beside one bound; give both, or none");
+    if (has_type(schema, "number") && is_bounded && !schema.contains("multipleOf")) bounded_numbers_.push_back(place);
     budget_.spend(states_of_bounds(schema), what_);
     if (has_type(schema, "string")) complete_string(schema, place);
     const bool has_items =
@@ -189,9 +261,17 @@ class SchemaCheck {
 
   void complete_string(Json& schema, const Place& place) const {
     const std::string format = schema.value("format", "");
+    // Pydantic gives its URLs these lengths.
+    if (format == "uri" && !schema.contains("pattern")) {
+      if (schema.value("minLength", 0) == 1) schema.erase("minLength");
+      if (schema.value<uint64_t>("maxLength", 0) >= kLongestShortUrl) {
+        schema.erase("maxLength");
+        schema["pattern"] = short_url_pattern();
+      }
+    }
+    if (const std::string own = pattern_of_format(format); !own.empty() && !schema.contains("pattern"))
+      schema["pattern"] = own;
     if (schema.contains("pattern") || std::ranges::count(kSafeFormats, format) == 0) schema.erase("format");
-    if ((format == "email" || format == "ipv4") && !schema.contains("pattern"))
-      schema["pattern"] = format == "email" ? kEmail : kIpv4;
     if (schema.contains("pattern")) {
       const std::string what = fmt::format("in {}, #{}/pattern", what_, place.to_string());
       schema["pattern"] =
@@ -236,6 +316,8 @@ class SchemaCheck {
   StateBudget& budget_;
   std::set<std::string> seen_;
   std::vector<std::pair<std::string, Place>> references_;
+  std::vector<Place> discriminated_;
+  std::vector<Place> bounded_numbers_;
 };
 
 }  // namespace

@@ -28,6 +28,7 @@ Part choice_among(const std::vector<std::string>& choices) {
   size_t bytes = 0;
   for (const std::string& choice : choices) {
     if (choice.empty()) reject("a choice is empty; leave it out");
+    if (choice.find('\0') != std::string::npos) reject("a choice has a null character; remove it");
     bytes += choice.size();
     if (bytes > kMostSchemaBytes) reject("the choices are over {}", format_bytes(kMostSchemaBytes));
     parts.push_back(text(choice));
@@ -76,11 +77,16 @@ Part text_through(std::string_view end) {
   return fmt::format(R"({{"type":"tag","begin":"","content":{{"type":"any_text"}},"end":{}}})", as_json_string(end));
 }
 
-Part text_with_triggers(const std::vector<std::pair<std::string, Part>>& rules) {
+Part text_without(std::string_view part) {
+  return fmt::format(R"({{"type":"any_text","excludes":[{}]}})", as_json_string(part));
+}
+
+Part text_with_triggers(const std::vector<std::pair<std::string, Part>>& rules, std::string_view barred) {
   std::vector<std::string> pairs;
   pairs.reserve(rules.size());
   for (const auto& [trigger, part] : rules) pairs.push_back(fmt::format("[{},{}]", as_json_string(trigger), part));
-  return fmt::format(R"({{"type":"dispatch","rules":[{}],"loop":true}})", fmt::join(pairs, ","));
+  return fmt::format(R"({{"type":"dispatch","rules":[{}],"loop":true,"excludes":[{}]}})", fmt::join(pairs, ","),
+                     barred.empty() ? "" : as_json_string(barred));
 }
 
 }  // namespace octavo::structure

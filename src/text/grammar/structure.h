@@ -39,8 +39,9 @@ Part optional(const Part& part);
 Part any_number_of(const Part& part);
 /// Any text, up to and with the first `end`.
 Part text_through(std::string_view end);
-/// Any text, in which each of these texts must be followed by its part.
-Part text_with_triggers(const std::vector<std::pair<std::string, Part>>& rules);
+Part text_without(std::string_view part);
+/// Any text, in which each of these texts must be followed by its part. Outside those it lacks `barred`, if any.
+Part text_with_triggers(const std::vector<std::pair<std::string, Part>>& rules, std::string_view barred = {});
 
 }  // namespace structure
 }  // namespace octavo

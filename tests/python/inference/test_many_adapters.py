@@ -11,7 +11,7 @@ from peft import LoraConfig, get_peft_model
 from model_tools import edit_json, edit_tensors, save_random_model
 from octavo import InputError, Model
 from ranks import SPLITTABLE, layout
-from serving import Server, wait_until, word_translator
+from serving import Server, chat_model, wait_until, word_translator
 from styles import FAMILIES, STYLES, llama
 
 PROMPT = [5 + 7 * place % 250 for place in range(37)]
@@ -201,6 +201,24 @@ def test_an_adapter_that_does_not_fit_is_refused_by_its_tensor(octavo, saved, tm
         ([*flags_for(folder), "--default-adapter", "nobody=small"], "names the client nobody"),
     ]:
         assert words in octavo.refuses(*serve, *flags)
+
+
+def test_an_adapter_has_its_own_chat_template_or_else_the_bases(tmp_path):
+    base = chat_model(tmp_path / "base")
+    for name in ("template", "tokenizer"):
+        get_peft_model(copy.deepcopy(base.model), LoraConfig(r=2)).save_pretrained(tmp_path / name)
+        edit_json(tmp_path / name / "adapter_config.json", base_model_name_or_path=str(base.folder))
+    (tmp_path / "template/chat_template.jinja").write_text("{{ messages[0].content }}")
+    base.tokenizer.chat_template = None
+    base.tokenizer.save_pretrained(tmp_path / "tokenizer")
+    with Model(
+        base.folder, device="cpu", adapters={name: tmp_path / name for name in ("template", "tokenizer")}
+    ) as model:
+        plain, own, lacking = (
+            model.generate([{"role": "user", "content": "weir"}], adapter=name, max_tokens=1).prompt_ids
+            for name in (None, "template", "tokenizer")
+        )
+    assert (base.tokenizer.decode(own), lacking) == ("weir", plain)
 
 
 def test_a_keys_default_translates_on_deepls_routes(octavo, tmp_path_factory, tmp_path):

@@ -1,14 +1,16 @@
 """Formats, logit_bias and min_tokens on a model of random weights, which keeps to nothing by itself."""
 
+import datetime
 import json
+import random
 import re
 from concurrent.futures import ThreadPoolExecutor
-from typing import Literal
+from typing import Annotated, Literal
 
 import jsonschema
 import pytest
 import torch
-from pydantic import BaseModel, Field
+from pydantic import UUID4, BaseModel, Field, HttpUrl, TypeAdapter
 
 from octavo import InputError, Model
 from ranks import layout
@@ -90,6 +92,13 @@ def test_each_of_200_seeded_schemas_gives_valid_json(server, base):
         {"prefixItems": [{"type": "null"}, {"enum": [[1], {"a": "b"}]}], "items": False},
         {"oneOf": [{"type": "null"}, {"type": "integer"}]},
         {"type": "integer", "multipleOf": 7},
+        {"type": "integer", "minimum": 0, "maximum": 2**64 - 1},
+        {"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1e-6},
+        {"type": "number", "minimum": -1e-7, "maximum": -1e-8},
+        {"type": "number", "minimum": -1, "exclusiveMaximum": 1e9},
+        {"type": "string", "pattern": "^a$|^b"},
+        {"type": "string", "pattern": r"^a(-\d+)?c$"},
+        {"type": "string", "pattern": "^(a{1,2}|a)$"},
     ],
     ids=json.dumps,
 )
@@ -100,6 +109,65 @@ def test_unusual_schemas_hold_too(server, base, schema):
     assert texts
     for text in texts:
         check_json(text, schema)
+
+
+def random_pattern(rng, depth=2):
+    def item():
+        atom = f"({random_pattern(rng, depth - 1)})" if depth and rng.random() < 0.4 else rng.choice(["a", "b", "[ab]"])
+        return atom + rng.choice(["", "", "", "", "?", "*", "+", "{0,2}", "{1,2}", "{2,}"])
+
+    return "|".join("".join(item() for _ in range(rng.randint(1, 2))) for _ in range(rng.choice([1, 1, 2])))
+
+
+def test_strings_keep_to_random_patterns(server):
+    for seed in range(150):
+        pattern = random_pattern(random.Random(seed))
+        body = {"prompt": "The", "max_tokens": 10, "seed": 1, "n": 12}
+        for choice in server.json("/v1/completions", body | schema_format({"pattern": pattern}))["choices"]:
+            assert choice["finish_reason"] == "length" or re.fullmatch(pattern, json.loads(choice["text"])), pattern
+
+
+class Cat(BaseModel):
+    kind: Literal["cat"] = "cat"
+
+
+class Dog(BaseModel):
+    kind: Literal["dog"] = "dog"
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        Annotated[Cat | Dog, Field(discriminator="kind")],
+        HttpUrl,
+        UUID4,
+        datetime.date,
+        datetime.time,
+        datetime.datetime,
+    ],
+    ids=["union", "url", "uuid", "date", "time", "datetime"],
+)
+def test_pydantic_takes_what_its_schemas_give(server, base, kind):
+    adapter = TypeAdapter(kind)
+    body = {"prompt": "The", "max_tokens": 800, "seed": 1, "n": 60, "logit_bias": closing_bias(base)}
+    choices = server.json("/v1/completions", body | schema_format(adapter.json_schema()))["choices"]
+    assert len({str(adapter.validate_json(choice["text"])) for choice in choices}) > 1
+
+
+@pytest.mark.parametrize(
+    ("schema", "signs", "wanted"),
+    [
+        ({"type": "number", "exclusiveMinimum": 0}, "1e-", r"\de-\d+"),
+        ({"type": "number", "minimum": 0, "maximum": 1}, "0.", r"0\.0{7}"),
+        ({"type": "string", "minLength": 1}, "\\n", r"\\n"),
+        ({"type": "string", "pattern": "^ab"}, "c", "abc"),
+    ],
+)
+def test_a_constraint_leaves_the_values_that_fit_it(server, base, schema, signs, wanted):
+    bias = {base.tokenizer.convert_tokens_to_ids(sign): 7 for sign in signs} | {base.tokenizer.eos_token_id: -9}
+    body = {"prompt": "The", "max_tokens": 24, "seed": 1, "n": 100, "logit_bias": bias}
+    choices = server.json("/v1/completions", body | schema_format(schema))["choices"]
+    assert any(re.search(wanted, choice["text"]) for choice in choices)
 
 
 def test_the_official_client_parses_a_pydantic_model(server):
@@ -180,6 +248,9 @@ def nested(depth):
         (schema_format({"properties": {"a": {"not": {}}}}), "#/properties/a/not cannot be enforced"),
         (schema_format({"type": "array", "uniqueItems": True}), "uniqueItems cannot be enforced"),
         (schema_format({"type": "number", "multipleOf": 0.5}), "cannot be enforced"),
+        (schema_format({"type": "integer", "minimum": 0, "multipleOf": 5}), "#/multipleOf cannot be enforced"),
+        (schema_format({"type": "number", "minimum": 0.1234567, "maximum": 0.1234569}), "widen them"),
+        ({"guided_choice": ["a\0b"]}, "null character"),
         (schema_format({"pattern": "a+", "maxLength": 3}), "cannot be enforced"),
         (schema_format({"enum": [1, 20], "minimum": 5}), "minimum cannot be enforced beside enum"),
         (schema_format({"type": "string", "enum": [1]}), "must keep to the type"),
@@ -227,6 +298,7 @@ def test_formats_in_python(base):
         answer = model.generate("The", json_object=True, logit_bias=closing_bias(base), max_tokens=1500)
         assert isinstance(json.loads(answer.text), dict)
         assert len(model.generate("The", logit_bias={1: 100}, min_tokens=4).ids) == 5
+        assert model.generate("The", logit_bias={70: 100}, stop_token_ids=[70]).ids == [70]
         assert {one.text for one in model.generate_batch(["The"] * 20, choices=["a", "b"], temperature=9)} == {"a", "b"}
         for options, words in [
             ({"regex": "a", "choices": ["a"]}, "only one"),
