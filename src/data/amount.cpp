@@ -1,5 +1,7 @@
 #include "data/amount.h"
 
+#include <algorithm>
+
 namespace octavo {
 
 DataAmount DataAmount::estimate(std::span<const Input> inputs) {
@@ -27,11 +29,15 @@ DataAmount DataAmount::of(std::span<const TokenizedInput> inputs) {
   for (const TokenizedInput& input : inputs) {
     if (input.text) {
       amount.tokens += static_cast<double>(input.text->size());
+      amount.prose_tokens += static_cast<double>(input.text->size());
       continue;
     }
     const bool translates = !input.examples->summary().pairs.empty();
     input.examples->for_each([&](const StoredExample& example) {
-      amount.tokens += static_cast<double>(example.words.size() - 1);
+      const std::span<const int32_t> predicted = example.words.subspan(1);
+      amount.tokens += static_cast<double>(predicted.size());
+      if (example.is_text || std::ranges::all_of(predicted, is_answer_word))
+        amount.prose_tokens += static_cast<double>(predicted.size());
       ++amount.examples;
       if (translates) ++amount.translations;
     });

@@ -10,6 +10,9 @@ struct DataAmount {
   int64_t examples = 0;
   int64_t translations = 0;  ///< among those
   int64_t bytes = 0;         ///< of text; known only to an estimate
+  double prose_tokens = 0;   ///< in plain text, and in examples that are trained on whole; not known to an estimate
+
+  bool is_mostly_prose() const { return prose_tokens > tokens / 2; }
 
   /// Before there is a tokenizer. It reads through files of rows.
   static DataAmount estimate(std::span<const Input> inputs);

@@ -61,7 +61,8 @@ bool HeldOut::is_harmless(std::span<const TokenizedInput> inputs, int64_t length
     inputs[input].examples->for_each([&](const StoredExample& example) {
       ++all;
       if (!is_shown_by(example)) ++kept;
-      has_fitting = has_fitting || (holds(input, example) && std::ssize(example.words) - 1 <= length);
+      has_fitting =
+          has_fitting || (holds(input, example) && (example.is_text || std::ssize(example.words) - 1 <= length));
     });
     if (kept == earlier) return false;
   }

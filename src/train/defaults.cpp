@@ -52,7 +52,9 @@ bool is_tiny(const DataAmount& data) { return data.examples < 1000 && data.token
 int64_t held_out_for(const DataAmount& data, int64_t distinct_examples) {
   if (is_tiny(data)) return 0;
   if (data.examples == 0) return std::min<int64_t>(std::llround(data.tokens / 50), 250'000);
-  return distinct_examples < 500 ? 0 : std::min(distinct_examples, kManyExamples) / 50;
+  // One document has many tokens to validate on, and one answer few.
+  if (distinct_examples < (data.is_mostly_prose() ? 50 : 500)) return 0;
+  return std::min(distinct_examples, kManyExamples) / 50;
 }
 
 const Preset& preset_for(const DataAmount& data, bool on_gpu) {
@@ -80,7 +82,7 @@ bool ties_embeddings(const DataAmount& data, const ModelConfig& config) {
 double epochs_for(Start start, const DataAmount& data, double flops_of_a_token, bool on_gpu) {
   const bool is_random = start == Start::random_weights;
   // A model learns plain text by heart far sooner than answers that it must work out.
-  const double most = is_random && data.examples == 0 ? 4 * kHarmlessEpochs : defaults_for(start).epochs;
+  const double most = is_random && data.is_mostly_prose() ? 4 * kHarmlessEpochs : defaults_for(start).epochs;
   if (on_gpu && !is_random) return most;
   const double affordable = with_two_digits(budget_on(on_gpu) / (flops_of_a_token * data.tokens));
   return std::clamp(affordable, on_gpu || !is_random ? 1.0 : 1e-9, most);

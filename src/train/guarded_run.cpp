@@ -149,6 +149,10 @@ class GuardedRun {
     }
     TrainSummary summary =
         TrainingLoop(parts, job_.rates, *objective, run_.folder.value(), events_, run_.control).run(scales, has_work);
+    if (!summary.stopped && summary.validation && earlier_best_ && *earlier_best_ < summary.validation->loss) {
+      warn("the shorter run reached a lower validation loss, {:.4f}; if it finished, its model is in {}",
+           *earlier_best_, (settings.out / "replaced").string());
+    }
     summary.precision = settings.step.precision.compute;
     if (run_.settings.step.precision.compute == Precision::fp8) summary.guard_flags = fallback_.flags();
     summary.peak_bytes =
@@ -169,10 +173,14 @@ class GuardedRun {
     state.skipped_steps = reached.skipped_steps;
     state.loss = reached.loss;
     state.best.clear();
+    state.unranked.erase(state.unranked.upper_bound(state.step), state.unranked.end());
     for (const BestValidation& one : reached.best) {
-      if (reached.valid_fingerprint == state.valid_fingerprint &&
-          world().any(std::filesystem::exists(store().path_of(one.step))))
+      if (!world().any(std::filesystem::exists(store().path_of(one.step)))) continue;
+      if (reached.valid_fingerprint == state.valid_fingerprint) {
         state.best.push_back(one);
+      } else {
+        state.unranked.insert(one.step);
+      }
     }
     RateSchedule& rates = job_.rates;
     if (state.held_step > state.step) state.held_step.reset();
@@ -196,6 +204,7 @@ class GuardedRun {
     } else if (held < state.step) {
       note("To lengthen the run, it goes back to step {}, before its rate began to fall.", held);
       fallen_to_ = state.step;
+      if (!state.best.empty()) earlier_best_ = state.best.front().loss;
       return_to(before);
     }
     job_.rates.least_hold = state.step;
@@ -246,7 +255,8 @@ class GuardedRun {
   EventLog events_;
   Fallback fallback_;
   std::optional<StopSignal> handlers_;
-  std::optional<int64_t> fallen_to_;  ///< the step that a lengthened run has gone back from
+  std::optional<int64_t> fallen_to_;    ///< the step that a lengthened run has gone back from
+  std::optional<double> earlier_best_;  ///< the lowest validation loss up to that
   bool has_begun_ = false;
 };
 

@@ -180,9 +180,7 @@ void InitialModel::take_adapter(const ResumePoint& checkpoint) {
         settings_.model);
     return;
   }
-  step.lora_rank = own->rank;
-  step.lora_alpha = step.lora_alpha.value_or(own->alpha);
-  if (step.lora_targets.empty()) step.lora_targets = own->targets;
+  step.continue_adapter(*own);
   const Lineage below = Lineage::of(base, weights_->adapter()->base_name());
   lineage_.base = below.base;
   lineage_.revision = below.revision;

@@ -120,6 +120,17 @@ void resolve_regularization(TrainSettings& settings, const TrainingJob& job) {
     objective.label_smoothing = chosen.label_smoothing;
 }
 
+/// A run keeps what it chose for its first length.
+void warn_of_repeats(const TrainSettings& settings, const TrainingJob& job, int64_t earlier_steps) {
+  const double epochs = job.epochs(1);
+  const double earlier = epochs * static_cast<double>(earlier_steps) / static_cast<double>(job.rates.planned_steps());
+  if (job.start != Start::random_weights || repeats_much(job.amount, earlier)) return;
+  const Regularization wanted = regularization_for(job.amount, job.config, epochs, job.rates);
+  if (settings.objective.dropout > 0 || wanted.dropout == 0) return;
+  warn("the run keeps the regularization of its first length; for this one, give --dropout {:g} --weight-decay {:g}",
+       wanted.dropout, wanted.weight_decay);
+}
+
 /// Attention on packed documents costs by their most and their longest, so both are those that will really occur.
 BatchShape shape_of(const TrainingJob& job, int64_t rows) {
   const RunState& state = job.state;
@@ -194,7 +205,10 @@ TrainingJob prepare_job(TrainSettings& settings, const ModelChoice& choice, Inpu
   if (!settings.patience) settings.patience = settings.steps || settings.epochs || !job.valid ? 0 : kPatience;
   job.rates = resolve_rates(settings, job, count_steps(settings, job, choice.on_gpu));
   resolve_regularization(settings, job);
-  if (checkpoint) follow_checkpoint(settings, job);
+  if (checkpoint) {
+    warn_of_repeats(settings, job, checkpoint->state.planned_steps);
+    follow_checkpoint(settings, job);
+  }
   if (job.rates.last_held_step() == job.state.step) job.state.held_step = job.state.step;
   const int64_t steps = job.state.planned_steps = job.rates.steps;
   if (checkpoint && job.state.step > steps) {

@@ -261,9 +261,10 @@ TrainingJob JobData::select_items(Items train, std::optional<Items> valid, bool 
   if (!valid) return job;
   job.valid_items = std::make_shared<Items>(std::move(*valid));
   job.state.valid_fingerprint = job.valid.emplace(dataset_of(job.valid_items)).fingerprint;
-  // Two rewards' values do not compare. A program's folder may move.
+  // The losses of two rewards, or of two betas, do not compare. A program's folder may move.
   if (has_reward)
     job.state.valid_fingerprint += " " + std::filesystem::path(objective.rollouts.reward.name).filename().string();
+  if (objective.beta != ObjectiveSettings().beta) job.state.valid_fingerprint += fmt::format(" {}", objective.beta);
   return job;
 }
 

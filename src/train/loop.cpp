@@ -75,6 +75,7 @@ bool TrainingLoop::choose_final_weights(bool has_work) {
   const std::vector last{state.step};
   summary_.saved_steps = last;
   summary_.result = folder_.checkpoints().path_of(state.step);
+  if (state.best.empty() && !state.unranked.empty()) keep_if_best(summary_.validation);  // the run had finished
   if (state.best.empty()) return true;
   if (state.initial_loss && *state.initial_loss <= state.best.front().loss) {
     warn(
@@ -85,14 +86,19 @@ bool TrainingLoop::choose_final_weights(bool has_work) {
   }
   if (settings_.final_model == FinalModel::last) return true;
   BestModel best(trainer_, folder_.checkpoints(), state);
-  if (best.lacks_some() && !has_work && world().any(std::filesystem::exists(folder_.model()))) return false;
+  if (best.lacks_some() && !has_work && world().any(std::filesystem::exists(folder_.model()))) {
+    note("Some of the best checkpoints have gone, so the model stays as it is. The losses below are the last step's.");
+    return false;
+  }
   const std::optional<Evaluation> of_last = summary_.validation;
   bool is_whole = true;
-  std::vector<int64_t> steps = best.load([&] {
+  const auto loss = [&] {
     const std::optional<Evaluation> measured = measure();
     is_whole = is_whole && measured.has_value();
     return measured ? std::optional(measured->loss) : std::nullopt;
-  });
+  };
+  best.rank_again(loss);
+  std::vector<int64_t> steps = best.load(loss);
   if (is_whole && steps != last)
     is_whole =
         validate(fmt::format("{} {}", steps.size() > 1 ? "the mean of steps" : "back at step", fmt::join(steps, ", ")))

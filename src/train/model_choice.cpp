@@ -160,6 +160,7 @@ ModelChoice choose_model(TrainSettings& settings, const InitialModel& initial, c
                      initial.weights().has_value(),
                      initial.has_default_batch()};
   choice.config.translation = own && !own->pairs.empty() ? own : std::nullopt;
+  if (has_random_weights(settings.model)) settings.tied_embeddings = switch_of(choice.config.tied_embeddings);
   choice.lineage = initial.lineage();
   choice.on_gpu = on_gpu;
   if (settings.objective.has_soft_targets())  // forward alone

@@ -18,7 +18,7 @@ void StepSettings::resolve(const DeviceInfo& info) {
   }
   if (optimizer == OptimizerKind::muon && (lora_rank || precision.moments == Precision::fp8)) {
     reject("--optimizer muon cannot be given with {}; leave one out",
-           lora_rank ? "--lora-rank" : "--moment-precision fp8");
+           lora_rank ? "--lora-rank, or an adapter as the model" : "--moment-precision fp8");
   }
   if (deterministic && precision.attention == Precision::fp8)
     warn("falling back to --attention-precision bf16: FP8 attention is not deterministic");
@@ -31,6 +31,12 @@ void StepSettings::resolve(const DeviceInfo& info) {
 
 std::unique_ptr<Backend> StepSettings::open_backend() const {
   return octavo::open_backend(device, deterministic, rank_on_machine());
+}
+
+void StepSettings::continue_adapter(const LoraSettings& own) {
+  lora_rank = lora_rank.value_or(own.rank);
+  lora_alpha = lora_alpha.value_or(own.alpha);
+  if (lora_targets.empty()) lora_targets = own.targets;
 }
 
 void StepSettings::default_sizes(int64_t rows, int64_t length, int64_t micro_batches) {

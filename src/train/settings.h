@@ -59,6 +59,8 @@ struct StepSettings {
 
   /// Gives the sizes that were left out these values, and fits the micro-batches to any global batch.
   void default_sizes(int64_t rows, int64_t length, int64_t micro_batches);
+  /// Takes from an adapter what the flags leave out.
+  void continue_adapter(const LoraSettings& own);
   /// Sets `accumulate`, and lowers `batch` to what that needs.
   void divide_global_batch(int64_t readers);
   /// Once the sizes are set.

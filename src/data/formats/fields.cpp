@@ -10,10 +10,26 @@
 namespace octavo {
 namespace {
 
-constexpr std::array<std::string_view, kFieldCount> kUsualNames{
-    "text",   "prompt",  "completion",           "messages", "translation",    "input_ids", "source",  "target",
-    "system", "tools",   "chat_template_kwargs", "labels",   "attention_mask", "formality", "context", "terms",
-    "chosen", "rejected"};
+constexpr std::array<std::string_view, kFieldCount> kUsualNames{"text",
+                                                                "prompt",
+                                                                "completion",
+                                                                "messages",
+                                                                "translation",
+                                                                "input_ids",
+                                                                "source",
+                                                                "target",
+                                                                "system",
+                                                                "tools",
+                                                                "chat_template_kwargs",
+                                                                "labels",
+                                                                "attention_mask",
+                                                                "completion_mask",
+                                                                "assistant_masks",
+                                                                "formality",
+                                                                "context",
+                                                                "terms",
+                                                                "chosen",
+                                                                "rejected"};
 
 /// As the name of a column, these codes more often mean something else.
 constexpr std::string_view kDoubtfulLanguages = " id no nr to ts bel cat ind lat mal mar nor tel ";

@@ -29,6 +29,8 @@ enum class Field {
   chat_template_kwargs,
   labels,
   attention_mask,
+  completion_mask,
+  assistant_masks,
   formality,
   context,
   terms,

@@ -45,10 +45,13 @@ IdsRow read_ids(const RowFields& fields) {
   const std::vector<int32_t> ids = numbers_in(*fields[Field::input_ids]);
   const std::vector<int32_t> labels = numbers_beside(fields[Field::labels], ids.size());
   const std::vector<int32_t> mask = numbers_beside(fields[Field::attention_mask], ids.size());
+  const std::vector<int32_t> completion = numbers_beside(fields[Field::completion_mask], ids.size());
+  const std::vector<int32_t> assistant = numbers_beside(fields[Field::assistant_masks], ids.size());
   MarkedIds tokens;
   for (size_t index = 0; index < ids.size(); ++index) {
-    if (!mask.empty() && mask[index] == 0) continue;
-    const bool is_trained = labels.empty() || labels[index] != kIgnored;
+    const auto is_in = [&](const std::vector<int32_t>& own) { return own.empty() || own[index] != 0; };
+    if (!is_in(mask)) continue;
+    const bool is_trained = (labels.empty() || labels[index] != kIgnored) && is_in(completion) && is_in(assistant);
     if (is_trained && !labels.empty() && labels[index] != ids[index]) {
       reject_row("label {} is {}, and its id {}; make each label its own id or -100, and do not shift them", index + 1,
                  labels[index], ids[index]);
@@ -60,6 +63,7 @@ IdsRow read_ids(const RowFields& fields) {
     tokens.ids.pop_back();
     tokens.is_answer.pop_back();
   }
+  if (tokens.ids.empty() && !ids.empty()) reject_row("its labels and masks leave nothing to train on; remove the row");
   return {std::move(tokens)};
 }
 

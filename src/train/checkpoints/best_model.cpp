@@ -43,6 +43,15 @@ BestModel::BestModel(const Trainer& trainer, const CheckpointStore& store, const
   }
 }
 
+void BestModel::rank_again(const std::function<std::optional<double>()>& loss) {
+  for (const int64_t step : state_.unranked) {
+    if (std::ranges::count(usable_, step, &BestValidation::step) > 0 || !is_whole(step)) continue;
+    load_steps({step});
+    if (const double measured = loss().value_or(NAN); std::isfinite(measured))
+      usable_.insert(std::ranges::upper_bound(usable_, measured, {}, &BestValidation::loss), {step, measured});
+  }
+}
+
 std::vector<int64_t> BestModel::load(const std::function<std::optional<double>()>& loss) {
   if (usable_.empty()) return loaded_;
   std::vector<int64_t> chosen{usable_.front().step};

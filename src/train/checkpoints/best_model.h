@@ -21,6 +21,9 @@ class BestModel {
   /// Whether a checkpoint that it would try is missing or damaged.
   bool lacks_some() const { return usable_.size() < state_.best.size(); }
 
+  /// Enters the state's unranked checkpoints among the best. `loss` is as below.
+  void rank_again(const std::function<std::optional<double>()>& loss);
+
   /// Leaves the best weights in the trainer, and returns the steps that they are from. `loss` validates the trainer's
   /// weights, and may give up.
   std::vector<int64_t> load(const std::function<std::optional<double>()>& loss);

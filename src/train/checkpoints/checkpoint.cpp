@@ -38,6 +38,7 @@ json to_json(const RunState& state) {
   }
   if (state.loss) out["loss"] = *state.loss;
   for (const BestValidation& one : state.best) out["best"].push_back({{"step", one.step}, {"loss", one.loss}});
+  if (!state.unranked.empty()) out["unranked"] = state.unranked;
   if (state.initial_loss) out["initial_loss"] = *state.initial_loss;
   if (state.held_step) out["held_step"] = *state.held_step;
   if (state.plateau) out["plateau"] = *state.plateau;
@@ -78,6 +79,7 @@ RunState from_json(const json& manifest) {
   const json best = in.value("best", json::array());  // version 1 has only the best itself
   for (const json& one : best.is_array() ? best : json::array({best}))
     state.best.push_back({one.at("step"), one.at("loss")});
+  state.unranked = in.value("unranked", std::set<int64_t>());
   if (in.contains("initial_loss")) state.initial_loss = in["initial_loss"].get<double>();
   if (in.contains("held_step")) state.held_step = in["held_step"].get<int64_t>();
   if (in.contains("plateau")) state.plateau = in["plateau"].get<int64_t>();

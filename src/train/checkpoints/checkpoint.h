@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <set>
 
 #include "core/error.h"
 #include "io/staged_folder.h"
@@ -27,6 +28,7 @@ struct RunState {
   int64_t skipped_steps = 0;
   std::optional<double> loss;          ///< of that step, if it was finite
   std::vector<BestValidation> best;    ///< the best first, and then those that it may be averaged with
+  std::set<int64_t> unranked;          ///< steps that were among the best under another validation
   std::optional<double> initial_loss;  ///< on validation, of the trained weights that it began with
   std::optional<int64_t> held_step;    ///< once the rate has begun to fall: see RateSchedule::last_held_step
   std::optional<int64_t> plateau;      ///< the step after which the run wound down early
@@ -43,7 +45,7 @@ struct RunState {
   std::string lora;              ///< its settings as flags; empty where every parameter is trained
   std::string base_fingerprint;  ///< of the frozen weights, or of DPO's reference
   std::string data_fingerprint;
-  std::string valid_fingerprint;  ///< a change only forgets `best`
+  std::string valid_fingerprint;  ///< a change only makes `best` unranked
   /// Of the rules by which files became its examples. A run that began under older ones goes on under the present.
   int64_t data_rules = 1;
   std::optional<double> steps_per_epoch;  ///< as first planned, once the examples have changed under the run

@@ -87,7 +87,8 @@ void CheckpointStore::keep_only_newest_after(int64_t step, const fs::path& kept)
 void CheckpointStore::prune(int64_t keep, const RunState& state) const {
   const std::vector<int64_t> all = steps();
   for (int64_t index = keep; index < std::ssize(all); ++index) {
-    const bool is_best = std::ranges::count(state.best, all[index], &BestValidation::step) > 0;
+    const bool is_best =
+        std::ranges::count(state.best, all[index], &BestValidation::step) > 0 || state.unranked.contains(all[index]);
     if (!is_best && all[index] != state.healthy_step && all[index] != state.held_step)
       remove_folder_atomically(path_of(all[index]));
   }

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "core/log.h"
 #include "train/job.h"
 
@@ -23,8 +25,11 @@ RunState resumed_state(const CheckpointStore::Found& checkpoint, const TrainingJ
   }
   const bool has_other_validation = state.valid_fingerprint != wanted.valid_fingerprint;
   if (has_other_validation) {
-    if (!state.best.empty()) note("The validation has changed, so the best validation loss starts anew.");
-    state.best.clear();
+    if (!state.best.empty())
+      note(
+          "The validation has changed, so the best loss starts anew. Earlier best checkpoints are validated again at "
+          "the end.");
+    for (const BestValidation& one : std::exchange(state.best, {})) state.unranked.insert(one.step);
     state.initial_loss.reset();
   }
   // An epoch may now have other rows, and the schedule must not move with it.

@@ -1,6 +1,7 @@
 #include "train/plan/forecast.h"
 
 #include "core/log.h"
+#include "model/hf/continued_adapter.h"
 #include "train/benchmark.h"
 #include "train/initial_model.h"
 
@@ -94,6 +95,10 @@ class Forecaster {
   explicit Forecaster(const PlanRequest& request) : request_(request), usual_(request.step) {
     usual_.global_batch.reset();
     config_ = resolve_shape(request.model, usual_);
+    if (is_adapter(request.model)) {
+      if (const std::optional<LoraSettings> own = lora_settings_of(ModelFolder(request.model, TokenizerUse::none)))
+        usual_.continue_adapter(*own);
+    }
     usual_.resolve(SimulatedGpu(request.cluster.gpu, real_backend()).info());
   }
 
@@ -180,7 +185,7 @@ Forecasts forecast_layouts(const PlanRequest& request) {
   if (result.layouts.empty()) {
     reject(
         "no layout fits: the smallest needs at least {} on each GPU. Use more GPUs, a shorter --seq, "
-        "--moment-precision fp8 or --lora-rank 16",
+        "--moment-precision fp8, --optimizer muon or, on trained weights, --lora-rank 16",
         format_bytes(forecaster.least_memory()));
   }
   const auto order = request.step.device == DeviceChoice::cpu ? &Forecast::bytes_sent : &Forecast::step_seconds;

@@ -40,7 +40,14 @@ def padded(ids, labels):
     ],
 )
 @pytest.mark.parametrize(
-    "row_of", [lambda ids, labels: {"input_ids": ids, "labels": labels}, padded], ids=["bare", "padded"]
+    "row_of",
+    [
+        lambda ids, labels: {"input_ids": ids, "labels": labels},
+        padded,
+        lambda ids, labels: {"input_ids": ids, "completion_mask": [int(label >= 0) for label in labels]},
+        lambda ids, labels: {"input_ids": ids, "assistant_masks": [int(label >= 0) for label in labels]},
+    ],
+    ids=["bare", "padded", "completion", "assistant"],
 )
 def test_the_loss_is_that_of_transformers(octavo, base, examples, tmp_path, name, write, row_of):
     write(tmp_path / name, [row_of(*example) for example in examples])

@@ -159,6 +159,17 @@ def test_the_command_runs_as_it_is_printed(octavo, corpus, tmp_path):
     assert shown["planned_gib"] * 2**30 == pytest.approx(layout["memory_bytes"]["total"], rel=1e-3)
 
 
+def test_an_adapter_is_planned_as_it_would_be_continued(octavo, corpus, tmp_path):
+    base, sizes = base_model(tmp_path / "base").folder, ["--device", "cpu", "--seq", 32, "--batch", 2]
+    data = ["--data", corpus / "train.txt", "--steps", 1]
+    octavo("train", "--model", base, *sizes, *data, "--lora-rank", 3, "--out", tmp_path / "run")
+    continued, new = (
+        octavo.json("plan", "--model", *model, *sizes)["layouts"][0]["memory_bytes"]
+        for model in ([tmp_path / "run/adapter"], [base, "--lora-rank", 3])
+    )
+    assert continued == new
+
+
 def test_what_cannot_be_planned_is_refused(octavo):
     plan = ["plan", "--model", "llama-8b"]
     assert "no layout fits" in octavo.refuses(*plan, "--gpus", 2, "--gpu-memory", 16)

@@ -80,6 +80,21 @@ def test_a_cpu_run_is_cut_to_a_time_that_one_can_wait(octavo, long_text):
     assert chosen["steps"] * chosen["batch"] < chosen["rows"]
 
 
+def test_prose_in_rows_is_repeated_and_held_out_as_plain_text_is(octavo, long_text, tmp_path):
+    text = long_text.read_text(encoding="utf-8")[:600_000]
+    rows = [{"text": text[start : start + 4000]} for start in range(0, len(text), 4000)]
+    chosen = plan(octavo, "--model", "tiny", "--data", write_rows(tmp_path / "a.jsonl", rows))
+    assert chosen["steps"] * chosen["batch"] == pytest.approx(16 * chosen["rows"], rel=0.01)
+    assert chosen["data"][0]["held_out"] > 0
+
+
+def test_a_run_that_is_lengthened_to_many_epochs_is_told_to_regularize(octavo, pairs, tmp_path):
+    flags = ["train", "--resume", "--device", "cpu", "--out", tmp_path]
+    octavo(*flags, *pairs, "--steps", 2)
+    assert "--dropout 0.1" in octavo(*flags, "--steps", 2000, "--dry-run").stderr
+    assert "--dropout" not in octavo(*flags, "--steps", 3, "--dry-run").stderr
+
+
 def test_a_teacher_counts_towards_the_budget(octavo, long_text, tmp_path):
     save_random_model(llama(256, 8, 4, 1024, 0, max_position_embeddings=128), tmp_path)
     flags = ["--model", "mini", "--data", long_text, "--seq", 128]

@@ -120,6 +120,19 @@ def test_a_mean_of_checkpoints_is_saved_where_it_is_better(octavo, small_run, co
     assert weights(tmp_path) == (tmp_path / "checkpoints/step-120/model.safetensors").read_bytes()
 
 
+@pytest.mark.parametrize("stop", [[], ["--stop-at", 110]], ids=["finished", "stopped"])
+def test_another_validation_still_finds_the_best_checkpoints(octavo, overfitting, tmp_path, stop):
+    flags = [*overfitting, "--steps", 120, "--device", "cpu", "--out", tmp_path / "run"]
+    octavo(*flags, *stop)
+    losses = validations(tmp_path / "run")
+    other = tmp_path / "other.txt"
+    other.write_text(overfitting[overfitting.index("--valid") + 1].read_text()[:-100])
+    result = octavo.json("train", "--resume", "--valid", other, "--out", tmp_path / "run")
+    assert result["valid_loss"] < min(losses.values()) + 0.1 < losses[108]
+    valid = ["--valid", other, "--precision", "fp32"]
+    assert result["valid_loss"] == pytest.approx(measured(octavo, tmp_path / "run", valid), abs=1e-4)
+
+
 def test_a_plateau_ends_a_run_of_octavos_own_length(octavo, overfitting, tmp_path):
     flags = [*overfitting, "--batch", 1, "--valid-every", 4, "--device", "cpu", "--resume"]
     whole, stopped = tmp_path / "whole", tmp_path / "stopped"
