@@ -90,7 +90,7 @@ def main() -> None:
             answers, seconds, counts = measure(options, "--model", large, "--draft", draft, "--draft-tokens", tokens)
             same = sum(answer == own for answer, own in zip(answers, expected, strict=True))
             print(
-                f"{name}, up to {tokens} draft tokens a step: {seconds * 1e3:.2f} ms, {alone / seconds:.2f} times as fast; "
+                f"{name}, up to {tokens} draft tokens: {seconds * 1e3:.2f} ms, {alone / seconds:.2f} times as fast; "
                 f"{int(counts['accepted_tokens']) / max(int(counts['proposed_tokens']), 1):.0%} accepted; "
                 f"{same} of {len(answers)} translations are the same",
                 flush=True,

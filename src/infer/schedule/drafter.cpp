@@ -23,7 +23,7 @@ Drafter::Drafter(DraftSource source, std::span<const int32_t> end_tokens)
     : source_(source),
       end_tokens_(end_tokens),
       hit_rate_(source == DraftSource::model ? kModelsFirstRate : 0),
-      doubt_(kModelsFirstDoubt) {}
+      doubt_(source == DraftSource::model ? kModelsFirstDoubt : 0) {}
 
 std::vector<int32_t> Drafter::propose(std::span<const int32_t> tokens, int64_t most) {
   chain_.clear();

@@ -52,11 +52,11 @@ class CallGrammar {
   Part within_text() const {
     std::vector<std::pair<std::string, Part>> rules;
     for (const auto& [text, name] : triggers()) rules.emplace_back(text, after_trigger(name));
-    const Part answer = structure::text_with_triggers(rules);
+    Part answer = structure::text_with_triggers(rules);
     const auto& [opening, closing] = syntax_.reasoning;
     if (opening.empty() || syntax_.start == AnswerSyntax::Start::content) return answer;
     // Reasoning is free, and may end the answer.
-    const Part reasoned = structure::one_of(
+    Part reasoned = structure::one_of(
         {structure::text_without(closing), structure::in_turn({structure::text_through(closing), answer})});
     if (syntax_.start == AnswerSyntax::Start::reasoning) return reasoned;
     return structure::one_of(
